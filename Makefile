@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .venv-tools/bin/uv
+INSTALLED := .venv/.installed
+
+# Without cached bytecode each server process takes several times as long to start.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: install run test lint bench lock
+
+install: $(INSTALLED)
+
+run: $(INSTALLED)
+	$(BIN)/lancegate serve --home .lancegate --demo $(ARGS)
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	$(BIN)/python -m benchmarks $(ARGS)
+
+# uv.lock names the registry that it was resolved against, so only this export is committed.
+lock: $(UV)
+	$(UV) export --quiet --no-header --no-emit-project --all-extras --all-groups --output-file requirements.lock
+
+$(UV):
+	$(PYTHON) -m venv .venv-tools
+	.venv-tools/bin/pip install --quiet uv
+
+$(INSTALLED): requirements.lock pyproject.toml | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+	$(UV) pip install --quiet --python $(BIN)/python --require-hashes --requirements requirements.lock
+	$(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
+	touch $@

@@ -1,0 +1,127 @@
+"""Turns Arrow rows into cells that a template can draw. Values stay exact, and no blob's bytes are read."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlencode
+
+import pyarrow as pa
+from django.urls import get_script_prefix
+
+from lancegate.blobs.route import PATH
+from lancegate.core.cells import json_values
+from lancegate.core.columns import holds_bytes, is_binary, is_blob, is_text, is_vector, plain_type, type_name
+from lancegate.door.reads import ROW_ID
+from lancegate.door.tables import OpenTable
+from lancegate_console.table_pages import pinned
+
+GRID_TEXT_LENGTH = 200
+FULL_TEXT_LENGTH = 100_000
+SPARK_POINTS = 48
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    is_number: bool
+    is_media: bool
+    is_sortable: bool
+    mask: str | None
+
+
+@dataclass(frozen=True)
+class Cell:
+    """``kind`` picks how ``tables/cell.html`` draws it: text, number, special, nested, vector, blob or masked."""
+
+    column: Column
+    kind: str
+    text: str = ""
+    url: str = ""
+    size: int | None = None
+    points: str = ""
+
+
+@dataclass(frozen=True)
+class Row:
+    id: int
+    cells: list[Cell]
+
+    @property
+    def media(self) -> Cell | None:
+        return next((cell for cell in self.cells if cell.column.is_media), None)
+
+    @property
+    def captions(self) -> list[Cell]:
+        """What a gallery card shows: text first."""
+        plain = [cell for cell in self.cells if not cell.column.is_media and cell.kind in ("text", "number")]
+        return sorted(plain, key=lambda cell: cell.kind != "text")[:3]
+
+
+def is_drawn_unread(field: pa.Field) -> bool:
+    """A scan of a plain binary column would load its bytes, so it is left out. Short fixed ones are ids."""
+    return is_binary(field.type) and not (pa.types.is_fixed_size_binary(field.type) and field.type.byte_width <= 64)
+
+
+def describe_column(field: pa.Field, mask: str | None = None) -> Column:
+    kind = plain_type(field.type)
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    is_sortable = not (mask or pa.types.is_nested(kind) or holds_bytes(field))
+    return Column(field.name, type_name(field), is_number, is_blob(field) or is_drawn_unread(field), is_sortable, mask)
+
+
+def draw_rows(table: OpenTable, fields: Sequence[pa.Field], data: pa.Table, *, in_full: bool = False) -> list[Row]:
+    """``data`` holds the row ids and each of the fields, except those that are drawn unread."""
+    ids = data[ROW_ID].to_pylist()
+    drawn = []
+    for field in fields:
+        column = describe_column(field, table.masks.get(field.name))
+        values = [{}] * len(ids) if is_drawn_unread(field) else json_values(data[field.name])
+        if column.is_media and not column.mask:
+            drawn.append([_blob_cell(table, column, row_id, value) for row_id, value in zip(ids, values, strict=True)])
+        else:
+            drawn.append([value_cell(column, field, value, in_full=in_full) for value in values])
+    return [Row(row_id, [cells[position] for cells in drawn]) for position, row_id in enumerate(ids)]
+
+
+def blob_url(table: OpenTable, column: str, row_id: int) -> str:
+    query = {"table": str(table.ref), "column": column, "key_column": ROW_ID, "key_value": row_id, **pinned(table)}
+    return f"{get_script_prefix().rstrip('/')}{PATH}?{urlencode(query)}"
+
+
+def _blob_cell(table: OpenTable, column: Column, row_id: int, descriptor: dict[str, Any] | None) -> Cell:
+    if descriptor is None:
+        return Cell(column, "special", "null")
+    return Cell(column, "blob", url=blob_url(table, column.name, row_id), size=descriptor.get("size") or None)
+
+
+def value_cell(column: Column, field: pa.Field, value: Any, *, in_full: bool = False) -> Cell:
+    """A cell for a value as ``json_values`` gives it."""
+    if column.mask:
+        return Cell(column, "masked", value if isinstance(value, str) else "masked")
+    if value is None:
+        return Cell(column, "special", "null")
+    if value == "":
+        return Cell(column, "special", "empty")
+    if value in ("NaN", "Infinity", "-Infinity") and not is_text(plain_type(field.type)):
+        return Cell(column, "special", value)
+    if is_vector(field.type):
+        return Cell(column, "vector", json.dumps(value) if in_full else "", size=len(value), points=_sparkline(value))
+    if isinstance(value, str):
+        kind, text = "number" if column.is_number else "text", value
+    else:
+        kind = "number" if column.is_number else "nested"
+        text = json.dumps(value, ensure_ascii=False, indent=2 if in_full else None)
+    limit = FULL_TEXT_LENGTH if in_full else GRID_TEXT_LENGTH
+    return Cell(column, kind, text if len(text) <= limit else f"{text[:limit]}…")
+
+
+def _sparkline(vector: list[Any]) -> str:
+    """Points in a box of 100 by 20."""
+    values = [value for value in vector[:: max(len(vector) // SPARK_POINTS, 1)] if isinstance(value, int | float)]
+    if len(values) < 2:
+        return ""
+    low, spread = min(values), (max(values) - min(values)) or 1
+    step = 100 / (len(values) - 1)
+    return " ".join(f"{n * step:.1f},{19 - 18 * (value - low) / spread:.1f}" for n, value in enumerate(values))

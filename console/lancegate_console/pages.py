@@ -1,0 +1,102 @@
+"""What every screen builds on: who is asking, how errors are shown, and how a form is handled."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec
+from urllib.parse import urlencode
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import reverse
+from django.utils.cache import add_never_cache_headers
+from django_htmx.http import HttpResponseClientRedirect
+
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput, LancegateError, NotFound
+from lancegate.iam.models import User
+from lancegate.services import sign_in
+
+WAY_IN = "console"
+PAGE_SIZE = 50
+
+Arguments = ParamSpec("Arguments")
+
+
+def caller_of(request: HttpRequest) -> Caller | None:
+    if not isinstance(request.user, User):
+        return None
+    return Caller(request.user.name, WAY_IN, sign_in.client_address(request))
+
+
+def is_fragment(request: HttpRequest) -> bool:
+    return request.headers.get("hx-request") == "true"
+
+
+def page(
+    view: Callable[Concatenate[HttpRequest, Caller, Arguments], HttpResponse],
+) -> Callable[Concatenate[HttpRequest, Arguments], HttpResponse]:
+    """Require a signed-in user, pass them to the view as its caller, and show any refusal as a page."""
+
+    @functools.wraps(view)
+    def respond(request: HttpRequest, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> HttpResponse:
+        caller = caller_of(request)
+        if caller is None:
+            if is_fragment(request):
+                return HttpResponseClientRedirect(reverse("sign-in"))
+            return redirect(f"{reverse('sign-in')}?{urlencode({'next': request.get_full_path()})}")
+        try:
+            if "%00" in request.get_full_path():
+                raise InvalidInput("The address holds a NUL.")
+            response = view(request, caller, *args, **kwargs)
+        except LancegateError as error:
+            response = error_page(request, error)
+        add_never_cache_headers(response)
+        return response
+
+    return respond
+
+
+def error_page(request: HttpRequest, error: LancegateError) -> HttpResponse:
+    if is_fragment(request):  # htmx only swaps in a success
+        return render(request, "parts/problem.html", {"problem": error.message})
+    title = {403: "Not allowed", 404: "Not found"}.get(error.status, "That did not work")
+    return render(request, "error.html", {"title": title, "problem": error.message}, status=error.status)
+
+
+def not_found(request: HttpRequest, exception: Exception | None = None) -> HttpResponse:
+    return error_page(request, NotFound("There is no page at this address."))
+
+
+def submitted(request: HttpRequest) -> Any:
+    """The data to bind a form to: none until it is posted."""
+    return request.POST if request.method == "POST" else None
+
+
+def attempt(form: forms.Form, action: Callable[[dict[str, Any]], HttpResponse]) -> HttpResponse | None:
+    """Run the action on a valid form. A refusal goes beside the field that it names, and what was typed is kept."""
+    if not form.is_valid():
+        return None
+    try:
+        return action(form.cleaned_data)
+    except LancegateError as error:
+        form.add_error(error.field if error.field in form.fields else None, error.message)
+        return None
+
+
+def confirm(
+    request: HttpRequest, *, title: str, consequence: str, button: str, back: str, action: Callable[[], object]
+) -> HttpResponse:
+    """Say what will go, and only then do it. ``back`` is where both answers lead."""
+    if request.method == "POST":
+        action()
+        return redirect(back)
+    return render(request, "confirm.html", {"title": title, "consequence": consequence, "button": button, "back": back})
+
+
+def valid_query(form: forms.Form) -> dict[str, Any]:
+    """The values of a form that was bound to the address, where a mistake has no field to stand beside."""
+    if not form.is_valid():
+        name, problems = next(iter(form.errors.items()))
+        raise InvalidInput(f"{name}: {problems[0]}")
+    return form.cleaned_data

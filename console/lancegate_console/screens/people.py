@@ -1,0 +1,193 @@
+"""Users, their keys, and groups."""
+
+from datetime import timedelta
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import auth, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+from django.utils import timezone
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.paging import page_of_rows
+from lancegate.door import decisions
+from lancegate.iam.models import Group, User
+from lancegate.services import api_keys, people
+from lancegate_console import fields
+from lancegate_console.navigation import Link
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+
+
+def user_choices(**options: Any) -> fields.Choices:
+    return fields.Choices(lambda: User.objects.order_by("name").values_list("name", flat=True), **options)
+
+
+def group_choices(**options: Any) -> fields.Choices:
+    return fields.Choices(lambda: Group.objects.order_by("name").values_list("name", flat=True), **options)
+
+
+class UserForm(forms.Form):
+    attributes = fields.Json(
+        required=False, help_text='JSON such as {"tenant": "north"}. A row filter reads it as ${user.tenant}.'
+    )
+    groups = group_choices(required=False)
+    password = fields.password(
+        "new-password", required=False, empty_value=None, help_text="For the console. A key works without one."
+    )
+    is_admin = forms.BooleanField(required=False, label="Admin: may do everything")
+
+    def clean_attributes(self) -> dict[str, object]:
+        attributes = self.cleaned_data["attributes"] or {}
+        if not isinstance(attributes, dict):
+            raise forms.ValidationError("Give a JSON object, in curly brackets.")
+        return attributes
+
+
+class NewUserForm(UserForm):
+    name = forms.CharField()
+    field_order = ["name"]
+
+
+class ChangeUserForm(UserForm):
+    is_active = forms.BooleanField(required=False, label="Enabled")
+
+
+class KeyForm(forms.Form):
+    label = forms.CharField(required=False, max_length=150)
+    days = forms.IntegerField(required=False, min_value=1, max_value=36_500, initial=90, label="Days until it expires")
+
+
+class GroupForm(forms.Form):
+    name = forms.CharField()
+    users = user_choices(required=False, label="Members")
+
+
+@page
+def users(request: HttpRequest, caller: Caller) -> HttpResponse:
+    found = page_of_rows(people.list_users(caller), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    return render(request, "people/users.html", {"page": found})
+
+
+@page
+def new_user(request: HttpRequest, caller: Caller) -> HttpResponse:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "user form")
+    form = NewUserForm(submitted(request))
+    context = {"form": form, "section": "People", "title": "New user", "button": "Create", "back": reverse("users")}
+    done = attempt(form, lambda given: redirect("user", people.create_user(caller, **given).name))
+    return done or render(request, "form.html", context)
+
+
+@page
+def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        auth.update_session_auth_hash(request, people.change_user(caller, name, **given))
+        messages.success(request, f"Saved {name}.")
+        return redirect("user", name)
+
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the user {name}")
+    person = people.get_user(caller, name)
+    initial = vars(person) | {"groups": [group.name for group in person.groups.all()], "password": ""}
+    form = ChangeUserForm(submitted(request), initial=initial)
+    context = {"person": person, "form": form, "keys": api_keys.list_keys(caller, name)}
+    return attempt(form, save) or render(request, "people/user.html", context)
+
+
+@page
+def delete_user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    keys = api_keys.list_keys(caller, name).count()
+    return confirm(
+        request,
+        title=f"Delete the user {name}?",
+        consequence=f"Their keys ({keys}), signed links and sessions stop working at once.",
+        button="Delete",
+        back=reverse("users"),
+        action=partial(people.delete_user, caller, name),
+    )
+
+
+@page
+def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def issue(given: dict[str, Any]) -> HttpResponse:
+        expires_at = timezone.now() + timedelta(days=given["days"]) if given["days"] else None
+        key, secret = api_keys.create_key(caller, name, label=given["label"], expires_at=expires_at)
+        return render(request, "people/key.html", context | {"key": key, "secret": secret})
+
+    people.get_user(caller, name)
+    form = KeyForm(submitted(request))
+    context = {"form": form, "section": "People", "title": f"New key for {name}", "back": _home_of(caller, name)}
+    return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
+
+
+@page
+def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) -> HttpResponse:
+    return confirm(
+        request,
+        title=f"Revoke this key of {name}?",
+        consequence="Programs that use it, and signed links made with it, are refused from their next request.",
+        button="Revoke",
+        back=_home_of(caller, name),
+        action=partial(api_keys.revoke_key, caller, name, key_id),
+    )
+
+
+def _home_of(caller: Caller, name: str) -> str:
+    return reverse("user", args=[name]) if decisions.may(caller, Action.MANAGE_IAM) else reverse("home")
+
+
+@page
+def groups(request: HttpRequest, caller: Caller) -> HttpResponse:
+    found = page_of_rows(people.list_groups(caller), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    return render(request, "people/groups.html", {"page": found})
+
+
+@page
+def group(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        (people.change_group if name else people.create_group)(caller, **given)
+        return redirect("groups")
+
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "group form")
+    members = [member.name for member in people.get_group(caller, name).users.all()] if name else []
+    form = GroupForm(submitted(request), initial={"name": name, "users": members})
+    form.fields["name"].disabled = bool(name)
+    context = {
+        "form": form,
+        "section": "People",
+        "title": f"Group {name}" if name else "New group",
+        "back": reverse("groups"),
+        "remove": name and {"label": "Delete", "url": reverse("group-delete", args=[name])},
+    }
+    return attempt(form, save) or render(request, "form.html", context)
+
+
+@page
+def delete_group(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    members = people.get_group(caller, name).users.count()
+    return confirm(
+        request,
+        title=f"Delete the group {name}?",
+        consequence=f"The group's policies, allows and denies alike, stop applying to its members ({members}).",
+        button="Delete",
+        back=reverse("groups"),
+        action=partial(people.delete_group, caller, name),
+    )
+
+
+sections = [Link("People", "users", "users", 60, Action.MANAGE_IAM)]
+urlpatterns = [
+    path("people", users, name="users"),
+    path("people/new-user", new_user, name="user-new"),
+    path("people/users/<name>", user, name="user"),
+    path("people/users/<name>/delete", delete_user, name="user-delete"),
+    path("people/users/<name>/new-key", new_key, name="key-new"),
+    path("people/users/<name>/keys/<uuid:key_id>/revoke", revoke_key, name="key-revoke"),
+    path("people/groups", groups, name="groups"),
+    path("people/new-group", group, name="group-new"),
+    path("people/groups/<name>", group, name="group"),
+    path("people/groups/<name>/delete", delete_group, name="group-delete"),
+]

@@ -1,0 +1,49 @@
+"""What the tabs of a table share."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.door.tables import OpenTable, open_table
+from lancegate_console import navigation
+from lancegate_console.pages import valid_query
+
+
+class AtForm(forms.Form):
+    version = forms.IntegerField(required=False, min_value=0)
+    tag = forms.CharField(required=False, empty_value=None)
+    branch = forms.CharField(required=False, empty_value=None)
+
+
+def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
+    """The table at the version, tag or branch that the address names."""
+    at = At(**valid_query(AtForm(request.GET)))
+    return open_table(caller, TableRef.parse(name), Action.SELECT, at, detail=detail)
+
+
+def pinned(table: OpenTable) -> dict[str, str | int]:
+    """Query parameters that lead back to this very version."""
+    return {"version": table.version} | ({"branch": table.branch} if table.branch else {})
+
+
+def render_tab(
+    request: HttpRequest, table: OpenTable, tab: str, template: str, context: dict[str, Any], status: int = 200
+) -> HttpResponse:
+    """Render a template that extends ``tables/frame.html``. ``tab`` is the tab's label."""
+    ref = table.ref
+    at = {name: request.GET[name] for name in AtForm.base_fields if request.GET.get(name)}
+    frame = {
+        "table": table,
+        "tab": tab,
+        "tabs": navigation.tabs_for(table.caller, ref),
+        "crumbs": [NamespaceRef(ref.catalog, ref.path[:depth]) for depth in range(len(ref.path) + 1)],
+        "at": at,
+        "at_query": f"?{urlencode(at)}" if at else "",
+    }
+    return render(request, template, frame | context, status=status)

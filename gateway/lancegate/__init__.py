@@ -1,0 +1,1 @@
+"""Lancegate: a governed server for Lance tables."""

@@ -1,0 +1,47 @@
+"""Reads bodies strictly: an unknown field is refused, so that a misspelt one is never silently ignored."""
+
+from collections.abc import Mapping
+from typing import IO, Any
+
+from rest_framework import serializers
+from rest_framework.parsers import BaseParser
+
+from lancegate.core.json_text import parse_json
+
+
+class BoundedJSONParser(BaseParser):
+    """The front has already held the body to the size limit."""
+
+    media_type = "application/json"
+
+    def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
+        return parse_json(stream.read())
+
+
+class Body(serializers.Serializer[Any]):
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, Mapping) and (unknown := sorted(data.keys() - self.fields.keys())):
+            raise serializers.ValidationError({unknown[0]: [f"Unknown field. Use {', '.join(self.fields)}."]})
+        return super().to_internal_value(data)
+
+
+class Query(serializers.Serializer[Any]):
+    """The parameters of a URL."""
+
+
+class Shown(serializers.Serializer[Any]):
+    """The shape of a reply."""
+
+
+def validated(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
+    serializer = shape(data=data)
+    serializer.is_valid(raise_exception=True)
+    return dict(serializer.validated_data)
+
+
+def names(**options: Any) -> serializers.ListField:
+    return serializers.ListField(child=serializers.CharField(), required=False, **options)
+
+
+def related_names() -> Any:
+    return serializers.StringRelatedField(many=True)

@@ -1,0 +1,46 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.api.parsing import Query, Shown
+from lancegate.api.views import PageQuery, View, listing
+from lancegate.audit.models import Outcome
+from lancegate.services import audit_trail
+
+
+class AuditQuery(Query):
+    user = serializers.CharField(required=False)
+    table = serializers.CharField(required=False)
+    action = serializers.CharField(required=False)
+    outcome = serializers.ChoiceField(Outcome.values, required=False)
+    since = serializers.DateTimeField(required=False)
+    until = serializers.DateTimeField(required=False)
+
+
+class AuditRecord(Shown):
+    id = serializers.IntegerField()
+    time = serializers.DateTimeField()
+    user = serializers.CharField()
+    viewed_by = serializers.CharField(help_text="The admin who was viewing as this user, if any.")
+    action = serializers.CharField()
+    outcome = serializers.CharField()
+    table = serializers.CharField()
+    table_id = serializers.UUIDField(allow_null=True)
+    version = serializers.IntegerField(allow_null=True)
+    branch = serializers.CharField()
+    way_in = serializers.CharField()
+    address = serializers.CharField()
+    detail = serializers.CharField()
+    count = serializers.IntegerField(help_text="How often the same thing happened in the minute from `time`.")
+
+
+class Audit(View):
+    @extend_schema(operation_id="audit_list", parameters=[AuditQuery, PageQuery], responses=listing(AuditRecord))
+    def get(self, request: Request) -> Response:
+        """The audit log, newest first."""
+        return self.rows(AuditRecord, audit_trail.search(self.caller, **self.query(AuditQuery)))
+
+
+urlpatterns = [path("audit", Audit.as_view())]

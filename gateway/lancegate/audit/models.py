@@ -1,0 +1,31 @@
+from django.db import models
+from django.utils import timezone
+
+
+class Outcome(models.TextChoices):
+    ALLOWED = "allowed"
+    DENIED = "denied"
+
+
+class AuditEvent(models.Model):
+    """Names are kept as text, so that a record outlives the user and the table that it speaks of."""
+
+    time = models.DateTimeField(default=timezone.now, db_index=True)
+    user = models.CharField(max_length=150, blank=True)
+    viewed_by = models.CharField(max_length=150, blank=True)
+    action = models.CharField(max_length=50)
+    outcome = models.CharField(max_length=10, choices=Outcome)
+    table = models.TextField(blank=True)
+    table_id = models.UUIDField(null=True)
+    version = models.BigIntegerField(null=True)
+    branch = models.TextField(blank=True)
+    way_in = models.CharField(max_length=20)
+    address = models.CharField(max_length=64, blank=True)
+    detail = models.TextField(blank=True)
+    count = models.BigIntegerField(default=1)
+
+    class Meta:
+        indexes = [models.Index(fields=["user", "id"]), models.Index(fields=["table", "id"])]
+
+    def __str__(self) -> str:
+        return f"{self.user} {self.action} {self.table}: {self.outcome}"

@@ -1,0 +1,99 @@
+"""Sends a blob, or the part of it that a request selects, in bounded memory."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+
+from django.conf import settings
+
+from lancegate.blobs import conditions
+from lancegate.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
+from lancegate.blobs.lookups import in_thread
+from lancegate.core.errors import InvalidInput, Throttled
+from lancegate.door.blobs import Blob, Reader
+
+ONE_PIECE = 256 * 1024
+CHUNK = 128 * 1024
+
+# Stored HTML or SVG must never run as the console, and no shared cache may keep a reply or any reuse one unasked.
+SAFETY_HEADERS: list[Header] = [
+    (b"x-content-type-options", b"nosniff"),
+    (b"content-security-policy", b"sandbox"),
+    (b"cache-control", b"private, no-cache"),
+]
+
+_downloads: Counter[str] = Counter()  # by user
+
+
+class PreconditionFailed(InvalidInput):
+    status = 412
+
+
+class RangeNotSatisfiable(InvalidInput):
+    status = 416
+
+
+class BrokenDownload(Exception):
+    """The headers have gone out, so the only honest answer left is to drop the connection."""
+
+
+async def send_blob(
+    receive: Receive,
+    send: Send,
+    blob: Blob,
+    *,
+    user: str,
+    request_headers: Mapping[bytes, bytes],
+    asked_range: bytes | None,
+    extra_headers: list[Header],
+    with_body: bool,
+) -> None:
+    """The file is open before any header goes out, so a FileNotFoundError from here can still be answered."""
+    etag = blob.etag.encode()
+    status, start, stop = conditions.select(request_headers, asked_range, blob.size, etag)
+    headers = [*extra_headers, (b"etag", etag), (b"accept-ranges", b"bytes"), (b"x-blob-size", b"%d" % blob.size)]
+    if status == 304:
+        return await send_whole(send, status, headers)
+    if status == 412:
+        return await send_error(send, PreconditionFailed("The blob's ETag is not one that If-Match names."), headers)
+    if status == 416:
+        headers.append((b"content-range", b"bytes */%d" % blob.size))
+        return await send_error(send, RangeNotSatisfiable(f"The range lies outside {blob.size} bytes."), headers)
+    if status == 206:
+        headers.append((b"content-range", b"bytes %d-%d/%d" % (start, stop - 1, blob.size)))
+    headers += [(b"content-type", blob.media_type.encode()), (b"content-length", b"%d" % (length := stop - start))]
+    if not with_body or not length:
+        return await send_whole(send, status, headers)
+
+    reader = blob.open() if blob.opens_at_once else await in_thread(blob.open)
+    try:
+        if length <= ONE_PIECE:
+            body = reader.read_now(start, length) or await in_thread(partial(reader.read, start, length))
+            return await send_whole(send, status, headers, body)
+        if _downloads[user] >= (limit := settings.MAX_DOWNLOADS_PER_USER):
+            raise Throttled(f"{user} already has {limit} open downloads (LANCEGATE_MAX_DOWNLOADS_PER_USER).")
+        _downloads[user] += 1
+        try:
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            await _stream(receive, send, reader, start, stop)
+        finally:
+            _downloads[user] -= 1
+    finally:
+        reader.close()
+
+
+async def _stream(receive: Receive, send: Send, reader: Reader, start: int, stop: int) -> None:
+    hung_up = asyncio.create_task(wait_for_disconnect(receive))
+    try:
+        for offset in range(start, stop, CHUNK):
+            length = min(CHUNK, stop - offset)
+            chunk = reader.read_now(offset, length) or await in_thread(partial(reader.read, offset, length))
+            if hung_up.done():
+                return
+            await send({"type": "http.response.body", "body": chunk, "more_body": offset + length < stop})
+    except Exception as error:
+        if not hung_up.done():
+            raise BrokenDownload from error
+    finally:
+        hung_up.cancel()

@@ -1,0 +1,94 @@
+"""``GET`` and ``HEAD /admin/lance/blob``, as a thin ASGI route in front of Django."""
+
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from django.conf import settings
+from django.db import DatabaseError
+from django.http import parse_cookie
+
+from lancegate.blobs import replies
+from lancegate.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole
+from lancegate.blobs.lookups import OpenColumns, in_thread
+from lancegate.blobs.queries import BlobQuery, parse_query
+from lancegate.core.errors import InvalidInput, LancegateError, TableUnreadable, Unavailable
+from lancegate.door.blobs import BlobColumn
+from lancegate.iam.credentials import Credentials, presented_key
+from lancegate.services import sign_in
+
+logger = logging.getLogger(__name__)
+
+PATH = "/admin/lance/blob"
+WAY_IN = "blob"
+
+Headers = Mapping[bytes, bytes]
+
+_columns = OpenColumns()
+
+
+async def blob_route(scope: Scope, receive: Receive, send: Send) -> None:
+    await serve(scope, receive, send, lambda _: parse_query(scope["query_string"]), replies.SAFETY_HEADERS)
+
+
+async def serve(
+    scope: Scope, receive: Receive, send: Send, parse: Callable[[Headers], BlobQuery], reply_headers: list[Header]
+) -> None:
+    """Answer a request for one blob. Other routes bring their own way of naming it."""
+    headers = dict(scope["headers"])
+    address = scope["client"][0]
+    try:
+        try:
+            query = parse(headers)
+        except InvalidInput:  # somebody with no credentials is told that first
+            await in_thread(partial(sign_in.authenticate, credentials_in(headers), WAY_IN, address))
+            raise
+        if query.disposition:
+            reply_headers = [*reply_headers, (b"content-disposition", query.disposition)]
+        try:
+            await _answer(scope, receive, send, query, headers, reply_headers)
+        except (FileNotFoundError, TableUnreadable):  # a cleanup may have won a race: the next version will differ
+            await _answer(scope, receive, send, query, headers, reply_headers)
+    except LancegateError as error:
+        await send_error(send, error, replies.SAFETY_HEADERS)
+    except (OSError, DatabaseError) as error:
+        logger.warning("Cannot serve a blob: %s", error)
+        await send_error(send, Unavailable("The blob cannot be read at the moment."), replies.SAFETY_HEADERS)
+
+
+async def _answer(
+    scope: Scope, receive: Receive, send: Send, query: BlobQuery, headers: Headers, reply_headers: list[Header]
+) -> None:
+    address = scope["client"][0]
+    who = query.signer or (headers.get(b"x-api-key"), headers.get(b"authorization"), headers.get(b"cookie"))
+    key = (who, address, query.where)
+    lookups = _columns.current(key) or await _columns.open(key, partial(_open_column, query, headers, address))
+    blob = lookups.column.remembered(query.key) or await lookups.find(query.key)
+    if blob is None:
+        return await send_whole(send, 204, reply_headers)
+    asked_range = headers.get(b"range")
+    if asked_range and query.range:
+        raise InvalidInput("Give either a Range header or offset and length, not both.")
+    await replies.send_blob(
+        receive,
+        send,
+        blob,
+        user=lookups.column.table.caller.user,
+        request_headers=headers,
+        asked_range=asked_range or query.range,
+        extra_headers=reply_headers,
+        with_body=scope["method"] == "GET",
+    )
+
+
+def _open_column(query: BlobQuery, headers: Headers, address: str) -> BlobColumn:
+    if query.signer is not None:
+        return query.where.open(query.signer.as_caller(address))
+    return query.where.open(sign_in.authenticate(credentials_in(headers), WAY_IN, address))
+
+
+def credentials_in(headers: Headers) -> Credentials:
+    api_key, authorization, cookie = (
+        headers.get(name, b"").decode("latin-1") for name in (b"x-api-key", b"authorization", b"cookie")
+    )
+    return Credentials(presented_key(api_key, authorization), parse_cookie(cookie).get(settings.SESSION_COOKIE_NAME))

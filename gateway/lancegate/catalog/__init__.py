@@ -1,0 +1,1 @@
+"""Names: which catalogs, namespaces and tables exist, and where each table lies."""

@@ -1,0 +1,10 @@
+from django.apps import AppConfig
+
+from lancegate.core import changes
+
+
+class CatalogConfig(AppConfig):
+    name = "lancegate.catalog"
+
+    def ready(self) -> None:
+        changes.watch(*self.get_models())

@@ -1,0 +1,93 @@
+"""Looks names up, and keeps the rows in step with what lies under each root."""
+
+from collections.abc import Iterable
+from itertools import chain
+from uuid import UUID
+
+from django.db import transaction
+
+from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.core import changes
+from lancegate.core.errors import NamespaceNotFound
+from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef
+
+
+def get_catalog(name: str) -> Catalog:
+    catalog = Catalog.objects.filter(name=name).first()
+    if catalog is None:
+        raise NamespaceNotFound(f"There is no catalog {name!r}.")
+    return catalog
+
+
+@changes.cached_until_change
+def find_table(ref: TableRef) -> Table | None:
+    """The row that holds this name. It is shared: load your own copy to change it."""
+    return Table.objects.select_related("catalog").filter(full_name=str(ref)).first()
+
+
+@transaction.atomic
+def adopt(catalog: Catalog, found: Iterable[tuple[TableRef, str]]) -> None:
+    """Give each location its name, unless the location or the name is already spoken for."""
+    rows = [
+        Table(catalog=catalog, full_name=str(ref), namespace_name=str(ref.namespace), path=path) for ref, path in found
+    ]
+    names = {row.full_name for row in rows}
+    for gone in catalog.tables.filter(state=Table.State.MISSING):
+        if gone.full_name in names:
+            free_name(gone)
+    Table.objects.bulk_create(rows, ignore_conflicts=True)
+    ensure_namespaces(catalog, {NamespaceRef.parse(row.namespace_name) for row in rows})
+    changes.announce()
+
+
+def free_name(gone: Table) -> None:
+    """Let another location have a missing table's name. If the table was renamed, its folder stays spoken for."""
+    *path, name = gone.path.removesuffix(".lance").split("/")
+    if TableRef(gone.ref.catalog, tuple(path), name) == gone.ref:
+        gone.delete()
+    else:
+        release(gone)
+
+
+def release(table: Table) -> None:
+    """Take a table's name away, and keep discovery from giving its location another."""
+    table.full_name, table.state = None, Table.State.RELEASED
+    table.save(update_fields=["full_name", "state"])
+
+
+def ensure_namespaces(catalog: Catalog, refs: Iterable[NamespaceRef]) -> None:
+    rows = [
+        Namespace(catalog=catalog, full_name=str(ref), parent_name=str(ref.parent), discovered=True)
+        for ref in _with_ancestors(refs)
+    ]
+    Namespace.objects.bulk_create(rows, ignore_conflicts=True)
+
+
+def _with_ancestors(refs: Iterable[NamespaceRef]) -> set[NamespaceRef]:
+    return {NamespaceRef(ref.catalog, ref.path[:depth]) for ref in refs for depth in range(1, len(ref.path) + 1)}
+
+
+def set_state(ids: list[UUID], state: Table.State) -> None:
+    for start in range(0, len(ids), 500):
+        rows = Table.objects.filter(id__in=ids[start : start + 500]).exclude(state=Table.State.RELEASED)
+        rows.update(state=state)
+        changes.announce()
+
+
+def settle_namespaces(catalog: Catalog, recorded: Iterable[NamespaceRef]) -> None:
+    """Keep the namespaces that were made here, are recorded in storage or hold a table, and no others."""
+
+    def wanted() -> set[NamespaceRef]:
+        holding = catalog.tables.filter(state=Table.State.PRESENT).values_list("namespace_name", flat=True).distinct()
+        made = catalog.namespaces.filter(discovered=False).values_list("full_name", flat=True)
+        return _with_ancestors([*always, *map(NamespaceRef.parse, chain(holding, made))])
+
+    always = [*recorded, NamespaceRef(catalog.name, (DEFAULT_NAMESPACE,))]
+    existing = set(catalog.namespaces.values_list("full_name", flat=True))
+    if existing == set(map(str, wanted())):
+        return
+    with transaction.atomic():
+        keep = wanted()
+        ensure_namespaces(catalog, keep)
+        for name in existing - set(map(str, keep)):
+            catalog.namespaces.filter(full_name=name, discovered=True).delete()

@@ -1,0 +1,86 @@
+"""Tells every process, at the cost of one memory read, that users, keys, policies or names have changed.
+
+The stamp is eight bytes of a file in the home that all processes map. Other machines do not share that file, so
+whatever is cached under a stamp also ends after ``LIFETIME`` seconds.
+"""
+
+import functools
+import mmap
+import os
+import threading
+import time
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
+
+from cachetools import LRUCache
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Model, signals
+
+LIFETIME = 0.9
+_SIZE = 8
+
+Key = TypeVar("Key", bound=Hashable)
+Value = TypeVar("Value")
+
+
+@functools.cache
+def _shared() -> mmap.mmap:
+    with (settings.HOME / "changes").open("a+b") as file:
+        file.truncate(_SIZE)
+        return mmap.mmap(file.fileno(), _SIZE)
+
+
+class Stamp(NamedTuple):
+    value: bytes
+    ends: float
+
+    def holds(self) -> bool:
+        return _shared()[:] == self.value and time.monotonic() < self.ends
+
+
+def stamp() -> Stamp:
+    """Take this *before* reading the database: a change that lands in between then voids what was read."""
+    return Stamp(_shared()[:], time.monotonic() + LIFETIME)
+
+
+def announce() -> None:
+    """Void every stamp once the current transaction commits. Bulk queries send no signals, and must call this."""
+
+    def renew() -> None:
+        _shared()[:] = os.urandom(_SIZE)
+
+    transaction.on_commit(renew)
+
+
+def _on_signal(**_: Any) -> None:
+    announce()
+
+
+def watch(*models: type[Model]) -> None:
+    """Announce every save and delete of these models, and every change to their many-to-many fields."""
+    for model in models:
+        signals.post_save.connect(_on_signal, model)
+        signals.post_delete.connect(_on_signal, model)
+        for field in model._meta.many_to_many:  # noqa: SLF001
+            signals.m2m_changed.connect(_on_signal, field.remote_field.through)
+
+
+def cached_until_change(load: Callable[[Key], Value]) -> Callable[[Key], Value]:
+    """Remember a lookup of watched rows. Errors are not remembered, and results must not be altered."""
+    entries: LRUCache[Key, tuple[Stamp, Value]] = LRUCache(4096)
+    lock = threading.Lock()
+
+    @functools.wraps(load)
+    def lookup(key: Key) -> Value:
+        if transaction.get_connection().in_atomic_block:  # it may see changes that nobody else can yet
+            return load(key)
+        with lock:
+            entry = entries.get(key)
+        if entry is None or not entry[0].holds():
+            entry = (stamp(), load(key))
+            with lock:
+                entries[key] = entry
+        return entry[1]
+
+    return lookup

@@ -1,0 +1,81 @@
+"""What kind of values a column holds."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+
+BLOB_EXTENSION = "lance.blob.v2"
+PRIMARY_KEY = b"lance-schema:unenforced-primary-key"
+
+
+def plain_type(kind: pa.DataType) -> pa.DataType:
+    """The type of the values themselves, without dictionary encoding or an extension's wrapper."""
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def is_text(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
+
+
+def is_binary(kind: pa.DataType) -> bool:
+    checks = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary, pa.types.is_binary_view)
+    return any(check(kind) for check in checks)
+
+
+def is_vector(kind: pa.DataType) -> bool:
+    if not pa.types.is_fixed_size_list(kind):
+        return False
+    return bool(pa.types.is_floating(kind.value_type) or pa.types.is_uint8(kind.value_type))
+
+
+def is_blob(field: pa.Field) -> bool:
+    """Whether a scan gives descriptors for this column instead of bytes: Blob V2, or a legacy blob column."""
+    metadata = field.metadata or {}
+    extension = getattr(field.type, "extension_name", metadata.get(b"ARROW:extension:name", b"").decode())
+    return extension == BLOB_EXTENSION or metadata.get(b"lance-encoding:blob") == b"true"
+
+
+def blob_column(name: str, values: Sequence[bytes | None]) -> tuple[pa.Field, pa.Array]:
+    """A Blob V2 column that holds these bytes."""
+    kind = pa.struct([("data", pa.large_binary()), ("uri", pa.string())])
+    cells = pa.array([None if value is None else {"data": value} for value in values], kind)
+    return pa.field(name, kind, metadata={"ARROW:extension:name": BLOB_EXTENSION}), cells
+
+
+def contains_blob(field: pa.Field) -> bool:
+    children = (field.type.field(number) for number in range(field.type.num_fields))
+    return is_blob(field) or any(map(contains_blob, children))
+
+
+def holds_bytes(field: pa.Field) -> bool:
+    """Whether the blob gateway can serve this column."""
+    return is_blob(field) or is_binary(field.type)
+
+
+def primary_key(schema: pa.Schema) -> list[str]:
+    """The columns of the table's primary key, in order. Lance marks them with a flag, a position or both."""
+    positions = {}
+    for field in schema:
+        metadata = field.metadata or {}
+        position = metadata.get(PRIMARY_KEY + b":position", b"")
+        if position.isdigit() or metadata.get(PRIMARY_KEY, b"").lower() in (b"true", b"1", b"yes"):
+            positions[field.name] = int(position) if position.isdigit() else 2**32
+    return sorted(positions, key=positions.__getitem__)
+
+
+def type_name(field: pa.Field) -> str:
+    """A short name for people to read."""
+    kind = field.type
+    if is_blob(field):
+        return "blob"
+    if is_vector(kind):
+        return f"vector<{type_name(kind.value_field)}, {kind.list_size}>"
+    if pa.types.is_struct(kind):
+        return "struct"
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return f"list<{type_name(kind.value_field)}>"
+    if pa.types.is_floating(kind):
+        return f"float{kind.bit_width}"
+    return str(getattr(kind, "extension_name", kind)).removeprefix("arrow.")

@@ -1,0 +1,22 @@
+"""Builds Lance filter text from values, names and filters that were already checked."""
+
+from collections.abc import Iterable
+
+
+def quote_string(value: str) -> str:
+    return "'" + value.replace("'", "''") + "'"
+
+
+def quote_column(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def all_of(*filters: str | None) -> str | None:
+    """Join *checked* filters with AND. None admits every row."""
+    present = [text for text in filters if text is not None]
+    return " AND ".join(f"({text})" for text in present) if present else None
+
+
+def any_of(filters: Iterable[str]) -> str:
+    """Join *checked* filters with OR. With none, no row is admitted."""
+    return " OR ".join(f"({text})" for text in filters) or "false"

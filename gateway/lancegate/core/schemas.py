@@ -1,0 +1,37 @@
+"""A schema as a flat list of its columns and their nested fields, for people to read."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lancegate.core.actions import Mask
+from lancegate.core.columns import is_blob, type_name
+
+
+@dataclass(frozen=True)
+class FieldDescription:
+    path: tuple[str, ...]
+    type: str
+    nullable: bool
+    mask: Mask | None
+    metadata: dict[str, str]
+
+    @property
+    def dotted_name(self) -> str:
+        return ".".join(self.path)
+
+
+def describe_fields(
+    fields: Iterable[pa.Field], masks: Mapping[str, Mask], outer: tuple[str, ...] = ()
+) -> list[FieldDescription]:
+    described = []
+    for field in fields:
+        path, kind = (*outer, field.name), field.type
+        metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in (field.metadata or {}).items()}
+        described.append(FieldDescription(path, type_name(field), field.nullable, masks.get(".".join(path)), metadata))
+        while pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            kind = kind.value_type
+        if pa.types.is_struct(kind) and not is_blob(field):
+            described += describe_fields(kind, masks, path)
+    return described

@@ -1,0 +1,165 @@
+"""Finds blobs by key, under the caller's row filter, and remembers where they are until the table changes."""
+
+import hashlib
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from cachetools import FIFOCache
+
+from lancegate.audit import log
+from lancegate.core import media_types
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import holds_bytes, type_name
+from lancegate.core.errors import Conflict, Forbidden, InvalidInput, LancegateError, NotFound, TableUnreadable
+from lancegate.core.names import At, TableRef
+from lancegate.core.quoting import all_of
+from lancegate.door import predicates, tables
+from lancegate.engine import keys, scans
+from lancegate.engine.blob_locator import Locator
+from lancegate.engine.blob_sources import ExternalFile, InMemory, Source
+from lancegate.engine.blob_sources import Reader as Reader
+
+logger = logging.getLogger(__name__)
+
+# Up to this size the ETag is a digest of the bytes. Above it, reading them all would cost too much, and it names
+# their place in a file that never changes.
+DIGEST_LIMIT = 2**20
+CACHE_BYTES = 128 * 2**20
+_ENTRY_BYTES = 1000
+_ADDRESS = "_rowaddr"
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    size: int
+    etag: str
+    media_type: str
+    _source: Source
+
+    @property
+    def opens_at_once(self) -> bool:
+        return self._source.opens_at_once
+
+    def open(self) -> Reader:
+        """Raises FileNotFoundError if a cleanup has removed the file since: look the blob up again."""
+        return self._source.open()
+
+
+Found = Blob | None  # None is a null cell
+
+
+def _weight(found: Found) -> int:
+    return _ENTRY_BYTES + (found.size if found and isinstance(found._source, InMemory) else 0)
+
+
+_known: FIFOCache[tuple[object, ...], Found] = FIFOCache(CACHE_BYTES, _weight)
+_lock = threading.Lock()
+
+
+class BlobColumn:
+    """One caller's way to the blobs of one column. Every key that is asked for is audited before it is answered."""
+
+    def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
+        self.table = table = tables._open_unrecorded(caller, ref, Action.SELECT, at, detail="blob")
+        self._column = table.clear_field(column)
+        self._key = pa.field(key_column, pa.uint64()) if key_column == scans.ROW_ID else table.clear_field(key_column)
+        if not holds_bytes(self._column):
+            raise InvalidInput(f"The column {column!r} holds {type_name(self._column)}, not blobs.", field="column")
+        if not keys.can_be_key(self._key):
+            raise InvalidInput(f"key_column {key_column!r} holds {type_name(self._key)}, which cannot be a key.")
+        self._scope = (table._snapshot.serial, table._rules.row_filter, column, key_column)
+        self._entry = table._entry(Action.SELECT, f"blob {column} where {key_column} = ")
+
+    def remembered(self, key: str) -> Blob | None:
+        """The blob, if it can be given without waiting: its place is known and this read is already on record."""
+        with _lock:
+            blob = _known.get((self._scope, key))
+        return blob if blob is not None and log.fold_into_record(self._audit_entry(key)) else None
+
+    def find(self, wanted: Sequence[str]) -> dict[str, Found | LancegateError]:
+        """Look many keys up with one audit commit and one scan. A key that fails spoils no other."""
+        log.record_reads(map(self._audit_entry, wanted))
+        with _lock:
+            results: dict[str, Found | LancegateError] = {
+                key: _known[self._scope, key] for key in wanted if (self._scope, key) in _known
+            }
+        values: dict[str, Hashable] = {}
+        for key in set(wanted) - results.keys():
+            try:
+                values[key] = keys.parse_key(self._key, key)
+            except InvalidInput as error:
+                results[key] = error
+        if values:
+            cells = self._scan(set(values.values()))
+            locator = Locator(self.table._snapshot, self._column.name, self.table._record.catalog.external_bases)
+            for key, value in values.items():
+                try:
+                    results[key] = self._remember(key, self._resolve(locator, key, cells[value]))
+                except LancegateError as error:
+                    results[key] = error
+        return results
+
+    def get(self, key: str) -> Found:
+        found = self.find([key])[key]
+        if isinstance(found, LancegateError):
+            raise found
+        return found
+
+    def _audit_entry(self, key: str) -> log.Entry:
+        return log.Entry(*self._entry[:-1], self._entry.detail + key)
+
+    def _scan(self, values: set[Hashable]) -> dict[Hashable, list[tuple[int, Any]]]:
+        """Up to two (row address, cell) pairs for each key: a second is enough to know that it is not unique."""
+        rows = scans.Rows(all_of(self.table._rules.row_filter, keys.key_filter(self._key, values)))
+        by_row_id = self._key.name == scans.ROW_ID
+        columns = list(dict.fromkeys([self._column.name] if by_row_id else [self._column.name, self._key.name]))
+        options = {"with_row_address": True, "with_row_id": by_row_id, "late_materialization": True}
+        cells: dict[Hashable, list[tuple[int, Any]]] = defaultdict(list)
+        undecided = set(values)
+        with predicates.hiding_row_values(self.table):
+            for batch in scans.read(self.table._snapshot, rows, columns, **options):
+                addresses, column = batch[_ADDRESS].to_pylist(), batch[self._column.name]
+                for row, value in enumerate(keys.key_values(batch[self._key.name])):
+                    if value in undecided:
+                        cells[value].append((addresses[row], column[row].as_py()))
+                        if len(cells[value]) > 1:
+                            undecided.remove(value)
+                if not undecided:
+                    break
+        return cells
+
+    def _resolve(self, locator: Locator, key: str, cells: list[tuple[int, Any]]) -> Found:
+        if not cells:
+            raise NotFound(f"{self.table.ref} has no row where {self._key.name} = {key[:100]!r}.")
+        if len(cells) > 1:
+            raise Conflict(f"More than one row has {self._key.name} = {key[:100]!r}. Use a column that is unique.")
+        try:
+            source = locator.locate(*cells[0])
+        except Forbidden as error:
+            self.table._refuse(error.message)
+        return None if source is None else _describe(source)
+
+    def _remember(self, key: str, found: Found) -> Found:
+        may_change = found is not None and isinstance(found._source, ExternalFile)
+        if not may_change and self.table._rules.is_steady and len(key) < 500 and _weight(found) < CACHE_BYTES // 8:
+            with _lock:
+                _known[self._scope, key] = found
+        return found
+
+
+def _describe(source: Source) -> Blob:
+    try:
+        with closing(source.open()) as reader:
+            head = reader.read(0, source.size if source.size <= DIGEST_LIMIT else media_types.HEAD_LENGTH)
+    except OSError as error:
+        logger.warning("Cannot read a blob: %s", error)
+        raise TableUnreadable("The blob's file cannot be read. The server's log has the details.") from error
+    digest = hashlib.sha256(head if source.size <= DIGEST_LIMIT else source.identity.encode()).hexdigest()
+    return Blob(source.size, f'"{digest[:32]}"', media_types.media_type(head[: media_types.HEAD_LENGTH]), source)

@@ -1,0 +1,73 @@
+"""Asks the evaluator, and writes down every answer that is acted on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from lancegate.audit import log
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Forbidden
+from lancegate.iam import evaluator
+from lancegate.iam.evaluator import Decision, Resource
+from lancegate.iam.principals import load_principal
+
+_READING = (Action.SELECT, Action.READ_AUDIT)
+
+
+def weigh(
+    caller: Caller, action: Action, resource: Resource = None, *, also: Sequence[Action] = (), whole: bool = False
+) -> Decision:
+    """What would be decided, without acting on it: for choosing which controls to show.
+
+    The actions in ``also`` must be allowed too, and their restrictions add up. ``whole`` is for whatever would
+    carry data past a rule or destroy hidden rows: the caller must be able to read every row and column.
+    """
+    principal = load_principal(caller.user)
+    if caller.viewed_by and any(each not in _READING for each in (action, *also)):
+        return Decision(False, "Viewing as another user is read-only.")
+    decision = evaluator.decide(principal, action, resource)
+    for other in also:
+        extra = evaluator.decide(principal, other, resource)
+        if not extra.allowed:
+            return replace(extra, reason=f"It also needs {other}. {extra.reason}")
+        decision = evaluator.narrowed(decision, extra)
+    if whole and decision.allowed:
+        reading = evaluator.decide(principal, Action.SELECT, resource)
+        if not (decision.is_unrestricted and reading.is_unrestricted):
+            return Decision(False, f"It also needs {Action.SELECT} with no row filter and no mask.")
+    return decision
+
+
+def may(caller: Caller, action: Action, resource: Resource = None, *, whole: bool = False) -> bool:
+    return weigh(caller, action, resource, whole=whole).allowed
+
+
+def require(
+    caller: Caller, action: Action, resource: Resource = None, *, whole: bool = False, detail: str = ""
+) -> Decision:
+    """Decide and record an action that opens no table. Call it before any transaction begins."""
+    decision = weigh(caller, action, resource, whole=whole)
+    if not decision.allowed:
+        refuse(caller, action, resource, decision.reason, detail)
+    log.record(log.Entry(caller, action, True, str(resource or ""), detail=detail))
+    return decision
+
+
+def require_to_look(caller: Caller, action: Action, detail: str) -> None:
+    """As ``require``, for a server action that changes nothing, so that repeats fold into one record."""
+    decision = weigh(caller, action)
+    if not decision.allowed:
+        refuse(caller, action, None, decision.reason, detail)
+    note_read(caller, action, None, detail)
+
+
+def note_read(caller: Caller, action: str, resource: Resource, detail: str = "") -> None:
+    """Record a read that anyone may make, as it only shows what is theirs."""
+    log.record_reads([log.Entry(caller, action, True, str(resource or ""), detail=detail)])
+
+
+def refuse(caller: Caller, action: Action, resource: Resource, reason: str, detail: str = "") -> NoReturn:
+    log.record_reads([log.Entry(caller, action, False, str(resource or ""), detail=f"{detail} {reason}".strip())])
+    target = f" on {resource}" if resource else ""
+    raise Forbidden(f"{caller.user} is not allowed {action}{target}. {reason}")

@@ -1,0 +1,103 @@
+"""Lists catalogs, namespaces and tables. A caller sees only the names that they may use."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from uuid import UUID
+
+from django.db.models import QuerySet
+
+from lancegate.catalog import registry
+from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import LancegateError, NamespaceNotFound
+from lancegate.core.names import LATEST, NamespaceRef, TableRef
+from lancegate.core.paging import Page, take_page
+from lancegate.door import decisions, reads, tables
+from lancegate.iam import evaluator
+from lancegate.iam.principals import load_principal
+
+LIST = "catalog:List"  # only a label in the audit log: listing needs no right of its own
+_CHUNK = 500
+
+
+@dataclass(frozen=True)
+class ListedTable:
+    ref: TableRef
+    id: UUID
+    summary: reads.Summary | None = None  # None if the caller may not read it, or nobody can
+    problem: str | None = None
+
+
+def list_catalogs(caller: Caller) -> list[Catalog]:
+    decisions.note_read(caller, LIST, None, "catalogs")
+    principal, manages = load_principal(caller.user), decisions.may(caller, Action.MANAGE_CATALOGS)
+    catalogs = Catalog.objects.order_by("name")
+    return [each for each in catalogs if manages or evaluator.may_enter(principal, NamespaceRef(each.name))]
+
+
+def check_namespace(caller: Caller, ref: NamespaceRef) -> None:
+    """Raise unless the catalog or namespace exists. One that the caller cannot enter is shown as empty either way."""
+    if not evaluator.may_enter(load_principal(caller.user), ref):
+        return
+    registry.get_catalog(ref.catalog)
+    if ref.path and not Namespace.objects.filter(full_name=str(ref)).exists():
+        raise NamespaceNotFound(f"There is no namespace {ref}.")
+
+
+def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: bool = False) -> list[NamespaceRef]:
+    decisions.note_read(caller, LIST, within, "namespaces")
+    rows = Namespace.objects.all()
+    if within is not None:
+        check_namespace(caller, within)
+        rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(parent_name=str(within))
+    principal = load_principal(caller.user)
+    refs = map(NamespaceRef.parse, rows.values_list("full_name", flat=True))
+    visible = (ref for ref in refs if _is_inside(ref.parts, within) and evaluator.may_enter(principal, ref))
+    return sorted(visible, key=lambda ref: ref.parts)
+
+
+def usable_tables(
+    caller: Caller, within: NamespaceRef | None, *, recursive: bool = True, search: str = "", after: str = ""
+) -> Iterator[ListedTable]:
+    """The tables that the caller may use, in order of full name, from the one that follows ``after``."""
+    decisions.note_read(caller, LIST, within, "tables")
+    rows = Table.objects.filter(state=Table.State.PRESENT)
+    if within is not None:
+        check_namespace(caller, within)
+        rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
+    if search:
+        rows = rows.filter(full_name__icontains=search)
+    principal = load_principal(caller.user)
+    listed = _in_name_order(rows, after)
+    return (each for each in listed if _is_inside(each.ref.parts, within) and evaluator.may_use(principal, each.ref))
+
+
+def list_tables(
+    caller: Caller, within: NamespaceRef | None, *, search: str = "", after: str = "", limit: int
+) -> Page[ListedTable]:
+    """A page of tables, each with its summary or with the reason that it cannot be read."""
+    page = take_page(usable_tables(caller, within, search=search, after=after), limit, lambda each: each.ref)
+    return Page([_summarised(caller, each) for each in page.items], page.next_after)
+
+
+def _is_inside(name: tuple[str, ...], namespace: NamespaceRef | None) -> bool:
+    """SQLite's prefix match ignores letter case."""
+    return namespace is None or name[: len(namespace.parts)] == namespace.parts
+
+
+def _in_name_order(rows: QuerySet[Table], after: str) -> Iterator[ListedTable]:
+    while chunk := list(rows.filter(full_name__gt=after).order_by("full_name").values_list("full_name", "id")[:_CHUNK]):
+        for name, table_id in chunk:
+            after = str(name)
+            yield ListedTable(TableRef.parse(after), table_id)
+
+
+def _summarised(caller: Caller, listed: ListedTable) -> ListedTable:
+    if not decisions.may(caller, Action.SELECT, listed.ref):
+        return listed
+    try:
+        summary = reads.summary(tables._open_unrecorded(caller, listed.ref, Action.SELECT, LATEST, detail="listing"))
+    except LancegateError as error:
+        return replace(listed, problem=error.message)
+    return replace(listed, summary=summary)

@@ -1,0 +1,119 @@
+"""Works out which columns a policy's masks cover, and hides their values."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable, Mapping, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.conf import settings
+
+from lancegate.core.actions import Mask
+from lancegate.core.columns import is_blob, is_text
+
+REDACTED = "***"
+# ``last4`` shows nothing of a value unless it hides at least as much as it shows.
+LAST4_MIN_LENGTH = 8
+
+Path = tuple[str, ...]  # a column, then fields inside it
+
+
+def bind(masks: Mapping[str, Mask], schema: pa.Schema, renames: Iterable[Sequence[str]]) -> dict[Path, Mask]:
+    """The columns and nested fields of this schema that are masked.
+
+    Names match in any letter case and through every rename: masking too much is the safe mistake.
+    """
+    pairs = [(old.casefold(), new.casefold()) for old, new in renames]
+    bound: dict[Path, Mask] = {}
+    for name, mask in masks.items():
+        names = _other_names(name.replace("`", "").casefold(), pairs)
+        for path, dotted in _paths(schema, (), ""):
+            if dotted in names:
+                bound[path] = mask.or_stricter(bound.get(path))
+    return bound
+
+
+def _other_names(name: str, renames: list[tuple[str, str]]) -> set[str]:
+    names = {name}
+    for _ in renames:  # each round follows at least one more rename
+        before = len(names)
+        for one, other in [*renames, *((new, old) for old, new in renames)]:
+            names |= {other + known[len(one) :] for known in names if f"{known}.".startswith(f"{one}.")}
+        if len(names) == before:
+            break
+    return names
+
+
+def _paths(fields: Iterable[pa.Field], outer: Path, prefix: str) -> Iterable[tuple[Path, str]]:
+    """Each field's path and dotted name. What lies inside a list or a blob cannot be masked alone, and so stands
+    for the whole of it."""
+    for field in fields:
+        path, dotted = (*outer, field.name), prefix + field.name.casefold()
+        yield path, dotted
+        kind = field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
+        children = [kind.field(number) for number in range(kind.num_fields)]
+        if pa.types.is_struct(field.type) and not is_blob(field):
+            yield from _paths(children, path, f"{dotted}.")
+        else:
+            inner = [name for _, name in _paths(children, (), "")]
+            inner += [name.partition(".")[2] for name in inner]  # the item of a list may be left out
+            yield from ((path, f"{dotted}.{name}") for name in inner if name)
+
+
+def masked_field(field: pa.Field, masks: Mapping[Path, Mask], path: Path) -> pa.Field:
+    """A masked field may hold nulls, whatever the table says."""
+    if path in masks:
+        return field.with_nullable(True)
+    if not _reaches_inside(masks, path):
+        return field
+    return field.with_type(pa.struct([masked_field(child, masks, (*path, child.name)) for child in field.type]))
+
+
+def masked_values(values: pa.Array, masks: Mapping[Path, Mask], path: Path) -> pa.Array:
+    if path in masks:
+        return _hide(values, masks[path])
+    if not _reaches_inside(masks, path):
+        return values
+    fields = [masked_field(child, masks, (*path, child.name)) for child in values.type]
+    children = [masked_values(values.field(child.name), masks, (*path, child.name)) for child in fields]
+    return pa.StructArray.from_arrays(children, fields=fields, mask=values.is_null())
+
+
+def _reaches_inside(masks: Mapping[Path, Mask], path: Path) -> bool:
+    return any(masked[: len(path)] == path for masked in masks)
+
+
+def _hide(values: pa.Array, mask: Mask) -> pa.Array:
+    """The type never changes, so a column that is not text can only be hidden as nulls."""
+    if mask is Mask.NULL or not is_text(values.type):
+        return pa.nulls(len(values), values.type)
+    if mask is Mask.REDACT:
+        return pa.repeat(pa.scalar(REDACTED, values.type), len(values))
+    if mask is Mask.HASH:
+        key = hmac.digest(settings.SECRET_KEY.encode(), b"column mask", hashlib.sha256)
+        texts = values.to_pylist()
+        digests = [None if text is None else hmac.digest(key, text.encode(), "sha256").hex() for text in texts]
+        return pa.array(digests, values.type)
+    text = values.cast(pa.string())
+    tails = pc.if_else(pc.less(pc.utf8_length(text), LAST4_MIN_LENGTH), "", pc.utf8_slice_codeunits(text, -4))
+    return pc.binary_join_element_wise(REDACTED, tails, "").cast(values.type)
+
+
+def without_blob_uris(values: pa.Array) -> pa.Array:
+    """Blank the URI in every blob descriptor, however deep it lies."""
+    kind = values.type
+    if not _holds_uris(kind):
+        return values
+    if pa.types.is_struct(kind):
+        blank = pa.repeat(pa.scalar("", pa.string()), len(values))
+        children = [blank if f.name == "blob_uri" else without_blob_uris(values.field(f.name)) for f in kind]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
+    own_buffers = values.buffers()[: kind.num_buffers]
+    items = without_blob_uris(values.values)
+    return pa.Array.from_buffers(kind, len(values), own_buffers, offset=values.offset, children=[items])
+
+
+def _holds_uris(kind: pa.DataType) -> bool:
+    children = [kind.field(number) for number in range(kind.num_fields)]
+    is_descriptor = {"kind", "blob_id", "blob_uri"} <= {child.name for child in children}
+    return is_descriptor or any(_holds_uris(child.type) for child in children)

@@ -1,0 +1,73 @@
+"""A decision's row filters and masks, fitted to one version of one table."""
+
+import re
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import pyarrow as pa
+from cachetools import LRUCache
+
+from lancegate.catalog.models import Table
+from lancegate.core.actions import Mask
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import LATEST
+from lancegate.core.quoting import all_of, any_of
+from lancegate.door import locating, masks
+from lancegate.engine import scans
+from lancegate.engine.snapshots import Snapshot
+from lancegate.iam.evaluator import Decision
+
+_VOLATILE = re.compile(r"\b(now|today|current_\w+|random|uuid)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Rules:
+    row_filter: str | None  # None admits every row
+    masks: Mapping[masks.Path, Mask]
+    schema: pa.Schema  # as the caller sees it
+    clear_schema: pa.Schema  # only the columns with no mask on or inside them
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether a row that is admitted now will still be admitted later, in the same version."""
+        return self.row_filter is None or not _VOLATILE.search(self.row_filter)
+
+
+_fitted: LRUCache[object, Rules] = LRUCache(2048)
+_lock = threading.Lock()
+
+
+def fit(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
+    renames = _renames(record, snapshot) if decision.masks else ()
+    key = (snapshot.serial, decision.row_filters, tuple(decision.masks.items()), renames)
+    with _lock:
+        rules = _fitted.get(key)
+    if rules is None:
+        schema = snapshot.schema
+        groups = [any_of(text for text in group if _fits(schema, text)) for group in decision.row_filters]
+        bound = masks.bind(decision.masks, schema, renames)
+        seen = [masks.masked_field(field, bound, (field.name,)) for field in schema]
+        clear = [field for field in schema if all(path[0] != field.name for path in bound)]
+        rules = Rules(all_of(*groups), bound, pa.schema(seen, schema.metadata), pa.schema(clear))
+        with _lock:
+            _fitted[key] = rules
+    return rules
+
+
+def _fits(schema: pa.Schema, row_filter: str) -> bool:
+    with suppress(InvalidInput):
+        scans.plan_filter(schema, f"({row_filter})")
+        return True
+    return False
+
+
+def _renames(record: Table, snapshot: Snapshot) -> tuple[tuple[str, str], ...]:
+    """The renames made here, and those that field ids show between this version and main's latest."""
+    renames = [(old, new) for old, new in record.renamed_columns]
+    if snapshot.at != LATEST:
+        then, now = scans.field_ids(snapshot), scans.field_ids(locating.snapshot_of(record, LATEST))
+        new_names = {number: name for name, number in now.items() if name not in then}
+        renames += [(name, new_names[number]) for name, number in then.items() if number in new_names]
+    return tuple(renames)

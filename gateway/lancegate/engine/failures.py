@@ -1,0 +1,55 @@
+"""Turns what Lance raises into errors that are fit to show."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TableUnreadable
+
+logger = logging.getLogger(__name__)
+
+_SOURCE_LINE = re.compile(r",? (?:location: )?\S+\.rs:\d+:\d+")
+_PREFIX = re.compile(
+    r"(?:External error|Invalid user input|LanceError\(\w+\)|Schema error|Error during planning|Execution error"
+    r"|Arrow error|Query Execution error): "
+)
+_STATEMENT = re.compile(r"Error parsing statement: .*\(sql parser error: (.*)\)", re.DOTALL)
+_PATH = re.compile(r"(?:\w+://)?/?(?:[^\s/,'\"]+/){2,}[^\s,'\"]*")
+_NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not found|does not exist)")
+_STORAGE = re.compile(r"LanceError\(IO\)|Not found: |[Cc]orrupt|Object at location|os error")
+
+
+class EvaluationFailed(InvalidInput):
+    """An expression failed on some row. The message may quote that row's values."""
+
+
+def is_lance_failure(error: BaseException) -> bool:
+    """Lance raises built-in errors, and a Rust panic arrives as a ``BaseException`` with no importable class."""
+    if type(error).__name__ == "PanicException":
+        return True
+    return isinstance(error, OSError | ValueError | TypeError | RuntimeError | OverflowError | KeyError)
+
+
+def plain_message(error: BaseException) -> str:
+    """Lance's own words, without source lines, storage paths or the list of the table's columns."""
+    text = _PREFIX.sub("", _SOURCE_LINE.sub("", str(error)))
+    text = _STATEMENT.sub(r"\1", text).split("Valid fields are")[0]
+    return _PATH.sub("…", text).strip()[:500].rstrip(".") + "."
+
+
+@contextmanager
+def translated(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
+    """Blame ``fault`` for what Lance raises in the block, unless it is a missing column or broken storage."""
+    try:
+        yield
+    except BaseException as error:
+        if not is_lance_failure(error):
+            raise
+        if _STORAGE.search(str(error)):
+            logger.warning("Lance could not use its storage: %s", error)
+            raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error
+        if missing := _NO_FIELD.search(str(error)):
+            name = (missing[1] or missing[2]).strip('"')
+            raise ColumnNotFound(f"There is no column {name!r}.") from error
+        raise fault(plain_message(error)) from error

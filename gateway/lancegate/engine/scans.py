@@ -1,0 +1,115 @@
+"""Reads rows. Filters and expressions reach this module already checked."""
+
+import functools
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import lance
+import pyarrow as pa
+from lance._dataset.scanner import serialize_row_addrs
+from lance.dataset import ColumnOrdering
+
+from lancegate.core.errors import InvalidInput
+from lancegate.engine.failures import EvaluationFailed, translated
+from lancegate.engine.snapshots import Snapshot
+
+ROW_ID = "_rowid"
+SYSTEM_COLUMNS = frozenset(
+    {ROW_ID, "_rowaddr", "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"}
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Which rows to read: those that pass ``filter`` and, if given, are among ``row_ids``."""
+
+    filter: str | None = None
+    row_ids: Sequence[int] | None = None
+
+    def scanner_options(self) -> dict[str, Any]:
+        allowlist = None if self.row_ids is None else serialize_row_addrs(list(self.row_ids))
+        return {"filter": self.filter, "row_addr_allowlist": allowlist}
+
+
+@dataclass(frozen=True)
+class Totals:
+    """What the manifest says of a version, without reading a data file. Old releases recorded no sizes."""
+
+    rows: int
+    size: int | None
+    written_at: datetime
+
+
+def read(
+    snapshot: Snapshot,
+    rows: Rows,
+    columns: Sequence[str] | Mapping[str, str],
+    *,
+    order: Sequence[tuple[str, bool, bool]] = (),
+    **options: Any,
+) -> pa.RecordBatchReader:
+    """Stream rows. ``order`` holds (column, ascending, nulls first); ``options`` go to Lance's scanner."""
+    with translated():
+        reader = snapshot.dataset.scanner(
+            columns=dict(columns) if isinstance(columns, Mapping) else list(columns),
+            order_by=[ColumnOrdering(*entry) for entry in order] or None,
+            **rows.scanner_options(),
+            **options,
+        ).to_reader()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with translated(EvaluationFailed):
+            yield from reader
+
+    return pa.RecordBatchReader.from_batches(reader.schema, batches())
+
+
+def count(snapshot: Snapshot, filter: str | None) -> int:
+    with translated(EvaluationFailed):
+        return snapshot.dataset.count_rows(filter)
+
+
+def totals(snapshot: Snapshot) -> Totals:
+    with translated():
+        version: Any = snapshot.dataset.get_version()
+    written_at = version["timestamp"].astimezone(UTC)  # Lance gives naive local time
+    return Totals(count(snapshot, None), int(version["metadata"].get("total_files_size", 0)) or None, written_at)
+
+
+def field_ids(snapshot: Snapshot) -> dict[str, int]:
+    """Lance's id of each top-level column, which a rename leaves as it is."""
+    return {field.name(): field.id() for field in snapshot.dataset.lance_schema.fields()}
+
+
+def plan_filter(schema: pa.Schema, filter: str) -> None:
+    """Raise unless the filter is a boolean over these columns. It is tried on an empty table, so reveals no row."""
+    with translated():
+        _empty_table(schema.serialize().to_pybytes()).scanner(filter=filter).explain_plan()
+
+
+def syntax_problem(filter: str) -> str | None:
+    """Why the filter would not parse on any table."""
+    try:
+        plan_filter(pa.schema([]), filter)
+    except InvalidInput as error:
+        return error.message if "sql parser error" in str(error.__cause__) else None
+    return None
+
+
+def plan_expressions(schema: pa.Schema, expressions: Mapping[str, str]) -> pa.Schema:
+    """The types of these expressions over these columns, found as ``plan_filter`` does."""
+    with translated():
+        scanner = _empty_table(schema.serialize().to_pybytes()).scanner(columns=dict(expressions), with_row_id=True)
+        return pa.schema([scanner.projected_schema.field(name) for name in expressions])
+
+
+@functools.lru_cache(maxsize=256)
+def _empty_table(serialized_schema: bytes) -> lance.LanceDataset:
+    schema = pa.ipc.read_schema(pa.py_buffer(serialized_schema)).remove_metadata()
+    # Legacy blob columns cannot be made in today's format, and Lance needs at least one column.
+    fields = [field if isinstance(field.type, pa.BaseExtensionType) else field.remove_metadata() for field in schema]
+    nothing = pa.RecordBatchReader.from_batches(pa.schema(fields or [pa.field(uuid.uuid4().hex, pa.int8())]), [])
+    return lance.write_dataset(nothing, f"memory://{uuid.uuid4().hex}")

@@ -1,0 +1,182 @@
+"""Opens tables, keeps them open, and knows in a few microseconds whether one has changed since."""
+
+import itertools
+import logging
+import os
+import threading
+import time
+from dataclasses import dataclass
+from functools import cached_property
+from urllib.parse import quote
+
+import lance
+import pyarrow as pa
+from cachetools import LRUCache
+
+from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
+from lancegate.core.names import At
+from lancegate.engine.failures import is_lance_failure
+
+logger = logging.getLogger(__name__)
+
+OPEN_SNAPSHOTS = 512
+# File systems stamp times coarsely, so a change may leave a time this recent as it was.
+CLOCK_GRAIN_NS = 2 * 10**9
+
+FileState = tuple[int, int, int] | None
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """Where a table's files are."""
+
+    uri: str
+
+
+def file_state(path: str) -> FileState:
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns
+
+
+def branch_root(uri: str, branch: str | None) -> str:
+    return f"{uri}/tree/{branch}" if branch else uri
+
+
+class Snapshot:
+    """One version of a table. It is shared between threads, and Lance's writes move the dataset they are called on:
+    never write through ``dataset``."""
+
+    _serials = itertools.count()
+
+    def __init__(self, location: Location, at: At, session: lance.Session) -> None:
+        self.serial = next(self._serials)  # unlike a version number, never the same for a recreated table
+        self.location, self.at = location, at
+        self._watched: dict[str, FileState] = {}
+        self._settled = False
+        self._watch(f"{location.uri}/_versions")
+        main = lance.dataset(location.uri, session=session)
+        self.branch, version = self._resolve(main)
+        self.dataset = main if self.branch is None and version is None else self._check_out(main, version)
+        self.version: int = self.dataset.version
+        self.root = branch_root(location.uri, self.branch)
+        self.manifests = _manifest_states(self.root, self.version)
+
+    def _watch(self, path: str) -> None:
+        self._watched.setdefault(path, file_state(path))
+
+    def _resolve(self, main: lance.LanceDataset) -> tuple[str | None, int | None]:
+        branch, version = self.at.branch, self.at.version
+        if self.at.tag is not None:
+            self._watch(f"{self.location.uri}/_refs/tags")
+            tag = main.tags.list().get(self.at.tag)
+            if tag is None:
+                raise TagNotFound(f"There is no tag {self.at.tag!r}.")
+            branch, version = tag["branch"], tag["version"]
+        if branch is not None:
+            if branch not in main.branches.list():
+                raise BranchNotFound(f"There is no branch {branch!r}.")
+            self._watch(f"{self.location.uri}/_refs/branches/{quote(branch, safe='')}.json")
+            self._watch(f"{branch_root(self.location.uri, branch)}/_versions")
+        return branch, version
+
+    def _check_out(self, main: lance.LanceDataset, version: int | None) -> lance.LanceDataset:
+        # Asked of the disk, as Lance's cache would go on serving a version that was cleaned up.
+        root = branch_root(self.location.uri, self.branch)
+        if version is not None and not any(_manifest_states(root, version).values()):
+            raise VersionNotFound(f"There is no version {version}.")
+        return main.checkout_version((self.branch, version))
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.dataset.schema
+
+    def is_current(self) -> bool:
+        """Whether opening the same point in history now would give this very version."""
+        for path, state in self._watched.items():
+            if file_state(path) != state:
+                return False
+        if self._settled:
+            return True
+        newest_change = max((state[2] for state in self._watched.values() if state), default=0)
+        settled = time.time_ns() - newest_change > CLOCK_GRAIN_NS
+        if not self._resolves_alike():
+            return False
+        self._settled = settled
+        return True
+
+    def _resolves_alike(self) -> bool:
+        if not _unchanged(self.manifests):
+            return False
+        try:
+            if self.at.tag is not None:
+                tag = self.dataset.tags.list()[self.at.tag]
+                return (tag["branch"], tag["version"]) == (self.branch, self.version)
+            return self.at.version is not None or self.dataset.latest_version == self.version
+        except (OSError, ValueError, KeyError):
+            return False
+
+
+def _manifest_states(root: str, version: int) -> dict[str, FileState]:
+    """A version's manifest, under both of Lance's naming schemes."""
+    names = (f"{2**64 - 1 - version:020}", str(version))
+    return {path: file_state(path) for path in (f"{root}/_versions/{name}.manifest" for name in names)}
+
+
+def _unchanged(states: dict[str, FileState]) -> bool:
+    return all(file_state(path) == state for path, state in states.items())
+
+
+class Snapshots:
+    """The tables that this process has open."""
+
+    def __init__(self, index_cache_bytes: int, metadata_cache_bytes: int) -> None:
+        self._cache_sizes = index_cache_bytes, metadata_cache_bytes
+        self._session = lance.Session(*self._cache_sizes)
+        self._open: LRUCache[tuple[Location, At], Snapshot] = LRUCache(OPEN_SNAPSHOTS)
+        self._last_seen: dict[str, dict[str, dict[str, FileState]]] = {}  # table, then branch: its newest manifest
+        self._lock = threading.Lock()
+
+    def get(self, location: Location, at: At) -> Snapshot:
+        with self._lock:
+            snapshot = self._open.get((location, at))
+        if snapshot is None or not snapshot.is_current():
+            snapshot = self._load(location, at)
+            with self._lock:
+                self._open[location, at] = snapshot
+                seen = self._last_seen.setdefault(location.uri, {})
+                if not at.is_pinned or snapshot.root not in seen:
+                    seen[snapshot.root] = snapshot.manifests
+        return snapshot
+
+    def _session_for(self, location: Location) -> lance.Session:
+        """Lance caches by path and number, so a table or branch that was made again must not meet its old cache."""
+        with self._lock:
+            if not all(map(_unchanged, self._last_seen.get(location.uri, {}).values())):
+                self._session = lance.Session(*self._cache_sizes)
+                self._last_seen.clear()
+            return self._session
+
+    def _load(self, location: Location, at: At) -> Snapshot:
+        try:
+            return Snapshot(location, at, self._session_for(location))
+        except BaseException as error:
+            if not is_lance_failure(error):
+                raise
+            if not has_versions(location.uri):
+                raise TableNotFound("The table's files are no longer there.") from error
+            logger.warning("Cannot open %s: %s", location.uri, error)
+            raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error
+
+
+def has_versions(uri: str) -> bool:
+    """Whether something was committed here. A table that is still being written for the first time has not."""
+    try:
+        with os.scandir(f"{uri}/_versions") as entries:
+            return any(entry.name.endswith(".manifest") for entry in entries)
+    except PermissionError:
+        return True  # a table that we cannot read, which is shown as such
+    except OSError:
+        return False

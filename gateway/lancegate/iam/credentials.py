@@ -1,0 +1,79 @@
+"""Tells who holds an API key or a console session."""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from importlib import import_module
+
+from django.conf import settings
+from django.contrib import auth
+from django.http import HttpRequest
+from django.utils import timezone
+
+from lancegate.core import changes
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Unauthenticated
+from lancegate.iam.models import ApiKey, User
+
+KEY_PREFIX = "lg_"
+LAST_USE_PRECISION = timedelta(minutes=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Credentials:
+    """What a request presents. A key, even a bad one, comes before the cookie."""
+
+    key: str | None = field(default=None, repr=False)
+    session: str | None = field(default=None, repr=False)
+
+
+def presented_key(api_key: str | None, authorization: str | None) -> str | None:
+    """The key in an ``x-api-key`` or ``Authorization: Bearer`` header."""
+    scheme, _, token = (authorization or "").partition(" ")
+    return api_key or (token.strip() if scheme.lower() == "bearer" else None)
+
+
+def identify(credentials: Credentials, way_in: str, address: str) -> Caller:
+    if credentials.key is not None:
+        key = _use_key(_digest(credentials.key))
+        if key.is_expired:
+            raise Unauthenticated("The API key has expired.")
+        return Caller(key.user.name, way_in, address, str(key.id), key.expires_at)
+    if credentials.session is not None:
+        return Caller(_session_user(credentials.session), way_in, address)
+    raise Unauthenticated("Send an API key in the x-api-key header, or sign in.")
+
+
+def issue_key(
+    user: User, *, label: str = "", expires_at: datetime | None = None, secret: str | None = None
+) -> tuple[ApiKey, str]:
+    """Store a new key, and return it with its secret, which cannot be had again."""
+    secret = secret or KEY_PREFIX + secrets.token_urlsafe(32)
+    return ApiKey.objects.create(user=user, label=label, expires_at=expires_at, digest=_digest(secret)), secret
+
+
+def _digest(secret: str) -> str:
+    """Keys are long and random, so a fast hash is as safe as a slow one."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+@changes.cached_until_change
+def _use_key(digest: str) -> ApiKey:
+    key = ApiKey.objects.select_related("user").filter(digest=digest, user__is_active=True).first()
+    if key is None:
+        raise Unauthenticated("The API key is not valid.")
+    now = timezone.now()
+    if not key.is_expired and (key.last_used_at is None or now - key.last_used_at > LAST_USE_PRECISION):
+        ApiKey.objects.filter(id=key.id).update(last_used_at=now)
+    return key
+
+
+@changes.cached_until_change
+def _session_user(session_key: str) -> str:
+    request = HttpRequest()
+    request.session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
+    user = auth.get_user(request)
+    if not isinstance(user, User):
+        raise Unauthenticated("The session has ended. Sign in again.")
+    return user.name

@@ -1,0 +1,1 @@
+"""Background work, and the processes that do it."""

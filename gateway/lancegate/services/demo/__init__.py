@@ -1,0 +1,1 @@
+"""The demo: openly licensed photographs, videos made from them, and films. Its packages are the extra ``demo``."""

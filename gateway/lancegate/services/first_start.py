@@ -1,0 +1,58 @@
+"""What the operator does at the machine itself: make the first admin, and reset a password."""
+
+import secrets
+from dataclasses import dataclass
+
+from django.db import transaction
+
+from lancegate.audit import log
+from lancegate.core.actions import Action
+from lancegate.core.caller import SYSTEM_USER, Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.iam import credentials
+from lancegate.iam.models import SignInAttempt, User
+from lancegate.services import people
+
+ADMIN = "admin"
+MIN_KEY_LENGTH = 32
+
+
+@dataclass(frozen=True)
+class NewAccount:
+    """The secrets that were made up, to be shown once. One that the operator supplied is None."""
+
+    name: str
+    password: str | None
+    key: str | None
+
+
+def random_password() -> str:
+    return secrets.token_urlsafe(15)
+
+
+@transaction.atomic
+def create_admin(password: str | None, key: str | None) -> NewAccount | None:
+    """Make the user ``admin``, unless the server already has users."""
+    if User.objects.exists():
+        return None
+    if key is not None and len(key) < MIN_KEY_LENGTH:
+        raise InvalidInput(f"LANCEGATE_ADMIN_KEY must have at least {MIN_KEY_LENGTH} characters.")
+    admin, made_up = User(name=ADMIN, is_admin=True), None if password else random_password()
+    admin.set_password(password or made_up)
+    admin.save()
+    _, secret = credentials.issue_key(admin, label="first key", secret=key)
+    _record(f"create the user {ADMIN}")
+    return NewAccount(ADMIN, made_up, None if key else secret)
+
+
+def reset_password(name: str, password: str) -> None:
+    """Also ends the user's console sessions, and lifts a sign-in limit on the account."""
+    user = people.named(User, name)
+    people.set_password(user, password)
+    _record(f"reset the password of {name}")
+    user.save(update_fields=["password"])
+    SignInAttempt.objects.filter(account=name).delete()
+
+
+def _record(detail: str) -> None:
+    log.record(log.Entry(Caller(SYSTEM_USER, "command"), Action.MANAGE_IAM, True, detail=detail))

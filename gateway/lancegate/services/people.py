@@ -1,0 +1,209 @@
+"""Users and groups."""
+
+import math
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from django.contrib.auth.password_validation import validate_password
+from django.core.exceptions import ValidationError
+from django.db import IntegrityError, transaction
+from django.db.models import QuerySet
+
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import SYSTEM_USER, Caller
+from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, NotFound
+from lancegate.door import decisions
+from lancegate.iam.models import Group, Policy, User
+
+Named = TypeVar("Named", User, Group, Policy)
+
+_NAME = re.compile(r"\w[\w.@+-]{0,149}")
+_ATTRIBUTE = re.compile(r"[\w-]{1,100}")
+
+
+def check_name(name: str, kind: str) -> None:
+    if not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{name[:200]!r} cannot name a {kind}. Use up to 150 letters, digits and _ . @ + -, "
+            "starting with a letter or a digit.",
+            field="name",
+        )
+
+
+def named(model: type[Named], name: str) -> Named:
+    row = model.objects.filter(name=name).first()
+    if row is None:
+        raise NotFound(f"There is no {model.__name__.lower()} {name!r}.")
+    return row
+
+
+def all_named(model: type[Named], names: Sequence[str], field: str) -> list[Named]:
+    rows = list(model.objects.filter(name__in=names))
+    if missing := sorted(set(names) - {row.name for row in rows}):
+        raise InvalidInput(f"There is no {model.__name__.lower()} {missing[0]!r}.", field=field)
+    return rows
+
+
+def save_new(row: User | Group | Policy) -> None:
+    kind = type(row).__name__.lower()
+    check_name(row.name, kind)
+    try:
+        with transaction.atomic():
+            row.save(force_insert=True)
+    except IntegrityError as error:
+        raise AlreadyExists(f"The {kind} {row.name!r} already exists.", field="name") from error
+
+
+def list_users(caller: Caller) -> QuerySet[User]:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "list users")
+    return User.objects.prefetch_related("groups").order_by("name")
+
+
+def get_user(caller: Caller, name: str) -> User:
+    if name != caller.user:
+        decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the user {name}")
+    return named(User, name)
+
+
+def create_user(
+    caller: Caller,
+    name: str,
+    *,
+    attributes: Mapping[str, object] | None = None,
+    groups: Sequence[str] = (),
+    password: str | None = None,
+    is_admin: bool = False,
+) -> User:
+    """Groups that do not exist yet are made. With no password, the user can only come in with a key."""
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"create the user {name}")
+    if name.casefold() == SYSTEM_USER:
+        raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
+    user = User(name=name, attributes=_checked_attributes(attributes or {}), is_admin=is_admin)
+    set_password(user, password)
+    with transaction.atomic():
+        save_new(user)
+        user.groups.set(_groups(groups))
+    return user
+
+
+def change_user(
+    caller: Caller,
+    name: str,
+    *,
+    attributes: Mapping[str, object] | None = None,
+    groups: Sequence[str] | None = None,
+    password: str | None = None,
+    is_admin: bool | None = None,
+    is_active: bool | None = None,
+) -> User:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"change the user {name}")
+    user = named(User, name)
+    if name == caller.user:
+        same_groups = groups is None or set(groups) == {group.name for group in user.groups.all()}
+        if not same_groups or attributes not in (None, user.attributes) or is_admin not in (None, user.is_admin):
+            _refuse_own_change(caller)
+    changes = {"is_admin": is_admin, "is_active": is_active}
+    changed: dict[str, object] = {field: value for field, value in changes.items() if value is not None}
+    if attributes is not None:
+        changed["attributes"] = _checked_attributes(attributes)
+    if password is not None:
+        set_password(user, password)
+        changed["password"] = user.password
+    for field, value in changed.items():
+        setattr(user, field, value)
+    with _keeping_an_admin():
+        user.save(update_fields=list(changed))
+        if groups is not None:
+            user.groups.set(_groups(groups))
+    return user
+
+
+def delete_user(caller: Caller, name: str) -> None:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"delete the user {name}")
+    with _keeping_an_admin():
+        named(User, name).delete()
+
+
+def set_password(user: User, password: str | None, field: str = "password") -> None:
+    try:
+        if password is not None:
+            validate_password(password, user)
+    except ValidationError as error:
+        raise InvalidInput(" ".join(error.messages), field=field) from error
+    user.set_password(password)
+
+
+def list_groups(caller: Caller) -> QuerySet[Group]:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "list groups")
+    return Group.objects.prefetch_related("users").order_by("name")
+
+
+def get_group(caller: Caller, name: str) -> Group:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the group {name}")
+    return named(Group, name)
+
+
+def create_group(caller: Caller, name: str, *, users: Sequence[str] = ()) -> Group:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"create the group {name}")
+    if caller.user in users:
+        _refuse_own_change(caller)
+    group = Group(name=name)
+    with transaction.atomic():
+        save_new(group)
+        group.users.set(all_named(User, users, "users"))
+    return group
+
+
+def change_group(caller: Caller, name: str, *, users: Sequence[str]) -> Group:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"change the group {name}")
+    group = named(Group, name)
+    if (caller.user in users) != group.users.filter(name=caller.user).exists():
+        _refuse_own_change(caller)
+    group.users.set(all_named(User, users, "users"))
+    return group
+
+
+def delete_group(caller: Caller, name: str) -> None:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"delete the group {name}")
+    group = named(Group, name)
+    if group.users.filter(name=caller.user).exists():
+        _refuse_own_change(caller)
+    group.delete()
+
+
+def _refuse_own_change(caller: Caller) -> None:
+    decisions.refuse(caller, Action.MANAGE_IAM, None, "Nobody may change their own groups, attributes or role.")
+
+
+@contextmanager
+def _keeping_an_admin() -> Iterator[None]:
+    with locks.hold("admins"), transaction.atomic():
+        yield
+        if not User.objects.filter(is_admin=True, is_active=True).exists():
+            raise Conflict("The last admin cannot be removed, disabled or demoted. Make another admin first.")
+
+
+def _groups(names: Sequence[str]) -> list[Group]:
+    for name in names:
+        check_name(name, "group")
+    return [Group.objects.get_or_create(name=name)[0] for name in names]
+
+
+def _checked_attributes(attributes: Mapping[str, object]) -> dict[str, object]:
+    for name, value in attributes.items():
+        if name == "name" or not _ATTRIBUTE.fullmatch(name):
+            message = f"{name!r} cannot name an attribute. Use letters, digits, _ and -, and not 'name'."
+            raise InvalidInput(message, field="attributes")
+        if not all(map(_is_simple, value if isinstance(value, list) else [value])):
+            message = f"The attribute {name!r} must be a string, a number, a boolean or a list of those."
+            raise InvalidInput(message, field="attributes")
+    return dict(attributes)
+
+
+def _is_simple(value: object) -> bool:
+    if isinstance(value, str):
+        return "\0" not in value
+    return isinstance(value, int) or (isinstance(value, float) and math.isfinite(value))

@@ -1,0 +1,84 @@
+"""Policies, checked when they are saved, and the question "may this user do this, and why?"."""
+
+from collections.abc import Sequence
+
+from django.db import transaction
+from django.db.models import QuerySet
+
+from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.door import decisions, policy_checks
+from lancegate.iam import evaluator
+from lancegate.iam.models import Group, Policy, User
+from lancegate.iam.principals import load_principal
+from lancegate.iam.statements import parse_statements
+from lancegate.services.people import all_named, named, save_new
+
+
+def list_policies(caller: Caller) -> QuerySet[Policy]:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "list policies")
+    return Policy.objects.prefetch_related("users", "groups").order_by("name")
+
+
+def get_policy(caller: Caller, name: str) -> Policy:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the policy {name}")
+    return named(Policy, name)
+
+
+def create_policy(
+    caller: Caller, name: str, *, statements: object, users: Sequence[str] = (), groups: Sequence[str] = ()
+) -> Policy:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"create the policy {name}")
+    policy_checks.check_against_tables(parse_statements(name, statements))
+    policy = Policy(name=name, statements=statements)
+    with transaction.atomic():
+        save_new(policy)
+        _attach(policy, users, groups)
+    return policy
+
+
+def change_policy(
+    caller: Caller,
+    name: str,
+    *,
+    statements: object = None,
+    users: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+) -> Policy:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"change the policy {name}")
+    if statements is not None:
+        policy_checks.check_against_tables(parse_statements(name, statements))
+    with transaction.atomic():
+        policy = named(Policy, name)
+        if statements is not None:
+            policy.statements = statements
+        policy.save()
+        _attach(policy, users, groups)
+    return policy
+
+
+def delete_policy(caller: Caller, name: str) -> None:
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"delete the policy {name}")
+    named(Policy, name).delete()
+
+
+def explain(caller: Caller, user: str, action: Action, resource: str) -> evaluator.Decision:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"check the rights of {user}")
+    if not named(User, user).is_active:
+        return evaluator.Decision(False, f"{user} is disabled.")
+    target: evaluator.Resource = None
+    if action not in SERVER_ACTIONS:
+        try:
+            target = NamespaceRef.parse(resource) if action in NAMESPACE_ACTIONS else TableRef.parse(resource)
+        except InvalidInput as error:
+            raise InvalidInput(error.message, field="resource") from error
+    return evaluator.decide(load_principal(user), action, target)
+
+
+def _attach(policy: Policy, users: Sequence[str] | None, groups: Sequence[str] | None) -> None:
+    if users is not None:
+        policy.users.set(all_named(User, users, "users"))
+    if groups is not None:
+        policy.groups.set(all_named(Group, groups, "groups"))

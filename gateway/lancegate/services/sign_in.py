@@ -1,0 +1,59 @@
+"""Checks credentials at every entrance, and records the ones that fail."""
+
+from datetime import timedelta
+
+from django.conf import settings
+from django.contrib import auth
+from django.http import HttpRequest
+from django.utils import timezone
+
+from lancegate.audit import log
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Throttled, Unauthenticated
+from lancegate.iam import credentials
+from lancegate.iam.credentials import Credentials
+from lancegate.iam.models import SignInAttempt, User
+
+SIGN_IN = "auth:SignIn"  # these two are only labels in the audit log
+AUTHENTICATE = "auth:Authenticate"
+WINDOW = timedelta(minutes=1)
+
+
+def client_address(request: HttpRequest) -> str:
+    return str(request.META.get("REMOTE_ADDR", ""))
+
+
+def authenticate(presented: Credentials, way_in: str, address: str) -> Caller:
+    try:
+        return credentials.identify(presented, way_in, address)
+    except Unauthenticated as error:
+        log.record_reads([log.Entry(Caller("", way_in, address), AUTHENTICATE, False, detail=error.message)])
+        raise
+
+
+def request_credentials(request: HttpRequest, *, with_cookie: bool) -> Credentials:
+    """A view that accepts the cookie must also check the CSRF token."""
+    key = credentials.presented_key(request.headers.get("x-api-key"), request.headers.get("authorization"))
+    if key is not None or not with_cookie:
+        return Credentials(key)
+    return Credentials(session=request.COOKIES.get(settings.SESSION_COOKIE_NAME))
+
+
+def check_password(name: str, password: str, way_in: str, address: str) -> User:
+    """The attempt is counted before the password is tried, so that parallel guesses cannot pass the limit."""
+    known = User.objects.filter(name=name).exists()
+    caller = Caller(name if known else "", way_in, address)  # an unknown name may be a password in the wrong field
+    SignInAttempt.objects.filter(time__lt=timezone.now() - WINDOW).delete()
+    attempt = SignInAttempt.objects.create(account=name[:150], address=address)
+    earlier = SignInAttempt.objects.filter(id__lt=attempt.id)
+    limit = settings.MAX_FAILED_SIGN_INS
+    if earlier.filter(account=attempt.account).count() >= limit or earlier.filter(address=address).count() >= limit:
+        attempt.delete()
+        log.record_reads([log.Entry(caller, SIGN_IN, False, detail="Too many failed attempts.")])
+        raise Throttled(f"{limit} sign-ins failed within a minute (LANCEGATE_MAX_FAILED_SIGN_INS). Wait and try again.")
+    user = auth.authenticate(username=name, password=password)
+    log.record(log.Entry(caller, SIGN_IN, user is not None))
+    if not isinstance(user, User):
+        raise Unauthenticated("The name or the password is wrong.")
+    attempt.delete()
+    return user

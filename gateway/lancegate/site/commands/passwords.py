@@ -1,0 +1,33 @@
+"""``reset-password``, for whoever can reach the server's home."""
+
+from pathlib import Path
+
+import click
+
+from lancegate.site import startup
+
+
+@click.command("reset-password")
+@click.argument("user")
+@startup.home_option
+@click.option("--ask", is_flag=True, help="Ask for the password, instead of making one up.")
+def reset_password(user: str, home: Path, ask: bool) -> None:
+    """Give USER a new console password, and end their sessions."""
+    if not home.expanduser().is_dir():
+        raise click.ClickException(f"There is no home at {home}. Name the server's with --home.")
+    startup.load_django(home)
+
+    from django.db import DatabaseError
+
+    from lancegate.services import first_start
+
+    made_up = first_start.random_password()
+    password = click.prompt("Password", hide_input=True, confirmation_prompt=True) if ask else made_up
+    try:
+        first_start.reset_password(user, password)
+    except DatabaseError as error:
+        raise click.ClickException(f"Cannot use the database in {home}: {error}") from error
+    click.echo(f"The password of {user} is changed." if ask else f"The new password of {user} is {password}")
+
+
+commands = [reset_password]

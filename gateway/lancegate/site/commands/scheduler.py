@@ -1,0 +1,23 @@
+"""``scheduler``: the work that is done at intervals."""
+
+from pathlib import Path
+
+import click
+
+from lancegate.site import startup
+from lancegate.site.processes import Process
+
+
+@click.command()
+@startup.home_option
+def scheduler(home: Path) -> None:
+    """Run the scheduler alone."""
+    startup.load_django(home)
+
+    from lancegate.worker.scheduler import run
+
+    run()
+
+
+commands = [scheduler]
+processes = [Process("scheduler")]

@@ -1,0 +1,104 @@
+"""``serve``, which runs everything, and ``migrate``, which only does its preparation."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from lancegate.site import startup, supervisor
+from lancegate.site.processes import all_processes
+
+if TYPE_CHECKING:
+    from lancegate.services.first_start import NewAccount
+
+root_option = click.option(
+    "--root", envvar="LANCEGATE_ROOT", help="The root of the catalog 'lance'. The default is inside the home."
+)
+demo_option = click.option("--demo", is_flag=True, help="Add the catalog 'demo' and a restricted user, once.")
+
+
+@click.command()
+@startup.home_option
+@root_option
+@startup.host_option
+@startup.port_option
+@demo_option
+def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> None:
+    """Run the whole server, and restart any part of it that dies."""
+    arguments: dict[str, list[str]] = {}
+    for process in all_processes():
+        arguments[process.role] = []
+        if process.port_offset is not None:
+            startup.check_port(host, port + process.port_offset)
+            arguments[process.role] = ["--host", host, "--port", str(port + process.port_offset)]
+    _prepare(home, root, demo)
+    for role in arguments:
+        _withdraw(role)
+    shown_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    click.echo(f"Lancegate's console is at http://{shown_host}:{port}/ (Ctrl-C stops it)")
+    supervisor.supervise(arguments, _withdraw)
+
+
+@click.command()
+@startup.home_option
+@root_option
+@demo_option
+def migrate(home: Path, root: str | None, demo: bool) -> None:
+    """Prepare the database and the first admin, for processes that are run one by one."""
+    _prepare(home, root, demo)
+
+
+def _prepare(home: Path, root: str | None, demo: bool) -> None:
+    startup.load_django(home)
+
+    from django.core.management import call_command
+    from django.db import DatabaseError
+
+    from lancegate.core import locks
+    from lancegate.door import catalogs
+    from lancegate.services import first_start
+
+    with locks.hold("start-up", wait_seconds=600):
+        try:
+            call_command("migrate", verbosity=0, skip_checks=True)
+        except DatabaseError as error:
+            raise click.ClickException(f"Cannot use the database: {error}") from error
+        catalogs.prepare_default(root and _made_root(root))
+        password, key = (os.environ.get(f"LANCEGATE_ADMIN_{name}") or None for name in ("PASSWORD", "KEY"))
+        _show(first_start.create_admin(password, key), "The first admin")
+        if demo:
+            from lancegate.services.demo import install
+
+            _show(install.install_demo(), "A demo user, under a row filter and masks")
+
+
+def _made_root(root: str) -> str:
+    if "://" in root:
+        return root
+    folder = Path(root).expanduser().absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.ClickException(f"Cannot make the root folder {folder}: {error.strerror}.") from error
+    return str(folder)
+
+
+def _show(account: "NewAccount | None", title: str) -> None:
+    if account is not None:
+        click.echo(f"\n{title}. These are shown only once:\n  user      {account.name}")
+        click.echo(f"  password  {account.password or '(as set in LANCEGATE_ADMIN_PASSWORD)'}")
+        click.echo(f"  API key   {account.key or '(as set in LANCEGATE_ADMIN_KEY)'}\n")
+
+
+def _withdraw(role: str) -> None:
+    from django.db import DatabaseError
+
+    from lancegate.jobs import presence
+
+    with suppress(DatabaseError):  # the record then lapses by itself
+        presence.withdraw(role)
+
+
+commands = [serve, migrate]

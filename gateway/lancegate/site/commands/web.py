@@ -1,0 +1,52 @@
+"""``web``: the console, the APIs and the blob gateway."""
+
+import multiprocessing
+import resource
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from lancegate.site import startup
+from lancegate.site.processes import WEB, Process
+
+# Each download holds a socket and a file. Slow readers must never use up the slots that others need.
+MAX_CONNECTIONS = 16_384
+
+
+@click.command()
+@startup.home_option
+@startup.host_option
+@startup.port_option
+@click.option("--workers", envvar="LANCEGATE_WEB_WORKERS", default=1, show_default=True, type=click.IntRange(1))
+def web(home: Path, host: str, port: int, workers: int) -> None:
+    """Run the web server alone."""
+    from granian import Granian
+    from granian.constants import Interfaces
+    from granian.log import LogLevels
+
+    startup.use_home(home)
+    _allow_many_files()
+    multiprocessing.set_start_method("spawn")
+    Granian(
+        "lancegate.site.asgi:application",
+        address=startup.check_port(host, port),
+        port=port,
+        interface=Interfaces.ASGINL,
+        workers=workers,
+        websockets=False,
+        backpressure=MAX_CONNECTIONS,
+        log_level=LogLevels.error,
+        workers_kill_timeout=6,
+    ).serve()
+
+
+def _allow_many_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 4 * MAX_CONNECTIONS if hard == resource.RLIM_INFINITY else min(4 * MAX_CONNECTIONS, hard)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+
+
+commands = [web]
+processes = [Process(WEB, port_offset=0)]

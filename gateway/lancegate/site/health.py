@@ -1,0 +1,22 @@
+"""``/healthz`` and ``/readyz``. Both are public and say nothing of any table."""
+
+from django.db import DatabaseError
+from django.http import HttpRequest, JsonResponse
+
+from lancegate.core.errors import Unavailable
+from lancegate.jobs import presence
+from lancegate.site.processes import WEB, all_processes
+
+
+def healthz(request: HttpRequest) -> JsonResponse:
+    return JsonResponse({"status": "ok"})
+
+
+def readyz(request: HttpRequest) -> JsonResponse:
+    try:
+        absent = presence.absent(process.role for process in all_processes() if process.role != WEB)
+    except DatabaseError:
+        absent = ["database"]
+    if absent:
+        return JsonResponse(Unavailable(f"Not ready: {', '.join(absent)}.").body(), status=503)
+    return JsonResponse({"status": "ready"})

@@ -1,0 +1,30 @@
+"""The home folder: the database, the secret key and spool files. It is read before Django is set up."""
+
+import os
+import secrets
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+DEFAULT = "~/.lancegate"
+
+
+def prepare() -> Path:
+    home = Path(os.environ.get("LANCEGATE_HOME") or DEFAULT).expanduser().resolve()
+    (home / "spool").mkdir(parents=True, exist_ok=True)
+    if home.stat().st_mode & 0o777 != 0o700:
+        home.chmod(0o700)
+    tempfile.TemporaryFile(dir=home).close()  # fail here, in plain words, rather than inside SQLite
+    return home
+
+
+def secret_key(home: Path) -> str:
+    """Made on first use. It is linked into place whole, so processes that start together agree on it."""
+    path = home / "secret-key"
+    if not path.exists():
+        with tempfile.NamedTemporaryFile("w", dir=home) as file, suppress(FileExistsError):
+            file.write(secrets.token_urlsafe(50))
+            file.flush()
+            os.fsync(file.fileno())
+            os.link(file.name, path)
+    return path.read_text().strip()

@@ -1,0 +1,28 @@
+from pathlib import Path
+
+from lancegate.site import home
+from lancegate.site.settings.environment import GIB, MIB, env
+
+HOME: Path = home.prepare()
+SPOOL: Path = HOME / "spool"
+FILE_UPLOAD_TEMP_DIR = SPOOL
+SECRET_KEY: str = env.str("SECRET_KEY", "") or home.secret_key(HOME)
+
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.sqlite3",
+        "NAME": HOME / "lancegate.sqlite3",
+        "CONN_MAX_AGE": None,
+        "OPTIONS": {
+            # FULL, because an audit record must be on disk before data leaves.
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
+            "transaction_mode": "IMMEDIATE",
+            "timeout": 20,
+        },
+    }
+}
+
+AUDIT_RETENTION_DAYS: int = env.int("AUDIT_RETENTION_DAYS", 365)
+DISCOVERY_SECONDS: float = env.float("DISCOVERY_SECONDS", 4)
+INDEX_CACHE_BYTES: int = env.int("INDEX_CACHE_BYTES", 2 * GIB)
+METADATA_CACHE_BYTES: int = env.int("METADATA_CACHE_BYTES", 256 * MIB)

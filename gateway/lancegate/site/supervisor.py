@@ -1,0 +1,95 @@
+"""Starts a server's processes, starts one again when it dies, and stops them all."""
+
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+logger = logging.getLogger(__name__)
+
+SUPERVISED = "LANCEGATE_SUPERVISED"
+STOP_SECONDS = 8
+MAX_RESTART_DELAY = 10
+
+
+class Child:
+    """One process and whatever it starts, in a process group of their own."""
+
+    def __init__(self, role: str, arguments: Sequence[str]) -> None:
+        self.role = role
+        self._command = [sys.executable, "-P", "-m", "lancegate.site.cli", role, *arguments]
+        self._delay = 0.0
+        self._restart_at: float | None = None
+        self._start()
+
+    def _start(self) -> None:
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("LANCEGATE_ADMIN_")}
+        self._started, self._restart_at = time.monotonic(), None
+        self._process = subprocess.Popen(
+            self._command, stdin=subprocess.PIPE, env=environment | {SUPERVISED: "1"}, process_group=0
+        )
+
+    def tend(self, on_exit: Callable[[str], None]) -> None:
+        """Restart it if it has ended, waiting longer each time that it ends soon after starting."""
+        now = time.monotonic()
+        if self._restart_at is None and self._process.poll() is not None:
+            logger.warning("The %s ended with status %s, and will be started again", self.role, self._process.poll())
+            self.kill()
+            on_exit(self.role)
+            self._delay = min(self._delay * 2 + 0.25, MAX_RESTART_DELAY) if now - self._started < 10 else 0
+            self._restart_at = now + self._delay
+        if self._restart_at is not None and now >= self._restart_at:
+            self._start()
+
+    def ask_to_stop(self) -> None:
+        self._process.terminate()
+
+    def wait(self, deadline: float) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(deadline - time.monotonic(), 0))
+
+    def kill(self) -> None:
+        if self._restart_at is None:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.communicate()
+
+
+def supervise(commands: Mapping[str, Sequence[str]], on_exit: Callable[[str], None]) -> None:
+    """Run ``lancegate ROLE ARGUMENTS…`` for each role until SIGTERM, SIGHUP or Ctrl-C."""
+    stopping: list[int] = []
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, lambda number, _: stopping.append(number))
+    children: list[Child] = []
+    try:
+        children.extend(Child(role, arguments) for role, arguments in commands.items())
+        while not stopping:
+            time.sleep(0.1)
+            for child in children:
+                child.tend(on_exit)
+    finally:
+        deadline = time.monotonic() + STOP_SECONDS
+        for child in children:
+            child.ask_to_stop()
+        for child in children:
+            child.wait(deadline)
+            child.kill()
+            on_exit(child.role)
+
+
+def end_with_supervisor() -> None:
+    """In a supervised process: if the supervisor is killed, its end of our stdin closes, and our group follows it."""
+    if not os.environ.pop(SUPERVISED, None):
+        return
+
+    def watch() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=watch, name="supervisor-watch", daemon=True).start()

@@ -1,0 +1,18 @@
+from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.urls import include, path
+
+from lancegate.core.errors import LancegateError
+from lancegate.site import health
+
+urlpatterns = [
+    path("healthz", health.healthz),
+    path("readyz", health.readyz),
+    path("api/", include("lancegate.api.urls")),
+    path("", include("lancegate_console.urls")),
+]
+
+handler404 = "lancegate_console.pages.not_found"
+
+
+def handler500(request: HttpRequest) -> HttpResponse:
+    return JsonResponse(LancegateError("The server failed. Its log has the details.").body(), status=500)

@@ -1,0 +1,40 @@
+// What every page needs: the "/" shortcut, the drawer, menus, copy buttons and inline media.
+import { watchBlobs } from "./media.js";
+
+const drawer = document.getElementById("drawer");
+
+document.addEventListener("keydown", (event) => {
+  const typing = event.target.closest("input, textarea, select, [contenteditable]");
+  if (event.key === "/" && !typing && document.getElementById("jump")) {
+    event.preventDefault();
+    document.getElementById("jump").focus();
+  }
+  if (event.key === "Escape") closeMenus(null);
+});
+
+document.addEventListener("click", (event) => {
+  closeMenus(event.target.closest("details.menu"));
+  if (event.target === drawer) drawer.close();
+  const button = event.target.closest("[data-copy]");
+  if (button) copy(button);
+});
+
+function closeMenus(except) {
+  for (const menu of document.querySelectorAll("details.menu[open]")) menu.open = menu === except;
+}
+
+async function copy(button) {
+  const source = document.getElementById(button.dataset.copy);
+  getSelection().selectAllChildren(source);
+  if (!navigator.clipboard) return; // browsers offer none over plain HTTP, and the text is left selected
+  await navigator.clipboard.writeText(source.textContent);
+  button.lastElementChild.textContent = "Copied";
+}
+
+document.addEventListener("htmx:afterSwap", (event) => {
+  if (event.target.id === "drawer-body" && !drawer.open) drawer.showModal();
+  watchBlobs(event.target);
+});
+drawer?.addEventListener("close", () => document.getElementById("drawer-body").replaceChildren());
+
+watchBlobs(document);

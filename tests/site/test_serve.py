@@ -1,0 +1,72 @@
+import re
+import socket
+
+import psutil
+
+from tests.support.console import try_password
+from tests.support.server import PASSWORD, Person, Server, free_ports, run_command, wait_until
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_a_servers_life_from_first_start_to_stop(tmp_path):
+    with Server(tmp_path, ADMIN_KEY="", ADMIN_PASSWORD="") as server:
+        printed = server.log.read_text()
+        password, key = re.findall(r"(?:password|API key) +(\S+)", printed)
+        assert server.url in printed
+        assert server.home.stat().st_mode & 0o777 == 0o700
+        assert try_password(server, "admin", password).status_code == 302
+
+        (scheduler,) = server.processes("scheduler")
+        scheduler.kill()
+        wait_until(lambda: "scheduler" in server.nobody.http.get("/readyz").text)
+        server.processes("web")[0].kill()
+        wait_until(server.is_ready)
+        processes = server.processes()
+    assert server.process.returncode == 0
+    wait_until(lambda: all(map(has_ended, processes)))
+
+    server.start()
+    assert server.log.read_text().count(key) == 1
+    assert Person(server, "admin", key).get("me")["is_admin"]
+    processes = server.processes()
+    server.process.kill()
+    wait_until(lambda: all(map(has_ended, processes)))
+
+
+def assert_one_line(result, *words):
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1
+    assert all(str(word) in line for word in words), line
+
+
+def test_a_port_in_use_is_one_clear_line(tmp_path):
+    port = free_ports()
+    with socket.create_server(("127.0.0.1", port), reuse_port=True):
+        assert_one_line(run_command("serve", "--home", tmp_path, "--port", port), port, "in use")
+
+
+def test_an_unwritable_home_is_one_clear_line(tmp_path):
+    (tmp_path / "file").touch()
+    home = tmp_path / "file" / "home"
+    assert_one_line(run_command("serve", "--home", home, "--port", free_ports()), "Cannot write", home)
+
+
+def test_a_short_admin_key_is_refused(tmp_path):
+    assert_one_line(run_command("migrate", "--home", tmp_path, ADMIN_KEY="short"), "LANCEGATE_ADMIN_KEY", 32)
+
+
+def test_sign_in_is_throttled_and_a_password_can_be_reset(tmp_path):
+    with Server(tmp_path, MAX_FAILED_SIGN_INS=3) as server:
+        reset = run_command("reset-password", "admin", "--home", server.home)
+        password = reset.stdout.split()[-1]
+        assert all("is wrong" in try_password(server, "admin", PASSWORD).text for _ in range(3))
+        assert "LANCEGATE_MAX_FAILED_SIGN_INS" in try_password(server, "admin", password).text
+        password = run_command("reset-password", "admin", "--home", server.home).stdout.split()[-1]
+        assert try_password(server, "admin", password).status_code == 302
+        assert_one_line(run_command("reset-password", "ghost", "--home", server.home), "ghost")

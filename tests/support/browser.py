@@ -1,0 +1,32 @@
+"""Chromium, signed in to a console."""
+
+import os
+import shutil
+
+from tests.support.server import PASSWORD
+
+CHROMIUM = os.environ.get("CHROMIUM") or next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+# The browser may reach loopback and nothing else.
+FLAGS = ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+
+
+def launch(playwright):
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
+
+
+def sign_in(browser, server, name="admin", password=PASSWORD, **options):
+    """A page in a session of its own. Its ``problems`` list gathers script errors and policy violations."""
+    context = browser.new_context(base_url=server.url, **{"viewport": {"width": 1360, "height": 820}} | options)
+    context.set_default_timeout(60_000)
+    page = context.new_page()
+    page.problems = []
+    page.on("pageerror", lambda error: page.problems.append(str(error)))
+    page.on("console", lambda entry: entry.type == "error" and page.problems.append(entry.text))
+    page.goto("/sign-in")
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(password)
+    page.get_by_role("button", name="Sign in").click()
+    page.wait_for_load_state()
+    return page
