@@ -23,7 +23,7 @@ class Lines(forms.CharField):
 
 
 class Json(forms.CharField):
-    def __init__(self, rows: int = 3, **options: Any) -> None:
+    def __init__(self, rows: int = 4, **options: Any) -> None:
         super().__init__(widget=forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"}), **options)
 
     def prepare_value(self, value: Any) -> Any:

@@ -15,6 +15,8 @@ from lancegate.door.blobs import Blob, Reader
 
 ONE_PIECE = 256 * 1024
 CHUNK = 128 * 1024
+# Sending to a fast client, or to one that has gone, never waits, and would keep the event loop to itself.
+CHUNKS_A_TURN = 8
 
 # Stored HTML or SVG must never run as the console, and no shared cache may keep a reply or any reuse one unasked.
 SAFETY_HEADERS: list[Header] = [
@@ -86,12 +88,16 @@ async def send_blob(
 async def _stream(receive: Receive, send: Send, reader: Reader, start: int, stop: int) -> None:
     hung_up = asyncio.create_task(wait_for_disconnect(receive))
     try:
-        for offset in range(start, stop, CHUNK):
+        for number, offset in enumerate(range(start, stop, CHUNK), 1):
             length = min(CHUNK, stop - offset)
             chunk = reader.read_now(offset, length) or await in_thread(partial(reader.read, offset, length))
             if hung_up.done():
                 return
-            await send({"type": "http.response.body", "body": chunk, "more_body": offset + length < stop})
+            sending = send({"type": "http.response.body", "body": chunk, "more_body": offset + length < stop})
+            del chunk  # a slow reader keeps us waiting, and the server has its own copy
+            await sending
+            if number % CHUNKS_A_TURN == 0:
+                await asyncio.sleep(0)
     except Exception as error:
         if not hung_up.done():
             raise BrokenDownload from error

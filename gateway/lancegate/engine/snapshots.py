@@ -46,8 +46,7 @@ def branch_root(uri: str, branch: str | None) -> str:
 
 
 class Snapshot:
-    """One version of a table. It is shared between threads, and Lance's writes move the dataset they are called on:
-    never write through ``dataset``."""
+    """One version of a table. Threads share it, so never write through ``dataset``, which a write would move."""
 
     _serials = itertools.count()
 
@@ -92,6 +91,10 @@ class Snapshot:
     @cached_property
     def schema(self) -> pa.Schema:
         return self.dataset.schema
+
+    def own_dataset(self) -> lance.LanceDataset:
+        """A dataset at this version and on this branch, which nobody else holds: the one to write through."""
+        return self.dataset.checkout_version((self.branch, self.version))
 
     def is_current(self) -> bool:
         """Whether opening the same point in history now would give this very version."""

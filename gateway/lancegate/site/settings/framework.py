@@ -23,10 +23,7 @@ INSTALLED_APPS = [
     "drf_spectacular_sidecar",
     "lucide",
     "rest_framework",
-    "lancegate.audit",
-    "lancegate.catalog",
-    "lancegate.iam",
-    "lancegate.jobs",
+    *sorted(".".join(folder.parent.relative_to(_PACKAGE.parent).parts) for folder in _PACKAGE.rglob("migrations")),
     "lancegate_console",
 ]
 MIDDLEWARE = [

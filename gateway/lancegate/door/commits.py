@@ -1,0 +1,59 @@
+"""Our changes to one table take turns, across threads and processes."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from enum import StrEnum
+
+from lancegate.core import locks
+from lancegate.core.errors import InvalidInput, NotFound, TableNotFound
+from lancegate.core.modules import gather
+from lancegate.door import locating
+from lancegate.door.tables import OpenTable
+
+logger = logging.getLogger(__name__)
+
+
+class Change(StrEnum):
+    ROWS = "rows"  # insert, update, delete, merge
+    SCHEMA = "schema"
+    REPLACE = "replace"  # overwrite, restore
+    PUBLISH = "publish"
+    REFERENCE = "reference"  # a tag, a branch or a clone
+    UPKEEP = "upkeep"  # indexes, compaction, vacuum, checkpoints: the rows stay as they are
+    RENAME = "rename"
+    REMOVE = "remove"  # drop, deregister
+
+
+@functools.cache
+def _hooks(moment: str) -> list[Callable[[OpenTable, Change], None]]:
+    return gather("lancegate.door.hooks", moment)
+
+
+@contextmanager
+def turn(table: OpenTable, change: Change) -> Iterator[OpenTable]:
+    """Wait for the table's turn, and give the same rights on its latest version. Turns do not nest."""
+    if table._snapshot.at.is_pinned:
+        raise InvalidInput("A past version or a tag cannot be changed. Name a branch, or nothing for main.")
+    with locks.hold(f"table {table.id}"):
+        for hook in _hooks("before_change"):
+            hook(latest(table), change)
+        before = latest(table)
+        yield before
+    try:
+        with suppress(NotFound):  # the change took the table, its name or its branch away
+            if (after := latest(table)).version != before.version:
+                for hook in _hooks("after_commit"):
+                    hook(after, change)
+    except Exception:
+        logger.exception("A commit to %s stands, but what follows it failed", table.ref)
+
+
+def latest(table: OpenTable) -> OpenTable:
+    """The same handle on what its point in history now holds."""
+    record, snapshot = locating.locate(table.ref, table._snapshot.at)
+    if record.id != table.id:
+        raise TableNotFound(f"The table {table.ref} was dropped or renamed meanwhile.")
+    return replace(table, _record=record, _snapshot=snapshot)
