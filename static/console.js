@@ -10,6 +10,7 @@ document.addEventListener("keydown", (event) => {
     document.getElementById("jump").focus();
   }
   if (event.key === "Escape") closeMenus(null);
+  if (event.target.closest(".jump")) moveAmongSuggestions(event);
 });
 
 document.addEventListener("click", (event) => {
@@ -18,6 +19,14 @@ document.addEventListener("click", (event) => {
   const button = event.target.closest("[data-copy]");
   if (button) copy(button);
 });
+
+function moveAmongSuggestions(event) {
+  const step = { ArrowDown: 1, ArrowUp: -1 }[event.key];
+  if (!step) return;
+  event.preventDefault();
+  const stops = [...document.querySelectorAll("#jump, #suggestions a")];
+  stops.at((stops.indexOf(event.target) + step) % stops.length).focus();
+}
 
 function closeMenus(except) {
   for (const menu of document.querySelectorAll("details.menu[open]")) menu.open = menu === except;

@@ -14,8 +14,9 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound
+from lancegate.iam import credentials
 from lancegate.iam.models import User
-from lancegate.services import sign_in
+from lancegate.services import access, sign_in
 
 WAY_IN = "console"
 PAGE_SIZE = 50
@@ -26,7 +27,8 @@ Arguments = ParamSpec("Arguments")
 def caller_of(request: HttpRequest) -> Caller | None:
     if not isinstance(request.user, User):
         return None
-    return Caller(request.user.name, WAY_IN, sign_in.client_address(request))
+    caller = Caller(request.user.name, WAY_IN, sign_in.client_address(request))
+    return credentials.with_chosen_view(caller, request.session.get(credentials.VIEW_AS))
 
 
 def is_fragment(request: HttpRequest) -> bool:
@@ -48,6 +50,7 @@ def page(
         try:
             if "%00" in request.get_full_path():
                 raise InvalidInput("The address holds a NUL.")
+            access.check_method(caller, str(request.method))
             response = view(request, caller, *args, **kwargs)
         except LancegateError as error:
             response = error_page(request, error)

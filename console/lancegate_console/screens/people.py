@@ -119,7 +119,7 @@ def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
     people.get_user(caller, name)
     form = KeyForm(submitted(request))
-    context = {"form": form, "section": "People", "title": f"New key for {name}", "back": _home_of(caller, name)}
+    context = {"form": form, "title": f"New key for {name}", "back": _home_of(caller, name)}
     return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
 
 
@@ -136,7 +136,7 @@ def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) ->
 
 
 def _home_of(caller: Caller, name: str) -> str:
-    return reverse("user", args=[name]) if decisions.may(caller, Action.MANAGE_IAM) else reverse("home")
+    return reverse("account") if name == caller.user else reverse("user", args=[name])
 
 
 @page

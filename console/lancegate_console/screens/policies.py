@@ -13,9 +13,9 @@ from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller
 from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
-from lancegate.services import policies
+from lancegate.services import access, policies
 from lancegate_console import fields
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.people import group_choices, user_choices
 
 
@@ -101,6 +101,14 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
 
 
 @page
+def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """How many rows the filters in the unsaved form admit."""
+    form = (JsonForm if "statements" in request.POST else OneStatementForm)(request.POST)
+    del form.fields["name"]
+    return render(request, "people/preview.html", {"previews": access.preview_policy(caller, **valid_query(form))})
+
+
+@page
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     policy = policies.get_policy(caller, name)
     holders = ", ".join(map(str, [*policy.users.all(), *policy.groups.all()])) or "nobody"
@@ -130,5 +138,6 @@ urlpatterns = [
     path("people/new-policy", edit, name="policy-new"),
     path("people/policies/<name>", edit, name="policy"),
     path("people/policies/<name>/delete", delete, name="policy-delete"),
+    path("people/preview", preview, name="policy-preview"),
     path("people/check", check, name="policy-check"),
 ]

@@ -3,7 +3,7 @@ from rest_framework.authentication import SessionAuthentication
 from rest_framework.request import Request
 
 from lancegate.core.caller import Caller
-from lancegate.services import sign_in
+from lancegate.services import access, sign_in
 
 WAY_IN = "api"
 
@@ -16,4 +16,7 @@ class CallerAuthentication(SessionAuthentication):
         caller = sign_in.authenticate(credentials, WAY_IN, sign_in.client_address(request))
         if credentials.key is None:
             self.enforce_csrf(request)
+        if viewed := request.headers.get("x-lancegate-view-as"):
+            caller = access.view_as(caller, viewed)
+        access.check_method(caller, str(request.method))
         return AnonymousUser(), caller

@@ -15,6 +15,7 @@ from django.conf import settings
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
 
+from lancegate.audit import traffic
 from lancegate.audit.models import AuditEvent, Outcome
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Unavailable
@@ -158,6 +159,7 @@ def _flush_for_ever() -> None:
     while True:
         time.sleep(FLUSH_SECONDS)
         flush()
+        traffic.flush()
 
 
 def remove_expired() -> None:

@@ -25,7 +25,21 @@ class AuditEvent(models.Model):
     count = models.BigIntegerField(default=1)
 
     class Meta:
-        indexes = [models.Index(fields=["user", "id"]), models.Index(fields=["table", "id"])]
+        indexes = [
+            models.Index(fields=["user", "id"]),
+            models.Index(fields=["table", "id"]),
+            models.Index(fields=["time"], condition=models.Q(outcome="denied"), name="audit_denials"),
+        ]
 
     def __str__(self) -> str:
         return f"{self.user} {self.action} {self.table}: {self.outcome}"
+
+
+class Traffic(models.Model):
+    """The bytes of blobs that were served in one hour."""
+
+    hour = models.DateTimeField(unique=True)
+    size = models.BigIntegerField(default=0)
+
+    def __str__(self) -> str:
+        return f"{self.size} bytes from {self.hour}"

@@ -2,7 +2,7 @@
 
 import hashlib
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from importlib import import_module
 
@@ -12,11 +12,15 @@ from django.http import HttpRequest
 from django.utils import timezone
 
 from lancegate.core import changes
+from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Unauthenticated
+from lancegate.iam import evaluator
 from lancegate.iam.models import ApiKey, User
+from lancegate.iam.principals import load_principal
 
 KEY_PREFIX = "lg_"
+VIEW_AS = "view_as"  # a key of the session
 LAST_USE_PRECISION = timedelta(minutes=1)
 
 
@@ -41,8 +45,19 @@ def identify(credentials: Credentials, way_in: str, address: str) -> Caller:
             raise Unauthenticated("The API key has expired.")
         return Caller(key.user.name, way_in, address, str(key.id), key.expires_at)
     if credentials.session is not None:
-        return Caller(_session_user(credentials.session), way_in, address)
+        user, viewed = _session_users(credentials.session)
+        return with_chosen_view(Caller(user, way_in, address), viewed)
     raise Unauthenticated("Send an API key in the x-api-key header, or sign in.")
+
+
+def with_chosen_view(caller: Caller, viewed: str | None) -> Caller:
+    """The caller as the user whom their session views as, for as long as they may do so and that user can sign in."""
+    if viewed is None or not evaluator.decide(load_principal(caller.user), Action.MANAGE_IAM, None).allowed:
+        return caller
+    try:
+        return replace(caller, user=load_principal(viewed).name, viewed_by=caller.user)
+    except Unauthenticated:
+        return caller
 
 
 def issue_key(
@@ -70,10 +85,11 @@ def _use_key(digest: str) -> ApiKey:
 
 
 @changes.cached_until_change
-def _session_user(session_key: str) -> str:
+def _session_users(session_key: str) -> tuple[str, str | None]:
+    """Who signed in, and whom they have chosen to view as."""
     request = HttpRequest()
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
     user = auth.get_user(request)
     if not isinstance(user, User):
         raise Unauthenticated("The session has ended. Sign in again.")
-    return user.name
+    return user.name, request.session.get(VIEW_AS)

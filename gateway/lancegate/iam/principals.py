@@ -1,5 +1,9 @@
 """Loads what the evaluator needs to know of a user."""
 
+from collections import defaultdict
+
+from django.db.models import Q
+
 from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
@@ -20,10 +24,30 @@ def load_principal(name: str) -> Principal:
     user = User.objects.filter(name=name, is_active=True).first()
     if user is None:
         raise Unauthenticated(f"The user {name!r} has been removed or disabled.")
-    if user.is_admin:
-        return Principal(user.name, True, user.attributes)
-    own = Policy.objects.filter(users=user).values_list("name", "statements")
-    inherited = Policy.objects.filter(groups__users=user).values_list("name", "statements")
-    policies = sorted(dict([*own, *inherited]).items())
-    statements = tuple(statement for policy in policies for statement in parse_statements(*policy))
-    return Principal(user.name, False, user.attributes, statements)
+    return _principals([user], Q(users=user), Q(groups__users=user))[0]
+
+
+def load_all_principals() -> list[Principal]:
+    """Every enabled user, by name, in three queries."""
+    users = list(User.objects.filter(is_active=True).order_by("name"))
+    return _principals(users, Q(users__isnull=False), Q(groups__users__isnull=False))
+
+
+def _principals(users: list[User], own: Q, inherited: Q) -> list[Principal]:
+    parsed: dict[str, tuple[Statement, ...]] = {}
+    held: defaultdict[object, set[str]] = defaultdict(set)
+    if not all(user.is_admin for user in users):
+        direct = Policy.objects.filter(own).values_list("users", "name", "statements")
+        through_groups = Policy.objects.filter(inherited).values_list("groups__users", "name", "statements")
+        for user_id, name, statements in [*direct, *through_groups]:
+            parsed[name] = parsed.get(name) or parse_statements(name, statements)
+            held[user_id].add(name)
+    return [
+        Principal(
+            user.name,
+            user.is_admin,
+            user.attributes,
+            tuple(statement for name in sorted(held[user.id]) for statement in parsed[name]),
+        )
+        for user in users
+    ]

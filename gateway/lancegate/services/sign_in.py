@@ -9,12 +9,14 @@ from django.utils import timezone
 
 from lancegate.audit import log
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Throttled, Unauthenticated
+from lancegate.core.errors import InvalidInput, Throttled, Unauthenticated
 from lancegate.iam import credentials
 from lancegate.iam.credentials import Credentials
 from lancegate.iam.models import SignInAttempt, User
+from lancegate.services import people
 
-SIGN_IN = "auth:SignIn"  # these two are only labels in the audit log
+SIGN_IN = "auth:SignIn"  # these three are only labels in the audit log
+CHANGE_PASSWORD = "auth:ChangePassword"
 AUTHENTICATE = "auth:Authenticate"
 WINDOW = timedelta(minutes=1)
 
@@ -37,6 +39,18 @@ def request_credentials(request: HttpRequest, *, with_cookie: bool) -> Credentia
     if key is not None or not with_cookie:
         return Credentials(key)
     return Credentials(session=request.COOKIES.get(settings.SESSION_COOKIE_NAME))
+
+
+def change_own_password(caller: Caller, current: str, new: str) -> User:
+    """It takes the current password, so that a stolen key or an open browser is not enough."""
+    try:
+        user = check_password(caller.user, current, caller.way_in, caller.address)
+    except Unauthenticated as error:
+        raise InvalidInput("The current password is wrong.", field="current_password") from error
+    people.set_password(user, new, "new_password")
+    log.record(log.Entry(caller, CHANGE_PASSWORD, True))
+    user.save(update_fields=["password"])
+    return user
 
 
 def check_password(name: str, password: str, way_in: str, address: str) -> User:

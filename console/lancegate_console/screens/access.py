@@ -1,0 +1,70 @@
+"""Who can use a table, viewing the console as one of them, and a user's own account."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import auth, messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path
+from django.views.decorators.http import require_POST
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import TableRef
+from lancegate.iam.credentials import VIEW_AS
+from lancegate.services import access, api_keys, people, sign_in
+from lancegate_console import fields
+from lancegate_console.navigation import Link
+from lancegate_console.pages import attempt, page, submitted
+from lancegate_console.table_pages import open_for_reading, render_tab
+
+
+class PasswordForm(forms.Form):
+    current_password = fields.password("current-password")
+    new_password = fields.password("new-password", help_text="At least 8 characters.")
+
+
+@page
+def table_access(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    holders = access.holders(caller, TableRef.parse(name))
+    table = open_for_reading(request, caller, name, "describe")
+    return render_tab(request, table, "Access", "tables/access.html", {"holders": holders})
+
+
+@require_POST
+@page
+def begin_viewing(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = request.POST.get("table")
+    destination = redirect("table-data", TableRef.parse(table)) if table else redirect("catalog")
+    request.session[VIEW_AS] = access.view_as(caller, name).user
+    return destination
+
+
+@require_POST
+def end_viewing(request: HttpRequest) -> HttpResponse:
+    request.session.pop(VIEW_AS, None)
+    return redirect("catalog")
+
+
+@page
+def account(request: HttpRequest, caller: Caller) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        user = sign_in.change_own_password(caller, given["current_password"], given["new_password"])
+        auth.update_session_auth_hash(request, user)
+        messages.success(request, "Your password is changed, and your other sessions have ended.")
+        return redirect("account")
+
+    form = PasswordForm(submitted(request))
+    person = people.get_user(caller, caller.user)
+    context = {"person": person, "form": form, "keys": api_keys.list_keys(caller, caller.user)}
+    return attempt(form, save) or render(request, "people/account.html", context)
+
+
+tabs = [Link("Access", "table-access", "shield", 80, Action.MANAGE_IAM)]
+urlpatterns = [
+    path("tables/<name>/access", table_access, name="table-access"),
+    path("people/users/<name>/view-as", begin_viewing, name="view-as"),
+    path("view-as/end", end_viewing, name="view-as-end"),
+    path("account", account, name="account"),
+]

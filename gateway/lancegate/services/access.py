@@ -1,0 +1,107 @@
+"""Looking at rights from outside: who can use a table, viewing as a user, and trying a filter before saving it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, product
+
+from django.db.models import Q
+
+from lancegate.core.actions import TABLE_ACTIONS, Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict, Forbidden, LancegateError
+from lancegate.core.expressions import fill_row_filter
+from lancegate.core.names import TableRef
+from lancegate.door import decisions, listings, reads
+from lancegate.door.tables import open_table
+from lancegate.iam import evaluator
+from lancegate.iam.models import User
+from lancegate.iam.principals import load_all_principals
+from lancegate.iam.statements import Statement, parse_statements
+from lancegate.services import people
+
+MAX_PREVIEWS = 20
+
+
+@dataclass(frozen=True)
+class Holder:
+    """A user whom some statement allows or denies something on a table, or an admin."""
+
+    user: str
+    is_admin: bool
+    actions: list[Action]
+    reading: evaluator.Decision
+    statements: list[Statement]
+
+
+@dataclass(frozen=True)
+class Preview:
+    statement: int
+    table: TableRef
+    user: str | None  # None if the filter is the same for everyone
+    admitted: int | None = None
+    total: int | None = None
+    problem: str | None = None
+
+
+def holders(caller: Caller, table: TableRef) -> list[Holder]:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"list who can use {table}")
+    found = []
+    for principal in load_all_principals():
+        decided = {each: evaluator.decide(principal, each, table) for each in Action if each in TABLE_ACTIONS}
+        statements = {str(statement): statement for decision in decided.values() for statement in decision.statements}
+        if principal.is_admin or statements:
+            allowed = [action for action, decision in decided.items() if decision.allowed]
+            found.append(
+                Holder(principal.name, principal.is_admin, allowed, decided[Action.SELECT], list(statements.values()))
+            )
+    return found
+
+
+def view_as(caller: Caller, user: str) -> Caller:
+    """The caller with another user's reads and nothing more. Every record then bears both names."""
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"view as {user}")
+    if not people.named(User, user).is_active:
+        raise Conflict(f"The user {user!r} is disabled, and so sees nothing.")
+    return replace(caller, user=user, viewed_by=caller.user)
+
+
+def check_method(caller: Caller, method: str) -> None:
+    """The door already refuses changes to data. This also covers what a user owns, such as keys and jobs."""
+    if caller.viewed_by and method not in ("GET", "HEAD"):
+        raise Forbidden("Viewing as another user is read-only.")
+
+
+def preview_policy(
+    caller: Caller, *, statements: object, users: Sequence[str] = (), groups: Sequence[str] = ()
+) -> list[Preview]:
+    """Count the rows that each allow admits among those that the caller sees, for the first few tables and users."""
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "preview a policy")
+    allows = [statement for statement in parse_statements("preview", statements) if statement.allows]
+    attached = User.objects.filter(Q(name__in=users) | Q(groups__name__in=groups)).distinct().order_by("name")
+    names = [listed.ref for listed in listings.usable_tables(caller, None)]
+    cases = (
+        (statement, ref, user)
+        for statement in allows
+        for ref, user in product(
+            [ref for ref in names if any(pattern.matches(ref.parts) for pattern in statement.resources)],
+            (list(attached) if "${user." in (statement.row_filter or "") else []) or [None],
+        )
+    )
+    return [_preview(caller, *case) for case in islice(cases, MAX_PREVIEWS)]
+
+
+def _preview(caller: Caller, statement: Statement, ref: TableRef, user: User | None) -> Preview:
+    preview = Preview(statement.number, ref, user.name if user else None)
+    try:
+        table = open_table(caller, ref, Action.SELECT, detail="preview a policy")
+        total = reads.count(table)
+        if statement.row_filter is None:
+            return replace(preview, admitted=total, total=total)
+        where = fill_row_filter(statement.row_filter, {**user.attributes, "name": user.name} if user else {})
+        if where is None and user is None:
+            return replace(preview, total=total, problem="The filter depends on the user. Attach one to see a count.")
+        if where is None:
+            return replace(preview, admitted=0, total=total, problem="The user lacks an attribute that it needs.")
+        return replace(preview, admitted=reads.count(table, where), total=total)
+    except LancegateError as error:
+        return replace(preview, problem=error.message)

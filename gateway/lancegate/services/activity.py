@@ -1,0 +1,39 @@
+"""Bytes served and denials over time."""
+
+from collections import Counter
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from django.db.models import Sum
+from django.db.models.functions import TruncHour
+from django.utils import timezone
+
+from lancegate.audit import log, traffic
+from lancegate.audit.models import AuditEvent, Outcome, Traffic
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.door import decisions
+
+
+@dataclass(frozen=True)
+class Period:
+    start: datetime
+    bytes_served: int
+    denials: int
+
+
+def recent(caller: Caller, *, periods: int, hours_each: int) -> list[Period]:
+    """Oldest first. The last period ends with the present hour."""
+    decisions.require_to_look(caller, Action.READ_AUDIT, "activity")
+    log.flush()
+    traffic.flush()
+    step = timedelta(hours=hours_each)
+    first = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1) - periods * step
+    denied = AuditEvent.objects.filter(outcome=Outcome.DENIED, time__gte=first).annotate(hour=TruncHour("time"))
+    sizes: Counter[int] = Counter()
+    denials: Counter[int] = Counter()
+    for hour, size in Traffic.objects.filter(hour__gte=first).values_list("hour", "size"):
+        sizes[(hour - first) // step] += size
+    for row in denied.values("hour").annotate(total=Sum("count")):
+        denials[(row["hour"] - first) // step] += row["total"]
+    return [Period(first + number * step, sizes[number], denials[number]) for number in range(periods)]
