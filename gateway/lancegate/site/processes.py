@@ -13,6 +13,7 @@ class Process:
 
     role: str
     port_offset: int | None = None  # if it listens, how far above the web port; it then takes --host and --port
+    internal: bool = False  # only our own processes call it, so it stays on loopback
 
 
 def all_processes() -> list[Process]:

@@ -31,8 +31,9 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> Non
     for process in all_processes():
         arguments[process.role] = []
         if process.port_offset is not None:
-            startup.check_port(host, port + process.port_offset)
-            arguments[process.role] = ["--host", host, "--port", str(port + process.port_offset)]
+            address = "127.0.0.1" if process.internal else host
+            startup.check_port(address, port + process.port_offset)
+            arguments[process.role] = ["--host", address, "--port", str(port + process.port_offset)]
     _prepare(home, root, demo)
     for role in arguments:
         _withdraw(role)
