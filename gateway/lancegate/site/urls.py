@@ -1,13 +1,15 @@
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.urls import include, path
+from django.urls import include, path, re_path
 
 from lancegate.core.errors import LancegateError
+from lancegate.protocol.views import dispatch
 from lancegate.site import health
 
 urlpatterns = [
     path("healthz", health.healthz),
     path("readyz", health.readyz),
     path("api/", include("lancegate.api.urls")),
+    re_path(r"^(?:v1|admin/authz|admin/table)/", dispatch),
     path("", include("lancegate_console.urls")),
 ]
 

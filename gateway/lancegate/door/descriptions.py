@@ -1,0 +1,26 @@
+"""What a client learns when it opens a table: the schema, the version and, for a few, where the files are."""
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import At, TableRef
+from lancegate.door import decisions
+from lancegate.door.tables import OpenTable, open_table
+
+# A stock client reads the schema before it does any of these.
+_NEED_THE_SCHEMA = (Action.INSERT, Action.UPDATE, Action.DELETE, Action.ALTER_TABLE, Action.MAINTAIN)
+
+
+def open_to_describe(caller: Caller, ref: TableRef, at: At) -> OpenTable:
+    """Somebody who may only write gets the schema too, unless a statement denies them reading."""
+    reading = decisions.weigh(caller, Action.SELECT, ref)
+    others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
+    action = next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
+    return open_table(caller, ref, action, at, detail="describe")
+
+
+def location(table: OpenTable) -> str | None:
+    """Whoever knows it can read around every rule, so it goes only to those whom no rule binds."""
+    if not table.sees_locations:
+        return None
+    decisions.note_read(table.caller, Action.DIRECT_STORAGE, table.ref, "location")
+    return table._record.uri
