@@ -16,7 +16,7 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
 
 
-def sign_in(browser, server, name="admin", password=PASSWORD, **options):
+def sign_in(browser, server, name="admin", password=PASSWORD, prefix="", **options):
     """A page in a session of its own. Its ``problems`` list gathers script errors and policy violations."""
     context = browser.new_context(base_url=server.url, **{"viewport": {"width": 1360, "height": 820}} | options)
     context.set_default_timeout(60_000)
@@ -24,7 +24,7 @@ def sign_in(browser, server, name="admin", password=PASSWORD, **options):
     page.problems = []
     page.on("pageerror", lambda error: page.problems.append(str(error)))
     page.on("console", lambda entry: entry.type == "error" and page.problems.append(entry.text))
-    page.goto("/sign-in")
+    page.goto(f"{prefix}/sign-in")
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(password)
     page.get_by_role("button", name="Sign in").click()

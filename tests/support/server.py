@@ -116,7 +116,7 @@ class Server:
         self.home, self.root, self.log = self.folder / "home", self.folder / "root", self.folder / "server.log"
         self.root.mkdir(parents=True, exist_ok=True)
         self.port = free_ports()
-        self.url = f"http://127.0.0.1:{self.port}"
+        self.url = f"{'https' if 'TLS_KEY' in settings else 'http'}://127.0.0.1:{self.port}"
         self.admin = Person(self, "admin", secrets.token_urlsafe(32))
         self.nobody = Person(self, "", None)
         self.settings = {"ADMIN_KEY": self.admin.key, "ADMIN_PASSWORD": PASSWORD, **settings}

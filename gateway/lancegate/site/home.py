@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 DEFAULT = "~/.lancegate"
+DATABASE = "lancegate.sqlite3"
+SECRET_KEY = "secret-key"
 
 
 def prepare() -> Path:
@@ -20,7 +22,7 @@ def prepare() -> Path:
 
 def secret_key(home: Path) -> str:
     """Made on first use. It is linked into place whole, so processes that start together agree on it."""
-    path = home / "secret-key"
+    path = home / SECRET_KEY
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=home) as file, suppress(FileExistsError):
             file.write(secrets.token_urlsafe(50))

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import ssl
 from pathlib import Path
 
 import click
@@ -31,6 +32,13 @@ def use_home(folder: Path) -> None:
         raise click.ClickException(f"Cannot write to the home folder {folder}: {error.strerror}.") from error
 
 
+def existing(folder: Path) -> Path:
+    """For commands that would otherwise make an empty home at a mistyped path."""
+    if not folder.expanduser().is_dir():
+        raise click.ClickException(f"There is no home at {folder}. Name the server's with --home.")
+    return folder
+
+
 def load_django(folder: Path) -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
@@ -51,3 +59,16 @@ def check_port(host: str, port: int) -> str:
         reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
         raise click.ClickException(f"Cannot listen on {host} port {port}: {reason}.") from error
     return str(address[0])
+
+
+def check_tls(certificate: str | Path | None, key: str | Path | None) -> bool:
+    """Whether TLS is on. Half of a pair, or one that cannot be loaded, must never fall back to plain HTTP."""
+    if not certificate and not key:
+        return False
+    if not certificate or not key:
+        raise click.ClickException("Set both LANCEGATE_TLS_CERTIFICATE and LANCEGATE_TLS_KEY, or neither.")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise click.ClickException(f"Cannot use the certificate {certificate} with the key {key}: {error}") from error
+    return True

@@ -13,9 +13,7 @@ from lancegate.site import startup
 @click.option("--ask", is_flag=True, help="Ask for the password, instead of making one up.")
 def reset_password(user: str, home: Path, ask: bool) -> None:
     """Give USER a new console password, and end their sessions."""
-    if not home.expanduser().is_dir():
-        raise click.ClickException(f"There is no home at {home}. Name the server's with --home.")
-    startup.load_django(home)
+    startup.load_django(startup.existing(home))
 
     from django.db import DatabaseError
 

@@ -34,11 +34,16 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> Non
             address = "127.0.0.1" if process.internal else host
             startup.check_port(address, port + process.port_offset)
             arguments[process.role] = ["--host", address, "--port", str(port + process.port_offset)]
+    has_tls = startup.check_tls(os.environ.get("LANCEGATE_TLS_CERTIFICATE"), os.environ.get("LANCEGATE_TLS_KEY"))
     _prepare(home, root, demo)
     for role in arguments:
         _withdraw(role)
     shown_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    click.echo(f"Lancegate's console is at http://{shown_host}:{port}/ (Ctrl-C stops it)")
+
+    from django.conf import settings
+
+    url = f"{'https' if has_tls else 'http'}://{shown_host}:{port}{settings.PATH_PREFIX}/"
+    click.echo(f"Lancegate's console is at {url} (Ctrl-C stops it)")
     supervisor.supervise(arguments, _withdraw)
 
 

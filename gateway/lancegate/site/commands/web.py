@@ -13,28 +13,35 @@ from lancegate.site.processes import WEB, Process
 # Each download holds a socket and a file. Slow readers must never use up the slots that others need.
 MAX_CONNECTIONS = 16_384
 
+_FILE = click.Path(path_type=Path)
+
 
 @click.command()
 @startup.home_option
 @startup.host_option
 @startup.port_option
 @click.option("--workers", envvar="LANCEGATE_WEB_WORKERS", default=1, show_default=True, type=click.IntRange(1))
-def web(home: Path, host: str, port: int, workers: int) -> None:
+@click.option("--tls-certificate", envvar="LANCEGATE_TLS_CERTIFICATE", type=_FILE, help="A PEM certificate chain.")
+@click.option("--tls-key", envvar="LANCEGATE_TLS_KEY", type=_FILE, help="Its PEM private key.")
+def web(home: Path, host: str, port: int, workers: int, tls_certificate: Path | None, tls_key: Path | None) -> None:
     """Run the web server alone."""
     from granian import Granian
     from granian.constants import Interfaces
     from granian.log import LogLevels
 
     startup.use_home(home)
+    startup.check_tls(tls_certificate, tls_key)
     _allow_many_files()
     multiprocessing.set_start_method("spawn")
     Granian(
-        "lancegate.site.asgi:application",
+        "lancegate.site.front:application",
         address=startup.check_port(host, port),
         port=port,
         interface=Interfaces.ASGINL,
         workers=workers,
         websockets=False,
+        ssl_cert=tls_certificate,
+        ssl_key=tls_key,
         backpressure=MAX_CONNECTIONS,
         log_level=LogLevels.error,
         workers_kill_timeout=6,

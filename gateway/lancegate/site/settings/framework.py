@@ -9,6 +9,9 @@ _ASSETS = _PACKAGE / "_assets" if (_PACKAGE / "_assets").is_dir() else _PACKAGE.
 
 VERSION = version("lancegate")
 ALLOWED_HOSTS: list[str] = env.list("ALLOWED_HOSTS", default=["*"])
+TRUSTED_PROXIES: list[str] = env.list("TRUSTED_PROXIES", default=[])
+PATH_PREFIX: str = f"/{env.str('PATH_PREFIX', '').strip('/')}".rstrip("/")
+FORCE_SCRIPT_NAME = PATH_PREFIX or None
 WEB_THREADS: int = env.int("WEB_THREADS", 32)
 
 INSTALLED_APPS = [
@@ -27,6 +30,8 @@ INSTALLED_APPS = [
     "lancegate_console",
 ]
 MIDDLEWARE = [
+    "lancegate.site.middleware.request_id",
+    "lancegate.site.middleware.secure_cookies",
     "django.middleware.security.SecurityMiddleware",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
@@ -60,7 +65,7 @@ TEMPLATES = [
         },
     }
 ]
-STATIC_URL = "static/"
+STATIC_URL = f"{PATH_PREFIX}/static/"
 STATICFILES_DIRS = [_ASSETS / "static"]
 WHITENOISE_USE_FINDERS = True
 
@@ -72,6 +77,7 @@ AUTH_PASSWORD_VALIDATORS = [
 # Cookies are shared by every port of a host, so these must not collide with another Django site's.
 SESSION_COOKIE_NAME = "lancegate_session"
 CSRF_COOKIE_NAME = "lancegate_csrf"
+SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = f"{PATH_PREFIX}/"
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": ["'self'"],
@@ -110,8 +116,22 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "formatters": {"plain": {"format": "%(asctime)s %(levelname)s %(name)s: %(message)s"}},
-    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "plain"}},
+    "filters": {"request_id": {"()": "lancegate.site.logs.RequestIdFilter"}},
+    "formatters": {
+        "text": {"format": "%(asctime)s %(levelname)s %(name)s %(request_id)s: %(message)s"},
+        "json": {
+            "()": "pythonjsonlogger.json.JsonFormatter",
+            "fmt": "%(levelname)s%(name)s%(message)s",
+            "timestamp": True,
+        },
+    },
+    "handlers": {
+        "stderr": {
+            "class": "logging.StreamHandler",
+            "filters": ["request_id"],
+            "formatter": env.str("LOG_FORMAT", "text"),
+        }
+    },
     "root": {"handlers": ["stderr"], "level": env.str("LOG_LEVEL", "WARNING").upper()},
     "loggers": {"django": {"handlers": []}, "django.request": {"level": "ERROR"}},
 }

@@ -11,7 +11,7 @@ SECRET_KEY: str = env.str("SECRET_KEY", "") or home.secret_key(HOME)
 DATABASES = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
-        "NAME": HOME / "lancegate.sqlite3",
+        "NAME": HOME / home.DATABASE,
         "CONN_MAX_AGE": None,
         "OPTIONS": {
             # FULL, because an audit record must be on disk before data leaves.

@@ -1,0 +1,74 @@
+import json
+import re
+
+import pytest
+import trustme
+
+from tests.support.data import clips
+from tests.support.server import Server, free_ports, run_command
+
+PREFIX = "/tools/lance"
+
+
+@pytest.fixture(scope="module")
+def deployed(tmp_path_factory):
+    """A server with TLS, under a path, that believes a proxy on loopback."""
+    folder = tmp_path_factory.mktemp("deployed")
+    certificate = trustme.CA().issue_cert("127.0.0.1")
+    certificate.private_key_pem.write_to_path(folder / "key.pem")
+    certificate.cert_chain_pems[0].write_to_path(folder / "certificate.pem")
+    tls = {"TLS_CERTIFICATE": folder / "certificate.pem", "TLS_KEY": folder / "key.pem"}
+    with Server(folder, PATH_PREFIX=f"{PREFIX}/", TRUSTED_PROXIES="127.0.0.0/8", LOG_FORMAT="json", **tls) as running:
+        yield running
+
+
+def test_pages_assets_and_links_keep_the_prefix(deployed, visit):
+    table = deployed.put(clips([b"x"]))
+    page = visit(deployed, prefix=PREFIX, ignore_https_errors=True)
+    page.goto(f"{PREFIX}/tables/{table}")
+    page.get_by_text("text/plain").wait_for()
+    addresses = re.findall(r'(?:href|src|action|hx-get|data-blob)="(/[^"]*)"', page.content())
+    assert addresses
+    assert [address for address in addresses if not address.startswith(f"{PREFIX}/")] == []
+    assert {(cookie["path"], cookie["secure"]) for cookie in page.context.cookies()} == {(f"{PREFIX}/", True)}
+    assert page.problems == []
+
+    url = deployed.admin.post("blob-links", table=table, column="media", key_column="id", key_value="0")["url"]
+    assert url.startswith(f"{deployed.url}{PREFIX}/")
+    assert deployed.nobody.http.get(url).content == b"x"
+
+
+def test_a_forwarded_address_is_believed_only_from_a_trusted_proxy(deployed, server):
+    for each, address in ((deployed, "127.0.0.9"), (server, "127.0.0.1")):
+        table = each.put(clips([b"x"]))
+        each.admin.blob(table, 0, {"x-forwarded-for": "127.0.0.9"})
+        assert [record["address"] for record in each.admin.list_all("audit", table=table)] == [address]
+
+
+def test_a_log_line_bears_the_id_of_its_request(deployed):
+    table = deployed.put(clips([b"x"]))
+    next(deployed.location(table).glob("_versions/*.manifest")).write_bytes(b"broken")
+    reply = deployed.admin.http.get(f"/api/v1/tables/{table}", headers={"x-request-id": "ask-1"})
+    lines = [json.loads(line) for line in deployed.log.read_text().splitlines() if "ask-1" in line]
+    assert (reply.headers["x-request-id"], lines[0]["request_id"], lines[0]["levelname"]) == (
+        "ask-1",
+        "ask-1",
+        "WARNING",
+    )
+
+
+def test_half_a_certificate_never_falls_back_to_plain_http(tmp_path):
+    result = run_command("serve", "--home", tmp_path, "--port", free_ports(), TLS_KEY=tmp_path / "key.pem")
+    assert (result.returncode, "LANCEGATE_TLS_CERTIFICATE" in result.stderr) == (1, True)
+
+
+def test_a_backup_of_a_running_server_restores_its_users_and_its_secret(server, tmp_path):
+    user, backup, home = server.person(), tmp_path / "backup.zip", tmp_path / "home"
+    assert run_command("backup", backup, "--home", server.home).returncode == 0
+    assert backup.stat().st_mode & 0o777 == 0o600
+    (tmp_path / "cut.zip").write_bytes(backup.read_bytes()[:-100])
+    assert "not a whole" in run_command("restore", tmp_path / "cut.zip", "--home", home).stderr
+    assert run_command("restore", backup, "--home", home).returncode == 0
+    assert "already has a database" in run_command("restore", backup, "--home", home).stderr
+    assert (home / "secret-key").read_text() == (server.home / "secret-key").read_text()
+    assert run_command("reset-password", user.name, "--home", home).returncode == 0
