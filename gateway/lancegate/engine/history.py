@@ -1,0 +1,119 @@
+"""Reads a line of versions, and restores one."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC
+from typing import Any
+
+import lance
+from lance import LanceOperation
+
+from lancegate.core.errors import ConcurrentModification
+from lancegate.core.versions import Point, Version
+from lancegate.engine.failures import is_lance_failure, translated
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.writes import AUTHOR
+
+logger = logging.getLogger(__name__)
+
+# Properties of the commit that publishes a branch.
+PUBLISHED_BRANCH = "lancegate.published.branch"
+PUBLISHED_VERSION = "lancegate.published.version"
+PUBLICATION = "lancegate.published.id"
+
+_OPERATIONS = {
+    "Append": "append",
+    "Delete": "delete",
+    "Update": "update",
+    "DataReplacement": "update",
+    "DataOverlay": "update",
+    "Overwrite": "overwrite",
+    "Restore": "restore",
+    "Merge": "schema",
+    "Project": "schema",
+    "UpdateConfig": "metadata",
+    "CreateIndex": "index",
+    "Rewrite": "compact",
+    "Clone": "fork",
+}
+
+
+def numbers(snapshot: Snapshot) -> list[int]:
+    """The versions that are left on the snapshot's line, oldest first. No manifest is read."""
+    with translated():
+        return sorted(entry["version"] for entry in snapshot.dataset.version_refs())
+
+
+def describe(snapshot: Snapshot, versions: list[int]) -> list[Version]:
+    """Reads only these versions and the one before each. One that is cleaned up meanwhile is left out."""
+    manifests = {number: _manifest(snapshot, number) for number in {*versions, *(each - 1 for each in versions)}}
+    described = []
+    for number in versions:
+        if (manifest := manifests[number]) is None:
+            continue
+        rows, before = _rows(manifest), 0 if number == 1 and not snapshot.branch else _rows(manifests[number - 1])
+        commit = transaction(snapshot, number)
+        operation, source = _operation(commit, Point(snapshot.branch, number))
+        described.append(
+            Version(
+                version=number,
+                branch=snapshot.branch,
+                written_at=manifest["timestamp"].astimezone(UTC),  # Lance gives naive local time
+                operation=operation,
+                author=properties(commit).get(AUTHOR),
+                source=source,
+                rows=rows,
+                row_change=None if rows is None or before is None else rows - before,
+            )
+        )
+    return described
+
+
+def _manifest(snapshot: Snapshot, number: int) -> Any:
+    with suppress(OSError, ValueError):
+        return snapshot.dataset.checkout_version((snapshot.branch, number)).get_version() if number > 0 else None
+    return None
+
+
+def _rows(manifest: Any) -> int | None:
+    total = manifest and manifest["metadata"].get("total_rows")
+    return int(total) if total else None
+
+
+def transaction(snapshot: Snapshot, number: int) -> lance.Transaction | None:
+    """None for a version that is gone, or was written by a release that kept no record or one that we cannot read."""
+    try:
+        return snapshot.dataset.read_transaction(number)
+    except BaseException as error:
+        if not is_lance_failure(error):
+            raise
+        logger.debug("No transaction for version %s of %s: %s", number, snapshot.root, error)
+        return None
+
+
+def properties(commit: lance.Transaction | None) -> Mapping[str, str]:
+    return (commit and commit.transaction_properties) or {}
+
+
+def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Point | None]:
+    if commit is None:
+        return "unknown", None
+    noted = properties(commit)
+    if PUBLISHED_BRANCH in noted and noted.get(PUBLISHED_VERSION, "").isdecimal():
+        return "publish", Point(noted[PUBLISHED_BRANCH], int(noted[PUBLISHED_VERSION]))
+    if isinstance(commit.operation, LanceOperation.Restore):
+        return "restore", Point(point.branch, commit.operation.version)
+    if isinstance(commit.operation, LanceOperation.Overwrite) and point.version == 1:
+        return "create", None
+    return _OPERATIONS.get(type(commit.operation).__name__, "housekeeping"), None
+
+
+def restore(snapshot: Snapshot, version: int, *, author: str) -> int:
+    """Commit an earlier version of the snapshot's line as its newest."""
+    dataset = snapshot.own_dataset()
+    commit = lance.Transaction(
+        snapshot.version, LanceOperation.Restore(version), transaction_properties={AUTHOR: author}
+    )
+    with translated(ConcurrentModification):
+        return lance.LanceDataset.commit(dataset, commit).version
