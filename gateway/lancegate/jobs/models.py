@@ -1,4 +1,8 @@
+import uuid
+from datetime import timedelta
+
 from django.db import models
+from django.utils import timezone
 
 
 class Presence(models.Model):
@@ -13,3 +17,190 @@ class Presence(models.Model):
 
     def __str__(self) -> str:
         return f"{self.role} on {self.host}"
+
+
+class State(models.TextChoices):
+    QUEUED = "queued"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELED = "canceled"
+
+
+ACTIVE = (State.QUEUED, State.RUNNING)
+
+
+class Phase(models.TextChoices):
+    """How far a job may have changed its table, which decides whether it can be stopped or run again."""
+
+    WORKING = "working"  # nothing is committed
+    INTERRUPTIBLE = "interruptible"  # it may have committed, and its process may be ended all the same
+    COMMITTING = "committing"  # it may have committed
+    COMMITTED = "committed"
+
+
+class Owned(models.Model):
+    """Something that acts as a user. The id counts, so that it never passes to a later user of the same name."""
+
+    user = models.CharField(max_length=150)
+    user_id = models.UUIDField(null=True)  # null for the built-in user
+    created_at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        abstract = True
+
+
+class Order(Owned):
+    """A kind of job for one table. The id counts here too: it follows a rename, and never a name."""
+
+    kind = models.CharField(max_length=50)
+    table_id = models.UUIDField(null=True, db_index=True)  # null until a job that makes its table has done so
+    table_name = models.TextField()  # when it was saved
+    options = models.JSONField(default=dict)
+
+    class Meta:
+        abstract = True
+
+
+class Job(Order):
+    """The truth about a job. The broker only carries its id."""
+
+    number = models.BigAutoField(primary_key=True)
+    id = models.UUIDField(unique=True, default=uuid.uuid4)
+    origin = models.CharField(max_length=200)  # a way in, "schedule NAME" or "trigger NAME"
+    retry_of = models.UUIDField(null=True)
+    is_maintenance = models.BooleanField(default=False)
+    is_repeatable = models.BooleanField(default=False)
+
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
+    due_at = models.DateTimeField(default=timezone.now)
+    sent_at = models.DateTimeField(null=True)  # to the broker
+    started_at = models.DateTimeField(null=True)
+    heartbeat_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True, db_index=True)
+    # Each claim raises it, and each write by a worker names it, so one that has lost the job can change nothing.
+    attempt = models.PositiveIntegerField(default=0)
+    crashes = models.PositiveIntegerField(default=0)
+    cancel_requested = models.BooleanField(default=False)
+    phase = models.CharField(max_length=20, choices=Phase, default=Phase.WORKING)
+    before_commit = models.JSONField(null=True)  # the table, branch and version that it set out to change
+    notes = models.JSONField(default=dict)  # what one attempt leaves for the next, and for cleaning up
+    is_cleaned_up = models.BooleanField(default=False)
+
+    stage = models.CharField(max_length=200, default="queued")
+    fraction = models.FloatField(default=0)
+    result = models.JSONField(null=True)
+    error = models.TextField(null=True)
+
+    class Meta:
+        indexes = [models.Index(fields=["state", "is_cleaned_up"])]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["table_id"],
+                condition=models.Q(state="running", is_maintenance=True),
+                name="maintenance_takes_turns",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.kind} of {self.table_name}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ACTIVE
+
+    @property
+    def duration(self) -> timedelta | None:
+        return self.started_at and (self.finished_at or timezone.now()) - self.started_at
+
+
+class LogLine(models.Model):
+    job = models.ForeignKey(Job, models.CASCADE, related_name="lines")
+    time = models.DateTimeField(default=timezone.now)
+    text = models.TextField()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Rule(Order):
+    """An order that is placed again and again."""
+
+    name = models.CharField(max_length=150, unique=True)
+    enabled = models.BooleanField(default=True)
+    last_fired_at = models.DateTimeField(null=True)
+    last_job_id = models.UUIDField(null=True)
+    last_error = models.TextField(null=True)  # why the last firing queued no job
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Schedule(Rule):
+    cron = models.CharField(max_length=200)
+    time_zone = models.CharField(max_length=100, default="UTC")
+    next_run_at = models.DateTimeField(null=True, db_index=True)
+
+
+class Trigger(Rule):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    # The secret is derived from this and the server's key, so a copy of the database does not reveal it.
+    salt = models.UUIDField(default=uuid.uuid4)
+
+
+class Receipt(models.Model):
+    """A delivery to a trigger, kept so that the same ``webhook-id`` gives the same job."""
+
+    trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="receipts")
+    digest = models.CharField(max_length=64)
+    job = models.ForeignKey(Job, models.CASCADE, related_name="+")
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["trigger", "digest"], name="one_job_for_each_delivery")]
+
+    def __str__(self) -> str:
+        return self.digest
+
+
+class Event(models.TextChoices):
+    JOB_FINISHED = "job.finished"
+    JOB_FAILED = "job.failed"
+    TABLE_COMMITTED = "table.committed"
+    TAG_MOVED = "tag.moved"
+
+
+class Webhook(Owned):
+    name = models.CharField(max_length=150, unique=True)
+    url = models.TextField()
+    events = models.JSONField()
+    tables = models.JSONField()  # patterns, as in a policy
+    enabled = models.BooleanField(default=True)
+    salt = models.UUIDField(default=uuid.uuid4)  # as for a trigger
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Delivery(models.Model):
+    """One event for one webhook: the outbox while it is pending, and the log afterwards."""
+
+    class Status(models.TextChoices):
+        PENDING = "pending"
+        DELIVERED = "delivered"
+        FAILED = "failed"
+
+    number = models.BigAutoField(primary_key=True)
+    id = models.UUIDField(unique=True, default=uuid.uuid4)
+    webhook = models.ForeignKey(Webhook, models.CASCADE, related_name="deliveries")
+    event = models.CharField(max_length=50)
+    payload = models.JSONField()
+    state = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
+    created_at = models.DateTimeField(default=timezone.now, db_index=True)
+    next_attempt_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
+    attempts = models.JSONField(default=list)  # the time, HTTP status and error of each
+
+    def __str__(self) -> str:
+        return f"{self.event} to {self.webhook_id}"

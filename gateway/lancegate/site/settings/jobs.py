@@ -1,0 +1,18 @@
+from lancegate.site.settings.environment import env
+
+REDIS_URL: str = env.str("REDIS_URL", "")
+REDIS_VISIBILITY_SECONDS: int = env.int("REDIS_VISIBILITY_SECONDS", 3600)
+JOB_CONCURRENCY: int = env.int("JOB_CONCURRENCY", 6)
+JOB_SPARE_PROCESSES: int = env.int("JOB_SPARE_PROCESSES", 1)
+JOB_LEASE_SECONDS: float = env.float("JOB_LEASE_SECONDS", 20)
+JOB_MAX_ATTEMPTS: int = env.int("JOB_MAX_ATTEMPTS", 3)
+JOB_RETENTION_DAYS: int = env.int("JOB_RETENTION_DAYS", 30)
+MAX_QUEUED_JOBS_PER_USER: int = env.int("MAX_QUEUED_JOBS_PER_USER", 10_000)
+
+TRIGGER_QUIET_SECONDS: float = env.float("TRIGGER_QUIET_SECONDS", 2)
+
+WEBHOOK_ALLOW_PRIVATE: bool = env.bool("WEBHOOK_ALLOW_PRIVATE", False)
+WEBHOOK_TIMEOUT_SECONDS: float = env.float("WEBHOOK_TIMEOUT_SECONDS", 15)
+WEBHOOK_RETRY_SECONDS: list[float] = env.list(
+    "WEBHOOK_RETRY_SECONDS", cast=float, default=[5, 30, 120, 600, 3600, 4 * 3600, 12 * 3600]
+)

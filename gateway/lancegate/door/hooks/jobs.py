@@ -1,0 +1,30 @@
+"""Tells a running job where its commits begin and end, and tells webhooks of every commit."""
+
+from lancegate.door.commits import Change
+from lancegate.door.tables import OpenTable
+from lancegate.jobs import events, watching
+
+
+def ask_the_job(table: OpenTable, change: Change) -> None:
+    for watcher in watching.watchers:
+        watcher.entering_turn(table.ref, table.id, table.branch, table.version)
+
+
+def tell_the_job(table: OpenTable, change: Change) -> None:
+    for watcher in watching.watchers:
+        watcher.has_committed()
+
+
+def announce(table: OpenTable, change: Change) -> None:
+    events.emit(
+        events.Event.TABLE_COMMITTED,
+        table.ref,
+        version=table.version,
+        branch=table.branch or "main",
+        change=change.value,
+        user=table.caller.user,
+    )
+
+
+before_change = [ask_the_job]
+after_commit = [tell_the_job, announce]

@@ -1,0 +1,27 @@
+"""How the door tells the job that runs in this process, if there is one, of its commits."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+from uuid import UUID
+
+from lancegate.core.names import TableRef
+
+
+class Watcher(Protocol):
+    def entering_turn(self, ref: TableRef, table_id: UUID, branch: str | None, version: int) -> None: ...
+
+    def has_committed(self) -> None: ...
+
+
+# Not a context variable: a process runs one job at a time, and that job may commit from any thread.
+watchers: list[Watcher] = []
+
+
+@contextmanager
+def watched_by(watcher: Watcher) -> Iterator[None]:
+    watchers.append(watcher)
+    try:
+        yield
+    finally:
+        watchers.remove(watcher)

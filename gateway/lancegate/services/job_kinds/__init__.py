@@ -1,0 +1,1 @@
+"""What jobs can do. A module here lists its ``kinds``; ``base`` says what a kind is."""

@@ -1,0 +1,69 @@
+"""What a kind of job declares, and what it is given to check and to run."""
+
+import functools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from rest_framework import serializers
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import SYSTEM_USER, Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.core.modules import gather
+from lancegate.core.names import TableRef
+from lancegate.door import decisions, job_targets
+from lancegate.door.tables import open_table
+from lancegate.jobs.models import Job
+from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options
+
+__all__ = ["Canceled", "Job", "JobKind", "JobRequest", "JobRun", "Options", "all_kinds", "find_kind", "read_options"]
+
+
+@dataclass(frozen=True)
+class JobKind:
+    name: str
+    action: Action  # decided when the job is submitted, and again when it starts
+    # Raises ``InvalidInput`` or gives the options to store, as JSON. A retry passes it what it gave before.
+    check: Callable[[JobRequest], Options]
+    # Gives the result, as JSON. The message of a ``LancegateError`` becomes the job's error.
+    run: Callable[[JobRun], Mapping[str, Any] | None]
+    whole: bool = False  # as for ``open_table``; the built-in user is exempt
+    maintenance: bool = False  # such jobs on one table take turns
+    repeatable: bool = False  # whether it may run again after a crash that came during or after its commit
+    may_create: bool = False  # if the table does not exist, ``table:Create`` is needed instead of ``action``
+    # Called after the job has ended in any way, even if its process was killed. It may be called twice.
+    clean_up: Callable[[Job], None] | None = None
+
+    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
+        detail = f"{self.name} job"
+        if self.may_create and decisions.may(caller, Action.CREATE_TABLE, ref) and job_targets.find(ref) is None:
+            decisions.require(caller, Action.CREATE_TABLE, ref, detail=detail)
+            return JobRequest(caller, ref, options, None)
+        whole = self.whole and caller.user != SYSTEM_USER
+        return JobRequest(caller, ref, options, open_table(caller, ref, self.action, whole=whole, detail=detail))
+
+
+@functools.cache
+def all_kinds() -> dict[str, JobKind]:
+    return {kind.name: kind for kind in gather("lancegate.services.job_kinds", "kinds")}
+
+
+def find_kind(name: str) -> JobKind:
+    if name not in all_kinds():
+        raise InvalidInput(f"There is no kind of job {name[:100]!r}. Use {', '.join(all_kinds())}.", field="kind")
+    return all_kinds()[name]
+
+
+def read_options(shape: type[serializers.Serializer[Any]], options: Options) -> Options:
+    """Check options against a serializer's fields, naming the first that is unknown or wrong."""
+    serializer = shape(data=options)
+    if unknown := sorted(options.keys() - serializer.fields.keys()):
+        known = f"Use {', '.join(serializer.fields)}." if serializer.fields else "This kind of job takes none."
+        raise InvalidInput(f"There is no option {unknown[0][:100]!r}. {known}", field=unknown[0])
+    if not serializer.is_valid():
+        name, problems = next(iter(serializer.errors.items()))
+        while not isinstance(problems, str):
+            problems = next(iter(problems.values() if isinstance(problems, Mapping) else problems))
+        raise InvalidInput(problems if name == "non_field_errors" else f"{name}: {problems}", field=name)
+    return dict(serializer.validated_data)

@@ -1,0 +1,31 @@
+"""``worker``: the process that runs jobs."""
+
+import importlib.util
+import warnings
+from pathlib import Path
+
+import click
+
+from lancegate.site import startup
+from lancegate.site.processes import Process
+
+
+@click.command()
+@startup.home_option
+def worker(home: Path) -> None:
+    """Run a job worker alone."""
+    startup.load_django(home)
+
+    from django.conf import settings
+
+    from lancegate.worker.consumer import run
+
+    if settings.REDIS_URL and importlib.util.find_spec("redis") is None:
+        raise click.ClickException("LANCEGATE_REDIS_URL needs the Redis driver: pip install 'lancegate[redis]'.")
+    # Celery's advice to root is to pass --uid, which this command does not have.
+    warnings.filterwarnings("ignore", "(?s).*superuser privileges")
+    run()
+
+
+commands = [worker]
+processes = [Process("worker")]

@@ -1,0 +1,12 @@
+"""Keeps jobs moving whatever becomes of a message or a worker, and tidies up after them."""
+
+from lancegate.jobs import states
+from lancegate.services import job_attempts
+from lancegate.worker.duties import Duty
+
+duties = [
+    Duty("waiting jobs", 1, states.dispatch),
+    Duty("lost jobs", 2, states.recover_lost),
+    Duty("cleaning up after jobs", 2, job_attempts.clean_up),
+    Duty("job retention", 3600, job_attempts.remove_expired),
+]
