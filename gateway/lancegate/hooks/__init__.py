@@ -1,0 +1,1 @@
+"""The public address at which other systems fire triggers."""
