@@ -6,10 +6,12 @@ from typing import Any, Concatenate, ParamSpec
 from urllib.parse import urlencode
 
 from django import forms
+from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
+from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
 from lancegate.core.caller import Caller
@@ -29,6 +31,13 @@ def caller_of(request: HttpRequest) -> Caller | None:
         return None
     caller = Caller(request.user.name, WAY_IN, sign_in.client_address(request))
     return credentials.with_chosen_view(caller, request.session.get(credentials.VIEW_AS))
+
+
+def begin_session(request: HttpRequest, user: User, wanted: str) -> HttpResponse:
+    """Sign the user in, and go on to the page that they wanted if it is one of ours."""
+    auth.login(request, user)
+    request.session.pop(credentials.VIEW_AS, None)
+    return redirect(wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else "home")
 
 
 def is_fragment(request: HttpRequest) -> bool:

@@ -3,18 +3,18 @@
 from typing import Any
 
 from django import forms
+from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
-from django.utils.http import url_has_allowed_host_and_scheme
+from django.urls import include, path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
 from lancegate.services import sign_in
 from lancegate_console import fields, navigation
-from lancegate_console.pages import WAY_IN, attempt, page, submitted
+from lancegate_console.pages import WAY_IN, attempt, begin_session, page, submitted
 
 
 class SignInForm(forms.Form):
@@ -26,13 +26,12 @@ class SignInForm(forms.Form):
 def enter(request: HttpRequest) -> HttpResponse:
     def start_session(given: dict[str, Any]) -> HttpResponse:
         user = sign_in.check_password(given["name"], given["password"], WAY_IN, sign_in.client_address(request))
-        auth.login(request, user)
-        wanted = request.GET.get("next", "")
-        is_ours = wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None)
-        return redirect(wanted if is_ours else "home")
+        return begin_session(request, user, request.GET.get("next", ""))
 
     form = SignInForm(submitted(request))
-    return attempt(form, start_session) or render(request, "sign_in.html", {"form": form})
+    return attempt(form, start_session) or render(
+        request, "sign_in.html", {"form": form, "has_provider": bool(settings.OIDC_ISSUER)}
+    )
 
 
 @require_POST
@@ -51,3 +50,5 @@ urlpatterns = [
     path("sign-in", enter, name="sign-in"),
     path("sign-out", leave, name="sign-out"),
 ]
+if settings.OIDC_ISSUER:
+    urlpatterns.append(path("sign-in/", include("lancegate_console.provider_sign_in")))

@@ -21,6 +21,9 @@ class User(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     attributes = models.JSONField(default=dict)
     groups = models.ManyToManyField(Group, related_name="users")
+    # For single sign-on: the issuer and subject, and the issue time of the token that last set groups and attributes.
+    outside_id = models.TextField(null=True, unique=True)
+    claims_issued_at = models.BigIntegerField(default=0)
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects = BaseUserManager["User"]()

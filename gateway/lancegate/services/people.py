@@ -25,6 +25,8 @@ _ATTRIBUTE = re.compile(r"[\w-]{1,100}")
 
 
 def check_name(name: str, kind: str) -> None:
+    if kind == "user" and name.casefold() == SYSTEM_USER:
+        raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
     if not _NAME.fullmatch(name):
         raise InvalidInput(
             f"{name[:200]!r} cannot name a {kind}. Use up to 150 letters, digits and _ . @ + -, "
@@ -79,9 +81,7 @@ def create_user(
 ) -> User:
     """Groups that do not exist yet are made. With no password, the user can only come in with a key."""
     decisions.require(caller, Action.MANAGE_IAM, detail=f"create the user {name}")
-    if name.casefold() == SYSTEM_USER:
-        raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
-    user = User(name=name, attributes=_checked_attributes(attributes or {}), is_admin=is_admin)
+    user = User(name=name, attributes=checked_attributes(attributes or {}), is_admin=is_admin)
     set_password(user, password)
     with transaction.atomic():
         save_new(user)
@@ -108,7 +108,7 @@ def change_user(
     changes = {"is_admin": is_admin, "is_active": is_active}
     changed: dict[str, object] = {field: value for field, value in changes.items() if value is not None}
     if attributes is not None:
-        changed["attributes"] = _checked_attributes(attributes)
+        changed["attributes"] = checked_attributes(attributes)
     if password is not None:
         set_password(user, password)
         changed["password"] = user.password
@@ -192,7 +192,7 @@ def _groups(names: Sequence[str]) -> list[Group]:
     return [Group.objects.get_or_create(name=name)[0] for name in names]
 
 
-def _checked_attributes(attributes: Mapping[str, object]) -> dict[str, object]:
+def checked_attributes(attributes: Mapping[str, object]) -> dict[str, object]:
     for name, value in attributes.items():
         if name == "name" or not _ATTRIBUTE.fullmatch(name):
             message = f"{name!r} cannot name an attribute. Use letters, digits, _ and -, and not 'name'."

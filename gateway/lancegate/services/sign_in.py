@@ -1,5 +1,6 @@
 """Checks credentials at every entrance, and records the ones that fail."""
 
+import re
 from datetime import timedelta
 
 from django.conf import settings
@@ -20,6 +21,8 @@ CHANGE_PASSWORD = "auth:ChangePassword"
 AUTHENTICATE = "auth:Authenticate"
 WINDOW = timedelta(minutes=1)
 
+_JWT = re.compile(r"eyJ[\w-]+\.[\w-]+\.[\w-]*")
+
 
 def client_address(request: HttpRequest) -> str:
     return str(request.META.get("REMOTE_ADDR", ""))
@@ -27,6 +30,10 @@ def client_address(request: HttpRequest) -> str:
 
 def authenticate(presented: Credentials, way_in: str, address: str) -> Caller:
     try:
+        if settings.OIDC_ISSUER and presented.key and _JWT.fullmatch(presented.key):
+            from lancegate.services import single_sign_on  # its libraries are an extra
+
+            return single_sign_on.identify(presented.key, way_in, address)
         return credentials.identify(presented, way_in, address)
     except Unauthenticated as error:
         log.record_reads([log.Entry(Caller("", way_in, address), AUTHENTICATE, False, detail=error.message)])

@@ -9,12 +9,14 @@ import zlib
 from contextlib import closing
 from pathlib import Path
 
-from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.errors import Conflict, InvalidInput, Unsupported
 from lancegate.site.home import DATABASE, SECRET_KEY
 
 
 def write_backup(home: Path, target: Path) -> None:
     """SQLite's own backup gives a consistent copy while the server runs."""
+    if os.environ.get("LANCEGATE_DATABASE_URL"):
+        raise Unsupported("This backs up SQLite. For PostgreSQL, use pg_dump and keep the secret key beside the dump.")
     if not (home / DATABASE).exists():
         raise InvalidInput(f"There is no database in {home}.")
     if target.exists():

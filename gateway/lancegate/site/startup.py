@@ -47,7 +47,7 @@ def load_django(folder: Path) -> None:
     try:
         django.setup()
     except (ValueError, ImproperlyConfigured) as error:
-        raise click.ClickException(f"A LANCEGATE_ setting is not valid: {error}") from error
+        raise click.ClickException(f"Cannot use the settings: {error}") from error
 
 
 def check_port(host: str, port: int) -> str:

@@ -70,7 +70,7 @@ def _prepare(home: Path, root: str | None, demo: bool) -> None:
         try:
             call_command("migrate", verbosity=0, skip_checks=True)
         except DatabaseError as error:
-            raise click.ClickException(f"Cannot use the database: {error}") from error
+            raise click.ClickException(f"Cannot use the database: {str(error).splitlines()[0]}") from error
         catalogs.prepare_default(root and _made_root(root))
         password, key = (os.environ.get(f"LANCEGATE_ADMIN_{name}") or None for name in ("PASSWORD", "KEY"))
         _show(first_start.create_admin(password, key), "The first admin")

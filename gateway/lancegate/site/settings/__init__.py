@@ -5,6 +5,7 @@ from lancegate.site.settings.jobs import *  # noqa: F403
 from lancegate.site.settings.limits import *  # noqa: F403
 from lancegate.site.settings.lsm import *  # noqa: F403
 from lancegate.site.settings.protocol import *  # noqa: F403
+from lancegate.site.settings.single_sign_on import *  # noqa: F403
 from lancegate.site.settings.sql import *  # noqa: F403
 from lancegate.site.settings.storage import *  # noqa: F403
 from lancegate.site.settings.transfers import *  # noqa: F403

@@ -1,14 +1,16 @@
 from pathlib import Path
 
+from django.core.exceptions import ImproperlyConfigured
+
 from lancegate.site import home
-from lancegate.site.settings.environment import GIB, MIB, env
+from lancegate.site.settings.environment import GIB, MIB, env, need_extra
 
 HOME: Path = home.prepare()
 SPOOL: Path = HOME / "spool"
 FILE_UPLOAD_TEMP_DIR = SPOOL
 SECRET_KEY: str = env.str("SECRET_KEY", "") or home.secret_key(HOME)
 
-DATABASES = {
+DATABASES: dict[str, dict[str, object]] = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": HOME / home.DATABASE,
@@ -21,6 +23,11 @@ DATABASES = {
         },
     }
 }
+if DATABASE_URL := env.str("DATABASE_URL", ""):
+    if not DATABASE_URL.startswith(("postgres://", "postgresql://")):
+        raise ImproperlyConfigured("LANCEGATE_DATABASE_URL must start with postgresql://.")
+    need_extra("postgres", "psycopg", "LANCEGATE_DATABASE_URL")
+    DATABASES["default"] = env.db_url_config(DATABASE_URL) | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
 
 AUDIT_RETENTION_DAYS: int = env.int("AUDIT_RETENTION_DAYS", 365)
 DISCOVERY_SECONDS: float = env.float("DISCOVERY_SECONDS", 4)

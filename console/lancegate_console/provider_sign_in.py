@@ -1,0 +1,62 @@
+"""Signing in through the OpenID Connect provider. This module is loaded only when one is set."""
+
+from typing import Any, NoReturn
+
+from allauth.core.exceptions import ImmediateHttpResponse
+from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.providers.oauth2.views import OAuth2CallbackView, OAuth2LoginView
+from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOAuth2Adapter
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import path, re_path
+
+from lancegate.core.errors import LancegateError
+from lancegate.services import sign_in, single_sign_on
+from lancegate_console.pages import WAY_IN, begin_session
+
+_WANTED = "after_sign_in"  # a key of the session
+
+
+def _back_to_form(request: HttpRequest, problem: str) -> HttpResponse:
+    messages.error(request, problem)
+    return redirect("sign-in")
+
+
+class Failures(DefaultSocialAccountAdapter):  # type: ignore[misc]
+    def on_authentication_error(self, request: HttpRequest, *_: Any, **__: Any) -> NoReturn:
+        raise ImmediateHttpResponse(_back_to_form(request, "The identity provider did not sign you in."))
+
+
+class Exchange(OpenIDConnectOAuth2Adapter):  # type: ignore[misc]
+    """Takes over once allauth has the tokens: it would skip the signature, and keep accounts of its own."""
+
+    def __init__(self, request: HttpRequest) -> None:
+        super().__init__(request, "oidc")
+
+    def complete_login(self, request: HttpRequest, app: object, token: object, response: dict[str, str]) -> NoReturn:
+        try:
+            user = single_sign_on.sign_in(response.get("id_token", ""), WAY_IN, sign_in.client_address(request))
+        except LancegateError as error:
+            raise ImmediateHttpResponse(_back_to_form(request, error.message)) from error
+        raise ImmediateHttpResponse(begin_session(request, user, request.session.pop(_WANTED, "")))
+
+
+def begin(request: HttpRequest) -> HttpResponse:
+    request.session[_WANTED] = request.GET.get("next", "")
+    try:
+        response: HttpResponse = OAuth2LoginView.adapter_view(Exchange)(request)
+    except OSError:
+        return _back_to_form(request, "The identity provider cannot be reached.")
+    return response
+
+
+def finish(request: HttpRequest, provider_id: str) -> HttpResponse:
+    response: HttpResponse = OAuth2CallbackView.adapter_view(Exchange)(request)
+    return response
+
+
+urlpatterns = [
+    path("oidc", begin, name="oidc-begin"),
+    re_path("^(?P<provider_id>oidc)/return$", finish, name="openid_connect_callback"),  # the name is allauth's
+]

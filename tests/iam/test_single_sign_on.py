@@ -1,0 +1,116 @@
+import time
+from urllib.parse import parse_qs, urlsplit
+
+import httpx
+import jwt
+import oidc_provider_mock
+import pytest
+
+from tests.support.data import clips
+from tests.support.server import Person, Server, fresh_name, grant
+
+CLIENT = "lancegate"
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with (
+        oidc_provider_mock.run_server_in_thread() as running,
+        httpx.Client(base_url=f"http://127.0.0.1:{running.server_port}", trust_env=False) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(scope="module")
+def federated(tmp_path_factory, provider):
+    settings = {"ISSUER": str(provider.base_url).rstrip("/"), "CLIENT_ID": CLIENT, "CLIENT_SECRET": "secret"}
+    settings |= {"GROUPS_CLAIM": "groups", "ATTRIBUTE_CLAIMS": "tenant"}
+    with Server(
+        tmp_path_factory.mktemp("oidc"), **{f"OIDC_{name}": value for name, value in settings.items()}
+    ) as running:
+        running.put(clips([b"north", b"south"]), "clips")
+        running.admin.post("groups", name="readers")
+        statement = grant("clips", row_filter="tenant = ${user.tenant}")
+        running.admin.post("policies", name="readers", groups=["readers"], statements=[statement])
+        yield running
+
+
+def identity(provider, **claims):
+    subject = fresh_name("subject")
+    provider.put(f"/users/{subject}", json=claims).raise_for_status()
+    return subject
+
+
+def token_of(provider, subject, client=CLIENT, **options):
+    request = {"client_id": client, "redirect_uri": "http://127.0.0.1/unused"}
+    asked = request | {"response_type": "code", "scope": "openid profile"}
+    granted = provider.post("/oauth2/authorize", params=asked, data={"sub": subject}, **options)
+    (code,) = parse_qs(urlsplit(granted.headers["location"]).query)["code"]
+    exchange = request | {"grant_type": "authorization_code", "code": code, "client_secret": "secret"}
+    return provider.post("/oauth2/token", data=exchange, **options).json()["id_token"]
+
+
+def bearer(server, token):
+    person = Person(server, "", None)
+    person.http.headers["authorization"] = f"Bearer {token}"
+    return person
+
+
+def browser_sign_in(server, provider, subject):
+    person = Person(server, subject, None)
+    at_provider = person.http.get("/sign-in/oidc?next=/account").headers["location"]
+    back = provider.post(at_provider, data={"sub": subject}).headers["location"]
+    return person, person.http.get(back, follow_redirects=True)
+
+
+def test_the_console_signs_in_through_the_provider_with_listed_claims_only(federated, provider):
+    subject = identity(provider, groups=["readers", "unknown"], tenant="north", level=9, is_admin=True)
+    person, page = browser_sign_in(federated, provider, subject)
+    assert page.url.path == "/account"
+    assert (
+        person.get("me").items()
+        >= {"groups": ["readers"], "attributes": {"tenant": "north"}, "is_admin": False}.items()
+    )
+    assert [person.blob("clips", key).status_code for key in (0, 1)] == [200, 404]
+    assert (
+        "did not sign you in"
+        in federated.nobody.http.get("/sign-in/oidc/return?code=x&state=y", follow_redirects=True).text
+    )
+
+
+def test_a_bearer_token_works_and_an_older_one_brings_no_group_back(federated, provider):
+    subject = identity(provider, groups=["readers"], tenant="south")
+    older = bearer(federated, token_of(provider, subject))
+    assert [older.blob("clips", key).status_code for key in (0, 1)] == [404, 200]
+    time.sleep(1.1)  # tokens are dated to the second
+    provider.put(f"/users/{subject}", json={"groups": []})
+    assert bearer(federated, token_of(provider, subject)).get("me")["groups"] == []
+    assert older.blob("clips", 1).status_code == 403
+    federated.admin.patch(f"users/{subject}", is_active=False)
+    older.get("me", 401)
+
+
+@pytest.mark.parametrize("name", ["admin", "system"])
+def test_an_outside_identity_never_takes_an_account_by_its_name(federated, provider, name):
+    subject = identity(provider, preferred_username=name)
+    bearer(federated, token_of(provider, subject)).get("me", 401)
+    person, page = browser_sign_in(federated, provider, subject)
+    assert "cannot have an account" in page.text
+    person.get("me", 401)
+
+
+def test_signature_issuer_audience_and_expiry_are_checked(federated, provider):
+    subject = identity(provider)
+    good = token_of(provider, subject)
+    claims = jwt.decode(good, options={"verify_signature": False})
+    other_body = token_of(provider, identity(provider)).split(".")[1]
+    refused = {
+        "Signature": ".".join([good.split(".")[0], other_body, good.split(".")[2]]),
+        "alg": jwt.encode(claims, None, "none"),
+        "Audience": token_of(provider, subject, client="another"),
+        "issuer": token_of(provider, subject, headers={"host": "localhost:1"}),
+        "expired": token_of(provider, identity(provider, exp=1)),
+    }
+    for cause, token in refused.items():
+        assert cause in bearer(federated, token).get("me", 401)["error"]
+    assert bearer(federated, good).get("me")["name"] == subject
