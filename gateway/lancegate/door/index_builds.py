@@ -1,0 +1,128 @@
+"""Builds and refreshes indexes. Writers go on meanwhile: only the commit takes the table's turn."""
+
+import functools
+from typing import Any
+
+from django.conf import settings
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import ConcurrentModification, InvalidInput
+from lancegate.door import commits, index_specs
+from lancegate.door.index_specs import IndexSpec
+from lancegate.door.indexes import get_index, list_indexes
+from lancegate.door.tables import OpenTable
+from lancegate.door.work import Work, gave_up
+from lancegate.engine import indexes, scans
+
+# Where each of Lance's stages starts and ends on the bar. Any other stage writes out what was built.
+_SPANS = {
+    "load_data": (0.02, 0.1),
+    "train_ivf": (0.02, 0.25),
+    "train_quantizer": (0.25, 0.55),
+    "shuffle": (0.55, 0.8),
+    "index_rows": (0.02, 0.8),
+    **dict.fromkeys(("sort_values", "tokenize_docs", "train_zones", "compute_signatures"), (0.1, 0.8)),
+    "build_fmindex_partitions": (0.1, 0.95),
+}
+_WRITING = (0.8, 0.95)
+
+
+def _report(work: Work, stage: str, done: float) -> None:
+    start, end = _SPANS.get(stage, _WRITING)
+    work.progress(stage.replace("_", " "), start + (end - start) * done)
+
+
+def build(table: OpenTable, spec: IndexSpec, work: Work) -> dict[str, Any]:
+    table._expect(Action.MAINTAIN)
+    if work.notes.get("segment") in indexes.segment_ids(table._snapshot):
+        work.log("The last attempt had already committed the index.")
+        return _built(table, spec.name, changed=True)
+    for _ in range(settings.UPKEEP_PLANS):
+        index_specs.check(table, spec)
+        if index_specs.is_needless(table, spec):
+            return _built(table, spec.name, changed=False)
+        try:
+            _commit(table, _train(table, spec, work), work)
+        except ConcurrentModification:
+            work.log("Another writer rewrote the rows that were read. Building again.")
+            table = commits.latest(table)
+        else:
+            return _built(commits.latest(table), spec.name, changed=True)
+    raise gave_up("build")
+
+
+def _train(table: OpenTable, spec: IndexSpec, work: Work) -> indexes.Build:
+    work.progress("preparing", 0.01)
+    fewest = index_specs.fewest_rows(spec)
+    too_few = InvalidInput(
+        f"{spec.type} needs at least {fewest} rows with a vector to train on. Use ivf_flat, or search with no index."
+        if fewest > 1
+        else f"There is nothing to index: {spec.column!r} holds no usable value. Add rows first."
+    )
+    if scans.totals(table._snapshot).rows < fewest:
+        raise too_few
+    parameters = index_specs.lance_parameters(table, spec)
+    shown = ", ".join(f"{name} {value}" for name, value in parameters.items())
+    work.log(f"Building {spec.type} on {spec.column} from version {table.version}{f', with {shown}' if shown else ''}.")
+    report = functools.partial(_report, work)
+    try:
+        built = indexes.Build(table._snapshot, spec.name, spec.column, spec.type, parameters, report)
+    except InvalidInput as error:
+        if "cannot train" in error.message or "Not enough rows" in error.message:  # the vectors are null or NaN
+            raise too_few from error
+        if table.is_filtered:  # Lance's words may count or quote hidden rows
+            raise InvalidInput(f"Lance could not build {spec.type} on {spec.column!r} with these options.") from error
+        raise
+    if fewest and built.is_empty:
+        built.discard()
+        raise too_few
+    return built
+
+
+def _commit(table: OpenTable, built: indexes.Build, work: Work) -> None:
+    may_be_committed = False
+    try:
+        work.progress("committing", 0.97)
+        work.remember(segment=built.id)
+        with commits.turn(table, commits.Change.UPKEEP):
+            may_be_committed = True
+            built.commit()
+    except BaseException as error:
+        if not may_be_committed or isinstance(error, ConcurrentModification):
+            built.discard()
+        raise
+
+
+def _built(table: OpenTable, name: str, *, changed: bool) -> dict[str, Any]:
+    index = get_index(table, name)
+    return {
+        "name": index.name,
+        "type": index.type,
+        "columns": index.columns,
+        "built": changed,
+        "rows_indexed": index.rows_indexed,
+        "rows_unindexed": index.rows_unindexed,
+        "size": index.size,
+        "version": table.version,
+    }
+
+
+def refresh(table: OpenTable, name: str | None, work: Work, *, retrain: bool = False) -> dict[str, Any]:
+    """Add the rows that one index, or each that the caller can see, does not cover."""
+    table._expect(Action.MAINTAIN)
+    retrain = retrain and not work.notes.get("retrained")
+    for _ in range(settings.UPKEEP_PLANS):
+        names = [get_index(table, name).name] if name else [index.name for index in list_indexes(table)]
+        built = indexes.Refresh(table._snapshot, names, retrain, functools.partial(_report, work)) if names else None
+        if built is None or built.is_empty:
+            return {"indexes": names, "refreshed": False, "version": table.version}
+        work.progress("committing", 0.97)
+        try:
+            with commits.turn(table, commits.Change.UPKEEP):
+                version = built.commit()
+                work.remember(retrained=retrain)
+                return {"indexes": names, "refreshed": True, "version": version}
+        except ConcurrentModification:
+            work.log("Another writer rewrote the rows that were read. Starting again.")
+            table = commits.latest(table)
+    raise gave_up("refresh")

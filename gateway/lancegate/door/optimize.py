@@ -1,0 +1,110 @@
+"""Compacts a table beside its writers, who always win: what they have touched meanwhile is planned again."""
+
+import time
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from django.conf import settings
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import ConcurrentModification
+from lancegate.door import commits
+from lancegate.door.tables import OpenTable
+from lancegate.door.work import Work, gave_up
+from lancegate.engine import compaction
+from lancegate.engine.compaction import Options
+
+__all__ = ["Options", "compact", "plan"]
+
+# A table that is written without pause would never be compacted. So after a loss, a rewrite that is known to be
+# this quick is done again inside the table's turn.
+QUICK_SECONDS = 2
+MAX_GROUPS_SHOWN = 100
+
+
+@dataclass
+class _Outcome:
+    fragments_removed: int = 0
+    fragments_added: int = 0
+    discarded_bytes: int = 0  # written for plans that lost, and deleted again
+    plans: int = 0
+
+
+def plan(table: OpenTable, options: Options) -> dict[str, Any]:
+    """What ``compact`` would rewrite."""
+    table._expect(Action.MAINTAIN)
+    groups = compaction.Plan(table._snapshot, options).groups
+    return {
+        "dry_run": True,
+        "version": table.version,
+        "fragments": len(compaction.fragment_rows(table._snapshot)),
+        "fragments_to_rewrite": sum(group.fragments for group in groups),
+        "bytes_to_rewrite": sum(group.bytes for group in groups),
+        "deleted_rows_to_drop": sum(group.deleted_rows for group in groups),
+        "groups": [asdict(group) for group in groups[:MAX_GROUPS_SHOWN]],
+    }
+
+
+def compact(table: OpenTable, options: Options, work: Work) -> dict[str, Any]:
+    table._expect(Action.MAINTAIN)
+    outcome, is_quick = _Outcome(), False
+    for _ in range(settings.UPKEEP_PLANS):
+        started = time.monotonic()
+        try:
+            if is_quick:
+                with commits.turn(table, commits.Change.UPKEEP) as latest:
+                    rewritten = _rewritten(latest, options, work, outcome)
+                    _commit(rewritten, latest, outcome)
+            elif (rewritten := _rewritten(commits.latest(table), options, work, outcome)).groups:
+                is_quick = time.monotonic() - started < QUICK_SECONDS
+                _commit_in_turn(rewritten, table, outcome)
+        except ConcurrentModification:
+            work.log("Another writer changed fragments that were being rewritten. Planning again.")
+        else:
+            return {"dry_run": False, "version": commits.latest(table).version, **asdict(outcome)}
+    if outcome.fragments_removed:
+        work.log("Some fragments kept changing, and were left as they are.")
+        return {"dry_run": False, "version": commits.latest(table).version, **asdict(outcome)}
+    raise gave_up("compaction")
+
+
+def _rewritten(table: OpenTable, options: Options, work: Work, outcome: _Outcome) -> compaction.Plan:
+    work.progress("planning", 0.01)
+    outcome.plans += 1
+    planned = compaction.Plan(table._snapshot, options)
+    try:
+        work.progress("rewriting", 0.05)
+        planned.rewrite(lambda done: work.progress("rewriting", 0.05 + 0.85 * done))
+        work.progress("committing", 0.9)
+    except BaseException:
+        planned.discard()
+        raise
+    return planned
+
+
+def _commit_in_turn(rewritten: compaction.Plan, table: OpenTable, outcome: _Outcome) -> None:
+    has_turn = False
+    try:
+        with commits.turn(table, commits.Change.UPKEEP) as latest:
+            has_turn = True
+            lost = _commit(rewritten, latest, outcome)
+    finally:
+        if not has_turn:
+            rewritten.discard()
+    if lost:  # raised after the turn, so that whatever was committed is announced
+        raise ConcurrentModification("Some fragments have changed.")
+
+
+def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: _Outcome) -> int:
+    """Commit the groups that still stand, and count those that do not."""
+    try:
+        lost = rewritten.drop_outdated(latest._snapshot)
+        removed, added = rewritten.commit(latest._snapshot)
+    except ConcurrentModification:  # a program that does not take our turns
+        rewritten.discard()
+        raise
+    finally:
+        outcome.discarded_bytes += rewritten.discarded_bytes
+    outcome.fragments_removed += removed
+    outcome.fragments_added += added
+    return lost

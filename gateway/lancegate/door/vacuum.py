@@ -1,0 +1,69 @@
+"""Removes old versions, and never one that a tag, a branch or a clone needs."""
+
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import asdict
+from typing import Any
+
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import SYSTEM_USER
+from lancegate.door import commits, decisions
+from lancegate.door.tables import OpenTable
+from lancegate.door.work import Work
+from lancegate.engine import cleanup
+from lancegate.engine.cleanup import Retention
+
+__all__ = ["Retention", "deleting", "explain", "vacuum"]
+
+MAX_KEPT_SHOWN = 100
+
+
+def deleting(table: OpenTable, wait_seconds: float) -> AbstractContextManager[None]:
+    """Held while files are deleted, and only ever taken inside the table's turn."""
+    return locks.hold(f"vacuum {table.id}", wait_seconds)
+
+
+def explain(table: OpenTable, retention: Retention) -> dict[str, Any]:
+    """What ``vacuum`` would remove."""
+    _expect_whole(table)
+    choice = _choose(table, retention)
+    return _report(choice, cleanup.explain(table._snapshot, choice.versions), dry_run=True)
+
+
+def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]:
+    """Writers of rows wait only while the versions are chosen. Whatever would refer to an old one waits to the end."""
+    _expect_whole(table)
+    work.progress("choosing versions", 0.05)
+    with ExitStack() as until_deleted:
+        with commits.turn(table, commits.Change.UPKEEP) as latest:
+            choice = _choose(latest, retention)
+            work.progress("deleting", 0.2)
+            until_deleted.enter_context(deleting(table, 10))
+        work.point_of_no_return()
+        removed = cleanup.remove(latest._snapshot, choice.versions)
+    if removed.failed_deletes:
+        work.log(f"{removed.failed_deletes} files could not be deleted. A later vacuum tries them again.")
+    return _report(choice, removed, dry_run=False)
+
+
+def _expect_whole(table: OpenTable) -> None:
+    """History holds rows that a filter hides. The built-in user reads nothing, and acts on a setting of one who may."""
+    table._expect(Action.MAINTAIN)
+    if table.caller.user != SYSTEM_USER:
+        decision = decisions.weigh(table.caller, Action.MAINTAIN, table.ref, whole=True)
+        if not decision.allowed:
+            table._refuse(decision.reason)
+
+
+def _choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
+    return cleanup.choose(table._snapshot, retention, ())
+
+
+def _report(choice: cleanup.Choice, removed: cleanup.Removed, *, dry_run: bool) -> dict[str, Any]:
+    return {
+        "dry_run": dry_run,
+        **{f"{name}_removed": count for name, count in asdict(removed).items() if name != "failed_deletes"},
+        "failed_deletes": removed.failed_deletes,
+        "versions_left": choice.total - removed.versions,
+        "kept_for": {reason: versions[:MAX_KEPT_SHOWN] for reason, versions in choice.kept.items()},
+    }

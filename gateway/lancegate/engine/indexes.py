@@ -1,0 +1,171 @@
+"""Describes, builds, refreshes and drops indexes. Building is apart from committing, which alone needs a turn."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+from lance.lance import OptimizeIndices
+
+from lancegate.core.index_types import type_named
+from lancegate.engine import leftovers
+from lancegate.engine.failures import translated
+from lancegate.engine.races import contested
+from lancegate.engine.snapshots import Snapshot
+
+INTERNAL_PREFIX = "__lance_"
+
+# Told the stage and how much of it is done, from 0 to 1.
+OnStage = Callable[[str, float], None]
+
+
+@dataclass(frozen=True)
+class Index:
+    """``rows_indexed`` and the counts that follow are None for a caller who may not know them."""
+
+    name: str
+    type: str  # as the job option spells it
+    columns: tuple[str, ...]
+    uuid: str
+    created_at: datetime | None
+    metric: str | None
+    details: dict[str, Any]
+    rows_indexed: int | None
+    rows_unindexed: int | None
+    segments: int | None
+    size: int | None
+
+
+def describe(snapshot: Snapshot) -> list[Index]:
+    """From the manifest, without Lance's own bookkeeping entries."""
+    with translated():
+        found, rows = _described(snapshot), snapshot.dataset.count_rows()
+    return [_index(each, rows) for each in sorted(found, key=lambda each: each.name)]
+
+
+def _described(snapshot: Snapshot) -> list[Any]:
+    return [each for each in snapshot.dataset.describe_indices() if not each.name.startswith(INTERNAL_PREFIX)]
+
+
+def _index(found: Any, rows: int) -> Index:
+    details = {name: value for name, value in (found.details or {}).items() if name != "runtime_hints"}
+    times = [segment.created_at.astimezone(UTC) for segment in found.segments if segment.created_at]
+    return Index(
+        name=found.name,
+        type=type_named(found.index_type) or found.index_type.lower(),
+        columns=tuple(found.field_names),
+        uuid=str(found.segments[0].uuid),
+        created_at=min(times, default=None),
+        metric=details.get("metric_type", "").lower() or None,
+        details=details,
+        rows_indexed=found.num_rows_indexed,
+        rows_unindexed=max(rows - found.num_rows_indexed, 0),
+        segments=len(found.segments),
+        size=found.total_size_bytes,
+    )
+
+
+def segment_ids(snapshot: Snapshot) -> set[str]:
+    with translated():
+        return {str(segment.uuid) for index in _described(snapshot) for segment in index.segments}
+
+
+def text_sample(snapshot: Snapshot, column: str, count: int) -> list[str]:
+    """Values from all over a top-level column that holds text at some depth."""
+    with translated():
+        rows = snapshot.dataset.count_rows()
+        offsets = list(range(0, rows, max(rows // count, 1)))
+        values = snapshot.dataset.take(offsets, [column])[column] if offsets else pa.array([])
+    return [str(value) for value in values.to_pylist() if value]
+
+
+class Build:
+    """An index whose files are written, and that no version refers to until ``commit``."""
+
+    def __init__(
+        self, snapshot: Snapshot, name: str, column: str, kind: str, parameters: Mapping[str, Any], on_stage: OnStage
+    ) -> None:
+        self._snapshot, self._name, self._column = snapshot, name, column
+        self._dataset = snapshot.own_dataset()
+        interruptions: list[Exception] = []
+
+        def report(rows: int, event: Any) -> None:
+            total = event.total or (rows if event.unit == "rows" else 0)
+            try:
+                on_stage(event.stage, min((event.completed or 0) / total, 1) if total else 0)
+            except Exception as error:
+                interruptions.append(error)
+                raise
+
+        try:
+            with translated():
+                self._segment = self._dataset.create_index_uncommitted(
+                    column,
+                    kind.replace("minhash_lsh", "minhashlsh").upper(),
+                    name=name,
+                    replace=True,
+                    fragment_ids=[fragment.fragment_id for fragment in self._dataset.get_fragments()],
+                    progress_callback=functools.partial(report, self._dataset.count_rows()),
+                    **parameters,
+                )
+        except Exception:
+            if interruptions:  # Lance wraps what a callback raises
+                raise interruptions[0] from None
+            raise
+        self.id = str(self._segment.uuid)
+        if interruptions:  # and drops it when the build ends at about the same time
+            self.discard()
+            raise interruptions[0]
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._segment.fragment_ids
+
+    def commit(self) -> int:
+        """Through the version that was read, so that Lance sees what has happened since. Returns the new one."""
+        with contested():
+            return self._dataset.commit_existing_index_segments(self._name, self._column, [self._segment]).version
+
+    def discard(self) -> None:
+        leftovers.remove_index(self._snapshot, self.id)
+
+
+class Refresh:
+    """What some indexes lack, built and not yet committed."""
+
+    def __init__(self, snapshot: Snapshot, names: Sequence[str], retrain: bool, on_stage: OnStage) -> None:
+        self._dataset = snapshot.own_dataset()
+        self._options = {"index_names": list(names), "retrain": retrain}
+        with translated():
+            plan = OptimizeIndices.plan(self._dataset, self._options)
+        tasks, merges, built = plan.tasks, plan.merges, []
+        for number, task in enumerate(tasks):
+            on_stage("index_rows", number / len(tasks))
+            with translated():
+                built.append(task.execute(self._dataset))
+        on_stage("merge_segments", 0)
+        with translated():
+            self._results = [merge.execute(self._dataset, built) for merge in merges]
+
+    @property
+    def is_empty(self) -> bool:
+        return all(result is None for result in self._results)
+
+    def commit(self) -> int:
+        with contested():
+            OptimizeIndices.commit(self._dataset, self._results, self._options)
+        return self._dataset.version
+
+
+def drop(snapshot: Snapshot, name: str) -> int:
+    dataset = snapshot.own_dataset()
+    with contested():
+        dataset.drop_index(name)
+    return dataset.version
+
+
+def prewarm(snapshot: Snapshot, name: str) -> None:
+    with translated():
+        snapshot.dataset.prewarm_index(name)

@@ -1,0 +1,30 @@
+"""Finds versions by time. Each time costs a manifest, so a long history is bisected rather than read."""
+
+import bisect
+from datetime import UTC, datetime
+from typing import Any
+
+from lancegate.engine.failures import translated
+from lancegate.engine.snapshots import Snapshot
+
+
+class Timeline:
+    """The versions that remain on a snapshot's branch, up to its own."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        with translated():
+            numbers = sorted(ref["version"] for ref in snapshot.dataset.version_refs())
+        self.versions = [number for number in numbers if number <= snapshot.version]
+
+    def checked_out(self, version: int) -> Any:
+        with translated():
+            return self._snapshot.dataset.checkout_version((self._snapshot.branch, version))
+
+    def time_of(self, version: int) -> datetime:
+        when: datetime = self.checked_out(version).get_version()["timestamp"]
+        return when.astimezone(UTC)  # Lance gives naive local time
+
+    def count_until(self, when: datetime) -> int:
+        """How many of the versions had been committed by then."""
+        return bisect.bisect_right(self.versions, when, key=self.time_of)

@@ -1,0 +1,88 @@
+"""Index builds and refreshes, compaction and vacuum. Each may run again after a crash, and then finds its work done."""
+
+from typing import Any
+
+from rest_framework import serializers
+
+from lancegate.core.actions import Action
+from lancegate.core.names import At
+from lancegate.door import index_builds, index_specs, indexes, optimize, vacuum
+from lancegate.door.index_specs import IndexSpec
+from lancegate.door.tables import OpenTable
+from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.job_kinds.upkeep_options import IndexOptions, OptimizeOptions, RefreshOptions, VacuumOptions
+
+DEFAULT_RETENTION_DAYS = 7
+# What Lance and its clients call some index options.
+_SYNONYMS = {"index_type": "type", "metric_type": "metric", "distance_type": "metric", "max_iters": "max_iterations"}
+
+
+def _target(request: JobRequest) -> OpenTable:
+    at = At(branch=request.options.get("branch"))
+    return request.open(Action.MAINTAIN, at) if at.branch else request.table
+
+
+def _read(request: JobRequest, shape: type[serializers.Serializer[Any]]) -> tuple[OpenTable, Options]:
+    """A null is an option that was left out, as clients send them, except where it has a meaning."""
+    given = {name: value for name, value in request.options.items() if value is not None or name == "max_token_length"}
+    request.options = read_options(shape, given)
+    return _target(request), request.options
+
+
+def _without(options: Options, *names: str) -> Options:
+    return {name: value for name, value in options.items() if name not in names}
+
+
+def _spec(options: Options) -> IndexSpec:
+    own = ("column", "type", "name", "replace", "exist_ok", "allow_empty")
+    chosen = {name: options[name] for name in own if name in options}
+    return IndexSpec(**chosen, parameters=_without(options, *own, "branch"))
+
+
+def _check_index(request: JobRequest) -> Options:
+    request.options = {_SYNONYMS.get(name, name): value for name, value in request.options.items()}
+    table, options = _read(request, IndexOptions)
+    options.setdefault("name", index_specs.default_name(options["column"]))
+    if "type" not in options:
+        options["type"] = index_specs.usual_type(table, options["column"])
+    index_specs.check(table, _spec(options))
+    return options
+
+
+def _build(run: JobRun) -> Options:
+    return index_builds.build(_target(run), _spec(run.options), run)
+
+
+def _check_refresh(request: JobRequest) -> Options:
+    table, options = _read(request, RefreshOptions)
+    if "name" in options:
+        indexes.get_index(table, options["name"])
+    return options
+
+
+def _refresh(run: JobRun) -> Options:
+    return index_builds.refresh(_target(run), run.options.get("name"), run, retrain=run.options.get("retrain", False))
+
+
+def _optimize(run: JobRun) -> Options:
+    table, options = _target(run), optimize.Options(**_without(run.options, "branch", "dry_run"))
+    return optimize.plan(table, options) if run.options.get("dry_run") else optimize.compact(table, options, run)
+
+
+def _vacuum(run: JobRun) -> Options:
+    given = _without(run.options, "branch", "dry_run")
+    given.setdefault("older_than_days", 0 if "retain_last" in given else DEFAULT_RETENTION_DAYS)
+    table, retention = _target(run), vacuum.Retention(**given)
+    return vacuum.explain(table, retention) if run.options.get("dry_run") else vacuum.vacuum(table, retention, run)
+
+
+def _upkeep(name: str, check: Any, run: Any, *, whole: bool = False) -> JobKind:
+    return JobKind(name, Action.MAINTAIN, check, run, whole=whole, maintenance=True, repeatable=True)
+
+
+kinds = [
+    _upkeep("index", _check_index, _build),
+    _upkeep("refresh_indexes", _check_refresh, _refresh),
+    _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize),
+    _upkeep("vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, whole=True),
+]
