@@ -1,7 +1,7 @@
 """Checks a caller's filters and expressions, and joins them to the row filter so that neither leaks."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import contains_blob, is_text
+from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import ColumnNotFound, InvalidInput
 from lancegate.core.expressions import Kind, Token, join_tokens, tokenize
 from lancegate.core.quoting import all_of, quote_column
@@ -39,15 +40,34 @@ def check_filter(table: OpenTable, text: str) -> Predicate:
     return Predicate(fenced, _is_harmless(tokens, table._rules.clear_schema))
 
 
-def check_expressions(table: OpenTable, expressions: Mapping[str, str]) -> tuple[dict[str, str], pa.Schema]:
-    """As ``check_filter``, for named expressions of any type. Returns their safe text and their types."""
+def check_as_projection(table: OpenTable, text: str, scores: Sequence[str] = ()) -> str:
+    """As ``check_filter``, for a filter that will be read as a column of booleans."""
+    tokens = _checked_tokens(table, text)
+    fenced = f"({join_tokens(tokens)})"
+    _plan(table, tokens, lambda schema: scans.plan_filter(_with_scores(schema, scores), fenced))
+    return _as_projection(table, fenced, scores)
+
+
+def check_expressions(
+    table: OpenTable, expressions: Mapping[str, str], scores: Sequence[str] = ()
+) -> tuple[dict[str, str], pa.Schema]:
+    """As ``check_filter``, for named expressions of any type. Returns their safe text and their types.
+
+    ``scores`` are columns that a search adds, which the expressions may use too.
+    """
     tokens = {name: _checked_tokens(table, text) for name, text in expressions.items()}
     checked = {name: f"({join_tokens(each)})" for name, each in tokens.items()}
     everything = [token for each in tokens.values() for token in each]
-    return checked, _plan(table, everything, lambda schema: scans.plan_expressions(schema, checked))
+    return checked, _plan(table, everything, lambda each: scans.plan_expressions(_with_scores(each, scores), checked))
 
 
-def matching_rows(table: OpenTable, where: str | None, *, at_most: int | None = None) -> Rows:
+def _with_scores(schema: pa.Schema, scores: Sequence[str]) -> pa.Schema:
+    return pa.schema([*schema, *(pa.field(name, pa.float32()) for name in scores if name not in schema.names)])
+
+
+def matching_rows(
+    table: OpenTable, where: str | None, *, at_most: int | None = None, deadline: float | None = None
+) -> Rows:
     """The rows that the caller may see and that pass ``where``. ``at_most`` lets a scan in table order stop early."""
     row_filter = table._rules.row_filter
     if where is None:
@@ -57,6 +77,7 @@ def matching_rows(table: OpenTable, where: str | None, *, at_most: int | None = 
         return Rows(all_of(row_filter, predicate.text))
     row_ids: list[int] = []
     for chunk in _passing_row_ids(table, predicate):
+        check_deadline(deadline)
         row_ids += chunk.to_pylist()
         if at_most is not None and len(row_ids) >= at_most:
             break
@@ -72,10 +93,11 @@ def _passing_row_ids(table: OpenTable, predicate: Predicate) -> Iterator[pa.Arra
             yield pc.filter(batch[ROW_ID], batch[_PASSES].cast(pa.bool_()))
 
 
-def _as_projection(table: OpenTable, text: str) -> str:
+def _as_projection(table: OpenTable, text: str, scores: Sequence[str] = ()) -> str:
     """Lance lets ``regexp_match`` stand for a boolean in a filter, but not in a projection."""
+    schema = _with_scores(table._rules.clear_schema, scores)
     with suppress(InvalidInput):
-        if not pa.types.is_list(scans.plan_expressions(table._rules.clear_schema, {_PASSES: text}).types[0]):
+        if not pa.types.is_list(scans.plan_expressions(schema, {_PASSES: text}).types[0]):
             return text
     like = Token(Kind.WORD, "regexp_like")
     return join_tokens(like if token.text.lower() == "regexp_match" else token for token in tokenize(text))

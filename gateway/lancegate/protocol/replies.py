@@ -1,5 +1,6 @@
 """JSON, Arrow and errors, as each dialect wants them."""
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 
@@ -9,11 +10,13 @@ from django.http.response import HttpResponseBase
 
 from lancegate.core import errors
 from lancegate.core.errors import LancegateError
+from lancegate.door.tables import OpenTable
 from lancegate.protocol import arrow
 from lancegate.protocol.calls import Call
 
 # The level of the protocol, by which LanceDB decides what it may send. It is not the product's version.
 PROTOCOL_LEVEL = {"phalanx-version": "0.5.0"}
+SNAPSHOT_HEADER = "x-lancedb-query-snapshot"
 
 # LanceDB picks its exception by a header. The first match counts.
 _ERROR_NAMES: list[tuple[type[LancegateError], str | None]] = [
@@ -26,6 +29,13 @@ _ERROR_NAMES: list[tuple[type[LancegateError], str | None]] = [
     (errors.TableExists, None),  # without the header it raises what embedded LanceDB does
     (errors.AlreadyExists, "already_exists"),
 ]
+
+
+def version_headers(table: OpenTable) -> dict[str, str]:
+    """Which version was read. LanceDB fetches a result's blobs from that one, and checks the snapshot's name."""
+    snapshot = hashlib.sha256(f"{table.id} {table.branch or ''} {table.version}".encode()).hexdigest()
+    version = str(table.version)
+    return {"x-lancedb-version": version, "x-lancedb-query-version": version, SNAPSHOT_HEADER: f"v1:{snapshot}"}
 
 
 def json_reply(value: object, *, status: int = 200, headers: Mapping[str, str] | None = None) -> HttpResponse:

@@ -2,27 +2,46 @@
 
 from django.http.response import HttpResponseBase
 
-from lancegate.door import reads
+from lancegate.core.actions import Action
+from lancegate.core.names import At
+from lancegate.door import reads, search
+from lancegate.door.tables import open_table
+from lancegate.protocol.arguments import Arguments
+from lancegate.protocol.budgets import within_budget
 from lancegate.protocol.calls import Call
-from lancegate.protocol.replies import arrow_reply
+from lancegate.protocol.query_bodies import read_query
+from lancegate.protocol.replies import arrow_reply, json_reply, version_headers
 from lancegate.protocol.routing import table_route
 
 
 def query(call: Call) -> HttpResponseBase:
-    table, body = call.open_to_read("query"), call.body
-    rows = reads.scan(
-        table,
-        columns=body.texts("columns"),
-        where=body.text("filter"),
-        offset=body.integer("offset") or 0,
-        limit=min(body.required_integer("k"), 2**62),
-        with_row_id=body.flag("with_row_id"),
-    )
-    return arrow_reply(call, rows, headers={"x-lancedb-version": str(table.version)})
+    table = call.open_to_read("query")
+    rows = search.run(table, read_query(call.body), deadline=call.deadline)
+    return arrow_reply(call, rows, headers=version_headers(table))
 
 
-def count_rows(call: Call) -> int:
-    return reads.count(call.open_to_read("count"), call.body.text("predicate"))
+def count_rows(call: Call) -> HttpResponseBase:
+    table = call.open_to_read("count")
+    return json_reply(reads.count(table, call.body.text("predicate") or None), headers=version_headers(table))
 
 
-routes = [table_route("query", query), table_route("count_rows", count_rows)]
+def explain_plan(call: Call) -> str:
+    return _plan(call, call.body.inner("query") or call.body, analyze=False)
+
+
+def analyze_plan(call: Call) -> str:
+    return _plan(call, call.body, analyze=True)
+
+
+def _plan(call: Call, body: Arguments, *, analyze: bool) -> str:
+    at = At(body.integer("version"), None, body.text("branch") or call.branch)
+    table = open_table(call.caller, call.table, Action.SELECT, at, whole=True, detail="query plan")
+    return search.explain(table, read_query(body), analyze=analyze, verbose=call.body.flag("verbose"))
+
+
+routes = [
+    table_route("query", within_budget(query)),
+    table_route("count_rows", within_budget(count_rows)),
+    table_route("explain_plan", within_budget(explain_plan)),
+    table_route("analyze_plan", within_budget(analyze_plan)),
+]

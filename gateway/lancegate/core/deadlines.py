@@ -1,0 +1,19 @@
+"""A client's time budget, as a moment on the clock of ``time.monotonic``. None is no budget."""
+
+import time
+
+from lancegate.core.errors import LancegateError
+
+
+class OutOfTime(LancegateError):
+    """Not a 5xx, which clients would retry with the same budget."""
+
+    code, status = 17, 408
+
+    def __init__(self) -> None:
+        super().__init__("Query timeout: the request did not finish within its time budget.")
+
+
+def check_deadline(deadline: float | None) -> None:
+    if deadline is not None and time.monotonic() >= deadline:
+        raise OutOfTime
