@@ -9,6 +9,7 @@ urlpatterns = [
     path("healthz", health.healthz),
     path("readyz", health.readyz),
     path("api/", include("lancegate.api.urls")),
+    path("hooks/", include("lancegate.hooks.urls")),
     re_path(r"^(?:v1|admin/authz|admin/table)/", dispatch),
     path("", include("lancegate_console.urls")),
 ]
