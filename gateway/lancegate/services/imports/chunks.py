@@ -1,0 +1,83 @@
+"""What every reader gives: pieces of a file, in which each row still knows where it came from."""
+
+import unicodedata
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
+
+from lancegate.core.errors import InvalidInput
+
+CHUNK_ROWS = 16_384
+CHUNK_BYTES = 4 * 2**20
+MAX_LINE = 16 * 2**20
+MAX_COLUMNS = 4096
+
+
+@dataclass(frozen=True)
+class File:
+    """``name`` is the user's, and is only ever shown. ``path`` is the server's own."""
+
+    name: str
+    path: Path
+    size: int
+
+
+@dataclass(frozen=True)
+class Text:
+    """Cells whose type is yet to be found. ``quoted`` says that the file itself marks them all as strings."""
+
+    values: pa.Array
+    quoted: bool = False
+
+
+Cells = Text | pa.Array | list[Any]  # a list holds JSON's arrays and objects
+
+
+@dataclass(frozen=True)
+class Chunk:
+    file: File
+    columns: dict[str, Cells]
+    positions: Sequence[int]
+    bytes_done: int
+    unit: str = "line"
+    separator: str | None = None
+    schema: pa.Schema | None = None  # where the format has one
+
+    def place(self, row: int) -> str:
+        return f"{self.file.name}, {self.unit} {self.positions[row]}"
+
+
+def problem(file: File, line: int, message: str, field: str | None = None) -> InvalidInput:
+    return InvalidInput(f"{file.name}, line {line}: {message}", field=field)
+
+
+def shown(value: object) -> str:
+    text = repr(value)
+    return text if len(text) <= 60 else f"{text[:57]}…"
+
+
+def name_key(name: str) -> str:
+    """Names with the same key are one column to a person."""
+    return "_".join(unicodedata.normalize("NFC", name).casefold().replace(".", " ").split())
+
+
+def open_text(file: File, encoding: str) -> TextIO:
+    return file.path.open(encoding=encoding, newline="")
+
+
+def lines_of(file: File, stream: TextIO) -> Iterator[str]:
+    number = 0
+    try:
+        while line := stream.readline(MAX_LINE):
+            number += 1
+            if len(line) == MAX_LINE:
+                raise problem(file, number, f"the line is over {MAX_LINE:,} characters long.")
+            yield line.removeprefix("\ufeff") if number == 1 else line
+    except UnicodeError as error:
+        if isinstance(error, UnicodeDecodeError):  # it failed in a block that starts after the lines already given
+            number += error.object.count(b"\n", 0, error.start)
+        message = f"this is not {stream.encoding} text. Set encoding to the file's own, such as windows-1252 or utf-16."
+        raise problem(file, number + 1, message, "encoding") from error
