@@ -5,19 +5,21 @@ thread is never kept waiting by a slow client.
 """
 
 import asyncio
+import io
 import sys
-import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import IO, Any
 
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 
 from lancegate.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole, wait_for_disconnect
-from lancegate.blobs.route import credentials_in
+from lancegate.blobs.route import PATH, credentials_in
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
-from lancegate.services import sign_in
+from lancegate.services import sign_in, spool
 
 SPOOL_IN_MEMORY = 2**20
 
@@ -32,25 +34,30 @@ class Bridge:
         self._threads = ThreadPoolExecutor(settings.WEB_THREADS, "django")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        with tempfile.SpooledTemporaryFile(SPOOL_IN_MEMORY, dir=str(settings.SPOOL)) as body:
+        with ExitStack() as cleanup:
             try:
-                size = await self._spool(scope, receive, body)
+                body, size = await self._spool(scope, receive, cleanup)
             except ClientLeft:
                 return None
             except LancegateError as error:
                 return await send_error(send, error, [(b"connection", b"close")])
-            status, headers, reply = await self._in_thread(self._start, _environ(scope, body, size))
+            client_left = threading.Event()
+            watcher = asyncio.create_task(_watch(receive, client_left))
+            cleanup.callback(watcher.cancel)
+            environ = _environ(scope, body, size) | {"lancegate.client_left": client_left}
+            status, headers, reply = await self._in_thread(self._start, environ)
             if isinstance(reply, bytes):
                 return await send_whole(send, status, headers, reply)
-            await send({"type": "http.response.start", "status": status, "headers": headers})
-            await self._stream(receive, send, reply)
+            await self._stream(send, status, headers, reply, client_left)
 
     def _in_thread(self, work: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
         return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
 
-    async def _spool(self, scope: Scope, receive: Receive, body: IO[bytes]) -> int:
+    async def _spool(self, scope: Scope, receive: Receive, cleanup: ExitStack) -> tuple[IO[bytes], int]:
+        """A large body goes to a file with a name, so that an upload can be handed on without a copy."""
         headers = dict(scope["headers"])
-        is_json = headers.get(b"content-type", b"").startswith(b"application/json")
+        body: IO[bytes] = io.BytesIO()
+        is_json = headers.get(b"content-type", b"").startswith(b"application/json") and scope["path"] != PATH
         setting = "MAX_JSON_BYTES" if is_json else "MAX_UPLOAD_BYTES"
         limit, declared = getattr(settings, setting), int(headers.get(b"content-length", 0))
         size, trusted, more = 0, False, True
@@ -68,13 +75,15 @@ class Bridge:
             chunk, more = message.get("body", b""), message.get("more_body", False)
             size += len(chunk)
             try:
-                body.write(chunk) if size <= SPOOL_IN_MEMORY else await self._in_thread(body.write, chunk)
+                if size > SPOOL_IN_MEMORY and isinstance(body, io.BytesIO):
+                    chunk, body = body.getvalue() + chunk, cleanup.enter_context(spool.new_file())
+                body.write(chunk) if size <= SPOOL_IN_MEMORY else await self._in_thread(_write, body, chunk)
             except OSError as error:
                 raise Unavailable(f"The server cannot store the upload: {error.strerror}.") from error
         if size < declared:
             raise ClientLeft
         body.seek(0)
-        return size
+        return body, size
 
     def _start(self, environ: dict[str, Any]) -> tuple[int, list[Header], Any]:
         """The reply's status, its headers, and either its whole body or the response to stream."""
@@ -89,17 +98,28 @@ class Bridge:
         response.close()
         return response.status_code, headers, response.content
 
-    async def _stream(self, receive: Receive, send: Send, response: Any) -> None:
-        hung_up = asyncio.create_task(wait_for_disconnect(receive))
+    async def _stream(
+        self, send: Send, status: int, headers: list[Header], response: Any, client_left: threading.Event
+    ) -> None:
         pieces: Iterator[bytes] = iter(response)
         try:
-            while not hung_up.done() and (piece := await self._in_thread(next, pieces, None)) is not None:
+            await send({"type": "http.response.start", "status": status, "headers": headers})
+            while not client_left.is_set() and (piece := await self._in_thread(next, pieces, None)) is not None:
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
-            if not hung_up.done():
+            if not client_left.is_set():
                 await send({"type": "http.response.body", "body": b""})
         finally:
-            hung_up.cancel()
             await self._in_thread(response.close)
+
+
+async def _watch(receive: Receive, client_left: threading.Event) -> None:
+    await wait_for_disconnect(receive)
+    client_left.set()
+
+
+def _write(body: IO[bytes], chunk: bytes) -> None:
+    body.write(chunk)
+    body.flush()  # so that a full disk is found here
 
 
 def _environ(scope: Scope, body: IO[bytes], size: int) -> dict[str, Any]:

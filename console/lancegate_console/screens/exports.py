@@ -1,0 +1,41 @@
+"""Downloads what the Data page shows: its version, filter, columns and order, but every page of it."""
+
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest
+from django.urls import path
+
+from lancegate.api.downloads import download
+from lancegate.core.caller import Caller
+from lancegate.core.names import At, TableRef
+from lancegate.door.reads import Order
+from lancegate.services import exports
+from lancegate_console.pages import page, valid_query
+from lancegate_console.table_pages import AtForm
+
+
+class ExportForm(forms.Form):
+    format = forms.ChoiceField(choices=[(name, name) for name in exports.FORMATS], required=False)
+    filter = forms.CharField(required=False, empty_value=None)
+    sort = forms.CharField(required=False, strip=False)
+    descending = forms.BooleanField(required=False)
+
+
+@page
+def export(request: HttpRequest, caller: Caller, name: str) -> Any:
+    asked = valid_query(ExportForm(request.GET))
+    return download(
+        exports.export_table(
+            caller,
+            TableRef.parse(name),
+            At(**valid_query(AtForm(request.GET))),
+            asked["format"] or "csv",
+            columns=request.GET.getlist("column") or None,
+            where=asked["filter"],
+            order=[Order(asked["sort"], not asked["descending"])] if asked["sort"] else [],
+        )
+    )
+
+
+urlpatterns = [path("tables/<name>/export", export, name="table-export")]
