@@ -1,5 +1,8 @@
 """Tags and branches. To change one, open the table's main with no version: the point to name is an argument."""
 
+from dataclasses import replace
+from typing import TypeVar
+
 from lancegate.core.actions import Action
 from lancegate.core.errors import BranchExists, BranchNotFound, Conflict, TagExists, TagNotFound
 from lancegate.core.names import LATEST, At
@@ -9,10 +12,17 @@ from lancegate.door.history import moved_to, point_of
 from lancegate.door.tables import OpenTable
 from lancegate.engine import history, references
 
+Reference = TypeVar("Reference", Tag, Branch)
+
+
+def _shown(table: OpenTable, reference: Reference) -> Reference:
+    """A manifest's size tells how many fragments there are, hidden ones too."""
+    return replace(reference, manifest_size=0) if table.is_filtered else reference
+
 
 def list_tags(table: OpenTable) -> list[Tag]:
     table._expect(Action.SELECT)
-    return list(references.tags(table._snapshot).values())
+    return [_shown(table, tag) for tag in references.tags(table._snapshot).values()]
 
 
 def get_tag(table: OpenTable, name: str) -> Tag:
@@ -55,7 +65,7 @@ def delete_tag(table: OpenTable, name: str) -> None:
 
 def list_branches(table: OpenTable) -> list[Branch]:
     table._expect(Action.SELECT)
-    return list(references.branches(table._snapshot).values())
+    return [_shown(table, branch) for branch in references.branches(table._snapshot).values()]
 
 
 def get_branch(table: OpenTable, name: str) -> Branch:
