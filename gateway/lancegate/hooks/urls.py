@@ -1,3 +1,5 @@
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from lancegate.hooks.inbound import receive
+
+urlpatterns = [path("<uuid:trigger_id>", receive, name="hook")]

@@ -234,6 +234,11 @@ def is_admin(caller: Caller) -> bool:
     return load_principal(caller.user).is_admin
 
 
+def oversees(caller: Caller, ref: TableRef | None) -> bool:
+    """Whether the caller is an admin, or may maintain the table and read all of it."""
+    return is_admin(caller) or (ref is not None and decisions.may(caller, Action.MAINTAIN, ref, whole=True))
+
+
 def _may_stop(caller: Caller, job: Job, shows_details: bool) -> bool:
     """Nobody can sign in as the built-in user, so its jobs are any unrestricted maintainer's to stop."""
     is_unattended = job.user_id is None and shows_details
@@ -255,12 +260,12 @@ def _view(caller: Caller, job: Job) -> JobView | None:
     # Rights on a name say nothing of a dropped table that once bore it.
     ref = owners.present_ref(job)
     is_own = owners.owns(caller, job)
-    oversees = is_admin(caller) or (ref is not None and decisions.may(caller, Action.MAINTAIN, ref, whole=True))
-    if not (is_own or oversees or (ref is not None and decisions.may(caller, Action.SELECT, ref))):
+    is_overseer = oversees(caller, ref)
+    if not (is_own or is_overseer or (ref is not None and decisions.may(caller, Action.SELECT, ref))):
         return None
-    details = is_own or oversees
+    details = is_own or is_overseer
     shows_result = details
-    if is_own and not oversees and _action_of(job) == Action.MAINTAIN:  # such results count the whole table
+    if is_own and not is_overseer and _action_of(job) == Action.MAINTAIN:  # such results count the whole table
         decision = decisions.weigh(caller, Action.MAINTAIN, owners.shown_ref(job))
         shows_result = decision.allowed and not decision.row_filters
     can_stop = job.is_active and not job.cancel_requested and job.phase != Phase.COMMITTED

@@ -3,7 +3,7 @@
 import json
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import click
@@ -69,12 +69,10 @@ class Remote:
             with click.progressbar(
                 length=BAR_STEPS, label=job["kind"], file=sys.stderr, show_eta=False, item_show_func=lambda stage: stage
             ) as bar:
-                while True:
-                    bar.update(round(job["progress"]["fraction"] * BAR_STEPS) - bar.pos, job["progress"]["stage"])
+                for now in self.states_of(job):
+                    job, progress = now, now["progress"]
+                    bar.update(round(progress["fraction"] * BAR_STEPS) - bar.pos, progress["stage"])
                     bar.render_progress()
-                    if job["state"] not in ("queued", "running"):
-                        break
-                    job = self._poll(job["id"])
         except KeyboardInterrupt:
             click.echo(f"The job goes on. To stop it: lancegate jobs cancel {job['id']}", err=True)
             sys.exit(130)
@@ -84,6 +82,12 @@ class Remote:
         if job["state"] == "failed":
             raise click.ClickException(job["error"] or f"The job {job['id']} failed.")
         return job
+
+    def states_of(self, job: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """The job again and again, until it has ended."""
+        yield job
+        while job["state"] in ("queued", "running"):
+            yield (job := self._poll(job["id"]))
 
     def _poll(self, job_id: str) -> Any:
         give_up = time.monotonic() + PATIENCE_SECONDS
