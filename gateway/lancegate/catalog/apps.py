@@ -7,4 +7,4 @@ class CatalogConfig(AppConfig):
     name = "lancegate.catalog"
 
     def ready(self) -> None:
-        changes.watch(*self.get_models())
+        changes.watch(*map(self.get_model, ("Catalog", "Namespace", "Table")))

@@ -1,3 +1,4 @@
+import os
 import uuid
 
 from django.conf import settings
@@ -19,6 +20,8 @@ class Catalog(models.Model):
     external_bases = models.JSONField(default=list)
     read_only = models.BooleanField(default=False)
     stable_row_ids = models.BooleanField(default=False)
+    # Those that LanceDB's own manifest still lists, and that discovery must not bring back.
+    dropped_namespaces = models.JSONField(default=list)
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
@@ -55,15 +58,18 @@ class Table(models.Model):
         MISSING = "missing"
         # The name is free again, and discovery leaves the location alone.
         RELEASED = "released"
+        # The name and the location are reserved for a client that will write the table itself.
+        DECLARED = "declared"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     catalog = models.ForeignKey(Catalog, models.CASCADE, related_name="tables")
     full_name = models.TextField(null=True, unique=True)
     namespace_name = models.TextField()
-    path = models.TextField()  # from the catalog's root
+    path = models.TextField()  # from the catalog's root, or absolute if it was registered from elsewhere
     state = models.CharField(max_length=20, choices=State, default=State.PRESENT)
     # [old, new] for each column that was renamed here, so that a mask on either name covers both.
     renamed_columns = models.JSONField(default=list)
+    properties = models.JSONField(default=dict)
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:
@@ -79,4 +85,57 @@ class Table(models.Model):
 
     @property
     def uri(self) -> str:
-        return f"{self.catalog.root}/{self.path}"
+        return os.path.join(self.catalog.root, self.path)
+
+
+class Clone(models.Model):
+    """A shallow clone reads the files of one version of its source, and of whatever that was cloned from."""
+
+    table = models.ForeignKey(Table, models.CASCADE, related_name="sources")
+    source = models.ForeignKey(Table, models.CASCADE, related_name="clones")
+    branch = models.TextField(null=True)
+    version = models.BigIntegerField(null=True)  # unknown for a clone that was made elsewhere
+
+    def __str__(self) -> str:
+        return f"{self.table} from {self.source}"
+
+
+class Commit(models.Model):
+    """The author of a commit that Lance cannot give properties to, such as a change of schema."""
+
+    table = models.ForeignKey(Table, models.CASCADE, related_name="+")
+    transaction = models.CharField(max_length=64)  # unlike a version's number, never used again
+    author = models.CharField(max_length=150)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["table", "transaction"], name="one_author_for_each_commit")]
+
+    def __str__(self) -> str:
+        return self.transaction
+
+
+class Upload(models.Model):
+    """A multipart write. Its parts wait in the spool folder."""
+
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    table = models.ForeignKey(Table, models.CASCADE, related_name="+")
+    branch = models.TextField(null=True)
+    user = models.CharField(max_length=150)
+    parts = models.JSONField(default=list)  # their ids, in order of first arrival
+    overwrites = models.BooleanField(default=False)
+    version = models.BigIntegerField(null=True)  # set once it is committed
+    touched_at = models.DateTimeField(auto_now=True)
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class Receipt(models.Model):
+    """The reply to a write, kept for a client that did not get it and sends the request again."""
+
+    digest = models.CharField(max_length=64, primary_key=True)
+    reply = models.JSONField()
+    created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    def __str__(self) -> str:
+        return self.digest

@@ -11,6 +11,8 @@ from lancegate.core import changes
 from lancegate.core.errors import NamespaceNotFound
 from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef
 
+NAMED = (Table.State.PRESENT, Table.State.DECLARED)  # the states in which a table holds on to its name
+
 
 def get_catalog(name: str) -> Catalog:
     catalog = Catalog.objects.filter(name=name).first()
@@ -43,7 +45,7 @@ def adopt(catalog: Catalog, found: Iterable[tuple[TableRef, str]]) -> None:
 def free_name(gone: Table) -> None:
     """Let another location have a missing table's name. If the table was renamed, its folder stays spoken for."""
     *path, name = gone.path.removesuffix(".lance").split("/")
-    if TableRef(gone.ref.catalog, tuple(path), name) == gone.ref:
+    if (tuple(path) or (DEFAULT_NAMESPACE,), name) == (gone.ref.path, gone.ref.name):
         gone.delete()
     else:
         release(gone)
@@ -78,11 +80,12 @@ def settle_namespaces(catalog: Catalog, recorded: Iterable[NamespaceRef]) -> Non
     """Keep the namespaces that were made here, are recorded in storage or hold a table, and no others."""
 
     def wanted() -> set[NamespaceRef]:
-        holding = catalog.tables.filter(state=Table.State.PRESENT).values_list("namespace_name", flat=True).distinct()
+        holding = catalog.tables.filter(state__in=NAMED).values_list("namespace_name", flat=True).distinct()
         made = catalog.namespaces.filter(discovered=False).values_list("full_name", flat=True)
         return _with_ancestors([*always, *map(NamespaceRef.parse, chain(holding, made))])
 
-    always = [*recorded, NamespaceRef(catalog.name, (DEFAULT_NAMESPACE,))]
+    always = [ref for ref in recorded if str(ref) not in catalog.dropped_namespaces]
+    always.append(NamespaceRef(catalog.name, (DEFAULT_NAMESPACE,)))
     existing = set(catalog.namespaces.values_list("full_name", flat=True))
     if existing == set(map(str, wanted())):
         return

@@ -7,8 +7,9 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from django.conf import settings
+from django.db.models import Q
 
-from lancegate.catalog.models import Catalog
+from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput
 
 # The only part of the home that may hold tables. The rest is the database, keys and spool files.
@@ -46,6 +47,7 @@ def check_root(root: Path, catalog_name: str) -> None:
     _refuse_overlap(root, "root", ((other.root, f"the catalog {other.name!r}") for other in others))
     bases = ((base, f"an external base of {other.name!r}") for other in others for base in other.external_bases)
     _refuse_overlap(root, "root", bases)
+    _refuse_overlap(root, "root", _tables_outside_roots())
     if any((folder / "_versions").is_dir() for folder in (root, *root.parents)):
         raise InvalidInput(f"{root} is, or is inside, a table. Give the folder that holds the tables.", field="root")
 
@@ -55,6 +57,29 @@ def check_external_base(base: Path, own_root: Path) -> None:
     _refuse_private_files(base, "external_bases")
     roots = [(catalog.root, f"the catalog {catalog.name!r}") for catalog in Catalog.objects.all()]
     _refuse_overlap(base, "external_bases", [(str(own_root), "this catalog's root"), *roots])
+    _refuse_overlap(base, "external_bases", _tables_outside_roots())
+
+
+def check_table_location(folder: Path, catalog: Catalog) -> None:
+    """For a location that a caller chooses. What it overlaps is not named, as they may not know of it."""
+    _refuse_private_files(folder, "location")
+    catalogs = Catalog.objects.all()
+    _refuse_overlap(folder, "location", ((each.root, "another catalog") for each in catalogs if each != catalog))
+    bases = ((base, "an external base") for each in catalogs for base in each.external_bases)
+    _refuse_overlap(folder, "location", bases)
+    if Path(catalog.root).is_relative_to(folder):
+        raise InvalidInput(f"{folder} is, or holds, the catalog's root.", field="location")
+    if any((outer / "_versions").is_dir() for outer in folder.parents):
+        raise InvalidInput(f"{folder} lies inside another table.", field="location")
+    for table in Table.objects.filter(Q(catalog=catalog) | Q(path__startswith="/")).select_related("catalog"):
+        is_same = table.catalog == catalog and Path(table.uri) == folder
+        if _overlap(folder, Path(table.uri)) and not (is_same and table.state == Table.State.RELEASED):
+            raise InvalidInput(f"{folder} overlaps another table.", field="location")
+
+
+def _tables_outside_roots() -> list[tuple[str, str]]:
+    tables = Table.objects.filter(path__startswith="/").exclude(state=Table.State.RELEASED)
+    return [(table.path, f"the table {table}") for table in tables]
 
 
 def _overlap(one: Path, other: Path) -> bool:

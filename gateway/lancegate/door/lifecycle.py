@@ -1,57 +1,147 @@
-"""Makes tables."""
+"""Creates, renames and drops tables."""
 
-import itertools
-import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
 
 import pyarrow as pa
+from django.db import transaction
 
 from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, Table
-from lancegate.core import locks
+from lancegate.catalog.models import Table
+from lancegate.core import conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import TableExists
-from lancegate.core.names import DEFAULT_NAMESPACE, TableRef, check_new_part
-from lancegate.door import decisions, listings, locating
-from lancegate.engine import discovery, writes
+from lancegate.core.errors import InvalidInput, TableNotFound, TableUnreadable
+from lancegate.core.names import LATEST, NamePattern, TableRef
+from lancegate.core.quoting import all_of, any_of
+from lancegate.door import clones, commits, decisions, incoming, locating, reserving, rules, writes
+from lancegate.door.commits import Change
+from lancegate.door.tables import open_table
+from lancegate.engine import writes as engine
+from lancegate.iam.evaluator import Decision
+from lancegate.iam.models import Policy
 
 
-def create_table(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader) -> None:
-    """Make a table from rows that the server itself has built: they are not checked for blob URIs."""
-    decisions.require(caller, Action.CREATE_TABLE, ref, whole=True, detail="create")
-    check_new_part(ref.name, "table")
-    listings.check_namespace(caller, ref.namespace)
-    catalog = registry.get_catalog(ref.catalog)
-    if catalog.read_only:
-        decisions.refuse(caller, Action.CREATE_TABLE, ref, f"The catalog {ref.catalog!r} is read-only.")
-    with locks.hold(f"name {ref}"):
-        if locating.exists(ref):
-            raise TableExists(f"The table {ref} already exists.")
-        for gone in Table.objects.filter(full_name=str(ref)):
-            registry.free_name(gone)
-        record = Table.objects.create(
-            catalog=catalog,
-            full_name=str(ref),
-            namespace_name=str(ref.namespace),
-            path=_unused_path(catalog, ref),
-            state=Table.State.MISSING,
-        )
-        location = locating.location_of(record)
+class CreateMode(StrEnum):
+    CREATE = "create"
+    EXIST_OK = "exist_ok"
+    OVERWRITE = "overwrite"
+
+
+@dataclass(frozen=True)
+class Created:
+    version: int
+    is_new: bool
+
+
+def create_table(
+    caller: Caller,
+    ref: TableRef,
+    rows: pa.RecordBatchReader,
+    mode: CreateMode = CreateMode.CREATE,
+    *,
+    stable_row_ids: bool | None = None,
+    properties: Mapping[str, str] | None = None,
+    ingest: bool = False,
+) -> Created:
+    """Overwriting keeps the table's id and history. ``ingest`` is as for ``incoming.reference_vetter``."""
+    decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
+    conforming.check_new_columns(rows.schema)
+    with reserving.holding_name(ref):
+        if mode is not CreateMode.CREATE and locating.exists(ref):
+            try:
+                return _create_again(caller, ref, rows, mode, ingest)
+            except TableNotFound:  # it was only declared, or has just been dropped
+                Table.objects.filter(full_name=str(ref), state=Table.State.DECLARED).delete()
+        vet = incoming.reference_vetter(caller, ref, catalog.external_bases, ingest)
+        fitted = incoming.conformed(rows, rows.schema, vet)
+        with reserving.new_table(catalog, ref, properties) as record:
+            version = engine.create(
+                locating.location_of(record),
+                fitted.schema,
+                _inside_filter(caller, ref, decision, fitted),
+                author=caller.user,
+                stable_row_ids=catalog.stable_row_ids if stable_row_ids is None else stable_row_ids,
+                ingest=ingest,
+            )
+    return Created(version, is_new=True)
+
+
+def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mode: CreateMode, ingest: bool) -> Created:
+    if mode is CreateMode.EXIST_OK:
+        return Created(locating.locate(ref, LATEST)[1].version, is_new=False)
+    table = open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], whole=True, detail="overwrite")
+    with commits.turn(table, Change.REPLACE) as current:
+        return Created(writes.replace_rows(current, rows, rows.schema, ingest=ingest).version, is_new=False)
+
+
+def _inside_filter(
+    caller: Caller, ref: TableRef, decision: Decision, rows: incoming.Batches
+) -> Iterator[pa.RecordBatch]:
+    groups = (any_of(text for text in group if rules._fits(rows.schema, text)) for group in decision.row_filters)
+    row_filter = all_of(*groups)
+    for batch in rows:
+        if row_filter is not None and not incoming.all_pass(pa.table(batch), rows.schema, row_filter):
+            decisions.refuse(caller, Action.CREATE_TABLE, ref, incoming.OUTSIDE_FILTER)
+        yield batch
+
+
+@contextmanager
+def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
+    """The table's turn and its row, for taking its name away. One that is unreadable or only declared can go too."""
+    with ExitStack() as held:
         try:
-            writes.create(location, rows, author=caller.user, stable_row_ids=catalog.stable_row_ids)
-        except BaseException:
-            writes.remove(location)
-            record.delete()
-            raise
-        registry.set_state([record.id], Table.State.PRESENT)
+            table = open_table(caller, ref, Action.DROP_TABLE, whole=True, detail=detail)
+        except (TableUnreadable, TableNotFound) as error:
+            record = registry.find_table(ref)
+            if record is None or (isinstance(error, TableNotFound) and record.state != Table.State.DECLARED):
+                raise
+            reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
+            held.enter_context(locks.hold(f"table {record.id}"))
+            table_id = record.id
+        else:
+            table_id = held.enter_context(commits.turn(table, change)).id
+        own = Table.objects.select_related("catalog").filter(id=table_id, full_name=str(ref)).first()
+        if own is None:
+            raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
+        yield own
 
 
-def _unused_path(catalog: Catalog, ref: TableRef) -> str:
-    at_top = ref.path == (DEFAULT_NAMESPACE,) and discovery.keeps_tables_at_top(catalog.root)
-    stem = ref.name if at_top else "/".join((*ref.path, ref.name))
-    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(
-        path
-        for path in (each + discovery.SUFFIX for each in stems)
-        if not os.path.lexists(f"{catalog.root}/{path}") and not catalog.tables.filter(path=path).exists()
-    )
+def drop_table(caller: Caller, ref: TableRef) -> None:
+    """Delete the table's files, with all its versions and branches."""
+    with parting_with(caller, ref, Change.REMOVE, "drop") as record:
+        clones.check_none_depend(record)
+        engine.remove(locating.location_of(record))
+        record.delete()
+
+
+def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
+    """No file moves. The policy statements that name the table exactly go with it."""
+    decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
+    if target.catalog != ref.catalog:
+        raise InvalidInput("A table cannot be renamed into another catalog. Clone it there instead.", field="name")
+    with reserving.holding_name(target), parting_with(caller, ref, Change.RENAME, f"rename to {target}") as record:
+        reserving.claim_name(record.catalog, target)
+        with transaction.atomic():
+            record.full_name, record.namespace_name = str(target), str(target.namespace)
+            record.save(update_fields=["full_name", "namespace_name"])
+            registry.ensure_namespaces(record.catalog, [target.namespace])
+            _carry_statements(ref, target)
+
+
+def _carry_statements(old: TableRef, new: TableRef) -> None:
+    exact = NamePattern(old.parts, is_prefix=False)
+    for policy in Policy.objects.select_for_update():
+        carried = [
+            {
+                **each,
+                "resources": [str(new) if NamePattern.parse(name) == exact else name for name in each["resources"]],
+            }
+            for each in policy.statements
+        ]
+        if carried != policy.statements:
+            policy.statements = carried
+            policy.save()

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import os
 from uuid import UUID
 
 from django.conf import settings
@@ -39,7 +40,7 @@ def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
             if record.state == Table.State.PRESENT:
                 registry.set_state([record.id], Table.State.MISSING)
         else:
-            if record.state == Table.State.MISSING:
+            if record.state != Table.State.PRESENT:
                 registry.set_state([record.id], Table.State.PRESENT)
             return record, snapshot
     if (record := _adopt_by_name(ref)) is None:
@@ -50,7 +51,9 @@ def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
 def exists(ref: TableRef) -> bool:
     """Whether the name is taken, by a table that can be read or by one that cannot."""
     record = registry.find_table(ref)
-    return (record is not None and has_versions(record.uri)) or _adopt_by_name(ref) is not None
+    if record is not None and (record.state == Table.State.DECLARED or has_versions(record.uri)):
+        return True
+    return _adopt_by_name(ref) is not None
 
 
 def _adopt_by_name(ref: TableRef) -> Table | None:
@@ -71,18 +74,19 @@ def sweep(catalog: Catalog) -> None:
     rows = list(catalog.tables.values_list("id", "path", "full_name", "state"))
     found = list(discovery.find_tables(catalog.root))
     paths = {path for _, path in found}
-    there = {path for _, path, _, _ in rows if path in paths or has_versions(f"{catalog.root}/{path}")}
+    there = {path for _, path, _, _ in rows if path in paths or has_versions(os.path.join(catalog.root, path))}
 
     def ids(state: Table.State, *, is_there: bool) -> list[UUID]:
         return [row_id for row_id, path, _, row_state in rows if row_state == state and (path in there) == is_there]
 
     registry.set_state(ids(Table.State.PRESENT, is_there=False), Table.State.MISSING)
-    registry.set_state(ids(Table.State.MISSING, is_there=True), Table.State.PRESENT)
+    for state in (Table.State.MISSING, Table.State.DECLARED):
+        registry.set_state(ids(state, is_there=True), Table.State.PRESENT)
     if paths:  # an empty root may be a disk that is not mounted
         catalog.tables.filter(id__in=ids(Table.State.RELEASED, is_there=False)[:500]).delete()
 
     known = {path for _, path, _, _ in rows}
-    taken = {name for _, path, name, _ in rows if path in there}
+    taken = {name for _, path, name, state in rows if path in there or state == Table.State.DECLARED}
     new = [(ref, path) for name, path in found if path not in known and (ref := _ref(catalog, name))]
     if new := [(ref, path) for ref, path in new if str(ref) not in taken]:
         registry.adopt(catalog, new)

@@ -1,5 +1,6 @@
 """Finds the tables under a catalog's root. It only ever reads, and follows no symbolic link."""
 
+import itertools
 import logging
 import os
 from collections.abc import Iterator
@@ -14,6 +15,7 @@ logger = logging.getLogger(__name__)
 
 SUFFIX = ".lance"
 MANIFEST = "__manifest"
+ELSEWHERE = "__tables"  # holds new tables whose namespace cannot be a folder
 MAX_DEPTH = 16
 
 Name = tuple[str, ...]  # the namespace path, then the table
@@ -46,6 +48,23 @@ def find_table(root: str, name: Name) -> Iterator[str]:
 def keeps_tables_at_top(root: str) -> bool:
     """Whether this is laid out as LanceDB does it, with ``public`` tables directly in the root."""
     return any(folder.endswith(SUFFIX) or folder == MANIFEST for folder in _folders(root))
+
+
+def unused_paths(root: str, name: Name) -> Iterator[str]:
+    """Where a new table could go, best first. None of them exists, or leads through a link or into a table."""
+    namespace = name[:-1]
+    folders = [os.path.join(root, *namespace[: depth + 1]) for depth in range(len(namespace))]
+    is_safe = all(map(_is_namespace_folder, namespace)) and not any(
+        os.path.islink(folder) or os.path.isfile(folder) or has_versions(folder) for folder in folders
+    )
+    if not is_safe:
+        stem = f"{ELSEWHERE}/{name[-1]}"
+    elif namespace == (DEFAULT_NAMESPACE,) and keeps_tables_at_top(root):
+        stem = name[-1]
+    else:
+        stem = "/".join(name)
+    stems = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
+    return (each + SUFFIX for each in stems if not os.path.lexists(f"{root}/{each}{SUFFIX}"))
 
 
 def _folders(path: str) -> list[str]:

@@ -1,22 +1,150 @@
-"""Makes tables."""
+"""Makes, replaces, copies and removes whole tables, and commits in an author's name."""
 
+import logging
+import os
+import re
 import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import lance
 import pyarrow as pa
 
-from lancegate.engine.failures import translated
-from lancegate.engine.snapshots import Location
+from lancegate.core.columns import contains_blob
+from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError, Unavailable
+from lancegate.engine.blob_sources import local_path
+from lancegate.engine.failures import is_lance_failure, translated
+from lancegate.engine.snapshots import Location, Snapshot
+
+logger = logging.getLogger(__name__)
 
 AUTHOR = "lancegate.user"  # a property of each commit
 
+_CONFLICT = re.compile(r"(Retryable c|C)ommit conflict|Incompatible transaction|Too many concurrent writers")
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 
-def create(location: Location, rows: pa.RecordBatchReader, *, author: str, stable_row_ids: bool) -> None:
-    with translated():
-        lance.write_dataset(
-            rows, location.uri, enable_stable_row_ids=stable_row_ids, transaction_properties={AUTHOR: author}
-        )
+
+@contextmanager
+def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
+    """As ``translated``, and tells a race that was lost from a fault."""
+    with translated(fault):
+        try:
+            yield
+        except (OSError, RuntimeError, ValueError) as error:
+            if _CONFLICT.search(str(error)):
+                raise ConcurrentModification("Another program changed the table meanwhile. Try again.") from error
+            if _DISK_FULL.search(str(error)):
+                raise Unavailable("The server's disk is full, and nothing was written.") from error
+            raise
+
+
+@contextmanager
+def feeding(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatchReader]:
+    """A reader to hand to Lance. Lance turns what the batches raise into text, so it is kept and raised again here."""
+    raised: list[BaseException] = []
+
+    def watched() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from batches
+        except Exception as error:
+            raised.append(error)
+            raise
+
+    try:
+        with writing():
+            yield pa.RecordBatchReader.from_batches(schema, watched())
+    except Exception:
+        if raised:
+            raise raised[0] from None
+        raise
+
+
+def blob_options(ingest: bool) -> dict[str, Any]:
+    """With ``ingest``, the file behind each blob's URI is copied in, so the server must have made those URIs. Otherwise
+    the door has held each to the catalog's external_bases on its real path, which Lance's own check does not do."""
+    return {"external_blob_mode": "ingest"} if ingest else {"allow_external_blob_outside_bases": True}
+
+
+def commit(dataset: lance.LanceDataset, transaction: lance.Transaction, author: str) -> int:
+    transaction.transaction_properties = {**(transaction.transaction_properties or {}), AUTHOR: author}
+    with writing():
+        return lance.LanceDataset.commit(dataset, transaction).version
+
+
+def create(
+    location: Location,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    *,
+    author: str,
+    stable_row_ids: bool,
+    ingest: bool,
+) -> int:
+    with feeding(schema, batches) as rows:
+        return lance.write_dataset(
+            rows,
+            location.uri,
+            enable_stable_row_ids=stable_row_ids,
+            transaction_properties={AUTHOR: author},
+            **blob_options(ingest),
+        ).version
+
+
+def overwrite(
+    snapshot: Snapshot, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, author: str, ingest: bool
+) -> int:
+    dataset = snapshot.own_dataset()
+    has_blob_v2 = any(contains_blob(field) and field.type.num_fields for field in schema)
+    is_too_old = has_blob_v2 and dataset.data_storage_version < "2.2"
+    with feeding(schema, batches) as rows:
+        return lance.write_dataset(
+            rows,
+            dataset,
+            mode="overwrite",
+            data_storage_version="2.2" if is_too_old else None,
+            transaction_properties={AUTHOR: author},
+            **blob_options(ingest),
+        ).version
+
+
+def clone(snapshot: Snapshot, target: Location, *, shallow: bool) -> None:
+    dataset = snapshot.own_dataset()
+    with writing():
+        (dataset.shallow_clone if shallow else dataset.deep_clone)(target.uri, (snapshot.branch, snapshot.version))
+
+
+def borrowed_roots(snapshot: Snapshot) -> list[str]:
+    """The real paths of the other tables whose files this one reads, as a shallow clone does."""
+    bases = snapshot.dataset.base_paths().values()
+    return [os.path.realpath(path) for base in bases if base.is_dataset_root and (path := local_path(base.path))]
+
+
+def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] | None:
+    """The id of the transaction that made a version, and the author that it names. Early releases kept none."""
+    try:
+        transaction = snapshot.dataset.read_transaction(version)
+    except BaseException as error:
+        if not is_lance_failure(error):
+            raise
+        return None
+    return transaction and (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
 
 
 def remove(location: Location) -> None:
-    shutil.rmtree(location.uri, ignore_errors=True)
+    """The folder is first moved aside, under a name that discovery passes over, so nobody meets half a table."""
+    aside = f"{os.path.dirname(location.uri)}/.dropped-{uuid.uuid4().hex}"
+    try:
+        os.rename(location.uri, aside)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        logger.warning("Cannot remove %s: %s", location.uri, error)
+        raise InvalidInput(f"The server cannot remove the table's folder: {error.strerror}.") from error
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def remove_if_empty(folder: str) -> None:
+    with suppress(OSError):
+        os.rmdir(folder)

@@ -1,0 +1,32 @@
+"""Who made each version. A commit names its author itself where Lance allows; the rest are written down here."""
+
+import logging
+
+from lancegate.catalog.models import Commit
+from lancegate.core.names import At
+from lancegate.door import locating
+from lancegate.door.tables import OpenTable
+from lancegate.engine import writes
+
+logger = logging.getLogger(__name__)
+
+
+def record(table: OpenTable, version: int) -> None:
+    """Note that the handle's caller made this version. It never raises, as the commit already stands."""
+    try:
+        snapshot = locating.snapshot_of(table._record, At(branch=table.branch))
+        if transaction := writes.transaction_of(snapshot, version):
+            Commit.objects.get_or_create(
+                table_id=table.id, transaction=transaction[0], defaults={"author": table.caller.user}
+            )
+    except Exception:
+        logger.exception("Cannot note who made version %s of %s", version, table.ref)
+
+
+def of_version(table: OpenTable, version: int) -> str | None:
+    """None for a version that another program made."""
+    transaction_id, author = writes.transaction_of(table._snapshot, version) or (None, None)
+    if author is not None or transaction_id is None:
+        return author
+    noted = Commit.objects.filter(table_id=table.id, transaction=transaction_id)
+    return noted.values_list("author", flat=True).first()

@@ -1,0 +1,161 @@
+"""What rows must pass on their way into a table: its types, the caller's row filter, and the rules for blob URIs."""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core import conforming
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import primary_key
+from lancegate.core.conforming import Reference, VetReference
+from lancegate.core.errors import InvalidInput, NotFound
+from lancegate.core.names import TableRef
+from lancegate.core.quoting import quote_column
+from lancegate.door import decisions, predicates
+from lancegate.door.tables import OpenTable
+from lancegate.engine import merges, scratch
+from lancegate.engine.blob_sources import vetted_file
+from lancegate.engine.failures import EvaluationFailed
+
+OUTSIDE_FILTER = "A row would lie outside the row filter."
+HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
+_CHECKED_AT_ONCE = 2**16
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Like a ``RecordBatchReader``, but what the batches raise reaches the reader as it is."""
+
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return self.batches
+
+
+def reference_vetter(
+    caller: Caller, ref: TableRef, external_bases: Sequence[str], ingest: bool = False
+) -> VetReference:
+    """``ingest`` is for rows that the server has built, whose URIs name its own spool files. No request can set it."""
+    if ingest:
+        return lambda uri, position, size: (uri, position, size)
+
+    @functools.cache
+    def require_storage() -> None:
+        decisions.require(caller, Action.DIRECT_STORAGE, ref, whole=True, detail="write a blob's URI")
+
+    def vet(uri: str, position: int | None, size: int | None) -> Reference:
+        require_storage()
+        try:
+            file = vetted_file(uri, position or 0, size or 0, external_bases)
+        except (NotFound, ValueError) as error:
+            raise InvalidInput(f"The blob at {uri[:200]!r} is not there, or is shorter than its row says.") from error
+        if size == 0 and file.size:
+            raise InvalidInput("A blob's size cannot be 0, which Lance reads as the whole file. Give empty data.")
+        is_whole = not position and size is None
+        return Path(file.path).as_uri(), None if is_whole else file.start, None if is_whole else file.size
+
+    return vet
+
+
+def conformed(rows: pa.RecordBatchReader, schema: pa.Schema, vet: VetReference) -> Batches:
+    fitted = conforming.fitted_schema(rows.schema, schema)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        try:
+            for batch in rows:
+                yield conforming.conformed(batch, fitted, vet)
+        except (pa.ArrowInvalid, OSError) as error:
+            raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
+
+    return Batches(fitted, batches())
+
+
+def for_table(
+    table: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema | None = None, *, ingest: bool = False
+) -> Batches:
+    """The rows in the table's types, or in those of ``schema``, with every blob URI vetted."""
+    vet = reference_vetter(table.caller, table.ref, table._record.catalog.external_bases, ingest)
+    return conformed(rows, table._snapshot.schema if schema is None else schema, vet)
+
+
+def admitted(table: OpenTable, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """New rows, as ``for_table`` gives them. Reading raises at the first that lies outside the row filter."""
+    fitted = new_rows(table, rows)
+    return pa.RecordBatchReader.from_batches(fitted.schema, fitted)
+
+
+def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Batches:
+    fitted = for_table(table, rows, ingest=ingest)
+    conforming.check_complete(fitted.schema, table._snapshot.schema)
+    if not table.is_filtered:
+        return fitted
+    tested = [name for name in filter_columns(table) if name in fitted.schema.names]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        # Each check costs a few milliseconds however small the batch, so small ones wait for others.
+        waiting, count = [], 0
+        for batch in fitted:
+            waiting.append(batch.select(tested))
+            if (count := count + len(batch)) >= _CHECKED_AT_ONCE or batch.nbytes > 2**20:
+                check_inside_filter(table, pa.Table.from_batches(waiting))
+                waiting, count = [], 0
+            yield batch
+        if waiting:
+            check_inside_filter(table, pa.Table.from_batches(waiting))
+
+    return Batches(fitted.schema, batches())
+
+
+def filter_columns(table: OpenTable) -> list[str]:
+    return _columns_in(table._rules.row_filter or "", table._snapshot.schema)
+
+
+def _columns_in(row_filter: str, schema: pa.Schema) -> list[str]:
+    """Every column that the filter may name, and perhaps a few more."""
+    text = row_filter.casefold()
+    return [name for name in schema.names if quote_column(name)[1:-1].casefold() in text]
+
+
+def all_pass(rows: pa.Table, schema: pa.Schema, row_filter: str) -> bool:
+    """The columns of ``schema`` that the rows lack count as null. A row on which the filter fails does not pass."""
+    if not (count := len(rows)):
+        return True
+    tested = pa.table({"": pa.nulls(count)}).select([])
+    for name in _columns_in(row_filter, schema):
+        field = rows.schema.field(name) if name in rows.column_names else conforming.writable_field(schema.field(name))
+        tested = tested.append_column(field, rows[name] if name in rows.column_names else pa.nulls(count, field.type))
+    try:
+        return bool(pc.all(scratch.passing(tested, row_filter)).as_py())
+    except EvaluationFailed:
+        return False
+
+
+def check_inside_filter(table: OpenTable, rows: pa.Table) -> None:
+    row_filter = table._rules.row_filter
+    if row_filter is not None and not all_pass(rows, table._snapshot.schema, row_filter):
+        table._refuse(OUTSIDE_FILTER)
+
+
+def check_no_hidden_keys(table: OpenTable, rows: pa.Table) -> None:
+    """Lance does not enforce primary keys, and a second row under a hidden row's key could take its place."""
+    key = primary_key(table._snapshot.schema)
+    if not (table.is_filtered and key and len(rows)):
+        return
+    wanted = rows.select(key)
+    with predicates.hiding_row_values(table):
+        if (count := len(merges.matches(table._snapshot, wanted))) and count != len(
+            merges.matches(table._snapshot, wanted, table._rules.row_filter)
+        ):
+            table._refuse(HIDDEN_KEY)
+
+
+def check_unmasked(table: OpenTable, names: Sequence[str]) -> None:
+    """A masked column can be inserted, but not updated."""
+    for name in names:
+        table.clear_field(name)

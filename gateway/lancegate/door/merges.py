@@ -1,0 +1,160 @@
+"""Merges incoming rows into a table, by key."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.conf import settings
+
+from lancegate.core import conforming
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import contains_blob, plain_type, primary_key
+from lancegate.core.errors import InvalidInput
+from lancegate.core.modules import gather
+from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.spools import Spool, spooled
+from lancegate.door import commits, incoming, merge_conditions, predicates, writes
+from lancegate.door.commits import Change
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.writes import Written
+from lancegate.engine import edits, merges
+from lancegate.engine.edits import ADDRESS, Edit
+from lancegate.engine.merges import SOURCE_ROW
+from lancegate.engine.merges import Merge as Merge
+from lancegate.engine.scans import ROW_ID
+
+
+@functools.cache
+def _takers() -> list[Callable[[OpenTable, pa.RecordBatchReader, Merge], Written | None]]:
+    return gather("lancegate.door.hooks", "take_merge")
+
+
+def _actions(plan: Merge) -> list[Action]:
+    deletes = plan.delete_matched or plan.delete_unmatched
+    wanted = {Action.INSERT: plan.insert, Action.UPDATE: plan.update, Action.DELETE: deletes}
+    if not any(wanted.values()):
+        raise InvalidInput("The merge would do nothing. Ask it to update, insert or delete.")
+    if plan.update and plan.delete_matched:
+        raise InvalidInput("A merge can update the rows that match or delete them, but not both.")
+    return [*(action for action, is_used in wanted.items() if is_used), Action.SELECT]
+
+
+def open_to_merge(caller: Caller, ref: TableRef, plan: Merge, at: At = LATEST) -> OpenTable:
+    first, *others = _actions(plan)
+    return open_table(caller, ref, first, at, also=others, detail="merge")
+
+
+def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
+    """The rows may hold only some columns: a row that is updated keeps the others."""
+    table._expect(*_actions(plan))
+    for take in _takers():
+        if (written := take(table, rows, plan)) is not None:
+            return written
+    with commits.turn(table, Change.ROWS) as current:
+        return merge_in_turn(current, rows, plan)
+
+
+def merge_in_turn(current: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
+    current._expect(*_actions(plan))
+    fitted = incoming.for_table(current, rows)
+    plan = _checked(current, plan, fitted.schema)
+    with spooled(fitted.schema, fitted, settings.SPOOL) as source:
+        return writes.retrying(current, lambda latest: _merge(latest, source, plan))
+
+
+def _checked(table: OpenTable, plan: Merge, source: pa.Schema) -> Merge:
+    key = primary_key(table.schema)
+    on = list(dict.fromkeys(plan.on or key))
+    if not on:
+        raise InvalidInput("Name the columns to merge on, as the table has no primary key.")
+    for name in on:
+        field = table.clear_field(name)
+        if name not in source.names:
+            raise InvalidInput(f"The rows lack {name!r}, which they are to be merged on.")
+        if contains_blob(field):
+            raise InvalidInput(f"Rows cannot be merged on the blob column {name!r}.")
+    if table.is_filtered and (plan.update or plan.insert) and set(on) != set(key):
+        table._refuse("Under a row filter, a merge that updates or inserts must be on the table's primary key.")
+    return replace(plan, on=on)
+
+
+def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
+    if table.is_restricted or any(map(contains_blob, table.schema)):
+        with writes.start_edit(table) as edit:
+            return _merge_by_steps(table, source, plan, edit)
+    if plan.update and plan.update_where is not None:
+        plan = replace(plan, update_where=merge_conditions.for_lance(table, plan.update_where))
+    if plan.delete_unmatched and plan.delete_where is not None:
+        plan = replace(plan, delete_where=predicates.check_filter(table, plan.delete_where).text)
+    return Written(*merges.merge_in_lance(table._snapshot, source, plan, table.caller.user))
+
+
+def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) -> Written:
+    """Lance's own merge would evaluate conditions on hidden rows, and load every blob of a row that it updates."""
+    condition = None
+    if plan.update and plan.update_where is not None:
+        condition = merge_conditions.parse(table, plan.update_where, source.schema)
+    keys, pairs = _pairs(table, source, plan)
+    inserted = updated = deleted = 0
+    if plan.update and len(pairs):
+        if len(pairs[ADDRESS].unique()) < len(pairs):
+            raise InvalidInput("The merge is ambiguous: several incoming rows match the same row of the table.")
+        incoming.check_unmasked(table, source.schema.names)
+        updated = edit.change(source.schema, _changed_rows(table, source, pairs, condition))
+    if plan.delete_matched:
+        deleted += edit.delete(pairs[ADDRESS].unique())
+    if plan.delete_unmatched:
+        candidates = [batch[ADDRESS] for batch in writes.places(table, plan.delete_where)]
+        addresses = pa.chunked_array(candidates, pa.uint64()).combine_chunks()
+        deleted += edit.delete(addresses.filter(pc.invert(pc.is_in(addresses, pairs[ADDRESS].unique()))))
+    if plan.insert:
+        is_new = pc.invert(pc.is_in(pa.arange(0, len(keys)), pairs[SOURCE_ROW].unique()))
+        if pc.any(is_new).as_py():
+            conforming.check_complete(source.schema, table._snapshot.schema)
+            inserted = edit.append(source.schema, _new_rows(table, source, is_new))
+    return Written(edit.commit(table.caller.user), inserted, updated, deleted)
+
+
+def _pairs(table: OpenTable, source: Spool, plan: Merge) -> tuple[pa.Table, pa.Table]:
+    """The incoming keys, and the visible rows that they match."""
+    schema = pa.schema(source.schema.field(name) for name in plan.on)
+    for field in schema:
+        if pa.types.is_nested(plain_type(field.type)):
+            raise InvalidInput(f"In this table, rows cannot be merged on the nested column {field.name!r}.")
+    # Copied, as a column that is merely selected keeps its whole batch in memory.
+    copies = (batch.select(plan.on).take(pa.arange(0, len(batch))) for batch in source)
+    keys = pa.Table.from_batches(copies, schema)
+    if plan.update or plan.insert:
+        incoming.check_no_hidden_keys(table, keys)
+    with predicates.hiding_row_values(table):
+        return keys, merges.matches(table._snapshot, keys, table._rules.row_filter)
+
+
+def _changed_rows(
+    table: OpenTable, source: Spool, pairs: pa.Table, condition: merge_conditions.Condition | None
+) -> Iterator[pa.RecordBatch]:
+    start = 0
+    kept = [name for name in incoming.filter_columns(table) if name not in source.schema.names]
+    for batch in source:
+        number = pc.field(SOURCE_ROW)
+        for own in filter(len, pairs.filter((number >= start) & (number < start + len(batch))).to_batches()):
+            rows = writes.with_place(batch.take(pc.subtract(own[SOURCE_ROW], start)), own)
+            if condition is not None:
+                rows = rows.filter(condition.holds(table, rows))
+            if table.is_filtered and len(rows):
+                old = edits.take(table._snapshot, rows[ROW_ID], kept)
+                incoming.check_inside_filter(table, writes.overlaid(old, rows))
+            yield rows
+        start += len(batch)
+
+
+def _new_rows(table: OpenTable, source: Spool, is_new: pa.Array) -> Iterator[pa.RecordBatch]:
+    start = 0
+    for batch in source:
+        rows = batch.filter(is_new[start : start + len(batch)])
+        incoming.check_inside_filter(table, pa.table(rows))
+        start += len(batch)
+        yield rows

@@ -1,0 +1,185 @@
+"""Creates, renames and drops namespaces. One with an empty path is a catalog, as it is to the Namespace clients."""
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from django.db import transaction
+
+from lancegate.catalog import registry
+from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import (
+    Conflict,
+    InvalidInput,
+    NamespaceExists,
+    NamespaceNotEmpty,
+    NamespaceNotFound,
+    TableNotFound,
+)
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
+from lancegate.door import catalogs, clones, decisions, lifecycle, locating, reserving
+from lancegate.door.lifecycle import CreateMode
+from lancegate.engine import discovery, writes
+
+
+def create_namespace(
+    caller: Caller, ref: NamespaceRef, mode: CreateMode = CreateMode.CREATE, properties: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Returns its properties. Overwriting drops what it holds."""
+    if not ref.path:
+        _create_catalog(caller, ref, mode)
+        return {}
+    decisions.require(caller, Action.CREATE_NAMESPACE, ref, detail="create")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_NAMESPACE, ref)
+    with locks.hold(f"namespaces {ref.catalog}"):
+        existing = Namespace.objects.filter(full_name=str(ref)).first()
+        if existing is None:
+            _check_new_name(ref)
+            reserving.check_namespace(catalog, ref.parent)
+        elif mode is CreateMode.CREATE:
+            raise NamespaceExists(f"The namespace {ref} already exists.", field="name")
+        elif mode is CreateMode.EXIST_OK:
+            return dict(existing.properties)
+        else:
+            decisions.require(caller, Action.DROP_NAMESPACE, ref, detail="overwrite")
+            _empty(caller, catalog, ref, cascade=True)
+        _save(catalog, ref, properties or {})
+    return dict(properties or {})
+
+
+def _create_catalog(caller: Caller, ref: NamespaceRef, mode: CreateMode) -> None:
+    try:
+        catalogs.attach(caller, ref.catalog)
+    except NamespaceExists:
+        if mode is CreateMode.CREATE:
+            raise
+        if mode is CreateMode.OVERWRITE:
+            catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
+            with locks.hold(f"namespaces {ref.catalog}"):
+                _empty(caller, catalog, ref, cascade=True)
+
+
+def _check_new_name(ref: NamespaceRef) -> None:
+    name = ref.path[-1]
+    check_new_part(name, "namespace")
+    if name.endswith(discovery.SUFFIX) or name == "_versions":
+        raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
+
+
+def _save(catalog: Catalog, ref: NamespaceRef, properties: Mapping[str, str]) -> None:
+    values = {"catalog": catalog, "parent_name": str(ref.parent), "properties": dict(properties), "discovered": False}
+    Namespace.objects.update_or_create(full_name=str(ref), defaults=values)
+
+
+def drop_namespace(caller: Caller, ref: NamespaceRef, *, cascade: bool = False, missing_ok: bool = False) -> None:
+    """With ``cascade``, the caller must be allowed to drop each thing inside, or nothing is dropped."""
+    decisions.require(caller, *((Action.DROP_NAMESPACE, ref) if ref.path else (Action.MANAGE_CATALOGS,)), detail="drop")
+    _check_not_default(ref)
+    with locks.hold(f"namespaces {ref.catalog}"):
+        try:
+            catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
+            reserving.check_namespace(catalog, ref)
+        except NamespaceNotFound:
+            if missing_ok:
+                return
+            raise
+        _empty(caller, catalog, ref, cascade=cascade)
+        if ref.path:
+            _forget(catalog, [ref])
+        else:
+            catalogs.detach(caller, ref.catalog)
+
+
+def _check_not_default(ref: NamespaceRef) -> None:
+    if ref.path == (DEFAULT_NAMESPACE,) or ref == NamespaceRef(DEFAULT_CATALOG):
+        raise Conflict(f"{ref} holds the tables that name no other place, and always exists.")
+
+
+def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], list[Table]]:
+    """What lies inside at any depth: namespaces from the outermost, and tables with clones before their sources."""
+    locating.sweep(catalog)
+    depth, prefix = len(ref.parts), {"full_name__startswith": f"{ref}."}  # which on SQLite ignores letter case
+    inner = catalog.namespaces.filter(**prefix).exclude(full_name=str(NamespaceRef(ref.catalog, (DEFAULT_NAMESPACE,))))
+    tables = catalog.tables.filter(**prefix, state__in=registry.NAMED)
+    return (
+        sorted((each for each in inner if each.ref.parts[:depth] == ref.parts), key=lambda each: each.ref.parts),
+        sorted((each for each in tables if each.ref.parts[:depth] == ref.parts), key=lambda t: -t.sources.count()),
+    )
+
+
+def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: list[Table]) -> None:
+    """What is refused is not named, as the caller may not know that it exists."""
+    if not all(decisions.may(caller, Action.DROP_TABLE, each.ref, whole=True) for each in tables):
+        reason = f"It needs {Action.DROP_TABLE}, and {Action.SELECT} with no filter or mask, on every table inside."
+        decisions.refuse(caller, Action.DROP_NAMESPACE, ref, reason)
+    if not all(decisions.may(caller, Action.DROP_NAMESPACE, each.ref) for each in inner):
+        decisions.refuse(caller, Action.DROP_NAMESPACE, ref, "It is not allowed on every namespace inside.")
+
+
+def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool) -> None:
+    inner, tables = _contents(catalog, ref)
+    if (inner or tables) and not cascade:
+        raise NamespaceNotEmpty(f"The namespace {ref} is not empty. Drop what it holds first, or ask for a cascade.")
+    _require_for_all(caller, ref, inner, tables)
+    going = {table.id for table in tables}
+    for table in tables:
+        clones.check_none_depend(table, besides=going)
+    for table in tables:
+        with suppress(TableNotFound):
+            lifecycle.drop_table(caller, table.ref)
+    for each in inner:
+        decisions.require(caller, Action.DROP_NAMESPACE, each.ref, detail="drop")
+    _forget(catalog, [each.ref for each in reversed(inner)])
+
+
+def _forget(catalog: Catalog, refs: list[NamespaceRef]) -> None:
+    recorded = set(discovery.find_namespaces(catalog.root))
+    with transaction.atomic():
+        for ref in refs:
+            catalog.namespaces.filter(full_name=str(ref)).delete()
+        if listed := {str(ref) for ref in refs if ref.path in recorded}:
+            catalog.refresh_from_db()
+            catalog.dropped_namespaces = sorted(listed.union(catalog.dropped_namespaces))
+            catalog.save(update_fields=["dropped_namespaces"])
+    for ref in refs:
+        writes.remove_if_empty(os.path.join(catalog.root, *ref.path))
+
+
+def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) -> None:
+    """Rename everything inside, table by table, once the caller is known to be allowed each step."""
+    decisions.require(caller, Action.DROP_NAMESPACE, ref, detail=f"rename to {target}")
+    decisions.require(caller, Action.CREATE_NAMESPACE, target, detail=f"rename from {ref}")
+    if not (ref.path and target.path) or ref.catalog != target.catalog or target.path[: len(ref.path)] == ref.path:
+        raise InvalidInput("A namespace can only get a name in its own catalog, and outside itself.", field="name")
+    _check_not_default(ref)
+    _check_new_name(target)
+    catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
+
+    def moved(path: tuple[str, ...]) -> tuple[str, ...]:
+        return (*target.path, *path[len(ref.path) :])
+
+    with locks.hold(f"namespaces {ref.catalog}"):
+        inner, tables = _contents(catalog, ref)
+        reserving.check_namespace(catalog, ref)
+        reserving.check_namespace(catalog, target.parent)
+        if Namespace.objects.filter(full_name=str(target)).exists():
+            raise NamespaceExists(f"The namespace {target} already exists.", field="name")
+        _require_for_all(caller, ref, inner, tables)
+        old = [Namespace.objects.get(full_name=str(ref)), *inner]
+        new = [NamespaceRef(ref.catalog, moved(each.ref.path)) for each in old]
+        names = {table.ref: TableRef(ref.catalog, moved(table.ref.path), table.ref.name) for table in tables}
+        if not (
+            all(decisions.may(caller, Action.CREATE_NAMESPACE, each) for each in new)
+            and all(decisions.may(caller, Action.CREATE_TABLE, each) for each in names.values())
+        ):
+            decisions.refuse(caller, Action.CREATE_NAMESPACE, target, "Not everything inside may be created there.")
+        for name in names:
+            check_new_part(name.name, "table")
+        for each, name_there in zip(old, new, strict=True):
+            _save(catalog, name_there, each.properties)
+        for name, new_name in names.items():
+            lifecycle.rename_table(caller, name, new_name)
+        _forget(catalog, [each.ref for each in reversed(old)])

@@ -1,0 +1,77 @@
+"""Gives a new table its name and its folder. The decision has been made before anything here runs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+
+from django.db import transaction
+
+from lancegate.catalog import registry
+from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import NamespaceNotFound, TableExists
+from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
+from lancegate.door import decisions, locating
+from lancegate.engine import discovery, writes
+
+
+def writable_catalog(caller: Caller, action: Action, ref: TableRef | NamespaceRef) -> Catalog:
+    catalog = registry.get_catalog(ref.catalog)
+    if catalog.read_only:
+        decisions.refuse(caller, action, ref, f"The catalog {ref.catalog!r} is read-only.")
+    return catalog
+
+
+def holding_name(ref: TableRef) -> AbstractContextManager[None]:
+    """The lock for whatever gives this name to a table. Take it before that table's turn."""
+    return locks.hold(f"name {ref}")
+
+
+def check_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
+    """Before it is called missing, look whether another program has just made it."""
+    rows = Namespace.objects.filter(full_name=str(ref))
+    if ref.path not in ((), (DEFAULT_NAMESPACE,)) and not rows.exists():
+        locating.sweep(catalog)
+        if not rows.exists():
+            raise NamespaceNotFound(f"There is no namespace {ref}.")
+
+
+def claim_name(catalog: Catalog, ref: TableRef) -> None:
+    """Raise unless a table can take this name. Its lock must be held."""
+    check_new_part(ref.name, "table")
+    check_namespace(catalog, ref.namespace)
+    if locating.exists(ref):
+        raise TableExists(f"The table {ref} already exists.")
+    for gone in Table.objects.filter(full_name=str(ref)):
+        registry.free_name(gone)
+
+
+def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
+    """A row for the name, with a folder that no table has or had."""
+    with locks.hold(f"folders {catalog.name}"), transaction.atomic():
+        paths = discovery.unused_paths(catalog.root, (*ref.path, ref.name))
+        return Table.objects.create(
+            catalog=catalog,
+            full_name=str(ref),
+            namespace_name=str(ref.namespace),
+            path=next(path for path in paths if not catalog.tables.filter(path=path).exists()),
+            state=state,
+            properties=dict(properties or {}),
+        )
+
+
+@contextmanager
+def new_table(catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | None = None) -> Iterator[Table]:
+    """The block writes the table. If it fails, neither the row nor any file is left."""
+    claim_name(catalog, ref)
+    record = reserve(catalog, ref, Table.State.MISSING, properties)
+    try:
+        yield record
+    except BaseException:
+        writes.remove(locating.location_of(record))
+        record.delete()
+        raise
+    with transaction.atomic():
+        registry.set_state([record.id], Table.State.PRESENT)
+        registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while the rows were written

@@ -1,0 +1,274 @@
+"""Inserts, overwrites, updates and deletes. Each is one commit, or none."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+from django.conf import settings
+
+from lancegate.core import conforming
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_key
+from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, TooLarge
+from lancegate.core.expressions import Kind, tokenize
+from lancegate.core.names import LATEST, At, TableRef
+from lancegate.door import commits, decisions, incoming, predicates
+from lancegate.door.commits import Change
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.engine import scans, scratch
+from lancegate.engine import writes as engine
+from lancegate.engine.edits import ADDRESS, PLACE, Edit
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Written:
+    version: int
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+
+
+def retrying(table: OpenTable, attempt: Callable[[OpenTable], Result]) -> Result:
+    """Inside a turn only another program can win a race. Then the work is done again, on what that left."""
+    for number in range(1, settings.WRITE_ATTEMPTS):
+        try:
+            return attempt(table)
+        except ConcurrentModification:
+            time.sleep(random.uniform(0, 0.01 * number))
+            table = commits.latest(table)
+    return attempt(table)
+
+
+def start_edit(table: OpenTable) -> Edit:
+    return Edit(table._snapshot, settings.SPOOL, table._record.catalog.external_bases)
+
+
+def expect_whole(table: OpenTable, *actions: Action) -> None:
+    """For what would destroy hidden rows or get round a mask, however the handle was opened."""
+    table._expect(*actions)
+    for action in actions:
+        if not (decision := decisions.weigh(table.caller, action, table.ref, whole=True)).allowed:
+            table._refuse(decision.reason)
+
+
+def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
+    """``ingest`` is as for ``incoming.reference_vetter``."""
+    with commits.turn(table, Change.ROWS) as current:
+        return insert_in_turn(current, rows, ingest=ingest)
+
+
+def insert_in_turn(current: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
+    current._expect(Action.INSERT)
+    fitted = incoming.new_rows(current, rows, ingest=ingest)
+    with start_edit(current) as edit:
+        count = edit.append(fitted.schema, _with_keys_checked(current, fitted), ingest=ingest)
+        return Written(edit.commit(current.caller.user), inserted=count)
+
+
+def _with_keys_checked(table: OpenTable, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    key, seen = primary_key(table.schema), []
+    for batch in batches:
+        if key and table.is_filtered:
+            seen.append(batch.select(key))
+        yield batch
+    if seen:
+        incoming.check_no_hidden_keys(table, pa.Table.from_batches(seen))
+
+
+def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTable:
+    return open_table(caller, ref, Action.INSERT, at, also=[Action.DELETE], whole=True, detail="overwrite")
+
+
+def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
+    """Replace every row. Rows with other columns or types replace the schema too, which needs ``table:Alter``."""
+    expect_whole(table, Action.INSERT, Action.DELETE)
+    with commits.turn(table, Change.REPLACE) as current:
+        schema = current._snapshot.schema
+        if _shape(rows.schema) != _shape(schema):
+            decisions.require(table.caller, Action.ALTER_TABLE, table.ref, whole=True, detail="overwrite the schema")
+            schema = rows.schema
+        return replace_rows(current, rows, schema, ingest=ingest)
+
+
+def _shape(schema: pa.Schema) -> dict[str, pa.DataType]:
+    return {field.name: conforming.writable_field(field).type for field in schema}
+
+
+def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema, *, ingest: bool) -> Written:
+    """For the door's own use, inside a turn and after the decision."""
+    conforming.check_new_columns(schema)
+    fitted, sizes = incoming.for_table(current, rows, schema, ingest=ingest), []
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        for batch in fitted:
+            sizes.append(len(batch))
+            yield batch
+
+    version = engine.overwrite(current._snapshot, fitted.schema, counted(), author=current.caller.user, ingest=ingest)
+    return Written(version, inserted=sum(sizes))
+
+
+def delete(table: OpenTable, where: str | None) -> Written:
+    """Delete the rows that the caller may see and that pass ``where``."""
+    with commits.turn(table, Change.ROWS) as current:
+        return retrying(current, lambda latest: delete_in_turn(latest, where))
+
+
+def delete_in_turn(current: OpenTable, where: str | None) -> Written:
+    current._expect(Action.DELETE)
+    with start_edit(current) as edit:
+        count = sum(edit.delete(batch[ADDRESS]) for batch in places(current, where))
+        return Written(edit.commit(current.caller.user), deleted=count)
+
+
+def places(table: OpenTable, where: str | None, columns: Iterable[str] = ()) -> Iterator[pa.RecordBatch]:
+    """The visible rows that pass ``where``: these columns, unmasked, and those of ``PLACE``. Never for a caller."""
+    rows = predicates.matching_rows(table, where)
+    reader = scans.read(table._snapshot, rows, list(columns), with_row_id=True, with_row_address=True)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with predicates.hiding_row_values(table):
+            yield from filter(len, reader)
+
+    return batches()
+
+
+def update(table: OpenTable, assignments: Mapping[str, str], where: str | None = None) -> Written:
+    """Set columns to SQL expressions, in the rows that the caller may see and that pass ``where``."""
+    with commits.turn(table, Change.ROWS) as current:
+        return retrying(current, lambda latest: update_in_turn(latest, assignments, where))
+
+
+def update_in_turn(table: OpenTable, assignments: Mapping[str, str], where: str | None) -> Written:
+    table._expect(Action.UPDATE, Action.SELECT)
+    if not assignments:
+        raise InvalidInput("Name at least one column to update.")
+    named = {_column_name(table, name): text for name, text in assignments.items()}
+    incoming.check_unmasked(table, list(named))
+    checked, _ = predicates.check_expressions(table, named)
+    stored = table._snapshot.schema
+    schema = pa.schema(conforming.writable_field(field) for field in stored if field.name in checked)
+    words = {t.value.casefold() for text in checked.values() for t in tokenize(text) if t.kind is not Kind.STRING}
+    inputs = [field.name for field in table._rules.clear_schema if field.name.casefold() in words]
+    key = primary_key(stored) if table.is_filtered and checked.keys() & primary_key(stored) else []
+    matching = places(table, where, dict.fromkeys([*inputs, *incoming.filter_columns(table), *key]))
+    vet = incoming.reference_vetter(table.caller, table.ref, table._record.catalog.external_bases)
+
+    def changed() -> Iterator[pa.RecordBatch]:
+        for batch in matching:
+            values = scratch.assigned(_before_update(batch, inputs, schema), checked).combine_chunks().to_batches()[0]
+            values = conforming.conformed(values, schema, vet)
+            rows = overlaid(pa.table(batch), values)
+            incoming.check_inside_filter(table, rows)
+            if key:
+                incoming.check_no_hidden_keys(table, rows)
+            yield with_place(values, batch)
+
+    with start_edit(table) as edit:
+        count = edit.change(schema, changed())
+        return Written(edit.commit(table.caller.user) if count else table.version, updated=count)
+
+
+def _column_name(table: OpenTable, name: str) -> str:
+    """As in a filter, a bare name may differ in letter case, and a name may stand in backticks."""
+    if name in table.schema.names:
+        return name
+    if name.startswith("`") and name.endswith("`"):
+        return name[1:-1]
+    return next((each for each in table.schema.names if each.casefold() == name.casefold()), name)
+
+
+def _before_update(batch: pa.RecordBatch, inputs: list[str], assigned: pa.Schema) -> pa.Table:
+    """The columns that the expressions read, and empty ones for those that they only set. A blob is set to bytes."""
+    rows = pa.table(batch.select(inputs))
+    for field in assigned:
+        if contains_blob(field) and (field.name in inputs or not is_blob(field)):
+            raise InvalidInput(f"The blob column {field.name!r} can only be set to bytes or NULL, or by a merge.")
+        if field.name not in inputs:
+            empty = pa.field(field.name, pa.large_binary()) if is_blob(field) else field.with_nullable(True)
+            rows = rows.append_column(empty, pa.nulls(len(batch), empty.type))
+    return rows
+
+
+def overlaid(old: pa.Table, new: pa.RecordBatch) -> pa.Table:
+    rows = pa.table(new)
+    for field in old.schema:
+        if field.name not in new.schema.names:
+            rows = rows.append_column(field, old[field.name])
+    return rows
+
+
+def with_place(values: pa.RecordBatch, place: pa.RecordBatch) -> pa.RecordBatch:
+    for field in PLACE:
+        values = values.append_column(field, place[field.name])
+    return values
+
+
+def put_blob(table: OpenTable, column: str, where: str, file: Path) -> Written:
+    """Copy a file that the server itself has made into one row's cell, without holding it in memory."""
+    table._expect(Action.UPDATE, Action.SELECT)
+
+    def attempt(current: OpenTable) -> Written:
+        current.clear_field(column)
+        cell = _file_cell(current, column, file)
+        found = None
+        for batch in places(current, where, incoming.filter_columns(current)):
+            if found is not None or len(batch) > 1:
+                raise Conflict("The key matches several rows.")
+            found = batch
+        if found is None:
+            raise NotFound("No row has that key.")
+        incoming.check_inside_filter(current, overlaid(pa.table(found), cell))
+        with start_edit(current) as edit:
+            edit.change(cell.schema, [with_place(cell, found)], ingest=True)
+            return Written(edit.commit(table.caller.user), updated=1)
+
+    with commits.turn(table, Change.ROWS) as current:
+        return retrying(current, attempt)
+
+
+def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -> Written:
+    """Insert one row, whose blob in ``column`` is copied in as by ``put_blob``."""
+    table._expect(Action.INSERT)
+    if len(row) != 1 or column in row.column_names:
+        raise InvalidInput(f"Give exactly one row, without the column {column!r}.")
+
+    def refuse_uri(*_: object) -> conforming.Reference:
+        raise InvalidInput("A row that comes with a file cannot also hold a blob's URI.")
+
+    with commits.turn(table, Change.ROWS) as current, start_edit(current) as edit:
+        stored = current._snapshot.schema
+        others = conforming.fitted_schema(row.schema, stored)
+        values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
+        whole = overlaid(pa.table(values), _file_cell(current, column, file))
+        conforming.check_complete(whole.schema, stored)
+        incoming.check_inside_filter(current, whole)
+        incoming.check_no_hidden_keys(current, whole)
+        edit.append(whole.schema, whole.to_batches(), ingest=True)
+        return Written(edit.commit(table.caller.user), inserted=1)
+
+
+def _file_cell(table: OpenTable, column: str, file: Path) -> pa.RecordBatch:
+    table.field(column)
+    field, size = conforming.writable_field(table._snapshot.schema.field(column)), file.stat().st_size
+    value: object = {"uri": file.as_uri()} if size else {"data": b""}
+    if is_binary(field.type):
+        if size > settings.MAX_BINARY_CELL_BYTES:
+            raise TooLarge(
+                f"{column!r} is not a Blob V2 column, so it takes at most {settings.MAX_BINARY_CELL_BYTES} bytes "
+                "(LANCEGATE_MAX_BINARY_CELL_BYTES)."
+            )
+        value = file.read_bytes()
+    elif not is_blob(field):
+        raise InvalidInput(f"The column {column!r} does not hold blobs.")
+    try:
+        return pa.record_batch([pa.array([value], field.type)], schema=pa.schema([field]))
+    except pa.ArrowInvalid as error:
+        raise InvalidInput(f"The column {column!r} takes exactly {field.type.byte_width} bytes.") from error

@@ -1,0 +1,83 @@
+"""Joins incoming rows to a table's by key, or leaves the whole merge to Lance."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lancegate.core.columns import plain_type
+from lancegate.core.spools import Spool
+from lancegate.engine import keys, scans, writes
+from lancegate.engine.edits import ADDRESS, PLACE
+from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.snapshots import Snapshot
+
+SOURCE_ROW = "source row"
+_LOOKUP_LIMIT = 10_000  # up to this many keys are asked for by name, which an index answers without a scan
+_JOINED_AT_ONCE = 2**20
+
+
+@dataclass(frozen=True)
+class Merge:
+    """What to do with incoming rows (the source) and the table's (the target), matched on the columns ``on``."""
+
+    on: Sequence[str]
+    update: bool = False
+    update_where: str | None = None  # over ``source.column`` and ``target.column``
+    insert: bool = False
+    delete_matched: bool = False
+    delete_unmatched: bool = False  # the table's rows that no incoming row matches
+    delete_where: str | None = None  # over the table's columns
+    use_index: bool = True
+    use_lsm: bool | None = None
+
+
+def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> tuple[int, int, int, int]:
+    """The new version, and how many rows were inserted, updated and deleted."""
+    dataset = snapshot.own_dataset()
+    with writes.feeding(source.schema, source) as rows:
+        builder = dataset.merge_insert(list(plan.on)).use_index(plan.use_index)
+        if plan.update:
+            builder.when_matched_update_all(plan.update_where)
+        if plan.delete_matched:
+            builder.when_matched_delete()
+        if plan.insert:
+            builder.when_not_matched_insert_all()
+        if plan.delete_unmatched:
+            builder.when_not_matched_by_source_delete(plan.delete_where)
+        transaction, counts = builder.execute_uncommitted(rows)
+    version = writes.commit(dataset, transaction, author)
+    return version, counts["num_inserted_rows"], counts["num_updated_rows"], counts["num_deleted_rows"]
+
+
+def matches(snapshot: Snapshot, source_keys: pa.Table, row_filter: str | None = None) -> pa.Table:
+    """``SOURCE_ROW`` and ``PLACE`` for each pair of rows with the same key, in the source's order."""
+    on = source_keys.column_names
+    source = _joinable(source_keys, on).append_column(SOURCE_ROW, pa.arange(0, len(source_keys)))
+    pairs = [PLACE.append(pa.field(SOURCE_ROW, pa.int64())).empty_table()]
+    for target in _candidates(snapshot, source_keys, row_filter):
+        keyed = _joinable(target, on).append_column(ROW_ID, target[ROW_ID]).append_column(ADDRESS, target[ADDRESS])
+        joined = keyed.join(source, source.column_names[:-1], join_type="inner", use_threads=False)
+        pairs.append(joined.select(pairs[0].column_names).cast(pairs[0].schema))
+    return pa.concat_tables(pairs).sort_by(SOURCE_ROW).combine_chunks()
+
+
+def _joinable(rows: pa.Table, on: Sequence[str]) -> pa.Table:
+    return pa.table({f"key {number}": rows[name].cast(plain_type(rows[name].type)) for number, name in enumerate(on)})
+
+
+def _candidates(snapshot: Snapshot, source_keys: pa.Table, row_filter: str | None) -> Iterator[pa.Table]:
+    field, filters = source_keys.schema.field(0), [row_filter] if row_filter else []
+    if len(source_keys) <= _LOOKUP_LIMIT and keys.can_be_key(field) and not pa.types.is_floating(field.type):
+        if not (values := set(keys.key_values(source_keys[0].drop_null()))):
+            return
+        filters.append(keys.key_filter(field, values))
+    rows = Rows(" AND ".join(f"({text})" for text in filters) or None)
+    held: list[pa.RecordBatch] = []
+    for batch in scans.read(snapshot, rows, source_keys.column_names, with_row_id=True, with_row_address=True):
+        held.append(batch)
+        if sum(map(len, held)) >= _JOINED_AT_ONCE:
+            yield pa.Table.from_batches(held)
+            held = []
+    if held:
+        yield pa.Table.from_batches(held)
