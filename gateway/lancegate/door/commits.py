@@ -3,9 +3,10 @@
 import functools
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import replace
 from enum import StrEnum
+from typing import Any
 
 from lancegate.core import locks
 from lancegate.core.errors import InvalidInput, NotFound, TableNotFound
@@ -28,7 +29,7 @@ class Change(StrEnum):
 
 
 @functools.cache
-def _hooks(moment: str) -> list[Callable[[OpenTable, Change], None]]:
+def _hooks(moment: str) -> list[Callable[[OpenTable, Change], Any]]:
     return gather("lancegate.door.hooks", moment)
 
 
@@ -37,10 +38,11 @@ def turn(table: OpenTable, change: Change) -> Iterator[OpenTable]:
     """Wait for the table's turn, and give the same rights on its latest version. Turns do not nest."""
     if table._snapshot.at.is_pinned:
         raise InvalidInput("A past version or a tag cannot be changed. Name a branch, or nothing for main.")
-    with locks.hold(f"table {table.id}"):
-        for hook in _hooks("before_change"):
-            hook(latest(table), change)
+    with lock(table), ExitStack() as surroundings:
+        for hook in _hooks("around_change"):
+            surroundings.enter_context(hook(latest(table), change))
         before = latest(table)
+        ask_hooks(before, change)
         yield before
     try:
         with suppress(NotFound):  # the change took the table, its name or its branch away
@@ -49,6 +51,17 @@ def turn(table: OpenTable, change: Change) -> Iterator[OpenTable]:
                     hook(after, change)
     except Exception:
         logger.exception("A commit to %s stands, but what follows it failed", table.ref)
+
+
+def lock(table: OpenTable) -> AbstractContextManager[None]:
+    """The turn without its hooks, for the server's own housekeeping."""
+    return locks.hold(f"table {table.id}")
+
+
+def ask_hooks(table: OpenTable, change: Change) -> None:
+    """Raises if a feature refuses the change."""
+    for hook in _hooks("before_change"):
+        hook(table, change)
 
 
 def latest(table: OpenTable) -> OpenTable:

@@ -1,7 +1,7 @@
 """Scans and counts, under the caller's row filter and masks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -10,9 +10,10 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
-from lancegate.door import predicates
+from lancegate.door import draining, predicates
 from lancegate.door.tables import OpenTable
 from lancegate.engine import scans
+from lancegate.engine.memwal import overlay
 
 ROW_ID = scans.ROW_ID
 
@@ -33,6 +34,25 @@ class Summary:
     size: int | None
 
 
+def has_write_spec(table: OpenTable) -> bool:
+    """Whether this handle may show fresh rows, which one that is pinned to its version would not."""
+    return table._snapshot.memwal is not None
+
+
+def base_only(table: OpenTable) -> OpenTable:
+    return replace(table, _snapshot=table._snapshot.base)
+
+
+def settled(table: OpenTable) -> OpenTable:
+    """A handle whose rows are all in the base table, for what cannot be answered with fresh rows laid over it."""
+    return draining.caught_up(table) if table._snapshot.fresh_rows() else table
+
+
+def settled_for(table: OpenTable, *texts: str | None) -> OpenTable:
+    """As ``settled``, if one of these filters or columns asks for something that only base rows have."""
+    return settled(table) if has_write_spec(table) and overlay.names_place_in_base(texts) else table
+
+
 def scan(
     table: OpenTable,
     *,
@@ -45,6 +65,7 @@ def scan(
 ) -> pa.RecordBatchReader:
     """Stream rows. A blob column gives descriptors, never bytes."""
     table._expect(Action.SELECT)
+    table = settled_for(table, where)
     names = list(dict.fromkeys(table.field(name).name for name in columns)) if columns is not None else None
     for entry in order:
         _check_sortable(table, entry.column)
@@ -79,6 +100,7 @@ def _check_sortable(table: OpenTable, name: str) -> None:
 
 def count(table: OpenTable, where: str | None = None) -> int:
     table._expect(Action.SELECT)
+    table = settled_for(table, where)
     rows = predicates.matching_rows(table, where)
     if rows.row_ids is not None:
         return len(rows.row_ids)

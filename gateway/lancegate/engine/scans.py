@@ -13,10 +13,13 @@ from lance._dataset.scanner import serialize_row_addrs
 from lance.dataset import ColumnOrdering
 
 from lancegate.core.errors import InvalidInput
+from lancegate.core.quoting import all_of
 from lancegate.engine.failures import EvaluationFailed, translated
+from lancegate.engine.memwal import overlay
 from lancegate.engine.snapshots import Snapshot
 
 ROW_ID = "_rowid"
+_LEGACY_FORMAT = "0.1"
 SYSTEM_COLUMNS = frozenset(
     {ROW_ID, "_rowaddr", "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"}
 )
@@ -32,6 +35,11 @@ class Rows:
     def scanner_options(self) -> dict[str, Any]:
         allowlist = None if self.row_ids is None else serialize_row_addrs(list(self.row_ids))
         return {"filter": self.filter, "row_addr_allowlist": allowlist}
+
+    def as_filter(self) -> "Rows":
+        """The same rows without an allowlist, which Lance's oldest storage format cannot take."""
+        listed = f"{ROW_ID} IN ({', '.join(map(str, self.row_ids))})" if self.row_ids else "false"
+        return self if self.row_ids is None else Rows(all_of(self.filter, listed))
 
 
 @dataclass(frozen=True)
@@ -52,13 +60,18 @@ def read(
     **options: Any,
 ) -> pa.RecordBatchReader:
     """Stream rows. ``order`` holds (column, ascending, nulls first); ``options`` go to Lance's scanner."""
-    with translated():
-        reader = snapshot.dataset.scanner(
-            columns=dict(columns) if isinstance(columns, Mapping) else list(columns),
-            order_by=[ColumnOrdering(*entry) for entry in order] or None,
-            **rows.scanner_options(),
-            **options,
-        ).to_reader()
+    if rows.row_ids is not None and snapshot.dataset.data_storage_version == _LEGACY_FORMAT:
+        rows = rows.as_filter()
+    options |= rows.scanner_options() | {
+        "columns": dict(columns) if isinstance(columns, Mapping) else list(columns),
+        "order_by": [ColumnOrdering(*entry) for entry in order] or None,
+    }
+    if fresh := snapshot.fresh_rows():
+        with translated():
+            reader = overlay.read(snapshot.dataset, fresh, options)
+    else:
+        with translated():
+            reader = snapshot.dataset.scanner(**options).to_reader()
 
     def batches() -> Iterator[pa.RecordBatch]:
         with translated(EvaluationFailed):
@@ -68,8 +81,9 @@ def read(
 
 
 def count(snapshot: Snapshot, filter: str | None) -> int:
+    fresh = snapshot.fresh_rows()
     with translated(EvaluationFailed):
-        return snapshot.dataset.count_rows(filter)
+        return overlay.count(snapshot.dataset, fresh, filter) if fresh else snapshot.dataset.count_rows(filter)
 
 
 def totals(snapshot: Snapshot) -> Totals:

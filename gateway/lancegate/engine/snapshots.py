@@ -1,5 +1,6 @@
 """Opens tables, keeps them open, and knows in a few microseconds whether one has changed since."""
 
+import copy
 import itertools
 import logging
 import os
@@ -16,6 +17,9 @@ from cachetools import LRUCache
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
 from lancegate.engine.failures import is_lance_failure
+from lancegate.engine.memwal.files import Files
+from lancegate.engine.memwal.fresh import FreshRows, Layer
+from lancegate.engine.memwal.layout import MemWal
 
 logger = logging.getLogger(__name__)
 
@@ -46,7 +50,10 @@ def branch_root(uri: str, branch: str | None) -> str:
 
 
 class Snapshot:
-    """One version of a table. Threads share it, so never write through ``dataset``, which a write would move."""
+    """One version of a table. Threads share it, so never write through ``dataset``, which a write would move.
+
+    At main's latest, a table with a write spec also has fresh rows, which ``dataset`` lacks and ``scans`` adds.
+    """
 
     _serials = itertools.count()
 
@@ -62,6 +69,9 @@ class Snapshot:
         self.version: int = self.dataset.version
         self.root = branch_root(location.uri, self.branch)
         self.manifests = _manifest_states(self.root, self.version)
+        is_head = self.branch is None and not at.is_pinned
+        self.memwal = MemWal.of(self.dataset, Files(location.uri)) if is_head else None
+        self._fresh = self.memwal and FreshRows(self.memwal)
 
     def _watch(self, path: str) -> None:
         self._watched.setdefault(path, file_state(path))
@@ -96,8 +106,30 @@ class Snapshot:
         """A dataset at this version and on this branch, which nobody else holds: the one to write through."""
         return self.dataset.checkout_version((self.branch, self.version))
 
+    def fresh_rows(self) -> Layer | None:
+        return None if self._fresh is None else self._fresh.layer()
+
+    @cached_property
+    def base(self) -> "Snapshot":
+        """The same version without its fresh rows."""
+        return self if self._fresh is None else self._with(None)
+
+    def renewed(self) -> "Snapshot | None":
+        """This snapshot or, if only fresh rows have arrived, one that has them too. None if the version is old."""
+        if not self._is_same_version():
+            return None
+        return self if self._fresh is None or self._fresh.is_current() else self._with(self._fresh.renewed())
+
+    def _with(self, fresh: FreshRows | None) -> "Snapshot":
+        other = copy.copy(self)
+        vars(other).update(serial=next(self._serials), _fresh=fresh)
+        return other
+
     def is_current(self) -> bool:
-        """Whether opening the same point in history now would give this very version."""
+        """Whether opening the same point in history now would give these very rows."""
+        return self._is_same_version() and (self._fresh is None or self._fresh.is_current())
+
+    def _is_same_version(self) -> bool:
         for path, state in self._watched.items():
             if file_state(path) != state:
                 return False
@@ -144,9 +176,9 @@ class Snapshots:
 
     def get(self, location: Location, at: At) -> Snapshot:
         with self._lock:
-            snapshot = self._open.get((location, at))
-        if snapshot is None or not snapshot.is_current():
-            snapshot = self._load(location, at)
+            known = self._open.get((location, at))
+        snapshot = (known and known.renewed()) or self._load(location, at)
+        if snapshot is not known:
             with self._lock:
                 self._open[location, at] = snapshot
                 seen = self._last_seen.setdefault(location.uri, {})

@@ -1,0 +1,103 @@
+"""Checkpoints and compactions as jobs: starting them, by request or unattended, and which are under way."""
+
+import logging
+import time
+from dataclasses import dataclass
+from datetime import timedelta
+from uuid import UUID
+
+from django.conf import settings
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller, system_caller
+from lancegate.core.errors import LancegateError, Throttled
+from lancegate.core.names import TableRef
+from lancegate.door import lsm, lsm_watch
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.jobs.models import ACTIVE, Job, State
+from lancegate.services import jobs
+from lancegate.services.job_kinds.checkpoint import CHECKPOINT, COMPACT
+
+logger = logging.getLogger(__name__)
+
+KINDS = (CHECKPOINT, COMPACT)
+PAUSE_AFTER_FAILURE = timedelta(minutes=1)
+
+
+@dataclass(frozen=True)
+class Stats:
+    buckets: list[lsm.Bucket]
+    indexes: list[str]  # those that fresh rows carry
+    job_id: UUID | None  # of a checkpoint or compaction that is queued or running
+    targets: dict[str, int]  # that job's, once it has fixed them
+
+    @property
+    def rows(self) -> int:
+        return sum(bucket.rows for bucket in self.buckets)
+
+    def is_compacting(self, bucket: lsm.Bucket) -> bool:
+        """A job that has no targets yet will take every bucket."""
+        is_ahead = self.targets.get(bucket.shard_id, 0) > bucket.compacted_generation
+        return self.job_id is not None and (is_ahead or not self.targets)
+
+
+def _jobs_of(table_id: UUID) -> QuerySet[Job]:
+    return Job.objects.filter(table_id=table_id, kind__in=KINDS)
+
+
+def stats(table: OpenTable) -> Stats | None:
+    buckets = lsm.buckets(table)
+    if buckets is None:
+        return None
+    job = _jobs_of(table.id).filter(state__in=ACTIVE).order_by("number").first()
+    targets = job.notes.get("targets", {}).get("generations", {}) if job else {}
+    return Stats(buckets, lsm.maintained_indexes(table), job and job.id, targets)
+
+
+def flush(caller: Caller, ref: TableRef) -> None:
+    lsm.flush(open_table(caller, ref, Action.MAINTAIN, detail="flush"))
+
+
+def start_compaction(caller: Caller, ref: TableRef) -> jobs.JobView:
+    table = open_table(caller, ref, Action.MAINTAIN, detail="compact")
+    with locks.hold(f"checkpoints {table.id}"):
+        if _jobs_of(table.id).filter(state__in=ACTIVE).exists():
+            raise Throttled(f"A compaction of {ref} is already under way.")
+        return jobs.submit(caller, COMPACT, ref)
+
+
+def start_due() -> None:
+    """Queue a checkpoint for each table whose fresh rows are too many or too old."""
+    for watched in lsm_watch.watched_tables():
+        try:
+            if _is_due(lsm_watch.backlog(watched)):
+                _start_unattended(watched.table_id, watched.table.ref)
+        except LancegateError as error:
+            logger.debug("Cannot look at the fresh rows of %s: %s", watched.table, error.message)
+
+
+def _is_due(backlog: lsm_watch.Backlog) -> bool:
+    if backlog.waiting_since is None:
+        return False
+    age = time.time() - backlog.waiting_since
+    return 0 < settings.LSM_CHECKPOINT_ROWS <= backlog.rows or 0 < settings.LSM_CHECKPOINT_SECONDS <= age
+
+
+def _start_unattended(table_id: UUID, ref: TableRef) -> None:
+    with locks.hold(f"checkpoints {table_id}"):
+        last = _jobs_of(table_id).order_by("-number").first()
+        ended_badly_at = last.finished_at if last and last.state in (State.FAILED, State.CANCELED) else None
+        is_pausing = ended_badly_at is not None and timezone.now() - ended_badly_at < PAUSE_AFTER_FAILURE
+        if not is_pausing and not _jobs_of(table_id).filter(state__in=ACTIVE).exists():
+            jobs.submit(system_caller("automatic"), CHECKPOINT, ref)
+
+
+def collect_garbage() -> None:
+    for watched in lsm_watch.watched_tables():
+        try:
+            lsm_watch.collect_garbage(watched)
+        except LancegateError as error:
+            logger.warning("Cannot collect the MemWAL of %s: %s", watched.table, error.message)

@@ -1,0 +1,76 @@
+"""``checkpoint`` seals fresh rows and merges them into the base table. ``compact_lsm`` only merges sealed ones."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from rest_framework import serializers
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import Unavailable
+from lancegate.door import lsm
+from lancegate.door.tables import OpenTable
+from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+
+CHECKPOINT, COMPACT = "checkpoint", "compact_lsm"
+_SEALED = 0.1  # the share of the bar that sealing takes
+_SEAL_ATTEMPTS = 20
+
+
+class NoOptions(serializers.Serializer[Any]):
+    pass
+
+
+def check(request: JobRequest) -> Options:
+    options = read_options(NoOptions, request.options)
+    lsm.require_spec(request.table)
+    return options
+
+
+def run_checkpoint(job: JobRun) -> dict[str, Any]:
+    def seal(table: OpenTable) -> lsm.Targets:
+        """The writer may be restarting, or taking a bucket back from another."""
+        for _ in range(_SEAL_ATTEMPTS - 1):
+            job.progress("sealing", 0)
+            try:
+                return lsm.flush(table)
+            except Unavailable as error:
+                job.log(error.message)
+        return lsm.flush(table)
+
+    return _reach(job, seal)
+
+
+def run_compact(job: JobRun) -> dict[str, Any]:
+    return _reach(job, lsm.sealed)
+
+
+def _reach(job: JobRun, fix_targets: Callable[[OpenTable], lsm.Targets]) -> dict[str, Any]:
+    """The targets are fixed once, even across a crash, so the job ends however many rows keep coming."""
+    if "targets" not in job.notes:
+        job.remember(targets=asdict(fix_targets(job.table)))
+    targets = lsm.Targets(**job.notes["targets"])
+    wanted = targets.generations
+    first: dict[str, int] = {}
+    reported: dict[str, int] = {}
+    for step in lsm.compact(job.table, targets):
+        first = first or step.compacted
+        for shard, generation in step.compacted.items():
+            if reported.get(shard) != generation:
+                job.log(f"Bucket {shard} is at generation {generation} of {wanted[shard]}.")
+        reported = step.compacted
+        left = [max(wanted[shard] - generation, 0) for shard, generation in step.compacted.items()]
+        total = sum(max(wanted[shard] - generation, 0) for shard, generation in first.items())
+        stage = f"compacting: {left.count(0)} of {len(left)} buckets done"
+        job.progress(stage, 1 - (1 - _SEALED) * sum(left) / max(total, 1))
+    buckets = [
+        {"shard_id": shard, "target_generation": wanted[shard], "compacted_generation": generation}
+        for shard, generation in step.compacted.items()
+    ]
+    return {"version": step.version, "rows": step.rows, "buckets": buckets}
+
+
+kinds = [
+    JobKind(CHECKPOINT, Action.MAINTAIN, check, run_checkpoint, maintenance=True, repeatable=True),
+    JobKind(COMPACT, Action.MAINTAIN, check, run_compact, maintenance=True, repeatable=True),
+]

@@ -1,0 +1,36 @@
+"""``writer``, the process behind the LSM write path, and ``checkpoint``, which asks a running server for one."""
+
+from pathlib import Path
+
+import click
+
+from lancegate.site import remote, startup
+from lancegate.site.processes import Process
+
+
+@click.command()
+@startup.home_option
+@startup.host_option
+@click.option("--port", default=8402, show_default=True, type=click.IntRange(1, 65535))
+def writer(home: Path, host: str, port: int) -> None:
+    """Run the LSM writer alone."""
+    address = startup.check_port(host, port)
+    startup.load_django(home)
+
+    from lancegate.writer.server import run
+
+    run(address, port)
+
+
+@click.command()
+@click.argument("table")
+@remote.url_option
+@remote.key_option
+@remote.wait_option
+def checkpoint(table: str, url: str, key: str, wait: bool) -> None:
+    """Fold a table's fresh rows into its base."""
+    remote.Remote(url, key).run_job("checkpoint", table, {}, wait=wait)
+
+
+commands = [writer, checkpoint]
+processes = [Process("writer", port_offset=2, internal=True)]

@@ -1,0 +1,1 @@
+"""The writer: the one process that appends to MemWALs. Only the server's other processes can call it."""
