@@ -47,7 +47,7 @@ class Chunk:
     schema: pa.Schema | None = None  # where the format has one
 
     def place(self, row: int) -> str:
-        return f"{self.file.name}, {self.unit} {self.positions[row]}"
+        return f"{self.file.name}, {self.unit} {self.positions[row]}" if self.unit else self.file.name
 
 
 def problem(file: File, line: int, message: str, field: str | None = None) -> InvalidInput:

@@ -1,14 +1,15 @@
 """Turns cells into a column of a given type. A value that would lose anything is refused, never rounded to fit."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import is_binary, is_blob, is_text
+from lancegate.core.columns import contains_blob, is_binary, is_blob, is_text
 from lancegate.core.errors import InvalidInput
 from lancegate.services.imports import spellings
 from lancegate.services.imports.chunks import Cells, Chunk, Text, shown
@@ -139,12 +140,31 @@ def _check_nothing_is_dropped(source: pa.DataType, target: pa.DataType) -> None:
 
 
 def _from_json(values: list[Any], column: Column) -> pa.Array:
-    if is_blob(column.field):
+    if contains_blob(column.field):
         return _nulls_only(pa.array(values), column.field.type)
-    return _cast(pa.array(values), column.field.type)
+    return _cast(json_array(values), column.field.type)
+
+
+def json_array(values: list[Any]) -> pa.Array:
+    array = pa.array(values)
+    _refuse_booleans_among_floats(values, array.type)
+    return array
+
+
+def _refuse_booleans_among_floats(values: Iterable[Any], kind: pa.DataType) -> None:
+    """Arrow would take them for 1.0 and 0.0."""
+    if pa.types.is_floating(kind) and bool in map(type, values):
+        raise ValueError("true or false among numbers")
+    if pa.types.is_list(kind):
+        _refuse_booleans_among_floats(chain.from_iterable(filter(None, values)), kind.value_type)
+    elif pa.types.is_struct(kind):
+        objects = list(filter(None, values))
+        for child in kind:
+            _refuse_booleans_among_floats([each.get(child.name) for each in objects], child.type)
 
 
 def _nulls_only(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Text must never become a blob's URI: where files are being taken in, Lance would read whatever it names."""
     if values.null_count < len(values):
         raise Misfit("Bytes come from Parquet, Arrow or media files, not from text.")
     return pa.nulls(len(values), kind)
@@ -156,7 +176,7 @@ def _from_text(values: pa.Array, kind: pa.DataType, column: Column, options: Rea
     if is_text(kind):
         return values.cast(kind)
     values = stated_values(values)
-    if is_blob(column.field) or is_binary(kind):
+    if contains_blob(column.field) or is_binary(kind):
         return _nulls_only(values, kind)
     if pa.types.is_boolean(kind):
         words = pc.ascii_lower(values)

@@ -102,7 +102,7 @@ class Inference:
             return self._options.decimal_mark
         if len(survey.separators) > 1 and survey.counts["comma"] and survey.counts["point"]:
             raise InvalidInput(
-                f"The files differ in their separator, and may differ in how they write the numbers of {survey.name!r}. "
+                f"The files differ in their separator, and may differ in the decimal mark of {survey.name!r}. "
                 "Import them apart, or set decimal_mark.",
                 field="decimal_mark",
             )

@@ -1,14 +1,14 @@
 """From files to Arrow rows: matches their columns to the table's, settles the types, and converts."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_text
+from lancegate.core.columns import is_binary, is_blob, is_text
 from lancegate.core.errors import InvalidInput, SchemaMismatch
 from lancegate.services.imports import readers
-from lancegate.services.imports.chunks import MAX_COLUMNS, Chunk, File, name_key
+from lancegate.services.imports.chunks import MAX_COLUMNS, Chunk, name_key
 from lancegate.services.imports.conversion import Column, convert
 from lancegate.services.imports.inference import Inference
 from lancegate.services.imports.options import SKIP, ReadOptions, parse_type
@@ -73,8 +73,16 @@ class Planner:
         asked = self._options.types.get(_find(name, self._options.types) or name)
         if asked == SKIP:
             return None
+        if asked and chunk.schema is not None and is_blob(chunk.schema.field(name)):
+            raise InvalidInput(f"The blob column {name!r} cannot take another type.", field="types")
         if self._target is not None:
             column = _find(name, self._target.names)
+            if chunk.schema is readers.FILES_SCHEMA:
+                if name == "blob":
+                    column = _column_for_files(self._target)
+                elif column is None:
+                    self.notes.append(f"The table has no column {name!r}, so each file's {name} is not kept.")
+                    return None
             if column is None:
                 raise SchemaMismatch(
                     f"{chunk.file.name} has a column {name!r}, and the table does not. Its columns are "
@@ -119,6 +127,13 @@ class Planner:
         return Plan(self._options, columns, self.names, list(dict.fromkeys(notes)))
 
 
+def _column_for_files(target: pa.Schema) -> str:
+    names: list[str] = [field.name for field in target if is_blob(field) and not is_binary(field.type)]
+    if len(names) != 1 and "blob" not in names:
+        raise SchemaMismatch("To take files, a table needs just one Blob V2 column, or one that is named blob.")
+    return "blob" if "blob" in names else names[0]
+
+
 def _find(name: str, among: Iterable[str]) -> str | None:
     """The same name, or else the only one that differs from it just in letter case or spacing."""
     names = list(among)
@@ -126,13 +141,3 @@ def _find(name: str, among: Iterable[str]) -> str | None:
         return name
     alike = [each for each in names if name_key(each) == name_key(name)]
     return alike[0] if len(alike) == 1 else None
-
-
-def make_plan(
-    files: Sequence[File], options: ReadOptions, target: pa.Schema | None, on_chunk: Callable[[Chunk], None]
-) -> Plan:
-    planner = Planner(options, target)
-    for chunk in readers.read(files, options, planner.notes):
-        planner.add(chunk)
-        on_chunk(chunk)
-    return planner.plan()

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from lancegate.core.errors import InvalidInput
 from lancegate.services.imports import spellings
 from lancegate.services.imports.chunks import Chunk, Text, shown
-from lancegate.services.imports.conversion import located, matches, stated_values, without
+from lancegate.services.imports.conversion import json_array, located, matches, stated_values, without
 from lancegate.services.imports.options import ReadOptions
 
 MARKS = (".", ",")
@@ -97,7 +97,7 @@ class Survey:
                 field="types",
             )
 
-        self.field = located(values, lambda part: self._widened(pa.field(self.name, pa.array(part).type)), explain)
+        self.field = located(values, lambda part: self._widened(pa.field(self.name, json_array(part).type)), explain)
         self.lengths.update(len(value) for value in values if isinstance(value, list))
 
     def _add_text(self, chunk: Chunk, texts: pa.Array, quoted: bool) -> None:

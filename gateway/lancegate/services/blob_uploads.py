@@ -1,0 +1,98 @@
+"""Stores a request's body in one cell, or in a new row, in one commit."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict, InvalidInput, NotFound
+from lancegate.core.names import At, TableRef
+from lancegate.door import reads, writes
+from lancegate.door.blobs import BlobColumn
+from lancegate.door.row_keys import row_key
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.services.imports import json_lines
+from lancegate.services.imports.chunks import File
+from lancegate.services.imports.options import ReadOptions
+from lancegate.services.imports.plans import Planner
+
+_DETAIL = "upload blob"
+
+
+class PreconditionFailed(InvalidInput):
+    status = 412
+
+
+class Key(NamedTuple):
+    column: str
+    value: str
+
+
+@dataclass(frozen=True)
+class BlobUpload:
+    table: TableRef
+    at: At
+    column: str
+    body: Path  # a spool file
+    key: Key | None = None
+    values: dict[str, Any] = field(default_factory=dict)  # the other columns of a new row
+    if_match: str | None = None
+    only_if_new: bool = False
+
+
+def store(caller: Caller, upload: BlobUpload) -> writes.Written:
+    if upload.key is None:
+        if upload.if_match:
+            raise InvalidInput("If-Match needs key_column and key_value.")
+        return _insert(caller, upload, {})
+    # Whether a key is taken is something read, so it needs the right to read.
+    table_id = open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL).id
+    with locks.hold(f"blob upload {table_id}"):  # two uploads under one new key must not both add a row
+        table = open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
+        key, named = row_key(table, *upload.key), f"{upload.key.column} = {upload.key.value[:100]!r}"
+        matching = reads.count(table, key.where)
+        if matching > 1:
+            raise Conflict(f"More than one row has {named}. Use a column that is unique.")
+        if not matching:
+            if key.cell is None:
+                raise NotFound(f"{table.ref} has no row where {named}.")
+            if upload.if_match:
+                raise PreconditionFailed(f"{table.ref} has no row where {named}, and If-Match asks for one.")
+            return _insert(caller, upload, {upload.key.column: key.cell})
+        if upload.only_if_new:
+            raise PreconditionFailed(f"{table.ref} already has a row where {named}.")
+        _check_unchanged(caller, upload, upload.key)
+        table = open_table(caller, upload.table, Action.UPDATE, upload.at, also=[Action.SELECT], detail=_DETAIL)
+        return writes.put_blob(table, upload.column, key.where, upload.body)
+
+
+def _check_unchanged(caller: Caller, upload: BlobUpload, key: Key) -> None:
+    if upload.if_match in (None, "*"):
+        return
+    blob = BlobColumn(caller, upload.table, upload.at, upload.column, key.column).get(key.value)
+    if blob is None or blob.etag not in re.findall(r'(?:W/)?"[^"]*"', upload.if_match or ""):
+        raise PreconditionFailed("The blob's ETag is not one that If-Match names.")
+
+
+def _insert(caller: Caller, upload: BlobUpload, key: dict[str, pa.Array]) -> writes.Written:
+    table = open_table(caller, upload.table, Action.INSERT, upload.at, detail=_DETAIL)
+    for name in upload.values:
+        if table.field(name).name in (upload.column, *key):
+            raise InvalidInput(f"values must not name {name!r}, which the request already sets.", field="values")
+    return writes.insert_with_file(table, pa.table(_cells(table, upload) | key), upload.column, upload.body)
+
+
+def _cells(table: OpenTable, upload: BlobUpload) -> dict[str, pa.Array]:
+    """The values are read as one line of an imported JSON Lines file would be."""
+    if not upload.values:
+        return {}
+    chunk = json_lines.chunk_of(File("values", upload.body, 0), [(1, upload.values)], 0, unit="")
+    planner = Planner(ReadOptions(), pa.schema(map(table.field, upload.values)))
+    planner.add(chunk)
+    row = planner.plan().batch(chunk)
+    return dict(zip(row.schema.names, row.columns, strict=True))

@@ -1,0 +1,112 @@
+"""The ``import`` job: every row of an upload in one commit, or none."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+from typing import Any
+
+import pyarrow as pa
+from rest_framework import serializers
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput, TableExists, TableNotFound
+from lancegate.core.names import At, TableRef, check_new_part
+from lancegate.door import lifecycle, listings, writes
+from lancegate.door.tables import OpenTable
+from lancegate.services.imports import previews, readers
+from lancegate.services.imports.chunks import Chunk, File
+from lancegate.services.imports.options import FORMATS, ReadOptions
+from lancegate.services.imports.plans import Planner
+from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.uploads import store
+
+SURVEY_SHARE = 0.4  # of the progress bar
+
+
+class ImportOptions(serializers.Serializer[Any]):
+    upload = serializers.CharField()
+    mode = serializers.ChoiceField(["create", "append"], required=False, help_text="The default is whichever applies.")
+    branch = serializers.CharField(required=False)
+    format = serializers.ChoiceField(FORMATS, required=False)
+    encoding = serializers.CharField(required=False)
+    separator = serializers.CharField(required=False, trim_whitespace=False)
+    header_line = serializers.IntegerField(required=False, min_value=0, max_value=10_000)
+    footer_rows = serializers.IntegerField(required=False, min_value=0, max_value=1000)
+    quotes = serializers.BooleanField(required=False)
+    trim = serializers.BooleanField(required=False)
+    decimal_mark = serializers.ChoiceField([".", ","], required=False)
+    date_order = serializers.ChoiceField(["dmy", "mdy"], required=False)
+    time_zone = serializers.CharField(required=False)
+    null_values = serializers.ListField(child=serializers.CharField(), required=False)
+    types = serializers.DictField(child=serializers.CharField(), required=False)
+
+
+def _read_options(options: Options) -> ReadOptions:
+    return ReadOptions(**{name: value for name, value in options.items() if name not in ("upload", "mode", "branch")})
+
+
+def _target(request: JobRequest, options: Options) -> OpenTable | None:
+    """The table to add to, or None if one is to be made."""
+    if request.existing is not None:
+        if options.get("mode") == "create":
+            raise TableExists(f"The table {request.ref} already exists.", field="table")
+        return request.open(Action.INSERT, At(branch=options["branch"])) if "branch" in options else request.existing
+    if options.get("mode") == "append" or "branch" in options:
+        raise TableNotFound(f"There is no table {request.ref} to add to.", field="table")
+    check_new_part(request.ref.name, "table")
+    listings.check_namespace(request.caller, request.ref.namespace)
+    return None
+
+
+def _check(request: JobRequest) -> Options:
+    options = read_options(ImportOptions, request.options)
+    readers.formats_of(store.files_of(request.caller, options["upload"]), _read_options(options))
+    # Settled now, so that a table that appears while the job waits is not added to by surprise.
+    return options | {"mode": "create" if _target(request, options) is None else "append"}
+
+
+def preview(caller: Caller, ref: TableRef, given: Options) -> tuple[previews.Preview, bool]:
+    """What the job would make of these options, and whether it would add to a table that exists."""
+    request = IMPORT.authorize(caller, ref, given)
+    options = read_options(ImportOptions, given)
+    table = _target(request, options)
+    files = store.files_of(caller, options["upload"])
+    return previews.preview(files, _read_options(options), table and table.schema), table is not None
+
+
+def _reported(job: JobRun, files: Sequence[File], chunks: Iterator[Chunk], stage: str, *span: float) -> Iterator[Chunk]:
+    starts = list(accumulate((file.size for file in files), initial=0))
+    start_of, (low, high) = dict(zip(files, starts, strict=False)), span
+    for chunk in chunks:
+        yield chunk
+        job.progress(stage, low + (high - low) * (start_of[chunk.file] + chunk.bytes_done) / max(starts[-1], 1))
+
+
+def _run(job: JobRun) -> dict[str, Any]:
+    files, options = store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
+    table = _target(job, job.options)
+    planner, count = Planner(options, table and table.schema), 0
+    for chunk in _reported(job, files, readers.read(files, options, planner.notes), "checking", 0, SURVEY_SHARE):
+        planner.add(chunk)
+        count += len(chunk.positions)
+    plan = planner.plan()
+    if not count and table is not None:
+        raise InvalidInput("The files hold no rows.")
+    for note in plan.notes:
+        job.log(note)
+
+    chunks = _reported(job, files, readers.read(files, options, []), "writing", SURVEY_SHARE, 1)
+    rows = pa.RecordBatchReader.from_batches(plan.schema, plan.batches(chunks))
+    # Only the rows that the server itself makes, one for each file, may name files to take in.
+    ingest = readers.formats_of(files, options)[0] == "files"
+    if table is None:
+        job.about_to_commit()
+        version = lifecycle.create_table(job.caller, job.ref, rows, ingest=ingest).version
+    else:
+        version = writes.insert(table, rows, ingest=ingest).version
+    store.remove(job.options["upload"])
+    return {"rows": count, "files": len(files), "version": version, "created": table is None, "notes": plan.notes}
+
+
+IMPORT = JobKind("import", Action.INSERT, _check, _run, may_create=True)
+kinds = [IMPORT]

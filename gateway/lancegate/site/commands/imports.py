@@ -1,0 +1,106 @@
+"""``lancegate import``: sends local files to a running server, and follows the job."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from lancegate.site.remote import Remote, key_option, url_option, wait_option
+
+PIECE = 2**20
+_LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
+
+
+@click.command("import")
+@click.argument("table")
+@click.argument("paths", metavar="FILE...", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--preview", is_flag=True, help="Print the columns and first rows, and import nothing.")
+@click.option("--mode", type=click.Choice(["create", "append"]), help="Fail unless the table is new, or exists.")
+@click.option("--branch", help="Add to this branch.")
+@click.option("--format", help="csv, tsv, jsonl, parquet, arrow, or files for a row each. By default, from the names.")
+@click.option("--encoding", help="Of text files. The default is utf-8.")
+@click.option("--separator", help="One character, or the word tab.")
+@click.option("--header-line", type=int, help="The line that names the columns, or 0 if none does.")
+@click.option("--footer-rows", type=int, help="How many rows to leave out at the end of each file.")
+@click.option("--quotes/--no-quotes", default=None, help="Whether double quotes enclose values.")
+@click.option("--trim/--no-trim", default=None, help="Whether to remove the spaces around values.")
+@click.option("--decimal-mark", type=click.Choice([".", ","]))
+@click.option("--date-order", type=click.Choice(["dmy", "mdy"]))
+@click.option("--time-zone", help="Of times that name none, such as Europe/Paris.")
+@click.option("--null-value", "null_values", multiple=True, help="A cell that means null. Repeat it for each.")
+@click.option("--type", "types", multiple=True, metavar="COLUMN=TYPE", help="Such as zip=string or notes=skip.")
+@url_option
+@key_option
+@wait_option
+def import_files(
+    table: str, paths: Sequence[Path], preview: bool, types: Sequence[str], url: str, key: str, wait: bool, **given: Any
+) -> None:
+    """Import files, or every file under a folder, into a new or an existing table."""
+    if not all("=" in each for each in types):
+        raise click.BadParameter("Write it as COLUMN=TYPE.", param_hint="--type")
+    options = {name: value for name, value in given.items() if value not in (None, ())}
+    options["types"] = dict(each.rsplit("=", 1) for each in types)
+    files, remote = _named_files(paths), Remote(url, key)
+    options["upload"] = remote.call("POST", "uploads", json={"table": table})["id"]
+    upload, job = f"uploads/{options['upload']}", None
+    try:
+        _send(remote, upload, files)
+        if preview:
+            shown = remote.call("POST", "import-previews", json={"table": table, "options": options})
+            return click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
+        job = remote.call("POST", "jobs", json={"kind": "import", "table": table, "options": options})
+    except OSError as error:
+        raise click.FileError(str(error.filename), error.strerror) from error
+    finally:
+        if job is None:
+            with suppress(click.ClickException):
+                remote.call("DELETE", upload)
+    remote.report(job, wait=wait)
+
+
+def _named_files(paths: Sequence[Path]) -> dict[str, Path]:
+    """A file under a folder is named by its path from there. Hidden files and folders are passed over."""
+    files: dict[str, Path] = {}
+    for path in paths:
+        for name, file in _under(path) if path.is_dir() else [(path.name, path)]:
+            name = os.fsencode(name).decode(errors="replace")
+            if name in files:
+                raise click.UsageError(f"{files[name]} and {file} have the same name. Give the folder that holds both.")
+            files[name] = file
+    if not files:
+        raise click.UsageError("There are no files in that folder.")
+    return files
+
+
+def _under(top: Path) -> Iterator[tuple[str, Path]]:
+    def refuse(error: OSError) -> None:
+        raise click.FileError(str(error.filename), error.strerror)
+
+    for folder, folders, names in os.walk(top, onerror=refuse):
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(names):
+            if not name.startswith(".") and name.lower() not in _LEFT_BY_WINDOWS:
+                yield Path(folder, name).relative_to(top).as_posix(), Path(folder, name)
+
+
+def _send(remote: Remote, upload: str, files: dict[str, Path]) -> None:
+    total = sum(path.stat().st_size for path in files.values())
+    with click.progressbar(length=max(total, 1), label="upload", file=sys.stderr) as bar:
+        for name, path in files.items():
+            remote.call("PUT", f"{upload}/files/{quote(name)}", content=_pieces(path, bar.update))
+
+
+def _pieces(path: Path, report: Callable[[int], None]) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        while piece := file.read(PIECE):
+            yield piece
+            report(len(piece))
+
+
+commands = [import_files]
