@@ -14,6 +14,7 @@ from lancegate.blobs.lookups import OpenColumns, in_thread
 from lancegate.blobs.queries import BlobQuery, parse_query
 from lancegate.core.errors import InvalidInput, LancegateError, TableUnreadable, Unavailable
 from lancegate.door.blobs import BlobColumn
+from lancegate.door.tables import OpenTable
 from lancegate.iam.credentials import Credentials, presented_key
 from lancegate.services import sign_in
 
@@ -23,6 +24,7 @@ PATH = "/admin/lance/blob"
 WAY_IN = "blob"
 
 Headers = Mapping[bytes, bytes]
+TableHeaders = Callable[[OpenTable, Headers], list[Header]]
 
 _columns = OpenColumns()
 
@@ -32,9 +34,15 @@ async def blob_route(scope: Scope, receive: Receive, send: Send) -> None:
 
 
 async def serve(
-    scope: Scope, receive: Receive, send: Send, parse: Callable[[Headers], BlobQuery], reply_headers: list[Header]
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+    parse: Callable[[Headers], BlobQuery],
+    reply_headers: list[Header],
+    table_headers: TableHeaders | None = None,
 ) -> None:
-    """Answer a request for one blob. Other routes bring their own way of naming it."""
+    """Answer a request for one blob. Other routes bring their own way of naming it, and headers of their own."""
+    error_headers = reply_headers
     headers = dict(scope["headers"])
     address = scope["client"][0]
     try:
@@ -45,24 +53,33 @@ async def serve(
             raise
         if query.disposition:
             reply_headers = [*reply_headers, (b"content-disposition", query.disposition)]
+        answer = partial(_answer, scope, receive, send, query, headers, reply_headers, table_headers)
         try:
-            await _answer(scope, receive, send, query, headers, reply_headers)
+            await answer()
         except (FileNotFoundError, TableUnreadable):  # a cleanup may have won a race: the next version will differ
-            await _answer(scope, receive, send, query, headers, reply_headers)
+            await answer()
     except LancegateError as error:
-        await send_error(send, error, replies.SAFETY_HEADERS)
+        await send_error(send, error, error_headers)
     except (OSError, DatabaseError) as error:
         logger.warning("Cannot serve a blob: %s", error)
-        await send_error(send, Unavailable("The blob cannot be read at the moment."), replies.SAFETY_HEADERS)
+        await send_error(send, Unavailable("The blob cannot be read at the moment."), error_headers)
 
 
 async def _answer(
-    scope: Scope, receive: Receive, send: Send, query: BlobQuery, headers: Headers, reply_headers: list[Header]
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+    query: BlobQuery,
+    headers: Headers,
+    reply_headers: list[Header],
+    table_headers: TableHeaders | None,
 ) -> None:
     address = scope["client"][0]
     who = query.signer or (headers.get(b"x-api-key"), headers.get(b"authorization"), headers.get(b"cookie"))
     key = (who, address, query.where)
     lookups = _columns.current(key) or await _columns.open(key, partial(_open_column, query, headers, address))
+    if table_headers is not None:
+        reply_headers = [*reply_headers, *table_headers(lookups.column.table, headers)]
     blob = lookups.column.remembered(query.key) or await lookups.find(query.key)
     if blob is None:
         return await send_whole(send, 204, reply_headers)

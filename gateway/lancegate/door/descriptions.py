@@ -5,6 +5,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
 from lancegate.door import decisions
 from lancegate.door.tables import OpenTable, open_table
+from lancegate.engine import layouts
+from lancegate.engine.layouts import Layout as Layout
 
 # A stock client reads the schema before it does any of these.
 _NEED_THE_SCHEMA = (Action.INSERT, Action.UPDATE, Action.DELETE, Action.ALTER_TABLE, Action.MAINTAIN)
@@ -16,6 +18,16 @@ def open_to_describe(caller: Caller, ref: TableRef, at: At) -> OpenTable:
     others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
     action = next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
     return open_table(caller, ref, action, at, detail="describe")
+
+
+def layout(table: OpenTable) -> Layout | None:
+    """None unless the caller reads every row, since it counts them all."""
+    return None if table.is_filtered or Action.SELECT not in table.actions else layouts.layout(table._snapshot)
+
+
+def properties(table: OpenTable) -> dict[str, str]:
+    """What the client said of the table when it created, declared or registered it."""
+    return dict(table._record.properties)
 
 
 def location(table: OpenTable) -> str | None:

@@ -11,9 +11,10 @@ from lancegate.catalog.models import Catalog, Namespace, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound
-from lancegate.core.names import LATEST, NamespaceRef, TableRef
+from lancegate.core.names import LATEST, NamespaceRef, TableRef, split_name
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions, reads, tables
+from lancegate.engine.snapshots import has_versions
 from lancegate.iam import evaluator
 from lancegate.iam.principals import load_principal
 
@@ -45,6 +46,17 @@ def check_namespace(caller: Caller, ref: NamespaceRef) -> None:
         raise NamespaceNotFound(f"There is no namespace {ref}.")
 
 
+def namespace_properties(caller: Caller, ref: NamespaceRef | None) -> dict[str, str]:
+    """Whoever cannot enter the namespace is refused whether or not it exists. None is the server itself."""
+    if ref is not None and not evaluator.may_enter(load_principal(caller.user), ref):
+        decisions.refuse(caller, Action.SELECT, ref, "No policy allows anything in it.", "describe")
+    decisions.note_read(caller, LIST, ref, "describe")
+    if ref is None:
+        return {}
+    check_namespace(caller, ref)
+    return dict(Namespace.objects.filter(full_name=str(ref)).values_list("properties", flat=True).first() or {})
+
+
 def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: bool = False) -> list[NamespaceRef]:
     decisions.note_read(caller, LIST, within, "namespaces")
     rows = Namespace.objects.all()
@@ -71,6 +83,31 @@ def usable_tables(
     principal = load_principal(caller.user)
     listed = _in_name_order(rows, after)
     return (each for each in listed if _is_inside(each.ref.parts, within) and evaluator.may_use(principal, each.ref))
+
+
+def table_names(
+    caller: Caller, within: NamespaceRef | None, *, recursive: bool, declared: bool, after: tuple[str, ...] = ()
+) -> Iterator[TableRef]:
+    """The tables that the caller may use, ordered by the parts of their names, however those are quoted.
+
+    ``declared`` includes those that have a name and a location but no version yet.
+    """
+    decisions.note_read(caller, LIST, within, "tables")
+    rows = Table.objects.filter(state__in=(Table.State.PRESENT, Table.State.DECLARED))
+    if within is not None:
+        check_namespace(caller, within)
+        rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
+    unwritten = set() if declared else _unwritten(rows)
+    stored = (str(name) for name in rows.values_list("full_name", flat=True) if name not in unwritten)
+    names = sorted(split_name(name) if '"' in name else tuple(name.split(".")) for name in stored)
+    refs = (TableRef(name[0], name[1:-1], name[-1]) for name in names if name > after and _is_inside(name, within))
+    principal = load_principal(caller.user)
+    return (ref for ref in refs if evaluator.may_use(principal, ref))
+
+
+def _unwritten(rows: QuerySet[Table]) -> set[str]:
+    """A client may have written a declared table since the last sweep."""
+    return {str(row) for row in rows.filter(state=Table.State.DECLARED) if not has_versions(row.uri)}
 
 
 def list_tables(

@@ -10,6 +10,7 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions import join_tokens, tokenize
 from lancegate.core.searches import DISTANCE, QUERY_INDEX, RELEVANCE, SCORE, Query
 from lancegate.door import predicates, projections, reads, search_targets
 from lancegate.door.offsets import ROW_OFFSET, VisibleOffsets
@@ -48,6 +49,11 @@ def explain(table: OpenTable, query: Query, *, analyze: bool = False, verbose: b
         for each in search.passes()
     )
     return plan if table.sees_locations else searches.without_locations(plan)
+
+
+def filter_rows(rows: pa.Table, where: str) -> pa.Table:
+    """Apply a caller's filter to rows that they may already see, such as a job's log."""
+    return searches.filter_in_memory(rows, f"({join_tokens(tokenize(where))})")
 
 
 class _Search:

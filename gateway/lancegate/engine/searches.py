@@ -1,11 +1,14 @@
 """Puts searches into the terms of Lance's scanner, and explains its plans."""
 
 import re
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import lance
+import pyarrow as pa
 from lance import query as fts
 from lance.dataset import ColumnOrdering
 
@@ -125,6 +128,11 @@ def plan(
             **options,
         )
         return scanner.analyze_plan() if analyze else scanner.explain_plan(verbose)
+
+
+def filter_in_memory(rows: pa.Table, filter: str) -> pa.Table:
+    with translated():
+        return lance.write_dataset(rows, f"memory://{uuid.uuid4().hex}").to_table(filter=filter)
 
 
 def without_locations(plan: str) -> str:

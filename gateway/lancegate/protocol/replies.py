@@ -31,9 +31,11 @@ _ERROR_NAMES: list[tuple[type[LancegateError], str | None]] = [
 ]
 
 
-def version_headers(table: OpenTable) -> dict[str, str]:
+def version_headers(table: OpenTable, expected_snapshot: str | None = None) -> dict[str, str]:
     """Which version was read. LanceDB fetches a result's blobs from that one, and checks the snapshot's name."""
     snapshot = hashlib.sha256(f"{table.id} {table.branch or ''} {table.version}".encode()).hexdigest()
+    if expected_snapshot not in (None, f"v1:{snapshot}"):
+        raise errors.InvalidInput("The table is not the one that the query read. Run the query again.")
     version = str(table.version)
     return {"x-lancedb-version": version, "x-lancedb-query-version": version, SNAPSHOT_HEADER: f"v1:{snapshot}"}
 

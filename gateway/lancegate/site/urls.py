@@ -11,6 +11,7 @@ urlpatterns = [
     path("api/", include("lancegate.api.urls")),
     path("hooks/", include("lancegate.hooks.urls")),
     re_path(r"^(?:v1|admin/authz|admin/table)/", dispatch),
+    path("admin/lance/", include("lancegate.api.blob_urls")),
     path("", include("lancegate_console.urls")),
 ]
 

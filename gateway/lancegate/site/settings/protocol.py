@@ -1,0 +1,4 @@
+from lancegate.site.settings.environment import MIB, env
+
+MAX_FETCHED_BLOB_BYTES: int = env.int("MAX_FETCHED_BLOB_BYTES", 256 * MIB)
+INDEX_WAIT_SECONDS: int = env.int("INDEX_WAIT_SECONDS", 20)

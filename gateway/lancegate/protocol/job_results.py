@@ -1,0 +1,26 @@
+"""A job's result, with the keys that LanceDB's typed results need added to our own."""
+
+from typing import Any
+
+from lancegate.services.job_kinds.upkeep import DEFAULT_RETENTION_DAYS
+from lancegate.services.jobs import JobView
+
+_DAY = 86_400
+
+
+def client_result(job: JobView) -> dict[str, Any]:
+    """For a job that has succeeded. What the caller may not see is left out, or zero where the client needs it."""
+    result, options = job.result or {}, job.options or {}
+    if job.kind == "optimize":
+        rewritten = result.get("rows_rewritten", 0)
+        whole = {"partial_commit": False, "rows_succeeded": rewritten, "rows_failed": 0, "completion_percentage": 100.0}
+        return whole | result
+    if job.kind == "vacuum":
+        days = options.get("older_than_days", 0 if "retain_last" in options else DEFAULT_RETENTION_DAYS)
+        return {
+            "format_version": 1,
+            "min_age_seconds": round(days * _DAY),
+            "statistics_complete": bool(result),
+            "old_versions": result.get("versions_removed"),
+        } | result
+    return result
