@@ -35,6 +35,7 @@ class Version:
     written_at: datetime
     operation: str
     author: str | None
+    transaction_id: str | None
     source: Point | None  # what was restored or published
     rows: int | None
     row_change: int | None
@@ -75,6 +76,8 @@ def check_tag_name(name: str) -> None:
 
 def check_branch_name(name: str) -> None:
     _check_name(name, name.split("/"), "branch", "letters, digits, _, -, . and /")
+    if name.endswith("/publish"):
+        raise InvalidInput("A branch's name cannot end with /publish, as its URL does.", field="name")
 
 
 def _check_name(name: str, segments: list[str], kind: str, alphabet: str) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from lancegate.catalog.models import Commit
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput, VersionNotFound
 from lancegate.core.names import At
@@ -36,7 +37,7 @@ def describe_version(table: OpenTable) -> Version:
 def _described(table: OpenTable, numbers: list[int]) -> list[Version]:
     tags, branches = references.tags(table._snapshot), references.branches(table._snapshot)
     described = []
-    for version in history.describe(table._snapshot, numbers):
+    for version in with_authors(table, numbers):
         point = Point(version.branch, version.version)
         named = replace(
             version,
@@ -45,6 +46,16 @@ def _described(table: OpenTable, numbers: list[int]) -> list[Version]:
         )
         described.append(replace(named, rows=None, row_change=None) if table.is_filtered else named)
     return described
+
+
+def with_authors(table: OpenTable, numbers: list[int]) -> list[Version]:
+    """For the door's own use. The database has the author of a commit that could not name one itself."""
+    versions, noted = history.describe(table._snapshot, numbers), dict[str | None, str]()
+    unsigned = [each.transaction_id for each in versions if each.author is None and each.transaction_id]
+    for start in range(0, len(unsigned), 500):
+        rows = Commit.objects.filter(table_id=table.id, transaction__in=unsigned[start : start + 500])
+        noted |= dict(rows.values_list("transaction", "author"))
+    return [replace(each, author=each.author or noted.get(each.transaction_id)) for each in versions]
 
 
 def restore(table: OpenTable, to: At) -> int:

@@ -1,16 +1,22 @@
 """Tags and branches. To change one, open the table's main with no version: the point to name is an argument."""
 
+import logging
 from dataclasses import replace
 from typing import TypeVar
+
+from django.db import DatabaseError
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import BranchExists, BranchNotFound, Conflict, TagExists, TagNotFound
 from lancegate.core.names import LATEST, At
-from lancegate.core.versions import Branch, Point, Tag, check_branch_name, check_tag_name
-from lancegate.door import commits
-from lancegate.door.history import moved_to, point_of
+from lancegate.core.versions import MAIN, Branch, Point, Tag, check_branch_name, check_tag_name
+from lancegate.door import clones, commits, publications
+from lancegate.door.history import moved_to, point_of, with_authors
 from lancegate.door.tables import OpenTable
-from lancegate.engine import history, references
+from lancegate.engine import references
+from lancegate.jobs import events
+
+logger = logging.getLogger(__name__)
 
 Reference = TypeVar("Reference", Tag, Branch)
 
@@ -27,7 +33,7 @@ def list_tags(table: OpenTable) -> list[Tag]:
 
 def get_tag(table: OpenTable, name: str) -> Tag:
     table._expect(Action.SELECT)
-    return _tag(table, name)
+    return _shown(table, _tag(table, name))
 
 
 def _tag(table: OpenTable, name: str) -> Tag:
@@ -42,8 +48,7 @@ def create_tag(table: OpenTable, name: str, target: At = LATEST) -> Tag:
     with commits.turn(table, commits.Change.REFERENCE) as current:
         if name in references.tags(current._snapshot):
             raise TagExists(f"The tag {name!r} already exists.", field="name")
-        references.create_tag(current._snapshot, name, point_of(moved_to(current, target)))
-        return _tag(current, name)
+        return point_tag(current, name, point_of(moved_to(current, target)), expected=None)
 
 
 def move_tag(table: OpenTable, name: str, target: At, *, expected: Point | None = None) -> Tag:
@@ -51,16 +56,38 @@ def move_tag(table: OpenTable, name: str, target: At, *, expected: Point | None 
     table._expect(Action.PUBLISH)
     with commits.turn(table, commits.Change.REFERENCE) as current:
         before = _tag(current, name)
-        if expected not in (None, before.point):
-            raise Conflict(f"The tag {name!r} has moved: it points at {before.point}, not at {expected}.")
-        references.move_tag(current._snapshot, name, point_of(moved_to(current, target)))
-        return _tag(current, name)
+        return point_tag(current, name, point_of(moved_to(current, target)), expected=expected or before.point)
+
+
+def point_tag(current: OpenTable, name: str, point: Point, *, expected: Point | None) -> Tag:
+    """For the door's own use, inside a turn. With no ``expected``, the tag must be new."""
+    expect_tag(current, name, expected)
+    if point != expected:
+        (references.move_tag if expected else references.create_tag)(current._snapshot, name, point)
+        _announce(current, name, point)
+    return _shown(current, _tag(current, name))
+
+
+def expect_tag(table: OpenTable, name: str, expected: Point | None) -> None:
+    tag = references.tags(table._snapshot).get(name)
+    if (tag and tag.point) != expected:
+        now, then = (f"at {point}" if point else "nowhere" for point in (tag and tag.point, expected))
+        raise Conflict(f"The tag {name!r} has moved: it points {now}, and was expected to point {then}.")
+
+
+def _announce(table: OpenTable, name: str, point: Point | None) -> None:
+    version, branch = (point.version, point.branch or MAIN) if point else (None, None)
+    try:
+        events.emit(events.Event.TAG_MOVED, table.ref, tag=name, version=version, branch=branch, user=table.caller.user)
+    except DatabaseError:
+        logger.exception("The tag %s of %s has moved, but its webhooks were not told", name, table.ref)
 
 
 def delete_tag(table: OpenTable, name: str) -> None:
     table._expect(Action.PUBLISH)
     with commits.turn(table, commits.Change.REFERENCE) as current:
         references.delete_tag(current._snapshot, _tag(current, name).name)
+        _announce(current, name, None)
 
 
 def list_branches(table: OpenTable) -> list[Branch]:
@@ -70,7 +97,7 @@ def list_branches(table: OpenTable) -> list[Branch]:
 
 def get_branch(table: OpenTable, name: str) -> Branch:
     table._expect(Action.SELECT)
-    return find_branch(table, name)
+    return _shown(table, find_branch(table, name))
 
 
 def find_branch(table: OpenTable, name: str) -> Branch:
@@ -88,7 +115,7 @@ def create_branch(table: OpenTable, name: str, source: At = LATEST, *, exist_ok:
             references.create_branch(moved_to(current, source)._snapshot, name)
         elif not exist_ok:
             raise BranchExists(f"The branch {name!r} already exists.", field="name")
-        return find_branch(current, name)
+        return _shown(current, find_branch(current, name))
 
 
 def delete_branch(table: OpenTable, name: str) -> None:
@@ -98,14 +125,16 @@ def delete_branch(table: OpenTable, name: str) -> None:
         needing = [f"the tag {tag.name!r}" for tag in references.tags(snapshot).values() if tag.branch == name]
         others = references.branches(snapshot).values()
         needing += [f"the branch {other.name!r}" for other in others if other.parent_branch == name]
+        needing += [f"the clone {clone.name}" for clone in clones.dependents(current) if clone.branch == name]
         if needing:
             raise Conflict(f"The branch {name!r} is needed by {' and '.join(needing)}.")
         if table.is_filtered and not _is_callers_own_work(current, branch):
             table._refuse(f"Others have written to the branch {name!r}, and a row filter may hide their rows from you.")
         references.delete_branch(moved_to(current, LATEST)._snapshot, name)
+        publications.forget(current, branch)
 
 
 def _is_callers_own_work(table: OpenTable, branch: Branch) -> bool:
-    head = moved_to(table, At(branch=branch.name))._snapshot
+    head = moved_to(table, At(branch=branch.name))
     numbers = list(range(branch.parent_version + 1, head.version + 1))
-    return [version.author for version in history.describe(head, numbers)] == [table.caller.user] * len(numbers)
+    return [version.author for version in with_authors(head, numbers)] == [table.caller.user] * len(numbers)

@@ -1,7 +1,7 @@
 """Reads a line of versions, and restores one."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import UTC
 from typing import Any
@@ -9,7 +9,8 @@ from typing import Any
 import lance
 from lance import LanceOperation
 
-from lancegate.core.errors import ConcurrentModification
+from lancegate.core.diffs import IndexShape
+from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.core.versions import Point, Version
 from lancegate.engine.failures import is_lance_failure, translated
 from lancegate.engine.snapshots import Snapshot
@@ -62,6 +63,7 @@ def describe(snapshot: Snapshot, versions: list[int]) -> list[Version]:
                 written_at=manifest["timestamp"].astimezone(UTC),  # Lance gives naive local time
                 operation=operation,
                 author=properties(commit).get(AUTHOR),
+                transaction_id=commit.uuid if commit else None,
                 source=source,
                 rows=rows,
                 row_change=None if rows is None or before is None else rows - before,
@@ -107,6 +109,46 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     if isinstance(commit.operation, LanceOperation.Overwrite) and point.version == 1:
         return "create", None
     return _OPERATIONS.get(type(commit.operation).__name__, "housekeeping"), None
+
+
+def find_publication(main: Snapshot, publication: str, after: int) -> int | None:
+    """The version of main that this publish made, if any. Raises if the answer has been cleaned up."""
+    later = [number for number in numbers(main) if number > after]
+    commits = {number: transaction(main, number) for number in later}
+    for number, commit in commits.items():
+        if properties(commit).get(PUBLICATION) == publication:
+            return number
+    if later and commits.get(after + 1) is None:
+        raise Conflict(
+            "An earlier publish of this branch was interrupted, and the versions of main that would tell whether it "
+            "took effect are gone. Compare the two, and make a new branch for whatever main lacks."
+        )
+    return None
+
+
+def latest_in_force(main: Snapshot, versions: Collection[int]) -> int | None:
+    """The newest of these versions of main that no restore has undone."""
+    reach = main.version
+    for number in sorted({*numbers(main), *versions}, reverse=True):
+        if number > reach:
+            continue
+        if number in versions:
+            return number
+        if number < min(versions):
+            break
+        if (commit := transaction(main, number)) and isinstance(commit.operation, LanceOperation.Restore):
+            reach = commit.operation.version
+    return None
+
+
+def indexes(snapshot: Snapshot) -> list[IndexShape]:
+    with translated():
+        found = snapshot.dataset.describe_indices()
+    return [
+        IndexShape(index.name, index.index_type, tuple(index.field_names))
+        for index in found
+        if not index.name.startswith("__lance_")
+    ]
 
 
 def restore(snapshot: Snapshot, version: int, *, author: str) -> int:

@@ -1,0 +1,35 @@
+"""What a version must satisfy to be published."""
+
+from dataclasses import dataclass
+
+from lancegate.core.errors import Conflict
+
+MAX_FILTERS = 100
+
+
+@dataclass(frozen=True)
+class Checks:
+    filters: tuple[str, ...] = ()  # each must be true of every row
+    unique_key: tuple[str, ...] = ()
+    min_rows: int | None = None
+    max_dropped_rows: int | None = None
+
+
+NO_CHECKS = Checks()
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How one check went. ``rows`` is how many broke it, or are missing, and None if it could not be run."""
+
+    check: str
+    is_saved: bool
+    passed: bool
+    rows: int | None
+    message: str
+
+
+class ChecksFailed(Conflict):
+    def __init__(self, findings: list[Finding]) -> None:
+        super().__init__(" ".join(finding.message for finding in findings if not finding.passed))
+        self.findings = findings

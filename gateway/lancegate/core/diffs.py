@@ -1,0 +1,64 @@
+"""How two versions of a table differ."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from lancegate.core.errors import TooLarge
+from lancegate.core.versions import Point
+
+KINDS = ("added", "changed", "removed")
+SAMPLES = 1000  # of each kind
+
+RowPair = tuple[int | None, int | None]  # a row's id before and after
+
+
+class DiffTooLarge(TooLarge):
+    """The rows can only be compared by a job."""
+
+
+@dataclass(frozen=True)
+class RowChanges:
+    added: int
+    changed: int
+    removed: int
+    samples: dict[str, list[RowPair]]
+
+    @property
+    def total(self) -> int:
+        return self.added + self.changed + self.removed
+
+
+@dataclass(frozen=True)
+class ColumnShape:
+    name: str
+    type: str
+    nullable: bool
+
+
+@dataclass(frozen=True)
+class ColumnChange:
+    """An added column has no ``before``, and a removed one no ``after``."""
+
+    before: ColumnShape | None
+    after: ColumnShape | None
+
+
+@dataclass(frozen=True)
+class IndexShape:
+    name: str
+    type: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What the two manifests tell, and how rows will be matched. With ``content``, none can count as changed."""
+
+    before: Point
+    after: Point
+    columns: list[ColumnChange]
+    metadata_changed: bool
+    added_indexes: list[IndexShape]
+    removed_indexes: list[IndexShape]
+    matched_by: Literal["key", "row_id", "content"]
+    key: tuple[str, ...]

@@ -1,0 +1,55 @@
+"""A table's saved checks, and the mark that lets its main change only by a publish."""
+
+from dataclasses import asdict, dataclass
+
+from lancegate.catalog.publishing.models import PublishRules
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.checks import NO_CHECKS, Checks
+from lancegate.core.names import TableRef
+from lancegate.door import checks, commits
+from lancegate.door.history import expect_whole
+from lancegate.door.tables import OpenTable, open_table
+
+
+@dataclass(frozen=True)
+class Protection:
+    protected: bool
+    checks: Checks | None  # None under a row filter or a mask: a check may quote values, and bounds the row count
+
+
+def get_protection(table: OpenTable) -> Protection:
+    table._expect(Action.SELECT)
+    return Protection(_is_protected(table), None if table.is_restricted else saved_checks(table))
+
+
+def saved_checks(table: OpenTable) -> Checks:
+    """For the door's own use."""
+    rules = PublishRules.objects.filter(table_id=table.id).first()
+    return rules.checks if rules else NO_CHECKS
+
+
+def open_to_protect(caller: Caller, ref: TableRef) -> OpenTable:
+    return open_table(caller, ref, Action.ALTER_TABLE, also=[Action.SELECT], whole=True, detail="set protection")
+
+
+def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Checks | None = None) -> Protection:
+    """Change what is given."""
+    expect_whole(table, Action.ALTER_TABLE)
+    values = {} if protected is None else {"protected": protected}
+    # In a turn, so that no write or publish that began under the old rules commits after this returns.
+    with commits.turn(table, commits.Change.REFERENCE) as current:
+        if saved is not None:
+            checks.validate(current, saved)
+            values |= asdict(saved)
+        PublishRules.objects.update_or_create(table_id=table.id, defaults=values)
+    return get_protection(table)
+
+
+def refuse_if_protected(table: OpenTable) -> None:
+    if table.branch is None and _is_protected(table):
+        table._refuse("Its main is protected: write to a branch, and publish that.")
+
+
+def _is_protected(table: OpenTable) -> bool:
+    return PublishRules.objects.filter(table_id=table.id, protected=True).exists()

@@ -1,0 +1,128 @@
+"""Reduces rows to 128-bit digests, so that they can be matched by value whatever their types and sizes."""
+
+import hashlib
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+import pyarrow.compute as pc
+
+DIGEST = "S16"
+ROWS_IN_MEMORY = 500_000
+MAX_PILES = 256
+
+Digests: TypeAlias = npt.NDArray[np.bytes_]
+Positions: TypeAlias = npt.NDArray[np.intp]
+Records: TypeAlias = npt.NDArray[Any]
+
+_BYTES = pa.large_binary()
+
+
+def digests(columns: Sequence[pa.Array], count: int) -> Digests:
+    """One for each of the ``count`` rows. Values are equal when their bits are, so NaN equals NaN."""
+    rows = _joined([_encoded(column) for column in columns], count).to_pylist()
+    return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=16).digest() for row in rows]), DIGEST)
+
+
+def _joined(parts: list[pa.Array], count: int) -> pa.Array:
+    nothing = pa.scalar(b"", _BYTES)
+    return pc.binary_join_element_wise(*parts, nothing) if parts else pa.repeat(nothing, count)
+
+
+def _encoded(values: pa.Array) -> pa.Array:
+    """Each value as bytes that begin with their own length, so that joining them is never ambiguous."""
+    raw = _raw(values)
+    lengths = pc.binary_length(raw).cast(pa.large_string()).cast(_BYTES)
+    return pc.binary_join_element_wise(lengths, raw, pa.scalar(b":", _BYTES)).fill_null(b"-")
+
+
+def _raw(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if isinstance(kind, pa.BaseExtensionType):
+        return _raw(values.storage)
+    if pa.types.is_dictionary(kind):
+        return _raw(values.dictionary_decode())
+    if pa.types.is_null(kind):
+        return pa.nulls(len(values), _BYTES)
+    if pa.types.is_boolean(kind):
+        return _raw(values.cast(pa.uint8()))
+    if pa.types.is_struct(kind):
+        joined = _joined([_encoded(child) for child in values.flatten()], len(values))
+        return pc.if_else(values.is_valid(), joined, pa.scalar(None, _BYTES))
+    if pa.types.is_map(kind):
+        return _raw(values.cast(pa.list_(kind.field(0))))
+    if pa.types.is_nested(kind):
+        return _raw_lists(values)
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return values.view(pa.binary(kind.byte_width)).cast(_BYTES)
+    return values.cast(_BYTES)
+
+
+def _raw_lists(values: pa.Array) -> pa.Array:
+    items = values.flatten()
+    ends = np.concatenate([[0], np.cumsum(pc.list_value_length(values).fill_null(0), dtype=np.int64)])
+    if pa.types.is_floating(items.type):
+        # Vectors are most of a table's bytes, and need no length for each number: the nulls are marked apart.
+        numbers = np.where(items.is_valid(), items.to_numpy(zero_copy_only=False), 0) if items.null_count else items
+        nulls = np.flatnonzero(items.is_null())
+        holders = np.searchsorted(ends, nulls, side="right") - 1
+        null_ends = np.searchsorted(nulls, ends)
+        joined = _joined([_encoded(_runs(nulls - ends[holders], null_ends)), _runs(numbers, ends)], len(values))
+    else:
+        joined = pc.binary_join(pa.LargeListArray.from_arrays(ends, _encoded(items)), pa.scalar(b"", _BYTES))
+    return pc.if_else(values.is_valid(), joined, pa.scalar(None, _BYTES))
+
+
+def _runs(numbers: npt.ArrayLike, ends: npt.NDArray[np.int64]) -> pa.Array:
+    """The bytes of the numbers between each end and the next."""
+    data = np.ascontiguousarray(numbers)
+    return pa.Array.from_buffers(_BYTES, len(ends) - 1, [None, pa.py_buffer(ends * data.itemsize), pa.py_buffer(data)])
+
+
+def pair(left: Digests, right: Digests) -> tuple[Positions, Positions]:
+    """Match equal digests one to one. Of several equal ones, the earliest are matched first."""
+    left_order, right_order = np.argsort(left, kind="stable"), np.argsort(right, kind="stable")
+    left, right = left[left_order], right[right_order]
+    rank = np.arange(len(left)) - np.searchsorted(left, left)
+    partner = np.searchsorted(right, left) + rank
+    found = partner < np.searchsorted(right, left, side="right")
+    return left_order[found], right_order[partner[found]]
+
+
+class Piles:
+    """Records on disk, dealt by one of their digests: equal ones meet in one pile, and a pile fits in memory."""
+
+    def __init__(self, files: list[IO[bytes]], shape: np.dtype[Any], by: str) -> None:
+        self._files, self._shape, self._by = files, shape, by
+
+    def add(self, records: Records) -> None:
+        piles = np.ascontiguousarray(records[self._by]).view(np.uint16)[::8] % len(self._files)
+        for pile in np.unique(piles):
+            self._files[pile].write(records[piles == pile].tobytes())
+
+    def __iter__(self) -> Iterator[Records]:
+        for file in self._files:
+            file.seek(0)
+            yield np.frombuffer(file.read(), self._shape)
+
+
+@contextmanager
+def piles(rows: int, shape: np.dtype[Any], by: str, folder: str) -> Iterator[Piles]:
+    with ExitStack() as held:
+        count = min(max(math.ceil(rows / ROWS_IN_MEMORY), 1), MAX_PILES)
+        yield Piles([held.enter_context(SpooledTemporaryFile(2**18, dir=folder)) for _ in range(count)], shape, by)
+
+
+def count_repeated(rows: pa.RecordBatchReader, at_most: int, folder: str) -> int:
+    """How many of the rows have the same values as another."""
+    shape = np.dtype([("key", DIGEST)])
+    with piles(at_most, shape, "key", folder) as keys:
+        for batch in rows:
+            keys.add(digests(batch.columns, len(batch)).view(shape))
+        counts = (np.unique(pile["key"], return_counts=True)[1] for pile in keys)
+        return sum(int(each[each > 1].sum()) for each in counts)

@@ -1,0 +1,116 @@
+"""What a version is made of. Data files are immutable and randomly named, so equal names mean equal values."""
+
+import io
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import pyarrow as pa
+from lance.fragment import FragmentMetadata
+
+from lancegate.engine.failures import translated
+from lancegate.engine.snapshots import Snapshot
+
+ROW_ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
+OFFSET_BITS = 32
+
+Numbers: TypeAlias = npt.NDArray[np.uint64]
+NO_ROWS: Numbers = np.empty(0, np.uint64)
+
+# Fields of the message Manifest in Lance's table.proto, which pylance does not show.
+_MAX_FRAGMENT_ID = 11
+_NEXT_ROW_ID = 14
+
+
+def of(snapshot: Snapshot) -> list[FragmentMetadata]:
+    return [fragment.metadata for fragment in snapshot.dataset.get_fragments()]
+
+
+def places(fragment: FragmentMetadata) -> dict[int, str]:
+    """The file that holds each field."""
+    return {field: file.path for file in fragment.files for field in file.fields if field >= 0}
+
+
+def paths(fragment: FragmentMetadata) -> set[str]:
+    return {file.path for file in fragment.files}
+
+
+def overlays(fragment: FragmentMetadata) -> tuple[str, ...]:
+    return tuple(overlay.data_file.path for overlay in fragment.overlays)
+
+
+def deletions(fragment: FragmentMetadata) -> tuple[int, int, int] | None:
+    """Equal for two fragments with the same files when the same rows are deleted."""
+    file = fragment.deletion_file
+    return None if file is None else (file.read_version, file.id, file.num_deleted_rows)
+
+
+def live_rows(snapshot: Snapshot, fragment: FragmentMetadata) -> pa.Table:
+    """The ids and addresses of the rows that are not deleted, in order. No data file is read."""
+    with translated():
+        return snapshot.dataset.scanner(
+            columns=[],
+            fragments=[snapshot.dataset.get_fragment(fragment.id)],
+            with_row_id=True,
+            with_row_address=True,
+            batch_size=2**18,
+        ).to_table()
+
+
+def offsets_of(addresses: pa.Array | pa.ChunkedArray) -> Numbers:
+    return np.asarray(addresses, np.uint64) & np.uint64(2**OFFSET_BITS - 1)
+
+
+def live_offsets(snapshot: Snapshot, fragment: FragmentMetadata | None) -> Numbers:
+    if fragment is None:
+        return NO_ROWS
+    if fragment.deletion_file is None:
+        return np.arange(fragment.physical_rows, dtype=np.uint64)
+    return offsets_of(live_rows(snapshot, fragment)[ROW_ADDRESS])
+
+
+def without(numbers: Numbers, others: Numbers) -> Numbers:
+    return numbers[~np.isin(numbers, others)]
+
+
+def nested_fields(fields: Iterable[Any]) -> Iterator[Any]:
+    """These fields of a Lance schema and all that lie inside them."""
+    for field in fields:
+        yield field
+        yield from nested_fields(field.children())
+
+
+def next_fragment_id(snapshot: Snapshot) -> int:
+    """Above every id that was ever used: an index may still name a fragment that is long gone."""
+    highest = _manifest_numbers(snapshot).get(_MAX_FRAGMENT_ID, -1)
+    return max([highest, *(fragment.id for fragment in of(snapshot))]) + 1
+
+
+def next_row_id(snapshot: Snapshot) -> int:
+    """With stable row ids, the rows that this version or an earlier one made are those with a lower id."""
+    return _manifest_numbers(snapshot).get(_NEXT_ROW_ID, 0)
+
+
+def _manifest_numbers(snapshot: Snapshot) -> dict[int, int]:
+    """The manifest's own integer fields, by number. Every other field is skipped."""
+    manifest = snapshot.dataset._ds.serialized_manifest()  # noqa: SLF001
+    stream, numbers = io.BytesIO(manifest), {}
+
+    def varint() -> int:
+        value = 0
+        for shift in itertools.count(0, 7):
+            byte = stream.read(1)[0]
+            value |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                break
+        return value
+
+    while stream.tell() < len(manifest):
+        number, wire_type = divmod(varint(), 8)
+        if wire_type == 0:
+            numbers[number] = varint()
+        else:
+            stream.seek(varint() if wire_type == 2 else {1: 8, 5: 4}[wire_type], io.SEEK_CUR)
+    return numbers
