@@ -29,6 +29,7 @@ class Choice:
     versions: list[int]
     kept: dict[str, list[int]]
     total: int
+    changes_at: datetime | None  # when one more version will be past retention
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,15 @@ def choose(snapshot: Snapshot, retention: Retention, cloned: Collection[int]) ->
         count = min(count, timeline.count_until(now - timedelta(days=retention.older_than_days)))
     if count > 0 and retention.grace_minutes:
         count = min(count, timeline.count_until(now - timedelta(minutes=retention.grace_minutes)) - 1)
-    expired = set(timeline.versions[: max(count, 0)])
+    count = max(count, 0)
+    expired, changes_at = set(timeline.versions[:count]), None
+    if count < len(timeline.versions) - retention.retain_last:
+        made, replaced = map(timeline.time_of, timeline.versions[count : count + 2])
+        changes_at = max(
+            made + timedelta(days=retention.older_than_days), replaced + timedelta(minutes=retention.grace_minutes)
+        )
     if not expired:
-        return Choice([], {}, len(timeline.versions))
+        return Choice([], {}, len(timeline.versions), changes_at)
     with translated():
         tags, branches = snapshot.dataset.tags.list().values(), snapshot.dataset.branches.list().values()
     needed = {
@@ -59,7 +66,7 @@ def choose(snapshot: Snapshot, retention: Retention, cloned: Collection[int]) ->
         "clones": set(cloned),
     }
     kept = {reason: sorted(expired & versions) for reason, versions in needed.items() if expired & versions}
-    return Choice(sorted(expired.difference(*needed.values())), kept, len(timeline.versions))
+    return Choice(sorted(expired.difference(*needed.values())), kept, len(timeline.versions), changes_at)
 
 
 def explain(snapshot: Snapshot, versions: list[int]) -> Removed:

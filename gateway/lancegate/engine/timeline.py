@@ -1,11 +1,12 @@
 """Finds versions by time. Each time costs a manifest, so a long history is bisected rather than read."""
 
 import bisect
+import time
 from datetime import UTC, datetime
 from typing import Any
 
 from lancegate.engine.failures import translated
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.snapshots import CLOCK_GRAIN_NS, Location, Snapshot, file_state
 
 
 class Timeline:
@@ -28,3 +29,10 @@ class Timeline:
     def count_until(self, when: datetime) -> int:
         """How many of the versions had been committed by then."""
         return bisect.bisect_right(self.versions, when, key=self.time_of)
+
+
+def change_mark(location: Location) -> str:
+    """Text that stays the same until main gains or loses a version, tag or branch. Empty if that cannot be told."""
+    states = [file_state(f"{location.uri}/{folder}") for folder in ("_versions", "_refs/tags", "_refs/branches")]
+    is_settled = all(state is None or time.time_ns() - state[2] > CLOCK_GRAIN_NS for state in states)
+    return repr(states) if states[0] and is_settled else ""

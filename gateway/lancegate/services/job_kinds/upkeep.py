@@ -9,8 +9,9 @@ from lancegate.core.names import At
 from lancegate.door import index_builds, index_specs, indexes, optimize, vacuum
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
-from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, read_options
 from lancegate.services.job_kinds.upkeep_options import IndexOptions, OptimizeOptions, RefreshOptions, VacuumOptions
+from lancegate.services.upkeep import checkups
 
 DEFAULT_RETENTION_DAYS = 7
 # What Lance and its clients call some index options.
@@ -76,8 +77,15 @@ def _vacuum(run: JobRun) -> Options:
     return vacuum.explain(table, retention) if run.options.get("dry_run") else vacuum.vacuum(table, retention, run)
 
 
+def _measure_again(job: Job) -> None:
+    if job.table_id and job.started_at and not job.options.get("dry_run"):
+        checkups.measure_again(job.table_id)
+
+
 def _upkeep(name: str, check: Any, run: Any, *, whole: bool = False) -> JobKind:
-    return JobKind(name, Action.MAINTAIN, check, run, whole=whole, maintenance=True, repeatable=True)
+    return JobKind(
+        name, Action.MAINTAIN, check, run, whole=whole, maintenance=True, repeatable=True, clean_up=_measure_again
+    )
 
 
 kinds = [

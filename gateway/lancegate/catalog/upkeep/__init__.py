@@ -1,0 +1,1 @@
+"""What is known of each table's health, and where autopilot is on."""

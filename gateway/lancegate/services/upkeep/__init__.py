@@ -1,0 +1,1 @@
+"""Table health, and the autopilot that acts on it."""

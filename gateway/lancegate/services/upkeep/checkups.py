@@ -1,0 +1,89 @@
+"""Measures tables and stores their findings: one when it is looked at, and all of them in a sweep."""
+
+import logging
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+from django.db import IntegrityError
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from lancegate.catalog.models import Table
+from lancegate.catalog.upkeep.models import Health
+from lancegate.core.errors import LancegateError, TableNotFound
+from lancegate.door import health
+from lancegate.door.health import Measures
+from lancegate.door.tables import OpenTable
+from lancegate.services.upkeep import findings, policies
+from lancegate.services.upkeep.findings import Finding
+from lancegate.services.upkeep.policies import Policies, Policy
+
+logger = logging.getLogger(__name__)
+
+LONGEST_UNSEEN = timedelta(days=1)  # a clone that is dropped frees versions, and changes nothing here
+RETRY_UNREADABLE = timedelta(minutes=10)
+REST_FACTOR = 20  # measuring one table takes at most this fraction of the sweeper's time
+
+
+@dataclass(frozen=True)
+class Checkup:
+    measures: Measures
+    findings: list[Finding]
+    policy: Policy
+
+
+def check_up(table: OpenTable) -> Checkup:
+    """The health of the version in hand, measured now."""
+    policy = policies.of_table(table)
+    measures = health.measure(table, policy.target_rows_per_fragment, policy.retention)
+    found = findings.of_table(table.caller, table.ref, findings.judge(measures, policy), policy, table.branch)
+    return Checkup(measures, [*findings.failures(table.caller, table.id), *found], policy)
+
+
+def sweep() -> int:
+    """Measure the tables that have changed or aged, and count them. Any other costs three ``stat`` calls."""
+    known = {row[0]: row[1:] for row in Health.objects.values_list("table_id", "mark", "rests_until", "expires_at")}
+    stored, now, measured = Policies(), timezone.now(), 0
+    for record in _maintainable():
+        mark, rests_until, expires_at = known.get(record.id, ("", now, now))
+        if now >= rests_until and (now >= expires_at or not mark or mark != health.change_mark(record)):
+            _measure(record, stored.of(record.id, record.catalog.name))
+            measured += 1
+    return measured
+
+
+def measure_again(table_id: UUID) -> None:
+    """After upkeep, so that what it fixed is not shown until the next sweep."""
+    for record in _maintainable().filter(id=table_id):
+        _measure(record, policies.in_force(record.id, record.catalog.name))
+
+
+def _maintainable() -> QuerySet[Table]:
+    return Table.objects.filter(state=Table.State.PRESENT, catalog__read_only=False).select_related("catalog")
+
+
+def _measure(record: Table, policy: Policy) -> None:
+    # The mark is taken first, so that a commit during the measuring voids it.
+    started, mark = timezone.now(), health.change_mark(record)
+    version: int | None = None
+    expires_at: datetime = started + RETRY_UNREADABLE
+    try:
+        measures = health.measure(health.open_unattended(record.ref), policy.target_rows_per_fragment, policy.retention)
+    except TableNotFound:
+        return
+    except LancegateError as error:
+        found = {findings.UNREADABLE: error.message}
+    except Exception:
+        logger.exception("Cannot measure %s", record)
+        found = {findings.UNREADABLE: "The table could not be measured. The server's log has the details."}
+    else:
+        found, version = findings.judge(measures, policy), measures.version
+        expires_at = min(filter(None, [measures.ages_at, started + LONGEST_UNSEEN]))
+    if policies.in_force(record.id, record.catalog.name) != policy:
+        return
+    values = {"mark": mark, "version": version, "findings": found or None, "expires_at": expires_at}
+    times = {"measured_at": started, "rests_until": started + (timezone.now() - started) * REST_FACTOR}
+    with suppress(IntegrityError):  # the table has just been dropped
+        Health.objects.update_or_create(table_id=record.id, defaults=values | times)

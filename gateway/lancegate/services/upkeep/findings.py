@@ -1,0 +1,118 @@
+"""What needs attention on a table, and the job that would fix it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from datetime import timedelta
+from typing import Any
+from uuid import UUID
+
+from django.template.defaultfilters import filesizeformat, pluralize
+from django.utils import timezone
+
+from lancegate.catalog.models import Table
+from lancegate.catalog.upkeep.models import Health
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import TableRef
+from lancegate.door import decisions, health
+from lancegate.door.health import Measures
+from lancegate.jobs.models import Job, State
+from lancegate.services.upkeep.policies import Policies, Policy
+
+FAILED_JOBS = "failed_jobs"
+UNREADABLE = "unreadable"
+FIXED_BY = {
+    "small_fragments": "optimize",
+    "deleted_rows": "optimize",
+    "unindexed_rows": "refresh_indexes",
+    "old_versions": "vacuum",
+}
+FAILURES_SHOWN_FOR = timedelta(days=7)
+_VERBS = {"optimize": "Optimize", "refresh_indexes": "Refresh indexes", "vacuum": "Vacuum"}
+
+
+@dataclass(frozen=True)
+class Fix:
+    """The kind and options of a job for the finding's table. ``label`` is for its button."""
+
+    kind: str
+    label: str
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Finding:
+    table: TableRef
+    kind: str
+    message: str
+    fix: Fix | None  # None if no job would help, or the caller may not run it
+
+    @property
+    def is_failure(self) -> bool:
+        return self.kind in (FAILED_JOBS, UNREADABLE)
+
+
+def judge(measures: Measures, policy: Policy) -> dict[str, str]:
+    """A message for each kind of finding whose threshold is reached."""
+    found = {}
+    if measures.needless_fragments >= policy.small_fragments:
+        after = measures.fragments - measures.needless_fragments
+        found["small_fragments"] = f"{measures.fragments:,} fragments hold what {after:,} could, which slows reads."
+    stored = measures.rows + measures.deleted_rows
+    if measures.droppable_rows and measures.droppable_rows * 100 >= policy.deleted_percent * stored:
+        found["deleted_rows"] = f"{measures.deleted_rows / stored:.0%} of the stored rows are deleted ones."
+    enough = max(min(policy.unindexed_rows, policy.unindexed_percent * measures.rows / 100), 1)
+    if behind := {name: rows for name, rows in measures.unindexed_rows.items() if rows >= enough}:
+        most = max(behind.values())
+        found["unindexed_rows"] = f"{most:,} row{pluralize(most)} not yet in {', '.join(behind)}."
+    if measures.old_versions >= policy.old_versions or measures.reclaimable_bytes >= policy.reclaimable_bytes:
+        count, size = measures.old_versions, filesizeformat(measures.reclaimable_bytes)
+        found["old_versions"] = f"{count:,} old version{pluralize(count, ' takes,s take')} {size}."
+    return found
+
+
+def of_table(
+    caller: Caller, ref: TableRef, messages: dict[str, str], policy: Policy, branch: str | None = None
+) -> list[Finding]:
+    def fix(kind: str | None) -> Fix | None:
+        if kind is None or (kind == "vacuum" and not decisions.may(caller, Action.MAINTAIN, ref, whole=True)):
+            return None
+        return Fix(kind, _VERBS[kind], policy.options_for(kind) | ({"branch": branch} if branch else {}))
+
+    return [Finding(ref, kind, message, fix(FIXED_BY.get(kind))) for kind, message in messages.items()]
+
+
+def failures(caller: Caller, table_id: UUID | None = None) -> Iterator[Finding]:
+    """Maintenance that failed of late and has not worked since, with the error that only its overseers may read."""
+    recent = Job.objects.filter(is_maintenance=True, finished_at__gt=timezone.now() - FAILURES_SHOWN_FOR)
+    failed = recent.filter(state=State.FAILED, **({"table_id": table_id} if table_id else {})).values("table_id")
+    names = dict(Table.objects.filter(id__in=failed, state=Table.State.PRESENT).values_list("id", "full_name"))
+    streaks: dict[tuple[Any, ...], list[Job]] = {}
+    for job in (
+        recent.filter(table_id__in=failed).order_by("number").only("table_id", "kind", "options", "state", "error")
+    ):
+        work = (job.table_id, job.kind, job.options.get("branch"), job.options.get("name"))
+        if job.state == State.FAILED:
+            streaks.setdefault(work, []).append(job)
+        elif job.state == State.SUCCEEDED and not job.options.get("dry_run"):
+            streaks.pop(work, None)
+    for *earlier, last in streaks.values():
+        name = last.table_id and names.get(last.table_id)
+        if name and decisions.may(caller, Action.MAINTAIN, ref := TableRef.parse(name), whole=True):
+            times = f" {len(earlier) + 1} times in a row" if earlier else ""
+            message = f"The {last.kind} job failed{times}: {last.error}"
+            yield Finding(ref, FAILED_JOBS, message, Fix(last.kind, "Try again", last.options))
+
+
+def list_findings(caller: Caller) -> list[Finding]:
+    """Of every table that the caller maintains, failures first. It opens none: they are as the last sweep left them."""
+    decisions.note_read(caller, Action.MAINTAIN, None, "list findings")
+    found, policies = list(failures(caller)), Policies()
+    rows = Health.objects.filter(
+        findings__isnull=False, table__state=Table.State.PRESENT, table__catalog__read_only=False
+    )
+    for table_id, name, messages in rows.values_list("table_id", "table__full_name", "findings"):
+        ref = TableRef.parse(str(name))
+        if health.may_see(caller, ref):
+            found += of_table(caller, ref, messages, policies.of(table_id, ref.catalog))
+    return sorted(found, key=lambda finding: (not finding.is_failure, finding.table.parts, finding.kind))

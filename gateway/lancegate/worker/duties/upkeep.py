@@ -1,0 +1,11 @@
+"""Keeps each table's findings current, and acts on them where autopilot is on."""
+
+from django.conf import settings
+
+from lancegate.services.upkeep import autopilot, checkups
+from lancegate.worker.duties import Duty
+
+duties = [
+    Duty("health", settings.HEALTH_SECONDS, checkups.sweep),
+    Duty("autopilot", min(settings.HEALTH_SECONDS, 5), autopilot.fly),
+]
