@@ -7,7 +7,7 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.door import commits, index_specs
+from lancegate.door import authors, commits, index_specs
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.indexes import get_index, list_indexes
 from lancegate.door.tables import OpenTable
@@ -86,7 +86,7 @@ def _commit(table: OpenTable, built: indexes.Build, work: Work) -> None:
         work.remember(segment=built.id)
         with commits.turn(table, commits.Change.UPKEEP):
             may_be_committed = True
-            built.commit()
+            authors.record(table, built.commit())
     except BaseException as error:
         if not may_be_committed or isinstance(error, ConcurrentModification):
             built.discard()
@@ -121,6 +121,7 @@ def refresh(table: OpenTable, name: str | None, work: Work, *, retrain: bool = F
             with commits.turn(table, commits.Change.UPKEEP):
                 version = built.commit()
                 work.remember(retrained=retrain)
+                authors.record(table, version)
                 return {"indexes": names, "refreshed": True, "version": version}
         except ConcurrentModification:
             work.log("Another writer rewrote the rows that were read. Starting again.")

@@ -163,3 +163,16 @@ def fewest_rows(spec: IndexSpec) -> int:
     if spec.type.endswith("_pq"):
         return 1 << int(spec.parameters.get("num_bits", 8))
     return 0 if spec.allow_empty and not TYPES[spec.type].is_vector else 1
+
+
+def indexable_columns(table: OpenTable) -> dict[str, list[str]]:
+    """The types that fit each unmasked column, and each field of a struct."""
+    found, waiting = {}, [(column.name, column) for column in table._rules.clear_schema]
+    for name, column in waiting:
+        if is_blob(column):
+            continue
+        if fitting := [kind for kind in TYPES if TYPES[kind].fits(column)]:
+            found[name] = fitting
+        elif pa.types.is_struct(column.type):
+            waiting += [(f"{name}.{inner.name}", inner) for inner in column.type]
+    return found

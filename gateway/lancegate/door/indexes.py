@@ -6,7 +6,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import IndexNotFound
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import commits, decisions
+from lancegate.door import authors, commits, decisions
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import indexes
 from lancegate.engine.indexes import Index
@@ -46,7 +46,9 @@ def drop_index(table: OpenTable, name: str) -> int:
     """Returns the new version. The files stay until the versions that refer to them are vacuumed."""
     table._expect(Action.MAINTAIN)
     with commits.turn(table, commits.Change.UPKEEP) as latest:
-        return indexes.drop(latest._snapshot, get_index(latest, name).name)
+        version = indexes.drop(latest._snapshot, get_index(latest, name).name)
+        authors.record(latest, version)
+    return version
 
 
 def prewarm(table: OpenTable, name: str) -> None:

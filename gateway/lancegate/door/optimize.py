@@ -8,7 +8,7 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification
-from lancegate.door import commits
+from lancegate.door import authors, commits
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work, gave_up
 from lancegate.engine import compaction
@@ -99,12 +99,14 @@ def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: _Outcome) ->
     """Commit the groups that still stand, and count those that do not."""
     try:
         lost = rewritten.drop_outdated(latest._snapshot)
-        removed, added = rewritten.commit(latest._snapshot)
+        committed = rewritten.commit(latest._snapshot)
     except ConcurrentModification:  # a program that does not take our turns
         rewritten.discard()
         raise
     finally:
         outcome.discarded_bytes += rewritten.discarded_bytes
-    outcome.fragments_removed += removed
-    outcome.fragments_added += added
+    outcome.fragments_removed += committed.fragments_removed
+    outcome.fragments_added += committed.fragments_added
+    for version in committed.versions:
+        authors.record(latest, version)
     return lost

@@ -7,7 +7,7 @@ from typing import Any
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
-from lancegate.door import commits, decisions
+from lancegate.door import clones, commits, decisions
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work
 from lancegate.engine import cleanup
@@ -27,7 +27,7 @@ def explain(table: OpenTable, retention: Retention) -> dict[str, Any]:
     """What ``vacuum`` would remove."""
     _expect_whole(table)
     choice = _choose(table, retention)
-    return _report(choice, cleanup.explain(table._snapshot, choice.versions), dry_run=True)
+    return _report(table, choice, cleanup.explain(table._snapshot, choice.versions), dry_run=True)
 
 
 def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]:
@@ -43,7 +43,7 @@ def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]
         removed = cleanup.remove(latest._snapshot, choice.versions)
     if removed.failed_deletes:
         work.log(f"{removed.failed_deletes} files could not be deleted. A later vacuum tries them again.")
-    return _report(choice, removed, dry_run=False)
+    return _report(table, choice, removed, dry_run=False)
 
 
 def _expect_whole(table: OpenTable) -> None:
@@ -56,14 +56,20 @@ def _expect_whole(table: OpenTable) -> None:
 
 
 def _choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
-    return cleanup.choose(table._snapshot, retention, ())
+    """A clone that was made elsewhere may read any version."""
+    dependents = clones.dependents(table)
+    if any(clone.version is None for clone in dependents):
+        return cleanup.choose(table._snapshot, retention, range(table.version))
+    cloned = [clone.version for clone in dependents if clone.branch == table.branch and clone.version is not None]
+    return cleanup.choose(table._snapshot, retention, cloned)
 
 
-def _report(choice: cleanup.Choice, removed: cleanup.Removed, *, dry_run: bool) -> dict[str, Any]:
+def _report(table: OpenTable, choice: cleanup.Choice, removed: cleanup.Removed, *, dry_run: bool) -> dict[str, Any]:
     return {
         "dry_run": dry_run,
         **{f"{name}_removed": count for name, count in asdict(removed).items() if name != "failed_deletes"},
         "failed_deletes": removed.failed_deletes,
         "versions_left": choice.total - removed.versions,
         "kept_for": {reason: versions[:MAX_KEPT_SHOWN] for reason, versions in choice.kept.items()},
+        "clones": sorted({clone.name for clone in clones.dependents(table)}),
     }

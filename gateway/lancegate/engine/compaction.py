@@ -34,6 +34,13 @@ class Group:
     bytes: int
 
 
+@dataclass(frozen=True)
+class Committed:
+    fragments_removed: int
+    fragments_added: int
+    versions: list[int]
+
+
 def fragment_rows(snapshot: Snapshot) -> list[tuple[int, int]]:
     """The stored and the deleted rows of each fragment."""
     with translated():
@@ -82,14 +89,17 @@ class Plan:
         self._discard(outdated)
         return len(outdated)
 
-    def commit(self, latest: Snapshot) -> tuple[int, int]:
-        """Returns how many fragments were removed and added. Lance checks the rewrites against later commits."""
+    def commit(self, latest: Snapshot) -> Committed:
+        """Lance checks the rewrites against later commits, even through a dataset that has seen them."""
         if not self._rewrites:
-            return 0, 0
+            return Committed(0, 0, [])
+        dataset = latest.own_dataset()
         with contested():
-            metrics = Compaction.commit(latest.own_dataset(), self._rewrites, self._options)
+            metrics = Compaction.commit(dataset, self._rewrites, self._options)
         self._rewrites = []
-        return metrics.fragments_removed, metrics.fragments_added
+        # One version reserves ids for the new fragments, and the next puts them in place.
+        versions = [each for each in (dataset.version - 1, dataset.version) if each > latest.version]
+        return Committed(metrics.fragments_removed, metrics.fragments_added, versions)
 
     def discard(self) -> None:
         """Only when it is certain that no commit refers to the new files."""

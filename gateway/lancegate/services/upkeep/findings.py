@@ -48,6 +48,10 @@ class Finding:
     fix: Fix | None  # None if no job would help, or the caller may not run it
 
     @property
+    def title(self) -> str:
+        return self.kind.replace("_", " ").capitalize()
+
+    @property
     def is_failure(self) -> bool:
         return self.kind in (FAILED_JOBS, UNREADABLE)
 

@@ -1,0 +1,51 @@
+"""What the Indexes and Maintenance tabs share."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+from urllib.parse import urlencode
+
+from django.http import HttpRequest
+from django.urls import reverse
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import At, TableRef
+from lancegate.door import indexes
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.services import jobs
+from lancegate_console.pages import valid_query
+from lancegate_console.table_pages import AtForm
+
+_RUNS_READ = 50
+
+
+def _at(request: HttpRequest) -> At:
+    return At(**valid_query(AtForm(request.GET)))
+
+
+def is_past(request: HttpRequest) -> bool:
+    return _at(request).is_pinned
+
+
+def inspected(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
+    return indexes.open_to_inspect(caller, TableRef.parse(name), _at(request), detail=detail)
+
+
+def maintained(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
+    """The latest version of the branch that the address names."""
+    return open_table(caller, TableRef.parse(name), Action.MAINTAIN, At(branch=_at(request).branch), detail=detail)
+
+
+def address(route: str, table: OpenTable, **query: object) -> str:
+    query |= {"branch": table.branch} if table.branch else {}
+    return reverse(route, args=[table.ref]) + (f"?{urlencode(query)}" if query else "")
+
+
+def queue(table: OpenTable, kind: str, options: Mapping[str, Any]) -> jobs.JobView:
+    """A second click joins the job of the first, if that has not started."""
+    return jobs.submit(table.caller, kind, table.ref, {**options, "branch": table.branch}, coalesce=True)
+
+
+def runs_of(table: OpenTable, kinds: Collection[str]) -> list[jobs.JobView]:
+    """Newest first."""
+    return [job for job in jobs.list_jobs(table.caller, table=table.ref, limit=_RUNS_READ).items if job.kind in kinds]
