@@ -166,10 +166,9 @@ def test_a_name_is_replaced_kept_or_refused_as_asked(server, admin):
         ([1, 3], "jieba/default", {"学习": 1, "中文": 1}),
     ],
 )
-def test_text_search_finds_words_inside_sentences_without_spaces(server, admin, monkeypatch, rows, tokenizer, searches):
+def test_text_search_finds_words_inside_sentences_without_spaces(server, admin, rows, tokenizer, searches):
     if tokenizer:
         pytest.importorskip("jieba")
-        monkeypatch.setenv("LANCE_LANGUAGE_MODEL_HOME", str(server.home / "language_models"))
     table = server.put(pa.table({"body": [SENTENCES[row] for row in rows]}))
     run_job(admin, "index", table, column="body", type="inverted", base_tokenizer=tokenizer)
     dataset = server.dataset(table)

@@ -130,7 +130,7 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
         title=f"Drop the index {index.name}?",
-        consequence=f"Queries on {', '.join(index.columns)} can no longer use it, until it is built again. No row changes.",
+        consequence=f"Queries on {', '.join(index.columns)} cannot use it until it is built again. No row changes.",
         button="Drop",
         back=upkeep_pages.address("table-indexes", table),
         action=partial(indexes.drop_index, table, index.name),

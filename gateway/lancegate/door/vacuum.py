@@ -7,6 +7,7 @@ from typing import Any
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
+from lancegate.core.errors import Conflict
 from lancegate.door import clones, commits, decisions
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work
@@ -25,14 +26,14 @@ def deleting(table: OpenTable, wait_seconds: float) -> AbstractContextManager[No
 
 def explain(table: OpenTable, retention: Retention) -> dict[str, Any]:
     """What ``vacuum`` would remove."""
-    _expect_whole(table)
+    _expect_possible(table)
     choice = _choose(table, retention)
     return _report(table, choice, cleanup.explain(table._snapshot, choice.versions), dry_run=True)
 
 
 def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]:
     """Writers of rows wait only while the versions are chosen. Whatever would refer to an old one waits to the end."""
-    _expect_whole(table)
+    _expect_possible(table)
     work.progress("choosing versions", 0.05)
     with ExitStack() as until_deleted:
         with commits.turn(table, commits.Change.UPKEEP) as latest:
@@ -46,13 +47,18 @@ def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]
     return _report(table, choice, removed, dry_run=False)
 
 
-def _expect_whole(table: OpenTable) -> None:
+def _expect_possible(table: OpenTable) -> None:
     """History holds rows that a filter hides. The built-in user reads nothing, and acts on a setting of one who may."""
     table._expect(Action.MAINTAIN)
     if table.caller.user != SYSTEM_USER:
         decision = decisions.weigh(table.caller, Action.MAINTAIN, table.ref, whole=True)
         if not decision.allowed:
             table._refuse(decision.reason)
+    if unknown := sorted({clone.name for clone in clones.dependents(table) if clone.version is None}):
+        raise Conflict(
+            f"{table.ref} cannot be vacuumed: {', '.join(unknown)} reads its files, and was cloned elsewhere "
+            "from a version that is not known."
+        )
 
 
 def _choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
