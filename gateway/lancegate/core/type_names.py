@@ -1,12 +1,12 @@
-"""Reads the short type names that ``columns.type_name`` writes."""
+"""Builds a schema from the short type names that ``columns.type_name`` writes."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import pyarrow as pa
 
-from lancegate.core.columns import BLOB_EXTENSION
+from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY
 from lancegate.core.conforming import BLOB_CELL
 from lancegate.core.errors import InvalidInput
 
@@ -19,6 +19,18 @@ _SHAPES: dict[str, Callable[..., pa.DataType]] = {
     r"fixed_size_binary\[([1-9]\d{0,5})\]": lambda size: pa.binary(int(size)),
 }
 _MAX_LENGTH = 100
+
+
+def with_primary_key(fields: Sequence[pa.Field], key: Sequence[str]) -> pa.Schema:
+    """A schema in which these columns are the primary key, and so cannot be null."""
+    if missing := set(key) - {field.name for field in fields}:
+        raise InvalidInput(f"The primary key names {min(missing)!r}, which is not a column.", field="primary_key")
+
+    def marked(field: pa.Field) -> pa.Field:
+        marks = {PRIMARY_KEY: "true", PRIMARY_KEY + b":position": str(key.index(field.name) + 1)}
+        return field.with_nullable(False).with_metadata({**(field.metadata or {}), **marks})
+
+    return pa.schema(marked(field) if field.name in key else field for field in fields)
 
 
 def parse_field(name: str, type_text: str, nullable: bool = True) -> pa.Field:

@@ -1,10 +1,11 @@
 """Clones tables, and knows which clones would break if a table's files went."""
 
+import os
 from collections.abc import Collection
 from dataclasses import dataclass
 from uuid import UUID
 
-from lancegate.catalog.models import Clone, Table
+from lancegate.catalog.models import Catalog, Clone, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict
@@ -13,6 +14,7 @@ from lancegate.door import authors, commits, decisions, locating, reserving, tab
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.engine import writes
+from lancegate.engine.blob_sources import local_path
 from lancegate.engine.snapshots import has_versions
 
 
@@ -46,6 +48,17 @@ def clone_table(
             writes.clone(snapshot, locating.location_of(record), shallow=shallow)
         made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
         authors.record(made, made.version)
+
+
+def source_at(caller: Caller, location: str) -> TableRef:
+    """The name of the table at a location. One that the caller may not clone answers as if there were none."""
+    path = os.path.normpath(local_path(location) or "")
+    for catalog in Catalog.objects.all():
+        paths = (path, path.removeprefix(f"{catalog.root}/"))
+        for table in catalog.tables.filter(path__in=paths, state=Table.State.PRESENT):
+            if table.uri == path and decisions.may(caller, Action.SELECT, table.ref, whole=True):
+                return table.ref
+    decisions.refuse(caller, Action.SELECT, None, "The source is not the location of a table that they may clone.")
 
 
 def dependents(table: OpenTable) -> list[Dependent]:

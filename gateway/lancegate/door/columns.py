@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
@@ -11,8 +12,7 @@ from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, contains_blob, is_blob, primary_key
-from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import Kind, tokenize
+from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.door import authors, commits, predicates, writes
@@ -52,10 +52,9 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
     def attempt(current: OpenTable) -> int:
         _check_new(current, pa.schema((name, pa.null()) for name in expressions))
         checked, _ = predicates.check_expressions(current, expressions)
-        words = {t.value.casefold() for text in checked.values() for t in tokenize(text) if t.kind is not Kind.STRING}
-        for field in filter(contains_blob, current.schema):
-            if field.name.casefold() in words:
-                raise InvalidInput(f"A new column cannot be computed from the blob column {field.name!r}.")
+        for name in writes.columns_named(current.schema, checked.values()):
+            if contains_blob(current.field(name)):
+                raise InvalidInput(f"A new column cannot be computed from the blob column {name!r}.")
         return alterations.add_columns(current._snapshot, checked)
 
     return _change(table, attempt)
@@ -153,6 +152,15 @@ def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> i
         return alterations.update_field_metadata(current._snapshot, merged)
 
     return _change(table, attempt)
+
+
+def field_metadata(table: OpenTable, paths: Sequence[str]) -> dict[str, dict[str, str]]:
+    """The metadata that these fields now have. It never raises for one that is gone, as it follows a commit."""
+    found = {}
+    for path in paths:
+        with suppress(LancegateError):
+            found[path] = _text_metadata(_find(commits.latest(table), path)[1])
+    return found
 
 
 def _text_metadata(field: pa.Field) -> dict[str, str]:

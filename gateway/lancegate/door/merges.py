@@ -28,7 +28,8 @@ from lancegate.engine.scans import ROW_ID
 
 
 @functools.cache
-def _takers() -> list[Callable[[OpenTable, pa.RecordBatchReader, Merge], Written | None]]:
+def _takers() -> list[Callable[[OpenTable, pa.RecordBatchReader, Merge], Written | pa.RecordBatchReader | None]]:
+    """A hook gets the checked rows before any turn. It writes them itself, or gives them back, or leaves them unread."""
     return gather("lancegate.door.hooks", "take_merge")
 
 
@@ -50,9 +51,12 @@ def open_to_merge(caller: Caller, ref: TableRef, plan: Merge, at: At = LATEST) -
 def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
     """The rows may hold only some columns: a row that is updated keeps the others."""
     table._expect(*_actions(plan))
+    fitted = incoming.for_table(table, rows)
+    plan, rows = _checked(table, plan, fitted.schema), pa.RecordBatchReader.from_batches(fitted.schema, fitted)
     for take in _takers():
-        if (written := take(table, rows, plan)) is not None:
-            return written
+        if isinstance(outcome := take(table, rows, plan), Written):
+            return outcome
+        rows = rows if outcome is None else outcome
     with commits.turn(table, Change.ROWS) as current:
         return merge_in_turn(current, rows, plan)
 
@@ -102,7 +106,6 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) ->
     if plan.update and len(pairs):
         if len(pairs[ADDRESS].unique()) < len(pairs):
             raise InvalidInput("The merge is ambiguous: several incoming rows match the same row of the table.")
-        incoming.check_unmasked(table, source.schema.names)
         updated = edit.change(source.schema, _changed_rows(table, source, pairs, condition))
     if plan.delete_matched:
         deleted += edit.delete(pairs[ADDRESS].unique())
@@ -144,7 +147,10 @@ def _changed_rows(
             rows = writes.with_place(batch.take(pc.subtract(own[SOURCE_ROW], start)), own)
             if condition is not None:
                 rows = rows.filter(condition.holds(table, rows))
-            if table.is_filtered and len(rows):
+            if not len(rows):
+                continue
+            incoming.check_unmasked(table, source.schema.names)
+            if table.is_filtered:
                 old = edits.take(table._snapshot, rows[ROW_ID], kept)
                 incoming.check_inside_filter(table, writes.overlaid(old, rows))
             yield rows

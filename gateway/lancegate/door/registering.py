@@ -45,9 +45,13 @@ def declare_table(
 def declared_location(caller: Caller, ref: TableRef) -> str | None:
     """Where a table that is only declared will be, for a caller who may know. None for any other."""
     record = registry.find_table(ref)
-    if record is None or record.state != Table.State.DECLARED:
-        return None
-    if not decisions.may(caller, Action.DIRECT_STORAGE, ref, whole=True):
+    return location(caller, ref) if record is not None and record.state == Table.State.DECLARED else None
+
+
+def location(caller: Caller, ref: TableRef) -> str | None:
+    """Where the table with this name is, for a caller who may know."""
+    record = registry.find_table(ref)
+    if record is None or not decisions.may(caller, Action.DIRECT_STORAGE, ref, whole=True):
         return None
     decisions.note_read(caller, Action.DIRECT_STORAGE, ref, "location")
     return record.uri
@@ -88,11 +92,9 @@ def register_table(
 def deregister_table(caller: Caller, ref: TableRef) -> str | None:
     """Take the name away and leave the files. Returns where they are, to a caller who may know."""
     with lifecycle.parting_with(caller, ref, Change.REMOVE, "deregister") as record:
+        folder = location(caller, ref)
         registry.release(record)
-    if not decisions.may(caller, Action.DIRECT_STORAGE, ref, whole=True):
-        return None
-    decisions.note_read(caller, Action.DIRECT_STORAGE, ref, "location")
-    return record.uri
+    return folder
 
 
 def _folder(catalog: Catalog, location: str) -> Path:

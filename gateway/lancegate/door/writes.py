@@ -33,6 +33,7 @@ class Written:
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    deferred: int = 0  # rows that are durable, but in no version yet
 
 
 def retrying(table: OpenTable, attempt: Callable[[OpenTable], Result]) -> Result:
@@ -140,40 +141,54 @@ def places(table: OpenTable, where: str | None, columns: Iterable[str] = ()) -> 
     return batches()
 
 
-def update(table: OpenTable, assignments: Mapping[str, str], where: str | None = None) -> Written:
-    """Set columns to SQL expressions, in the rows that the caller may see and that pass ``where``."""
+def update(
+    table: OpenTable, assignments: Mapping[str, str], where: str | None = None, *, values: pa.Table | None = None
+) -> Written:
+    """Set columns to SQL expressions, and to the one row of ``values``, in the visible rows that pass ``where``."""
     with commits.turn(table, Change.ROWS) as current:
-        return retrying(current, lambda latest: update_in_turn(latest, assignments, where))
+        return retrying(current, lambda latest: update_in_turn(latest, assignments, where, values=values))
 
 
-def update_in_turn(table: OpenTable, assignments: Mapping[str, str], where: str | None) -> Written:
+def update_in_turn(
+    table: OpenTable, assignments: Mapping[str, str], where: str | None, *, values: pa.Table | None = None
+) -> Written:
     table._expect(Action.UPDATE, Action.SELECT)
-    if not assignments:
-        raise InvalidInput("Name at least one column to update.")
     named = {_column_name(table, name): text for name, text in assignments.items()}
-    incoming.check_unmasked(table, list(named))
-    checked, _ = predicates.check_expressions(table, named)
+    names = [*named, *([] if values is None else values.column_names)]
+    if not names or len(set(names)) < len(names) or len(named) < len(assignments):
+        raise InvalidInput("Name at least one column to update, and each only once.")
+    incoming.check_unmasked(table, names)
+    checked = predicates.check_expressions(table, named)[0] if named else {}
     stored = table._snapshot.schema
-    schema = pa.schema(conforming.writable_field(field) for field in stored if field.name in checked)
-    words = {t.value.casefold() for text in checked.values() for t in tokenize(text) if t.kind is not Kind.STRING}
-    inputs = [field.name for field in table._rules.clear_schema if field.name.casefold() in words]
-    key = primary_key(stored) if table.is_filtered and checked.keys() & primary_key(stored) else []
+    schema = pa.schema(conforming.writable_field(field) for field in stored if field.name in names)
+    computed = pa.schema(field for field in schema if field.name in checked)
+    inputs = columns_named(table._rules.clear_schema, checked.values())
+    key = primary_key(stored) if table.is_filtered and set(names) & set(primary_key(stored)) else []
     matching = places(table, where, dict.fromkeys([*inputs, *incoming.filter_columns(table), *key]))
+    constants = pa.table({}) if values is None else pa.Table.from_batches(incoming.for_table(table, values.to_reader()))
     vet = incoming.reference_vetter(table.caller, table.ref, table._record.catalog.external_bases)
 
     def changed() -> Iterator[pa.RecordBatch]:
         for batch in matching:
-            values = scratch.assigned(_before_update(batch, inputs, schema), checked).combine_chunks().to_batches()[0]
-            values = conforming.conformed(values, schema, vet)
-            rows = overlaid(pa.table(batch), values)
+            new = constants.take(pa.repeat(0, len(batch))) if constants.num_columns else pa.table(batch.select([]))
+            if checked:
+                new = overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
+            fitted = conforming.conformed(new.combine_chunks().to_batches()[0], schema, vet)
+            rows = overlaid(pa.table(batch), fitted)
             incoming.check_inside_filter(table, rows)
             if key:
                 incoming.check_no_hidden_keys(table, rows)
-            yield with_place(values, batch)
+            yield with_place(fitted, batch)
 
     with start_edit(table) as edit:
         count = edit.change(schema, changed())
         return Written(edit.commit(table.caller.user) if count else table.version, updated=count)
+
+
+def columns_named(schema: pa.Schema, expressions: Iterable[str]) -> list[str]:
+    tokens = (token for text in expressions for token in tokenize(text))
+    words = {token.value.casefold() for token in tokens if token.kind in (Kind.WORD, Kind.BACKTICKED)}
+    return [name for name in schema.names if name.casefold() in words]
 
 
 def _column_name(table: OpenTable, name: str) -> str:
@@ -197,7 +212,7 @@ def _before_update(batch: pa.RecordBatch, inputs: list[str], assigned: pa.Schema
     return rows
 
 
-def overlaid(old: pa.Table, new: pa.RecordBatch) -> pa.Table:
+def overlaid(old: pa.Table, new: pa.Table | pa.RecordBatch) -> pa.Table:
     rows = pa.table(new)
     for field in old.schema:
         if field.name not in new.schema.names:

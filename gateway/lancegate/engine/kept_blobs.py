@@ -21,7 +21,7 @@ def cells(
     external_bases: Sequence[str],
     ingest: bool,
 ) -> pa.Array:
-    """Values to write for these descriptors. For a write that ingests, they point at the bytes instead of holding them."""
+    """Values to write for these descriptors. For a write that ingests, they only point at the bytes."""
     locator = Locator(snapshot, field.name, external_bases)
     sources = map(locator.locate, addresses.to_pylist(), descriptors.to_pylist())
     if is_binary(field.type):
