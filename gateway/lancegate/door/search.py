@@ -43,6 +43,7 @@ def explain(table: OpenTable, query: Query, *, analyze: bool = False, verbose: b
     """A plan shows filters and row counts, so it is only for those who may read the whole table."""
     if table.is_restricted:
         table._refuse(f"A query plan needs {Action.SELECT} with no row filter and no mask.")
+    table = reads.settled(table)
     search = _Search(table, query, None)
     plan = "\n".join(
         searches.plan(table._snapshot, search.rows, each.columns, analyze=analyze, verbose=verbose, **each.options)
@@ -59,6 +60,8 @@ def filter_rows(rows: pa.Table, where: str) -> pa.Table:
 class _Search:
     def __init__(self, table: OpenTable, query: Query, deadline: float | None) -> None:
         table._expect(Action.SELECT)
+        texts = query.columns.values() if isinstance(query.columns, Mapping) else query.columns or ()
+        table = reads.settled(table) if query.text else reads.settled_for(table, query.where, *texts)
         self.table, self.query, self.deadline = table, query, deadline
         self.nearest, self.vectors = search_targets.aim_vectors(table, query.nearest) if query.nearest else (None, ())
         self.text = search_targets.aim_text(table, query.text) if query.text else None

@@ -1,7 +1,7 @@
 """Arrow IPC in and out, a batch at a time."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO
 
@@ -14,6 +14,7 @@ FILE = "application/vnd.apache.arrow.file"
 MEDIA_TYPES = (STREAM, FILE)
 
 PIECE_BYTES = 2**20
+MAX_DEPTH = 64
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
@@ -26,6 +27,7 @@ def read_stream(file: IO[bytes]) -> pa.RecordBatchReader:
     file.seek(0)
     with _blaming_the_body():
         reader = pa.ipc.open_stream(file)
+        _check_fields(reader.schema, 1)
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _blaming_the_body():
@@ -36,6 +38,14 @@ def read_stream(file: IO[bytes]) -> pa.RecordBatchReader:
             raise InvalidInput("The body goes on after the end of its Arrow IPC stream.")
 
     return pa.RecordBatchReader.from_batches(reader.schema, batches())
+
+
+def _check_fields(fields: Iterable[pa.Field], depth: int) -> None:
+    """Arrow does not check that a name is UTF-8 until somebody reads it."""
+    for field in fields:
+        if "\0" in field.name or depth > MAX_DEPTH:
+            raise ValueError(f"the field {field.name!r} holds a NUL, or is nested over {MAX_DEPTH} levels deep.")
+        _check_fields(map(field.type.field, range(field.type.num_fields)), depth + 1)
 
 
 @contextmanager

@@ -8,10 +8,10 @@ import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
 from lancegate.protocol.arguments import Arguments
+from lancegate.protocol.arrow import MAX_DEPTH
 
 Json = dict[str, Any]
 
-_MAX_DEPTH = 64
 _UNITS = ("s", "ms", "us", "ns")
 _PLAIN = {
     **{
@@ -106,8 +106,8 @@ def field_from_json(field: Arguments, depth: int = 0) -> pa.Field:
 
 def type_from_json(kind: Arguments, depth: int = 0) -> pa.DataType:
     """Reads the names of both dialects."""
-    if depth > _MAX_DEPTH:
-        raise InvalidInput(f"A type may be nested at most {_MAX_DEPTH} levels deep.")
+    if depth > MAX_DEPTH:
+        raise InvalidInput(f"A type may be nested at most {MAX_DEPTH} levels deep.")
     name = kind.required_text("type")
     fields = [field_from_json(field, depth + 1) for field in kind.inners("fields")]
     if name == "struct":

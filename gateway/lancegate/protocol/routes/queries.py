@@ -5,7 +5,7 @@ from django.http.response import HttpResponseBase
 from lancegate.core.actions import Action
 from lancegate.core.names import At
 from lancegate.door import reads, search
-from lancegate.door.tables import open_table
+from lancegate.door.tables import OpenTable, open_table
 from lancegate.protocol.arguments import Arguments
 from lancegate.protocol.budgets import within_budget
 from lancegate.protocol.calls import Call
@@ -14,14 +14,20 @@ from lancegate.protocol.replies import arrow_reply, json_reply, version_headers
 from lancegate.protocol.routing import table_route
 
 
+def _open(call: Call, detail: str) -> OpenTable:
+    table = call.open_to_read(detail)
+    with_fresh_rows = call.body.flag("use_lsm", True) and call.body.flag("use_rte", True)
+    return table if with_fresh_rows else reads.base_only(table)
+
+
 def query(call: Call) -> HttpResponseBase:
-    table = call.open_to_read("query")
+    table = _open(call, "query")
     rows = search.run(table, read_query(call.body), deadline=call.deadline)
     return arrow_reply(call, rows, headers=version_headers(table))
 
 
 def count_rows(call: Call) -> HttpResponseBase:
-    table = call.open_to_read("count")
+    table = _open(call, "count")
     return json_reply(reads.count(table, call.body.text("predicate") or None), headers=version_headers(table))
 
 
