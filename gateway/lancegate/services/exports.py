@@ -63,7 +63,7 @@ def export_rows(rows: pa.RecordBatchReader, format: str, name: str) -> Export:
     """``rows`` are already governed and audited. The first piece is made here, so that early errors can be answered."""
     if format not in FORMATS:
         raise InvalidInput(f"format must be one of {', '.join(FORMATS)}.", field="format")
-    names = _distinct(rows.schema.names)
+    names = distinct_names(rows.schema.names)
     schema = pa.schema([field.with_name(name) for field, name in zip(rows.schema, names, strict=True)])
     write = {"csv": _csv, "parquet": _parquet, "jsonl": _json_lines}[format]
     pieces = write(schema, _slices(rows, schema))
@@ -76,7 +76,7 @@ def export_rows(rows: pa.RecordBatchReader, format: str, name: str) -> Export:
     return Export(f"{name}.{format}", MEDIA_TYPES[format], stream())
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
+def distinct_names(names: Sequence[str]) -> list[str]:
     """A join may give two columns one name, and in a JSON object the second would replace the first."""
     distinct: list[str] = []
     for name in names:
