@@ -2,8 +2,8 @@
 
 import logging
 import time
-from dataclasses import dataclass
-from datetime import timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
 from uuid import UUID
 
 from django.conf import settings
@@ -19,7 +19,8 @@ from lancegate.door import lsm, lsm_watch
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.jobs.models import ACTIVE, Job, State
 from lancegate.services import jobs
-from lancegate.services.job_kinds.checkpoint import CHECKPOINT, COMPACT
+from lancegate.services.job_kinds.checkpoint import CHECKPOINT as CHECKPOINT
+from lancegate.services.job_kinds.checkpoint import COMPACT
 
 logger = logging.getLogger(__name__)
 
@@ -32,16 +33,28 @@ class Stats:
     buckets: list[lsm.Bucket]
     indexes: list[str]  # those that fresh rows carry
     job_id: UUID | None  # of a checkpoint or compaction that is queued or running
-    targets: dict[str, int]  # that job's, once it has fixed them
 
     @property
     def rows(self) -> int:
         return sum(bucket.rows for bucket in self.buckets)
 
+    @property
+    def bytes(self) -> int:
+        return sum(bucket.bytes for bucket in self.buckets)
+
+    @property
+    def generations(self) -> int:
+        return sum(len(bucket.generations) for bucket in self.buckets)
+
+    @property
+    def waiting_since(self) -> datetime | None:
+        times = [bucket.waiting_since for bucket in self.buckets if bucket.waiting_since is not None]
+        return datetime.fromtimestamp(min(times), UTC) if times else None
+
     def is_compacting(self, bucket: lsm.Bucket) -> bool:
         """A job that has no targets yet will take every bucket."""
-        is_ahead = self.targets.get(bucket.shard_id, 0) > bucket.compacted_generation
-        return self.job_id is not None and (is_ahead or not self.targets)
+        has_targets = any(each.target_generation for each in self.buckets)
+        return self.job_id is not None and (bucket.is_behind_target or not has_targets)
 
 
 def _jobs_of(table_id: UUID) -> QuerySet[Job]:
@@ -54,7 +67,8 @@ def stats(table: OpenTable) -> Stats | None:
         return None
     job = _jobs_of(table.id).filter(state__in=ACTIVE).order_by("number").first()
     targets = job.notes.get("targets", {}).get("generations", {}) if job else {}
-    return Stats(buckets, lsm.maintained_indexes(table), job and job.id, targets)
+    buckets = [replace(each, target_generation=targets.get(each.shard_id)) for each in buckets]
+    return Stats(buckets, lsm.maintained_indexes(table), job.id if job else None)
 
 
 def flush(caller: Caller, ref: TableRef) -> None:

@@ -43,11 +43,20 @@ class Bucket:
     replay_after: int
     generations: tuple[SealedRows, ...]  # only those that the base table does not hold yet
     memtable: Memtable
+    target_generation: int | None = None  # of a checkpoint that is under way
+
+    @property
+    def is_behind_target(self) -> bool:
+        return self.compacted_generation < (self.target_generation or 0)
+
+    @property
+    def sealed_rows(self) -> int:
+        return sum(each.rows for each in self.generations)
 
     @property
     def rows(self) -> int:
         """Each write of a key counts."""
-        return self.memtable.rows + sum(each.rows for each in self.generations)
+        return self.memtable.rows + self.sealed_rows
 
     @property
     def bytes(self) -> int:
