@@ -1,5 +1,3 @@
-from datetime import UTC, datetime
-from typing import Any
 
 from django.urls import path
 from drf_spectacular.utils import extend_schema

@@ -1,11 +1,11 @@
-"""Drains fresh rows before any change that could lose them, or be undone by them."""
+"""Sends upserts to the writer, and drains fresh rows before any change that could lose them or be undone by them."""
 
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lancegate.core.errors import InvalidInput, TableUnreadable
-from lancegate.door import commits, draining
+from lancegate.door import commits, draining, upserts
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.engine.memwal import compaction, specs
@@ -61,3 +61,4 @@ def _keep_spec(table: OpenTable, before: MemWal | None) -> None:
 
 
 around_change = [drained]
+take_merge = [upserts.take]
