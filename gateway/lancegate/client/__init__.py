@@ -1,0 +1,6 @@
+"""The Python client. It needs only httpx and PyArrow, and imports neither Django nor Lance."""
+
+from lancegate.client.errors import BlobChanged, ClientError, JobFailed, ServerError, Unreachable
+from lancegate.client.session import Session
+
+__all__ = ["BlobChanged", "ClientError", "JobFailed", "ServerError", "Session", "Unreachable"]

@@ -1,0 +1,186 @@
+"""Runs a query on DataFusion. It sees only the sources that it is given, and can reach no file.
+
+DataFusion cannot be stopped from outside and can crash, so use this only in a process that may be killed.
+"""
+
+import functools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import datafusion
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.dataset
+
+from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
+from lancegate.engine.sql_conditions import Condition, split_conditions
+
+_QUERIES_ONLY = datafusion.SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
+_OPTIONS = {
+    "datafusion.sql_parser.recursion_limit": "400",  # the caller has applied the limit on depth
+    # Arrow's view types are newer than many clients.
+    "datafusion.sql_parser.map_string_types_to_utf8view": "false",
+    "datafusion.optimizer.expand_views_at_output": "true",
+}
+_PREFIX = re.compile(
+    r"(?:DataFusion error|SQL error|Error during planning|Schema error|Execution error|Arrow error|External error"
+    r"|(?:Optimizer rule '\w+' failed|type_coercion)\s+caused by):?\s"
+)
+_SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
+
+
+class QuerySyntaxError(InvalidInput):
+    """``line`` and ``column`` count from 1, in the text that DataFusion was given."""
+
+    line = column = 0
+
+
+class Source(Protocol):
+    schema: pa.Schema
+
+    def read(self, columns: list[str], conditions: list[Condition], limit: int | None) -> Iterator[pa.RecordBatch]:
+        """Exactly the rows that pass every condition, read only as they are asked for."""
+
+
+@dataclass
+class _Scanner:
+    projected_schema: pa.Schema
+    to_batches: Callable[[], Iterator[pa.RecordBatch]]
+
+
+class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
+    """A source in the one shape that DataFusion scans lazily from Python: a dataset, here its own only fragment."""
+
+    def __init__(self, source: Source, failures: list[BaseException]) -> None:
+        self._source, self._failures = source, failures
+        self.limit: int | None = None
+        self.scans: dict[str, tuple[list[str], list[Condition]]] = {}
+
+    @property
+    def schema(self) -> pa.Schema:
+        return self._source.schema
+
+    def get_fragments(self, filter: Any = None) -> list["_Table"]:
+        return [self]
+
+    def scanner(self, schema: Any = None, columns: list[str] | None = None, filter: Any = None, **_: Any) -> _Scanner:
+        names = self.schema.names if columns is None else columns
+        conditions = split_conditions(filter, self.schema.names)
+        self.scans[f"{names} {[each.text for each in conditions]}"] = names, conditions
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            try:
+                yield from self._source.read(names, conditions, self.limit)
+            except Exception as error:  # DataFusion keeps only its text
+                self._failures.append(error)
+                raise
+
+        return _Scanner(pa.schema([self.schema.field(name) for name in names]), batches)
+
+
+@functools.cache
+def _context(memory_bytes: int) -> datafusion.SessionContext:
+    """Making one takes longer than a small query. No query can change it, and each takes its sources away again."""
+    runtime = datafusion.RuntimeEnvBuilder().with_disk_manager_disabled().with_greedy_memory_pool(memory_bytes)
+    context = datafusion.SessionContext(datafusion.SessionConfig(_OPTIONS).with_information_schema(False), runtime)
+    context.register_udf(datafusion.udf(_byte_length, [pa.large_binary()], pa.int64(), "immutable", "byte_length"))
+    return context
+
+
+def _byte_length(values: pa.Array) -> pa.Array:
+    return pc.binary_length(values)
+
+
+class Query:
+    """A planned query. Nothing is read until its batches are asked for."""
+
+    def __init__(
+        self, text: str, sources: Mapping[str, Source], parameters: Mapping[str, pa.Scalar], memory_bytes: int
+    ) -> None:
+        self._failures: list[BaseException] = []
+        self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
+        self._memory_bytes = memory_bytes
+        context = _context(memory_bytes)
+        try:
+            with self._translated():
+                for name, table in self._tables.items():
+                    context.register_dataset(name, table)
+                self._frame = context.sql_with_options(text, _QUERIES_ONLY, param_values=dict(parameters) or None)
+        finally:
+            for name in self._tables:
+                context.deregister_table(name)
+
+    @property
+    def schema(self) -> pa.Schema:
+        with self._translated():
+            return self._frame.schema().remove_metadata()
+
+    def push_limits(self, names: Sequence[str]) -> None:
+        """Tell these sources, each of which is scanned only once, how many rows the plan can use."""
+        with self._translated():
+            plans = [self._frame.optimized_logical_plan()]
+            while plans:
+                plan = plans.pop()
+                plans += (inputs := plan.inputs())
+                if not inputs and str(plan.display()).startswith("TableScan:"):
+                    scan = plan.to_variant()
+                    if (name := scan.fqn()[2]) in names:
+                        self._tables[name].limit = scan.fetch()
+
+    def scans(self) -> Iterator[tuple[str, list[str], list[Condition], int | None]]:
+        """Once it has run: what each source was asked for."""
+        for name, table in self._tables.items():
+            for columns, conditions in table.scans.values():
+                yield name, columns, conditions, table.limit
+
+    def batches(self) -> Iterator[pa.RecordBatch]:
+        with self._translated():
+            schema = self.schema
+            for each in self._frame.execute_stream():
+                batch = each.to_pyarrow()
+                if batch.num_rows:
+                    yield batch if batch.schema.equals(schema) else _relabelled(batch, schema)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except BaseException as error:
+            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+                raise
+            raise _explained(self._failures[0] if self._failures else error, self._memory_bytes) from error
+
+
+def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """What a plan produces may differ from what it promised in which fields can be null."""
+    return pa.RecordBatch.from_arrays(
+        [c.cast(f.type) for c, f in zip(batch.columns, schema, strict=True)], schema=schema
+    )
+
+
+def cast(values: pa.Array, kind: pa.DataType, memory_bytes: int) -> pa.Array:
+    """As SQL's CAST does it, which unlike PyArrow's reads any timestamp text and turns 1.5 into an integer."""
+    try:
+        frame = _context(memory_bytes).create_dataframe([[pa.record_batch([values], ["value"])]], "casting")
+        return pa.concat_arrays([batch[0] for batch in frame.select(datafusion.col("value").cast(kind)).collect()])
+    except Exception as error:
+        raise _explained(error, memory_bytes) from error
+    finally:
+        _context(memory_bytes).deregister_table("casting")
+
+
+def _explained(error: BaseException, memory_bytes: int) -> LancegateError:
+    if isinstance(error, LancegateError):
+        return type(error)(error.message, field=error.field)
+    text = str(error)
+    if "Resources exhausted" in text or isinstance(error, MemoryError):
+        return TooLarge(f"The query needs over {memory_bytes} bytes of memory (LANCEGATE_SQL_MEMORY_BYTES).")
+    if syntax := _SYNTAX.search(text):
+        found = QuerySyntaxError(syntax[1].replace('\\"', '"') + ".")
+        found.line, found.column = int(syntax[2] or 0), int(syntax[3] or 0)
+        return found
+    message = " ".join(_PREFIX.sub("", text).split("\n\tCandidate functions")[0].split())[:1000].rstrip(".") + "."
+    return (ColumnNotFound if message.startswith("No field named") else InvalidInput)(message)

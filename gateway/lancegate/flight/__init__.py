@@ -1,0 +1,1 @@
+"""Arrow Flight: SQL for LanceDB's client and for Flight SQL drivers."""

@@ -1,0 +1,90 @@
+"""Who makes a Flight call, what its headers ask for, and how its errors are told."""
+
+import base64
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote
+
+import pyarrow as pa
+from django.db import connection
+from pyarrow import flight
+
+from lancegate.core.caller import Caller
+from lancegate.core.errors import LancegateError
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
+from lancegate.iam.credentials import Credentials, presented_key
+from lancegate.services import sign_in
+from lancegate.services.sql import running
+from lancegate.services.sql.messages import Mode, Report, Request
+
+logger = logging.getLogger(__name__)
+
+WAY_IN = "flight"
+HEADERS = "headers"
+SESSION_HEADER = "x-lancegate-session"
+
+# LanceDB's optimize, compact_async and cleanup_async send these, and follow the job by themselves.
+_NOT_AWAITED_BY_LANCEDB = ("OPTIMIZE REWRITE DATA", "VACUUM")
+_STATUSES = {
+    401: flight.FlightUnauthenticatedError,
+    403: flight.FlightUnauthorizedError,
+    500: flight.FlightInternalError,
+}
+
+
+class Headers(flight.ServerMiddleware):  # type: ignore[misc]
+    def __init__(self, headers: Mapping[str, list[str]]) -> None:
+        self.values = {name: values[-1] for name, values in headers.items()}
+        scheme, _, token = self.values.get("authorization", "").partition(" ")
+        self.password = None
+        if scheme.lower() == "basic":
+            with suppress(ValueError):
+                self.password = base64.b64decode(token + "==").decode().partition(":")[2]
+
+    def sending_headers(self) -> dict[str, str]:
+        """A driver that signs in with a name and a password, here the API key, goes on with the token it is given."""
+        is_sendable = self.password and self.password.isascii() and self.password.isprintable()
+        return {"authorization": f"Bearer {self.password}"} if is_sendable else {}
+
+
+class KeepHeaders(flight.ServerMiddlewareFactory):  # type: ignore[misc]
+    def start_call(self, info: Any, headers: Mapping[str, list[str]]) -> Headers:
+        return Headers(headers)
+
+
+@dataclass(frozen=True)
+class Call:
+    caller: Caller
+    headers: Mapping[str, str]
+    context: flight.ServerCallContext
+
+    def run(self, sql: str, parameters: Mapping[str, pa.Array] | None = None, mode: Mode = Mode.RUN) -> running.Result:
+        path = tuple((self.headers.get("namespace-path") or DEFAULT_NAMESPACE).split("$"))
+        place = NamespaceRef(self.headers.get("database") or DEFAULT_CATALOG, path)
+        request = Request(self.caller, sql, parameters or {}, self.headers.get(SESSION_HEADER), place, mode)
+        return running.run(request, has_left=self.context.is_cancelled, wait=self._waits_for)
+
+    def _waits_for(self, report: Report) -> bool:
+        return not ("lancedb-sql-protocol" in self.headers and report.operation in _NOT_AWAITED_BY_LANCEDB)
+
+
+@contextmanager
+def answering(context: flight.ServerCallContext) -> Iterator[Call]:
+    """No other class of error may leave a call: PyArrow would send the client its traceback."""
+    try:
+        headers = context.get_middleware(HEADERS)
+        key = presented_key(headers.values.get("x-api-key"), headers.values.get("authorization")) or headers.password
+        address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
+        yield Call(sign_in.authenticate(Credentials(key), WAY_IN, address), headers.values, context)
+    except LancegateError as error:
+        raise _STATUSES.get(error.status, flight.FlightServerError)(error.message) from None
+    except flight.FlightError:
+        raise
+    except Exception:
+        logger.exception("A Flight call failed")
+        raise flight.FlightInternalError("The call failed unexpectedly. The server's log has the details.") from None
+    finally:
+        connection.close()  # gRPC's threads keep no Python state from one call to the next

@@ -1,0 +1,193 @@
+"""What a statement works with while it runs."""
+
+import errno
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import IO, Any
+
+import pyarrow as pa
+from django.conf import settings
+from sqlglot.tokens import TokenType
+
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput, TooLarge, Unavailable
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.quoting import quote_column
+from lancegate.door import sql
+from lancegate.door.tables import OpenTable
+from lancegate.services.sql.messages import Report, Request
+from lancegate.services.sql.models import Staging
+from lancegate.services.sql.script import Cursor, Script, Tokens
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Not a PyArrow reader, through which an error would lose its class."""
+
+    schema: pa.Schema
+    batches: Iterable[pa.RecordBatch]
+
+    @classmethod
+    def of(cls, schema: pa.Schema, rows: Iterable[Iterable[Any]]) -> "Rows":
+        records = [dict(zip(schema.names, row, strict=True)) for row in rows]
+        return cls(schema, pa.Table.from_pylist(records, schema).to_batches())
+
+    def write_to(self, file: IO[bytes]) -> int:
+        """Store them as an Arrow stream, and return how many there are."""
+        count, limit = 0, settings.SQL_RESULT_BYTES
+        with _room_on_disk(), pa.ipc.new_stream(file, self.schema) as writer:
+            for batch in self.batches:
+                writer.write_batch(batch)
+                count += batch.num_rows
+                if file.tell() > limit:
+                    raise TooLarge(f"The result is over {limit} bytes (LANCEGATE_SQL_RESULT_BYTES).")
+        with _room_on_disk():
+            file.flush()
+        return count
+
+    @contextmanager
+    def stored(self) -> Iterator[pa.RecordBatchReader]:
+        """Work every row out first. A query that fails or is stopped has then written nothing to any table."""
+        with tempfile.TemporaryFile(dir=settings.SPOOL) as file:
+            self.write_to(file)
+            file.seek(0)
+            yield pa.ipc.open_stream(file)
+
+
+@contextmanager
+def _room_on_disk() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Unavailable(f"The server cannot store the result: {error.strerror}.") from error
+
+
+_STATUS = pa.schema(
+    [
+        ("status", pa.string()),
+        ("operation", pa.string()),
+        ("name", pa.string()),
+        ("branch", pa.string()),
+        ("version", pa.int64()),
+        ("rows_affected", pa.int64()),
+    ]
+)
+
+
+@dataclass
+class Context:
+    request: Request
+    begin_commit: Callable[[], None]  # call it before any change: from then on the statement is not stopped
+    report: Report = field(default_factory=Report)
+    # By name and point in history, so that two mentions of a table see the same version.
+    opened: dict[tuple[TableRef, str], OpenTable] = field(default_factory=dict)
+
+    @property
+    def caller(self) -> Caller:
+        return self.request.caller
+
+    @cached_property
+    def staging_branch(self) -> str | None:
+        if self.request.session is None:
+            return None
+        found = Staging.objects.filter(user__name=self.caller.user, session=self.request.session).first()
+        return found.branch if found else None
+
+    def refuse_while_staging(self) -> None:
+        if self.staging_branch is not None:
+            raise InvalidInput(
+                f"This session stages its writes on the branch {self.staging_branch!r}, and this "
+                f"{self.report.operation} cannot go to a branch. Run RESET lance.wap.branch first."
+            )
+
+    def table_ref(self, parts: tuple[str, ...]) -> TableRef:
+        *outer, name = parts
+        if len(outer) < 2:
+            return TableRef(self.request.namespace.catalog, tuple(outer) or self.request.namespace.path, name)
+        return TableRef(outer[0], tuple(outer[1:]), name)
+
+    def read_table(self, cursor: Cursor) -> TableRef:
+        return self.table_ref(cursor.dotted_name("a table's name"))
+
+    def read_namespace(self, cursor: Cursor) -> NamespaceRef:
+        first, *rest = cursor.dotted_name("a schema's name")
+        return NamespaceRef(first, tuple(rest)) if rest else NamespaceRef(self.request.namespace.catalog, (first,))
+
+    def parameter(self, name: str) -> pa.Scalar:
+        if name not in self.request.parameters:
+            raise InvalidInput(f"No value was given for the parameter ${name}.", field="parameters")
+        return self.request.parameters[name][0]
+
+    def read_constant(self, cursor: Cursor, what: str = "a value") -> Any:
+        """A string, number, boolean, null, parameter or list of these."""
+        if token := cursor.take(TokenType.STRING):
+            return token.text
+        if token := cursor.take(TokenType.PLACEHOLDER):
+            return self.parameter(token.text).as_py()
+        if word := cursor.accept_any("TRUE", "FALSE", "NULL"):
+            return {"TRUE": True, "FALSE": False}.get(word)
+        for *opening, closing in (("[", "]"), ("ARRAY", "[", "]"), ("MAKE_ARRAY", "(", ")"), ("ARRAY", "(", ")")):
+            if cursor.accept(*opening):
+                items = [] if cursor.sees(closing) else cursor.separated(lambda: self.read_constant(cursor))
+                cursor.expect(closing)
+                return items
+        start = cursor.position
+        text = (cursor.accept_any("-", "+") or "") + (cursor.accept_any(".") or "")
+        if token := cursor.take(TokenType.NUMBER):
+            for number in (int, float):
+                try:
+                    return number(text + token.text)
+                except ValueError:
+                    continue
+        cursor.position = start
+        cursor.fail(what)
+
+    def read_label(self, cursor: Cursor, what: str) -> str:
+        """The name of a tag or a branch: bare, in quotes of either kind, or a parameter."""
+        token = cursor.next
+        if token is not None and token.token_type in (TokenType.STRING, TokenType.PLACEHOLDER):
+            return str(self.read_constant(cursor))
+        return cursor.name(what)
+
+    def read_options(self, cursor: Cursor) -> dict[str, Any]:
+        """An optional ``WITH (name = value, …)``."""
+
+        def option() -> tuple[str, Any]:
+            name = self.read_label(cursor, "an option's name").lower()
+            cursor.expect("=")
+            return name, self.read_constant(cursor)
+
+        pairs = cursor.bracketed(option) if cursor.accept("WITH") else []
+        if len(dict(pairs)) < len(pairs):
+            raise InvalidInput("An option is given twice.")
+        return dict(pairs)
+
+    def status(
+        self, name: object, *, branch: str | None = None, version: int | None = None, rows: int | None = None
+    ) -> Rows:
+        """The one row that a statement with no result of its own gives."""
+        return Rows.of(_STATUS, [("ok", self.report.operation, str(name), branch, version, rows)])
+
+    def lance_text(self, tokens: Tokens, script: Script) -> str:
+        """An expression for Lance to evaluate, which quotes names with backticks and takes no parameters."""
+        pieces, position = [], tokens[0].start
+        for token in tokens:
+            text: str | None = script.text[token.start : token.end + 1]
+            if token.token_type is TokenType.IDENTIFIER:
+                text = quote_column(token.text)
+            elif token.token_type is TokenType.PLACEHOLDER:
+                value = self.parameter(token.text)
+                text = sql.literal_text(value) if value.is_valid else "NULL"
+            if text is None:
+                raise InvalidInput(f"A parameter of the type of ${token.text} cannot be used here.")
+            pieces += [
+                " " * (token.start > position),
+                f"({text})" if token.token_type is TokenType.PLACEHOLDER else text,
+            ]
+            position = token.end + 1
+        return "".join(pieces)

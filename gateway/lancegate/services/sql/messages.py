@@ -1,0 +1,50 @@
+"""What an entrance and a SQL process say to each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from uuid import UUID
+
+import pyarrow as pa
+
+from lancegate.core.caller import Caller
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
+
+DEFAULT_PLACE = NamespaceRef(DEFAULT_CATALOG, (DEFAULT_NAMESPACE,))
+
+
+class Mode(Enum):
+    RUN = auto()
+    QUERY = auto()  # as RUN, but anything other than a SELECT is refused
+    SCHEMA = auto()  # give a SELECT's columns and no row; any other statement is not run, and has no columns
+    CHECK = auto()  # parse a SELECT, and tell its tables and parameters
+
+
+@dataclass(frozen=True)
+class Request:
+    caller: Caller
+    sql: str
+    # By name, with "1", "2"… for positions. A column of one value, since a PyArrow scalar does not pickle exactly.
+    parameters: Mapping[str, pa.Array] = field(default_factory=dict)
+    session: str | None = None
+    namespace: NamespaceRef = DEFAULT_PLACE  # where short names are looked up
+    mode: Mode = Mode.RUN
+    max_rows: int | None = None
+    links_blobs: bool = False  # a blob column that is only listed, not computed with, gives links
+
+
+@dataclass
+class Report:
+    """What a statement leaves besides its rows."""
+
+    rows: int = 0
+    is_cut_short: bool = False  # by ``max_rows``
+    operation: str = "SELECT"
+    job_id: UUID | None = None
+    tables: list[str] = field(default_factory=list)
+    parameters: list[str] = field(default_factory=list)
+
+
+class Signal(Enum):
+    READY = auto()
+    COMMITTING = auto()  # from here the statement is left to finish, so that its outcome is known

@@ -1,0 +1,150 @@
+"""Named, saved queries with typed parameters. Each runs with the rights of whoever calls it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import pyarrow as pa
+from django.db import IntegrityError, transaction
+
+from lancegate.audit import log
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import AlreadyExists, Forbidden, InvalidInput, NotFound
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
+from lancegate.core.paging import Page, take_page
+from lancegate.door import decisions, listings
+from lancegate.iam.models import User
+from lancegate.iam.principals import load_principal
+from lancegate.services.sql import parameters as values
+from lancegate.services.sql import running
+from lancegate.services.sql.messages import Mode, Request
+from lancegate.services.sql.models import Retriever
+
+MANAGE = "retriever:Manage"  # only labels in the audit log
+CALL = "retriever:Call"
+
+_PARAMETER_NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
+_SAMPLES = {"string": "sample", "integer": 1, "float": 1.0, "boolean": True, "vector": [1.0]}
+
+Declared = Mapping[str, Any]  # name, type, and perhaps default
+
+
+def may_edit(caller: Caller, retriever: Retriever) -> bool:
+    is_owner = retriever.owner is not None and retriever.owner.name == caller.user
+    return not caller.viewed_by and (is_owner or load_principal(caller.user).is_admin)
+
+
+def _may_see(caller: Caller, retriever: Retriever) -> bool:
+    """Its text tells of its tables, so it is shown to those who may read them all."""
+    tables = map(TableRef.parse, retriever.tables)
+    return may_edit(caller, retriever) or all(decisions.may(caller, Action.SELECT, ref) for ref in tables)
+
+
+def _refuse(caller: Caller, action: str, name: str, reason: str) -> NoReturn:
+    log.record_reads([log.Entry(caller, action, False, detail=f"{name} {reason}")])
+    raise Forbidden(f"{caller.user} is not allowed to use the retriever {name!r} in this way. {reason}")
+
+
+def list_retrievers(caller: Caller, *, after: str = "", limit: int = 100) -> Page[Retriever]:
+    decisions.note_read(caller, listings.LIST, None, "retrievers")
+    rows = Retriever.objects.select_related("owner").filter(name__gt=after).order_by("name")
+    return take_page((each for each in rows if _may_see(caller, each)), limit, lambda each: each.name)
+
+
+def get(caller: Caller, name: str) -> Retriever:
+    retriever = Retriever.objects.select_related("owner").filter(name=name).first()
+    if retriever is None:
+        raise NotFound(f"There is no retriever {name[:200]!r}.")
+    if not _may_see(caller, retriever):
+        _refuse(caller, CALL, name, f"It needs {Action.SELECT} on each table that it reads.")
+    return retriever
+
+
+def _editable(caller: Caller, name: str) -> Retriever:
+    if not may_edit(caller, retriever := get(caller, name)):
+        _refuse(caller, MANAGE, name, "Only its owner or an admin may change it.")
+    return retriever
+
+
+def create(caller: Caller, *, name: str, catalog: str = DEFAULT_CATALOG, **fields: Any) -> Retriever:
+    check_new_part(name, "retriever")
+    if caller.viewed_by:
+        _refuse(caller, MANAGE, name, "Viewing as another user is read-only.")
+    return _save(caller, Retriever(name=name, catalog=catalog, owner=User.objects.get(name=caller.user), **fields))
+
+
+def change(caller: Caller, name: str, **fields: Any) -> Retriever:
+    retriever = _editable(caller, name)
+    for field, value in fields.items():
+        setattr(retriever, field, value)
+    return _save(caller, retriever)
+
+
+def delete(caller: Caller, name: str) -> None:
+    retriever = _editable(caller, name)
+    log.record(log.Entry(caller, MANAGE, True, detail=f"delete {name}"))
+    retriever.delete()
+
+
+def _save(caller: Caller, retriever: Retriever) -> Retriever:
+    _check_declared(retriever.parameters)
+    try:
+        listings.check_namespace(caller, NamespaceRef(retriever.catalog))
+    except (NotFound, InvalidInput) as error:
+        raise InvalidInput(error.message, field="catalog") from error
+    samples = {each["name"]: each.get("default", _SAMPLES[each["type"]]) for each in retriever.parameters}
+    result = running.run(_request(caller, retriever, samples, Mode.CHECK))
+    result.file.close()
+    if undeclared := [name for name in result.report.parameters if name not in samples]:
+        raise InvalidInput(f"The query uses ${undeclared[0]}, which is not declared.", field="parameters")
+    if not result.report.tables:
+        raise InvalidInput("A retriever reads at least one table.", field="sql")
+    for table in result.report.tables:
+        decisions.require(caller, Action.SELECT, TableRef.parse(table), detail=f"save the retriever {retriever.name}")
+    retriever.tables = result.report.tables
+    log.record(log.Entry(caller, MANAGE, True, detail=f"save {retriever.name}"))
+    try:
+        with transaction.atomic():
+            retriever.save()
+    except IntegrityError as error:
+        raise AlreadyExists(f"The retriever {retriever.name!r} already exists.", field="name") from error
+    return retriever
+
+
+def _check_declared(declared: Sequence[Declared]) -> None:
+    names = [each["name"] for each in declared]
+    for name, each in zip(names, declared, strict=True):
+        if not _PARAMETER_NAME.fullmatch(name) or names.count(name) > 1:
+            raise InvalidInput(f"{name[:200]!r} cannot name a parameter, or names two.", field="parameters")
+        if each["type"] not in values.TYPES:
+            raise InvalidInput(f"A parameter's type is one of {', '.join(values.TYPES)}.", field="parameters")
+        if "default" in each:
+            try:
+                values.typed(name, each["type"], each["default"])
+            except InvalidInput as error:
+                raise InvalidInput(f"The default does not fit. {error.message}", field="parameters") from error
+
+
+def _bound(retriever: Retriever, given: Mapping[str, Any]) -> dict[str, pa.Array]:
+    declared = {each["name"]: each for each in retriever.parameters}
+    if unknown := sorted(given.keys() - declared.keys()):
+        raise InvalidInput(f"{retriever.name} has no parameter {unknown[0][:200]!r}.", field="parameters")
+    bound = {}
+    for name, each in declared.items():
+        if name not in given and "default" not in each:
+            raise InvalidInput(f"The parameter {name!r} needs a value.", field=name)
+        bound[name] = values.typed(name, each["type"], given.get(name, each.get("default")))
+    return bound
+
+
+def _request(caller: Caller, retriever: Retriever, given: Mapping[str, Any], mode: Mode) -> Request:
+    place = NamespaceRef(retriever.catalog, (DEFAULT_NAMESPACE,))
+    return Request(caller, retriever.sql, _bound(retriever, given), namespace=place, mode=mode)
+
+
+def call(caller: Caller, name: str, given: Mapping[str, Any]) -> Request:
+    """The request that runs it with these values."""
+    request = _request(caller, get(caller, name), given, Mode.QUERY)
+    decisions.note_read(caller, CALL, None, name)
+    return request

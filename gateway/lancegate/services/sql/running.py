@@ -1,0 +1,146 @@
+"""Runs a statement for an entrance. Its result is whole before any of it is sent, so an error is never cut off."""
+
+import json
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import IO, Any
+from uuid import UUID
+
+import pyarrow as pa
+from django.conf import settings
+from django.utils import timezone
+
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput, TooLarge
+from lancegate.services import jobs
+from lancegate.services.sql import pool
+from lancegate.services.sql.messages import Report, Request
+from lancegate.services.sql.models import Cancellation
+
+CHUNK_BYTES = 2**20
+MAX_ID_LENGTH = 200
+CANCEL_CHECK_SECONDS = 0.25
+CANCELLATIONS_KEPT = timedelta(minutes=10)
+
+
+@dataclass(frozen=True)
+class Result:
+    """Read it once, by any one method: that also frees its file."""
+
+    file: IO[bytes]  # an Arrow stream
+    report: Report
+
+    @property
+    def size(self) -> int:
+        return self.file.seek(0, 2)
+
+    def chunks(self) -> Iterator[bytes]:
+        with self.file:
+            self.file.seek(0)
+            yield from iter(lambda: self.file.read(CHUNK_BYTES), b"")
+
+    def reader(self) -> pa.RecordBatchReader:
+        self.file.seek(0)
+        stream = pa.ipc.open_stream(self.file)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with self.file:
+                yield from stream
+
+        return pa.RecordBatchReader.from_batches(stream.schema, batches())
+
+    def table(self) -> pa.Table:
+        return self.reader().read_all()
+
+
+def run(
+    request: Request,
+    *,
+    query_id: str | None = None,
+    has_left: Callable[[], bool] = lambda: False,
+    wait: Callable[[Report], bool] = lambda report: True,
+) -> Result:
+    """``has_left`` tells whether the client has hung up. Without ``wait``, an upkeep statement gives its job's id."""
+    _check(request)
+    is_withdrawn = _cancel_check(request.caller, query_id)
+    file = _spool()
+    try:
+        report = pool.shared().run(request, file, lambda: has_left() or is_withdrawn())
+    except BaseException:
+        file.close()
+        raise
+    if report.job_id is None or not wait(report):
+        return Result(file, report)
+    file.close()
+    return _result_of(_finished_job(request.caller, report.job_id, is_withdrawn, has_left), report)
+
+
+def hang_up_check(environ: Mapping[str, Any]) -> Callable[[], bool]:
+    """The ``has_left`` of an HTTP request."""
+    event: threading.Event = environ.get("lancegate.client_left") or threading.Event()
+    return event.is_set
+
+
+def _spool() -> IO[bytes]:
+    return tempfile.TemporaryFile(dir=settings.SPOOL)
+
+
+def _check(request: Request) -> None:
+    if len(request.sql.encode(errors="replace")) > (limit := settings.MAX_FILTER_BYTES):
+        raise TooLarge(f"The statement is over {limit} bytes (LANCEGATE_MAX_FILTER_BYTES).", field="sql")
+    if "\0" in request.sql:
+        raise InvalidInput("The statement holds a NUL.", field="sql")
+    if request.session is not None and not (0 < len(request.session) <= MAX_ID_LENGTH and "\0" not in request.session):
+        raise InvalidInput(f"A session is named by 1 to {MAX_ID_LENGTH} characters.", field="session")
+
+
+def cancel(caller: Caller, query_id: str) -> None:
+    """Stop the caller's own statement of this id, wherever it runs, even if it is yet to arrive."""
+    if len(query_id) > MAX_ID_LENGTH:
+        raise InvalidInput(f"A query's id is at most {MAX_ID_LENGTH} characters long.")
+    Cancellation.objects.filter(time__lt=timezone.now() - CANCELLATIONS_KEPT).delete()
+    Cancellation.objects.create(user=caller.user, query_id=query_id)
+
+
+def _cancel_check(caller: Caller, query_id: str | None) -> Callable[[], bool]:
+    """A quick query never pays for a look at the database."""
+    due = time.monotonic() + CANCEL_CHECK_SECONDS
+
+    def is_withdrawn() -> bool:
+        nonlocal due
+        if query_id is None or time.monotonic() < due:
+            return False
+        due = time.monotonic() + CANCEL_CHECK_SECONDS
+        asked = Cancellation.objects.filter(user=caller.user, query_id=query_id)
+        return asked.exists() and bool(asked.delete())
+
+    return is_withdrawn
+
+
+def _finished_job(
+    caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool], has_left: Callable[[], bool]
+) -> dict[str, Any]:
+    while (job := jobs.wait(caller, job_id, 0.5)).is_active and not has_left():  # a job outlives its client
+        if is_withdrawn() and job.may_cancel:
+            jobs.cancel(caller, job_id)
+    if job.state == "failed":
+        raise InvalidInput(f"The job {job.id} failed: {job.error}")
+    if job.state == "canceled":
+        raise pool.Stopped(f"The job {job.id} was canceled.")
+    own = {"job_id": str(job.id), "state": job.state}
+    return own | {name: _cell(value) for name, value in (job.result or {}).items() if name not in own}
+
+
+def _cell(value: Any) -> Any:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
+
+
+def _result_of(row: dict[str, Any], report: Report) -> Result:
+    file, table = _spool(), pa.Table.from_pylist([row])
+    with pa.ipc.new_stream(file, table.schema) as writer:
+        writer.write_table(table)
+    return Result(file, report)

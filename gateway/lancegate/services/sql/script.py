@@ -1,0 +1,257 @@
+"""One statement's text as sqlglot's tokens, within the limits, and a cursor over them."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import NoReturn, TypeVar
+
+import sqlglot
+from django.conf import settings
+from sqlglot import exp
+from sqlglot.errors import ParseError, TokenError
+from sqlglot.tokens import Token, TokenType
+
+from lancegate.core.errors import InvalidInput
+
+Item = TypeVar("Item")
+Tokens = Sequence[Token]
+
+OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE}
+CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE}
+_QUOTED = {TokenType.STRING, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.NATIONAL_STRING}
+_OPERATORS = {"AND", "OR", "NOT", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "JOIN", "UNION", "INTERSECT", "EXCEPT"}
+_SYMBOL = re.compile(r"[-+*/%=<>!~&|^@]+")
+_WORD = re.compile(r"[^\W\d]\w*")
+_PARAMETER = re.compile(r"\?|\$\{(\w+)\}|\$(\w+)", re.ASCII)
+_TOKEN_IN_MESSAGE = re.compile(r" but got <Token.*|: '\w+' missing for <class.*", re.DOTALL)
+_UNCLOSED = re.compile(r"""(?:[^'"`/-]|'[^']*'|"[^"]*"|`[^`]*`|--.*|/\*[\s\S]*?\*/|/(?!\*)|-)*+""")
+
+
+class _Tokenizer(sqlglot.Tokenizer):
+    IDENTIFIERS = ['"', "`"]
+    HEX_STRINGS = [("x'", "'"), ("X'", "'")]
+    COMMANDS = set()  # their arguments would become one string
+
+
+class _Parser(sqlglot.Parser):
+    """Functions are DataFusion's to judge, so none is known here by name."""
+
+    FUNCTIONS = {}
+    FUNCTION_PARSERS = {name: parse for name, parse in sqlglot.Parser.FUNCTION_PARSERS.items() if name != "DECODE"}
+
+
+def word_of(token: Token) -> str:
+    """A keyword, bare name or symbol in upper case. Whatever is quoted is no word."""
+    return "" if token.token_type in _QUOTED or token.token_type is TokenType.PLACEHOLDER else token.text.upper()
+
+
+def is_name(token: Token) -> bool:
+    return token.token_type is TokenType.IDENTIFIER or bool(_WORD.fullmatch(word_of(token)))
+
+
+def quote_name(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+class Script:
+    """Each parameter is one PLACEHOLDER token whose text is its name, or its position from 1."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        try:
+            tokens = list(self._with_parameters(_Tokenizer().tokenize(text)))
+        except TokenError:
+            closed = _UNCLOSED.match(text)
+            self.fail("This quote, comment or hex string is not closed properly.", closed.end() if closed else 0)
+        while tokens and tokens[-1].token_type is TokenType.SEMICOLON:
+            tokens.pop()
+        if not tokens:
+            raise InvalidInput("The statement is empty.", field="sql")
+        self.tokens = tokens
+
+    def _with_parameters(self, tokens: list[Token]) -> Iterator[Token]:
+        positions, covered = itertools.count(1), 0
+        for token in tokens:
+            if token.start < covered:
+                continue
+            if self.text[token.start] in "?$" and (found := _PARAMETER.match(self.text, token.start)):
+                name, covered = found[1] or found[2] or str(next(positions)), found.end()
+                yield Token(TokenType.PLACEHOLDER, name, token.line, token.col, token.start, covered - 1)
+            else:
+                yield token
+
+    def check_limits(self) -> None:
+        depth = operators = 0
+        for before, token in itertools.pairwise([self.tokens[0], *self.tokens]):
+            word = word_of(token)
+            if token.token_type is TokenType.SEMICOLON:
+                self.fail("Send one statement at a time.", token.start)
+            depth += (token.token_type in OPENERS) - (token.token_type in CLOSERS)
+            is_sign = word in ("+", "-") and (before.token_type in OPENERS or before.token_type is TokenType.COMMA)
+            operators += not is_sign and (word in _OPERATORS or bool(_SYMBOL.fullmatch(word)))
+            if depth > (limit := settings.MAX_FILTER_DEPTH):
+                raise InvalidInput(f"The statement is nested over {limit} levels deep (LANCEGATE_MAX_FILTER_DEPTH).")
+            if operators > (limit := settings.MAX_FILTER_OPERATORS):
+                raise InvalidInput(f"The statement has over {limit} operators (LANCEGATE_MAX_FILTER_OPERATORS).")
+
+    @property
+    def parameters(self) -> list[str]:
+        return list(dict.fromkeys(token.text for token in self.tokens if token.token_type is TokenType.PLACEHOLDER))
+
+    def source(self, tokens: Tokens) -> str:
+        """The text of these tokens, fit to stand in another statement: every parameter bears its name."""
+        pieces, position = [], tokens[0].start
+        for token in tokens:
+            if token.token_type is TokenType.PLACEHOLDER:
+                pieces += [self.text[position : token.start], f"${token.text} "]
+                position = token.end + 1
+        return "".join([*pieces, self.text[position : tokens[-1].end + 1]])
+
+    def parse(self, tokens: Tokens) -> exp.Expr:
+        """sqlglot's tree for a query or an expression."""
+        try:
+            tree = _Parser(error_message_context=len(self.text)).parse(list(tokens), self.text)[0]
+        except ParseError as error:
+            found = error.errors[0]
+            problem = _TOKEN_IN_MESSAGE.sub("", found["description"])
+            if problem.startswith(("Invalid expression", "Required keyword")):
+                problem = "This is not expected here, or something is missing beside it"
+            self.fail(f"{problem}.", len(found["start_context"]))
+        if tree is None:
+            self.fail("This is not expected here.", tokens[0].start)
+        return tree
+
+    def fail(self, problem: str, offset: int) -> NoReturn:
+        line, column = self.text.count("\n", 0, offset) + 1, offset - self.text.rfind("\n", 0, offset)
+        near = self.text[offset : offset + 30].partition("\n")[0].strip()
+        place = f"line {line}, column {column}, " + (f"near {near!r}" if near else "at the end")
+        raise InvalidInput(f"Syntax error at {place}: {problem}", field="sql")
+
+
+class Cursor:
+    """Reads the parts of a statement that are Lancegate's own. Queries and expressions go to sqlglot."""
+
+    def __init__(self, script: Script, tokens: Tokens | None = None, position: int = 0) -> None:
+        self.script, self.position = script, position
+        self.tokens = script.tokens if tokens is None else tokens
+
+    @property
+    def next(self) -> Token | None:
+        return self.tokens[self.position] if self.position < len(self.tokens) else None
+
+    def fail(self, expected: str) -> NoReturn:
+        self.script.fail(f"Expected {expected}.", self.next.start if self.next else self.tokens[-1].end + 1)
+
+    def sees(self, *words: str) -> bool:
+        return tuple(map(word_of, self.tokens[self.position : self.position + len(words)])) == words
+
+    def accept(self, *words: str) -> bool:
+        """Step over these words, if they all come next."""
+        if is_there := self.sees(*words):
+            self.position += len(words)
+        return is_there
+
+    def accept_any(self, *words: str) -> str | None:
+        return next((word for word in words if self.accept(word)), None)
+
+    def expect(self, *words: str) -> None:
+        if not self.accept(*words):
+            self.fail(" ".join(words))
+
+    def end(self) -> None:
+        if self.next is not None:
+            self.fail("the end of the statement")
+
+    def take(self, kind: TokenType) -> Token | None:
+        token = self.next
+        if token is None or token.token_type is not kind:
+            return None
+        self.position += 1
+        return token
+
+    def name(self, what: str = "a name") -> str:
+        token = self.next
+        if token is None or not is_name(token):
+            self.fail(what)
+        self.position += 1
+        return token.text if token.token_type is TokenType.IDENTIFIER else self.script.source([token])
+
+    def dotted_name(self, what: str = "a name") -> tuple[str, ...]:
+        parts = [self.name(what)]
+        while self.accept("."):
+            parts.append(self.name(what))
+        return tuple(parts)
+
+    def separated(self, item: Callable[[], Item]) -> list[Item]:
+        items = [item()]
+        while self.accept(","):
+            items.append(item())
+        return items
+
+    def bracketed(self, item: Callable[[], Item]) -> list[Item]:
+        self.expect("(")
+        items = self.separated(item)
+        self.expect(")")
+        return items
+
+    def until(self, *words: str, what: str = "an expression") -> Tokens:
+        """The tokens before the first of these words, or closing bracket, that is not inside brackets or a CASE."""
+        start, depth = self.position, 0
+        while (token := self.next) is not None:
+            word = word_of(token)
+            is_field = self.position > start and word_of(self.tokens[self.position - 1]) in (".", "DISTINCT")
+            if not depth and ((word in words and not is_field) or token.token_type in CLOSERS):
+                break
+            depth += token.token_type in OPENERS or (word == "CASE" and not is_field)
+            depth -= token.token_type in CLOSERS or (word == "END" and depth > 0 and not is_field)
+            self.position += 1
+        if self.position == start:
+            self.fail(what)
+        return self.tokens[start : self.position]
+
+    def expression(self, *stop_words: str) -> Tokens:
+        """An expression, once it is known to parse."""
+        tokens = self.until(*stop_words)
+        self.script.parse(without_extensions(self.script, tokens).tokens)
+        return tokens
+
+    def rest(self, what: str = "a query") -> Tokens:
+        if self.next is None:
+            self.fail(what)
+        tokens, self.position = self.tokens[self.position :], len(self.tokens)
+        return tokens
+
+
+SEARCHES = ("MATCH", "VECTOR_SEARCH", "HYBRID_SEARCH")
+
+
+class Plain:
+    """A query without what sqlglot would misread. A search is one quoted name, and VERSION AS OF is left out."""
+
+    def __init__(self) -> None:
+        self.tokens: list[Token] = []
+        self.searches: dict[int, tuple[str, list[Tokens]]] = {}  # by where the call starts: function and arguments
+        self.versions: dict[int, Tokens] = {}  # by where the token before the clause starts
+
+
+def without_extensions(script: Script, tokens: Tokens) -> Plain:
+    plain, cursor = Plain(), Cursor(script, tokens)
+    while (token := cursor.next) is not None:
+        word, start = word_of(token), cursor.position
+        if word in SEARCHES and cursor.sees(word, "("):
+            cursor.expect(word)
+            plain.searches[token.start] = word.lower(), cursor.bracketed(lambda: cursor.until(",", what="an argument"))
+            end = tokens[cursor.position - 1].end
+            plain.tokens.append(Token(TokenType.IDENTIFIER, word.lower(), token.line, token.col, token.start, end))
+        elif (
+            word in ("FOR", "VERSION")
+            and plain.tokens
+            and (cursor.accept("FOR", "VERSION", "AS", "OF") or cursor.accept("VERSION", "AS", "OF"))
+        ):
+            if not any(map(cursor.take, (TokenType.NUMBER, TokenType.STRING, TokenType.PLACEHOLDER))):
+                cursor.fail("a version number, or the name of a tag or branch in single quotes")
+            plain.versions[plain.tokens[-1].start] = tokens[start : cursor.position]
+        else:
+            plain.tokens.append(token)
+            cursor.position += 1
+    return plain

@@ -1,0 +1,94 @@
+"""The table functions ``match``, ``vector_search`` and ``hybrid_search``."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import split_name
+from lancegate.core.searches import METRICS, Nearest, Query, plain_text_query
+from lancegate.door import sql
+from lancegate.door.tables import OpenTable
+from lancegate.services.sql.context import Context
+from lancegate.services.sql.script import Cursor, Script, Tokens
+
+DEFAULT_K = 10
+
+_REQUIRED = {
+    "match": ("table", "column", "query"),
+    "vector_search": ("table", "column", "vector"),
+    "hybrid_search": ("table", "vector_column", "vector", "text_column", "query"),
+}
+_TUNING = ("nprobes", "refine_factor", "ef")
+
+
+class Call:
+    """Arguments are constants or parameters, given by position or as ``name => value``."""
+
+    def __init__(self, context: Context, script: Script, function: str, arguments: list[Tokens]) -> None:
+        self._context, self._function = context, function
+        required = _REQUIRED[function]
+        positional = (*required, "k")
+        known = (*positional, "filter", *(("metric", *_TUNING) if "vector" in required else ()))
+        self._usage = f"{function}({', '.join(required)} [, k])"
+        self._arguments: dict[str, Cursor] = {}
+        for position, tokens in enumerate(arguments):
+            cursor = Cursor(script, tokens)
+            if Cursor(script, tokens, 1).sees("=>"):
+                name = cursor.name().lower()
+                cursor.expect("=>")
+            elif position < len(positional):
+                name = positional[position]
+            else:
+                raise InvalidInput(f"There are too many arguments for {self._usage}.")
+            if name not in known or name in self._arguments:
+                raise InvalidInput(f"{function} takes each of {', '.join(known)} once, and not this {name!r}.")
+            self._arguments[name] = cursor
+        if missing := [name for name in required if name not in self._arguments]:
+            raise InvalidInput(f"{self._usage} lacks its {missing[0]}.")
+        self.ref = context.table_ref(split_name(self._text("table")))
+
+    def _value(self, name: str) -> Any:
+        if (argument := self._arguments.get(name)) is None:
+            return None
+        cursor = Cursor(argument.script, argument.tokens, argument.position)
+        value = self._context.read_constant(cursor, f"a constant or a parameter as the {name} of {self._function}")
+        if cursor.next is not None:
+            cursor.fail(f"only a constant or a parameter as the {name} of {self._function}")
+        return value
+
+    def _text(self, name: str) -> str:
+        if not isinstance(value := self._value(name), str):
+            raise InvalidInput(f"The {name} of {self._usage} must be text.")
+        return value
+
+    def _count(self, name: str) -> int | None:
+        value = self._value(name)
+        if isinstance(value, str) and value.isascii() and value.isdigit() and len(value) < 11:
+            value = int(value)
+        if value is not None and (type(value) is not int or not 0 < value < 2**31):
+            raise InvalidInput(f"The {name} of {self._function} must be a whole number from 1 to {2**31 - 1}.")
+        return value
+
+    def _nearest(self, column: str) -> Nearest:
+        given = self._value("vector")
+        try:
+            items = given.strip().removeprefix("[").removesuffix("]").split(",") if isinstance(given, str) else given
+            vector = [float(item) for item in items]
+        except (TypeError, ValueError):
+            raise InvalidInput("Give the vector as an array of numbers, or as text such as '0.1,0.2,0.3'.") from None
+        metric = None if self._value("metric") is None else self._text("metric").lower()
+        if metric not in (None, *METRICS):
+            raise InvalidInput(f"The metric must be one of {', '.join(METRICS)}.")
+        tuning: dict[str, Any] = {name: self._count(name) for name in _TUNING}
+        return Nearest([vector], self._text(column), metric, **tuning)
+
+    def hits(self, table: OpenTable, blob_bytes: Collection[str], **options: bool) -> sql.Hits:
+        where = None if self._value("filter") is None else self._text("filter")
+        query, given = Query(where=where, limit=self._count("k") or DEFAULT_K), self._arguments
+        if "vector" in given:
+            query = replace(query, nearest=self._nearest("column" if "column" in given else "vector_column"))
+        if "query" in given:
+            column = self._text("column" if "column" in given else "text_column")
+            query = replace(query, text=plain_text_query(self._text("query"), column))
+        return sql.Hits(table, blob_bytes, query, **options)

@@ -1,0 +1,84 @@
+"""One function for each kind of statement. Each reads its statement to the end before it acts."""
+
+from collections.abc import Callable
+from itertools import product
+
+import pyarrow as pa
+
+from lancegate.core.errors import InvalidInput
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.messages import Mode
+from lancegate.services.sql.queries import Select
+from lancegate.services.sql.script import Cursor, Script, word_of
+from lancegate.services.sql.statements import changing, defining, inserting, showing, staging, upkeep
+
+Statement = Callable[[Context, Cursor], Rows]
+
+_QUERY_STARTS = ("SELECT", "WITH", "VALUES", "FROM", "(")
+_NO_ROWS = Rows(pa.schema([]), [])
+
+# By their first words. The longest match wins.
+_READING: dict[str, Statement] = {
+    "EXPLAIN": showing.explain,
+    **dict.fromkeys(("DESCRIBE", "DESC", "SHOW COLUMNS"), showing.columns),
+    **dict.fromkeys(("SHOW CATALOGS", "SHOW DATABASES"), showing.catalogs),
+    **dict.fromkeys(("SHOW SCHEMAS", "SHOW NAMESPACES"), showing.schemas),
+    "SHOW TABLES": showing.tables,
+    **dict.fromkeys(("SHOW INDEXES", "SHOW INDEX"), showing.indexes),
+    "SHOW VERSIONS": showing.versions,
+    "SHOW TAGS": showing.tags,
+    "SHOW BRANCHES": showing.branches,
+}
+_STATEMENTS: dict[str, Statement] = {
+    **_READING,
+    "INSERT": inserting.insert,
+    "UPDATE": changing.update,
+    "DELETE": changing.delete,
+    "TRUNCATE": changing.truncate,
+    "MERGE": changing.merge,
+    **dict.fromkeys(("CREATE TABLE", "CREATE OR REPLACE TABLE"), defining.create_table),
+    "ALTER TABLE": defining.alter_table,
+    "DROP TABLE": defining.drop_table,
+    **dict.fromkeys(("CREATE SCHEMA", "CREATE NAMESPACE"), defining.create_schema),
+    **dict.fromkeys(("DROP SCHEMA", "DROP NAMESPACE"), defining.drop_schema),
+    **dict.fromkeys(("CREATE INDEX", "CREATE OR REPLACE INDEX"), upkeep.create_index),
+    "DROP INDEX": upkeep.drop_index,
+    "OPTIMIZE": upkeep.optimize,
+    **dict.fromkeys(("VACUUM", "EXPIRE SNAPSHOTS"), upkeep.vacuum),
+    "CHECKPOINT": upkeep.checkpoint,
+    "SET": staging.set_branch,
+    **dict.fromkeys(("RESET", "UNSET"), staging.reset_branch),
+    "PUBLISH WAP": staging.publish,
+    **dict.fromkeys(map(" ".join, product(("CREATE", "DROP"), ("TAG", "BRANCH"))), staging.reference),
+}
+
+
+def execute(context: Context) -> Rows:
+    script, mode = Script(context.request.sql), context.request.mode
+    script.check_limits()
+    context.report.parameters = script.parameters
+    if word_of(script.tokens[0]) in _QUERY_STARTS:
+        return _query(context, script)
+    cursor = Cursor(script)
+    words = max((each for each in _STATEMENTS if cursor.sees(*each.split())), key=len, default=None)
+    if words is None:
+        cursor.accept_any(*(each.split()[0] for each in _STATEMENTS))
+        script.fail("This is not a statement that Lancegate runs.", (cursor.next or script.tokens[0]).start)
+    cursor.expect(*words.split())
+    context.report.operation = words
+    if mode is Mode.CHECK or (mode is Mode.QUERY and words not in _READING):
+        raise InvalidInput(f"Only a query can be used here, not {words}.", field="sql")
+    if mode is Mode.SCHEMA:
+        return _NO_ROWS
+    return _STATEMENTS[words](context, cursor)
+
+
+def _query(context: Context, script: Script) -> Rows:
+    query, request = Select(context, script, script.tokens), context.request
+    if request.mode is Mode.CHECK:
+        context.report.tables = list(dict.fromkeys(map(str, query.refs())))
+        return _NO_ROWS
+    if request.mode is Mode.SCHEMA:
+        is_bound = set(script.parameters) <= request.parameters.keys()
+        return Rows(query.rows().schema, []) if is_bound else _NO_ROWS
+    return query.rows()

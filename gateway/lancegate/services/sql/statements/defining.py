@@ -1,0 +1,249 @@
+"""Making, altering and dropping tables and schemas."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+import pyarrow as pa
+
+from lancegate.core.actions import Action
+from lancegate.core.columns import PRIMARY_KEY, blob_column, is_blob
+from lancegate.core.errors import ColumnNotFound, InvalidInput, TableNotFound
+from lancegate.core.names import TableRef
+from lancegate.door import columns, decisions, lifecycle, namespaces, sql, sql_blobs
+from lancegate.door.columns import Alteration
+from lancegate.door.lifecycle import CreateMode
+from lancegate.door.tables import OpenTable
+from lancegate.services.sql import column_types
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import Select
+from lancegate.services.sql.script import Cursor
+from lancegate.services.sql.statements import staging
+from lancegate.services.sql.statements.inserting import check_count, column_named
+
+Change = Callable[[OpenTable], int]
+
+
+def create_table(context: Context, cursor: Cursor) -> Rows:
+    mode = CreateMode.OVERWRITE if "REPLACE" in context.report.operation else CreateMode.CREATE
+    if mode is CreateMode.CREATE and cursor.accept("IF", "NOT", "EXISTS"):
+        mode = CreateMode.EXIST_OK
+    ref = context.read_table(cursor)
+    fields = _read_columns(cursor) if cursor.sees("(") else None
+    stable_row_ids = _read_table_options(context, cursor)
+    query = Select(context, cursor.script, cursor.rest()) if cursor.accept("AS") else None
+    if fields is None and query is None:
+        cursor.fail("columns in brackets, or AS and a query")
+    cursor.end()
+    context.refuse_while_staging()
+    if not decisions.may(context.caller, Action.CREATE_TABLE, ref):  # before the query is run for nothing
+        decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create")
+    given = query.rows(for_copying=True) if query else Rows(pa.schema(fields), [])
+    schema = pa.schema(fields or map(_new_column, given.schema))
+    check_count(len(given.schema), list(schema))
+    sizes: list[int] = []
+
+    def fitted(batch: pa.RecordBatch) -> pa.RecordBatch:
+        sizes.append(len(batch))
+        return pa.record_batch(list(map(_cells, batch.columns, schema)), schema=schema)
+
+    with Rows(schema, map(fitted, given.batches)).stored() as rows:
+        context.begin_commit()
+        created = lifecycle.create_table(context.caller, ref, rows, mode=mode, stable_row_ids=stable_row_ids)
+    was_kept = mode is CreateMode.EXIST_OK and not created.is_new
+    return context.status(ref, version=created.version, rows=0 if was_kept else sum(sizes))
+
+
+def _read_table_options(context: Context, cursor: Cursor) -> bool | None:
+    options = context.read_options(cursor)
+    stable = str(options.pop("stable_row_ids", "")).lower()
+    if options or stable not in ("", "true", "false"):
+        raise InvalidInput("A table's only option is stable_row_ids, which is true or false.")
+    return stable == "true" if stable else None
+
+
+def _new_column(field: pa.Field) -> pa.Field:
+    if sql_blobs.form_of(field) == sql_blobs.BYTES:
+        return blob_column(field.name, [])[0]
+    if pa.types.is_null(field.type):
+        raise InvalidInput(f"The column {field.name!r} has no type. Write CAST(NULL AS type).")
+    return pa.field(field.name, field.type)
+
+
+def _cells(values: pa.Array, field: pa.Field) -> pa.Array:
+    values = sql.cast(values, field)
+    if not field.nullable and values.null_count:
+        raise InvalidInput(f"The column {field.name!r} cannot be null.")
+    if not is_blob(field):
+        return values
+    uris = pa.nulls(len(values), pa.string())
+    return pa.StructArray.from_arrays([values, uris], fields=list(field.type), mask=values.is_null())
+
+
+def _read_columns(cursor: Cursor) -> list[pa.Field]:
+    fields: list[pa.Field] = []
+    keys: list[list[str]] = []
+
+    def entry() -> None:
+        if cursor.accept("PRIMARY KEY"):
+            keys.append(cursor.bracketed(cursor.name))
+            return
+        field = column_types.read_field(cursor, cursor.name("a column's name"))
+        while not (cursor.sees(",") or cursor.sees(")")):
+            if cursor.accept("PRIMARY KEY"):
+                keys.append([field.name])
+            elif cursor.accept("NOT", "NULL"):
+                field = field.with_nullable(False)
+            elif not cursor.accept("NULL"):
+                cursor.fail("NOT NULL, PRIMARY KEY, a comma or a closing bracket")
+        fields.append(field)
+
+    cursor.bracketed(entry)
+    if len(keys) > 1:
+        raise InvalidInput("A table has one primary key. For one of several columns, write PRIMARY KEY (a, b).")
+    names = [field.name.lower() for field in fields]
+    for position, name in enumerate(keys[0] if keys else (), 1):
+        if name.lower() not in names:
+            raise ColumnNotFound(f"The primary key names {name!r}, which is not a column.")
+        index = names.index(name.lower())
+        if pa.types.is_nested(fields[index].type):
+            raise InvalidInput(f"The column {name!r} cannot be part of a primary key.")
+        marks = {PRIMARY_KEY: "true", PRIMARY_KEY + b":position": str(position)}
+        fields[index] = fields[index].with_nullable(False).with_metadata(marks)
+    return fields
+
+
+def drop_table(context: Context, cursor: Cursor) -> Rows:
+    missing_ok = cursor.accept("IF", "EXISTS")
+    ref = context.read_table(cursor)
+    cursor.end()
+    context.refuse_while_staging()
+    context.begin_commit()
+    with suppress(*[TableNotFound] * missing_ok):
+        lifecycle.drop_table(context.caller, ref)
+    return context.status(ref)
+
+
+def create_schema(context: Context, cursor: Cursor) -> Rows:
+    mode = CreateMode.EXIST_OK if cursor.accept("IF", "NOT", "EXISTS") else CreateMode.CREATE
+    ref = context.read_namespace(cursor)
+    cursor.end()
+    context.refuse_while_staging()
+    context.begin_commit()
+    namespaces.create_namespace(context.caller, ref, mode=mode)
+    return context.status(ref)
+
+
+def drop_schema(context: Context, cursor: Cursor) -> Rows:
+    missing_ok = cursor.accept("IF", "EXISTS")
+    ref = context.read_namespace(cursor)
+    cascade = cursor.accept_any("CASCADE", "RESTRICT") == "CASCADE"
+    cursor.end()
+    context.refuse_while_staging()
+    context.begin_commit()
+    namespaces.drop_namespace(context.caller, ref, cascade=cascade, missing_ok=missing_ok)
+    return context.status(ref)
+
+
+def alter_table(context: Context, cursor: Cursor) -> Rows:
+    ref = context.read_table(cursor)
+    if cursor.accept("RENAME", "TO"):
+        return _rename(context, cursor, ref)
+    for what in ("CREATE TAG", "CREATE BRANCH", "DROP TAG", "DROP BRANCH"):
+        # A column may be called tag, and DROP TAG alone drops that.
+        if (
+            len(cursor.tokens) > cursor.position + 2
+            and not cursor.sees(*what.split(), ",")
+            and cursor.accept(*what.split())
+        ):
+            is_lenient = cursor.accept("IF", "NOT", "EXISTS") or cursor.accept("IF", "EXISTS")
+            return staging.change_reference(
+                context, cursor, ref, what, context.read_label(cursor, "a name"), is_lenient
+            )
+    if (verb := cursor.accept_any(*_ALTERATIONS)) is None:
+        cursor.fail("ADD, DROP, RENAME or ALTER")
+    cursor.accept_any("COLUMN", "COLUMNS")
+    change = _ALTERATIONS[verb](context, cursor)
+    cursor.end()
+    table = staging.open_to_write(context, ref, [Action.ALTER_TABLE, Action.SELECT], whole=True)
+    context.begin_commit()
+    return context.status(ref, branch=table.branch, version=change(table))
+
+
+def _rename(context: Context, cursor: Cursor, ref: TableRef) -> Rows:
+    parts = cursor.dotted_name("the table's new name")
+    cursor.end()
+    target = context.table_ref(parts) if len(parts) > 1 else TableRef(ref.catalog, ref.path, parts[0])
+    context.refuse_while_staging()
+    context.begin_commit()
+    lifecycle.rename_table(context.caller, ref, target)
+    return context.status(target)
+
+
+def _path(table: OpenTable, parts: tuple[str, ...]) -> str:
+    return ".".join([column_named(table, parts[0]).name, *parts[1:]])
+
+
+def _add(context: Context, cursor: Cursor) -> Change:
+    exist_ok = cursor.accept("IF", "NOT", "EXISTS")
+    name = cursor.name("a column's name") if not cursor.sees("(") else None
+    if name is not None and cursor.accept("AS"):
+        text = context.lance_text(cursor.expression(","), cursor.script)
+        return lambda table: (
+            table.version if exist_ok and name in table.schema.names else columns.add_computed(table, {name: text})
+        )
+
+    def column() -> pa.Field:
+        if cursor.accept("ADD"):
+            cursor.accept("COLUMN")
+        return column_types.read_field(cursor, cursor.name("a column's name"))
+
+    cursor.position -= name is not None
+    fields = cursor.bracketed(column) if name is None else cursor.separated(column)
+
+    def add(table: OpenTable) -> int:
+        new = [field for field in fields if not (exist_ok and field.name in table.schema.names)]
+        return columns.add_empty(table, pa.schema(new)) if new else table.version
+
+    return add
+
+
+def _drop(context: Context, cursor: Cursor) -> Change:
+    missing_ok = cursor.accept("IF", "EXISTS")
+
+    def column() -> tuple[str, ...]:
+        cursor.accept("DROP", "COLUMN")
+        return cursor.dotted_name("a column's name")
+
+    names = cursor.bracketed(column) if cursor.sees("(") else cursor.separated(column)
+
+    def drop(table: OpenTable) -> int:
+        present = {name.lower() for name in table.schema.names}
+        paths = [_path(table, parts) for parts in names if not missing_ok or parts[0].lower() in present]
+        return columns.drop(table, paths) if paths else table.version
+
+    return drop
+
+
+def _rename_column(context: Context, cursor: Cursor) -> Change:
+    parts = cursor.dotted_name("a column's name")
+    cursor.expect("TO")
+    name = cursor.name("the column's new name")
+    return lambda table: columns.alter(table, [Alteration(_path(table, parts), rename=name)])
+
+
+def _alter_column(context: Context, cursor: Cursor) -> Change:
+    parts = cursor.dotted_name("a column's name")
+    kind = nullable = None
+    if cursor.accept("TYPE") or cursor.accept("SET", "DATA", "TYPE"):
+        if is_blob(field := column_types.read_field(cursor, parts[-1])):
+            raise InvalidInput("A column cannot become a BLOB. Add a BLOB column, and UPDATE it from this one.")
+        kind = field.type
+    elif verb := cursor.accept_any("SET", "DROP"):
+        cursor.expect("NOT", "NULL")
+        nullable = verb == "DROP"
+    else:
+        cursor.fail("TYPE, SET NOT NULL or DROP NOT NULL")
+    return lambda table: columns.alter(table, [Alteration(_path(table, parts), data_type=kind, nullable=nullable)])
+
+
+_ALTERATIONS = {"ADD": _add, "DROP": _drop, "RENAME": _rename_column, "ALTER": _alter_column}

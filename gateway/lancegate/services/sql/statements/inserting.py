@@ -1,0 +1,80 @@
+"""INSERT, and how a query's values become a table's."""
+
+import pyarrow as pa
+from sqlglot.tokens import TokenType
+
+from lancegate.core.actions import Action
+from lancegate.core.columns import is_blob
+from lancegate.core.errors import SchemaMismatch
+from lancegate.door import sql, writes
+from lancegate.door.tables import OpenTable
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import Select
+from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
+from lancegate.services.sql.statements.staging import open_to_write
+
+
+def column_named(table: OpenTable, name: str) -> pa.Field:
+    """The column of this name, or else of this name in another letter case."""
+    alike = [each for each in table.schema.names if each.lower() == name.lower()]
+    return table.field(alike[0] if len(alike) == 1 else name)
+
+
+def value_field(field: pa.Field) -> pa.Field:
+    """The column as ``sql.cast`` fills it. The door says which values may be null."""
+    return pa.field(field.name, pa.large_binary() if is_blob(field) else field.type)
+
+
+def check_distinct(fields: list[pa.Field]) -> None:
+    names = [field.name for field in fields]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise SchemaMismatch(f"The column {twice[0]!r} is given twice.")
+
+
+def exact_text(script: Script, tokens: Tokens, field: pa.Field) -> str:
+    """A value's text. DataFusion would read a number with a point as a float, and so lose digits of a decimal."""
+    is_number = all(token.token_type is TokenType.NUMBER or word_of(token) == "." for token in tokens[1:])
+    is_number &= tokens[0].token_type is TokenType.NUMBER or (word_of(tokens[0]) in ("-", ".") and len(tokens) > 1)
+    if is_number and pa.types.is_decimal(field.type):
+        return "'" + "".join(token.text for token in tokens) + "'"
+    return script.source(tokens)
+
+
+def insert(context: Context, cursor: Cursor) -> Rows:
+    cursor.expect("INTO")
+    ref = context.read_table(cursor)
+    starts_query = any(cursor.sees("(", word) for word in ("SELECT", "WITH", "VALUES", "("))
+    names = cursor.bracketed(lambda: cursor.name("a column's name")) if cursor.sees("(") and not starts_query else []
+    tokens = cursor.rest("VALUES or a query")
+    query = Select(context, cursor.script, tokens)
+    table = open_to_write(context, ref, [Action.INSERT])
+    fields = [column_named(table, name) for name in names] or list(table.schema)
+    check_distinct(fields)
+    if word_of(tokens[0]) == "VALUES" and any(pa.types.is_decimal(field.type) for field in fields):
+        script = Script(_exact_values(Cursor(cursor.script, tokens, 1), fields))
+        query = Select(context, script, script.tokens)
+    given = query.rows(for_copying=True)
+    check_count(len(given.schema), fields)
+    schema = pa.schema(map(value_field, fields))
+    batches = (pa.record_batch(list(map(sql.cast, batch.columns, fields)), schema=schema) for batch in given.batches)
+    with Rows(schema, batches).stored() as rows:
+        context.begin_commit()
+        written = writes.insert(table, rows)
+    return context.status(ref, branch=table.branch, version=written.version, rows=written.inserted)
+
+
+def check_count(count: int, fields: list[pa.Field]) -> None:
+    if count != len(fields):
+        names = ", ".join(field.name for field in fields)
+        raise SchemaMismatch(f"Each row has {count} values, for the {len(fields)} columns {names}.")
+
+
+def _exact_values(cursor: Cursor, fields: list[pa.Field]) -> str:
+    def row() -> str:
+        values = cursor.bracketed(lambda: cursor.until(","))
+        check_count(len(values), fields)
+        return f"({', '.join(exact_text(cursor.script, *each) for each in zip(values, fields, strict=True))})"
+
+    rows = cursor.separated(row)
+    cursor.end()
+    return f"VALUES {', '.join(rows)}"

@@ -1,0 +1,129 @@
+"""Carries out UPDATE, DELETE and MERGE with one query, which says for each row what becomes of it.
+
+So they take any expression, join or subquery that SELECT does, and see the table as a SELECT by their caller would.
+"""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.conf import settings
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import TableRef
+from lancegate.core.spools import Spool, spooled
+from lancegate.door import sql, sql_writes
+from lancegate.door.reads import ROW_ID
+from lancegate.door.tables import OpenTable
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import Select
+from lancegate.services.sql.script import Script, is_name, quote_name, word_of
+from lancegate.services.sql.statements.inserting import value_field
+
+_CLAUSE = "clause"
+
+
+@dataclass(frozen=True)
+class Target:
+    ref: TableRef
+    text: str  # as it stands in a FROM clause
+    alias: str  # as it stands before a column
+
+    def is_called(self, name: str) -> bool:
+        return name.lower() == self.alias.strip('"`').lower()
+
+
+@dataclass(frozen=True)
+class Clause:
+    """A row goes to the first clause whose test it passes. One with no action leaves it alone."""
+
+    action: Action | None
+    test: str | None  # None only in a statement of one clause
+    values: dict[str, str]  # by column
+
+
+class Rewrite:
+    """``before`` and ``after`` are what surrounds the target in the query's FROM clause."""
+
+    def __init__(
+        self, context: Context, target: Target, clauses: list[Clause], *, before: str = "", after: str
+    ) -> None:
+        self._context, self._target, self._clauses = context, target, clauses
+        self._before, self._after = before, after
+
+    def run(self, table: OpenTable) -> Rows:
+        for name in self._columns(Action.UPDATE):
+            table.clear_field(name)
+        written = sql_writes.apply(table, self._work_out)
+        count = written.inserted + written.updated + written.deleted
+        return self._context.status(table.ref, branch=table.branch, version=written.version, rows=count)
+
+    def _columns(self, action: Action) -> list[str]:
+        return list(dict.fromkeys(name for each in self._clauses if each.action is action for name in each.values))
+
+    def _query(self, table: OpenTable) -> Rows:
+        tests = [f"WHEN {each.test} THEN {number}" for number, each in enumerate(self._clauses) if each.test]
+        choice = f"CASE {' '.join(tests)} END" if tests else "0"
+        outputs = [f"{self._target.alias}.{ROW_ID}", f"{choice} AS {_CLAUSE}"]
+        for number, clause in enumerate(self._clauses):
+            kept = self._columns(Action.UPDATE) if clause.action is Action.UPDATE else []
+            values = {name: f"{self._target.alias}.{quote_name(name)}" for name in kept} | clause.values
+            for name, text in values.items():
+                # An expression must not run, and perhaps fail, on the rows of other clauses.
+                value = f"CASE WHEN {choice} = {number} THEN ({text}) END" if tests and not _is_column(text) else text
+                outputs.append(f"({value}) AS {quote_name(f'{number} {name}')}")
+        head = f"SELECT {', '.join(outputs)} FROM {self._before}"
+        script = Script(f"{head}{self._target.text}{self._after}")
+        if table.branch is None:  # other mentions of the table see what this one does
+            self._context.opened[table.ref, repr(())] = table
+        return Select(self._context, script, script.tokens).rows(for_copying=True, held={len(head): table})
+
+    @contextmanager
+    def _work_out(self, table: OpenTable) -> Iterator[sql_writes.Changes]:
+        found = self._query(table)
+        with ExitStack() as stack:
+            spool = stack.enter_context(spooled(found.schema, found.batches, settings.SPOOL))
+            deleted, updated = (self._row_ids(spool, action) for action in (Action.DELETE, Action.UPDATE))
+            deleted = deleted.unique()
+            if len(pa.concat_arrays([deleted, updated]).unique()) < len(deleted) + len(updated):
+                raise InvalidInput("The statement is ambiguous: it would change one row of the table several times.")
+            changed, added = (
+                stack.enter_context(self._values(table, spool, action).stored())
+                if any(self._rows_of(spool, action))
+                else None
+                for action in (Action.UPDATE, Action.INSERT)
+            )
+            self._context.begin_commit()
+            yield sql_writes.Changes(deleted, changed, added)
+
+    def _rows_of(self, spool: Spool, action: Action) -> Iterator[tuple[int, pa.RecordBatch]]:
+        numbers = [number for number, clause in enumerate(self._clauses) if clause.action is action]
+        for batch in spool if numbers else ():
+            for number in numbers:
+                if len(own := batch.filter(pc.equal(batch[_CLAUSE], number))):
+                    yield number, own
+
+    def _row_ids(self, spool: Spool, action: Action) -> pa.Array:
+        return pa.chunked_array(
+            [rows[ROW_ID] for _, rows in self._rows_of(spool, action)], pa.uint64()
+        ).combine_chunks()
+
+    def _values(self, table: OpenTable, spool: Spool, action: Action) -> Rows:
+        fields = [table.field(name) for name in self._columns(action)]
+        place = [pa.field(ROW_ID, pa.uint64())] if action is Action.UPDATE else []
+        schema = pa.schema([*map(value_field, fields), *place])
+
+        def shaped(number: int, rows: pa.RecordBatch) -> pa.RecordBatch:
+            given = dict(zip(rows.schema.names, rows.columns, strict=True))
+            columns = [sql.cast(given.get(f"{number} {each.name}", pa.nulls(len(rows))), each) for each in fields]
+            return pa.record_batch([*columns, *[rows[ROW_ID]] * len(place)], schema=schema)
+
+        return Rows(schema, (shaped(*each) for each in self._rows_of(spool, action)))
+
+
+def _is_column(text: str) -> bool:
+    tokens = Script(text).tokens
+    return all(map(is_name, tokens[::2])) and all(word_of(token) == "." for token in tokens[1::2])

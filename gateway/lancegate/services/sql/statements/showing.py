@@ -1,0 +1,136 @@
+"""SHOW, DESCRIBE and EXPLAIN."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core.actions import Action
+from lancegate.core.columns import primary_key, type_name
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import LATEST, At, NamespaceRef, join_name
+from lancegate.core.versions import MAIN, Version
+from lancegate.door import history, listings, references
+from lancegate.door import indexes as index_door
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import Select, open_at
+from lancegate.services.sql.script import Cursor
+from lancegate.services.sql.statements import upkeep
+
+_TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.int64(), pa.bool_(), pa.timestamp("us", "UTC")
+
+
+def _listing(context: Context, cursor: Cursor, columns: list[str], rows: Iterator[tuple[str, ...]]) -> Rows:
+    """An optional LIKE applies to the last column."""
+    pattern = context.read_constant(cursor, "a pattern") if cursor.accept("LIKE") else "%"
+    cursor.end()
+    found = Rows.of(pa.schema([(name, _TEXT) for name in columns]), rows)
+    return Rows(found.schema, [each.filter(pc.match_like(each[columns[-1]], str(pattern))) for each in found.batches])
+
+
+def catalogs(context: Context, cursor: Cursor) -> Rows:
+    return _listing(context, cursor, ["catalog"], ((each.name,) for each in listings.list_catalogs(context.caller)))
+
+
+def schemas(context: Context, cursor: Cursor) -> Rows:
+    within = NamespaceRef(context.request.namespace.catalog)
+    if cursor.accept_any("FROM", "IN"):
+        catalog, *path = cursor.dotted_name("a catalog's name")
+        within = NamespaceRef(catalog, tuple(path))
+    found = listings.list_namespaces(context.caller, within, recursive=True)
+    return _listing(context, cursor, ["catalog", "schema"], ((ref.catalog, join_name(ref.path)) for ref in found))
+
+
+def tables(context: Context, cursor: Cursor) -> Rows:
+    within = NamespaceRef(context.request.namespace.catalog)
+    if cursor.accept_any("FROM", "IN"):
+        first, *path = cursor.dotted_name("a schema's name")
+        is_catalog = path or any(each.name == first for each in listings.list_catalogs(context.caller))
+        within = NamespaceRef(first, tuple(path)) if is_catalog else NamespaceRef(within.catalog, (first,))
+    refs = (each.ref for each in listings.usable_tables(context.caller, within))
+    rows = ((ref.catalog, join_name(ref.path), ref.name) for ref in refs)
+    return _listing(context, cursor, ["catalog", "schema", "table"], rows)
+
+
+def _table(context: Context, cursor: Cursor, detail: str) -> OpenTable:
+    cursor.accept_any("FROM", "IN", "ON", "OF", "FOR")
+    cursor.accept("TABLE")
+    ref = context.read_table(cursor)
+    if cursor.accept("VERSION", "AS", "OF"):
+        point = context.read_constant(cursor)
+        cursor.end()
+        return open_at(context, ref, point)
+    at = At(branch=context.read_label(cursor, "a branch's name")) if cursor.accept("BRANCH") else LATEST
+    cursor.end()
+    if detail == "indexes":
+        return index_door.open_to_inspect(context.caller, ref, at, detail=detail)
+    return open_table(context.caller, ref, Action.SELECT, at, detail=detail)
+
+
+def _rows(rows: Any, **columns: pa.DataType) -> Rows:
+    return Rows.of(pa.schema(columns.items()), rows)
+
+
+def columns(context: Context, cursor: Cursor) -> Rows:
+    table = _table(context, cursor, "describe")
+    key = primary_key(table.schema)
+    rows = ((f.name, type_name(f), f.nullable, f.name in key, table.masks.get(f.name)) for f in table.schema)
+    return _rows(rows, column_name=_TEXT, data_type=_TEXT, nullable=_FLAG, primary_key=_FLAG, mask=_TEXT)
+
+
+def indexes(context: Context, cursor: Cursor) -> Rows:
+    found = index_door.list_indexes(_table(context, cursor, "indexes"))
+    rows = ((i.name, i.type, list(i.columns), i.metric, i.rows_indexed, i.rows_unindexed) for i in found)
+    return _rows(
+        rows,
+        name=_TEXT,
+        type=_TEXT,
+        columns=pa.list_(_TEXT),
+        metric=_TEXT,
+        rows_indexed=_NUMBER,
+        rows_unindexed=_NUMBER,
+    )
+
+
+def versions(context: Context, cursor: Cursor) -> Rows:
+    found = _all_versions(_table(context, cursor, "versions"))
+    rows = ((v.version, v.written_at, v.operation, v.author, v.rows, list(v.tags)) for v in found)
+    return _rows(
+        rows, version=_NUMBER, written_at=_TIME, operation=_TEXT, author=_TEXT, rows=_NUMBER, tags=pa.list_(_TEXT)
+    )
+
+
+def _all_versions(table: OpenTable) -> Iterator[Version]:
+    after: str | None = ""
+    while after is not None:
+        page = history.list_versions(table, after=after, limit=1000)
+        yield from page.items
+        after = page.next_after
+
+
+def tags(context: Context, cursor: Cursor) -> Rows:
+    found = references.list_tags(_table(context, cursor, "tags"))
+    return _rows(((t.name, t.branch or MAIN, t.version) for t in found), name=_TEXT, branch=_TEXT, version=_NUMBER)
+
+
+def branches(context: Context, cursor: Cursor) -> Rows:
+    found = references.list_branches(_table(context, cursor, "branches"))
+    rows = ((b.name, b.parent_branch or MAIN, b.parent_version, b.created_at) for b in found)
+    return _rows(rows, name=_TEXT, parent_branch=_TEXT, parent_version=_NUMBER, created_at=_TIME)
+
+
+def explain(context: Context, cursor: Cursor) -> Rows:
+    """DataFusion's plans, and a row for what each scan asks of Lance."""
+    if cursor.accept("(", "FORMAT", "JSON", ")") or cursor.sees("VACUUM"):
+        if not cursor.accept("VACUUM"):
+            raise InvalidInput("EXPLAIN (FORMAT JSON) is only for VACUUM.")
+        return _rows([("logical_plan", upkeep.vacuum_plan(context, cursor))], plan_type=_TEXT, plan=_TEXT)
+    options = [word for word in ("ANALYZE", "VERBOSE") if cursor.accept(word)]
+    select = Select(context, cursor.script, cursor.rest())
+    query = select.plan(explain=" ".join(["EXPLAIN", *options, ""]))
+    rows = [tuple(row.values()) for batch in query.batches() for row in batch.to_pylist()]
+    for name, wanted, conditions, limit in query.scans():
+        rows.append(("lance_scan", f"{name}: {select.sources[name].explain(wanted, conditions, limit)}"))
+    return _rows(rows, plan_type=_TEXT, plan=_TEXT)

@@ -1,0 +1,39 @@
+"""``flight``: SQL over Arrow Flight."""
+
+import os
+import signal
+import threading
+from pathlib import Path
+
+import click
+
+from lancegate.site import startup
+from lancegate.site.processes import Process
+
+ROLE = "flight"
+
+
+@click.command()
+@startup.home_option
+@startup.host_option
+@click.option("--port", default=8401, show_default=True, type=click.IntRange(1, 65535))
+def flight(home: Path, host: str, port: int) -> None:
+    """Run the Arrow Flight server alone."""
+    startup.load_django(home)
+
+    from lancegate.audit import log
+    from lancegate.flight.server import Server
+    from lancegate.jobs import presence
+
+    stopping = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopping.set())
+    with Server(startup.check_port(host, port), port):
+        presence.keep_announcing(ROLE)
+        stopping.wait()
+        log.flush()
+        os._exit(0)  # gRPC's own shutdown would wait for every slow client
+
+
+commands = [flight]
+processes = [Process(ROLE, port_offset=1)]
