@@ -82,6 +82,10 @@ def nested_fields(fields: Iterable[Any]) -> Iterator[Any]:
         yield from nested_fields(field.children())
 
 
+def fields_by_id(snapshot: Snapshot) -> dict[int, pa.Field]:
+    return {each.id(): each.to_arrow() for each in nested_fields(snapshot.dataset.lance_schema.fields())}
+
+
 def next_fragment_id(snapshot: Snapshot) -> int:
     """Above every id that was ever used: an index may still name a fragment that is long gone."""
     highest = _manifest_numbers(snapshot).get(_MAX_FRAGMENT_ID, -1)

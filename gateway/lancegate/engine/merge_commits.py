@@ -20,7 +20,7 @@ from lancegate.engine.blob_locator import Kind
 from lancegate.engine.failures import translated
 from lancegate.engine.fragments import Numbers
 from lancegate.engine.merge_files import NewFiles
-from lancegate.engine.merge_plans import Piece, Plan
+from lancegate.engine.merge_plans import Form, Piece, Plan
 from lancegate.engine.snapshots import Snapshot
 
 _FILLER_ROWS = 8192
@@ -40,7 +40,7 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     transaction = lance.Transaction(plan.main.version, operation, transaction_properties=dict(properties))
     try:
         with translated(Conflict):
-            return lance.LanceDataset.commit(dataset, transaction).version
+            return lance.LanceDataset.commit(dataset, transaction, max_retries=0).version
     except Conflict as error:
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.") from error
@@ -52,20 +52,24 @@ class _Builder:
     def __init__(self, plan: Plan, fork: Snapshot, files: NewFiles) -> None:
         self._plan, self._main, self._head, self._files = plan, plan.main, plan.head, files
         self._next_id = fragments.next_fragment_id(plan.main)
-        self._row_ids_below = fragments.next_row_id(fork) if plan.keeps_row_ids else 0
+        keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # no other commit takes them
+        self._row_ids_below = fragments.next_row_id(fork) if keeps_row_ids else 0
         self._mains_bases: dict[int, Any] = dict(plan.main.dataset.base_paths())
         self._heads_bases: dict[int, Any] = dict(plan.head.dataset.base_paths())
 
     def operation(self) -> LanceOperation.BaseOperation:
-        changed, removed = self._plan.changed, self._plan.removed
+        changed, removed, schema = self._plan.changed, self._plan.removed, self._head.dataset.lance_schema
+        if self._plan.form is Form.PROJECT:
+            return LanceOperation.Project(schema)
         self._bring_managed_blobs([piece for piece in changed if piece.source is self._head])
         updated = [(piece.continues, self._fragment(piece)) for piece in changed if piece.continues]
         new = [self._fragment(piece) for piece in changed if not piece.continues]
-        if self._plan.changes_schema:
-            # Only Merge changes the schema and keeps the indexes, and it cannot drop a fragment.
+        if self._plan.form is Form.OVERWRITE:
+            return LanceOperation.Overwrite(schema, new)
+        if self._plan.form is Form.MERGE:
             by_id = {each.id: each for each in fragments.of(self._main)}
             by_id |= {each.id: each for each in (*(after for _, after in updated), *map(self._emptied, removed), *new)}
-            return LanceOperation.Merge(list(by_id.values()), self._head.dataset.lance_schema)
+            return LanceOperation.Merge(list(by_id.values()), schema)
         rewritten = set()
         for before, after in updated:
             rewritten |= {field for field, _ in fragments.places(before).items() ^ fragments.places(after).items()}
@@ -141,21 +145,16 @@ class _Builder:
         """The fragment with every row deleted, which the next compaction takes away."""
         result = copy.copy(fragment)
         result.deletion_file = self._new_deletion_file(fragment.id, np.arange(fragment.physical_rows, dtype=np.uint64))
-        # Lance wants a fragment to have a file, and one for each column that allows no null, even if it has no rows.
-        old, new = (
-            {each.id(): each.to_arrow() for each in fragments.nested_fields(side.dataset.lance_schema.fields())}
-            for side in (self._main, self._head)
-        )
-        same = {number for number in old.keys() & new.keys() if old[number].type == new[number].type}
-        changed = (old.keys() & new.keys()) - same
-        result.files = [file for file in fragment.files if same & set(file.fields) and not changed & set(file.fields)]
+        # Even with no rows, it must have a file, and one for each column that is new and allows no null or was cast.
+        columns_left = fragments.fields_by_id(self._head).keys()
+        result.files = [file for file in fragment.files if columns_left & set(file.fields)]
         stored = fragments.places(result).keys()
         columns = self._head.dataset.lance_schema.fields()
         absent = [each for each in columns if not stored & {part.id() for part in fragments.nested_fields([each])}]
-        needed = [self._head.schema.field(each.name()) for each in absent]
-        needed = [column for column in needed if not column.nullable] or ([] if result.files else needed[:1])
-        if needed:
-            result.files.append(self._filler(pa.schema(needed), fragment.physical_rows))
+        missing = [self._head.schema.field(each.name()) for each in absent]
+        needed = [column for column in missing if not column.nullable or column.name in self._main.schema.names]
+        if needed or not result.files:
+            result.files.append(self._filler(pa.schema(needed or missing[:1]), fragment.physical_rows))
         return result
 
     def _filler(self, schema: pa.Schema, rows: int) -> DataFile:

@@ -8,8 +8,10 @@ them merely moved it, as a compaction does.
 
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 
 import numpy as np
+import pyarrow as pa
 from lance.fragment import FragmentMetadata
 
 from lancegate.core.columns import contains_blob, is_blob, primary_key
@@ -21,6 +23,15 @@ from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, ROW_ADDRESS, Number
 from lancegate.engine.snapshots import Snapshot
 
 _START_AGAIN = "Make a new branch from main and apply the change there."
+
+
+class Form(Enum):
+    """The kind of commit that can carry a plan."""
+
+    UPDATE = auto()  # rows only
+    PROJECT = auto()  # renames and drops columns, and changes no row
+    MERGE = auto()  # anything but a rename. It cannot drop a fragment, so one is left with every row deleted
+    OVERWRITE = auto()  # anything, but it takes no deletion file and drops the indexes
 
 
 @dataclass
@@ -48,6 +59,7 @@ class Plan:
     kept: list[Piece] = field(default_factory=list)  # main's fragments from the base
     mains_new: list[Piece] = field(default_factory=list)
     branchs_new: list[Piece] = field(default_factory=list)
+    form: Form = Form.UPDATE
     keeps_row_ids: bool = False  # whether an updated row can keep its stable id with no risk of a double
 
     @property
@@ -95,7 +107,7 @@ def plan(base: Snapshot, main: Snapshot, head: Snapshot, folder: str) -> Plan:
     if (key := primary_key(main.schema)) and (count := keys_on_both_sides(result, key)):
         raise Conflict(f"Main and the branch have both written {_rows(count)} with the same primary key.")
     if changes_schema:
-        _check_indexes(result)
+        result.form = _form_of_schema_change(result)
     return result
 
 
@@ -138,17 +150,43 @@ def _check_schemas(base: Snapshot, main: Snapshot, head: Snapshot) -> bool:
     return True
 
 
-def _check_indexes(result: Plan) -> None:
-    """An index knows its column by number, and an overwrite numbers the columns afresh."""
-    old, new = (
-        {each.id(): each.to_arrow() for each in fragments.nested_fields(side.dataset.lance_schema.fields())}
-        for side in (result.main, result.head)
+def _form_of_schema_change(result: Plan) -> Form:
+    """Lance has three commits that change a schema, and each has its limits."""
+    old, new = fragments.fields_by_id(result.main), fragments.fields_by_id(result.head)
+    both = sorted(old.keys() & new.keys())
+    renamed = [old[number].name for number in both if old[number].name != new[number].name]
+    retyped = [old[number].name for number in both if _outer_type(old[number]) != _outer_type(new[number])]
+
+    def is_as_on_main(piece: Piece) -> bool:
+        if piece.continues is None or piece.live is not None:
+            return False
+        ours, theirs = fragments.places(piece.continues), fragments.places(piece.fragment)
+        same_rows = fragments.deletions(piece.fragment) == fragments.deletions(piece.continues)
+        return same_rows and all(ours.get(number) == theirs.get(number) for number in new)
+
+    if new.keys() <= old.keys() and not (retyped or result.removed) and all(map(is_as_on_main, result.changed)):
+        return Form.PROJECT
+    if not (renamed or retyped):
+        return Form.MERGE
+    if retyped or not any(piece.continues for piece in result.pieces):
+        if any(piece.continues or piece.rows != piece.fragment.physical_rows for piece in result.pieces):
+            raise Conflict(
+                "The branch replaced the columns and then deleted or updated rows. Compact the branch first."
+            )
+        if indexes := [repr(index.name) for index in result.main.dataset.describe_indices()]:
+            raise Conflict(
+                f"The branch replaced the columns, so main would lose {', '.join(indexes)}. Drop that first."
+            )
+        return Form.OVERWRITE
+    raise Conflict(
+        f"The branch renamed or replaced the column {renamed[0]!r} and also wrote data, which Lance cannot commit as one "
+        "version. Publish the branch's versions in steps, with the rename or the drop in a step of its own."
     )
-    is_overwritten = not any(piece.continues for piece in result.pieces)
-    for index in result.main.dataset.describe_indices():
-        for number in old.keys() & new.keys() & set(index.fields):
-            if old[number].type != new[number].type or (is_overwritten and old[number].name != new[number].name):
-                raise Conflict(f"The branch replaced the column that main's index {index.name!r} is on. Drop it first.")
+
+
+def _outer_type(column: pa.Field) -> object:
+    """The fields inside a struct or a list have ids of their own."""
+    return (column.type.id, getattr(column.type, "list_size", None)) if column.type.num_fields else column.type
 
 
 def _merge_fragments(result: Plan, base: Snapshot, *, is_descendant: bool) -> Numbers:
