@@ -1,5 +1,7 @@
 // Shows blobs inline. The server draws only a link; once that scrolls into view, a HEAD request tells its type.
 
+const LARGEST_PDF = 64 * 2 ** 20;
+
 const observer = new IntersectionObserver(
   (entries) => {
     for (const { isIntersecting, target } of entries) {
@@ -25,16 +27,26 @@ async function show(holder) {
   }
   const type = reply.headers.get("content-type").split(";")[0];
   holder.querySelector("a").prepend(`${type} · `);
-  const preview = previewOf(type, holder.dataset);
+  const preview = await previewOf(type, Number(reply.headers.get("x-blob-size")), holder.dataset);
   if (preview) holder.prepend(preview);
 }
 
-function previewOf(type, { blob: src, label, player }) {
+async function previewOf(type, size, { blob: src, thumbnail, label, player, whole }) {
   const kind = type.split("/")[0];
-  if (kind === "image") return element("img", { src, alt: label });
+  if (kind === "image") {
+    const useThumbnail = whole === undefined && type !== "image/svg+xml";
+    return element("img", { src: useThumbnail ? thumbnail : src, alt: label, onerror: (event) => event.target.remove() });
+  }
   if (kind === "video") return element("video", { src, preload: "metadata", controls: player !== undefined, ariaLabel: label });
   if (kind === "audio") return element("audio", { src, preload: "none", controls: true, ariaLabel: label });
+  if (type === "application/pdf" && whole !== undefined && size <= LARGEST_PDF) return pdfViewer(src, label);
   return null;
+}
+
+// Browsers show no PDF under the gateway's sandbox. A copy whose type is set here can only ever open as a PDF.
+async function pdfViewer(src, title) {
+  const copy = new Blob([await (await fetch(src)).blob()], { type: "application/pdf" });
+  return element("iframe", { src: URL.createObjectURL(copy), title });
 }
 
 function element(tag, properties) {

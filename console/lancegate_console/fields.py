@@ -12,8 +12,8 @@ from lancegate.core.json_text import parse_json
 class Lines(forms.CharField):
     """A list, typed one item a line."""
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(widget=forms.Textarea({"rows": 2, "spellcheck": "false"}), **options)
+    def __init__(self, rows: int = 2, **options: Any) -> None:
+        super().__init__(widget=forms.Textarea({"rows": rows, "spellcheck": "false"}), **options)
 
     def prepare_value(self, value: Any) -> Any:
         return "\n".join(value) if isinstance(value, list) else value

@@ -1,8 +1,9 @@
 """Turns Arrow rows into cells that a template can draw. Values stay exact, and no blob's bytes are read."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 from urllib.parse import urlencode
 
@@ -19,6 +20,8 @@ from lancegate_console.table_pages import pinned
 GRID_TEXT_LENGTH = 200
 FULL_TEXT_LENGTH = 100_000
 SPARK_POINTS = 48
+THUMBNAIL_PATH = "/admin/lance/thumbnail"
+CONTEXT_BEFORE_MATCH = 20
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,11 @@ class Cell:
     url: str = ""
     size: int | None = None
     points: str = ""
+    pieces: Sequence[tuple[str, bool]] = ()  # the text in runs, each with whether a search matched it
+
+    @property
+    def thumbnail(self) -> str:
+        return self.url.replace(PATH, THUMBNAIL_PATH, 1)
 
 
 @dataclass(frozen=True)
@@ -71,8 +79,15 @@ def describe_column(field: pa.Field, mask: str | None = None) -> Column:
     return Column(field.name, type_name(field), is_number, is_blob(field) or is_drawn_unread(field), is_sortable, mask)
 
 
-def draw_rows(table: OpenTable, fields: Sequence[pa.Field], data: pa.Table, *, in_full: bool = False) -> list[Row]:
-    """``data`` holds the row ids and each of the fields, except those that are drawn unread."""
+def draw_rows(
+    table: OpenTable,
+    fields: Sequence[pa.Field],
+    data: pa.Table,
+    *,
+    in_full: bool = False,
+    highlights: Mapping[str, str] | None = None,
+) -> list[Row]:
+    """``data`` holds the row ids and each field that is not drawn unread. ``highlights`` gives words by column."""
     ids = data[ROW_ID].to_pylist()
     drawn = []
     for field in fields:
@@ -80,6 +95,8 @@ def draw_rows(table: OpenTable, fields: Sequence[pa.Field], data: pa.Table, *, i
         values = [{}] * len(ids) if is_drawn_unread(field) else json_values(data[field.name])
         if column.is_media and not column.mask:
             drawn.append([_blob_cell(table, column, row_id, value) for row_id, value in zip(ids, values, strict=True)])
+        elif words := (highlights or {}).get(field.name):
+            drawn.append([_highlighted(value_cell(column, field, value), value, words) for value in values])
         else:
             drawn.append([value_cell(column, field, value, in_full=in_full) for value in values])
     return [Row(row_id, [cells[position] for cells in drawn]) for position, row_id in enumerate(ids)]
@@ -115,6 +132,18 @@ def value_cell(column: Column, field: pa.Field, value: Any, *, in_full: bool = F
         text = json.dumps(value, ensure_ascii=False, indent=2 if in_full else None)
     limit = FULL_TEXT_LENGTH if in_full else GRID_TEXT_LENGTH
     return Cell(column, kind, text if len(text) <= limit else f"{text[:limit]}…")
+
+
+def _highlighted(cell: Cell, value: Any, words: str) -> Cell:
+    """Marks the searched words and their longer forms, and shows the part of a long text where the first one is."""
+    # Chinese, Japanese and Korean words are found inside others; those of other scripts only at a word's start.
+    terms = [re.escape(w) if ord(w[0]) >= 0x2E80 else rf"\b{re.escape(w)}\w*" for w in re.findall(r"\w+", words)]
+    pattern = re.compile(f"({'|'.join(terms)})", re.IGNORECASE)
+    if not terms or cell.kind != "text" or not (first := pattern.search(value)):
+        return cell
+    start = max(first.start() - CONTEXT_BEFORE_MATCH, 0)
+    text = "…" * bool(start) + value[start : start + GRID_TEXT_LENGTH]
+    return replace(cell, pieces=[(piece, bool(number % 2)) for number, piece in enumerate(pattern.split(text))])
 
 
 def _sparkline(vector: list[Any]) -> str:

@@ -6,10 +6,12 @@ from urllib.parse import urlencode
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.door import decisions, reads
 from lancegate.door.tables import OpenTable, open_table
 from lancegate_console import navigation
 from lancegate_console.pages import valid_query
@@ -28,8 +30,30 @@ def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: st
 
 
 def pinned(table: OpenTable) -> dict[str, str | int]:
-    """Query parameters that lead back to this very version."""
+    """Query parameters that lead back to this very version. Fresh LSM rows are in none, so a pin would hide them."""
+    if reads.has_write_spec(table):
+        return {}
     return {"version": table.version} | ({"branch": table.branch} if table.branch else {})
+
+
+def latest_address(table: OpenTable, route: str = "table-data") -> str:
+    return reverse(route, args=[table.ref]) + (f"?{urlencode({'branch': table.branch})}" if table.branch else "")
+
+
+def controls(table: OpenTable) -> dict[str, bool]:
+    """Which changes to offer. The door still decides each one when it is tried."""
+
+    def may(action: Action, *, whole: bool = False) -> bool:
+        return decisions.may(table.caller, action, table.ref, whole=whole)
+
+    return {
+        "insert": may(Action.INSERT),
+        "update": may(Action.UPDATE),
+        "delete": may(Action.DELETE),
+        "alter": may(Action.ALTER_TABLE, whole=True),
+        "drop": may(Action.DROP_TABLE, whole=True),
+        "maintain": may(Action.MAINTAIN),
+    }
 
 
 def render_tab(
@@ -41,6 +65,8 @@ def render_tab(
     frame = {
         "table": table,
         "tab": tab,
+        "may": controls(table),
+        "branch_query": urlencode({"branch": table.branch or ""}),
         "tabs": navigation.tabs_for(table.caller, ref),
         "crumbs": [NamespaceRef(ref.catalog, ref.path[:depth]) for depth in range(len(ref.path) + 1)],
         "at": at,

@@ -4,8 +4,8 @@ import lance
 import lancedb
 import pytest
 
-from tests.support.data import customers
-from tests.support.server import fresh_name, wait_until
+from tests.support.data import NORTH_ONLY, customers
+from tests.support.server import fresh_name, grant, wait_until
 
 
 def attach(admin, root, **options):
@@ -68,6 +68,8 @@ def test_an_unreadable_table_is_shown_as_such_and_spoils_no_listing(admin, tmp_p
 def test_every_file_format_opens(server, admin, file_format):
     name = server.put(customers(), data_storage_version=file_format, enable_v2_manifest_paths=False)
     assert admin.rows(name, version=1) == customers().to_pylist()
+    analyst = server.person(grant(name, **NORTH_ONLY))
+    assert [row["id"] for row in analyst.rows(name, filter="CAST(code AS int) < 5")] == [0, 2, 4]
 
 
 def test_no_link_or_name_leads_out_of_a_root(admin, tmp_path):
@@ -95,3 +97,16 @@ def test_only_catalog_managers_attach_or_see_roots(server, stranger):
     stranger.get("catalogs/lance", 403)
     reader = server.person({"effect": "allow", "actions": ["data:*"], "resources": ["lance.*"]})
     assert [(each["name"], "root" in each) for each in reader.list_all("catalogs")] == [("lance", False)]
+
+
+def test_a_renamed_catalog_keeps_its_tables_and_every_statement_that_names_it(server, admin, tmp_path):
+    for name in ("open", "closed"):
+        lance.write_dataset(customers(), tmp_path / f"sales/{name}.lance")
+    old, new = attach(admin, tmp_path), fresh_name("catalog")
+    reader = server.person(grant(f"{old}.*"), grant(f'"{old}".sales.clo*', effect="deny"))
+    table_id = reader.get(f"tables/{old}.sales.open")["id"]
+    admin.patch(f"catalogs/{old}", name=new)
+    assert [(each["name"], each["id"]) for each in reader.list_all("tables")] == [(f"{new}.sales.open", table_id)]
+    reader.get(f"tables/{new}.sales.closed", 403)
+    admin.get(f"tables/{old}.sales.open", 404)
+    admin.patch("catalogs/lance", 409, name=old)

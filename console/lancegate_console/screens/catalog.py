@@ -12,7 +12,7 @@ from django.urls import path, reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
 from lancegate.door import catalogs, decisions, listings
 from lancegate_console import fields
 from lancegate_console.navigation import Link
@@ -20,6 +20,7 @@ from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
 
 
 class SettingsForm(forms.Form):
+    name = forms.CharField(help_text="The first part of its tables' names, and the database in db://NAME.")
     external_bases = fields.Lines(
         required=False, help_text="Folders that external blobs may be served from, one on each line."
     )
@@ -28,7 +29,6 @@ class SettingsForm(forms.Form):
 
 
 class AttachForm(SettingsForm):
-    name = forms.CharField(help_text="The first part of its tables' names, and the database in db://NAME.")
     root = forms.CharField(
         required=False,
         label="Folder",
@@ -54,7 +54,16 @@ def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
         for ref in listings.list_namespaces(caller, None)
         if len(ref.path) == 1 or ref.parent.parts == chosen[: len(ref.parent.parts)]
     ]
+    place = within or NamespaceRef(DEFAULT_CATALOG)
     context = {
+        "place": place,
+        "may": {
+            "create_table": decisions.may(caller, Action.CREATE_TABLE, TableRef(place.catalog, place.path, "new")),
+            "create_namespace": decisions.may(
+                caller, Action.CREATE_NAMESPACE, NamespaceRef(place.catalog, (*place.path, "new"))
+            ),
+            "drop_namespace": place.path and decisions.may(caller, Action.DROP_NAMESPACE, place),
+        },
         "within": within,
         "search": search,
         "tree": sorted([*roots, *unfolded], key=lambda ref: ref.parts),
@@ -82,10 +91,10 @@ def attach(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        catalogs.change(caller, name, **given)
-        catalogs.refresh(caller, name)
-        messages.success(request, f"Saved the catalog {name}.")
-        return redirect(back)
+        saved = catalogs.change(caller, name, new_name=given.pop("name"), **given)
+        catalogs.refresh(caller, saved.name)
+        messages.success(request, f"Saved the catalog {saved}.")
+        return redirect(address_of(NamespaceRef(saved.name)))
 
     catalog, back = catalogs.describe(caller, name), address_of(NamespaceRef(name))
     form = SettingsForm(submitted(request), initial=vars(catalog))

@@ -5,12 +5,12 @@ from urllib.parse import urlencode
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
 from django.urls import path
 
 from lancegate.core.caller import Caller
+from lancegate.core.columns import primary_key
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
-from lancegate.door import reads
+from lancegate.door import reads, search
 from lancegate.door.tables import OpenTable
 from lancegate_console import grid
 from lancegate_console.navigation import Link
@@ -72,12 +72,25 @@ def count(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @page
 def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     table = open_for_reading(request, caller, name, "row")
-    rows = _read(table, list(table.schema), in_full=True, where=f"{reads.ROW_ID} = {row_id}") if row_id < 2**63 else []
+    rows = _read(table, list(table.schema), in_full=True, where=f"{reads.ROW_ID} = {row_id}") if row_id < 2**64 else []
     if not rows:
         raise NotFound("There is no such row in this version.")
-    if is_fragment(request):
-        return render(request, "tables/row.html", {"table": table, "row": rows[0]})
-    return render_tab(request, table, "Data", "tables/row_page.html", {"row": rows[0]})
+    context = {
+        "row": rows[0],
+        "pinned": urlencode(pinned(table)),
+        "has_vectors": bool(search.vector_columns(table)),
+        "key": _key_query(table, rows[0]),
+    }
+    return render_tab(
+        request, table, "Data", "tables/row.html" if is_fragment(request) else "tables/row_page.html", context
+    )
+
+
+def _key_query(table: OpenTable, row: grid.Row) -> str:
+    """How the upload page names this row: by its primary key where that is one visible column."""
+    cells = [cell for cell in row.cells if [cell.column.name] == primary_key(table.schema) and not cell.column.mask]
+    column, value = (cells[0].column.name, cells[0].text) if cells else (reads.ROW_ID, row.id)
+    return urlencode({"key_column": column, "key_value": value, "branch": table.branch or ""})
 
 
 def _read(table: OpenTable, fields: list[Any], *, in_full: bool = False, **scan: Any) -> list[grid.Row]:

@@ -147,6 +147,11 @@ class NamePattern:
             return cls((*split_name(text[:-2]), ""), True)
         return cls(split_name(text.removesuffix("*")), text.endswith("*"))
 
+    def __str__(self) -> str:
+        if self.parts[-1] == "":
+            return ".".join([*filter(None, [join_name(self.parts[:-1])]), "*"])
+        return join_name(self.parts) + "*" * self.is_prefix
+
     @property
     def matches_everything(self) -> bool:
         return self.parts == ("",)

@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from django.db import transaction
+from django.db.models import TextField, Value
+from django.db.models.functions import Concat, Substr
 
 from lancegate.catalog import registry, roots
 from lancegate.catalog.models import Catalog
@@ -12,8 +15,9 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NamespaceExists
-from lancegate.core.names import DEFAULT_CATALOG, check_new_part
+from lancegate.core.names import DEFAULT_CATALOG, NamePattern, check_new_part, join_name
 from lancegate.door import decisions, locating
+from lancegate.iam.models import Policy
 
 # Held while a folder is checked against the others and saved, so that two overlapping ones cannot both pass.
 _ROOTS_LOCK = "catalog roots"
@@ -30,10 +34,8 @@ def attach(
 ) -> Catalog:
     """Attach an existing folder, or with no root a new empty one. One that cannot be written is read-only."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"attach the catalog {name}")
-    check_new_part(name, "catalog")
     with locks.hold(_ROOTS_LOCK):
-        if Catalog.objects.filter(name=name).exists():
-            raise NamespaceExists(f"The catalog {name!r} already exists.", field="name")
+        _check_free(name)
         folder = roots.real_folder(root, "root") if root else roots.unused_root(name)
         roots.check_root(folder, name)
         bases = _checked_bases(external_bases, folder)
@@ -58,6 +60,7 @@ def change(
     caller: Caller,
     name: str,
     *,
+    new_name: str | None = None,
     external_bases: Sequence[str] | None = None,
     read_only: bool | None = None,
     stable_row_ids: bool | None = None,
@@ -71,8 +74,44 @@ def change(
             catalog.read_only = read_only or not os.access(catalog.root, os.W_OK)
         if stable_row_ids is not None:
             catalog.stable_row_ids = stable_row_ids
-        catalog.save()
+        with transaction.atomic():
+            if new_name is not None and new_name != name:
+                _rename(catalog, new_name)
+            catalog.save()
     return catalog
+
+
+def _rename(catalog: Catalog, name: str) -> None:
+    """Every statement that names the catalog goes with it, wildcards too, so that no deny is left behind."""
+    if catalog.name == DEFAULT_CATALOG:
+        raise Conflict(f"The catalog {catalog.name!r} is the default one and cannot be renamed.", field="name")
+    _check_free(name)
+    old, new = join_name([catalog.name]), join_name([name])
+    for rows, fields in (
+        (catalog.tables.all(), ("full_name", "namespace_name")),
+        (catalog.namespaces.all(), ("full_name", "parent_name")),
+    ):
+        for field in fields:
+            renamed = Concat(Value(new), Substr(field, len(old) + 1), output_field=TextField())
+            rows.filter(**{f"{field}__isnull": False}).update(**{field: renamed})
+
+    def moved(resource: str) -> str:
+        pattern = NamePattern.parse(resource)
+        is_ours = pattern.parts[0] == catalog.name and not (pattern.is_prefix and len(pattern.parts) == 1)
+        return str(replace(pattern, parts=(name, *pattern.parts[1:]))) if is_ours else resource
+
+    for policy in Policy.objects.select_for_update():
+        statements = [each | {"resources": list(map(moved, each["resources"]))} for each in policy.statements]
+        if statements != policy.statements:
+            policy.statements = statements
+            policy.save()
+    catalog.name = name
+
+
+def _check_free(name: str) -> None:
+    check_new_part(name, "catalog")
+    if Catalog.objects.filter(name=name).exists():
+        raise NamespaceExists(f"The catalog {name!r} already exists.", field="name")
 
 
 def refresh(caller: Caller, name: str) -> Catalog:

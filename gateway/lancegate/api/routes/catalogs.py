@@ -14,6 +14,7 @@ from lancegate.door import catalogs, decisions, listings
 
 
 class CatalogChange(Body):
+    name = serializers.CharField(required=False, help_text="Policy statements follow a rename.")
     external_bases = names(help_text="Folders that external blobs may be served from.")
     read_only = serializers.BooleanField(required=False)
     stable_row_ids = serializers.BooleanField(required=False, help_text="For new tables.")
@@ -59,7 +60,8 @@ class OneCatalog(View):
 
     @extend_schema(request=CatalogChange, responses=CatalogShown)
     def patch(self, request: Request, name: str) -> Response:
-        return Response(CatalogShown(catalogs.change(self.caller, name, **self.body(CatalogChange))).data)
+        body = self.body(CatalogChange)
+        return Response(CatalogShown(catalogs.change(self.caller, name, new_name=body.pop("name", None), **body)).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str) -> Response:

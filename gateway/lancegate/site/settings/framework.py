@@ -82,6 +82,7 @@ CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
         "default-src": ["'self'"],
         "img-src": ["'self'", "data:"],
+        "frame-src": ["blob:"],  # the PDF viewer
         "object-src": ["'none'"],
         "base-uri": ["'none'"],
         "form-action": ["'self'"],

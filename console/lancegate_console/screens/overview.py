@@ -1,0 +1,72 @@
+"""What needs attention, what is running, and what has been served and denied."""
+
+from typing import Any
+
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.template.defaultfilters import filesizeformat
+from django.urls import path
+from django.views.decorators.http import require_POST
+from lancegate.services.upkeep import findings
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict
+from lancegate.door import decisions, listings
+from lancegate.services import activity, jobs
+from lancegate_console import charts
+from lancegate_console.navigation import Link
+from lancegate_console.pages import page
+
+FINDINGS_SHOWN = 25
+JOBS_SHOWN = 5
+# For each choice of span: how many bars, and the hours in each.
+SPANS = {"day": (24, 1), "week": (28, 6), "month": (30, 24)}
+
+
+@page
+def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
+    found = findings.list_findings(caller)
+    active, failed = (
+        [job for state in states for job in jobs.list_jobs(caller, state=state, limit=JOBS_SHOWN).items]
+        for states in (("running", "queued"), ("failed",))
+    )
+    context: dict[str, Any] = {
+        "findings": found[:FINDINGS_SHOWN],
+        "finding_count": len(found),
+        "jobs": active + failed,
+        "tables": listings.list_tables(caller, None, limit=JOBS_SHOWN),
+    }
+    if decisions.may(caller, Action.READ_AUDIT):
+        span = request.GET["span"] if request.GET.get("span") in SPANS else "day"
+        periods = activity.recent(caller, periods=SPANS[span][0], hours_each=SPANS[span][1])
+        served = [(f"{each.start:%d %b %H:%M} UTC", each.bytes_served) for each in periods]
+        denials = [(f"{each.start:%d %b %H:%M} UTC", each.denials) for each in periods]
+        context |= {
+            "span": span,
+            "spans": list(SPANS),
+            "served": charts.bar_chart(served, filesizeformat),
+            "served_total": sum(each.bytes_served for each in periods),
+            "denials": charts.bar_chart(denials, "{:,}".format),
+            "denials_total": sum(each.denials for each in periods),
+        }
+    return render(request, "overview.html", context)
+
+
+@require_POST
+@page
+def fix(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """The form only names the finding. What is run is what the server itself proposes for it."""
+    for finding in findings.list_findings(caller):
+        if finding.fix and (str(finding.table), finding.kind, finding.fix.kind) == tuple(
+            map(request.POST.get, ("table", "finding", "job"))
+        ):
+            jobs.submit(caller, finding.fix.kind, finding.table, finding.fix.options, coalesce=True)
+            messages.success(request, f"Queued a job for {finding.table}: {finding.fix.kind}.")
+            return redirect("overview")
+    raise Conflict("That finding no longer stands.")
+
+
+sections = [Link("Overview", "overview", "gauge", 10)]
+urlpatterns = [path("overview", overview, name="overview"), path("overview/fix", fix, name="overview-fix")]

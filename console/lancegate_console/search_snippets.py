@@ -1,0 +1,65 @@
+"""A search from the console, written out for Python, curl and SQL."""
+
+import json
+import shlex
+from dataclasses import asdict
+from urllib.parse import quote
+
+from lancegate.core.names import DEFAULT_NAMESPACE
+from lancegate.core.quoting import quote_string
+from lancegate.core.searches import Nearest
+from lancegate.door.tables import OpenTable
+from lancegate.services.searching import Search
+
+
+def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: str, origin: str) -> dict[str, str]:
+    """They search the latest version of main. ``origin`` is the server's address, with no final slash."""
+    vector = list(nearest.vectors[0]) if nearest else None
+    body = asdict(asked) | {"like_row": None, "vector": vector, "vector_column": nearest and nearest.column}
+    url = f"{origin}/api/v1/tables/{quote(str(table.ref))}/search"
+    sent = json.dumps({name: value for name, value in body.items() if value}, ensure_ascii=False)
+    return {
+        "Python": _python(table, asked, nearest, origin),
+        "curl": f'curl -H "x-api-key: $LANCEGATE_KEY" {shlex.quote(url)} \\\n  --json {shlex.quote(sent)}',
+        "SQL": _sql(table, asked, nearest, text_column),
+    }
+
+
+def _python(table: OpenTable, asked: Search, nearest: Nearest | None, origin: str) -> str:
+    ref = table.ref
+    namespace = "" if ref.path == (DEFAULT_NAMESPACE,) else f", namespace_path={list(ref.path)!r}"
+    texts = f", fts_columns={asked.text_column!r}" if asked.text_column else ""
+    if nearest is None:
+        calls = [f"search({asked.text!r}, query_type='fts'{texts})"]
+    elif not asked.text:
+        calls = [f"search({list(nearest.vectors[0])!r}, vector_column_name={nearest.column!r})"]
+    else:
+        calls = [f"search(query_type='hybrid', vector_column_name={nearest.column!r}{texts})"]
+        calls += [f"vector({list(nearest.vectors[0])!r})", f"text({asked.text!r})"]
+    if nearest is not None:
+        tuning = {
+            "distance_type": asked.metric,
+            "nprobes": asked.nprobes,
+            "refine_factor": asked.refine_factor,
+            "ef": asked.ef,
+        }
+        calls += [f"{method}({value!r})" for method, value in tuning.items() if value]
+        calls += ["bypass_vector_index()"] * asked.exact
+    calls += [*([f"where({asked.filter!r})"] if asked.filter else []), f"limit({asked.limit})", "to_arrow()"]
+    return (
+        "import os\n\nimport lancedb\n\n"
+        "key = os.environ['LANCEGATE_KEY']\n"
+        f"db = lancedb.connect('db://{ref.catalog}', api_key=key, host_override={origin!r})\n"
+        f"rows = (\n    db.open_table({ref.name!r}{namespace})\n" + "".join(f"    .{call}\n" for call in calls) + ")"
+    )
+
+
+def _sql(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: str) -> str:
+    by_vector = [str(nearest.column), ",".join(map(repr, nearest.vectors[0]))] if nearest else []
+    by_text = [text_column, asked.text] if asked.text else []
+    function = "hybrid_search" if by_vector and by_text else "vector_search" if by_vector else "match"
+    arguments = ", ".join(map(quote_string, [str(table.ref), *by_vector, *by_text]))
+    statement = f"SELECT * FROM {function}({arguments}, {asked.limit})"
+    return (
+        f"{statement}\nWHERE {asked.filter} -- in SQL this filters what the search found" if asked.filter else statement
+    )

@@ -1,0 +1,96 @@
+"""Measures how many of the true nearest rows a vector index finds, and how fast, at several values of ``nprobes``."""
+
+import math
+import random
+import statistics
+import time
+from dataclasses import replace
+from typing import Any
+
+from rest_framework import serializers
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import InvalidInput
+from lancegate.core.searches import Nearest, Query
+from lancegate.door import reads, search
+from lancegate.door.indexes import Index
+from lancegate.door.tables import OpenTable
+from lancegate.services import searching
+from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+
+
+class RecallOptions(serializers.Serializer[Any]):
+    column = serializers.CharField(trim_whitespace=False)
+    k = serializers.IntegerField(min_value=1, max_value=1000, default=10)
+    queries = serializers.IntegerField(min_value=1, max_value=1000, default=20)
+    nprobes = serializers.ListField(
+        child=serializers.IntegerField(min_value=1, max_value=65_536),
+        min_length=1,
+        max_length=20,
+        default=[1, 2, 5, 10, 20, 50],
+    )
+    refine_factor = serializers.IntegerField(min_value=1, max_value=1000, required=False)
+
+
+def _index(table: OpenTable, column: str) -> Index:
+    index = searching.vector_index(table, column)
+    if index is None:
+        raise InvalidInput(f"{column!r} has no vector index, so every search of it is exact.", field="column")
+    return index
+
+
+def check(request: JobRequest) -> Options:
+    options = read_options(RecallOptions, request.options)
+    _index(request.table, options["column"])
+    return options
+
+
+def run(job: JobRun) -> Options:
+    """The queries are vectors of the table itself, so each one's own row is left out of what counts."""
+    table, options = job.table, job.options
+    index, settings = _index(table, options["column"]), sorted(set(options["nprobes"]))
+    samples = _sample(table, options["column"], options["queries"])
+
+    def measure(label: str, done: int, **tuning: Any) -> tuple[list[set[int]], float]:
+        found, seconds = [], []
+        for number, (row_id, vector) in enumerate(samples):
+            job.progress(label, (done + (number + 1) / len(samples)) / (len(settings) + 2))
+            nearest = replace(Nearest([vector], options["column"], index.metric), **tuning)
+            started = time.perf_counter()
+            rows = search.run(table, Query([], nearest=nearest, limit=options["k"] + 1, with_row_id=True)).read_all()
+            seconds.append(time.perf_counter() - started)
+            found.append(set([each for each in rows[reads.ROW_ID].to_pylist() if each != row_id][: options["k"]]))
+        return found, round(statistics.median(seconds) * 1000, 2)
+
+    truths, exact_ms = measure("exact search", 0, use_index=False)
+    measure("loading the index", 1, nprobes=settings[-1])
+    points = []
+    for done, nprobes in enumerate(settings, 2):
+        found, milliseconds = measure(
+            f"nprobes {nprobes}", done, nprobes=nprobes, refine_factor=options.get("refine_factor")
+        )
+        hits = sum(len(ours & truth) for ours, truth in zip(found, truths, strict=True))
+        recall = hits / sum(map(len, truths)) if any(truths) else 1
+        points.append({"nprobes": nprobes, "recall": round(recall, 4), "milliseconds": milliseconds})
+    return {
+        "index": index.name,
+        "k": options["k"],
+        "queries": len(samples),
+        "exact_milliseconds": exact_ms,
+        "points": points,
+    }
+
+
+def _sample(table: OpenTable, column: str, count: int) -> list[tuple[int, list[float]]]:
+    total, samples = reads.count(table), []
+    for offset in random.Random(0).sample(range(total), min(count, total)):
+        row = search.run(table, Query([column], offset=offset, limit=1, with_row_id=True)).read_all()
+        (vector,) = row.column(0).to_pylist()
+        if vector and all(isinstance(value, int | float) and math.isfinite(value) for value in vector):
+            samples.append((row[reads.ROW_ID][0].as_py(), vector))
+    if not samples:
+        raise InvalidInput(f"None of the sampled rows has a usable vector in {column!r}.")
+    return samples
+
+
+kinds = [JobKind("recall", Action.SELECT, check, run, repeatable=True)]

@@ -1,0 +1,100 @@
+"""A search as a person asks for it, with how long it took and which indexes served it."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lancegate.core.errors import InvalidInput, NotFound
+from lancegate.core.searches import Nearest, Query, plain_text_query
+from lancegate.door import indexes, reads, search
+from lancegate.door.tables import OpenTable
+
+
+@dataclass(frozen=True)
+class Search:
+    """Text, a vector, or both for a hybrid search. ``like_row`` stands for the vector of the row with that id."""
+
+    text: str | None = None
+    text_column: str | None = None
+    vector: Sequence[float] | None = None
+    like_row: int | None = None
+    vector_column: str | None = None
+    filter: str | None = None
+    limit: int = 10
+    metric: str | None = None
+    nprobes: int | None = None
+    refine_factor: int | None = None
+    ef: int | None = None
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class Found:
+    rows: pa.Table  # with their row ids and scores
+    milliseconds: float
+    indexes: list[indexes.Index]
+    nearest: Nearest | None
+
+
+def run(table: OpenTable, asked: Search, columns: Sequence[str]) -> Found:
+    nearest = _nearest(table, asked)
+    if nearest is None and not asked.text:
+        raise InvalidInput("Give text, a vector or a row to search by.", field="text")
+    text = plain_text_query(asked.text, asked.text_column) if asked.text else None
+    query = Query(columns, asked.filter, nearest=nearest, text=text, limit=asked.limit, with_row_id=True)
+    started = time.perf_counter()
+    rows = search.run(table, query).read_all()
+    milliseconds = (time.perf_counter() - started) * 1000
+
+    def serves(index: indexes.Index) -> bool:
+        if index.type == "inverted":
+            return text is not None and text.column in (None, *index.columns)
+        return nearest is not None and _serves(index, nearest)
+
+    return Found(rows, milliseconds, list(filter(serves, indexes.list_indexes(table))), nearest)
+
+
+def _serves(index: indexes.Index, nearest: Nearest) -> bool:
+    """Lance compares every row if the search asks for another metric than the index was built with."""
+    fits = index.metric is not None and nearest.metric in (None, index.metric)
+    return fits and nearest.use_index and nearest.column in index.columns
+
+
+def vector_index(table: OpenTable, column: str) -> indexes.Index | None:
+    return next((index for index in indexes.list_indexes(table) if _serves(index, Nearest((), column))), None)
+
+
+def _nearest(table: OpenTable, asked: Search) -> Nearest | None:
+    if asked.vector is None and asked.like_row is None:
+        return None
+    column = asked.vector_column or _only_vector_column(table, asked.vector)
+    vector = asked.vector if asked.vector is not None else _vector_of(table, column, asked.like_row)
+    return Nearest(
+        [vector],
+        column,
+        asked.metric,
+        asked.nprobes,
+        ef=asked.ef,
+        refine_factor=asked.refine_factor,
+        use_index=not asked.exact,
+    )
+
+
+def _only_vector_column(table: OpenTable, vector: Sequence[float] | None) -> str:
+    lengths = search.vector_columns(table)
+    fitting = [name for name, length in lengths.items() if vector is None or length == len(vector)] or list(lengths)
+    if len(fitting) != 1:
+        choices = f"Choose one of {', '.join(fitting)}." if fitting else "You can see none in this table."
+        raise InvalidInput(f"The search needs one vector column. {choices}", field="vector_column")
+    return fitting[0]
+
+
+def _vector_of(table: OpenTable, column: str, row_id: int | None) -> list[float]:
+    if column not in search.vector_columns(table):
+        raise InvalidInput(f"{column!r} is not a vector column that you can see.", field="vector_column")
+    cells = search.run(table, Query([column], f"{reads.ROW_ID} = {row_id}")).read_all().column(0).to_pylist()
+    if not cells or cells[0] is None:
+        raise NotFound("That row is not in this version, or has no vector.")
+    return list(cells[0][0] if isinstance(cells[0][0], list) else cells[0])
