@@ -21,6 +21,7 @@ INSTALLED_APPS = [
     "django.contrib.messages",
     "django.contrib.sessions",
     "django.contrib.staticfiles",
+    "django_ace",
     "django_htmx",
     "drf_spectacular",
     "drf_spectacular_sidecar",
