@@ -34,8 +34,10 @@ async function show(holder) {
 async function previewOf(type, size, { blob: src, thumbnail, label, player, whole }) {
   const kind = type.split("/")[0];
   if (kind === "image") {
-    const useThumbnail = whole === undefined && type !== "image/svg+xml";
-    return element("img", { src: useThumbnail ? thumbnail : src, alt: label, onerror: (event) => event.target.remove() });
+    if (whole !== undefined || type === "image/svg+xml") return element("img", { src, alt: label });
+    const image = element("img", { src: `${thumbnail}&size=${player === undefined ? 128 : 512}`, alt: label });
+    image.addEventListener("error", () => image.remove()); // too large, or a format that cannot be scaled: the link stays
+    return image;
   }
   if (kind === "video") return element("video", { src, preload: "metadata", controls: player !== undefined, ariaLabel: label });
   if (kind === "audio") return element("audio", { src, preload: "none", controls: true, ariaLabel: label });

@@ -37,13 +37,9 @@ def _python(table: OpenTable, asked: Search, nearest: Nearest | None, origin: st
         calls = [f"search(query_type='hybrid', vector_column_name={nearest.column!r}{texts})"]
         calls += [f"vector({list(nearest.vectors[0])!r})", f"text({asked.text!r})"]
     if nearest is not None:
-        tuning = {
-            "distance_type": asked.metric,
-            "nprobes": asked.nprobes,
-            "refine_factor": asked.refine_factor,
-            "ef": asked.ef,
-        }
-        calls += [f"{method}({value!r})" for method, value in tuning.items() if value]
+        calls += [
+            f"{name.replace('metric', 'distance_type')}({value!r})" for name, value in _tuning(asked).items() if value
+        ]
         calls += ["bypass_vector_index()"] * asked.exact
     calls += [*([f"where({asked.filter!r})"] if asked.filter else []), f"limit({asked.limit})", "to_arrow()"]
     return (
@@ -59,7 +55,14 @@ def _sql(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: 
     by_text = [text_column, asked.text] if asked.text else []
     function = "hybrid_search" if by_vector and by_text else "vector_search" if by_vector else "match"
     arguments = ", ".join(map(quote_string, [str(table.ref), *by_vector, *by_text]))
-    statement = f"SELECT * FROM {function}({arguments}, {asked.limit})"
-    return (
-        f"{statement}\nWHERE {asked.filter} -- in SQL this filters what the search found" if asked.filter else statement
+    named = {"filter": asked.filter} | (_tuning(asked) if nearest else {})
+    options = "".join(
+        f", {name} => {quote_string(value) if isinstance(value, str) else value}"
+        for name, value in named.items()
+        if value
     )
+    return f"SELECT * FROM {function}({arguments}, {asked.limit}{options})"
+
+
+def _tuning(asked: Search) -> dict[str, str | int | None]:
+    return {"metric": asked.metric, "nprobes": asked.nprobes, "refine_factor": asked.refine_factor, "ef": asked.ef}

@@ -2,19 +2,16 @@
 
 from typing import Any
 
-from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.template.defaultfilters import filesizeformat
 from django.urls import path
-from django.views.decorators.http import require_POST
-from lancegate.services.upkeep import findings
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict
 from lancegate.door import decisions, listings
 from lancegate.services import activity, jobs
+from lancegate.services.upkeep import findings
 from lancegate_console import charts
 from lancegate_console.navigation import Link
 from lancegate_console.pages import page
@@ -54,19 +51,5 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "overview.html", context)
 
 
-@require_POST
-@page
-def fix(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """The form only names the finding. What is run is what the server itself proposes for it."""
-    for finding in findings.list_findings(caller):
-        if finding.fix and (str(finding.table), finding.kind, finding.fix.kind) == tuple(
-            map(request.POST.get, ("table", "finding", "job"))
-        ):
-            jobs.submit(caller, finding.fix.kind, finding.table, finding.fix.options, coalesce=True)
-            messages.success(request, f"Queued a job for {finding.table}: {finding.fix.kind}.")
-            return redirect("overview")
-    raise Conflict("That finding no longer stands.")
-
-
 sections = [Link("Overview", "overview", "gauge", 10)]
-urlpatterns = [path("overview", overview, name="overview"), path("overview/fix", fix, name="overview-fix")]
+urlpatterns = [path("overview", overview, name="overview")]

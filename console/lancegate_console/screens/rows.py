@@ -19,7 +19,6 @@ from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.json_rows import rows_from_json
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import At
-from lancegate.core.quoting import quote_string
 from lancegate.door import reads, single_rows, writes
 from lancegate.door.tables import OpenTable, open_table
 from lancegate_console.pages import attempt, confirm, page, submitted
@@ -90,18 +89,15 @@ def edit(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRe
         row = _typed_row(fields, given)
         changed = [field for number, field in enumerate(fields) if _differs(given[f"c{number}"], shown[field.name])]
         if changed:
-            values = {field.name: _literal(row[field.name]) for field in changed}
+            values = rows_from_json([{field.name: row[field.name] for field in changed}], table.schema)
             latest = _open_to_change(table, Action.UPDATE)
-            updated = writes.update(latest, values, single_rows.filter_for(table, row_id, latest)).updated
+            updated = writes.update(latest, {}, single_rows.filter_for(table, row_id, latest), values=values).updated
             messages.success(request, f"Changed {updated} row{pluralize(updated)}.")
         return redirect(latest_address(table))
 
     table = open_for_reading(request, caller, name, "row")
-    fields = [
-        field
-        for field in table.schema
-        if _can_be_typed(field) and not pa.types.is_nested(field.type) and field.name not in table.masks
-    ]
+    masked = {name.partition(".")[0] for name in table.masks}
+    fields = [field for field in table.schema if _can_be_typed(field) and field.name not in masked]
     rows = reads.scan(
         table, columns=[field.name for field in fields], where=f"{reads.ROW_ID} = {row_id}", with_row_id=True
     ).read_all()
@@ -123,11 +119,6 @@ def _text(value: object) -> str:
 def _differs(sent: str, shown: str) -> bool:
     """Browsers rewrite line ends, which is no change by the user."""
     return sent.splitlines() != shown.splitlines()
-
-
-def _literal(value: object) -> str:
-    """Lance casts the text to the column's type."""
-    return "NULL" if value is None else quote_string(_text(value))
 
 
 @page

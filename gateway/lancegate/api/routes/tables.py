@@ -160,10 +160,7 @@ class Count(View):
         return Response({"version": table.version, "count": reads.count(table, query.get("filter"))})
 
 
+# The other views are routed by ``changes``, which adds the methods that write.
 urlpatterns = [
-    path("namespaces", Namespaces.as_view()),
-    path("tables", Tables.as_view()),
-    path("tables/<str:name>", OneTable.as_view()),
-    path("tables/<str:name>/rows", Rows.as_view()),
     path("tables/<str:name>/count", Count.as_view()),
 ]
