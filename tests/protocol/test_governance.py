@@ -55,10 +55,23 @@ def test_every_route_reaches_a_decision_or_is_listed_as_public(server, admin):
     name, person = server.put(customers()), server.person()
     job, space = submit_job(admin, "vacuum", name, dry_run=True)["id"], "lance$public"
     body = {
-        "job_id": job, "column": "id", "columns": ["id"], "index_type": "BTREE", "predicate": "true", "k": 1,
-        "tag": "t", "name": "b", "from_branch": "b", "version": 1, "updates": [["id", "1"]], "location": "x",
-        "new_table_name": "x", "source_location": name, "new_columns": [{"name": "x", "expression": "1"}],
-        "alterations": [{"path": "id", "rename": "x"}], "sharding": {"mode": "unsharded"},
+        "job_id": job,
+        "column": "id",
+        "columns": ["id"],
+        "index_type": "BTREE",
+        "predicate": "true",
+        "k": 1,
+        "tag": "t",
+        "name": "b",
+        "from_branch": "b",
+        "version": 1,
+        "updates": [["id", "1"]],
+        "location": "x",
+        "new_table_name": "x",
+        "source_location": name,
+        "new_columns": [{"name": "x", "expression": "1"}],
+        "alterations": [{"path": "id", "rename": "x"}],
+        "sharding": {"mode": "unsharded"},
     }
     bodies = {
         "describe": {},

@@ -25,13 +25,13 @@ def test_an_index_is_built_by_a_job_that_the_client_can_follow(server, admin, st
     job = table.create_index_async("body", config=FTS(), name="a b%c")
     job.wait(timeout=WAIT)
     assert [(index.name, index.index_type) for index in table.list_indices()] == [("a b%c", "FTS")]
-    assert [listed.job_id for listed in db.list_jobs(table=name, state="succeeded")] == [job.job_id]
+    assert [listed.job_id for listed in db.list_jobs(table=name, state="succeeded")] == [job.job_id()]
     assert list(db.list_jobs(table=name, state="failed")) == list(stranger.connect().list_jobs()) == []
-    assert (db.cancel_job(job.job_id), db.cancel_job("nothing")) == (True, False)
-    assert db.resume_job(job.job_id) == "not_paused"
-    events = db.open_job(job.job_id).events()
+    assert (db.cancel_job(job.job_id()), db.cancel_job("nothing")) == (True, False)
+    assert db.resume_job(job.job_id()) == "not_paused"
+    events = db.open_job(job.job_id()).events()
     assert events.num_rows > 0
-    assert db.open_job(job.job_id).events(filter="message = 'nothing'").num_rows == 0
+    assert db.open_job(job.job_id()).events(filter="message = 'nothing'").num_rows == 0
     table.prewarm_index("a b%c")
     table.drop_index("a b%c")
     assert (list(table.list_indices()), table.index_stats("a b%c")) == ([], None)

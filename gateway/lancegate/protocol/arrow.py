@@ -7,7 +7,7 @@ from typing import IO
 
 import pyarrow as pa
 
-from lancegate.core.errors import InvalidInput
+from lancegate.core.errors import InvalidInput, TooLarge
 
 STREAM = "application/vnd.apache.arrow.stream"
 FILE = "application/vnd.apache.arrow.file"
@@ -15,6 +15,7 @@ MEDIA_TYPES = (STREAM, FILE)
 
 PIECE_BYTES = 2**20
 MAX_DEPTH = 64
+MAX_UNIFIED_BYTES = 128 * 2**20
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
 
@@ -76,8 +77,31 @@ class _Sink(io.RawIOBase):
         return b"".join(parts)
 
 
+def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
+    return any(
+        pa.types.is_dictionary(each.type) or has_dictionaries(map(each.type.field, range(each.type.num_fields)))
+        for each in fields
+    )
+
+
+def _with_one_dictionary_each(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
+    """Each fragment has dictionaries of its own, and the file format allows only one for a column."""
+    advice = f"Ask for {STREAM} in the Accept header, or for fewer rows."
+    batches, size = [], 0
+    for batch in reader:
+        batches.append(batch)
+        if (size := size + batch.nbytes) > MAX_UNIFIED_BYTES:
+            raise TooLarge(f"An Arrow file with dictionaries may hold at most {MAX_UNIFIED_BYTES} bytes. {advice}")
+    try:
+        return pa.Table.from_batches(batches, reader.schema).unify_dictionaries().to_reader()
+    except pa.ArrowException as error:
+        raise InvalidInput(f"The result's dictionaries cannot be merged for an Arrow file. {advice}") from error
+
+
 def write_pieces(reader: pa.RecordBatchReader, media_type: str) -> Iterator[bytes]:
     """The IPC bytes. Every piece but the last holds at least ``PIECE_BYTES``."""
+    if media_type == FILE and has_dictionaries(reader.schema):
+        reader = _with_one_dictionary_each(reader)
     sink = _Sink()
     writer = (pa.ipc.new_stream if media_type == STREAM else pa.ipc.new_file)(sink, reader.schema)
     for batch in reader:

@@ -48,7 +48,7 @@ def arrow_reply(
     call: Call, reader: pa.RecordBatchReader, *, headers: Mapping[str, str] | None = None, media_type: str | None = None
 ) -> HttpResponseBase:
     """A stream if the client accepts one, or else a file. An error in the first piece still gets its status."""
-    media_type = media_type or (arrow.STREAM if arrow.STREAM in (call.header("accept") or "") else arrow.FILE)
+    media_type = media_type or _framing(call, reader.schema)
     pieces = arrow.write_pieces(reader, media_type)
     first = next(pieces)
     if len(first) < arrow.PIECE_BYTES:
@@ -59,6 +59,12 @@ def arrow_reply(
         yield from pieces
 
     return StreamingHttpResponse(all_pieces(), content_type=media_type, headers=headers)
+
+
+def _framing(call: Call, schema: pa.Schema) -> str:
+    """Every LanceDB reads streams, though older ones do not say so, and a file is a poor fit for dictionaries."""
+    is_asked_for = arrow.STREAM in (call.header("accept") or "")
+    return arrow.STREAM if is_asked_for or (call.is_lancedb and arrow.has_dictionaries(schema)) else arrow.FILE
 
 
 def error_reply(error: LancegateError, *, to_lancedb: bool) -> HttpResponse:
