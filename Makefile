@@ -6,7 +6,7 @@ INSTALLED := .venv/.installed
 # Without cached bytecode each server process takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test lint bench lock
+.PHONY: install run test lint bench screenshots lock
 
 install: $(INSTALLED)
 
@@ -24,6 +24,9 @@ lint: $(INSTALLED)
 
 bench: $(INSTALLED)
 	$(BIN)/python -m benchmarks $(ARGS)
+
+screenshots: $(INSTALLED)
+	$(BIN)/python -m docs.screenshots $(ARGS)
 
 # uv.lock names the registry that it was resolved against, so only this export is committed.
 lock: $(UV)

@@ -37,9 +37,7 @@ def _python(table: OpenTable, asked: Search, nearest: Nearest | None, origin: st
         calls = [f"search(query_type='hybrid', vector_column_name={nearest.column!r}{texts})"]
         calls += [f"vector({list(nearest.vectors[0])!r})", f"text({asked.text!r})"]
     if nearest is not None:
-        calls += [
-            f"{name.replace('metric', 'distance_type')}({value!r})" for name, value in _tuning(asked).items() if value
-        ]
+        calls += [f"{name.replace('metric', 'distance_type')}({value!r})" for name, value in _tuning(asked).items()]
         calls += ["bypass_vector_index()"] * asked.exact
     calls += [*([f"where({asked.filter!r})"] if asked.filter else []), f"limit({asked.limit})", "to_arrow()"]
     return (
@@ -56,13 +54,10 @@ def _sql(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: 
     function = "hybrid_search" if by_vector and by_text else "vector_search" if by_vector else "match"
     arguments = ", ".join(map(quote_string, [str(table.ref), *by_vector, *by_text]))
     named = {"filter": asked.filter} | (_tuning(asked) if nearest else {})
-    options = "".join(
-        f", {name} => {quote_string(value) if isinstance(value, str) else value}"
-        for name, value in named.items()
-        if value
-    )
+    literals = {name: quote_string(value) if isinstance(value, str) else value for name, value in named.items()}
+    options = "".join(f", {name} => {literal}" for name, literal in literals.items() if literal)
     return f"SELECT * FROM {function}({arguments}, {asked.limit}{options})"
 
 
-def _tuning(asked: Search) -> dict[str, str | int | None]:
-    return {"metric": asked.metric, "nprobes": asked.nprobes, "refine_factor": asked.refine_factor, "ef": asked.ef}
+def _tuning(asked: Search) -> dict[str, str | int]:
+    return {name: value for name in ("metric", "nprobes", "refine_factor", "ef") if (value := getattr(asked, name))}

@@ -11,10 +11,9 @@ from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
 from lancegate.core.caller import Caller
-from lancegate.core.columns import PRIMARY_KEY
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
-from lancegate.core.type_names import parse_field
+from lancegate.core.type_names import parse_field, with_primary_key
 from lancegate.door import lifecycle, listings, namespaces
 from lancegate_console import fields
 from lancegate_console.pages import attempt, page, submitted
@@ -42,17 +41,14 @@ class NewTableForm(NameForm):
     stable_row_ids = forms.BooleanField(required=False, label="Stable row ids, for exact diffs between versions")
 
     def arrow_schema(self) -> pa.Schema:
-        key, made = self.cleaned_data["primary_key"], []
+        made = []
         for line in self.cleaned_data["columns"]:
             name, _, kind = (part.strip() for part in line.partition(":"))
             try:
-                field = parse_field(name, kind, nullable=name != key)
+                made.append(parse_field(name, kind))
             except InvalidInput as error:
                 raise InvalidInput(f"{name}: {error.message}", field="columns") from error
-            made.append(field.with_metadata((field.metadata or {}) | {PRIMARY_KEY: b"true"}) if name == key else field)
-        if key and key not in [field.name for field in made]:
-            raise InvalidInput(f"{key!r} is not one of the columns.", field="primary_key")
-        return pa.schema(made)
+        return with_primary_key(made, [key] if (key := self.cleaned_data["primary_key"]) else [])
 
 
 def _typed_name_form(request: HttpRequest, name: str) -> forms.Form:
