@@ -1,3 +1,4 @@
+import csv
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
@@ -54,3 +55,11 @@ def test_retention_removes_only_what_is_older(settings, days, kept):
         AuditEvent.objects.create(user=user, time=timezone.now() - timedelta(days=age))
     log.remove_expired()
     assert [event.user for event in AuditEvent.objects.order_by("id")] == kept
+
+
+def test_the_log_is_exported_only_to_those_who_may_read_it(server, admin, stranger):
+    table = server.put(clips([b"x"]))
+    admin.blob(table, 0)
+    (record,) = csv.DictReader(admin.http.get("/api/v1/audit/export", params={"table": table}).text.splitlines())
+    assert (record["user"], record["detail"]) == ("admin", "blob media where id = 0")
+    stranger.get("audit/export", 403)

@@ -7,6 +7,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import path
 
+from lancegate.api.downloads import download
 from lancegate.audit.models import Outcome
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -14,7 +15,7 @@ from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
 from lancegate.services import audit_trail
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, page
+from lancegate_console.pages import PAGE_SIZE, attempt, page, valid_query
 
 
 class AuditForm(forms.Form):
@@ -38,5 +39,10 @@ def audit(request: HttpRequest, caller: Caller) -> HttpResponse:
     return attempt(form, show) or render(request, "audit.html", context)
 
 
+@page
+def export(request: HttpRequest, caller: Caller) -> Any:
+    return download(audit_trail.export(caller, "csv", **valid_query(AuditForm(request.GET))))
+
+
 sections = [Link("Audit", "audit", "scroll-text", 70, Action.READ_AUDIT)]
-urlpatterns = [path("audit", audit, name="audit")]
+urlpatterns = [path("audit", audit, name="audit"), path("audit/export", export, name="audit-export")]

@@ -1,13 +1,15 @@
+from django.http import StreamingHttpResponse
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from lancegate.api.downloads import AnyAccept, download
 from lancegate.api.parsing import Query, Shown
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.audit.models import Outcome
-from lancegate.services import audit_trail
+from lancegate.services import audit_trail, exports
 
 
 class AuditQuery(Query):
@@ -43,4 +45,19 @@ class Audit(View):
         return self.rows(AuditRecord, audit_trail.search(self.caller, **self.query(AuditQuery)))
 
 
-urlpatterns = [path("audit", Audit.as_view())]
+class AuditExportQuery(AuditQuery):
+    format = serializers.ChoiceField(exports.FORMATS, default="csv")
+
+
+class AuditExport(View):
+    content_negotiation_class = AnyAccept
+
+    @extend_schema(
+        parameters=[AuditExportQuery], responses={(200, each): bytes for each in exports.MEDIA_TYPES.values()}
+    )
+    def get(self, request: Request) -> StreamingHttpResponse:
+        """Download every record that matches."""
+        return download(audit_trail.export(self.caller, **self.query(AuditExportQuery)))
+
+
+urlpatterns = [path("audit", Audit.as_view()), path("audit/export", AuditExport.as_view())]
