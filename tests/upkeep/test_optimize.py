@@ -16,7 +16,8 @@ def test_a_dry_run_gives_the_plan_and_writes_nothing(server, admin):
     plan = run_job(admin, "optimize", table, dry_run=True)["result"]
     assert (plan["fragments_to_rewrite"], plan["deleted_rows_to_drop"], plan["groups"][0]["rows"]) == (6, 3, 27)
     assert files_in(server.location(table)) == before
-    assert run_job(admin, "optimize", table)["result"]["fragments_removed"] == 6
+    result = run_job(admin, "optimize", table)["result"]
+    assert (result["fragments_removed"], result["rows_rewritten"]) == (6, 27)
 
 
 def test_the_target_size_and_the_smallest_group_are_heeded(server, admin):

@@ -57,7 +57,7 @@ def test_what_branches_and_their_tags_need_stays(server, admin):
 
 def test_a_shallow_clone_and_its_source_outlive_each_others_upkeep(server, admin):
     source, clone = fragmented(server, 4), fresh_name()
-    admin.post(f"tables/{source}/clone", name=clone)
+    admin.connect().clone_table(clone, source)
     append(server, source, customers(5, 100), "overwrite")
     result = run_job(admin, "vacuum", source, retain_last=1)["result"]
     assert (result["kept_for"], result["clones"]) == ({"clones": [1]}, [f"lance.public.{clone}"])

@@ -11,7 +11,7 @@ from lancegate.core.caller import Caller, system_caller
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import decisions, locating, tables, vacuum
 from lancegate.door.tables import OpenTable
-from lancegate.engine import cleanup, compaction, indexes, scans, timeline
+from lancegate.engine import cleanup, compaction, indexes, timeline
 
 LANCE_FRAGMENT_ROWS = 2**20  # Lance's own target
 SIZE_STEPS = (10, 100, 1000, 10_000, 100_000, 1_000_000)
@@ -58,7 +58,7 @@ def open_unattended(ref: TableRef) -> OpenTable:
 def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retention) -> Measures:
     expect_visible(table)
     snapshot = table._snapshot
-    totals, fragments = scans.totals(snapshot), compaction.fragment_rows(snapshot)
+    fragments = compaction.fragment_rows(snapshot)
     sizes = [0] * (len(SIZE_STEPS) + 1)
     for stored, deleted in fragments:
         sizes[bisect.bisect_right(SIZE_STEPS, stored - deleted)] += 1
@@ -68,8 +68,8 @@ def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retenti
     removable = cleanup.explain(snapshot, choice.versions) if choice.versions else None
     return Measures(
         version=table.version,
-        rows=totals.rows,
-        size=totals.size,
+        rows=sum(stored - deleted for stored, deleted in fragments),
+        size=compaction.stored_bytes(snapshot),
         fragments=len(fragments),
         fragment_sizes=sizes,
         needless_fragments=max(sum(group.fragments for group in groups) - needed, 0),

@@ -7,12 +7,12 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.door import authors, commits, index_specs
+from lancegate.door import authors, commits, index_specs, reads
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.indexes import get_index, list_indexes
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work, gave_up
-from lancegate.engine import indexes, scans
+from lancegate.engine import indexes
 
 # Where each of Lance's stages starts and ends on the bar. Any other stage writes out what was built.
 _SPANS = {
@@ -38,6 +38,7 @@ def build(table: OpenTable, spec: IndexSpec, work: Work) -> dict[str, Any]:
         work.log("The last attempt had already committed the index.")
         return _built(table, spec.name, changed=True)
     for _ in range(settings.UPKEEP_PLANS):
+        table = reads.settled(table)  # a MemWAL may hold all the rows that there are to train on
         index_specs.check(table, spec)
         if index_specs.is_needless(table, spec):
             return _built(table, spec.name, changed=False)
@@ -59,7 +60,7 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work) -> indexes.Build:
         if fewest > 1
         else f"There is nothing to index: {spec.column!r} holds no usable value. Add rows first."
     )
-    if scans.totals(table._snapshot).rows < fewest:
+    if indexes.indexable_rows(table._snapshot) < fewest:
         raise too_few
     parameters = index_specs.lance_parameters(table, spec)
     shown = ", ".join(f"{name} {value}" for name, value in parameters.items())

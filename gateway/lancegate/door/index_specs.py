@@ -12,8 +12,9 @@ from lancegate.core.columns import is_blob, type_name
 from lancegate.core.errors import ColumnNotFound, IndexExists, InvalidInput
 from lancegate.core.index_types import TYPES, is_list, vector_type
 from lancegate.door import tokenizers
+from lancegate.door.indexes import expect_not_in_write_spec
 from lancegate.door.tables import OpenTable
-from lancegate.engine import indexes, scans
+from lancegate.engine import indexes
 
 _PART = re.compile(r"`((?:[^`]|``)+)`|([^.]+)")
 _NAME = re.compile(r"[^\x00-\x1f\x7f/]{1,255}")
@@ -51,7 +52,7 @@ def usual_type(table: OpenTable, column: str) -> str:
     field = _column(table, IndexSpec(column, "btree", ""))
     if (vector := vector_type(field)) is None:
         return "label_list" if is_list(field.type) else "btree"
-    is_small = not table.is_filtered and scans.totals(table._snapshot).rows < _ROWS_WORTH_COMPRESSING
+    is_small = not table.is_filtered and indexes.indexable_rows(table._snapshot) < _ROWS_WORTH_COMPRESSING
     return "ivf_flat" if is_small or pa.types.is_uint8(vector.value_type) else "ivf_pq"
 
 
@@ -89,6 +90,8 @@ def is_needless(table: OpenTable, spec: IndexSpec) -> bool:
             raise IndexExists(f"The index {spec.name!r} already exists, on another column.", field="name")
         if not spec.replace and not spec.exist_ok:
             raise IndexExists(f"The index {spec.name!r} already exists. Drop it, or set replace.", field="name")
+        if not spec.exist_ok and index.type != spec.type:
+            expect_not_in_write_spec(table, spec.name)
         return spec.exist_ok
     return False
 

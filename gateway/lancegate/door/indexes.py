@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import IndexNotFound
+from lancegate.core.errors import Conflict, IndexNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import authors, commits, decisions
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import indexes
 from lancegate.engine.indexes import Index
 
-__all__ = ["Index", "drop_index", "get_index", "list_indexes", "open_to_inspect", "prewarm"]
+__all__ = ["Index", "drop_index", "expect_not_in_write_spec", "get_index", "list_indexes", "open_to_inspect", "prewarm"]
 
 
 def open_to_inspect(caller: Caller, ref: TableRef, at: At = LATEST, *, detail: str) -> OpenTable:
@@ -46,9 +46,15 @@ def drop_index(table: OpenTable, name: str) -> int:
     """Returns the new version. The files stay until the versions that refer to them are vacuumed."""
     table._expect(Action.MAINTAIN)
     with commits.turn(table, commits.Change.UPKEEP) as latest:
-        version = indexes.drop(latest._snapshot, get_index(latest, name).name)
+        expect_not_in_write_spec(latest, get_index(latest, name).name)
+        version = indexes.drop(latest._snapshot, name)
         authors.record(latest, version)
     return version
+
+
+def expect_not_in_write_spec(table: OpenTable, name: str) -> None:
+    if table.branch is None and name in indexes.named_by_write_spec(table._snapshot):
+        raise Conflict(f"The table's LSM write spec names the index {name!r}. Turn that off first.", field="name")
 
 
 def prewarm(table: OpenTable, name: str) -> None:

@@ -26,6 +26,7 @@ MAX_GROUPS_SHOWN = 100
 class _Outcome:
     fragments_removed: int = 0
     fragments_added: int = 0
+    rows_rewritten: int = 0
     discarded_bytes: int = 0  # written for plans that lost, and deleted again
     plans: int = 0
 
@@ -107,6 +108,7 @@ def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: _Outcome) ->
         outcome.discarded_bytes += rewritten.discarded_bytes
     outcome.fragments_removed += committed.fragments_removed
     outcome.fragments_added += committed.fragments_added
+    outcome.rows_rewritten += committed.rows
     for version in committed.versions:
         authors.record(latest, version)
     return lost

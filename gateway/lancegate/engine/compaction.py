@@ -38,6 +38,7 @@ class Group:
 class Committed:
     fragments_removed: int
     fragments_added: int
+    rows: int
     versions: list[int]
 
 
@@ -45,6 +46,13 @@ def fragment_rows(snapshot: Snapshot) -> list[tuple[int, int]]:
     """The stored and the deleted rows of each fragment."""
     with translated():
         return [(each.physical_rows, each.num_deletions) for each in snapshot.dataset.get_fragments()]
+
+
+def stored_bytes(snapshot: Snapshot) -> int | None:
+    """Old releases recorded no sizes."""
+    with translated():
+        version: Any = snapshot.dataset.get_version()
+    return int(version["metadata"].get("total_files_size", 0)) or None
 
 
 class Plan:
@@ -92,14 +100,15 @@ class Plan:
     def commit(self, latest: Snapshot) -> Committed:
         """Lance checks the rewrites against later commits, even through a dataset that has seen them."""
         if not self._rewrites:
-            return Committed(0, 0, [])
+            return Committed(0, 0, 0, [])
         dataset = latest.own_dataset()
         with contested():
             metrics = Compaction.commit(dataset, self._rewrites, self._options)
+        rows = sum(fragment.physical_rows for rewrite in self._rewrites for fragment in rewrite.new_fragments)
         self._rewrites = []
         # One version reserves ids for the new fragments, and the next puts them in place.
         versions = [each for each in (dataset.version - 1, dataset.version) if each > latest.version]
-        return Committed(metrics.fragments_removed, metrics.fragments_added, versions)
+        return Committed(metrics.fragments_removed, metrics.fragments_added, rows, versions)
 
     def discard(self) -> None:
         """Only when it is certain that no commit refers to the new files."""

@@ -12,6 +12,7 @@ from lance.lance import OptimizeIndices
 from lancegate.core.index_types import type_named
 from lancegate.engine import leftovers
 from lancegate.engine.failures import translated
+from lancegate.engine.memwal import specs
 from lancegate.engine.races import contested
 from lancegate.engine.snapshots import Snapshot
 
@@ -40,8 +41,9 @@ class Index:
 
 def describe(snapshot: Snapshot) -> list[Index]:
     """From the manifest, without Lance's own bookkeeping entries."""
+    rows = indexable_rows(snapshot)
     with translated():
-        found, rows = _described(snapshot), snapshot.dataset.count_rows()
+        found = _described(snapshot)
     return [_index(each, rows) for each in sorted(found, key=lambda each: each.name)]
 
 
@@ -65,6 +67,17 @@ def _index(found: Any, rows: int) -> Index:
         segments=len(found.segments),
         size=found.total_size_bytes,
     )
+
+
+def indexable_rows(snapshot: Snapshot) -> int:
+    with translated():
+        return snapshot.dataset.count_rows()
+
+
+def named_by_write_spec(snapshot: Snapshot) -> tuple[str, ...]:
+    """A MemWAL's writer cannot start without these."""
+    spec = snapshot.memwal and specs.read(snapshot.memwal)
+    return (spec.maintained_indexes or ()) if spec else ()
 
 
 def segment_ids(snapshot: Snapshot) -> set[str]:
