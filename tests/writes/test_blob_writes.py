@@ -136,3 +136,26 @@ def test_overwriting_an_old_format_with_blobs_moves_to_one_that_holds_them(serve
     table = server.put(customers(2), data_storage_version="2.0")
     send(admin, table, "insert", clips([b"x"]), mode="overwrite")
     assert blobs(server.dataset(table)) == {0: b"x"}
+
+
+def test_a_blob_cannot_be_hidden_from_the_check_inside_another_type(admin, tmp_path):
+    (tmp_path / "secret").write_text("not for tables")
+    values = lance.blob_array([(tmp_path / "secret").as_uri()])
+    inside = pa.StructArray.from_arrays([values], fields=[lance.blob_field("file")])
+    wrapped = pa.ExtensionArray.from_storage(pa.opaque(inside.type, "type", "vendor"), inside)
+    oddly_marked = pa.schema([pa.field("media", values.storage.type, metadata={"lance-encoding:blob": "TRUE"})])
+    for rows in (
+        pa.table({"wrapped": wrapped}),
+        pa.table({"encoded": pa.DictionaryArray.from_arrays([0], inside)}),
+        pa.table([values.storage], schema=oddly_marked),
+    ):
+        assert "marks blobs" in send(admin, fresh_name(), "create", rows, 400)["error"]
+
+
+def test_expressions_and_conditions_see_a_blobs_size(server, admin):
+    table = server.put(clips([b"abc", None]))
+    send(admin, table, "update", {"updates": [["tenant", "CAST(media.size AS string)"]], "predicate": "id = 0"})
+    larger = "source.media.size > target.media.size OR target.media IS NULL"
+    upsert(admin, table, cells(b"ab", b"new"), when_matched_update_all_filt=larger)
+    assert blobs(server.dataset(table)) == {0: b"abc", 1: b"new"}
+    assert admin.rows(table, filter="id = 0")[0]["tenant"] == "3"

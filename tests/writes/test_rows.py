@@ -254,3 +254,13 @@ def test_each_commit_records_who_made_it(server):
     table.drop_columns(["double"])
     server.put(customers(1), name, mode="append")
     assert [version["author"] for version in writer.list_all(f"tables/{name}/versions")] == [None] + [writer.name] * 9
+
+
+@pytest.mark.parametrize("rows", [customers(2), clips([b"x"] * 2)], ids=["plain", "blobs"])
+def test_a_merge_past_its_time_budget_commits_nothing(server, admin, rows):
+    table = server.put(rows)
+    query = {"on": "id", "when_matched_update_all": True}
+    reply = admin.http.post(
+        f"/v1/table/{table}/merge_insert", params=query, content=stream(rows), headers={"x-request-timeout-ms": "0"}
+    )
+    assert (reply.is_client_error, "time" in reply.text, server.dataset(table).version) == (True, True, 1)

@@ -58,6 +58,8 @@ def fitted_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
 def writable_field(field: pa.Field) -> pa.Field:
     """The field with each Blob V2 in it as ``BLOB_CELL``: the one shape that can only mean bytes or a URI."""
     kind = field.type
+    if not contains_blob(field) and _bears_blob_mark(field):
+        raise InvalidInput(f"The column {field.name!r} marks blobs in a way, or inside a type, that is not supported.")
     if not contains_blob(field) or (is_blob(field) and is_binary(kind)):
         return field
     if is_blob(field):
@@ -70,6 +72,18 @@ def writable_field(field: pa.Field) -> pa.Field:
     if pa.types.is_large_list(kind):
         return field.with_type(pa.large_list(writable_field(kind.value_field)))
     raise InvalidInput(f"The column {field.name!r} holds blobs inside a type other than a struct or a list.")
+
+
+def _bears_blob_mark(field: pa.Field) -> bool:
+    """Lance also finds blobs inside extensions and dictionaries, where their URIs would go unchecked."""
+    kind = field.type
+    while (inner := plain_type(kind)) is not kind:
+        if is_blob(pa.field("", kind)):
+            return True
+        kind = inner
+    children = (kind.field(number) for number in range(kind.num_fields))
+    is_marked = is_blob(field) or (field.metadata or {}).get(b"lance-encoding:blob", b"false") != b"false"
+    return is_marked or any(map(_bears_blob_mark, children))
 
 
 def _is_list(kind: pa.DataType) -> bool:

@@ -1,7 +1,7 @@
 """Rows that have to be read more than once, kept on disk instead of in memory."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,3 +35,8 @@ def spooled(schema: pa.Schema, batches: Iterable[pa.RecordBatch], folder: Path) 
                 offsets.append(sink.tell())
         with pa.OSFile(file.name) as source:
             yield Spool(schema, source, offsets)
+
+
+def compacted(batch: pa.RecordBatch, names: Sequence[str]) -> pa.RecordBatch:
+    """A copy of some columns. Ones that were merely selected would keep the whole batch in memory."""
+    return batch.select(names).take(pa.arange(0, len(batch)))

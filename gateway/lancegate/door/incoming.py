@@ -24,7 +24,7 @@ from lancegate.engine.failures import EvaluationFailed
 
 OUTSIDE_FILTER = "A row would lie outside the row filter."
 HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
-_CHECKED_AT_ONCE = 2**16
+_CHECKED_AT_ONCE = 16 * 2**20  # bytes
 
 
 @dataclass(frozen=True)
@@ -84,13 +84,8 @@ def for_table(
     return conformed(rows, table._snapshot.schema if schema is None else schema, vet)
 
 
-def admitted(table: OpenTable, rows: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """New rows, as ``for_table`` gives them. Reading raises at the first that lies outside the row filter."""
-    fitted = new_rows(table, rows)
-    return pa.RecordBatchReader.from_batches(fitted.schema, fitted)
-
-
 def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Batches:
+    """As ``for_table``, for rows to insert. Reading raises, before it ends, if one lies outside the row filter."""
     fitted = for_table(table, rows, ingest=ingest)
     conforming.check_complete(fitted.schema, table._snapshot.schema)
     if not table.is_filtered:
@@ -99,12 +94,12 @@ def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = Fal
 
     def batches() -> Iterator[pa.RecordBatch]:
         # Each check costs a few milliseconds however small the batch, so small ones wait for others.
-        waiting, count = [], 0
+        waiting, size = [], 0
         for batch in fitted:
             waiting.append(batch.select(tested))
-            if (count := count + len(batch)) >= _CHECKED_AT_ONCE or batch.nbytes > 2**20:
+            if (size := size + batch.nbytes) >= _CHECKED_AT_ONCE:
                 check_inside_filter(table, pa.Table.from_batches(waiting))
-                waiting, count = [], 0
+                waiting, size = [], 0
             yield batch
         if waiting:
             check_inside_filter(table, pa.Table.from_batches(waiting))
@@ -149,9 +144,8 @@ def check_no_hidden_keys(table: OpenTable, rows: pa.Table) -> None:
         return
     wanted = rows.select(key)
     with predicates.hiding_row_values(table):
-        if (count := len(merges.matches(table._snapshot, wanted))) and count != len(
-            merges.matches(table._snapshot, wanted, table._rules.row_filter)
-        ):
+        taken = len(merges.matches(table._snapshot, wanted))
+        if taken and taken != len(merges.matches(table._snapshot, wanted, table._rules.row_filter)):
             table._refuse(HIDDEN_KEY)
 
 

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core.columns import contains_blob
 from lancegate.core.errors import ColumnNotFound, InvalidInput
 from lancegate.core.expressions import Kind, Token, join_tokens, tokenize
 from lancegate.core.quoting import quote_column
@@ -64,7 +63,7 @@ def parse(table: OpenTable, text: str, source: pa.Schema) -> Condition:
         position += 1
     condition = Condition(f"({join_tokens(flattened)})", {side: list(fields[side]) for side in _SIDES})
     flat = [
-        pa.field(f"{side} {name}", pa.struct([("size", pa.int64())]) if contains_blob(field) else field.type)
+        pa.field(f"{side} {name}", scratch.without_bytes(pa.nulls(0, field.type), field).type)
         for side in _SIDES
         for name, field in fields[side].items()
     ]

@@ -12,10 +12,11 @@ from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, plain_type, primary_key
+from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
 from lancegate.core.modules import gather
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.spools import Spool, spooled
+from lancegate.core.spools import Spool, compacted, spooled
 from lancegate.door import commits, incoming, merge_conditions, predicates, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
@@ -29,7 +30,7 @@ from lancegate.engine.scans import ROW_ID
 
 @functools.cache
 def _takers() -> list[Callable[[OpenTable, pa.RecordBatchReader, Merge], Written | pa.RecordBatchReader | None]]:
-    """A hook gets the checked rows before any turn. It writes them itself, or gives them back, or leaves them unread."""
+    """A hook gets the checked rows before any turn. It writes them, gives them back or leaves them unread."""
     return gather("lancegate.door.hooks", "take_merge")
 
 
@@ -106,7 +107,9 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) ->
     if plan.update and len(pairs):
         if len(pairs[ADDRESS].unique()) < len(pairs):
             raise InvalidInput("The merge is ambiguous: several incoming rows match the same row of the table.")
-        updated = edit.change(source.schema, _changed_rows(table, source, pairs, condition))
+        # The key stays as it is, and an index on it would lose the fragments in which it was written again.
+        changing = [field for field in source.schema if field.name not in plan.on] or source.schema
+        updated = edit.change(pa.schema(changing), _changed_rows(table, source, pairs, condition))
     if plan.delete_matched:
         deleted += edit.delete(pairs[ADDRESS].unique())
     if plan.delete_unmatched:
@@ -118,6 +121,7 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) ->
         if pc.any(is_new).as_py():
             conforming.check_complete(source.schema, table._snapshot.schema)
             inserted = edit.append(source.schema, _new_rows(table, source, is_new))
+    check_deadline(plan.deadline)
     return Written(edit.commit(table.caller.user), inserted, updated, deleted)
 
 
@@ -127,9 +131,7 @@ def _pairs(table: OpenTable, source: Spool, plan: Merge) -> tuple[pa.Table, pa.T
     for field in schema:
         if pa.types.is_nested(plain_type(field.type)):
             raise InvalidInput(f"In this table, rows cannot be merged on the nested column {field.name!r}.")
-    # Copied, as a column that is merely selected keeps its whole batch in memory.
-    copies = (batch.select(plan.on).take(pa.arange(0, len(batch))) for batch in source)
-    keys = pa.Table.from_batches(copies, schema)
+    keys = pa.Table.from_batches((compacted(batch, plan.on) for batch in source), schema)
     if plan.update or plan.insert:
         incoming.check_no_hidden_keys(table, keys)
     with predicates.hiding_row_values(table):
@@ -139,11 +141,11 @@ def _pairs(table: OpenTable, source: Spool, plan: Merge) -> tuple[pa.Table, pa.T
 def _changed_rows(
     table: OpenTable, source: Spool, pairs: pa.Table, condition: merge_conditions.Condition | None
 ) -> Iterator[pa.RecordBatch]:
-    start = 0
+    start, numbers = 0, pairs[SOURCE_ROW].to_numpy()
     kept = [name for name in incoming.filter_columns(table) if name not in source.schema.names]
     for batch in source:
-        number = pc.field(SOURCE_ROW)
-        for own in filter(len, pairs.filter((number >= start) & (number < start + len(batch))).to_batches()):
+        first, end = numbers.searchsorted([start, start + len(batch)])
+        for own in filter(len, pairs[first:end].to_batches()):
             rows = writes.with_place(batch.take(pc.subtract(own[SOURCE_ROW], start)), own)
             if condition is not None:
                 rows = rows.filter(condition.holds(table, rows))

@@ -15,7 +15,7 @@ from lancegate.core.errors import InvalidInput, TableNotFound
 from lancegate.core.names import LATEST, TableRef, check_new_part
 from lancegate.door import catalogs, decisions, lifecycle, locating, reserving
 from lancegate.door.commits import Change
-from lancegate.engine import writes
+from lancegate.engine import discovery, writes
 from lancegate.engine.blob_sources import local_path
 from lancegate.engine.snapshots import has_versions
 
@@ -39,6 +39,8 @@ def declare_table(
             folder = _checked_folder(catalog, location)
             if os.path.lexists(folder):
                 raise InvalidInput(f"{folder} already exists. Register it, if it is a table.", field="location")
+            if folder.suffix != discovery.SUFFIX:  # any other could later be a namespace's folder, full of tables
+                raise InvalidInput(f"The location of a new table must end in {discovery.SUFFIX}.", field="location")
             return _name(catalog, ref, folder, Table.State.DECLARED, properties).uri
 
 

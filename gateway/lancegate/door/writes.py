@@ -17,14 +17,17 @@ from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_ke
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, tokenize
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.spools import compacted
 from lancegate.door import commits, decisions, incoming, predicates
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import scans, scratch
+from lancegate.engine import edits, scans, scratch
 from lancegate.engine import writes as engine
 from lancegate.engine.edits import ADDRESS, PLACE, Edit
 
 Result = TypeVar("Result")
+
+_VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row
 
 
 @dataclass(frozen=True)
@@ -77,7 +80,7 @@ def _with_keys_checked(table: OpenTable, batches: Iterable[pa.RecordBatch]) -> I
     key, seen = primary_key(table.schema), []
     for batch in batches:
         if key and table.is_filtered:
-            seen.append(batch.select(key))
+            seen.append(compacted(batch, key))
         yield batch
     if seen:
         incoming.check_no_hidden_keys(table, pa.Table.from_batches(seen))
@@ -169,7 +172,7 @@ def update_in_turn(
     vet = incoming.reference_vetter(table.caller, table.ref, table._record.catalog.external_bases)
 
     def changed() -> Iterator[pa.RecordBatch]:
-        for batch in matching:
+        for batch in edits.in_slices(matching, max(_VALUES_AT_ONCE // max(constants.nbytes, 1), 1)):
             new = constants.take(pa.repeat(0, len(batch))) if constants.num_columns else pa.table(batch.select([]))
             if checked:
                 new = overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))

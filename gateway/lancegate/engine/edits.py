@@ -19,7 +19,7 @@ from lance.fragment import FragmentMetadata, RowIdSequence, write_fragments
 
 from lancegate.core.columns import contains_blob, is_blob
 from lancegate.core.conforming import writable_field
-from lancegate.core.errors import InvalidInput
+from lancegate.core.errors import ConcurrentModification, InvalidInput
 from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
 from lancegate.engine import kept_blobs, writes
@@ -29,6 +29,7 @@ from lancegate.engine.snapshots import Snapshot
 ADDRESS = "_rowaddr"
 PLACE = pa.schema([(ROW_ID, pa.uint64()), (ADDRESS, pa.uint64())])  # how a batch says which rows it changes
 
+_ROWS, _BLOB_ROWS = 8192, 8  # how many are read at once to be written again, without blobs and with
 _OFFSET_BITS = pa.scalar(32, pa.uint64())
 _OFFSET_MASK = pa.scalar(2**32 - 1, pa.uint64())
 
@@ -39,6 +40,12 @@ def take(snapshot: Snapshot, row_ids: pa.Array, columns: Sequence[str]) -> pa.Ta
         return pa.table({ROW_ID: row_ids}).select([])
     with writes.writing():
         return snapshot.dataset._take_rows(row_ids.to_pylist(), columns=list(columns))  # noqa: SLF001
+
+
+def in_slices(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
+    for batch in batches:
+        for start in range(0, len(batch), rows):
+            yield batch.slice(start, rows)
 
 
 class Edit:
@@ -85,9 +92,13 @@ class Edit:
     def commit(self, author: str) -> int:
         with writes.writing():
             transaction = lance.Transaction(self._dataset.version, self._operation())
-        # Kept whatever happens next: after a failure of storage, nobody knows whether the commit stands.
-        self._uncommitted_files = []
-        return writes.commit(self._dataset, transaction, author)
+        # Only a lost race proves the files unused: after a failure of storage, nobody knows whether the commit stands.
+        files, self._uncommitted_files = self._uncommitted_files, []
+        try:
+            return writes.commit(self._dataset, transaction, author)
+        except ConcurrentModification:
+            self._uncommitted_files = files
+            raise
 
     def _write(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], ingest: bool) -> list[FragmentMetadata]:
         with writes.feeding(schema, filter(len, batches)) as rows:
@@ -104,7 +115,7 @@ class Edit:
         row_ids: list[pa.Array] = []
 
         def whole_rows() -> Iterator[pa.RecordBatch]:
-            for batch in filter(len, batches):
+            for batch in in_slices(batches, _BLOB_ROWS if any(map(is_blob, kept)) else _ROWS):
                 old = take(self._snapshot, batch[ROW_ID], [field.name for field in kept])
                 columns = {name: batch[name] for name in schema.names}
                 for field in kept:

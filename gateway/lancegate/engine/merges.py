@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lancegate.core.columns import plain_type
+from lancegate.core.deadlines import check_deadline
+from lancegate.core.quoting import all_of
 from lancegate.core.spools import Spool
 from lancegate.engine import keys, scans, writes
 from lancegate.engine.edits import ADDRESS, PLACE
@@ -30,6 +32,7 @@ class Merge:
     delete_where: str | None = None  # over the table's columns
     use_index: bool = True
     use_lsm: bool | None = None
+    deadline: float | None = None  # past it, nothing is committed
 
 
 def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> tuple[int, int, int, int]:
@@ -46,6 +49,7 @@ def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) 
         if plan.delete_unmatched:
             builder.when_not_matched_by_source_delete(plan.delete_where)
         transaction, counts = builder.execute_uncommitted(rows)
+    check_deadline(plan.deadline)
     version = writes.commit(dataset, transaction, author)
     return version, counts["num_inserted_rows"], counts["num_updated_rows"], counts["num_deleted_rows"]
 
@@ -67,17 +71,18 @@ def _joinable(rows: pa.Table, on: Sequence[str]) -> pa.Table:
 
 
 def _candidates(snapshot: Snapshot, source_keys: pa.Table, row_filter: str | None) -> Iterator[pa.Table]:
-    field, filters = source_keys.schema.field(0), [row_filter] if row_filter else []
+    field, by_key = source_keys.schema.field(0), None
     if len(source_keys) <= _LOOKUP_LIMIT and keys.can_be_key(field) and not pa.types.is_floating(field.type):
         if not (values := set(keys.key_values(source_keys[0].drop_null()))):
             return
-        filters.append(keys.key_filter(field, values))
-    rows = Rows(" AND ".join(f"({text})" for text in filters) or None)
+        by_key = keys.key_filter(field, values)
+    rows = Rows(all_of(row_filter, by_key))
     held: list[pa.RecordBatch] = []
+    count = 0
     for batch in scans.read(snapshot, rows, source_keys.column_names, with_row_id=True, with_row_address=True):
         held.append(batch)
-        if sum(map(len, held)) >= _JOINED_AT_ONCE:
+        if (count := count + len(batch)) >= _JOINED_AT_ONCE:
             yield pa.Table.from_batches(held)
-            held = []
+            held, count = [], 0
     if held:
         yield pa.Table.from_batches(held)

@@ -7,21 +7,39 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import contains_blob
+from lancegate.core.columns import contains_blob, is_blob
 from lancegate.engine.failures import EvaluationFailed, translated
 
 _NUMBER = "lancegate row number"
 
 
 def _in_memory(rows: pa.Table) -> lance.LanceDataset:
-    """The rows, numbered. Of a blob, all that is kept is whether it is null."""
+    """The rows, numbered."""
     columns, fields = [pa.arange(0, len(rows))], [pa.field(_NUMBER, pa.int64())]
     for field, values in zip(rows.schema, rows.columns, strict=True):
         if contains_blob(field):
-            values = pc.if_else(values.is_valid(), pa.scalar({"size": 0}), None)
+            values = without_bytes(values.combine_chunks(), field)
         columns.append(values)
         fields.append(pa.field(field.name, values.type, metadata=_extension_of(field)))
     return lance.write_dataset(pa.table(columns, schema=pa.schema(fields)), f"memory://{uuid.uuid4().hex}")
+
+
+def without_bytes(values: pa.Array, field: pa.Field) -> pa.Array:
+    """Of a blob, or a list of them, all that is kept is its size and whether it is null."""
+    if not contains_blob(field):
+        return values
+    values = values.storage if isinstance(values, pa.ExtensionArray) else values
+    if not pa.types.is_struct(values.type):
+        lengths = pc.binary_length(values) if is_blob(field) else pc.list_value_length(values)
+        parts = {"size": lengths.cast(pa.uint64())}
+    elif not is_blob(field):
+        parts = {child.name: without_bytes(values.field(child.name), child) for child in values.type}
+    else:
+        given = dict(zip(values.type.names, values.flatten(), strict=True))
+        sizes = [pc.binary_length(given["data"])] if "data" in given else []
+        sizes += [given["size"]] if "size" in given else []
+        parts = {"size": pc.coalesce(*(each.cast(pa.uint64()) for each in sizes))}
+    return pa.StructArray.from_arrays(list(parts.values()), list(parts), mask=values.is_null())
 
 
 def _extension_of(field: pa.Field) -> dict[bytes, bytes]:

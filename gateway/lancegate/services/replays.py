@@ -20,7 +20,7 @@ REPLAY = "data:Replay"  # only a label in the audit log
 
 
 def once(caller: Caller, digest: str, write: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-    """``digest`` must cover the caller and the whole request. A repeat waits for the first, if that is still running."""
+    """``digest`` must cover the caller and the whole request. A repeat waits for the first to end."""
     with locks.hold(f"request {digest[:3]}"):  # shared, as each name leaves a file behind
         if receipt := Receipt.objects.filter(digest=digest).first():
             decisions.note_read(caller, REPLAY, None, "the reply to a repeated write")

@@ -70,6 +70,7 @@ def merge_insert(call: Call) -> Reply:
         delete_where=query.text("when_not_matched_by_source_delete_filt"),
         use_index=query.flag("use_index", True),
         use_lsm=query.flag(lsm_key) if lsm_key in query else None,
+        deadline=call.deadline,
     )
     written = merges.merge(merges.open_to_merge(call.caller, call.table, plan, call.head), call.rows(), plan)
     return {
