@@ -21,3 +21,16 @@ def run_job(person, kind, table, /, **options):
     job = ended(person, submit_job(person, kind, table, **options))
     assert job["state"] == "succeeded", job
     return job
+
+
+def submit_script(person, kind, table, *steps, gate=None):
+    """A job of a kind in ``tests/jobs/plugin``."""
+    return submit_job(person, kind, table, steps=list(steps), **({"gate": str(gate)} if gate else {}))
+
+
+def at_stage(person, job, stage):
+    return job_when(person, job, lambda now: now["progress"]["stage"] == stage)
+
+
+def log_of(person, job):
+    return [line["text"] for line in person.list_all(f"jobs/{job['id']}/log")]
