@@ -1,19 +1,18 @@
 import importlib.util
 import os
 import shutil
-import socket
-import subprocess
-from contextlib import suppress
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from tests.support.data import customers
-from tests.support.server import Server, clean_environment, free_ports, wait_until
+from tests.support.jobs import Redis
+from tests.support.server import Server, clean_environment
 
 SETTINGS = {
     "JOB_LEASE_SECONDS": 12,
+    "JOB_SPARE_PROCESSES": 0,
     "JOB_MAX_ATTEMPTS": 2,
     "WEBHOOK_ALLOW_PRIVATE": True,
     "WEBHOOK_RETRY_SECONDS": "0.1,0.1",
@@ -39,24 +38,6 @@ class ScriptedServer(Server):
             }
 
 
-class Redis:
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_ports(1)
-
-    def start(self):
-        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
-        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
-        wait_until(self.listens)
-
-    def listens(self):
-        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
-            return True
-
-    def stop(self):
-        self.process.kill()
-        self.process.wait()
-
-
 @pytest.fixture(scope="session")
 def redis(tmp_path_factory):
     if shutil.which("redis-server") is None or importlib.util.find_spec("redis") is None:
@@ -75,7 +56,7 @@ def on_folder(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def on_redis(tmp_path_factory, redis):
-    broker = {"REDIS_URL": f"redis://127.0.0.1:{redis.port}/0", "REDIS_VISIBILITY_SECONDS": 5}
+    broker = {"REDIS_URL": redis.url, "REDIS_VISIBILITY_SECONDS": 5}
     with ScriptedServer(tmp_path_factory.mktemp("jobs-redis"), **SETTINGS, **broker) as running:
         yield running
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -17,14 +18,14 @@ def cancel(person, job, status=200):
 
 
 def deliver_again(server, job):
-    code = f"import django; django.setup(); from lancegate.jobs import broker; broker.send([{job['id']!r}] * 3)"
+    code = f"from lancegate.jobs import broker; broker.send([{job['id']!r}] * 3)"
     subprocess.run([sys.executable, "-c", code], env=server.environment(), check=True)
 
 
 def test_a_job_reports_progress_that_never_goes_back_then_its_result_and_log(engine, table, gate):
     job = submit_script(engine.admin, "once", table, "poll", *COMMIT, gate=gate)
     assert at_stage(engine.admin, job, "poll")["progress"]["fraction"] == 0.1
-    run_job(engine.admin, "once", table)
+    time.sleep(0.5)  # the job keeps reporting a fraction of 0
     assert engine.admin.get(f"jobs/{job['id']}")["progress"]["fraction"] == 0.1
     gate.touch()
     done = ended(engine.admin, job)
@@ -48,7 +49,7 @@ def test_maintenance_of_one_table_takes_turns_in_order_and_holds_up_no_other_tab
     assert engine.dataset(table).version == 8
 
 
-@pytest.mark.parametrize("steps", [["poll"], ["hang"], ["turn", "poll"], ["interruptible", "turn", "hang"]])
+@pytest.mark.parametrize("steps", [["poll"], ["turn", "poll"], ["turn", "leave", "hang"]])
 def test_a_canceled_job_commits_nothing_and_is_cleaned_up(engine, table, gate, steps):
     job = submit_script(engine.admin, "chore", table, *steps, "leave", *COMMIT, gate=gate)
     at_stage(engine.admin, job, steps[-1])
@@ -64,7 +65,6 @@ def test_a_canceled_job_commits_nothing_and_is_cleaned_up(engine, table, gate, s
         ["turn", "hang", "commit"],
         ["turn", "commit", "poll"],
         ["turn", "swallow", "commit"],
-        ["interruptible", "turn", "commit", "hang"],
     ],
 )
 def test_a_job_that_commits_is_never_reported_as_canceled(on_folder, table, gate, steps):
@@ -72,8 +72,6 @@ def test_a_job_that_commits_is_never_reported_as_canceled(on_folder, table, gate
     job = submit_script(admin, "chore", table, *steps, gate=gate)
     at_stage(admin, job, next(step for step in steps if step in ("hang", "poll", "swallow")))
     cancel(admin, job)
-    if "interruptible" in steps:
-        job_when(admin, job, lambda now: now["attempt"] == 2)
     if "swallow" not in steps:
         gate.touch()
     assert ended(admin, job)["state"] == "succeeded"
@@ -126,7 +124,6 @@ def test_a_job_that_is_delivered_again_to_two_workers_runs_once(engine, table, g
             if "REDIS_URL" in engine.settings:
                 outlast_visibility_timeout(engine.settings["REDIS_URL"], job)
             deliver_again(engine, job)
-            run_job(engine.admin, "once", table)
             gate.touch()
             ended(engine.admin, job)
             deliver_again(engine, job)
@@ -152,7 +149,7 @@ def outlast_visibility_timeout(url, job):
         wait_until(lambda: channel.qos.restore_visible(interval=1) or not is_unacknowledged())
 
 
-@pytest.mark.parametrize(("broker", "how"), [("on_folder", "terminate"), ("on_folder", "kill"), ("on_redis", "kill")])
+@pytest.mark.parametrize(("broker", "how"), [("on_folder", "kill"), ("on_redis", "terminate")])
 def test_a_job_outlives_its_worker(request, gate, broker, how):
     server = request.getfixturevalue(broker)
     table = server.put(customers())

@@ -1,6 +1,31 @@
 """Submitting jobs and waiting for them."""
 
-from tests.support.server import wait_until
+import socket
+import subprocess
+from contextlib import suppress
+
+from tests.support.server import free_ports, wait_until
+
+
+class Redis:
+    """A redis-server on loopback that saves nothing."""
+
+    def __init__(self, folder):
+        self.folder, self.port = folder, free_ports(1)
+        self.url = f"redis://127.0.0.1:{self.port}/0"
+
+    def start(self):
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
+        self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
+        wait_until(self.listens)
+
+    def listens(self):
+        with suppress(OSError), socket.create_connection(("127.0.0.1", self.port)):
+            return True
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
 
 
 def submit_job(person, kind, table, /, **options):

@@ -34,7 +34,6 @@ class Phase(models.TextChoices):
     """How far a job may have changed its table, which decides whether it can be stopped or run again."""
 
     WORKING = "working"  # nothing is committed
-    INTERRUPTIBLE = "interruptible"  # it may have committed, and its process may be ended all the same
     COMMITTING = "committing"  # it may have committed
     COMMITTED = "committed"
 

@@ -53,12 +53,16 @@ def claim(job_id: UUID) -> Job | None:
     now = timezone.now()
     try:
         with transaction.atomic():
-            taken = (_startable().filter(id=job_id)).update(
-                state=State.RUNNING,
-                attempt=F("attempt") + 1,
-                started_at=Coalesce("started_at", Value(now)),
-                heartbeat_at=now,
-                stage="starting",
+            taken = (
+                _startable()
+                .filter(id=job_id)
+                .update(
+                    state=State.RUNNING,
+                    attempt=F("attempt") + 1,
+                    started_at=Coalesce("started_at", Value(now)),
+                    heartbeat_at=now,
+                    stage="starting",
+                )
             )
             if taken:
                 return Job.objects.get(id=job_id)

@@ -5,8 +5,8 @@ once it has committed, so it records a phase before it could. ``door.commits.tur
 """
 
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -66,7 +66,7 @@ class JobRun(JobRequest):
         self._job, self._until_the_end = job, until_the_end
         self._reported_at = 0.0
         self._lines = 0
-        self._is_interruptible = self._holds_lock = False
+        self._commits_outside_turns = self._holds_lock = False
 
     def progress(self, stage: str, fraction: float) -> None:
         """Say how far the whole job is, from 0 to 1. It is cheap, never goes back, and raises ``Canceled``."""
@@ -96,6 +96,7 @@ class JobRun(JobRequest):
 
     def about_to_commit(self) -> None:
         """For a commit outside any turn, such as making the table. From here only ``progress`` can stop the job."""
+        self._commits_outside_turns = True
         table_id = self.existing and self.existing.id
         self._enter(table_id, None, table_id and job_targets.version_of(table_id, None))
 
@@ -103,34 +104,27 @@ class JobRun(JobRequest):
         """For a change that makes no version, such as deleting files. From here nothing stops the job."""
         self._record(Phase.COMMITTED)
 
-    @contextmanager
-    def interruptible(self) -> Iterator[None]:
-        """Around one long call that commits by itself and takes no callback, in a kind that is ``repeatable``.
-
-        A cancel ends the process. The job then counts as canceled if the table has no new version, and otherwise
-        runs again to its end.
-        """
-        self._is_interruptible = True
-        try:
-            self.about_to_commit()
-            yield
-        finally:
-            self._is_interruptible = False
-
     def entering_turn(self, ref: TableRef, table_id: UUID, branch: str | None, version: int) -> None:
         if ref == self.ref:
             self._expect_same(table_id)
         self._enter(table_id, branch, version)
 
-    def has_committed(self) -> None:
-        self._job.phase = Phase.COMMITTED
-        states.held(self._job).update(phase=Phase.COMMITTED)
+    def leaving_turn(self) -> None:
+        """No other writer of ours has had the table meanwhile, so its version tells whether the job committed."""
+        if may_have_committed(self._job):
+            self._set_phase(Phase.COMMITTED)
+        elif not self._commits_outside_turns:
+            self._set_phase(Phase.WORKING)
+
+    def _set_phase(self, phase: Phase) -> None:
+        self._job.phase = phase
+        states.held(self._job).update(phase=phase)
 
     def _enter(self, table_id: UUID | None, branch: str | None, version: int | None) -> None:
         before = {"table_id": table_id and str(table_id), "branch": branch, "version": version}
         if may_have_committed(self._job):  # an earlier step did, and a new mark must not hide that
-            self.has_committed()
-        self._record(Phase.INTERRUPTIBLE if self._is_interruptible else Phase.COMMITTING, before)
+            self._set_phase(Phase.COMMITTED)
+        self._record(Phase.COMMITTING, before)
 
     def _record(self, phase: Phase, before: dict[str, Any] | None = None) -> None:
         """One update decides between this commit and a cancel, and shuts out an attempt that has lost the job."""
@@ -152,7 +146,7 @@ class JobRun(JobRequest):
         raise Canceled
 
 
-def commit_lock(job: Job) -> Any:
+def commit_lock(job: Job) -> AbstractContextManager[None]:
     """Held by an attempt that may commit, so that the next cannot look at the table while it still might."""
     return locks.hold(f"job {job.id}")
 

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
@@ -10,16 +10,17 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 from django.utils import timezone
 
 from lancegate.catalog import registry
+from lancegate.catalog.models import Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TableNotFound, Throttled, TooLarge
 from lancegate.core.names import TableRef
-from lancegate.core.paging import Page, take_page
+from lancegate.core.paging import Page, page_of_rows
 from lancegate.door import decisions
 from lancegate.iam.principals import load_principal
 from lancegate.jobs import owners, states
@@ -150,26 +151,22 @@ def list_jobs(
     after: str = "",
     limit: int = 100,
 ) -> Page[JobView]:
-    """The caller's own jobs and those of the tables that they may read or maintain, newest first."""
+    """The caller's own jobs and those of the tables that they may read, newest first."""
     decisions.note_read(caller, Action.SELECT, table, "list jobs")
     wanted = {"kind": kind, "state": state, "user": user}
     rows = Job.objects.filter(**{name: value for name, value in wanted.items() if value})
     if table is not None:
         record = registry.find_table(table)
         rows = rows.filter(table_id=record.id) if record else rows.filter(table_name=str(table))
-    if after:
-        if not (after.isascii() and after.isdigit() and len(after) < 19):
-            raise InvalidInput(f"after={after[:100]!r} is not a position in this list.")
-        rows = rows.filter(number__lt=int(after))
-    views = (_view(caller, job) for job in _newest_first(rows, limit + 1))
-    return take_page(filter(None, views), limit, lambda view: view.number)
+    if not is_admin(caller):
+        rows = rows.filter(Q(user_id=owners.user_id(caller.user)) | Q(table_id__in=_readable_tables(caller, rows)))
+    found = page_of_rows(rows.order_by("-number"), after=after, limit=limit)
+    return Page([view for job in found.items if (view := _view(caller, job))], found.next_after)
 
 
-def _newest_first(rows: QuerySet[Job], step: int) -> Iterator[Job]:
-    batch = list(rows.order_by("-number")[:step])
-    while batch:
-        yield from batch
-        batch = list(rows.order_by("-number").filter(number__lt=batch[-1].number)[:500])
+def _readable_tables(caller: Caller, rows: QuerySet[Job]) -> list[UUID]:
+    tables = Table.objects.filter(id__in=rows.values("table_id")).values_list("id", "full_name")
+    return [each for each, name in tables if name and decisions.may(caller, Action.SELECT, TableRef.parse(name))]
 
 
 def read_log(caller: Caller, job_id: UUID | str) -> QuerySet[LogLine]:

@@ -76,5 +76,9 @@ def fire_due() -> None:
             logger.warning("The schedule %s queued no job: %s", schedule, error.message)
             about = {"job": None, "kind": schedule.kind, "state": "failed", "user": schedule.user}
             events.emit(
-                events.Event.JOB_FAILED, owners.shown_ref(schedule), **about, error=error.message, schedule=schedule.name
+                events.Event.JOB_FAILED,
+                owners.shown_ref(schedule),
+                **about,
+                error=error.message,
+                schedule=schedule.name,
             )

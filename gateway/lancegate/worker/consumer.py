@@ -12,7 +12,6 @@ from uuid import UUID
 from celery import signals
 from django.conf import settings
 from django.db import DatabaseError, close_old_connections, connection
-from django.db.models import Q
 from django.utils import timezone
 
 from lancegate.jobs import broker, presence, states
@@ -97,23 +96,17 @@ class Watch:
         if time.monotonic() - self._beat_at >= min(HEARTBEAT_SECONDS, settings.JOB_LEASE_SECONDS / 4):
             states.held(job).update(heartbeat_at=timezone.now())
             self._beat_at = time.monotonic()
-        is_safe = row["state"] == State.RUNNING and row["phase"] in (Phase.WORKING, Phase.INTERRUPTIBLE)
-        # A job cannot pass to another phase's commit once its cancel is recorded.
+        is_safe = row["state"] == State.RUNNING and row["phase"] == Phase.WORKING
+        # Once its cancel is recorded, a job that is only working can no longer begin to commit.
         if row["cancel_requested"] and self._waited("cancel") >= CANCEL_GRACE_SECONDS and is_safe:
-            return self._cancel(row["phase"])
+            self._process.end()
+            states.finish(job, State.CANCELED)
+            return True
         if _stopping.is_set() and (is_safe or self._waited("stop") >= STOP_GRACE_SECONDS):
             self._process.end()
             states.give_back(job, "The worker was stopped.", crashed=False)
             return True
         return False
-
-    def _cancel(self, phase: str) -> bool:
-        if phase == Phase.INTERRUPTIBLE and self._job.phase == Phase.INTERRUPTIBLE and self._job.cancel_requested:
-            return False  # this attempt is the one that finds out whether the last committed
-        self._process.end()
-        if not states.finish(self._job, State.CANCELED, only_if=Q(phase=Phase.WORKING)):
-            states.give_back(self._job, "The job was stopped, and may have committed.", crashed=False)
-        return True
 
     def _waited(self, reason: str) -> float:
         return time.monotonic() - self._since.setdefault(reason, time.monotonic())

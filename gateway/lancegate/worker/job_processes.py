@@ -32,9 +32,9 @@ class JobProcess:
 
     def wait(self, seconds: float) -> bool:
         """Whether the attempt is over. If the process is then still ``is_busy``, it has died."""
-        if not self._pipe.poll(seconds):
-            return False
         with suppress(EOFError, OSError):
+            if not self._pipe.poll(seconds):
+                return False
             self._pipe.recv()
             self.is_busy = False
         return True

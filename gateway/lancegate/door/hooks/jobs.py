@@ -1,5 +1,8 @@
 """Tells a running job where its commits begin and end, and tells webhooks of every commit."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.jobs import events, watching
@@ -10,9 +13,13 @@ def ask_the_job(table: OpenTable, change: Change) -> None:
         watcher.entering_turn(table.ref, table.id, table.branch, table.version)
 
 
-def tell_the_job(table: OpenTable, change: Change) -> None:
-    for watcher in watching.watchers:
-        watcher.has_committed()
+@contextmanager
+def tell_the_job(table: OpenTable, change: Change) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        for watcher in watching.watchers:
+            watcher.leaving_turn()
 
 
 def announce(table: OpenTable, change: Change) -> None:
@@ -27,4 +34,5 @@ def announce(table: OpenTable, change: Change) -> None:
 
 
 before_change = [ask_the_job]
-after_commit = [tell_the_job, announce]
+around_change = [tell_the_job]
+after_commit = [announce]

@@ -26,8 +26,6 @@ def run(job):
                             time.sleep(0.05)
                             if step != "hang":
                                 job.progress(step, 0)
-                case "interruptible":
-                    held.enter_context(job.interruptible())
                 case "turn":
                     table = held.enter_context(commits.turn(job.table, commits.Change.UPKEEP))
                 case "commit" if not job.notes.get("committed"):
