@@ -14,6 +14,9 @@ class Checks:
     min_rows: int | None = None
     max_dropped_rows: int | None = None
 
+    def __bool__(self) -> bool:
+        return self != Checks()
+
 
 NO_CHECKS = Checks()
 

@@ -57,6 +57,12 @@ class Comparison:
         self._sides = _side(before, list(self.compared.values())), _side(after, list(self.compared))
         self._key = tuple(self._checked_key(key) if key else self._default_key())
 
+    @property
+    def possible_keys(self) -> list[str]:
+        """The columns that are on both sides, unmasked and free of blobs."""
+        old, new = (table._rules.clear_schema for table in (self.before, self.after))
+        return [each.name for each in new if self.compared.get(each.name) in old.names and not contains_blob(each)]
+
     def _checked_key(self, key: Sequence[str]) -> Sequence[str]:
         for name in key:
             if contains_blob(self.after.clear_field(name)) or name not in self.compared:
@@ -68,8 +74,7 @@ class Comparison:
 
     def _default_key(self) -> Sequence[str]:
         key = primary_key(self.after.schema)
-        old, new = (table._rules.clear_schema.names for table in (self.before, self.after))
-        return key if all(name in new and self.compared.get(name) in old for name in key) else ()
+        return key if set(key) <= set(self.possible_keys) else ()
 
     @cached_property
     def _identity(self) -> Identity:

@@ -179,8 +179,8 @@ def _form_of_schema_change(result: Plan) -> Form:
             )
         return Form.OVERWRITE
     raise Conflict(
-        f"The branch renamed or replaced the column {renamed[0]!r} and also wrote data, which Lance cannot commit as one "
-        "version. Publish the branch's versions in steps, with the rename or the drop in a step of its own."
+        f"The branch renamed or replaced the column {renamed[0]!r} and also wrote data, which Lance cannot commit as "
+        "one version. Publish the branch's versions in steps, with the rename or the drop in a step of its own."
     )
 
 
