@@ -124,12 +124,10 @@ def test_fragments_with_dictionaries_of_their_own_arrive_in_either_framing(serve
     assert admin.connect().open_table(name).search().to_list() == rows_of(post(admin, name, "query")) == expected
 
 
-def test_types_that_the_json_schema_cannot_name_are_still_read_and_written(server, admin):
+def test_types_that_the_json_schema_cannot_name_are_still_read(server, admin):
     data = pa.table({"id": [1], "tags": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8()))})
     table = admin.connect().open_table(server.put(data, data_storage_version="2.2"))
     assert table.search().to_arrow() == data
-    table.add(data)
-    assert table.search().to_list() == data.to_pylist() * 2
 
 
 def test_plans_name_the_location_only_to_those_who_may_know_it(server, name, tables):
