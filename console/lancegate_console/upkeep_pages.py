@@ -31,9 +31,10 @@ def inspected(request: HttpRequest, caller: Caller, name: str, detail: str) -> O
     return indexes.open_to_inspect(caller, TableRef.parse(name), _at(request), detail=detail)
 
 
-def maintained(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
+def maintained(request: HttpRequest, caller: Caller, name: str, detail: str, *, whole: bool = False) -> OpenTable:
     """The latest version of the branch that the address names."""
-    return open_table(caller, TableRef.parse(name), Action.MAINTAIN, At(branch=_at(request).branch), detail=detail)
+    at = At(branch=_at(request).branch)
+    return open_table(caller, TableRef.parse(name), Action.MAINTAIN, at, whole=whole, detail=detail)
 
 
 def address(route: str, table: OpenTable, **query: object) -> str:

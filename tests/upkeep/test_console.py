@@ -85,7 +85,7 @@ def test_the_tabs_show_each_person_only_what_they_may_know_and_do(server):
     assert ('value="tenant"' in form, 'value="email"' in form) == (True, False)
     assert ("444 rows" in upkeep, "Optimize" in upkeep) == (False, True)
     vacuum = {"vacuum-older_than_days": 0, "vacuum-retain_last": 1, "vacuum-grace_minutes": 0}
-    assert "is not allowed" in submit(limited, f"/tables/{table}/maintenance", kind="vacuum", **vacuum).text
+    assert submit(limited, f"/tables/{table}/maintenance", kind="vacuum", **vacuum).status_code == 403
 
     assert "Drop" not in reader.get(f"/tables/{table}/indexes").text.partition("<table")[2]
     for path in ("maintenance", "autopilot", "indexes/build", "indexes/drop?index=id_idx"):

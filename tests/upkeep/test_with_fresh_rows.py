@@ -1,17 +1,31 @@
 """Upkeep of a table whose newest rows are in its MemWAL."""
 
+import pyarrow as pa
+
 from tests.support.jobs import run_job
-from tests.support.lsm import enabled_table, keyed, notes, post_upsert
+
+KEY = pa.field("id", pa.int64(), nullable=False, metadata={"lance-schema:unenforced-primary-key": "true"})
+
+
+def keyed(ids, note="old"):
+    return pa.table([ids, [note] * len(ids)], schema=pa.schema([KEY, ("note", pa.string())]))
+
+
+def upsert(person, table, rows):
+    merge = person.connect().open_table(table).merge_insert("id")
+    merge.when_matched_update_all().when_not_matched_insert_all().execute(rows)
 
 
 def test_upkeep_loses_no_fresh_row(server, admin):
-    table = enabled_table(server)
-    assert post_upsert(admin, table, keyed(range(5, 15), "new")).is_success
+    table = server.put(keyed(range(10)))
+    admin.post(f"tables/{table}/lsm", sharding="unsharded")
+    upsert(admin, table, keyed(range(5, 15), "new"))
     assert run_job(admin, "index", table, column="id")["result"]["rows_indexed"] == 15
-    assert post_upsert(admin, table, keyed([0], "newest")).is_success
+    upsert(admin, table, keyed([0], "newest"))
     for kind, options in (("optimize", {}), ("refresh_indexes", {}), ("vacuum", {"retain_last": 1})):
         run_job(admin, kind, table, **options)
-    assert notes(admin.rows(table)) == {0: "newest"} | {n: "old" if n < 5 else "new" for n in range(1, 15)}
+    notes = {row["id"]: row["note"] for row in admin.rows(table)}
+    assert notes == {0: "newest"} | {n: "old" if n < 5 else "new" for n in range(1, 15)}
     assert [index["name"] for index in admin.get(f"tables/{table}/indexes")["results"]] == ["id_idx"]
 
 

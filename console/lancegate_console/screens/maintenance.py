@@ -97,7 +97,7 @@ def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
         for kind, shape in (("optimize", OptimizeForm), ("vacuum", VacuumForm))
     }
     if posted in offered:
-        target = upkeep_pages.maintained(request, caller, name, posted)
+        target = upkeep_pages.maintained(request, caller, name, posted, whole=posted == "vacuum")
         if response := attempt(offered[posted], partial(run, posted, offered[posted])):
             return response
     return render_tab(request, table, "Maintenance", "tables/maintenance.html", offered | _state(request, table))

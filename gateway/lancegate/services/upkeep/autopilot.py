@@ -75,14 +75,20 @@ def fly() -> None:
                 break
 
 
+def _is_futile(step: Step, health: Health, policy: Policy) -> bool:
+    """A step that left the finding on this very version would, with the same settings, leave it again."""
+    if step.last_run_at is None or (policy.changed_at and policy.changed_at > step.last_run_at):
+        return False
+    return step.left_version == health.version
+
+
 def _tend(health: Health, policy: Policy) -> bool:
     """Queue the step that has waited longest, if any is due."""
     if not policy.enabled or (policy.changed_at and health.measured_at < policy.changed_at):
         return False
     wanted = {FIXED_BY.get(finding) for finding in health.findings or ()}
     candidates = [_step(health.table_id, kind) for kind in KINDS if kind in wanted and getattr(policy, kind)]
-    # A step that has run on this very version, and left the finding, would leave it again.
-    due = [step for step in candidates if not step.paused_until and step.left_version != health.version]
+    due = [step for step in candidates if not step.paused_until and not _is_futile(step, health, policy)]
     if not due:
         return False
     kind = min(due, key=lambda step: step.last_run_at.timestamp() if step.last_run_at else 0).kind
