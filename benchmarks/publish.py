@@ -65,9 +65,8 @@ def history(server):
             len(server.admin.get(f"tables/{table}/versions", limit=50, after=VERSIONS - number * 500)["results"]) == 50
         )
 
-    print(
-        f"\n| History | Median |\n|---|--:|\n| a page of 50 among {VERSIONS:,} versions | {median_ms(page, 15):.0f} ms |"
-    )
+    print("\n| History | Median |\n|---|--:|")
+    print(f"| a page of 50 among {VERSIONS:,} versions | {median_ms(page, 15):.0f} ms |")
 
 
 def run(folder):

@@ -140,7 +140,8 @@ class Comparison:
         return changes
 
     def rows_without_limit(self, report: Callable[[float], None]) -> RowChanges:
-        return self._compare(Effort(report=report))
+        # The share that is done is a share of all rows, hidden ones too.
+        return self._compare(Effort(report=(lambda _: report(0)) if self.after.is_filtered else report))
 
     def _compare(self, effort: Effort) -> RowChanges:
         # A row filter may mean something else, or nothing, under another schema.

@@ -48,7 +48,7 @@ class ProtectionBody(ChecksBody):
     protected = serializers.BooleanField(required=False, help_text="Whether main takes changes only by a publish.")
 
 
-class FindingShown(Shown):
+class CheckResultShown(Shown):
     check = serializers.CharField()
     saved = serializers.BooleanField(source="is_saved")
     passed = serializers.BooleanField()
@@ -62,7 +62,7 @@ class PublishedShown(Shown):
     changed = serializers.BooleanField(help_text="False if readers had all of it already.")
     rows = serializers.IntegerField()
     passed = serializers.BooleanField()
-    checks = FindingShown(source="findings", many=True)
+    checks = CheckResultShown(source="findings", many=True)
     indexes_left_behind = names(help_text="Indexes that the branch has and main does not.")
 
 

@@ -1,0 +1,29 @@
+import pytest
+
+from lancegate.core.errors import Conflict
+from lancegate.core.names import At, TableRef
+from lancegate.door import clones, references
+from lancegate.jobs.events import Event
+from lancegate.jobs.models import Delivery, Webhook
+from tests.support.branches import OWNER, STAGE
+from tests.support.data import customers
+
+
+def test_every_change_to_a_tag_is_announced(staging):
+    table = staging(customers())
+    Webhook.objects.create(name="tags", url="http://127.0.0.1/unsent", events=[Event.TAG_MOVED], tables=["*"])
+    main = table.open("table:Publish")
+    references.create_tag(main, "live", At(1))
+    references.move_tag(main, "live", STAGE)
+    references.delete_tag(main, "live")
+    sent = [delivery.payload["data"] for delivery in Delivery.objects.order_by("pk")]
+    assert {(each["tag"], each["user"]) for each in sent} == {("live", OWNER.user)}
+    assert {(each["branch"], each["version"]) for each in sent} == {("main", 1), ("stage", 1), (None, None)}
+
+
+def test_a_branch_that_a_clone_reads_stays(staging):
+    table = staging(customers())
+    table.branch.insert(customers(1, 50))
+    clones.clone_table(OWNER, table.ref, TableRef("scratch", ("public",), "copy"), STAGE, shallow=True)
+    with pytest.raises(Conflict, match=r"needed by the clone scratch\.public\.copy"):
+        references.delete_branch(table.open("table:Branch"), "stage")
