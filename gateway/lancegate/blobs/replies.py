@@ -7,6 +7,7 @@ from functools import partial
 
 from django.conf import settings
 
+from lancegate.audit import traffic
 from lancegate.blobs import conditions
 from lancegate.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.blobs.lookups import in_thread
@@ -72,6 +73,7 @@ async def send_blob(
     try:
         if length <= ONE_PIECE:
             body = reader.read_now(start, length) or await in_thread(partial(reader.read, start, length))
+            traffic.served(length)
             return await send_whole(send, status, headers, body)
         if _downloads[user] >= (limit := settings.MAX_DOWNLOADS_PER_USER):
             raise Throttled(f"{user} already has {limit} open downloads (LANCEGATE_MAX_DOWNLOADS_PER_USER).")
@@ -96,6 +98,7 @@ async def _stream(receive: Receive, send: Send, reader: Reader, start: int, stop
             sending = send({"type": "http.response.body", "body": chunk, "more_body": offset + length < stop})
             del chunk  # a slow reader keeps us waiting, and the server has its own copy
             await sending
+            traffic.served(length)
             if number % CHUNKS_A_TURN == 0:
                 await asyncio.sleep(0)
     except Exception as error:

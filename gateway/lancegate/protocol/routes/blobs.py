@@ -8,6 +8,7 @@ import pyarrow as pa
 from django.conf import settings
 from django.http.response import HttpResponseBase
 
+from lancegate.audit import traffic
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
 from lancegate.door.blobs import Blob, BlobColumn
 from lancegate.door.reads import ROW_ID
@@ -64,6 +65,7 @@ def _values(column: BlobColumn, wanted: Sequence[_Wanted]) -> Iterator[bytes | N
                 yield None if blob is None else b""
             else:
                 with closing(blob.open()) as reader:
+                    traffic.served(length)
                     yield reader.read(offset, length)
 
 
