@@ -38,7 +38,12 @@ class SpecForm(forms.Form):
     )
     column = forms.ChoiceField(help_text="For bucket and identity. It must be part of the primary key.")
     num_buckets = forms.IntegerField(
-        label="Buckets", initial=4, min_value=1, max_value=MAX_BUCKETS, required=False, help_text="For bucket."
+        label="Buckets",
+        initial=4,
+        min_value=1,
+        max_value=MAX_BUCKETS,
+        required=False,
+        help_text="For sharding by bucket.",
     )
     all_indexes = forms.BooleanField(label="Maintain every index, later ones included", initial=True, required=False)
 
@@ -65,8 +70,9 @@ def _live(table: OpenTable) -> dict[str, Any]:
     pages = (jobs.list_jobs(table.caller, table=table.ref, kind=kind, limit=RECENT_RUNS) for kind in checkpoints.KINDS)
     runs = sorted((job for found in pages for job in found.items), key=lambda job: job.number, reverse=True)
     stats = None if table.is_filtered else checkpoints.stats(table)
-    active = [job for job in runs if job.is_active]
-    return {"table": table, "stats": stats, "job": active[-1] if active else None, "runs": runs[:RECENT_RUNS]}
+    current = next((job for job in reversed(runs) if job.is_active), None)
+    others = [job for job in runs if job is not current]
+    return {"table": table, "stats": stats, "job": current, "runs": others[:RECENT_RUNS]}
 
 
 @page

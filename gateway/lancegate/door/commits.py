@@ -38,17 +38,27 @@ def turn(table: OpenTable, change: Change) -> Iterator[OpenTable]:
     """Wait for the table's turn, and give the same rights on its latest version. Turns do not nest."""
     if table._snapshot.at.is_pinned:
         raise InvalidInput("A past version or a tag cannot be changed. Name a branch, or nothing for main.")
-    with lock(table), ExitStack() as surroundings:
-        for hook in _hooks("around_change"):
-            surroundings.enter_context(hook(latest(table), change))
-        before = latest(table)
-        ask_hooks(before, change)
-        yield before
+    after = None
+    with lock(table):
+        with ExitStack() as surroundings:
+            for hook in _hooks("around_change"):
+                surroundings.enter_context(hook(latest(table), change))
+            before = latest(table)
+            ask_hooks(before, change)
+            yield before
+        with _after_the_commit(table):
+            after = latest(table)  # while no other writer can have moved it
+    if after is not None and after.version != before.version:
+        with _after_the_commit(table):
+            for hook in _hooks("after_commit"):
+                hook(after, change)
+
+
+@contextmanager
+def _after_the_commit(table: OpenTable) -> Iterator[None]:
     try:
         with suppress(NotFound):  # the change took the table, its name or its branch away
-            if (after := latest(table)).version != before.version:
-                for hook in _hooks("after_commit"):
-                    hook(after, change)
+            yield
     except Exception:
         logger.exception("A commit to %s stands, but what follows it failed", table.ref)
 

@@ -30,18 +30,15 @@ _lock = threading.Lock()
 
 def put(table_id: UUID, rows: pa.Table, is_awaited: Callable[[], bool]) -> int:
     """A sender who has given up no longer holds other writes off, so its rows could overwrite newer ones."""
-    with _owning(table_id) as slot:
+    with _owning(table_id) as owner:
         if not is_awaited():
             raise Unavailable("The sender has gone.")
-        assert slot.owner is not None
-        return slot.owner.put(rows)
+        return owner.put(rows)
 
 
 def seal(table_id: UUID) -> None:
-    with _owning(table_id) as slot:
-        assert slot.owner is not None
-        slot.owner.seal()
-        slot.owner = None
+    with _owning(table_id) as owner:
+        owner.seal()
 
 
 @changes.cached_until_change
@@ -53,16 +50,16 @@ def _record(table_id: UUID) -> Table:
 
 
 @contextmanager
-def _owning(table_id: UUID) -> Iterator[_Slot]:
+def _owning(table_id: UUID) -> Iterator[Owner]:
     with _lock:
         slot = _slots[table_id]
     with slot.lock:
         memwal = locating.snapshot_of(_record(table_id), LATEST).memwal
         if memwal is None:
             raise Unavailable("The table's write spec was removed meanwhile. Try again.")
-        if slot.owner is None:
+        if slot.owner is None or slot.owner.is_idle:
             # Before the first row: a clone, or a table that another program set up, is not watched yet.
             WatchedTable.objects.get_or_create(table_id=table_id)
             slot.owner = Owner(memwal)
         slot.owner.follow(memwal)
-        yield slot
+        yield slot.owner

@@ -129,8 +129,8 @@ def _check_not_collected(memwal: MemWal) -> None:
     """A version that has long been superseded lacks rows whose generations and entries may be gone by now."""
     if memwal.dataset.latest_version == memwal.dataset.version:
         return
-    latest = memwal.dataset.checkout_version(memwal.dataset.latest_version).mem_wal_index_details()
-    is_whole = latest is not None and latest["dir_id"] == memwal.dir_id
+    latest = MemWal.of(memwal.dataset.checkout_version(memwal.dataset.latest_version), memwal.files)
+    is_whole = latest is not None and latest.root == memwal.root and latest.dataset.schema.equals(memwal.dataset.schema)
     for shard in memwal.shards():
         manifest = memwal.manifest(shard)
         expected = manifest.current_generation - 1 - memwal.watermarks.get(shard, 0)

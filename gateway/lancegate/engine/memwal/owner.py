@@ -29,6 +29,10 @@ class Owner:
         self._memwal = memwal
         self._backlog: int | None = None
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._writers
+
     def follow(self, memwal: MemWal) -> None:
         """Go on with the table's latest version. Writers that were opened for other columns or files are closed."""
         if memwal is self._memwal:

@@ -43,9 +43,8 @@ def read(memwal: MemWal) -> WriteSpec | None:
 
 def maintained_indexes(memwal: MemWal) -> list[str]:
     """The indexes that fresh rows carry now."""
-    if memwal.details["maintain_all_indexes"]:
-        return maintainable_indexes(memwal.dataset)
-    return list(memwal.details["maintained_indexes"])
+    present, named = maintainable_indexes(memwal.dataset), memwal.details["maintained_indexes"]
+    return present if memwal.details["maintain_all_indexes"] else [name for name in named if name in present]
 
 
 def maintainable_indexes(dataset: lance.LanceDataset) -> list[str]:

@@ -1,5 +1,6 @@
 """``checkpoint`` seals fresh rows and merges them into the base table. ``compact_lsm`` only merges sealed ones."""
 
+import time
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -14,7 +15,7 @@ from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Optio
 
 CHECKPOINT, COMPACT = "checkpoint", "compact_lsm"
 _SEALED = 0.1  # the share of the bar that sealing takes
-_SEAL_ATTEMPTS = 20
+_PATIENCE_SECONDS = 180  # with a writer that does not answer
 
 
 class NoOptions(serializers.Serializer[Any]):
@@ -30,13 +31,16 @@ def check(request: JobRequest) -> Options:
 def run_checkpoint(job: JobRun) -> dict[str, Any]:
     def seal(table: OpenTable) -> lsm.Targets:
         """The writer may be restarting, or taking a bucket back from another."""
-        for _ in range(_SEAL_ATTEMPTS - 1):
+        give_up = time.monotonic() + _PATIENCE_SECONDS
+        while True:
             job.progress("sealing", 0)
             try:
                 return lsm.flush(table)
             except Unavailable as error:
+                if time.monotonic() > give_up:
+                    raise
                 job.log(error.message)
-        return lsm.flush(table)
+                time.sleep(1)
 
     return _reach(job, seal)
 
