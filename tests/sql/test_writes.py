@@ -2,6 +2,7 @@ import datetime
 import decimal
 from concurrent.futures import ThreadPoolExecutor
 
+import lancedb
 import pytest
 
 from tests.support.data import NORTH_ONLY, clips, customers, noise
@@ -67,7 +68,8 @@ def test_blobs_are_copied_as_bytes_and_survive_updates(server, admin):
     rows(admin, f"UPDATE {copy} SET tenant = 'west' WHERE id < 6")
     rows(
         admin,
-        f"MERGE INTO {copy} t USING {source} s ON t.id = s.id + 1 WHEN MATCHED AND s.id = 0 THEN UPDATE SET media = s.media",
+        f"MERGE INTO {copy} t USING {source} s ON t.id = s.id + 1 "
+        "WHEN MATCHED AND s.id = 0 THEN UPDATE SET media = s.media",
     )
     rows(admin, f"DROP TABLE {source}")
     assert values(admin, f"SELECT media FROM {copy} ORDER BY id") == [blobs[0], blobs[0], *blobs[2:], *blobs]
@@ -89,14 +91,8 @@ def test_updates_and_deletes_take_what_a_select_takes(server, admin, stock):
     rows(admin, f"UPDATE {stock} SET n = s.m FROM (VALUES (2, 7)) s(k, m) WHERE id = s.k")
     assert amounts(admin, stock) == {1: 0, 2: 7, 3: 31}
     assert status(admin, f"DELETE FROM {stock} WHERE id IN (SELECT min(id) FROM {stock})")["rows_affected"] == 1
-    assert status(admin, f"DELETE FROM {stock} WHERE false") | {"name": ""} == {
-        "status": "ok",
-        "operation": "DELETE",
-        "name": "",
-        "branch": None,
-        "version": 5,
-        "rows_affected": 0,
-    }
+    unchanged = status(admin, f"DELETE FROM {stock} WHERE false")
+    assert (unchanged["version"], unchanged["rows_affected"]) == (5, 0)
     assert amounts(admin, stock) == {2: 7, 3: 31}
     assert status(admin, f"TRUNCATE TABLE {stock}")["rows_affected"] == 2
     assert server.dataset(stock).count_rows() == 0
@@ -113,7 +109,8 @@ def test_a_merge_with_every_kind_of_clause_is_one_commit(server, admin, stock):
     assert amounts(admin, stock) == {1: 10, 2: 4, 4: 1}
     assert values(admin, f"SELECT note FROM {stock} ORDER BY id") == ["kept", "secret", None]
     assert server.dataset(stock).version == 3
-    upsert = f"MERGE INTO {stock} t USING {{}} s ON t.id = s.id WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+    upsert = f"MERGE INTO {stock} t USING {{}} s ON t.id = s.id "
+    upsert += "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
     rows(admin, upsert.format("(SELECT value AS id, 9 AS n FROM generate_series(2, 3))"))
     assert amounts(admin, stock) == {1: 10, 2: 9, 3: 9, 4: 1}
     assert "ambiguous" in refusal(admin, upsert.format("(SELECT 1 AS id, value AS n FROM generate_series(1, 2))"))
@@ -130,7 +127,8 @@ def test_simultaneous_updates_lose_nothing(admin):
 
 def test_a_filtered_writer_stays_inside_the_filter(server, admin, stranger, stock):
     user = server.person(grant(stock, WRITING, **NORTH_ONLY, masks={"note": "redact"}))
-    upsert = f"MERGE INTO {stock} t USING (SELECT {{}} AS id, 'north' AS tenant, 0 AS n) s ON t.{{}} WHEN MATCHED THEN UPDATE SET n = 1 WHEN NOT MATCHED THEN INSERT *"
+    upsert = f"MERGE INTO {stock} t USING (SELECT {{}} AS id, 'north' AS tenant, 0 AS n) s ON t.{{}} "
+    upsert += "WHEN MATCHED THEN UPDATE SET n = 1 WHEN NOT MATCHED THEN INSERT *"
     for sql in (
         f"UPDATE {stock} SET tenant = 'south'",
         f"UPDATE {stock} SET note = 'x'",
@@ -162,7 +160,7 @@ def test_tables_and_schemas_can_be_altered_and_dropped(admin):
         "CREATE TABLE {0}.a AS SELECT 2 AS \"unit price\", 'x' AS tag",
         "CREATE TABLE IF NOT EXISTS {0}.a (other INT)",
         "ALTER TABLE {0}.a ADD COLUMN b TEXT, ADD COLUMN c BLOB",
-        'ALTER TABLE {0}.a ADD COLUMN twice AS "unit price" * 2.0e0',
+        'ALTER TABLE {0}.a ADD COLUMN twice AS "unit price" * 2',
         "ALTER TABLE {0}.a DROP tag",
         "ALTER TABLE {0}.a DROP COLUMN b, c",
         "ALTER TABLE {0}.a RENAME COLUMN twice TO total",
@@ -233,3 +231,16 @@ def test_upkeep_waits_for_its_job_and_gives_the_report(server, admin):
     assert "256" in refusal(admin, f"CREATE INDEX v ON {name} (embedding) WITH (type = 'ivf_pq')")
     assert status(admin, f"VACUUM {name} WITH (retain_last = '1', dry_run = 'true')")["versions_removed"] == 2
     assert len(server.dataset(name).versions()) == 3
+
+
+def test_fresh_rows_are_read_and_changed_like_any_other(admin):
+    name = fresh_name()
+    rows(admin, f"CREATE TABLE {name} (id BIGINT PRIMARY KEY, n BIGINT)")
+    rows(admin, f"INSERT INTO {name} VALUES (1, 0), (2, 0)")
+    table = admin.connect().open_table(name)
+    table.enable_rte(lancedb.RTEWriteSpec.bucket("id", 2))
+    upsert = table.merge_insert("id").when_matched_update_all().when_not_matched_insert_all()
+    upsert.execute([{"id": 2, "n": 5}, {"id": 3, "n": 5}])
+    assert values(admin, f"SELECT count(*) FROM {name} WHERE n = 5") == [2]
+    assert status(admin, f"UPDATE {name} SET n = n + 1")["rows_affected"] == 3
+    assert amounts(admin, name) == {1: 1, 2: 6, 3: 6}

@@ -1,4 +1,4 @@
-"""The Python client. It needs only httpx and PyArrow, and imports neither Django nor Lance."""
+"""The Python client. It imports neither Django nor Lance."""
 
 from lancegate.client.errors import BlobChanged, ClientError, JobFailed, ServerError, Unreachable
 from lancegate.client.session import Session

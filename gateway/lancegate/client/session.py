@@ -40,6 +40,7 @@ class Session:
     ) -> None:
         self.name, self.catalog = name or uuid.uuid4().hex, catalog
         self._http = httpx.Client(base_url=url, headers={"authorization": f"Bearer {token.strip()}"}, timeout=timeout)
+        self._is_named, self._has_settings = name is not None, False
         self._patient = httpx.Timeout(None, connect=timeout)
 
     def __enter__(self) -> Self:
@@ -49,6 +50,11 @@ class Session:
         self.close()
 
     def close(self) -> None:
+        """The server keeps a setting until it is reset, and nobody could use this session's again."""
+        if self._has_settings and not self._is_named:
+            with suppress(ClientError):
+                self.sql("RESET lance.wap.branch")
+            self._has_settings = False
         self._http.close()
 
     def sql(self, statement: str, parameters: Parameters = None) -> pa.Table:
@@ -192,6 +198,7 @@ class Session:
         )
 
     def _statement(self, statement: str, parameters: Parameters) -> dict[str, Any]:
+        self._has_settings |= statement.lstrip()[:3].upper() == "SET"
         return {"sql": statement, "session": self.name, "catalog": self.catalog, **_encoded(parameters)}
 
     def _table(self, route: str, body: dict[str, Any]) -> tuple[pa.Table, str | None]:

@@ -18,6 +18,7 @@ import pyarrow.dataset
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
 from lancegate.engine.sql_conditions import Condition, split_conditions
 
+_NO_LIMIT = 2**62
 _QUERIES_ONLY = datafusion.SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
 _OPTIONS = {
     "datafusion.sql_parser.recursion_limit": "400",  # the caller has applied the limit on depth
@@ -57,6 +58,7 @@ class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
     def __init__(self, source: Source, failures: list[BaseException]) -> None:
         self._source, self._failures = source, failures
         self.limit: int | None = None
+        self.takes_conditions = True
         self.scans: dict[str, tuple[list[str], list[Condition]]] = {}
 
     @property
@@ -68,7 +70,9 @@ class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
 
     def scanner(self, schema: Any = None, columns: list[str] | None = None, filter: Any = None, **_: Any) -> _Scanner:
         names = self.schema.names if columns is None else columns
-        conditions = split_conditions(filter, self.schema.names)
+        if (conditions := split_conditions(filter, self.schema)) is None:
+            self.takes_conditions, self.limit = False, None
+            raise NotImplementedError("DataFusion must test this condition itself.")
         self.scans[f"{names} {[each.text for each in conditions]}"] = names, conditions
 
         def batches() -> Iterator[pa.RecordBatch]:
@@ -102,13 +106,20 @@ class Query:
     ) -> None:
         self._failures: list[BaseException] = []
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
-        self._memory_bytes = memory_bytes
-        context = _context(memory_bytes)
+        self._text, self._parameters, self._memory_bytes = text, dict(parameters), memory_bytes
+        with self._translated():
+            self._frame = self._plan()
+
+    def _plan(self) -> datafusion.DataFrame:
+        context = _context(self._memory_bytes)
         try:
-            with self._translated():
-                for name, table in self._tables.items():
-                    context.register_dataset(name, table)
-                self._frame = context.sql_with_options(text, _QUERIES_ONLY, param_values=dict(parameters) or None)
+            for name, table in self._tables.items():
+                context.register_dataset(name, table)
+                if not table.takes_conditions:  # no condition is ever moved below a limit
+                    fenced = context.table(name).limit(_NO_LIMIT)
+                    context.deregister_table(name)
+                    context.register_view(name, fenced)
+            return context.sql_with_options(self._text, _QUERIES_ONLY, param_values=self._parameters or None)
         finally:
             for name in self._tables:
                 context.deregister_table(name)
@@ -139,10 +150,20 @@ class Query:
     def batches(self) -> Iterator[pa.RecordBatch]:
         with self._translated():
             schema = self.schema
-            for each in self._frame.execute_stream():
+            for each in self._start():
                 batch = each.to_pyarrow()
                 if batch.num_rows:
                     yield batch if batch.schema.equals(schema) else _relabelled(batch, schema)
+
+    def _start(self) -> Any:
+        while True:
+            willing = sum(table.takes_conditions for table in self._tables.values())
+            try:
+                return self._frame.execute_stream()
+            except Exception:
+                if willing == sum(table.takes_conditions for table in self._tables.values()):
+                    raise
+            self._frame = self._plan()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -174,7 +195,7 @@ def cast(values: pa.Array, kind: pa.DataType, memory_bytes: int) -> pa.Array:
 
 def _explained(error: BaseException, memory_bytes: int) -> LancegateError:
     if isinstance(error, LancegateError):
-        return type(error)(error.message, field=error.field)
+        return error
     text = str(error)
     if "Resources exhausted" in text or isinstance(error, MemoryError):
         return TooLarge(f"The query needs over {memory_bytes} bytes of memory (LANCEGATE_SQL_MEMORY_BYTES).")

@@ -53,18 +53,24 @@ class _Node:
     parts: tuple["_Node", ...] = ()  # of an AND
 
 
-def split_conditions(expression: pc.Expression | None, columns: list[str]) -> list[Condition]:
+def split_conditions(expression: pc.Expression | None, schema: pa.Schema) -> list[Condition] | None:
+    """None if the expression is not understood, or PyArrow could not test it, as with a comparison of lists."""
     if expression is None:
         return []
     try:
-        stored = pa.ipc.open_file(expression.__reduce__()[1][0])
+        if (data := expression.__reduce__()[1][0]) is None:
+            return None
+        stored = pa.ipc.open_file(data)
         listing = stored.schema.to_string(truncate_metadata=False).rpartition("-- schema metadata --")[2]
         steps = iter(_STEP.findall(listing))
         root = _read(next(steps), steps, stored.get_batch(0))
+        tested = [schema.field(name) for name in root.condition.columns]
+        if not tested or not root.given.equals(expression):
+            return None
+        if not all(pa.types.is_integer(field.type) or pa.types.is_string(field.type) for field in tested):
+            pa.schema(tested).empty_table().filter(root.condition.test)
     except (KeyError, IndexError, ValueError, StopIteration, pa.ArrowException):
-        root = None
-    if root is None or not root.given.equals(expression):
-        return [Condition(expression, frozenset(columns), None)]
+        return None
     return list(_conjuncts(root))
 
 

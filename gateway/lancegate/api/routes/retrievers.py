@@ -88,5 +88,5 @@ class CallRetriever(View):
 urlpatterns = [
     path("retrievers", Retrievers.as_view()),
     path("retrievers/<str:name>", OneRetriever.as_view()),
-    path("retrievers/<str:name>/run", CallRetriever.as_view()),
+    path("retrievers/<str:name>/run", CallRetriever.as_view(), name="retriever-run"),
 ]

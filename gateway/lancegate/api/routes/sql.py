@@ -67,4 +67,4 @@ class CancelSql(View):
         return Response(status=204)
 
 
-urlpatterns = [path("sql", Sql.as_view()), path("sql/<str:query_id>/cancel", CancelSql.as_view())]
+urlpatterns = [path("sql", Sql.as_view(), name="sql"), path("sql/<str:query_id>/cancel", CancelSql.as_view())]

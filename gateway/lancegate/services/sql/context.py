@@ -1,6 +1,6 @@
 """What a statement works with while it runs."""
 
-import errno
+import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ from django.conf import settings
 from sqlglot.tokens import TokenType
 
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TooLarge, Unavailable
+from lancegate.core.errors import InvalidInput, TooLarge
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.door import sql
@@ -21,6 +21,9 @@ from lancegate.door.tables import OpenTable
 from lancegate.services.sql.messages import Report, Request
 from lancegate.services.sql.models import Staging
 from lancegate.services.sql.script import Cursor, Script, Tokens
+
+SMALL_BYTES = 2**20
+RESERVED_BYTES = 256 * 2**20
 
 
 @dataclass(frozen=True)
@@ -35,17 +38,24 @@ class Rows:
         records = [dict(zip(schema.names, row, strict=True)) for row in rows]
         return cls(schema, pa.Table.from_pylist(records, schema).to_batches())
 
+    def for_disk(self) -> Iterator[pa.RecordBatch]:
+        """The batches, for as long as they may be stored. The disk also holds the database, so is never filled."""
+        size, limit = 0, settings.SQL_RESULT_BYTES
+        for batch in self.batches:
+            if (size := size + batch.nbytes) > limit:
+                raise TooLarge(f"The result is over {limit} bytes (LANCEGATE_SQL_RESULT_BYTES).")
+            if size > SMALL_BYTES and shutil.disk_usage(settings.SPOOL).free < batch.nbytes + RESERVED_BYTES:
+                raise TooLarge("The server has no room on its disk for this statement's rows.")
+            yield batch
+
     def write_to(self, file: IO[bytes]) -> int:
         """Store them as an Arrow stream, and return how many there are."""
-        count, limit = 0, settings.SQL_RESULT_BYTES
-        with _room_on_disk(), pa.ipc.new_stream(file, self.schema) as writer:
-            for batch in self.batches:
+        count = 0
+        with pa.ipc.new_stream(file, self.schema) as writer:
+            for batch in self.for_disk():
                 writer.write_batch(batch)
                 count += batch.num_rows
-                if file.tell() > limit:
-                    raise TooLarge(f"The result is over {limit} bytes (LANCEGATE_SQL_RESULT_BYTES).")
-        with _room_on_disk():
-            file.flush()
+        file.flush()
         return count
 
     @contextmanager
@@ -55,16 +65,6 @@ class Rows:
             self.write_to(file)
             file.seek(0)
             yield pa.ipc.open_stream(file)
-
-
-@contextmanager
-def _room_on_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise Unavailable(f"The server cannot store the result: {error.strerror}.") from error
 
 
 _STATUS = pa.schema(
@@ -93,10 +93,8 @@ class Context:
 
     @cached_property
     def staging_branch(self) -> str | None:
-        if self.request.session is None:
-            return None
-        found = Staging.objects.filter(user__name=self.caller.user, session=self.request.session).first()
-        return found.branch if found else None
+        session = self.request.session
+        return None if session is None else Staging.branch_of(self.caller.user, session)
 
     def refuse_while_staging(self) -> None:
         if self.staging_branch is not None:

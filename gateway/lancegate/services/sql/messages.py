@@ -30,6 +30,7 @@ class Request:
     namespace: NamespaceRef = DEFAULT_PLACE  # where short names are looked up
     mode: Mode = Mode.RUN
     max_rows: int | None = None
+    max_bytes: int | None = None  # it leaves out rows too, but never the first
     links_blobs: bool = False  # a blob column that is only listed, not computed with, gives links
 
 
@@ -38,9 +39,10 @@ class Report:
     """What a statement leaves besides its rows."""
 
     rows: int = 0
-    is_cut_short: bool = False  # by ``max_rows``
+    is_cut_short: bool = False  # by ``max_rows`` or ``max_bytes``
     operation: str = "SELECT"
     job_id: UUID | None = None
+    restricted: list[str] = field(default_factory=list)  # the tables that were read under a row filter or a mask
     tables: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
 

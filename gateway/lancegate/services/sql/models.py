@@ -15,6 +15,10 @@ class Staging(models.Model):
     def __str__(self) -> str:
         return self.branch
 
+    @classmethod
+    def branch_of(cls, user: str, session: str) -> str | None:
+        return cls.objects.filter(user__name=user, session=session).values_list("branch", flat=True).first()
+
 
 class Cancellation(models.Model):
     """A request to stop a query, which another process or machine may be running."""

@@ -45,8 +45,9 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
     try:
         rows = statements.execute(context)
         context.report.rows = Rows(rows.schema, _at_most(rows, context)).write_to(file)
+        context.report.restricted = sorted({str(each.ref) for each in context.opened.values() if each.is_restricted})
     except LancegateError as error:
-        return error
+        return _portable(error)
     except DatabaseError as error:
         logger.error("The database cannot be used: %s", error)
         return Unavailable("The server's database cannot be used at the moment.")
@@ -56,12 +57,21 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
     return context.report
 
 
+def _portable(error: LancegateError) -> LancegateError:
+    """Unpickling calls the class with the message, which only the plain kinds are sure to take."""
+    kind = next(each for each in type(error).__mro__ if each.__module__ == LancegateError.__module__)
+    return kind(error.message, field=error.field)  # type: ignore[no-any-return]
+
+
 def _at_most(rows: Rows, context: Context) -> Iterator[pa.RecordBatch]:
-    room = context.request.max_rows
+    max_rows, max_bytes = context.request.max_rows, context.request.max_bytes
+    count = size = 0
     for batch in rows.batches:
-        if room is not None and batch.num_rows > room:
+        kept = batch if max_rows is None else batch[: max_rows - count]
+        while max_bytes is not None and size + kept.nbytes > max_bytes and len(kept) > (count == 0):
+            kept = kept[: len(kept) // 2]
+        yield kept
+        if len(kept) < len(batch):
             context.report.is_cut_short = True
-            yield batch[:room]
             return
-        room = None if room is None else room - batch.num_rows
-        yield batch
+        count, size = count + len(kept), size + kept.nbytes

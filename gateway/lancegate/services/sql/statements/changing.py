@@ -16,6 +16,8 @@ from lancegate.services.sql.statements.inserting import check_count, check_disti
 from lancegate.services.sql.statements.rewrites import Clause, Rewrite, Target
 from lancegate.services.sql.statements.staging import open_to_write
 
+# From the source to the target, by whether the rows that only the source has, and only the target has, are needed.
+_JOINS = {(False, False): "INNER", (True, False): "LEFT", (False, True): "RIGHT", (True, True): "FULL"}
 _IN_SOURCE = quote_name("is in the source")
 
 
@@ -147,9 +149,7 @@ def merge(context: Context, cursor: Cursor) -> Rows:
     sides = {when.side for when in whens}
     if "SOURCE" in sides:
         joined = f"(SELECT *, true AS {_IN_SOURCE} FROM {joined}) AS {alias}"
-    join = {"TARGET": "LEFT", "SOURCE": "RIGHT", "SOURCE TARGET": "FULL", "": "INNER"}[
-        " ".join(sorted(sides - {"MATCHED"}))
-    ]
+    join = _JOINS["TARGET" in sides, "SOURCE" in sides]
     in_target = f"{target.alias}.{ROW_ID} IS NOT NULL"
     tests = {
         "MATCHED": f"{in_target} AND {_IN_SOURCE}" if "SOURCE" in sides else in_target,

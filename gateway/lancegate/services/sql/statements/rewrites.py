@@ -77,15 +77,14 @@ class Rewrite:
                 outputs.append(f"({value}) AS {quote_name(f'{number} {name}')}")
         head = f"SELECT {', '.join(outputs)} FROM {self._before}"
         script = Script(f"{head}{self._target.text}{self._after}")
-        if table.branch is None:  # other mentions of the table see what this one does
-            self._context.opened[table.ref, repr(())] = table
+        self._context.opened.clear()  # what was opened before the turn may be out of date
         return Select(self._context, script, script.tokens).rows(for_copying=True, held={len(head): table})
 
     @contextmanager
     def _work_out(self, table: OpenTable) -> Iterator[sql_writes.Changes]:
         found = self._query(table)
         with ExitStack() as stack:
-            spool = stack.enter_context(spooled(found.schema, found.batches, settings.SPOOL))
+            spool = stack.enter_context(spooled(found.schema, found.for_disk(), settings.SPOOL))
             deleted, updated = (self._row_ids(spool, action) for action in (Action.DELETE, Action.UPDATE))
             deleted = deleted.unique()
             if len(pa.concat_arrays([deleted, updated]).unique()) < len(deleted) + len(updated):

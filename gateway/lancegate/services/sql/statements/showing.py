@@ -69,7 +69,7 @@ def _table(context: Context, cursor: Cursor, detail: str) -> OpenTable:
     return open_table(context.caller, ref, Action.SELECT, at, detail=detail)
 
 
-def _rows(rows: Any, **columns: pa.DataType) -> Rows:
+def _rows(rows: Any, /, **columns: pa.DataType) -> Rows:
     return Rows.of(pa.schema(columns.items()), rows)
 
 

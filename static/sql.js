@@ -1,0 +1,148 @@
+// The SQL editor: completion, running, canceling and history.
+
+const HISTORY_LENGTH = 50;
+const MAX_KEPT_LENGTH = 20000;
+const MAX_URL_LENGTH = 4000;
+const WORDS = `SELECT FROM WHERE GROUP ORDER HAVING LIMIT JOIN WITH DISTINCT VERSION INSERT VALUES UPDATE DELETE MERGE
+  USING MATCHED CREATE ALTER DROP TABLE SCHEMA INDEX BRANCH OPTIMIZE VACUUM CHECKPOINT PUBLISH SHOW DESCRIBE EXPLAIN
+  match vector_search hybrid_search _score _distance _relevance_score`.split(/\s+/);
+
+const form = document.getElementById("statement");
+const [run, cancel, outcome, menu] = ["run", "cancel", "outcome", "history"].map((id) => document.getElementById(id));
+const tables = JSON.parse(document.getElementById("table-names").textContent);
+const historyKey = `lancegate sql history of ${form.dataset.user}`;
+
+ace.config.set("useStrictCSP", true);
+const editor = ace.edit("editor", {
+  mode: "ace/mode/sql",
+  value: form.elements.sql.value,
+  placeholder: "SELECT * FROM lance.public.docs LIMIT 20",
+  textInputAriaLabel: "Statement",
+  enableKeyboardAccessibility: true,
+  showPrintMargin: false,
+  highlightActiveLine: false,
+  highlightGutterLine: false,
+  showFoldWidgets: false,
+  behavioursEnabled: false,
+  tabSize: 2,
+  wrap: true,
+});
+editor.renderer.setScrollMargin(8, 8);
+editor.renderer.setPadding(10);
+editor.commands.addCommand({ name: "run", bindKey: { win: "Ctrl-Enter", mac: "Cmd-Enter|Ctrl-Enter" }, exec: () => run.click() });
+editor.focus();
+editor.navigateFileEnd();
+
+// Completion
+
+const knownColumns = new Map();
+
+function columnsOf(table) {
+  if (!knownColumns.has(table)) {
+    const asked = fetch(`${form.dataset.columns}?${new URLSearchParams({ table })}`).then((reply) => reply.json());
+    knownColumns.set(table, asked.then(({ columns }) => columns).catch(() => []));
+  }
+  return knownColumns.get(table);
+}
+
+async function completions() {
+  const words = new Set(editor.getValue().split(/[\s,()']+/));
+  const named = tables.filter((name) => words.has(name) || words.has(name.replace(/^lance\.(public\.)?/, "")));
+  const columns = new Set((await Promise.all(named.map(columnsOf))).flat());
+  const quoted = (name) => (/^[a-z_]\w*$/i.test(name) ? name : `"${name.replaceAll('"', '""')}"`);
+  return [
+    ...[...columns].map((name) => ({ caption: name, value: quoted(name), meta: "column", score: 3 })),
+    ...tables.map((name) => ({ caption: name, value: name.replace(/(?<=^|\.)[\w-]+(?=\.|$)/g, quoted), meta: "table", score: 2 })),
+    ...WORDS.map((value) => ({ value, meta: "keyword", score: 1 })),
+  ];
+}
+
+const completer = { getCompletions: (...given) => completions().then((found) => given.at(-1)(null, found)) };
+editor.setOptions({ enableBasicAutocompletion: [completer] });
+
+// Running
+
+let start = { row: 0, column: 0 }; // of the text that was sent
+
+function takeStatement() {
+  const selected = editor.getSelectedText();
+  start = selected ? editor.getSelectionRange().start : { row: 0, column: 0 };
+  form.elements.sql.value = selected || editor.getValue();
+  const address = new URL(location);
+  address.search = new URLSearchParams({ sql: editor.getValue() });
+  window.history.replaceState(null, "", address.href.length < MAX_URL_LENGTH ? address : location.pathname);
+}
+
+form.addEventListener("submit", takeStatement);
+form.elements.parameters.addEventListener("keydown", (event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  run.click();
+});
+
+run.addEventListener("htmx:configRequest", (event) => {
+  takeStatement();
+  const sql = form.elements.sql.value;
+  if (!sql.trim()) return event.preventDefault();
+  form.elements.query_id.value = crypto.getRandomValues(new Uint32Array(4)).join("-");
+  Object.assign(event.detail.parameters, { sql, query_id: form.elements.query_id.value });
+  remember(sql);
+  setRunning(true);
+});
+run.addEventListener("htmx:afterRequest", (event) => {
+  setRunning(false);
+  if (event.detail.successful) return pointAtError();
+  const notice = Object.assign(document.createElement("p"), { className: "notice error", role: "alert" });
+  notice.textContent = "The server gave no answer. If the statement was a write, look at the table before you repeat it.";
+  outcome.replaceChildren(notice);
+});
+
+function setRunning(isRunning) {
+  cancel.hidden = !isRunning;
+  outcome.ariaBusy = isRunning;
+}
+
+function pointAtError() {
+  const [, line, column] = outcome.querySelector(".error")?.textContent.match(/^Syntax error at line (\d+), column (\d+)/) ?? [];
+  if (!line) return;
+  editor.gotoLine(start.row + Number(line), column - 1 + (line === "1" ? start.column : 0));
+  editor.focus();
+}
+
+cancel.addEventListener("click", () => {
+  const headers = { "X-CSRFToken": form.elements.csrfmiddlewaretoken.value };
+  fetch(`${form.dataset.api}/${form.elements.query_id.value}/cancel`, { method: "POST", headers });
+});
+
+// History
+
+function remembered() {
+  return JSON.parse(localStorage.getItem(historyKey) ?? "[]");
+}
+
+function remember(sql) {
+  if (sql.length > MAX_KEPT_LENGTH) return;
+  const others = remembered().filter((each) => each !== sql);
+  localStorage.setItem(historyKey, JSON.stringify([sql, ...others].slice(0, HISTORY_LENGTH)));
+}
+
+function drawHistory() {
+  const items = remembered().map((sql) => {
+    const button = Object.assign(document.createElement("button"), { type: "button", textContent: sql, title: sql });
+    button.addEventListener("click", () => {
+      menu.open = false;
+      editor.setValue(sql, 1);
+      editor.focus();
+    });
+    const item = document.createElement("li");
+    item.append(button);
+    return item;
+  });
+  menu.querySelector("ul").replaceChildren(...items);
+}
+
+menu.addEventListener("toggle", drawHistory);
+document.getElementById("forget").addEventListener("click", () => {
+  localStorage.removeItem(historyKey);
+  drawHistory();
+});
