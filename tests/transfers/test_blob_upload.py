@@ -6,6 +6,7 @@ from datetime import date
 import lance
 import pyarrow as pa
 import pytest
+from lancegate.client import Session
 
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.imports import put_blob
@@ -29,6 +30,8 @@ def test_a_new_key_or_none_adds_a_row(server, admin):
     assert put_blob(admin, table, b"keyed", 7, values=values).status_code == 201
     assert put_blob(admin, table, b"unkeyed", values='{"id": "8"}').status_code == 201
     assert [admin.blob(table, key).content for key in (7, 8)] == [b"keyed", b"unkeyed"]
+    assert put_blob(admin, table, b"alone").status_code == 201
+    assert put_blob(admin, server.put(clips([b"a"]).select(["media"])), b"alone").status_code == 201
     row = server.dataset(table).to_table(["tenant", "day"], "id = 7").to_pylist()
     assert row == [{"tenant": "east", "day": date(2024, 1, 31)}]
 
@@ -41,6 +44,21 @@ def test_other_kinds_of_column_and_key_work_too(server, admin):
     row_id = server.dataset(table).to_table([], with_row_id=True)["_rowid"][0].as_py()
     assert put_blob(admin, table, b"c", row_id, key_column="_rowid").status_code == 200
     assert put_blob(admin, table, b"c", 999, key_column="_rowid").status_code == 404
+
+
+def test_the_python_client_streams_a_file(server, admin, tmp_path):
+    table, file = server.put(clips([b"a"])), tmp_path / "clip"
+    file.write_bytes(noise(3 * 2**20))
+    with Session(server.url, admin.key) as session:
+        stored = session.write_blob(table, "media", file, key_column="id", key_value=4, values={"tenant": "north"})
+    assert (stored["created"], admin.blob(table, 4).content) == (True, file.read_bytes())
+
+
+def test_a_branch_takes_an_upload_and_main_stays(server, admin):
+    table = server.put(clips([b"a"]))
+    server.dataset(table).create_branch("draft")
+    assert put_blob(admin, table, b"b", 0, branch="draft").status_code == 200
+    assert [admin.blob(table, 0, branch=branch).content for branch in ("main", "draft")] == [b"a", b"b"]
 
 
 def test_a_request_that_cannot_work_changes_nothing(server, admin):

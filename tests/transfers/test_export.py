@@ -4,6 +4,7 @@ import json
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import httpx
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -59,6 +60,9 @@ def test_a_blob_column_gives_sizes_unless_it_is_masked(server, admin):
 def test_a_scan_that_fails_never_looks_like_a_whole_file(server, admin):
     table = server.put(customers(4))
     assert export(admin, table, "csv", filter="CAST(code AS int) >= 0").status_code == 400
+    late = server.put(pa.table({"code": ["1"] * 300_000 + ["x"]}), max_rows_per_file=10_000)
+    with pytest.raises(httpx.HTTPError):
+        export(admin, late, "csv", filter="CAST(code AS int) >= 0").raise_for_status()
 
 
 def test_text_that_a_spreadsheet_would_run_stays_text():

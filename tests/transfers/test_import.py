@@ -45,6 +45,14 @@ def test_a_bad_row_commits_nothing_and_the_upload_can_be_corrected(server, admin
     assert (job["result"]["version"], server.dataset(table).count_rows()) == (2, 20_004)
 
 
+def test_an_upload_is_imported_once_however_often_it_is_submitted(server, admin):
+    table = server.put(customers(2))
+    body = {"kind": "import", "table": table, "options": {"upload": upload(admin, table, {"a.csv": "id\n7\n"})}}
+    replies = [admin.http.post("/api/v1/jobs", json=body) for _ in range(2)]
+    assert [ended(admin, reply.json())["state"] for reply in replies if reply.is_success].count("succeeded") == 1
+    assert server.dataset(table).count_rows() == 3
+
+
 def test_options_that_cannot_work_are_refused_at_once(server, admin):
     table = server.put(customers(2))
     files = upload(admin, table, {"a.csv": ORDERS})

@@ -84,7 +84,10 @@ def _insert(caller: Caller, upload: BlobUpload, key: dict[str, pa.Array]) -> wri
     for name in upload.values:
         if table.field(name).name in (upload.column, *key):
             raise InvalidInput(f"values must not name {name!r}, which the request already sets.", field="values")
-    return writes.insert_with_file(table, pa.table(_cells(table, upload) | key), upload.column, upload.body)
+    nulls = {each.name: pa.nulls(1) for each in table.schema if each.nullable and each.name != upload.column}
+    cells = nulls | _cells(table, upload) | key
+    row = pa.table(cells) if cells else pa.table({upload.column: [None]}).select([])  # one row, of no columns
+    return writes.insert_with_file(table, row, upload.column, upload.body)
 
 
 def _cells(table: OpenTable, upload: BlobUpload) -> dict[str, pa.Array]:

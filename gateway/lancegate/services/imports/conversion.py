@@ -61,9 +61,9 @@ def convert(chunk: Chunk, name: str, column: Column, options: ReadOptions) -> pa
     def explain(row: int, error: Exception) -> InvalidInput:
         value = values[row] if isinstance(values, list) else values[row].as_py()
         kind = "blob" if is_blob(field) else spell_type(field.type)
-        advice = str(error) if isinstance(error, Misfit) else "Correct the value, or choose another type."
+        advice = f" {error}" if isinstance(error, Misfit) else ""
         what = "an empty value" if value is None else shown(value)
-        return InvalidInput(f"{chunk.place(row)}: {what} does not fit the {kind} column {name!r}. {advice}")
+        return InvalidInput(f"{chunk.place(row)}: {what} does not fit the {kind} column {name!r}.{advice}")
 
     return located(values, attempt, explain)
 

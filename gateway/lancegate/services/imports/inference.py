@@ -17,7 +17,8 @@ class Inference:
 
     def __init__(self, surveys: Sequence[Survey], options: ReadOptions, notes: list[str]) -> None:
         self._options, self._notes = options, notes
-        self._marks, self._orders = _proven(surveys, MARKS), _proven(surveys, ORDERS)
+        self._marks = _proven([survey for survey in surveys if not _is_dotted(survey)], MARKS)
+        self._orders = _proven(surveys, ORDERS)
 
     def column(self, survey: Survey, wanted: pa.Field | None) -> Column:
         """``wanted`` is the table's own column, or the one that the user asked for."""
@@ -58,6 +59,12 @@ class Inference:
         readings = ORDERS if survey.all_quoted else ("bool", *MARKS, *ORDERS)
         best = max(readings, key=survey.counts.__getitem__)
         if best in MARKS and survey.counts["code"]:
+            has_fractions = survey.counts[best] > survey.counts[f"integer{best}"]
+            if survey.fits_all(best) and (has_fractions or 20 * survey.counts["code"] < survey.filled):
+                self._note(survey, f"stays text ({survey.first_match['code']} would not stay the same as a number).")
+            return pa.string()
+        if best in MARKS and _is_dotted(survey) and "," not in (*self._marks, self._options.decimal_mark):
+            self._note(survey, f"stays text ({survey.first_misfit['.']} is a number only if decimal_mark is a comma).")
             return pa.string()
         if not survey.fits_all(best):
             self._explain_text(survey, best)
@@ -140,6 +147,11 @@ class Inference:
 def _likelier(survey: Survey, pair: tuple[str, str]) -> str | None:
     first, second = (survey.counts[reading] for reading in pair)
     return None if first == second else pair[first < second]
+
+
+def _is_dotted(survey: Survey) -> bool:
+    """Values such as 192.168.100.200 are numbers only where points are known to group thousands."""
+    return _likelier(survey, MARKS) == "," and not survey.counts["comma"]
 
 
 def _proven(surveys: Sequence[Survey], pair: tuple[str, str]) -> set[str]:

@@ -132,7 +132,7 @@ def _header_index(file: File, sample: list[Record]) -> int:
     def names_all(row: list[str]) -> bool:
         return used - {0} <= _filled(row)  # data frames leave their index unnamed
 
-    if len(used) <= 1 and len(sample) > 1 and sample[1][0] > first_line + 1 and not spellings.is_value(sample[1][1][0]):
+    if len(used) <= 2 and names_all(first) and _stands_apart(sample):  # a title fills so few columns too
         raise _unclear(file, first_line, "this could be a title or the header.")
     is_ragged = len(_filled(first)) > 1 and len(sample) > 1 and len(first) == len(sample[1][1]) > max(used)
     index = next((index for index, (_, row) in enumerate(sample) if names_all(row)), 0)
@@ -141,10 +141,19 @@ def _header_index(file: File, sample: list[Record]) -> int:
     if index and (value or not _are_titles(sample, index)):
         if is_ragged:
             raise _unclear(file, first_line, f"column {min(used - {0} - _filled(first)) + 1} has no name.")
-        raise _unclear(file, first_line, f"this names fewer columns than line {line} has. Check the separator.")
+        raise _unclear(
+            file, first_line, f"this has fewer columns than line {line}: it may be a title, or the separator wrong."
+        )
     if value:
         raise _unclear(file, line, f"{shown(value)} looks like data, not like the name of a column.")
     return index
+
+
+def _stands_apart(sample: list[Record]) -> bool:
+    """Whether an empty row follows the first record alone, and the second could be a header."""
+    if len(sample) < 3 or any(map(spellings.is_value, sample[1][1])):
+        return False
+    return sample[1][0] - sample[0][0] > sample[2][0] - sample[1][0]
 
 
 def _are_titles(sample: list[Record], index: int) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import pyarrow as pa
 from rest_framework import serializers
 
+from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableExists, TableNotFound
@@ -83,6 +84,12 @@ def _reported(job: JobRun, files: Sequence[File], chunks: Iterator[Chunk], stage
 
 
 def _run(job: JobRun) -> dict[str, Any]:
+    # A job that was submitted twice then finds the upload gone, and does not add its rows again.
+    with locks.hold(f"upload {store.find(job.caller, job.options['upload']).id}"):
+        return _import(job)
+
+
+def _import(job: JobRun) -> dict[str, Any]:
     files, options = store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
     table = _target(job, job.options)
     planner, count = Planner(options, table and table.schema), 0

@@ -11,7 +11,7 @@ from urllib.parse import quote
 
 import click
 
-from lancegate.site.remote import Remote, key_option, url_option, wait_option
+from lancegate.site.remote import Remote, Unreachable, key_option, url_option, wait_option
 
 PIECE = 2**20
 _LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
@@ -59,9 +59,18 @@ def import_files(
         raise click.FileError(str(error.filename), error.strerror) from error
     finally:
         if job is None:
-            with suppress(click.ClickException):
-                remote.call("DELETE", upload)
-    remote.report(job, wait=wait)
+            _discard(remote, upload)
+    try:
+        remote.report(job, wait=wait)
+    except click.ClickException as error:
+        if not isinstance(error, Unreachable):  # the job failed, and the next run sends the files anew
+            _discard(remote, upload)
+        raise
+
+
+def _discard(remote: Remote, upload: str) -> None:
+    with suppress(click.ClickException):
+        remote.call("DELETE", upload)
 
 
 def _named_files(paths: Sequence[Path]) -> dict[str, Path]:
