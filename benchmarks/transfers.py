@@ -37,6 +37,7 @@ def measured(server, label, amount, unit):
 def upload(server):
     table, piece = server.put(clips([b"old", b"other"])), noise(MIB)
     writer = server.person(grant(table, "data:SelectTable data:UpdateTable", **NORTH_ONLY))
+    writer.http.timeout = None  # the reply comes once the body has been copied into the table
     put_blob(writer, table, b"small", 0).raise_for_status()
     with measured(server, "Upload one 3 GiB blob", BLOB_MIB, "MiB"):
         put_blob(writer, table, (piece for _ in range(BLOB_MIB)), 0).raise_for_status()
