@@ -6,8 +6,8 @@ from datetime import date
 import lance
 import pyarrow as pa
 import pytest
-from lancegate.client import Session
 
+from lancegate.client import Session
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.imports import put_blob
 from tests.support.server import grant, wait_until

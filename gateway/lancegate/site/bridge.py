@@ -56,7 +56,8 @@ class Bridge:
     async def _spool(self, scope: Scope, receive: Receive, cleanup: ExitStack) -> tuple[IO[bytes], int]:
         """A large body goes to a file with a name, so that an upload can be handed on without a copy."""
         headers = dict(scope["headers"])
-        body: IO[bytes] = io.BytesIO()
+        held = bytearray()
+        file: IO[bytes] | None = None
         is_json = headers.get(b"content-type", b"").startswith(b"application/json") and scope["path"] != PATH
         setting = "MAX_JSON_BYTES" if is_json else "MAX_UPLOAD_BYTES"
         limit, declared = getattr(settings, setting), int(headers.get(b"content-length", 0))
@@ -74,14 +75,18 @@ class Bridge:
                 raise ClientLeft
             chunk, more = message.get("body", b""), message.get("more_body", False)
             size += len(chunk)
-            try:
-                if size > SPOOL_IN_MEMORY and isinstance(body, io.BytesIO):
-                    chunk, body = body.getvalue() + chunk, cleanup.enter_context(spool.new_file())
-                body.write(chunk) if size <= SPOOL_IN_MEMORY else await self._in_thread(_write, body, chunk)
-            except OSError as error:
-                raise Unavailable(f"The server cannot store the upload: {error.strerror}.") from error
+            held += chunk
+            # Chunks are small, and handing each to a thread would cost more than writing it.
+            if len(held) > SPOOL_IN_MEMORY or (file is not None and not more):
+                try:
+                    file = file or cleanup.enter_context(spool.new_file())
+                    await self._in_thread(_write, file, held)
+                except OSError as error:
+                    raise Unavailable(f"The server cannot store the upload: {error.strerror}.") from error
+                held.clear()
         if size < declared:
             raise ClientLeft
+        body = file or io.BytesIO(held)
         body.seek(0)
         return body, size
 
@@ -117,9 +122,9 @@ async def _watch(receive: Receive, client_left: threading.Event) -> None:
     client_left.set()
 
 
-def _write(body: IO[bytes], chunk: bytes) -> None:
-    body.write(chunk)
-    body.flush()  # so that a full disk is found here
+def _write(file: IO[bytes], data: bytearray) -> None:
+    file.write(data)
+    file.flush()  # so that a full disk is found here
 
 
 def _environ(scope: Scope, body: IO[bytes], size: int) -> dict[str, Any]:
