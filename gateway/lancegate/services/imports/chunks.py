@@ -4,7 +4,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, TextIO, TypeAlias
 
 import pyarrow as pa
 
@@ -33,7 +33,7 @@ class Text:
     quoted: bool = False
 
 
-Cells = Text | pa.Array | list[Any]  # a list holds JSON's arrays and objects
+Cells: TypeAlias = Text | pa.Array | list[Any]  # a list holds JSON's arrays and objects
 
 
 @dataclass(frozen=True)
