@@ -19,6 +19,6 @@ def version_of(table_id: UUID, branch: str | None) -> int | None:
     """None if the table or the branch is gone."""
     record = Table.objects.filter(id=table_id).first()
     try:
-        return record and locating.snapshot_of(record, At(branch=branch)).version
+        return locating.snapshot_of(record, At(branch=branch)).version if record else None
     except NotFound:
         return None

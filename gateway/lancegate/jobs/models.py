@@ -110,7 +110,7 @@ class Job(Order):
 
     @property
     def duration(self) -> timedelta | None:
-        return self.started_at and (self.finished_at or timezone.now()) - self.started_at
+        return (self.finished_at or timezone.now()) - self.started_at if self.started_at else None
 
 
 class LogLine(models.Model):

@@ -11,11 +11,12 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from lancegate.jobs import broker, events, owners
+from lancegate.jobs import broker, events, owners, presence
 from lancegate.jobs.models import ACTIVE, Event, Job, LogLine, Phase, State
 
 logger = logging.getLogger(__name__)
 
+WORKER = "worker"
 RESEND_AFTER = timedelta(seconds=10)
 MAX_TEXT_LENGTH = 4000
 
@@ -42,6 +43,8 @@ def dispatch(**among: Any) -> None:
     waiting = _startable().filter(**among).order_by("number")
     oldest = waiting.values_list("id", "sent_at")[: settings.JOB_CONCURRENCY]
     ids = [job_id for job_id, sent_at in oldest if sent_at and sent_at < now - RESEND_AFTER]
+    if ids and presence.absent([WORKER]):  # copies would only pile up
+        ids = []
     ids += waiting.filter(sent_at=None).values_list("id", flat=True)[:500]
     if ids:
         Job.objects.filter(id__in=ids).update(sent_at=now)

@@ -68,7 +68,7 @@ def _settle_last_attempt(job: Job) -> None:
 def _authorize(job: Job) -> JobRequest:
     ref = owners.target_ref(job)
     request = find_kind(job.kind).authorize(owners.acting_as_owner(job, WAY_IN), ref, job.options)
-    found = request.existing and request.existing.id
+    found = request.table_id
     if job.table_id is None and found is not None and job.phase == Phase.WORKING:
         raise TableExists(f"Another table has taken the name {ref} since the job was queued.")
     if job.table_id is not None and found != job.table_id:

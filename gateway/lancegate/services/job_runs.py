@@ -41,6 +41,10 @@ class JobRequest:
     existing: OpenTable | None  # None only for a kind that may create its table
 
     @property
+    def table_id(self) -> UUID | None:
+        return self.existing.id if self.existing else None
+
+    @property
     def table(self) -> OpenTable:
         """The table, opened for the kind's action."""
         if self.existing is None:
@@ -97,8 +101,8 @@ class JobRun(JobRequest):
     def about_to_commit(self) -> None:
         """For a commit outside any turn, such as making the table. From here only ``progress`` can stop the job."""
         self._commits_outside_turns = True
-        table_id = self.existing and self.existing.id
-        self._enter(table_id, None, table_id and job_targets.version_of(table_id, None))
+        table_id = self.table_id
+        self._enter(table_id, None, job_targets.version_of(table_id, None) if table_id else None)
 
     def point_of_no_return(self) -> None:
         """For a change that makes no version, such as deleting files. From here nothing stops the job."""

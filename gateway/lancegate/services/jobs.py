@@ -76,7 +76,7 @@ def prepare(caller: Caller, kind: str, ref: TableRef, options: Mapping[str, Any]
         decisions.refuse(caller, found.action, ref, "Viewing as another user is read-only.")
     _check_storable(options)
     request = found.authorize(caller, ref, dict(options))
-    table_id = request.existing and request.existing.id
+    table_id = request.table_id
     if same_as is not None and table_id != same_as:
         raise TableNotFound(f"The table {ref} has been dropped.")
     job = Job(kind=kind, table_id=table_id, table_name=str(ref), options=found.check(request), origin=caller.way_in)

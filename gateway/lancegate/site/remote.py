@@ -48,7 +48,7 @@ class Remote:
             raise Unreachable(f"Cannot reach the server at {self.url}: {error}") from error
         failure = Unreachable if reply.status_code in (502, 503, 504) else click.ClickException
         try:
-            body = reply.json() if reply.content else None
+            body: Any = reply.json() if reply.content else None
             if reply.is_success:
                 return body
             raise failure(body["error"])

@@ -20,7 +20,6 @@ from lancegate.worker.job_processes import JobProcess, JobProcesses
 
 logger = logging.getLogger(__name__)
 
-ROLE = "worker"
 LOOK_SECONDS = 0.2
 HEARTBEAT_SECONDS = 2
 TEND_SECONDS = 2
@@ -50,7 +49,7 @@ def run() -> None:
 
     def on_ready(**_: Any) -> None:
         threading.Thread(target=keep_spares, name="spares", daemon=True).start()
-        presence.keep_announcing(ROLE)
+        presence.keep_announcing(states.WORKER)
 
     app.task(run_job, name=broker.TASK)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Django has done it
