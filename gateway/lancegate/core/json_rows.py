@@ -60,7 +60,7 @@ def _array(values: list[Any], field: pa.Field) -> pa.Array:
 def _nested(values: list[Any], kind: pa.DataType) -> pa.Array:
     nulls = pa.array([value is None for value in values], pa.bool_())
     if pa.types.is_struct(kind):
-        objects = [{} if value is None else _expect(value, dict) for value in values]
+        objects: list[dict[str, Any]] = [{} if value is None else _expect(value, dict) for value in values]
         if unknown := {name for each in objects for name in each} - set(kind.names):
             raise ValueError(f"there is no field {min(unknown)!r}")
         children = [_array([each.get(child.name) for each in objects], child) for child in kind]

@@ -48,6 +48,7 @@ def clone_table(
             writes.clone(snapshot, locating.location_of(record), shallow=shallow)
         made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
         authors.record(made, made.version)
+    reserving.announce_new(caller, target, made.version)
 
 
 def source_at(caller: Caller, location: str) -> TableRef:

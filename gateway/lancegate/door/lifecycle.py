@@ -67,6 +67,7 @@ def create_table(
                 stable_row_ids=catalog.stable_row_ids if stable_row_ids is None else stable_row_ids,
                 ingest=ingest,
             )
+    reserving.announce_new(caller, ref, version)
     return Created(version, is_new=True)
 
 

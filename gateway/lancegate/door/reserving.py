@@ -1,9 +1,10 @@
 """Gives a new table its name and its folder. The decision has been made before anything here runs."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
-from django.db import transaction
+from django.db import DatabaseError, transaction
 
 from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, Namespace, Table
@@ -14,6 +15,9 @@ from lancegate.core.errors import NamespaceNotFound, TableExists
 from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
 from lancegate.door import decisions, locating
 from lancegate.engine import discovery, writes
+from lancegate.jobs import events
+
+logger = logging.getLogger(__name__)
 
 
 def writable_catalog(caller: Caller, action: Action, ref: TableRef | NamespaceRef) -> Catalog:
@@ -75,3 +79,13 @@ def new_table(catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | N
     with transaction.atomic():
         registry.set_state([record.id], Table.State.PRESENT)
         registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while the rows were written
+
+
+def announce_new(caller: Caller, ref: TableRef, version: int) -> None:
+    """A table's first commit is made outside any turn, whose hooks tell of the others."""
+    try:
+        events.emit(
+            events.Event.TABLE_COMMITTED, ref, version=version, branch="main", change="create", user=caller.user
+        )
+    except DatabaseError:
+        logger.exception("The table %s stands, but webhooks cannot be told of it", ref)

@@ -263,9 +263,11 @@ def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -
 
     with commits.turn(table, Change.ROWS) as current, start_edit(current) as edit:
         stored = current._snapshot.schema
-        others = conforming.fitted_schema(row.schema, stored)
-        values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
-        whole = overlaid(pa.table(values), _file_cell(current, column, file))
+        whole = pa.table(_file_cell(current, column, file))
+        if row.num_columns:
+            others = conforming.fitted_schema(row.schema, stored)
+            values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
+            whole = overlaid(pa.table(values), whole)
         conforming.check_complete(whole.schema, stored)
         incoming.check_inside_filter(current, whole)
         incoming.check_no_hidden_keys(current, whole)

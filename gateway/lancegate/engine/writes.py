@@ -129,7 +129,7 @@ def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] |
         if not is_lance_failure(error):
             raise
         return None
-    return transaction and (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
+    return None if transaction is None else (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
 
 
 def remove(location: Location) -> None:
