@@ -11,7 +11,7 @@ from lancegate.core.actions import Action
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import join_tokens, tokenize
-from lancegate.core.searches import DISTANCE, QUERY_INDEX, RELEVANCE, SCORE, Query
+from lancegate.core.searches import DISTANCE, QUERY_INDEX, RELEVANCE, SCORE, Nearest, Query
 from lancegate.door import predicates, projections, reads, search_targets
 from lancegate.door.offsets import ROW_OFFSET, VisibleOffsets
 from lancegate.door.search_targets import text_columns as text_columns
@@ -63,7 +63,10 @@ class _Search:
         texts = query.columns.values() if isinstance(query.columns, Mapping) else query.columns or ()
         table = reads.settled(table) if query.text else reads.settled_for(table, query.where, *texts)
         self.table, self.query, self.deadline = table, query, deadline
-        self.nearest, self.vectors = search_targets.aim_vectors(table, query.nearest) if query.nearest else (None, ())
+        self.nearest: Nearest | None = None
+        self.vectors: Sequence[Sequence[Any]] = ()
+        if query.nearest:
+            self.nearest, self.vectors = search_targets.aim_vectors(table, query.nearest)
         self.text = search_targets.aim_text(table, query.text) if query.text else None
         self.order = [(search_targets.sort_column(table, name), *rest) for name, *rest in query.order]
         self.is_hybrid = self.nearest is not None and self.text is not None
@@ -103,9 +106,9 @@ class _Search:
 
     def passes(self) -> Iterator[_Pass]:
         snapshot = self.table._snapshot
-        for vector in self.vectors if self.nearest else ():
-            assert self.nearest is not None
-            yield self._pass(DISTANCE, nearest=searches.nearest_option(snapshot, self.nearest, vector, self.reach))
+        if self.nearest:
+            for vector in self.vectors:
+                yield self._pass(DISTANCE, nearest=searches.nearest_option(snapshot, self.nearest, vector, self.reach))
         if self.text:
             limit = None if self.reach is None else searches.at_most_all_rows(snapshot, self.reach)
             yield self._pass(SCORE, full_text_query=searches.text_option(self.text), limit=limit)
