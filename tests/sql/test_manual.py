@@ -27,12 +27,9 @@ def test_every_example_runs(server, admin, tmp_path, monkeypatch):
     statements = [each for script in scripts for each in script.split(";\n") if each.strip()]
     assert len(statements) > 40
     for statement in statements:
-        if needs_lsm := statement.startswith("CHECKPOINT"):
-            table = admin.connect(catalog).open_table("docs")
-            table.enable_rte(lancedb.RTEWriteSpec.bucket("id", 2))
+        if statement.startswith("CHECKPOINT"):
+            admin.connect(catalog).open_table("events").enable_rte(lancedb.RTEWriteSpec.bucket("id", 2))
         rows(admin, statement, catalog=catalog, session=catalog)
-        if needs_lsm:
-            table.disable_rte()
 
     monkeypatch.chdir(tmp_path)
     (retriever,) = blocks(clients, "json", catalog)
