@@ -65,7 +65,7 @@ def add_file(caller: Caller, upload_id: object, name: str, body: Path) -> Upload
             if not Upload.objects.filter(id=upload.id).update(expires_at=_expiry()):
                 raise NotFound("The upload was removed meanwhile.")
             replaced = upload.files.filter(name=name).first()
-            file.pk = replaced and replaced.pk
+            file.pk = replaced.pk if replaced else None
             file.save()
             _check_room(upload)
     except BaseException:
