@@ -40,6 +40,6 @@ def stored_rows(schema: pa.Schema, parts: Iterable[pa.Table]) -> pa.Table:
 def newest(schema: pa.Schema, rows: pa.Table) -> pa.Table:
     """Of rows that come oldest first, the last of each key, still in that order."""
     key = primary_key(schema)
-    numbered = rows.select(key).append_column(_POSITION, pa.array(range(rows.num_rows), pa.int64()))
+    numbered = rows.select(key).append_column(_POSITION, pa.arange(0, rows.num_rows))
     positions = numbered.group_by(key).aggregate([(_POSITION, "max")])[f"{_POSITION}_max"]
     return rows if len(positions) == rows.num_rows else rows.take(positions.sort())
