@@ -1,4 +1,3 @@
-
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
