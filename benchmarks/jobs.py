@@ -50,7 +50,7 @@ def measure(server, label):
 def run(folder):
     print("| Broker | First claimed | Median claimed | Slowest claimed | Median finished | Idle CPU | Idle memory |")
     print("|---|--:|--:|--:|--:|--:|--:|")
-    with Server(folder / "folder") as server:
+    with Server(folder / "folder", JOB_SPARE_PROCESSES=1) as server:
         measure(server, "folder")
     if shutil.which("redis-server") is None:
         print("\nredis-server is not on PATH, so Redis was not measured.")
@@ -59,4 +59,4 @@ def run(folder):
         redis = Redis(folder)
         redis.start()
         running.callback(redis.stop)
-        measure(running.enter_context(Server(folder / "redis", REDIS_URL=redis.url)), "Redis")
+        measure(running.enter_context(Server(folder / "redis", REDIS_URL=redis.url, JOB_SPARE_PROCESSES=1)), "Redis")

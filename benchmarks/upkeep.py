@@ -67,7 +67,7 @@ def run(folder):
     lance.write_dataset(customers(), root / "public" / "t0.lance")
     for number in range(1, TABLES):
         shutil.copytree(root / "public" / "t0.lance", root / "public" / f"t{number}.lance")
-    with Server(folder) as server:
+    with Server(folder, JOB_SPARE_PROCESSES=1) as server:
         build(server)
     print(flush=True)
     environment = clean_environment(HOME=folder / "sweeper")

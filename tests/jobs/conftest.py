@@ -12,7 +12,6 @@ from tests.support.server import Server, clean_environment
 
 SETTINGS = {
     "JOB_LEASE_SECONDS": 12,
-    "JOB_SPARE_PROCESSES": 0,
     "JOB_MAX_ATTEMPTS": 2,
     "WEBHOOK_ALLOW_PRIVATE": True,
     "WEBHOOK_RETRY_SECONDS": "0.1,0.1",

@@ -119,7 +119,7 @@ class Server:
         self.url = f"{'https' if 'TLS_KEY' in settings else 'http'}://127.0.0.1:{self.port}"
         self.admin = Person(self, "admin", secrets.token_urlsafe(32))
         self.nobody = Person(self, "", None)
-        self.settings = {"ADMIN_KEY": self.admin.key, "ADMIN_PASSWORD": PASSWORD, **settings}
+        self.settings = {"ADMIN_KEY": self.admin.key, "ADMIN_PASSWORD": PASSWORD, "JOB_SPARE_PROCESSES": 0, **settings}
 
     def __enter__(self):
         return self.start()

@@ -23,8 +23,14 @@ def test_the_stock_client_changes_columns_metadata_and_the_primary_key(server, a
     described = admin.get(f"tables/{name}")
     types = {column["name"]: column["type"] for column in described["columns"]}
     assert types == {
-        "id": "int32", "tenant": "string", "code": "string", "m": "struct", "m.w": "int64",
-        "note": "string", "media": "blob", "unit price": "float64",
+        "id": "int32",
+        "tenant": "string",
+        "code": "string",
+        "m": "struct",
+        "m.w": "int64",
+        "note": "string",
+        "media": "blob",
+        "unit price": "float64",
     }
     assert (described["primary_key"], described["version"]) == (["id"], 9)
     assert [key for key in described["columns"][0]["metadata"] if len(key) == 1] == ["c"]

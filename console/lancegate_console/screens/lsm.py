@@ -1,5 +1,6 @@
 """A table's LSM write path: its spec, and its buckets as they fill and drain."""
 
+from collections.abc import Callable
 from typing import Any
 
 from django import forms
@@ -113,7 +114,7 @@ def buckets(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @page
 def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    steps = {
+    steps: dict[str, Callable[[], object]] = {
         "flush": lambda: checkpoints.flush(caller, ref),
         "compact": lambda: checkpoints.start_compaction(caller, ref),
         "checkpoint": lambda: jobs.submit(caller, checkpoints.CHECKPOINT, ref, coalesce=True),

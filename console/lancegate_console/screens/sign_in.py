@@ -7,7 +7,7 @@ from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import include, path
+from django.urls import URLPattern, URLResolver, include, path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
@@ -45,7 +45,7 @@ def home(request: HttpRequest, caller: Caller) -> HttpResponse:
     return redirect(navigation.sections_for(caller)[0].route)
 
 
-urlpatterns = [
+urlpatterns: list[URLPattern | URLResolver] = [
     path("", home, name="home"),
     path("sign-in", enter, name="sign-in"),
     path("sign-out", leave, name="sign-out"),

@@ -66,7 +66,7 @@ def get_spec(table: OpenTable) -> WriteSpec | None:
         return None
     asked = WatchedTable.objects.filter(table_id=table.id).values_list("writer_settings", flat=True).first()
     is_ours = asked is not None and asked.items() <= {"durable_write": "true", **spec.writer_config_defaults}.items()
-    return replace(spec, writer_config_defaults=asked) if is_ours else spec
+    return replace(spec, writer_config_defaults=asked or {}) if is_ours else spec
 
 
 def maintained_indexes(table: OpenTable) -> list[str]:

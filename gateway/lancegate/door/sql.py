@@ -6,7 +6,7 @@ ever meets a hidden value.
 
 import functools
 import operator
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -102,7 +102,10 @@ class Scan:
             return _empty_rows(reads.count(self.table, where))
         stored = [name for name in needed if name != ROW_ID and name not in self._blob_bytes]
         with_row_id = not stored or ROW_ID in needed or not self._blobs.isdisjoint(needed)
-        return iter(reads.scan(self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id))
+        rows: Iterable[pa.RecordBatch] = reads.scan(
+            self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id
+        )
+        return iter(rows)
 
     def _with_links(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for position, name in enumerate(batch.schema.names):
@@ -135,7 +138,8 @@ class Hits(Scan):
         return replace(self._query, columns=[*stored, *self._scores], with_row_id=True)
 
     def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
-        return iter(search.run(self.table, self._asking(needed)))
+        rows: Iterable[pa.RecordBatch] = search.run(self.table, self._asking(needed))
+        return iter(rows)
 
 
 def _empty_rows(count: int) -> Iterator[pa.RecordBatch]:

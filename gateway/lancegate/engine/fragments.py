@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-from lance.fragment import FragmentMetadata
+from lance.fragment import FragmentMetadata, LanceFragment
 
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
@@ -52,7 +52,7 @@ def live_rows(snapshot: Snapshot, fragment: FragmentMetadata) -> pa.Table:
     with translated():
         return snapshot.dataset.scanner(
             columns=[],
-            fragments=[snapshot.dataset.get_fragment(fragment.id)],
+            fragments=[LanceFragment(snapshot.dataset, fragment.id)],
             with_row_id=True,
             with_row_address=True,
             batch_size=2**18,

@@ -127,7 +127,7 @@ class _Builder:
                 return piece.continues.deletion_file
             own = DeletionFile(file.read_version, file.id, file.file_type, file.num_deleted_rows)
             if file.base_id is None and file.inline is None and file.stored_path is None:
-                self._files.link(self._head.root, file.path(piece.fragment.id), own.path(fragment_id))
+                self._files.link(self._head.root, str(file.path(piece.fragment.id)), str(own.path(fragment_id)))
                 return own
         everything = np.arange(piece.fragment.physical_rows, dtype=np.uint64)
         return self._new_deletion_file(fragment_id, fragments.without(everything, piece.offsets()))
@@ -137,7 +137,7 @@ class _Builder:
             return None
         file = DeletionFile(self._main.version, secrets.randbits(63), "array", len(offsets))
         schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
-        with pa.ipc.new_file(self._files.reserve(file.path(fragment_id)), schema) as writer:
+        with pa.ipc.new_file(self._files.reserve(str(file.path(fragment_id))), schema) as writer:
             writer.write_batch(pa.record_batch([offsets.astype(np.uint32)], schema=schema))
         return file
 

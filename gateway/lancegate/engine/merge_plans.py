@@ -269,8 +269,8 @@ def _settle(result: Plan, base: Snapshot, contested: Numbers) -> None:
         others = fragments.without(np.concatenate(gone), contested)
         _, rivals = _digests(Side(base, columns), touched if len(others) else [], sizes, addresses=others, among=wanted)
         places, copies = _digests(Side(side, columns), [piece.fragment for piece in pieces], sizes, among=wanted)
-        found, copy = fingerprints.pair(np.concatenate([rivals, wanted]), copies)
-        found, copy = found[found >= len(rivals)] - len(rivals), places[copy[found >= len(rivals)]]
+        found, twins = fingerprints.pair(np.concatenate([rivals, wanted]), copies)
+        found, copy = found[found >= len(rivals)] - len(rivals), places[twins[found >= len(rivals)]]
         for piece in pieces:
             if len(own := copy[copy >> np.uint64(OFFSET_BITS) == piece.fragment.id]):
                 piece.live = fragments.without(piece.offsets(), fragments.offsets_of(own))
@@ -302,7 +302,7 @@ def _digests(
 
 
 def _is_among(values: fingerprints.Records, ordered: fingerprints.Records) -> fingerprints.Records:
-    return np.searchsorted(ordered, values) != np.searchsorted(ordered, values, side="right")
+    return np.asarray(np.searchsorted(ordered, values) != np.searchsorted(ordered, values, side="right"))
 
 
 def keys_on_both_sides(result: Plan, key: Sequence[str]) -> int:

@@ -71,7 +71,7 @@ class Snapshot:
         self.manifests = _manifest_states(self.root, self.version)
         is_head = self.branch is None and not at.is_pinned
         self.memwal = MemWal.of(self.dataset, Files(location.uri)) if is_head else None
-        self._fresh = self.memwal and FreshRows(self.memwal)
+        self._fresh = None if self.memwal is None else FreshRows(self.memwal)
 
     def _watch(self, path: str) -> None:
         self._watched.setdefault(path, file_state(path))

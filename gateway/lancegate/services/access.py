@@ -77,14 +77,15 @@ def preview_policy(
     """Count the rows that each allow admits among those that the caller sees, for the first few tables and users."""
     decisions.require_to_look(caller, Action.MANAGE_IAM, "preview a policy")
     allows = [statement for statement in parse_statements("preview", statements) if statement.allows]
-    attached = User.objects.filter(Q(name__in=users) | Q(groups__name__in=groups)).distinct().order_by("name")
+    named = User.objects.filter(Q(name__in=users) | Q(groups__name__in=groups)).distinct()
+    attached: list[User | None] = list(named.order_by("name"))
     names = [listed.ref for listed in listings.usable_tables(caller, None)]
     cases = (
         (statement, ref, user)
         for statement in allows
         for ref, user in product(
             [ref for ref in names if any(pattern.matches(ref.parts) for pattern in statement.resources)],
-            (list(attached) if "${user." in (statement.row_filter or "") else []) or [None],
+            attached if attached and "${user." in (statement.row_filter or "") else [None],
         )
     )
     return [_preview(caller, *case) for case in islice(cases, MAX_PREVIEWS)]

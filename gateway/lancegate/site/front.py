@@ -18,4 +18,4 @@ async def _without_prefix(scope: Scope, receive: Receive, send: Send) -> None:
 
 application = _without_prefix if settings.PATH_PREFIX else asgi.application
 if settings.TRUSTED_PROXIES:
-    application = wrap_asgi_with_proxy_headers(application, settings.TRUSTED_PROXIES)  # type: ignore[no-untyped-call]
+    application = wrap_asgi_with_proxy_headers(application, settings.TRUSTED_PROXIES)

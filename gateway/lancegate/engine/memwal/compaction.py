@@ -61,7 +61,8 @@ def compact(memwal: MemWal, dataset: lance.LanceDataset, wanted: Targets, *, mos
         if (deleted := rows.filter(rows[TOMBSTONE]).select(key)).num_rows:
             merge = merge.when_not_matched_by_source_delete(_having_keys(deleted))
         marks = {shard: generation.number for shard, generation in chosen}
-        merge = merge.mark_sstables_as_compacted([CompactedSsTable(*mark) for mark in marks.items()], memwal.dir_id)
+        compacted = [CompactedSsTable(*mark) for mark in marks.items()]
+        merge = merge.mark_sstables_as_compacted(compacted, memwal.dir_id)  # type: ignore[arg-type] # older MemWALs have none
         try:
             live = rows.filter(pc.invert(rows[TOMBSTONE])).select(schema.names).cast(schema)
             transaction, _ = merge.execute_uncommitted(live)

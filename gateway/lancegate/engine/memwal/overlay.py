@@ -42,7 +42,7 @@ def read(base: lance.LanceDataset, layer: Layer, options: Options) -> pa.RecordB
     _check(options)
     options = dict(options)
     offset, limit = options.pop("offset", None) or 0, options.pop("limit", None)
-    base_options = options | {"row_addr_blocklist": layer.blocklist}
+    base_options: dict[str, Any] = options | {"row_addr_blocklist": layer.blocklist}
     most = None if limit is None else offset + limit
     schema = base.scanner(**base_options, limit=most).projected_schema
     if options.get("nearest") is not None:

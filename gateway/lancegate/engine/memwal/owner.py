@@ -6,6 +6,7 @@ There is no lease. Opening a shard fences whoever had it before, whose next writ
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -110,7 +111,10 @@ class Owner:
         memwal = self._memwal
         spec = specs.read(memwal)
         # Lance ignores the stored settings. A buffer of one byte writes each batch at once, not at the next tick.
-        settings = (spec.writer_numbers() if spec else {}) | {"durable_write": True, "max_wal_buffer_size": 1}
+        settings: dict[str, Any] = (spec.writer_numbers() if spec else {}) | {
+            "durable_write": True,
+            "max_wal_buffer_size": 1,
+        }
         watermark = memwal.watermarks.get(shard, 0)
         if memwal.manifest(shard).current_generation <= watermark:
             # A clone or a restore brought the watermark without the files. Counting from 1 again would make new

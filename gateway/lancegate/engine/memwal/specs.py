@@ -100,7 +100,8 @@ def enable(dataset: lance.LanceDataset, spec: WriteSpec) -> None:
     with translated():
         if _has_duplicate_keys(dataset):
             raise InvalidInput("The table has duplicate primary keys. Leave one row for each key first.")
-        dataset.initialize_mem_wal(maintained_indexes=indexes, **sharding[spec.mode], **spec.writer_numbers())
+        options: dict[str, Any] = {**sharding[spec.mode], **spec.writer_numbers()}
+        dataset.initialize_mem_wal(maintained_indexes=indexes, **options)
 
 
 def carry_over(old: MemWal, dataset: lance.LanceDataset) -> None:

@@ -121,7 +121,7 @@ class Select:
             else:
                 mention = _Mention(node, tokens, self._context.table_ref(tuple(part.name for part in parts)))
             alias = node.args["alias"].this if node.alias else parts[-1]
-            mention.version = versions.pop(tokens[-1].start, ()) or versions.pop(alias.meta.get("start"), ())
+            mention.version = versions.pop(tokens[-1].start, ()) or versions.pop(alias.meta.get("start", -1), ())
             mentions.append(mention)
         for start in calls:
             self._script.fail("A search is a table, and belongs in a FROM clause.", start)

@@ -118,5 +118,5 @@ def list_findings(caller: Caller) -> list[Finding]:
     for table_id, name, messages in rows.values_list("table_id", "table__full_name", "findings"):
         ref = TableRef.parse(str(name))
         if health.may_see(caller, ref):
-            found += of_table(caller, ref, messages, policies.of(table_id, ref.catalog))
+            found += of_table(caller, ref, messages or {}, policies.of(table_id, ref.catalog))
     return sorted(found, key=lambda finding: (not finding.is_failure, finding.table.parts, finding.kind))

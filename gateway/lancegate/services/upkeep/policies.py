@@ -131,7 +131,7 @@ def change_for_catalog(caller: Caller, name: str, changes: Mapping[str, Any]) ->
 def _save(caller: Caller, before: Policy, changes: Mapping[str, Any], **owner: Any) -> Policy:
     """Every value is stored, so that a later release's defaults never change what is deleted."""
     policy = replace(before, **read_options(PolicyChange, dict(changes)))
-    settings = {name: getattr(policy, name) for name in PolicyChange().fields}
+    settings = {name: getattr(policy, name) for name in map(str, PolicyChange().fields)}
     values = {"enabled": settings.pop("enabled"), "settings": settings, "changed_by": caller.user}
     row, _ = Autopilot.objects.update_or_create(**owner, defaults=values)
     _measure_again(Q(table_id=row.table_id) if row.table_id else Q(table__catalog_id=row.catalog_id))
