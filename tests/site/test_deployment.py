@@ -3,18 +3,20 @@ import re
 
 import pytest
 import trustme
+from adbc_driver_flightsql import dbapi
 
 from tests.support.data import clips
 from tests.support.server import Server, free_ports, run_command
 
 PREFIX = "/tools/lance"
+AUTHORITY = trustme.CA()
 
 
 @pytest.fixture(scope="module")
 def deployed(tmp_path_factory):
     """A server with TLS, under a path, that believes a proxy on loopback."""
     folder = tmp_path_factory.mktemp("deployed")
-    certificate = trustme.CA().issue_cert("127.0.0.1")
+    certificate = AUTHORITY.issue_cert("127.0.0.1")
     certificate.private_key_pem.write_to_path(folder / "key.pem")
     certificate.cert_chain_pems[0].write_to_path(folder / "certificate.pem")
     tls = {"TLS_CERTIFICATE": folder / "certificate.pem", "TLS_KEY": folder / "key.pem"}
@@ -36,6 +38,17 @@ def test_pages_assets_and_links_keep_the_prefix(deployed, visit):
     url = deployed.admin.post("blob-links", table=table, column="media", key_column="id", key_value="0")["url"]
     assert url.startswith(f"{deployed.url}{PREFIX}/")
     assert deployed.nobody.http.get(url).content == b"x"
+
+
+def test_flight_speaks_tls_too(deployed):
+    options = {
+        "adbc.flight.sql.client_option.tls_root_certs": AUTHORITY.cert_pem.bytes().decode(),
+        "adbc.flight.sql.authorization_header": f"Bearer {deployed.admin.key}",
+    }
+    address = f"grpc+tls://127.0.0.1:{deployed.port + 1}"
+    with dbapi.connect(address, options, autocommit=True) as connection, connection.cursor() as cursor:
+        cursor.execute("SELECT 1 + 1")
+        assert cursor.fetchall() == [(2,)]
 
 
 def test_a_forwarded_address_is_believed_only_from_a_trusted_proxy(deployed, server):

@@ -66,9 +66,7 @@ class _Search:
         self.nearest: Nearest | None = None
         self.vectors: Sequence[Sequence[Any]] = ()
         if query.nearest:
-            self.nearest: Nearest | None
-        self.vectors: Sequence[Sequence[Any]]
-        self.nearest, self.vectors = search_targets.aim_vectors(table, query.nearest)
+            self.nearest, self.vectors = search_targets.aim_vectors(table, query.nearest)
         self.text = search_targets.aim_text(table, query.text) if query.text else None
         self.order = [(search_targets.sort_column(table, name), *rest) for name, *rest in query.order]
         self.is_hybrid = self.nearest is not None and self.text is not None

@@ -36,9 +36,15 @@ class _Handshake(flight.ServerAuthHandler):  # type: ignore[misc]
 
 
 class Server(flight.FlightServerBase):  # type: ignore[misc]
-    def __init__(self, host: str, port: int) -> None:
-        location = f"grpc://[{host}]:{port}" if ":" in host else f"grpc://{host}:{port}"
-        super().__init__(location, auth_handler=_Handshake(), middleware={HEADERS: KeepHeaders()})
+    def __init__(self, host: str, port: int, certificates: list[tuple[bytes, bytes]]) -> None:
+        """Each certificate is a PEM chain with its key. With none, it speaks plain gRPC."""
+        scheme, address = "grpc+tls" if certificates else "grpc", f"[{host}]" if ":" in host else host
+        super().__init__(
+            f"{scheme}://{address}:{port}",
+            auth_handler=_Handshake(),
+            tls_certificates=certificates,
+            middleware={HEADERS: KeepHeaders()},
+        )
 
     def get_flight_info(self, context: Any, descriptor: flight.FlightDescriptor) -> flight.FlightInfo:
         with answering(context) as call:

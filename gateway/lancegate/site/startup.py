@@ -19,6 +19,11 @@ home_option = click.option(
 )
 host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port_option = click.option("--port", default=8400, show_default=True, type=click.IntRange(1, 65533))
+_FILE = click.Path(path_type=Path)
+certificate_option = click.option(
+    "--tls-certificate", envvar="LANCEGATE_TLS_CERTIFICATE", type=_FILE, help="A PEM certificate chain."
+)
+key_option = click.option("--tls-key", envvar="LANCEGATE_TLS_KEY", type=_FILE, help="Its PEM private key.")
 
 
 def use_home(folder: Path) -> None:

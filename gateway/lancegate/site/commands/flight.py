@@ -17,7 +17,9 @@ ROLE = "flight"
 @startup.home_option
 @startup.host_option
 @click.option("--port", default=8401, show_default=True, type=click.IntRange(1, 65535))
-def flight(home: Path, host: str, port: int) -> None:
+@startup.certificate_option
+@startup.key_option
+def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_key: Path | None) -> None:
     """Run the Arrow Flight server alone."""
     startup.load_django(home)
 
@@ -28,7 +30,9 @@ def flight(home: Path, host: str, port: int) -> None:
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stopping.set())
-    with Server(startup.check_port(host, port), port):
+    startup.check_tls(tls_certificate, tls_key)
+    certificates = [(tls_certificate.read_bytes(), tls_key.read_bytes())] if tls_certificate and tls_key else []
+    with Server(startup.check_port(host, port), port, certificates):
         presence.keep_announcing(ROLE)
         stopping.wait()
         log.flush()

@@ -13,16 +13,14 @@ from lancegate.site.processes import WEB, Process
 # Each download holds a socket and a file. Slow readers must never use up the slots that others need.
 MAX_CONNECTIONS = 16_384
 
-_FILE = click.Path(path_type=Path)
-
 
 @click.command()
 @startup.home_option
 @startup.host_option
 @startup.port_option
 @click.option("--workers", envvar="LANCEGATE_WEB_WORKERS", default=1, show_default=True, type=click.IntRange(1))
-@click.option("--tls-certificate", envvar="LANCEGATE_TLS_CERTIFICATE", type=_FILE, help="A PEM certificate chain.")
-@click.option("--tls-key", envvar="LANCEGATE_TLS_KEY", type=_FILE, help="Its PEM private key.")
+@startup.certificate_option
+@startup.key_option
 def web(home: Path, host: str, port: int, workers: int, tls_certificate: Path | None, tls_key: Path | None) -> None:
     """Run the web server alone."""
     from granian import Granian
