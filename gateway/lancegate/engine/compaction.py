@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from typing import Any
+from typing import Any, cast
 
 from lance.optimize import Compaction
 
@@ -68,7 +68,7 @@ class Plan:
             "defer_index_remap": options.defer_index_remap and not snapshot.dataset.has_stable_row_ids,
             "excluded_fragment_ids": _outside_window(snapshot, options) or None,
         }
-        self._options: Any = {name: value for name, value in given.items() if value is not None}
+        self._options = cast(Any, {name: value for name, value in given.items() if value is not None})
         with translated():
             tasks = Compaction.plan(snapshot.dataset, self._options).tasks
         self._tasks = [task for task in tasks if len(task.fragments) >= options.min_input_files]

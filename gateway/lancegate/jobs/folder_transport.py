@@ -14,7 +14,7 @@ from kombu.utils import json
 
 
 class Channel(filesystem.Channel):
-    def _put(self, queue: str, payload: Any, **_: Any) -> None:
+    def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override] # its bases disagree
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid.uuid4()}.draft")
         draft.write_text(json.dumps(payload))
         draft.rename(draft.with_suffix(f".{queue}.msg"))
