@@ -27,6 +27,12 @@ def find_table(ref: TableRef) -> Table | None:
     return Table.objects.select_related("catalog").filter(full_name=str(ref)).first()
 
 
+def load_tables(ids: Iterable[UUID]) -> None:
+    """Let ``find_table`` answer for these without a query each."""
+    rows = Table.objects.select_related("catalog").filter(id__in=list(ids), full_name__isnull=False)
+    find_table.fill(lambda: {row.ref: row for row in rows})
+
+
 @transaction.atomic
 def adopt(catalog: Catalog, found: Iterable[tuple[TableRef, str]]) -> None:
     """Give each location its name, unless the location or the name is already spoken for."""

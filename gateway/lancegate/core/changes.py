@@ -9,8 +9,8 @@ import mmap
 import os
 import threading
 import time
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 from django.conf import settings
@@ -66,21 +66,31 @@ def watch(*models: type[Model]) -> None:
             signals.m2m_changed.connect(_on_signal, field.remote_field.through)
 
 
-def cached_until_change(load: Callable[[Key], Value]) -> Callable[[Key], Value]:
-    """Remember a lookup of watched rows. Errors are not remembered, and results must not be altered."""
-    entries: LRUCache[Key, tuple[Stamp, Value]] = LRUCache(4096)
-    lock = threading.Lock()
+class Lookup(Generic[Key, Value]):
+    def __init__(self, load: Callable[[Key], Value]) -> None:
+        self._load = load
+        self._entries: LRUCache[Key, tuple[Stamp, Value]] = LRUCache(4096)
+        self._lock = threading.Lock()
 
-    @functools.wraps(load)
-    def lookup(key: Key) -> Value:
+    def __call__(self, key: Key) -> Value:
         if transaction.get_connection().in_atomic_block:  # it may see changes that nobody else can yet
-            return load(key)
-        with lock:
-            entry = entries.get(key)
+            return self._load(key)
+        with self._lock:
+            entry = self._entries.get(key)
         if entry is None or not entry[0].holds():
-            entry = (stamp(), load(key))
-            with lock:
-                entries[key] = entry
+            entry = (stamp(), self._load(key))
+            with self._lock:
+                self._entries[key] = entry
         return entry[1]
 
-    return lookup
+    def fill(self, load_many: Callable[[], Mapping[Key, Value]]) -> None:
+        """Load many answers in one query, for a page that is about to ask for each."""
+        if not transaction.get_connection().in_atomic_block:
+            taken, values = stamp(), load_many()
+            with self._lock:
+                self._entries.update({key: (taken, value) for key, value in values.items()})
+
+
+def cached_until_change(load: Callable[[Key], Value]) -> Lookup[Key, Value]:
+    """Remember a lookup of watched rows. Errors are not remembered, and results must not be altered."""
+    return Lookup(load)

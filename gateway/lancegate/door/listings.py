@@ -115,6 +115,7 @@ def list_tables(
 ) -> Page[ListedTable]:
     """A page of tables, each with its summary or with the reason that it cannot be read."""
     page = take_page(usable_tables(caller, within, search=search, after=after), limit, lambda each: each.ref)
+    registry.load_tables(each.id for each in page.items)
     return Page([_summarised(caller, each) for each in page.items], page.next_after)
 
 

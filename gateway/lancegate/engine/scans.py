@@ -36,10 +36,11 @@ class Rows:
         allowlist = None if self.row_ids is None else serialize_row_addrs(list(self.row_ids))
         return {"filter": self.filter, "row_addr_allowlist": allowlist}
 
-    def as_filter(self) -> "Rows":
-        """The same rows without an allowlist, which Lance's oldest storage format cannot take."""
+    def for_legacy_format(self) -> "Rows":
+        """Lance's oldest storage format takes no allowlist, and fails if a filter is planned as a lookup by row id."""
         listed = f"{ROW_ID} IN ({', '.join(map(str, self.row_ids))})" if self.row_ids else "false"
-        return self if self.row_ids is None else Rows(all_of(self.filter, listed))
+        text = self.filter if self.row_ids is None else all_of(self.filter, listed)
+        return Rows(f"({text}) IS TRUE" if text is not None and ROW_ID in text else text)
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def read(
     **options: Any,
 ) -> pa.RecordBatchReader:
     """Stream rows. ``order`` holds (column, ascending, nulls first); ``options`` go to Lance's scanner."""
-    if rows.row_ids is not None and snapshot.dataset.data_storage_version == _LEGACY_FORMAT:
-        rows = rows.as_filter()
+    if snapshot.dataset.data_storage_version == _LEGACY_FORMAT:
+        rows = rows.for_legacy_format()
     options |= rows.scanner_options() | {
         "columns": dict(columns) if isinstance(columns, Mapping) else list(columns),
         "order_by": [ColumnOrdering(*entry) for entry in order] or None,

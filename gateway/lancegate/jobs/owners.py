@@ -1,5 +1,6 @@
 """Whose a job, schedule, trigger or webhook is, and which table it means. Both go by id, never by name."""
 
+from collections.abc import Iterable
 from uuid import UUID
 
 from lancegate.catalog.models import Table
@@ -41,6 +42,12 @@ def acting_as_owner(thing: Owned, way_in: str, address: str = "") -> Caller:
 @changes.cached_until_change
 def _name_now(table_id: UUID) -> str | None:
     return Table.objects.filter(id=table_id).values_list("full_name", flat=True).first()
+
+
+def load_names(orders: Iterable[Order]) -> None:
+    """Let ``present_ref`` answer for these without a query each."""
+    ids = {order.table_id for order in orders if order.table_id is not None}
+    _name_now.fill(lambda: dict.fromkeys(ids) | dict(Table.objects.filter(id__in=ids).values_list("id", "full_name")))
 
 
 def present_ref(order: Order) -> TableRef | None:
