@@ -21,7 +21,8 @@ PAGES += [TABLE, f"{TABLE}/schema", f"{TABLE}/access", f"{TABLE}/versions", f"{T
 
 
 @pytest.mark.django_db(transaction=True)
-def test_the_number_of_queries_does_not_grow(client, tmp_path):
+def test_the_number_of_queries_does_not_grow(client, tmp_path, monkeypatch):
+    monkeypatch.setattr(changes, "LIFETIME", 600)  # on a slow machine a lookup would lapse in the middle of a page
     admin = Caller("admin", "test")
     client.force_login(User.objects.create(name=admin.user, is_admin=True))
     catalogs.attach(admin, "counted", root=str(tmp_path))
@@ -46,3 +47,4 @@ def test_the_number_of_queries_does_not_grow(client, tmp_path):
     grow(range(2, 9))
     assert {path: queries(path) for path in PAGES} == few
     log.flush()
+    changes.announce()

@@ -26,6 +26,7 @@ def story(browser, server, tmp_path_factory):
 
     def click(name, role="link"):
         page.get_by_role(role, name=name, exact=True).first.click()
+        page.wait_for_load_state()
 
     click("Catalog")
     click("Import files")

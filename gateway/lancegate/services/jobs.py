@@ -161,6 +161,7 @@ def list_jobs(
     if not is_admin(caller):
         rows = rows.filter(Q(user_id=owners.user_id(caller.user)) | Q(table_id__in=_readable_tables(caller, rows)))
     found = page_of_rows(rows.order_by("-number"), after=after, limit=limit)
+    owners.load_names(found.items)
     return Page([view for job in found.items if (view := _view(caller, job))], found.next_after)
 
 
