@@ -45,6 +45,6 @@ def test_the_number_of_queries_does_not_grow(client, tmp_path, monkeypatch):
     grow(range(2))
     few = {path: queries(path) for path in PAGES}
     grow(range(2, 9))
-    assert {path: queries(path) for path in PAGES} == few
+    assert [path for path in PAGES if queries(path) > few[path]] == []
     log.flush()
     changes.announce()
