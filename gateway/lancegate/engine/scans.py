@@ -63,6 +63,11 @@ def read(
     """Stream rows. ``order`` holds (column, ascending, nulls first); ``options`` go to Lance's scanner."""
     if snapshot.dataset.data_storage_version == _LEGACY_FORMAT:
         rows = rows.for_legacy_format()
+        if ROW_ID in (rows.filter or "") and not options.get("with_row_id") and ROW_ID not in columns:
+            # There, a filter only knows row ids if they are read too.
+            wider = read(snapshot, rows, columns, order=order, **options | {"with_row_id": True})
+            schema = wider.schema.remove(wider.schema.get_field_index(ROW_ID))
+            return pa.RecordBatchReader.from_batches(schema, (batch.drop_columns(ROW_ID) for batch in wider))
     options |= rows.scanner_options() | {
         "columns": dict(columns) if isinstance(columns, Mapping) else list(columns),
         "order_by": [ColumnOrdering(*entry) for entry in order] or None,
