@@ -19,8 +19,8 @@ from tests.support.jobs import run_job, submit_job
 from tests.support.server import Server, clean_environment
 from tests.support.upkeep import vectors
 
-ROWS, DIMENSION = 250_000, 256
-BUILD = {"num_partitions": 512, "num_sub_vectors": 32}
+ROWS, DIMENSION = 120_000, 128
+BUILD = {"num_partitions": 256, "num_sub_vectors": 16}
 TABLES = 2000
 
 
