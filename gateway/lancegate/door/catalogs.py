@@ -17,7 +17,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NamespaceExists
 from lancegate.core.names import DEFAULT_CATALOG, NamePattern, check_new_part, join_name
 from lancegate.door import decisions, locating
-from lancegate.iam.models import Policy
+from lancegate.iam.renames import carry_statements
 
 # Held while a folder is checked against the others and saved, so that two overlapping ones cannot both pass.
 _ROOTS_LOCK = "catalog roots"
@@ -100,11 +100,7 @@ def _rename(catalog: Catalog, name: str) -> None:
         is_ours = pattern.parts[0] == catalog.name and not (pattern.is_prefix and len(pattern.parts) == 1)
         return str(replace(pattern, parts=(name, *pattern.parts[1:]))) if is_ours else resource
 
-    for policy in Policy.objects.select_for_update():
-        statements = [each | {"resources": list(map(moved, each["resources"]))} for each in policy.statements]
-        if statements != policy.statements:
-            policy.statements = statements
-            policy.save()
+    carry_statements(moved)
     catalog.name = name
 
 

@@ -21,7 +21,7 @@ from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
 from lancegate.engine import writes as engine
 from lancegate.iam.evaluator import Decision
-from lancegate.iam.models import Policy
+from lancegate.iam.renames import carry_statements
 
 
 class CreateMode(StrEnum):
@@ -135,14 +135,4 @@ def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
 
 def _carry_statements(old: TableRef, new: TableRef) -> None:
     exact = NamePattern(old.parts, is_prefix=False)
-    for policy in Policy.objects.select_for_update():
-        carried = [
-            {
-                **each,
-                "resources": [str(new) if NamePattern.parse(name) == exact else name for name in each["resources"]],
-            }
-            for each in policy.statements
-        ]
-        if carried != policy.statements:
-            policy.statements = carried
-            policy.save()
+    carry_statements(lambda name: str(new) if NamePattern.parse(name) == exact else name)
