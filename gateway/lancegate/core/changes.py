@@ -1,7 +1,8 @@
 """Tells every process, at the cost of one memory read, that users, keys, policies or names have changed.
 
 The stamp is eight bytes of a file in the home that all processes map. Other machines do not share that file, so
-whatever is cached under a stamp also ends after ``LIFETIME`` seconds.
+whatever is cached under a stamp also ends within ``LIFETIME`` seconds. All stamps end at the same moments, so an answer
+that was built from other cached answers does not outlive them.
 """
 
 import functools
@@ -16,6 +17,8 @@ from cachetools import LRUCache
 from django.conf import settings
 from django.db import transaction
 from django.db.models import Model, signals
+
+from lancegate.core import fences
 
 LIFETIME = 0.9
 _SIZE = 8
@@ -34,6 +37,7 @@ def _shared() -> mmap.mmap:
 class Stamp(NamedTuple):
     value: bytes
     ends: float
+    taken: float
 
     def holds(self) -> bool:
         return _shared()[:] == self.value and time.monotonic() < self.ends
@@ -41,7 +45,8 @@ class Stamp(NamedTuple):
 
 def stamp() -> Stamp:
     """Take this *before* reading the database: a change that lands in between then voids what was read."""
-    return Stamp(_shared()[:], time.monotonic() + LIFETIME)
+    now = time.monotonic()
+    return Stamp(_shared()[:], (now // LIFETIME + 1) * LIFETIME, now)
 
 
 def announce() -> None:
@@ -77,7 +82,7 @@ class Lookup(Generic[Key, Value]):
             return self._load(key)
         with self._lock:
             entry = self._entries.get(key)
-        if entry is None or not entry[0].holds():
+        if entry is None or not entry[0].holds() or entry[0].taken < fences.latest():
             entry = (stamp(), self._load(key))
             with self._lock:
                 self._entries[key] = entry

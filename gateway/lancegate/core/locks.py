@@ -3,6 +3,7 @@
 import fcntl
 import functools
 import hashlib
+import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,11 +12,22 @@ from typing import IO
 
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, connections
-from django.db.backends.base.base import BaseDatabaseWrapper
 
-from lancegate.core.errors import Throttled
+from lancegate.core import fences
+from lancegate.core.errors import Throttled, Unavailable
 
-_database_turn = threading.Lock()
+logger = logging.getLogger(__name__)
+
+# A restart frees every lock. None is given for this long afterwards, so a commit that was already past its fence lands.
+GRACE_SECONDS = 3
+
+_TAKE = f"""
+    SELECT CASE WHEN clock_timestamp() > pg_postmaster_start_time() + interval '{GRACE_SECONDS} seconds'
+    THEN pg_try_advisory_lock(%s) ELSE false END"""
+# Without these, PostgreSQL would keep the locks of a machine that lost power for two hours.
+_KEEP_ALIVE = """
+    SELECT set_config('tcp_keepalives_idle', '20', false), set_config('tcp_keepalives_interval', '5', false),
+    set_config('tcp_keepalives_count', '4', false), set_config('application_name', 'lancegate locks', false)"""
 
 
 @contextmanager
@@ -23,6 +35,7 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
     """Wait for the lock and keep it for the block. It is not re-entrant.
 
     A file lock orders this machine. On PostgreSQL, its holder then also takes an advisory lock against the others.
+    That one can be lost, which ``fences.check`` tells.
     """
     folder, digest = settings.HOME / "locks", hashlib.sha256(name.encode()).digest()
     folder.mkdir(exist_ok=True)
@@ -31,17 +44,16 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
         file = held.enter_context((folder / digest.hex()).open("wb"))
         _wait_for(lambda: _try_file(file), deadline)
         if connection.vendor == "postgresql":
-            key = int.from_bytes(digest[:8], signed=True)
-            _wait_for(lambda: _ask_database("pg_try_advisory_lock", key), deadline)
-            held.callback(_release_in_database, key)
+            held.enter_context(_held_in_database(name, int.from_bytes(digest[:8], signed=True), deadline))
         yield
 
 
-def _wait_for(take: Callable[[], bool], deadline: float) -> None:
-    while not take():
+def _wait_for(take: Callable[[], int], deadline: float) -> int:
+    while not (taken := take()):
         if time.monotonic() >= deadline:
             raise Throttled("Other work on the same object has not finished. Try again.")
         time.sleep(0.003)
+    return taken
 
 
 def _try_file(file: IO[bytes]) -> bool:
@@ -51,25 +63,63 @@ def _try_file(file: IO[bytes]) -> bool:
     return False
 
 
-@functools.cache
-def _lock_connection() -> BaseDatabaseWrapper:
-    """Apart from the threads' own connections, which may close or fail while a lock is held."""
-    own = connections.create_connection("default")
-    own.inc_thread_sharing()
-    return own
+@contextmanager
+def _held_in_database(name: str, key: int, deadline: float) -> Iterator[None]:
+    with _starting:
+        advisory = _advisory_locks()
+    session = _wait_for(lambda: advisory.take(key), deadline)
+    try:
+        fences.check()  # of the locks around this one
+        with fences.raised(lambda: advisory.is_alive(session)):
+            yield
+    finally:
+        if not advisory.release(session, key):
+            logger.warning("The lock %r was lost with its connection to the database", name)
 
 
-def _ask_database(function: str, key: int) -> bool:
-    with _database_turn:
+class _AdvisoryLocks:
+    """On a connection apart from the threads' own, which may close or fail while a lock is held.
+
+    Each new connection is a session with a new number, and a lock lasts as long as the session that took it.
+    """
+
+    def __init__(self) -> None:
+        self._database = connections.create_connection("default")
+        self._database.inc_thread_sharing()
+        self._session = 0
+        self._turn = threading.Lock()
+
+    def take(self, key: int) -> int:
+        """The number of the session that now has the lock, or 0 if another has it."""
+        with self._turn:
+            if self._database.connection is not None:
+                with suppress(Unavailable):  # it may have been cut long ago, while idle
+                    return self._session if self._ask(_TAKE, key) else 0
+            self._session += 1
+            self._ask(_KEEP_ALIVE)
+            return self._session if self._ask(_TAKE, key) else 0
+
+    def is_alive(self, session: int) -> bool:
+        return self._ask_session(session, "SELECT true")
+
+    def release(self, session: int, key: int) -> bool:
+        return self._ask_session(session, "SELECT pg_advisory_unlock(%s)", key)
+
+    def _ask_session(self, session: int, query: str, *values: int) -> bool:
+        with self._turn, suppress(Unavailable):
+            return session == self._session and self._database.connection is not None and self._ask(query, *values)
+        return False
+
+    def _ask(self, query: str, *values: int) -> bool:
         try:
-            with _lock_connection().cursor() as cursor:
-                cursor.execute(f"SELECT {function}(%s)", [key])
+            with self._database.cursor() as cursor:
+                cursor.execute(query, values)
                 return bool(cursor.fetchone()[0])
-        except (DatabaseError, InterfaceError):
-            _lock_connection().close()
-            raise
+        except (DatabaseError, InterfaceError) as error:
+            self._database.close()
+            logger.warning("Cannot reach the database for a lock: %s", error)
+            raise Unavailable("The server's database cannot be used at the moment.") from error
 
 
-def _release_in_database(key: int) -> None:
-    with suppress(DatabaseError, InterfaceError):  # the lock has ended with the connection
-        _ask_database("pg_advisory_unlock", key)
+_starting = threading.Lock()
+_advisory_locks = functools.cache(_AdvisoryLocks)

@@ -1,5 +1,7 @@
 """``/healthz`` and ``/readyz``. Both are public and say nothing of any table."""
 
+import os
+
 from django.db import DatabaseError
 from django.http import HttpRequest, JsonResponse
 
@@ -7,14 +9,18 @@ from lancegate.core.errors import Unavailable
 from lancegate.jobs import presence
 from lancegate.site.processes import WEB, all_processes
 
+# The supervisor sets it for its processes. Otherwise each role may be filled by any machine.
+RUNS_EVERY_ROLE = "LANCEGATE_RUNS_EVERY_ROLE"
+
 
 def healthz(request: HttpRequest) -> JsonResponse:
     return JsonResponse({"status": "ok"})
 
 
 def readyz(request: HttpRequest) -> JsonResponse:
+    roles = [process.role for process in all_processes() if process.role != WEB]
     try:
-        absent = presence.absent(process.role for process in all_processes() if process.role != WEB)
+        absent = presence.absent(roles, here=RUNS_EVERY_ROLE in os.environ)
     except DatabaseError:
         absent = ["database"]
     if absent:

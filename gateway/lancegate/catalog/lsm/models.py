@@ -16,3 +16,15 @@ class WatchedTable(models.Model):
 
     def __str__(self) -> str:
         return str(self.table_id)
+
+
+class WriterAddress(models.Model):
+    """Where the writer process of a machine last listened. Its presence tells whether it still does."""
+
+    machine = models.CharField(max_length=255, primary_key=True)
+    url = models.TextField()
+    is_loopback = models.BooleanField()
+    started_at = models.DateTimeField(auto_now=True)
+
+    def __str__(self) -> str:
+        return self.url

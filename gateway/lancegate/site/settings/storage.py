@@ -1,4 +1,5 @@
 from pathlib import Path
+from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
@@ -10,7 +11,16 @@ SPOOL: Path = HOME / "spool"
 FILE_UPLOAD_TEMP_DIR = SPOOL
 SECRET_KEY: str = env.str("SECRET_KEY", "") or home.secret_key(HOME)
 
-DATABASES: dict[str, dict[str, object]] = {
+# Without these, a request would wait many minutes for a PostgreSQL server that has vanished. The URL may override them.
+_PATIENCE = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 20_000,
+    "keepalives_idle": 10,
+    "keepalives_interval": 5,
+    "keepalives_count": 2,
+}
+
+DATABASES: dict[str, dict[str, Any]] = {
     "default": {
         "ENGINE": "django.db.backends.sqlite3",
         "NAME": HOME / home.DATABASE,
@@ -28,6 +38,7 @@ if DATABASE_URL := env.str("DATABASE_URL", ""):
         raise ImproperlyConfigured("LANCEGATE_DATABASE_URL must start with postgresql://.")
     need_extra("postgres", "psycopg", "LANCEGATE_DATABASE_URL")
     DATABASES["default"] = env.db_url_config(DATABASE_URL) | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
+    DATABASES["default"]["OPTIONS"] = _PATIENCE | DATABASES["default"].get("OPTIONS", {})
 
 AUDIT_RETENTION_DAYS: int = env.int("AUDIT_RETENTION_DAYS", 365)
 DISCOVERY_SECONDS: float = env.float("DISCOVERY_SECONDS", 4)

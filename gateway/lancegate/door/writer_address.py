@@ -1,0 +1,43 @@
+"""How the writer is found, on this machine or another."""
+
+import ipaddress
+import socket
+
+from django.conf import settings
+
+from lancegate.catalog.lsm.models import WriterAddress
+from lancegate.jobs import presence
+
+ROLE = "writer"
+
+
+def publish(address: str, port: int) -> None:
+    """A writer that listens on every interface is known by its host's name."""
+    listening = ipaddress.ip_address(address)
+    host = f"[{address}]" if listening.version == 6 else address
+    url = f"http://{socket.gethostname() if listening.is_unspecified else host}:{port}"
+    here = {"url": url, "is_loopback": listening.is_loopback}
+    WriterAddress.objects.update_or_create(machine=presence.machine(), defaults=here)
+
+
+def find() -> str:
+    """Writers take a table's buckets from each other, which is safe but slow, so all choose the same one if they can.
+
+    That is the oldest that other machines can reach, then this machine's own, then any other on this host.
+    """
+    if settings.WRITER_URL:
+        return str(settings.WRITER_URL)
+    living = set(presence.present().filter(role=ROLE).values_list("host", flat=True))
+    writers = WriterAddress.objects.filter(machine__in={presence.machine(), *living}).order_by("started_at")
+
+    def rank(writer: WriterAddress) -> tuple[bool, bool, bool]:
+        is_another_machines = writer.is_loopback and writer.machine != presence.machine()
+        return writer.machine not in living, writer.is_loopback, is_another_machines
+
+    if (chosen := min(writers, key=rank, default=None)) is None:
+        raise ConnectionError("No writer process is running.")
+    return chosen.url
+
+
+def has_rivals() -> bool:
+    return presence.present().filter(role=ROLE).exclude(host=presence.machine()).exists()
