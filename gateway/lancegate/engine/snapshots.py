@@ -6,7 +6,6 @@ import logging
 import os
 import threading
 import time
-from dataclasses import dataclass
 from functools import cached_property
 from urllib.parse import quote
 
@@ -17,9 +16,9 @@ from cachetools import LRUCache
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
 from lancegate.engine.failures import is_lance_failure
-from lancegate.engine.memwal.files import Files
 from lancegate.engine.memwal.fresh import FreshRows, Layer
 from lancegate.engine.memwal.layout import MemWal
+from lancegate.engine.storage import Location as Location
 
 logger = logging.getLogger(__name__)
 
@@ -28,13 +27,6 @@ OPEN_SNAPSHOTS = 512
 CLOCK_GRAIN_NS = 2 * 10**9
 
 FileState = tuple[int, int, int] | None
-
-
-@dataclass(frozen=True, slots=True)
-class Location:
-    """Where a table's files are."""
-
-    uri: str
 
 
 def file_state(path: str) -> FileState:
@@ -63,14 +55,15 @@ class Snapshot:
         self._watched: dict[str, FileState] = {}
         self._settled = False
         self._watch(f"{location.uri}/_versions")
-        main = lance.dataset(location.uri, session=session)
+        main = lance.dataset(location.lance_uri, session=session, storage_options=location.storage_options)
         self.branch, version = self._resolve(main)
         self.dataset = main if self.branch is None and version is None else self._check_out(main, version)
         self.version: int = self.dataset.version
         self.root = branch_root(location.uri, self.branch)
+        self.files = location.at(self.root).files  # those of its branch
         self.manifests = _manifest_states(self.root, self.version)
         is_head = self.branch is None and not at.is_pinned
-        self.memwal = MemWal.of(self.dataset, Files(location.uri)) if is_head else None
+        self.memwal = MemWal.of(self.dataset, location.files) if is_head else None
         self._fresh = None if self.memwal is None else FreshRows(self.memwal)
 
     def _watch(self, path: str) -> None:
@@ -200,17 +193,16 @@ class Snapshots:
         except BaseException as error:
             if not is_lance_failure(error):
                 raise
-            if not has_versions(location.uri):
+            if not has_versions(location):
                 raise TableNotFound("The table's files are no longer there.") from error
             logger.warning("Cannot open %s: %s", location.uri, error)
             raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error
 
 
-def has_versions(uri: str) -> bool:
+def has_versions(location: Location | str) -> bool:
     """Whether something was committed here. A table that is still being written for the first time has not."""
     try:
-        with os.scandir(f"{uri}/_versions") as entries:
-            return any(entry.name.endswith(".manifest") for entry in entries)
+        return (Location(location) if isinstance(location, str) else location).files.holds("_versions", ".manifest")
     except PermissionError:
         return True  # a table that we cannot read, which is shown as such
     except OSError:

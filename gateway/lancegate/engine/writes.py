@@ -14,9 +14,9 @@ import pyarrow as pa
 
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError, Unavailable
-from lancegate.engine.blob_sources import local_path
 from lancegate.engine.failures import is_lance_failure, translated
-from lancegate.engine.snapshots import Location, Snapshot
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.storage import Location, from_lance, is_s3
 
 logger = logging.getLogger(__name__)
 
@@ -85,7 +85,8 @@ def create(
     with feeding(schema, batches) as rows:
         return lance.write_dataset(
             rows,
-            location.uri,
+            location.lance_uri,
+            storage_options=location.storage_options,
             enable_stable_row_ids=stable_row_ids,
             transaction_properties={AUTHOR: author},
             **blob_options(ingest),
@@ -112,13 +113,14 @@ def overwrite(
 def clone(snapshot: Snapshot, target: Location, *, shallow: bool) -> None:
     dataset = snapshot.own_dataset()
     with writing():
-        (dataset.shallow_clone if shallow else dataset.deep_clone)(target.uri, (snapshot.branch, snapshot.version))
+        make = dataset.shallow_clone if shallow else dataset.deep_clone
+        make(target.lance_uri, (snapshot.branch, snapshot.version), storage_options=target.storage_options)
 
 
 def borrowed_roots(snapshot: Snapshot) -> list[str]:
     """The real paths of the other tables whose files this one reads, as a shallow clone does."""
-    bases = snapshot.dataset.base_paths().values()
-    return [os.path.realpath(path) for base in bases if base.is_dataset_root and (path := local_path(base.path))]
+    uris = (from_lance(base.path) for base in snapshot.dataset.base_paths().values() if base.is_dataset_root)
+    return [uri if is_s3(uri) else os.path.realpath(uri) for uri in uris if uri]
 
 
 def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] | None:
@@ -133,7 +135,12 @@ def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] |
 
 
 def remove(location: Location) -> None:
-    """The folder is first moved aside, under a name that discovery passes over, so nobody meets half a table."""
+    """Nobody meets half a table: a folder is first moved aside, under a name that discovery passes over, and on S3,
+    where nothing can be moved, the manifests go first."""
+    if location.s3 is not None:
+        location.files.delete_folder("_versions")
+        location.files.delete_folder()
+        return
     aside = f"{os.path.dirname(location.uri)}/.dropped-{uuid.uuid4().hex}"
     try:
         os.rename(location.uri, aside)
@@ -145,6 +152,8 @@ def remove(location: Location) -> None:
     shutil.rmtree(aside, ignore_errors=True)
 
 
-def remove_if_empty(folder: str) -> None:
-    with suppress(OSError):
-        os.rmdir(folder)
+def remove_if_empty(folder: Location) -> None:
+    folder = Location(folder) if isinstance(folder, str) else folder
+    if folder.s3 is None:  # S3 has no folders to leave behind
+        with suppress(OSError):
+            os.rmdir(folder.uri)

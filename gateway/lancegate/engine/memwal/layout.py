@@ -18,7 +18,7 @@ import lance
 import pyarrow as pa
 
 from lancegate.core.write_specs import Sharding
-from lancegate.engine.memwal.files import FileFacts, Files
+from lancegate.engine.files import FileFacts, Files
 from lancegate.engine.memwal.protobuf import Message
 
 INDEX_NAME = "__lance_mem_wal"

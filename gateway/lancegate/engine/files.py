@@ -1,0 +1,174 @@
+"""What is done to a table's files without Lance, and how it is done in a folder."""
+
+import os
+import shutil
+import stat
+import tempfile
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import NamedTuple
+
+_ABSENT = (FileNotFoundError, NotADirectoryError)
+
+
+class FileFacts(NamedTuple):
+    size: int
+    written_at: float
+    mark: str  # differs once the file has been written anew
+
+
+class Files(ABC):
+    """The files under one root. Paths are relative to it, and "" is the root itself."""
+
+    def __init__(self, root: str) -> None:
+        self._root = root
+
+    def uri(self, path: str) -> str:
+        return f"{self._root}/{path}" if path else self._root
+
+    @abstractmethod
+    def facts(self, path: str) -> FileFacts | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def exists(self, path: str = "") -> bool:
+        """Whether anything has this name: a file, a folder or a link."""
+
+    @abstractmethod
+    def names(self, folder: str = "") -> list[str]:
+        """What lies directly in a folder, in no order. One that is absent is empty."""
+
+    @abstractmethod
+    def folders(self, folder: str = "") -> list[str]:
+        """The folders directly in a folder, sorted, without links."""
+
+    @abstractmethod
+    def walk(self, folder: str = "") -> Iterator[tuple[str, FileFacts]]:
+        """Every file under a folder, by its path from that folder."""
+
+    @abstractmethod
+    def holds(self, folder: str, suffix: str) -> bool:
+        """Whether the name of a file directly in the folder ends so."""
+
+    @abstractmethod
+    def read(self, path: str) -> bytes | None:
+        """None if there is no such file."""
+
+    @abstractmethod
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        """Fewer bytes if the file ends sooner. Raises FileNotFoundError."""
+
+    @abstractmethod
+    def create(self, path: str, content: bytes) -> bool:
+        """Write the file whole, unless it exists. Of several who try at once, exactly one gets True."""
+
+    @abstractmethod
+    def copy(self, source_uri: str, path: str) -> None:
+        """Give a file of the same store, which never changes, a second name. It appears whole or not at all, and no
+        byte passes through us if the store can help it. Raises FileNotFoundError."""
+
+    @abstractmethod
+    def delete(self, *paths: str) -> None:
+        """A file that is absent is passed over."""
+
+    @abstractmethod
+    def delete_folder(self, folder: str = "") -> None: ...
+
+
+class LocalFiles(Files):
+    def facts(self, path: str) -> FileFacts | None:
+        try:
+            file = os.stat(self.uri(path))
+        except _ABSENT:
+            return None
+        if not stat.S_ISREG(file.st_mode):
+            return None
+        return FileFacts(file.st_size, file.st_mtime, f"{file.st_ino}:{file.st_mtime_ns}")
+
+    def exists(self, path: str = "") -> bool:
+        return os.path.lexists(self.uri(path))
+
+    def names(self, folder: str = "") -> list[str]:
+        try:
+            return os.listdir(self.uri(folder))
+        except _ABSENT:
+            return []
+
+    def folders(self, folder: str = "") -> list[str]:
+        try:
+            with os.scandir(self.uri(folder)) as entries:
+                return sorted(entry.name for entry in entries if entry.is_dir(follow_symlinks=False))
+        except OSError:
+            return []
+
+    def walk(self, folder: str = "") -> Iterator[tuple[str, FileFacts]]:
+        top = self.uri(folder)
+        for parent, _, names in os.walk(top):
+            for path in (os.path.relpath(f"{parent}/{name}", top) for name in names):
+                if facts := self.facts(os.path.join(folder, path)):
+                    yield path, facts
+
+    def holds(self, folder: str, suffix: str) -> bool:
+        try:
+            with os.scandir(self.uri(folder)) as entries:
+                return any(entry.name.endswith(suffix) for entry in entries)
+        except _ABSENT:
+            return False
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return Path(self.uri(path)).read_bytes()
+        except _ABSENT:
+            return None
+
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        with open(self.uri(path), "rb") as file:
+            file.seek(start)
+            return file.read(length)
+
+    def create(self, path: str, content: bytes) -> bool:
+        target = self._in_its_folder(path)
+        with tempfile.NamedTemporaryFile(dir=target.parent, prefix=".") as draft:
+            draft.write(content)
+            draft.flush()
+            os.fchmod(draft.fileno(), target.parent.stat().st_mode & 0o666)
+            try:
+                os.link(draft.name, target)
+            except FileExistsError:
+                return False
+        return True
+
+    def copy(self, source_uri: str, path: str) -> None:
+        target = self._in_its_folder(path)
+        try:
+            os.link(source_uri, target)
+        except OSError:
+            with _draft_of(target) as draft:
+                shutil.copyfile(source_uri, draft)
+
+    def delete(self, *paths: str) -> None:
+        for path in paths:
+            with suppress(*_ABSENT):
+                os.remove(self.uri(path))
+
+    def delete_folder(self, folder: str = "") -> None:
+        with suppress(*_ABSENT):
+            shutil.rmtree(self.uri(folder))
+
+    def _in_its_folder(self, path: str) -> Path:
+        target = Path(self.uri(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return target
+
+
+@contextmanager
+def _draft_of(target: Path) -> Iterator[Path]:
+    draft = target.with_name(f".{uuid.uuid4().hex}")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

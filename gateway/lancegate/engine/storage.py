@@ -1,0 +1,61 @@
+"""Where a table or a catalog's root is, in a folder or on S3: the only way to its files."""
+
+from dataclasses import dataclass
+from urllib.parse import quote, unquote, urlsplit
+
+from lancegate.engine.files import FileFacts as FileFacts
+from lancegate.engine.files import Files as Files
+from lancegate.engine.files import LocalFiles
+from lancegate.engine.s3 import S3Access as S3Access
+from lancegate.engine.s3 import S3Files
+from lancegate.engine.s3 import is_s3 as is_s3
+
+
+def from_lance(uri: str) -> str | None:
+    """The path or S3 address that Lance means by a URI. None for any other kind."""
+    if is_s3(uri):
+        return unquote(uri).rstrip("/")
+    parts = urlsplit(uri)
+    if parts.scheme == "file" and parts.netloc in ("", "localhost"):
+        return unquote(parts.path)
+    return uri if uri.startswith("/") else None
+
+
+@dataclass(frozen=True, slots=True)
+class Location:
+    """``uri`` is a path or ``s3://bucket/key``, with no slash at its end."""
+
+    uri: str
+    s3: S3Access | None = None
+
+    def __post_init__(self) -> None:
+        # Lance would otherwise try the machine's own credentials, which only an admin may choose.
+        if self.s3 is None and is_s3(self.uri):
+            raise ValueError(f"{self.uri} needs the settings of its store")
+
+    def __truediv__(self, path: str) -> "Location":
+        return self.at(path if path.startswith("/") or is_s3(path) else f"{self.uri}/{path}")
+
+    def at(self, uri: str) -> "Location":
+        """Another place, reached with the same keys."""
+        return Location(uri, self.s3 if is_s3(uri) else None)
+
+    @property
+    def files(self) -> Files:
+        return LocalFiles(self.uri) if self.s3 is None else S3Files(self.uri, self.s3)
+
+    @property
+    def lance_uri(self) -> str:
+        """What to give Lance, along with ``storage_options``. It takes a path as it is, and anything else as a URL."""
+        return self.uri if self.s3 is None else quote(self.uri, safe=":/")
+
+    @property
+    def storage_options(self) -> dict[str, str] | None:
+        """These hold the keys."""
+        return None if self.s3 is None else self.s3.lance_options(self.uri)
+
+    def probe(self, *, write: bool) -> None:
+        """Raises InvalidInput, which says what is wrong, unless the store can be listed and, with ``write``, written
+        with the conditions that Lance's commits rest on. Nothing is left behind."""
+        if self.s3 is not None:
+            S3Files(self.uri, self.s3).probe(write=write)
