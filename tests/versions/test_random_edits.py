@@ -86,6 +86,22 @@ def changes(before, after):
     return {key: after.get(key) for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
 
 
+def lineage(dataset):
+    """For each row id: the key, the version that created the row, and the last that wrote it."""
+    rows = dataset.to_table(["_rowid", "id", "_row_created_at_version", "_row_last_updated_at_version"])
+    return {row_id: rest for row_id, *rest in zip(*rows.to_pydict().values(), strict=True)}
+
+
+def check_lineage(before, after):
+    old = lineage(before)
+    for row_id, (key, created, updated) in lineage(after).items():
+        if row_id in old:
+            assert [key, created] == old[row_id][:2]
+            assert updated in (old[row_id][2], after.version)
+        else:
+            assert (created, updated) == (after.version, after.version)
+
+
 def refusal_of(publish):
     try:
         publish()
@@ -126,6 +142,8 @@ def test_main_ends_as_the_model_says(staging, seed):
         merged = ours | changes(base, theirs)
         expected = {key: row for key, row in merged.items() if row is not None}
         assert model(table.main) == expected
+        if table.main.has_stable_row_ids:
+            check_lineage(table.main.checkout_version(version), table.main)
         assert not table.publish().changed
         base, columns = theirs, table.branch.schema.names
 

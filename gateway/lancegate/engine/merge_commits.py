@@ -15,7 +15,7 @@ from lance.fragment import DataFile, DeletionFile, FragmentMetadata, RowIdSequen
 
 from lancegate.core.columns import contains_blob, is_blob
 from lancegate.core.errors import ConcurrentModification, Conflict
-from lancegate.engine import differences, fragments
+from lancegate.engine import differences, fragments, merge_lineage
 from lancegate.engine.blob_locator import Kind
 from lancegate.engine.failures import translated
 from lancegate.engine.fragments import Numbers
@@ -31,7 +31,10 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     dataset, files = plan.main.own_dataset(), NewFiles(plan.main.root)
     try:
         with translated(Conflict):
-            operation = _Builder(plan, fork, files).operation()
+            builder = _Builder(plan, fork, files)
+            operation = builder.operation()
+            if plan.form is Form.UPDATE and (shorter := merge_lineage.shortcut(plan.main, operation, builder.rewritten)):
+                dataset, operation = shorter
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.")
     except BaseException:
@@ -51,6 +54,7 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
 class _Builder:
     def __init__(self, plan: Plan, fork: Snapshot, files: NewFiles) -> None:
         self._plan, self._main, self._head, self._files = plan, plan.main, plan.head, files
+        self.rewritten: list[merge_lineage.Rewritten] = []
         self._next_id = fragments.next_fragment_id(plan.main)
         keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # no other commit takes them
         self._row_ids_below = fragments.next_row_id(fork) if keeps_row_ids else 0
@@ -100,7 +104,10 @@ class _Builder:
         ids = RowIdSequence.from_inline_metadata(fragment.row_id_meta).to_pyarrow()
         newer = np.flatnonzero(np.asarray(ids) >= self._row_ids_below)
         count = int(newer[0]) if len(newer) else len(ids)
-        return RowIdSequence(ids[:count]).to_inline_metadata() if count else None
+        if not count:
+            return None
+        self.rewritten.append(merge_lineage.Rewritten(fragment, np.asarray(ids[:count])))
+        return RowIdSequence(ids[:count]).to_inline_metadata()
 
     def _is_mains_base(self, base_id: int) -> bool:
         ours, theirs = self._mains_bases.get(base_id), self._heads_bases.get(base_id)
