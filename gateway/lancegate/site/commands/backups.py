@@ -1,5 +1,6 @@
 """``backup`` and ``restore``, for the database and the secret key."""
 
+import os
 from pathlib import Path
 
 import click
@@ -12,7 +13,7 @@ from lancegate.site import backups, startup
 @startup.home_option
 def backup(file: Path, home: Path) -> None:
     """Write the database and the secret key to FILE. The server may be running."""
-    startup.use_home(startup.existing(home))
+    startup.use_home(home if os.environ.get("LANCEGATE_DATABASE_URL") else startup.existing(home))
     try:
         backups.write_backup(home.expanduser(), file)
     except OSError as error:
@@ -24,7 +25,7 @@ def backup(file: Path, home: Path) -> None:
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @startup.home_option
 def restore(file: Path, home: Path) -> None:
-    """Put the backup in FILE into a home that has no database."""
+    """Put the backup in FILE into a home that has no database, or into an empty PostgreSQL database."""
     startup.use_home(home)
     backups.restore_backup(file, home.expanduser())
     click.echo(f"Restored {home}.")
