@@ -13,6 +13,7 @@ from lance import LanceOperation
 from lance.file import LanceFileWriter
 from lance.fragment import DataFile, DeletionFile, FragmentMetadata, RowIdSequence
 
+from lancegate.core import fences
 from lancegate.core.columns import contains_blob, is_blob
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.engine import differences, fragments, merge_lineage
@@ -28,15 +29,17 @@ _FILLER_ROWS = 8192
 
 def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     """Returns main's new version. If it raises and main has not moved, the files that were added are gone again."""
-    dataset, files = plan.main.own_dataset(), NewFiles(plan.main.root)
+    dataset, files = plan.main.own_dataset(), NewFiles(plan.main)
     try:
         with translated(Conflict):
             builder = _Builder(plan, fork, files)
             operation = builder.operation()
-            if plan.form is Form.UPDATE and (shorter := merge_lineage.shortcut(plan.main, operation, builder.rewritten)):
-                dataset, operation = shorter
+            if isinstance(operation, LanceOperation.Update):
+                shortcut = merge_lineage.shortcut(plan.main, operation, builder.rewritten)
+                dataset, operation = shortcut or (dataset, operation)
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.")
+        fences.check()
     except BaseException:
         files.remove()
         raise
@@ -116,8 +119,8 @@ class _Builder:
     def _data_file(self, file: DataFile) -> DataFile:
         result = copy.copy(file)
         if file.base_id is None:
-            self._files.link(self._head.root, f"data/{file.path}")
-            self._files.link_folder(self._head.root, f"data/{file.path.removesuffix('.lance')}")
+            self._files.link(self._head, f"data/{file.path}")
+            self._files.link_folder(self._head, f"data/{file.path.removesuffix('.lance')}")
         elif not self._is_mains_base(file.base_id):
             # A branch calls the table that it came from a base, by the path that the table had then.
             if not self._files.has(f"data/{file.path}"):
@@ -134,7 +137,7 @@ class _Builder:
                 return piece.continues.deletion_file
             own = DeletionFile(file.read_version, file.id, file.file_type, file.num_deleted_rows)
             if file.base_id is None and file.inline is None and file.stored_path is None:
-                self._files.link(self._head.root, str(file.path(piece.fragment.id)), str(own.path(fragment_id)))
+                self._files.link(self._head, str(file.path(piece.fragment.id)), str(own.path(fragment_id)))
                 return own
         everything = np.arange(piece.fragment.physical_rows, dtype=np.uint64)
         return self._new_deletion_file(fragment_id, fragments.without(everything, piece.offsets()))
@@ -144,8 +147,10 @@ class _Builder:
             return None
         file = DeletionFile(self._main.version, secrets.randbits(63), "array", len(offsets))
         schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
-        with pa.ipc.new_file(self._files.reserve(str(file.path(fragment_id))), schema) as writer:
+        content = pa.BufferOutputStream()
+        with pa.ipc.new_file(content, schema) as writer:
             writer.write_batch(pa.record_batch([offsets.astype(np.uint32)], schema=schema))
+        self._files.write(str(file.path(fragment_id)), content.getvalue().to_pybytes())
         return file
 
     def _emptied(self, fragment: FragmentMetadata) -> FragmentMetadata:
@@ -169,9 +174,12 @@ class _Builder:
         blank = [pa.repeat(pa.scalar(_blank(column.type), column.type), min(rows, _FILLER_ROWS)) for column in schema]
         version = self._head.dataset.data_storage_version
         # Lance describes a file by the schema of the dataset in whose folder it lies.
-        on_branch = NewFiles(self._head.root)
+        on_branch = NewFiles(self._head)
+        place = on_branch.reserve(f"data/{name}")
         try:
-            with LanceFileWriter(on_branch.reserve(f"data/{name}"), schema, version=version) as writer:
+            with LanceFileWriter(
+                place.lance_uri, schema, version=version, storage_options=place.storage_options
+            ) as writer:
                 for start in range(0, rows, _FILLER_ROWS):
                     writer.write_batch(pa.record_batch(blank, schema=schema)[: rows - start])
             return self._data_file(DataFile.create(self._head.dataset, name))
@@ -185,15 +193,17 @@ class _Builder:
         columns = [column.name for column in schema if contains_blob(column)]
         parts = [differences.Part(fragment) for fragment in own] if columns else []
         for batch in differences.read(differences.Side(self._head, columns), parts, columns):
+            managed = []
             for name in columns:
                 for kind, base_id, uri in _references(schema.field(name), batch[name]):
                     if kind == Kind.MANAGED and not base_id:
-                        self._files.link(self._head.root, unquote(uri), if_there=True)
+                        managed.append(unquote(uri))
                     elif (kind > Kind.EXTERNAL or base_id) and not self._is_mains_base(base_id):
                         raise Conflict(
                             f"On the branch, the column {name!r} refers to blobs through a base that main does not "
                             "have. Compacting a branch does that to managed blobs."
                         )
+            self._files.link_all(self._head, managed, if_there=True)
 
 
 def _references(column: pa.Field, values: pa.Array) -> Iterator[tuple[int, int, str]]:

@@ -67,7 +67,11 @@ def shortcut(
     manifest.set_messages(_FRAGMENTS, list(listed.values()))
     # A session of its own, so that nothing of the stand-in gets into the caches that readers use.
     stand_in = lance.LanceDataset(
-        main.location.uri, main.version, serialized_manifest=bytes(manifest), session=lance.Session()
+        main.location.lance_uri,
+        main.version,
+        storage_options=main.location.storage_options,
+        serialized_manifest=bytes(manifest),
+        session=lance.Session(),
     )
     return stand_in, update
 
