@@ -1,11 +1,9 @@
 """Who makes a Flight call, what its headers ask for, and how its errors are told."""
 
-import base64
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,6 +13,7 @@ from pyarrow import flight
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
+from lancegate.flight.headers import HEADERS
 from lancegate.iam.credentials import Credentials, presented_key
 from lancegate.services import sign_in
 from lancegate.services.sql import running
@@ -23,7 +22,6 @@ from lancegate.services.sql.messages import Mode, Report, Request
 logger = logging.getLogger(__name__)
 
 WAY_IN = "flight"
-HEADERS = "headers"
 SESSION_HEADER = "x-lancegate-session"
 
 # LanceDB's optimize, compact_async and cleanup_async send these, and follow the job by themselves.
@@ -33,26 +31,6 @@ _STATUSES = {
     403: flight.FlightUnauthorizedError,
     500: flight.FlightInternalError,
 }
-
-
-class Headers(flight.ServerMiddleware):  # type: ignore[misc]
-    def __init__(self, headers: Mapping[str, list[str]]) -> None:
-        self.values = {name: values[-1] for name, values in headers.items()}
-        scheme, _, token = self.values.get("authorization", "").partition(" ")
-        self.password = None
-        if scheme.lower() == "basic":
-            with suppress(ValueError):
-                self.password = base64.b64decode(token + "==").decode().partition(":")[2]
-
-    def sending_headers(self) -> dict[str, str]:
-        """A driver that signs in with a name and a password, here the API key, goes on with the token it is given."""
-        is_sendable = self.password and self.password.isascii() and self.password.isprintable()
-        return {"authorization": f"Bearer {self.password}"} if is_sendable else {}
-
-
-class KeepHeaders(flight.ServerMiddlewareFactory):  # type: ignore[misc]
-    def start_call(self, info: Any, headers: Mapping[str, list[str]]) -> Headers:
-        return Headers(headers)
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,19 @@ import os
 
 import django
 
-os.environ.setdefault("DJANGO_SETTINGS_MODULE", "lancegate.site.settings")
-django.setup()
+from lancegate.core.loading import loading
 
-from lancegate.audit import log  # noqa: E402
-from lancegate.blobs import route  # noqa: E402
-from lancegate.blobs.asgi import Receive, Scope, Send  # noqa: E402
-from lancegate.protocol import blob_bytes  # noqa: E402
-from lancegate.site.bridge import Bridge  # noqa: E402
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "lancegate.site.settings")
+
+with loading():
+    django.setup()
+
+    import lancegate.site.urls  # noqa: F401  Django would load it during the first request
+    from lancegate.audit import log
+    from lancegate.blobs import route
+    from lancegate.blobs.asgi import Receive, Scope, Send
+    from lancegate.protocol import blob_bytes
+    from lancegate.site.bridge import Bridge
 
 _django = Bridge()
 atexit.register(log.flush)

@@ -8,16 +8,19 @@ from multiprocessing.connection import Connection
 
 import django
 
+from lancegate.core.loading import loading
+
 # DataFusion plans by recursion, on the thread that calls it.
 STACK_BYTES = 256 * 2**20
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the entrance too, which decides
-    django.setup()
+    with loading():
+        django.setup()
 
-    from lancegate.audit import log
-    from lancegate.services.sql import worker
+        from lancegate.audit import log
+        from lancegate.services.sql import worker
 
     def work() -> None:
         try:

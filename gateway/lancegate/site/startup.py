@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from lancegate.core.loading import loading
 from lancegate.site import home, supervisor
 
 home_option = click.option(
@@ -50,7 +51,8 @@ def load_django(folder: Path) -> None:
 
     use_home(folder)
     try:
-        django.setup()
+        with loading():
+            django.setup()
     except (ValueError, ImproperlyConfigured) as error:
         raise click.ClickException(f"Cannot use the settings: {error}") from error
 

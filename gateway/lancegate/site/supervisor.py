@@ -17,12 +17,22 @@ STOP_SECONDS = 8
 MAX_RESTART_DELAY = 10
 
 
+def _start(role: str, arguments: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
+    command = [sys.executable, "-P", "-m", "lancegate.site.cli", role, *arguments]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env={**environment, SUPERVISED: "1"}, process_group=0)
+
+
+def run_once(role: str, arguments: Sequence[str]) -> int:
+    """Run ``lancegate ROLE ARGUMENTS…`` to its end, and give its exit status. It does not outlive this process."""
+    with _start(role, arguments, os.environ) as process:
+        return process.wait()
+
+
 class Child:
     """One process and whatever it starts, in a process group of their own."""
 
     def __init__(self, role: str, arguments: Sequence[str]) -> None:
-        self.role = role
-        self._command = [sys.executable, "-P", "-m", "lancegate.site.cli", role, *arguments]
+        self.role, self._arguments = role, arguments
         self._delay = 0.0
         self._restart_at: float | None = None
         self._start()
@@ -30,9 +40,7 @@ class Child:
     def _start(self) -> None:
         environment = {name: value for name, value in os.environ.items() if not name.startswith("LANCEGATE_ADMIN_")}
         self._started, self._restart_at = time.monotonic(), None
-        self._process = subprocess.Popen(
-            self._command, stdin=subprocess.PIPE, env=environment | {SUPERVISED: "1"}, process_group=0
-        )
+        self._process = _start(self.role, self._arguments, environment)
 
     def tend(self, on_exit: Callable[[str], None]) -> None:
         """Restart it if it has ended, waiting longer each time that it ends soon after starting."""
@@ -80,6 +88,7 @@ def supervise(commands: Mapping[str, Sequence[str]], on_exit: Callable[[str], No
         for child in children:
             child.wait(deadline)
             child.kill()
+        for child in children:
             on_exit(child.role)
 
 

@@ -13,7 +13,7 @@ import pyarrow as pa
 from django.db import connection
 
 from lancegate.core.errors import InvalidInput, LancegateError, Unauthenticated, Unavailable
-from lancegate.door import shard_writers, writer_link
+from lancegate.door import writer_link
 from lancegate.jobs import presence
 
 logger = logging.getLogger(__name__)
@@ -52,6 +52,9 @@ class Handler(BaseHTTPRequestHandler):
         table_id, body = UUID(route[1]), self.rfile.read(int(length))
         if len(body) != int(length):
             raise InvalidInput("The request was cut short.")
+
+        from lancegate.door import shard_writers  # and Lance with it, which a writer that nobody calls does not need
+
         if route[2] == "seal":
             shard_writers.seal(table_id)
             return {}

@@ -1,12 +1,14 @@
 """``serve``, which runs everything, and ``migrate``, which only does its preparation."""
 
 import os
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from lancegate.core.loading import loading
 from lancegate.site import startup, supervisor
 from lancegate.site.processes import all_processes
 
@@ -35,9 +37,11 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> Non
             startup.check_port(address, port + process.port_offset)
             arguments[process.role] = ["--host", address, "--port", str(port + process.port_offset)]
     has_tls = startup.check_tls(os.environ.get("LANCEGATE_TLS_CERTIFICATE"), os.environ.get("LANCEGATE_TLS_KEY"))
-    _prepare(home, root, demo)
-    for role in arguments:
-        _withdraw(role)
+    startup.use_home(home)
+    # In a process of its own, so that the supervisor does not hold Django and Lance for as long as it runs.
+    options = [*(["--root", root] if root else []), *(["--demo"] if demo else [])]
+    if status := supervisor.run_once("migrate", [*options, "--starting"]):
+        sys.exit(status)
     shown_host = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
 
     from django.conf import settings
@@ -51,20 +55,25 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> Non
 @startup.home_option
 @root_option
 @demo_option
-def migrate(home: Path, root: str | None, demo: bool) -> None:
+@click.option("--starting", is_flag=True, hidden=True, help="Forget the processes that last ran on this machine.")
+def migrate(home: Path, root: str | None, demo: bool, starting: bool) -> None:
     """Prepare the database and the first admin, for processes that are run one by one."""
     _prepare(home, root, demo)
+    if starting:
+        for process in all_processes():
+            _withdraw(process.role)
 
 
 def _prepare(home: Path, root: str | None, demo: bool) -> None:
     startup.load_django(home)
 
-    from django.core.management import call_command
-    from django.db import DatabaseError
+    with loading():
+        from django.core.management import call_command
+        from django.db import DatabaseError
 
-    from lancegate.core import locks
-    from lancegate.door import catalogs
-    from lancegate.services import first_start
+        from lancegate.core import locks
+        from lancegate.door import catalogs
+        from lancegate.services import first_start
 
     with locks.hold("start-up", wait_seconds=600):
         try:
@@ -99,7 +108,12 @@ def _show(account: "NewAccount | None", title: str) -> None:
 
 
 def _withdraw(role: str) -> None:
+    import django
+    from django.apps import apps
     from django.db import DatabaseError
+
+    if not apps.ready:
+        django.setup()
 
     from lancegate.jobs import presence
 
