@@ -4,12 +4,28 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import browser as chromium
-from tests.support.server import Server
+from tests.support.cluster import Services
+from tests.support.server import KEPT_FROM_SERVERS, Server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cluster", action="store_true", help="run every test server on PostgreSQL, Redis and S3")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "local: about local folders or SQLite by nature, so left out by --cluster")
+    config.addinivalue_line("markers", "sample: one of the few that CI runs again with --cluster")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("cluster"):
+        config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("local")])
+        items[:] = [item for item in items if not item.get_closest_marker("local")]
 
 
 @pytest.hookimpl(wrapper=True)
@@ -19,6 +35,26 @@ def pytest_runtest_makereport():
     if report.skipped and os.environ.get("FORBID_SKIPS"):
         report.outcome = "failed"
     return report
+
+
+@pytest.fixture(scope="session", autouse=True)
+def services(pytestconfig, tmp_path_factory):
+    with Services(tmp_path_factory.mktemp("services")) as shared:
+        if pytestconfig.getoption("cluster"):
+            Server.cluster = shared
+            KEPT_FROM_SERVERS.extend(shared.let_pylance_in())
+        yield shared
+
+
+@pytest.fixture(scope="session")
+def s3(services):
+    return services.s3
+
+
+@pytest.fixture
+def root(tmp_path):
+    """An empty place for tables: a folder or, with ``--cluster``, a prefix on S3."""
+    return tmp_path if Server.cluster is None else Server.cluster.new_root()
 
 
 @pytest.fixture(scope="session")

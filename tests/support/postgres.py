@@ -1,6 +1,7 @@
 """A PostgreSQL server of the test's own, on loopback."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import tempfile
@@ -12,24 +13,59 @@ import pytest
 from tests.support.server import free_ports
 
 
+class Postgres:
+    """``url`` names its first database. ``stop`` is as a crash, and ``start`` brings it back."""
+
+    def __init__(self):
+        found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
+        self._initdb = next(filter(None, found), None) or pytest.skip("PostgreSQL's initdb is not installed")
+        self._user = "nobody" if os.geteuid() == 0 else None  # it refuses to run as root
+        self.port, self.is_running = free_ports(1), False
+        self.url = self.url_of("postgres")
+
+    def __enter__(self):
+        self._folder = tempfile.mkdtemp()
+        if self._user:
+            shutil.chown(self._folder, self._user)
+        self._run("initdb", "--auth=trust", "--username=lancegate", "--encoding=UTF8", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self._folder)
+
+    def _run(self, program, *arguments):
+        command = [Path(self._initdb).with_name(program), "--pgdata", f"{self._folder}/data", *arguments]
+        subprocess.run(command, user=self._user, cwd=self._folder, check=True, stdout=subprocess.DEVNULL)
+
+    def start(self):
+        options = f"-h 127.0.0.1 -p {self.port} -k {self._folder} -c fsync=off -c max_connections=500"
+        self._run("pg_ctl", "start", "--wait", "--log", f"{self._folder}/log", "-o", options)
+        self.is_running = True
+
+    def stop(self):
+        if self.is_running:
+            self._run("pg_ctl", "stop", "--mode=immediate")
+        self.is_running = False
+
+    def url_of(self, database):
+        return f"postgresql://lancegate@127.0.0.1:{self.port}/{database}"
+
+    def new_database(self):
+        name = f"test_{secrets.token_hex(4)}"
+        query(self.url, f"CREATE DATABASE {name}")
+        return self.url_of(name)
+
+
+def query(url, statement, *values):
+    with pytest.importorskip("psycopg").connect(url, autocommit=True) as connection:
+        cursor = connection.execute(statement, values or None)
+        return cursor.fetchall() if cursor.description else None
+
+
 @contextmanager
 def postgres():
     """Gives the URL of an empty database."""
-    found = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), reverse=True)]
-    initdb = next(filter(None, found), None) or pytest.skip("PostgreSQL's initdb is not installed")
-    user, port = "nobody" if os.geteuid() == 0 else None, free_ports(1)  # it refuses to run as root
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            command = [Path(initdb).with_name(program), "--pgdata", f"{folder}/data", *arguments]
-            subprocess.run(command, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-
-        run("initdb", "--auth=trust", "--username=lancegate", "--encoding=UTF8", "--no-sync")
-        options = f"-h 127.0.0.1 -p {port} -k {folder} -c fsync=off -c max_connections=300"
-        run("pg_ctl", "start", "--wait", "--log", f"{folder}/log", "-o", options)
-        try:
-            yield f"postgresql://lancegate@127.0.0.1:{port}/postgres"
-        finally:
-            run("pg_ctl", "stop", "--mode=immediate")
+    with Postgres() as running:
+        yield running.url

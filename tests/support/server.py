@@ -3,6 +3,7 @@
 import os
 import random
 import secrets
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ import psutil
 
 LANCEGATE = Path(sys.executable).with_name("lancegate")
 PASSWORD = "a long test password"
+KEPT_FROM_SERVERS = ["LANCEGATE_", "DJANGO_", "PYTHONDONTWRITEBYTECODE"]  # how the names of such variables start
 
 
 def fresh_name(stem="t"):
@@ -44,14 +46,19 @@ def free_ports(count=3):
 
 def clean_environment(**settings):
     """This process's environment without its Lancegate or Django settings, plus ``LANCEGATE_<name>`` for each given."""
-    dropped = ("LANCEGATE_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(tuple(KEPT_FROM_SERVERS))}
+    kept["AWS_EC2_METADATA_DISABLED"] = "true"
     return kept | {f"LANCEGATE_{name}": str(value) for name, value in settings.items()}
 
 
 def run_command(*arguments, **settings):
     command = [LANCEGATE, *map(str, arguments)]
     return subprocess.run(command, env=clean_environment(**settings), capture_output=True, text=True, timeout=200)
+
+
+def remove_tree(folder):
+    """On disk or on S3."""
+    (shutil.rmtree if isinstance(folder, Path) else type(folder).rmtree)(folder)
 
 
 def grant(table, actions="data:SelectTable", **rules):
@@ -109,12 +116,19 @@ class Person:
 
 
 class Server:
-    """Keyword arguments are settings, without their ``LANCEGATE_`` prefix."""
+    """Keyword arguments are settings, without their ``LANCEGATE_`` prefix.
+
+    Under ``pytest --cluster`` it runs on PostgreSQL and Redis, and ``root`` is a ``RemotePath``.
+    """
+
+    cluster = None  # the ``Services``, under that switch
 
     def __init__(self, folder, *options, **settings):
         self.folder, self.options = Path(folder), options
         self.home, self.root, self.log = self.folder / "home", self.folder / "root", self.folder / "server.log"
         self.root.mkdir(parents=True, exist_ok=True)
+        if self.cluster is not None:
+            self.root, settings = self.cluster.new_root(), self.cluster.new_settings() | settings
         self.port = free_ports()
         self.url = f"{'https' if 'TLS_KEY' in settings else 'http'}://127.0.0.1:{self.port}"
         self.admin = Person(self, "admin", secrets.token_urlsafe(32))
