@@ -46,7 +46,8 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     transaction = lance.Transaction(plan.main.version, operation, transaction_properties=dict(properties))
     try:
         with translated(Conflict):
-            return lance.LanceDataset.commit(dataset, transaction, max_retries=0).version
+            options = plan.main.location.storage_options
+            return lance.LanceDataset.commit(dataset, transaction, max_retries=0, storage_options=options).version
     except Conflict as error:
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.") from error
