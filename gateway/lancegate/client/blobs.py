@@ -10,8 +10,11 @@ from lancegate.client.errors import BlobChanged, ServerError, Unreachable, check
 
 PATH = "/admin/lance/blob"
 MAX_PAUSE_SECONDS = 5
+TRY_AGAIN = (429, 502, 503, 504)
 
-_TRY_AGAIN = (429, 502, 503, 504)
+
+def pause(failures: int) -> None:
+    time.sleep(min(0.1 * 2 ** (failures - 1), MAX_PAUSE_SECONDS))
 
 
 class Download:
@@ -33,14 +36,14 @@ class Download:
                 yield from self._attempt(size)
                 return
             except (httpx.TransportError, ServerError) as error:
-                if isinstance(error, ServerError) and error.status not in _TRY_AGAIN:
+                if isinstance(error, ServerError) and error.status not in TRY_AGAIN:
                     raise
                 failures = 1 if self._position > before else failures + 1
                 if failures > self._retries:
                     if isinstance(error, ServerError):
                         raise
                     raise Unreachable(f"The download stopped at byte {self._position}: {error}") from error
-                time.sleep(min(0.1 * 2 ** (failures - 1), MAX_PAUSE_SECONDS))
+                pause(failures)
 
     def _attempt(self, size: int) -> Iterator[bytes]:
         headers = {"accept-encoding": "identity"}

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from datetime import date
 from datetime import time as time_of_day
@@ -19,7 +19,7 @@ import click
 import httpx
 import pyarrow as pa
 
-from lancegate.client import blobs
+from lancegate.client import blob_batches, blobs
 from lancegate.client.errors import ClientError, JobFailed, Unreachable, check
 
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
@@ -156,6 +156,31 @@ class Session:
         download = self._download(table, key_column, key_value, column, **at)
         data = b"".join(download.chunks(CHUNK_SIZE))
         return None if download.is_null else data
+
+    def read_blobs(
+        self,
+        table: str,
+        key_column: str,
+        key_values: Iterable[object],
+        column: str,
+        *,
+        missing_ok: bool = False,
+        keys_a_request: int = 1000,
+        version: int | None = None,
+        tag: str | None = None,
+        branch: str | None = None,
+        retries: int = 8,
+    ) -> Iterator[bytes | None]:
+        """Each key's blob, in the order of the keys, or None for a null cell. It asks for many in each request.
+
+        A key that cannot be answered raises ServerError in its turn. With ``missing_ok``, one with no row gives None.
+        It resumes after a dropped connection, and downloads a blob that is too large for a batch on its own.
+        """
+        if keys_a_request < 1:
+            raise ValueError("keys_a_request must be at least 1.")
+        cell = {"column": column, "key_column": key_column, **_given(version=version, tag=tag, branch=branch)}
+        batches = blob_batches.Batches(self._http, table, cell, retries, missing_ok=missing_ok)
+        return batches.blobs(map(_key, key_values), keys_a_request)
 
     def write_blob(
         self,
