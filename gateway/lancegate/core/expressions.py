@@ -8,38 +8,16 @@ what Lance then reads is exactly the tokens that were checked.
 import math
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from enum import StrEnum
-from typing import NamedTuple
 
 from django.conf import settings
 
+from lancegate.core.effort import check_effort
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_column, quote_string
-
-
-class Kind(StrEnum):
-    STRING = "string"
-    BYTES = "bytes"
-    DOUBLE_QUOTED = "double_quoted"
-    BACKTICKED = "backticked"
-    NUMBER = "number"
-    WORD = "word"
-    VARIABLE = "variable"
-    SYMBOL = "symbol"
-
-
-class Token(NamedTuple):
-    kind: Kind
-    text: str
-
-    @property
-    def value(self) -> str:
-        """The text without its quotes."""
-        if self.kind not in (Kind.STRING, Kind.DOUBLE_QUOTED, Kind.BACKTICKED):
-            return self.text
-        quote = self.text[0]
-        return self.text[1:-1].replace(quote * 2, quote)
-
+from lancegate.core.regrouping import LONG_CHAIN, regrouped
+from lancegate.core.tokens import Kind as Kind
+from lancegate.core.tokens import Token as Token
+from lancegate.core.tokens import flattened, nested
 
 _TOKEN = re.compile(
     r"""
@@ -58,6 +36,7 @@ _TOKEN = re.compile(
 _FORBIDDEN = re.compile(r"[\x00\ud800-\udfff]")
 _CLOSERS = {"(": ")", "[": "]"}
 _KINDS = {kind.value: kind for kind in Kind}
+_DEEP = 10  # levels of brackets
 
 
 def tokenize(text: str) -> list[Token]:
@@ -66,9 +45,14 @@ def tokenize(text: str) -> list[Token]:
         raise InvalidInput(f"The expression is over {settings.MAX_FILTER_BYTES} bytes (LANCEGATE_MAX_FILTER_BYTES).")
     if _FORBIDDEN.search(text):
         raise InvalidInput("The expression holds a NUL or an unpaired surrogate.")
-    tokens = list(_within_limits(_scan(text)))
+    tokens, depth, operators = _within_limits(_scan(text))
     if not tokens:
         raise InvalidInput("The expression is empty.")
+    items = nested(tokens)
+    if depth > _DEEP or operators > LONG_CHAIN:
+        items = regrouped(items)
+        tokens = list(flattened(items))
+    check_effort(items)
     return tokens
 
 
@@ -85,15 +69,20 @@ def _scan(text: str) -> Iterator[Token]:
             yield Token(_KINDS[match.lastgroup], match[0])
 
 
-def _within_limits(tokens: Iterable[Token]) -> Iterator[Token]:
-    """Lance recurses once for each operator and overflows its stack on long chains. Lists cost it no depth."""
+def _within_limits(tokens: Iterable[Token]) -> tuple[list[Token], int, int]:
+    """The tokens, their depth and their count of operators.
+
+    Lance recurses once for each operator and overflows its stack on long chains. Lists cost it no depth.
+    """
     max_depth, max_operators = settings.MAX_FILTER_DEPTH, settings.MAX_FILTER_OPERATORS
     closers: list[str] = []
-    operators, after_value, after_sign = 0, False, False
+    kept: list[Token] = []
+    depth, operators, after_value, after_sign = 0, 0, False, False
     for token in tokens:
         kind, text = token
         if text in _CLOSERS:
             closers.append(_CLOSERS[text])
+            depth = max(depth, len(closers))
             operators += after_value and text == "["
             after_value = False
         elif text in (")", "]"):
@@ -110,13 +99,14 @@ def _within_limits(tokens: Iterable[Token]) -> Iterator[Token]:
         else:
             after_value = True
         after_sign = text in ("+", "-")
-        if len(closers) > max_depth:
+        if depth > max_depth:
             raise InvalidInput(f"The expression is nested over {max_depth} levels deep (LANCEGATE_MAX_FILTER_DEPTH).")
         if operators > max_operators:
             raise InvalidInput(f"The expression has over {max_operators} operators (LANCEGATE_MAX_FILTER_OPERATORS).")
-        yield token
+        kept.append(token)
     if closers:
         raise InvalidInput(f"The expression lacks a closing {closers[-1]}.")
+    return kept, depth, operators
 
 
 def join_tokens(tokens: Iterable[Token]) -> str:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+_LONGEST_CHAIN = 64
+
 
 def quote_string(value: str) -> str:
     return "'" + value.replace("'", "''") + "'"
@@ -19,4 +21,7 @@ def all_of(*filters: str | None) -> str | None:
 
 def any_of(filters: Iterable[str]) -> str:
     """Join *checked* filters with OR. With none, no row is admitted."""
-    return " OR ".join(f"({text})" for text in filters) or "false"
+    texts = list(filters)
+    if len(texts) > _LONGEST_CHAIN:  # Lance recurses along a chain, and would overflow its stack
+        texts = [any_of(texts[start::_LONGEST_CHAIN]) for start in range(_LONGEST_CHAIN)]
+    return " OR ".join(f"({text})" for text in texts) or "false"

@@ -144,6 +144,10 @@ def _plan(table: OpenTable, tokens: list[Token], plan: Callable[[pa.Schema], Pla
             if name.casefold() in names:
                 table.clear_field(name)
         raise
+    except InvalidInput as error:
+        if "recursion limit exceeded" not in str(error.__cause__):
+            raise
+        raise InvalidInput("Lance's parser cannot follow calls or arithmetic that are nested this deep.") from error
 
 
 # A filter's shape has a letter for each token: lower case for a column and upper case for a literal of that type

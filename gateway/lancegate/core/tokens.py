@@ -1,0 +1,86 @@
+"""The tokens of a Lance expression, and the tree that its brackets make."""
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Kind(StrEnum):
+    STRING = "string"
+    BYTES = "bytes"
+    DOUBLE_QUOTED = "double_quoted"
+    BACKTICKED = "backticked"
+    NUMBER = "number"
+    WORD = "word"
+    VARIABLE = "variable"
+    SYMBOL = "symbol"
+
+
+class Token(NamedTuple):
+    kind: Kind
+    text: str
+
+    @property
+    def value(self) -> str:
+        """The text without its quotes."""
+        if self.kind not in (Kind.STRING, Kind.DOUBLE_QUOTED, Kind.BACKTICKED):
+            return self.text
+        quote = self.text[0]
+        return self.text[1:-1].replace(quote * 2, quote)
+
+
+class Group(NamedTuple):
+    """What stands between two brackets."""
+
+    items: list["Token | Group"]
+    brackets: str = "()"
+
+
+Item = Token | Group
+
+
+def nested(tokens: Iterable[Token]) -> list[Item]:
+    """The brackets must be balanced."""
+    levels: list[list[Item]] = [[]]
+    for token in tokens:
+        if token.text in ("(", "["):
+            levels.append([])
+        elif token.text in (")", "]"):
+            group = Group(levels.pop(), "()" if token.text == ")" else "[]")
+            levels[-1].append(group)
+        else:
+            levels[-1].append(token)
+    return levels[0]
+
+
+def flattened(items: Iterable[Item]) -> Iterator[Token]:
+    for item in items:
+        if isinstance(item, Group):
+            yield Token(Kind.SYMBOL, item.brackets[0])
+            yield from flattened(item.items)
+            yield Token(Kind.SYMBOL, item.brackets[1])
+        else:
+            yield item
+
+
+def word(item: Item) -> str:
+    """A keyword, bare name or symbol in upper case. Anything else gives no word."""
+    return item.text.upper() if isinstance(item, Token) and item.kind in (Kind.WORD, Kind.SYMBOL) else ""
+
+
+def split(items: Iterable[Item], *separators: str) -> list[list[Item]]:
+    """The runs between these words. A field's name and the AND of a BETWEEN separate nothing."""
+    runs: list[list[Item]] = [[]]
+    before, open_betweens = "", 0
+    for item in items:
+        current = word(item) if before != "." else ""
+        open_betweens += current == "BETWEEN"
+        if current == "AND" and open_betweens:
+            open_betweens -= 1
+            runs[-1].append(item)
+        elif current in separators:
+            runs.append([])
+        else:
+            runs[-1].append(item)
+        before = current
+    return runs
