@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, Concatenate, ParamSpec
+from typing import Any, Concatenate, ParamSpec, TypeVar
 from urllib.parse import urlencode
 
 from django import forms
@@ -24,6 +24,7 @@ WAY_IN = "console"
 PAGE_SIZE = 50
 
 Arguments = ParamSpec("Arguments")
+Screen = TypeVar("Screen", bound=Callable[..., HttpResponseBase])
 
 
 def caller_of(request: HttpRequest) -> Caller | None:
@@ -59,7 +60,7 @@ def page(
         try:
             if "%00" in request.get_full_path():
                 raise InvalidInput("The address holds a NUL.")
-            access.check_method(caller, str(request.method))
+            access.check_method(caller, str(request.method), post_reads=getattr(view, "post_reads", False))
             response = view(request, caller, *args, **kwargs)
         except LancegateError as error:
             response = error_page(request, error)
@@ -67,6 +68,12 @@ def page(
         return response
 
     return respond
+
+
+def post_reads(view: Screen) -> Screen:
+    """Below ``@page``: the form changes nothing, so it may be posted while viewing as another user."""
+    view.post_reads = True  # type: ignore[attr-defined]
+    return view
 
 
 def error_page(request: HttpRequest, error: LancegateError) -> HttpResponse:

@@ -6,12 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 from django.http import HttpRequest
-from django.urls import get_script_prefix
 
-from lancegate.blobs.route import PATH
 from lancegate.core.cells import json_values
 from lancegate.core.columns import is_binary
-from lancegate.door.sql_blobs import LINK
+from lancegate.door.sql_blobs import LINK, link_start
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Report, Request
 from lancegate_console import grid
@@ -61,6 +59,6 @@ def _bytes_text(value: bytes | None) -> str | None:
 
 def _cell(column: grid.Column, field: pa.Field, value: Any) -> grid.Cell:
     # A query can build a value of this type too, so only a link to the blob gateway is drawn as one.
-    if field.type == LINK and value is not None and (value["url"] or "").startswith(f"{PATH}?"):
-        return grid.Cell(column, "blob", url=get_script_prefix().rstrip("/") + value["url"], size=value["size"])
+    if field.type == LINK and value is not None and (value["url"] or "").startswith(link_start()):
+        return grid.Cell(column, "blob", url=value["url"], size=value["size"])
     return grid.value_cell(column, field, value)

@@ -3,6 +3,7 @@ import pytest
 from tests.support.console import session, submit, try_password
 from tests.support.data import NORTH_ONLY, clips
 from tests.support.server import PASSWORD, fresh_name, grant
+from tests.support.sql import put_documents
 
 MANAGER = {"effect": "allow", "actions": ["iam:Manage"], "resources": ["*"]}
 
@@ -82,3 +83,24 @@ def test_the_search_box_leads_only_to_what_may_be_used(server, table):
     outsider = session(server, server.person(password=PASSWORD).name).http
     for text in (table, "policies"):
         assert "No table or page matches" in outsider.get("/jump", params={"q": text}).text
+
+
+def test_viewing_as_a_user_runs_their_queries_and_searches_but_no_change(server, admin):
+    name = put_documents(server)
+    user = server.person(grant(name, "*", **NORTH_ONLY))
+
+    def post(route, **body):
+        return admin.http.post(f"/api/v1/{route}", json=body, headers={"x-lancegate-view-as": user.name})
+
+    assert post("sql", sql=f"SELECT count(*) AS n FROM {name}").json()["results"] == [{"n": 6}]
+    assert {row["id"] for row in post(f"tables/{name}/search", text="lantern").json()["results"]} == {0, 6}
+    for change in (f"DELETE FROM {name}", f"OPTIMIZE {name}", "SET lance.wap.branch = 'b'"):
+        assert post("sql", sql=change, session="s").status_code == 403
+
+    viewer = session(server)
+    submit(viewer.http, f"/people/users/{user.name}/view-as")
+    page = submit(viewer.http, "/sql/run", sql=f"SELECT email FROM {name}").text
+    assert ("secret0@" in page, "secret1@" in page) == (True, False)
+    assert "read-only" in submit(viewer.http, "/sql/run", sql=f"DELETE FROM {name}").text
+    assert submit(viewer.http, f"/tables/{name}/search", vector="[0, 1]").status_code == 200
+    assert server.dataset(name).count_rows() == 12

@@ -38,6 +38,8 @@ def test_pages_assets_and_links_keep_the_prefix(deployed, visit):
     url = deployed.admin.post("blob-links", table=table, column="media", key_column="id", key_value="0")["url"]
     assert url.startswith(f"{deployed.url}{PREFIX}/")
     assert deployed.nobody.http.get(url).content == b"x"
+    (row,) = deployed.admin.post("sql", 200, sql=f"SELECT * FROM {table}")["results"]
+    assert row["media"]["url"].startswith(f"{PREFIX}/admin/lance/blob?")
 
 
 def test_flight_speaks_tls_too(deployed):

@@ -1,12 +1,16 @@
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 
 import httpx
 import psutil
 import pytest
 
+from lancegate.services.sql.pool import Pool, Stopped
 from tests.support.data import customers
+from tests.support.lsm import held_turn, keyed, post_upsert
 from tests.support.server import Server, fresh_name, wait_until
 from tests.support.sql import ENDLESS, refusal, values
 
@@ -74,7 +78,7 @@ def test_a_crash_of_the_engine_ends_only_its_query(server, admin):
 
 
 def test_each_limit_is_named_when_a_query_passes_it(tmp_path):
-    limits = {"SQL_SECONDS": 12, "SQL_MEMORY_BYTES": 200 * MIB, "SQL_RESULT_BYTES": MIB}
+    limits = {"SQL_SECONDS": 12, "SQL_MEMORY_BYTES": 200 * MIB, "SQL_RESULT_BYTES": MIB, "SQL_JOB_SECONDS": 0}
     with Server(tmp_path, **limits) as server:
         assert sql_processes(server) == []
         admin = server.admin
@@ -84,9 +88,39 @@ def test_each_limit_is_named_when_a_query_passes_it(tmp_path):
             "SELECT max(md5(repeat(CAST(value AS text), 40000))) FROM generate_series(1, 100000000)",
         ):
             assert "LANCEGATE_SQL_MEMORY_BYTES" in refusal(admin, hungry, 413)
+        name = server.put(customers(), max_rows_per_file=5)
+        with held_turn(server, name):
+            assert re.search("LANCEGATE_SQL_JOB_SECONDS.* goes on", refusal(admin, f"OPTIMIZE {name}"))
         # Stopped, it passes the time limit without using the processor meanwhile.
         warmed(server)
         (process,) = sql_processes(server)
         process.suspend()
         assert "LANCEGATE_SQL_SECONDS" in refusal(admin, ENDLESS)
         assert not process.is_running()
+
+
+def test_statements_that_wait_for_jobs_leave_places_for_queries():
+    pool, refused = Pool(size=1, max_waiting=4), Stopped("full")
+    with ExitStack() as waiting:
+        for _ in range(2):
+            waiting.enter_context(pool.place_to_wait(refused))
+        with pytest.raises(Stopped):
+            waiting.enter_context(pool.place_to_wait(refused))
+    with pool.place_to_wait(refused):
+        pass
+
+
+def test_an_update_does_not_keep_its_turn_while_it_waits_for_a_table_that_it_searches(server, admin):
+    target, searched = server.put(customers()), server.put(keyed(range(3)))
+    server.dataset(searched).create_scalar_index("note", "INVERTED")
+    admin.post(f"tables/{searched}/lsm", sharding="unsharded")
+    assert post_upsert(admin, searched, keyed([7], "lantern")).is_success
+    update = f"UPDATE {target} SET code = 'found' WHERE id IN (SELECT id FROM match('{searched}', 'note', 'lantern'))"
+    with ThreadPoolExecutor() as pool:
+        with held_turn(server, searched):
+            answer = pool.submit(values, admin, update)
+            wait_until(lambda: "sql" in [each["detail"] for each in admin.list_all("audit", table=searched)])
+            admin.post(f"tables/{target}/rows", rows=[{"id": 99}])
+            assert not answer.done()
+        assert answer.result() == ["ok"]
+    assert [row["id"] for row in admin.rows(target, filter="code = 'found'")] == [7]

@@ -20,7 +20,7 @@ from lancegate.services.sql import parameters, retrievers
 from lancegate.services.sql.models import Retriever
 from lancegate_console import sql_results
 from lancegate_console.fields import Lines
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, post_reads, submitted
 
 _DECLARATION = re.compile(r"([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*(.+))?")
 _PARAMETER = re.compile(r"\$\{?([A-Za-z_]\w*)")
@@ -100,6 +100,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
 
 
 @page
+@post_reads
 def try_out(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def show(given: dict[str, Any]) -> HttpResponse:
         statement = retrievers.call(caller, name, {key: value for key, value in given.items() if value is not None})

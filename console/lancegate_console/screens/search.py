@@ -18,7 +18,7 @@ from lancegate.door.tables import OpenTable
 from lancegate.services import jobs, searching
 from lancegate_console import charts, grid
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, page, submitted
+from lancegate_console.pages import attempt, page, post_reads, submitted
 from lancegate_console.search_snippets import snippets
 from lancegate_console.table_pages import open_for_reading, pinned, render_tab
 
@@ -80,6 +80,7 @@ class RecallForm(forms.Form):
 
 
 @page
+@post_reads
 def find(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def show(given: dict[str, Any]) -> HttpResponse:
         asked = searching.Search(**given)

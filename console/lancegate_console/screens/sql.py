@@ -23,7 +23,7 @@ from lancegate.services.sql.models import Staging
 from lancegate_console import sql_results
 from lancegate_console.fields import Json
 from lancegate_console.navigation import Link
-from lancegate_console.pages import page, valid_query
+from lancegate_console.pages import page, post_reads, valid_query
 
 SESSION = "console"  # one for each user, so that every tab shows and follows the same staging branch
 MAX_COMPLETED_TABLES = 2000
@@ -62,6 +62,7 @@ def editor(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @require_POST
 @page
+@post_reads
 def run(request: HttpRequest, caller: Caller) -> HttpResponse:
     context: dict[str, Any] = {}
     try:
@@ -76,6 +77,7 @@ def run(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @require_POST
 @page
+@post_reads
 def export(request: HttpRequest, caller: Caller) -> HttpResponseBase:
     statement = _statement(caller, valid_query(StatementForm(request.POST)), Mode.QUERY)
     result = running.run(statement, has_left=running.hang_up_check(request.META))

@@ -18,5 +18,6 @@ class CallerAuthentication(SessionAuthentication):
             self.enforce_csrf(request)
         if viewed := request.headers.get("x-lancegate-view-as"):
             caller = access.view_as(caller, viewed)
-        access.check_method(caller, str(request.method))
+        view = (request.parser_context or {}).get("view")
+        access.check_method(caller, str(request.method), post_reads=getattr(view, "post_reads", False))
         return AnonymousUser(), caller

@@ -41,6 +41,8 @@ def listing(shape: type[Shown]) -> Any:
 
 
 class View(APIView):
+    post_reads = False  # whether "view as" may send its POST
+
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         if any("\0" in str(value) for value in kwargs.values()):

@@ -6,6 +6,7 @@ from urllib.parse import urlencode
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from django.conf import settings
 
 from lancegate.core.errors import Forbidden, TableUnreadable
 from lancegate.door import predicates
@@ -20,7 +21,6 @@ LINK = pa.struct([("size", pa.int64()), ("url", pa.string())])
 FORM = b"lancegate:blob"
 BYTES, LINKS = b"bytes", b"link"
 
-_GATEWAY = "/admin/lance/blob"
 _ADDRESS = "_rowaddr"
 
 
@@ -34,12 +34,16 @@ def form_of(field: pa.Field) -> bytes | None:
     return form if (form, field.type) in ((BYTES, pa.large_binary()), (LINKS, LINK)) else None
 
 
+def link_start() -> str:
+    return f"{settings.PATH_PREFIX}/admin/lance/blob?"
+
+
 def links(table: OpenTable, column: str, descriptors: pa.Array, row_ids: pa.Array) -> pa.Array:
     if descriptors.null_count == len(descriptors):
         return pa.nulls(len(descriptors), LINK)
     point = {"version": table.version, **({"branch": table.branch} if table.branch else {})}
     query = urlencode({"table": str(table.ref), "column": column, **point, "key_column": scans.ROW_ID, "key_value": ""})
-    urls = pc.binary_join_element_wise(f"{_GATEWAY}?{query}", row_ids.cast(pa.string()), "")
+    urls = pc.binary_join_element_wise(link_start() + query, row_ids.cast(pa.string()), "")
     sizes = descriptors.field("size").cast(pa.int64())
     if descriptors.type.get_field_index("kind") >= 0:  # a whole external file is stored with no size
         is_unknown = pc.and_(pc.equal(descriptors.field("kind"), int(Kind.EXTERNAL)), pc.equal(sizes, 0))

@@ -65,9 +65,12 @@ def view_as(caller: Caller, user: str) -> Caller:
     return replace(caller, user=user, viewed_by=caller.user)
 
 
-def check_method(caller: Caller, method: str) -> None:
-    """The door already refuses changes to data. This also covers what a user owns, such as keys and jobs."""
-    if caller.viewed_by and method not in ("GET", "HEAD"):
+def check_method(caller: Caller, method: str, *, post_reads: bool = False) -> None:
+    """The door already refuses changes to data. This also covers what a user owns, such as keys and jobs.
+
+    ``post_reads`` is for a route that takes a POST only because its question is too long for an address.
+    """
+    if caller.viewed_by and method not in ("GET", "HEAD") and not (post_reads and method == "POST"):
         raise Forbidden("Viewing as another user is read-only.")
 
 

@@ -77,6 +77,7 @@ class OneRetriever(View):
 
 class CallRetriever(View):
     content_negotiation_class = AnyAccept
+    post_reads = True
 
     @extend_schema(request=RetrieverCall, responses=sql_results.RESPONSES)
     def post(self, request: Request, name: str) -> HttpResponseBase:

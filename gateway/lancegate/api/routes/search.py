@@ -43,6 +43,8 @@ class SearchShown(Shown):
 
 
 class TableSearch(View):
+    post_reads = True
+
     @extend_schema(parameters=[AtQuery], request=SearchAsked, responses=SearchShown)
     def post(self, request: Request, name: str) -> Response:
         """Search by text, by vector, or by both."""

@@ -49,6 +49,7 @@ def _parameters(body: dict[str, Any]) -> dict[str, pa.Array]:
 
 class Sql(View):
     content_negotiation_class = AnyAccept
+    post_reads = True
 
     @extend_schema(request=Statement, responses=sql_results.RESPONSES)
     def post(self, request: Request) -> HttpResponseBase:
@@ -60,6 +61,8 @@ class Sql(View):
 
 
 class CancelSql(View):
+    post_reads = True
+
     @extend_schema(request=None, responses={204: None})
     def post(self, request: Request, query_id: str) -> Response:
         """Stop your own statement that was sent with this `query_id`."""

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from typing import IO, Any
@@ -123,6 +123,7 @@ class Pool:
         self._idle: list[Process] = []
         self._slots = threading.BoundedSemaphore(size)
         self._admitted = threading.BoundedSemaphore(size + max_waiting)
+        self._behind_jobs = threading.BoundedSemaphore(max(max_waiting // 2, 1))
 
     def run(self, request: Request, file: IO[bytes], is_canceled: IsCanceled) -> Report:
         with self._slot(is_canceled):
@@ -153,6 +154,16 @@ class Pool:
                 self._slots.release()
         finally:
             self._admitted.release()
+
+    @contextmanager
+    def place_to_wait(self, refusal: LancegateError) -> Iterator[None]:
+        """For a statement that waits for its job. These take only some of the places, so that queries still run."""
+        with ExitStack() as held:
+            for places in (self._behind_jobs, self._admitted):
+                if not places.acquire(blocking=False):
+                    raise refusal
+                held.callback(places.release)
+            yield
 
     def _take(self) -> Process:
         """The one used last has the warmest caches."""

@@ -18,7 +18,7 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import holds_bytes, is_blob
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import sql
+from lancegate.door import reads, sql
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.services.sql import searches
@@ -67,15 +67,9 @@ class Select:
     ) -> sql.Query:
         """``held`` gives the handle to use for the table whose name starts at that place in the text."""
         mentions = self._mentions()
-        opened = self._context.opened
         for mention in mentions:
-            point = self._context.read_constant(Cursor(self._script, mention.version[-1:])) if mention.version else ()
-            if held and mention.tokens[0].start in held:
-                mention.table = held[mention.tokens[0].start]
-                continue
-            if (key := (mention.ref, repr(point))) not in opened:
-                opened[key] = self._open(mention.ref, point, whole=bool(explain))
-            mention.table = opened[key]
+            table = (held or {}).get(mention.tokens[0].start)
+            mention.table = table or self._open(mention, whole=bool(explain))
         fields = [each for mention in mentions for each in mention.table.schema]
         self._match_case({each.name for each in fields})
         blob_bytes = self._blobs_asked_for(fields, for_copying)
@@ -101,6 +95,21 @@ class Select:
         fields = [each.with_name(_POSITIONAL.sub("$", each.name)) for each in query.schema]
         schema = pa.schema(fields)
         return Rows(schema, (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in query.batches()))
+
+    def settled(self, target: OpenTable) -> dict[int, OpenTable]:
+        """For ``held``: the other tables whose fresh rows the query needs in the base table, with them put there.
+
+        That takes each one's turn, which must not be waited for during the target's.
+        """
+        names_places = sum("_row" in token.text.lower() for token in self._tokens) > 1
+        tables = {
+            mention.tokens[0].start: self._open(mention)
+            for mention in self._mentions()
+            if (names_places or (mention.search and mention.search.needs_base_rows))
+            and not mention.version
+            and (mention.ref != target.ref or target.branch is not None)
+        }
+        return {start: reads.base_only(reads.settled(table)) for start, table in tables.items()}
 
     def _mentions(self) -> list[_Mention]:
         calls, versions = dict(self._plain.searches), dict(self._plain.versions)
@@ -129,10 +138,16 @@ class Select:
             self._script.fail("VERSION AS OF must follow a table's name.", clause[0].start)
         return sorted(mentions, key=lambda mention: mention.tokens[0].start)
 
-    def _open(self, ref: TableRef, point: object, *, whole: bool) -> OpenTable:
-        if point == ():
-            return open_table(self._context.caller, ref, Action.SELECT, LATEST, whole=whole, detail="sql")
-        return open_at(self._context, ref, point, whole=whole)
+    def _open(self, mention: _Mention, *, whole: bool = False) -> OpenTable:
+        context, ref = self._context, mention.ref
+        point = context.read_constant(Cursor(self._script, mention.version[-1:])) if mention.version else ()
+        if (key := (ref, repr(point))) not in context.opened:
+            context.opened[key] = (
+                open_at(context, ref, point, whole=whole)
+                if mention.version
+                else open_table(context.caller, ref, Action.SELECT, LATEST, whole=whole, detail="sql")
+            )
+        return context.opened[key]
 
     def _match_case(self, columns: set[str]) -> None:
         """DataFusion reads a bare name in lower case, and would not find a column such as TeamName."""

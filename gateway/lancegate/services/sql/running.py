@@ -103,7 +103,12 @@ def cancel(caller: Caller, query_id: str) -> None:
     if len(query_id) > MAX_ID_LENGTH:
         raise InvalidInput(f"A query's id is at most {MAX_ID_LENGTH} characters long.")
     Cancellation.objects.filter(time__lt=timezone.now() - CANCELLATIONS_KEPT).delete()
-    Cancellation.objects.create(user=caller.user, query_id=query_id)
+    Cancellation.objects.create(user=_sender(caller), query_id=query_id)
+
+
+def _sender(caller: Caller) -> str:
+    """One who views as a user stops their own statements, and not that user's."""
+    return caller.viewed_by or caller.user
 
 
 def _cancel_check(caller: Caller, query_id: str | None) -> Callable[[], bool]:
@@ -115,7 +120,7 @@ def _cancel_check(caller: Caller, query_id: str | None) -> Callable[[], bool]:
         if query_id is None or time.monotonic() < due:
             return False
         due = time.monotonic() + CANCEL_CHECK_SECONDS
-        asked = Cancellation.objects.filter(user=caller.user, query_id=query_id)
+        asked = Cancellation.objects.filter(user=_sender(caller), query_id=query_id)
         return asked.exists() and bool(asked.delete())
 
     return is_withdrawn
@@ -124,9 +129,16 @@ def _cancel_check(caller: Caller, query_id: str | None) -> Callable[[], bool]:
 def _finished_job(
     caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool], has_left: Callable[[], bool]
 ) -> dict[str, Any]:
-    while (job := jobs.wait(caller, job_id, 0.5)).is_active and not has_left():  # a job outlives its client
-        if is_withdrawn() and job.may_cancel:
-            jobs.cancel(caller, job_id)
+    def left_running(reason: str) -> pool.Stopped:
+        return pool.Stopped(f"{reason} The job {job_id} goes on: follow it at /api/v1/jobs/{job_id}.")
+
+    deadline = time.monotonic() + (seconds := settings.SQL_JOB_SECONDS)
+    with pool.shared().place_to_wait(left_running("Too many statements wait for jobs (LANCEGATE_WEB_THREADS).")):
+        while (job := jobs.wait(caller, job_id, 0.5)).is_active and not has_left():  # a job outlives its client
+            if is_withdrawn() and job.may_cancel:
+                jobs.cancel(caller, job_id)
+            if time.monotonic() > deadline:
+                raise left_running(f"The statement has waited for {seconds:g} seconds (LANCEGATE_SQL_JOB_SECONDS).")
     if job.state == "failed":
         raise InvalidInput(f"The job {job.id} failed: {job.error}")
     if job.state == "canceled":

@@ -48,6 +48,11 @@ class Call:
             raise InvalidInput(f"{self._usage} lacks its {missing[0]}.")
         self.ref = context.table_ref(split_name(self._text("table")))
 
+    @property
+    def needs_base_rows(self) -> bool:
+        """Whether it cannot run with fresh rows laid over the table."""
+        return "query" in self._arguments or "_row" in str(self._value("filter")).lower()
+
     def _value(self, name: str) -> Any:
         if (argument := self._arguments.get(name)) is None:
             return None

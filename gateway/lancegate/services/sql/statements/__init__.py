@@ -5,7 +5,7 @@ from itertools import product
 
 import pyarrow as pa
 
-from lancegate.core.errors import InvalidInput
+from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
 from lancegate.services.sql.queries import Select
@@ -68,6 +68,8 @@ def execute(context: Context) -> Rows:
     context.report.operation = words
     if mode is Mode.CHECK or (mode is Mode.QUERY and words not in _READING):
         raise InvalidInput(f"Only a query can be used here, not {words}.", field="sql")
+    if context.caller.viewed_by and words not in _READING:
+        raise Forbidden("Viewing as another user is read-only.")
     if mode is Mode.SCHEMA:
         return _NO_ROWS
     return _STATEMENTS[words](context, cursor)

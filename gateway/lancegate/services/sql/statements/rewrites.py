@@ -6,6 +6,7 @@ So they take any expression, join or subquery that SELECT does, and see the tabl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -57,14 +58,17 @@ class Rewrite:
     def run(self, table: OpenTable) -> Rows:
         for name in self._columns(Action.UPDATE):
             table.clear_field(name)
-        written = sql_writes.apply(table, self._work_out)
+        script, _ = self._script()
+        settled = Select(self._context, script, script.tokens).settled(table)
+        written = sql_writes.apply(table, partial(self._work_out, settled))
         count = written.inserted + written.updated + written.deleted
         return self._context.status(table.ref, branch=table.branch, version=written.version, rows=count)
 
     def _columns(self, action: Action) -> list[str]:
         return list(dict.fromkeys(name for each in self._clauses if each.action is action for name in each.values))
 
-    def _query(self, table: OpenTable) -> Rows:
+    def _script(self) -> tuple[Script, int]:
+        """The query, and where in it the target is named."""
         tests = [f"WHEN {each.test} THEN {number}" for number, each in enumerate(self._clauses) if each.test]
         choice = f"CASE {' '.join(tests)} END" if tests else "0"
         outputs = [f"{self._target.alias}.{ROW_ID}", f"{choice} AS {_CLAUSE}"]
@@ -76,13 +80,13 @@ class Rewrite:
                 value = f"CASE WHEN {choice} = {number} THEN ({text}) END" if tests and not _is_column(text) else text
                 outputs.append(f"({value}) AS {quote_name(f'{number} {name}')}")
         head = f"SELECT {', '.join(outputs)} FROM {self._before}"
-        script = Script(f"{head}{self._target.text}{self._after}")
-        self._context.opened.clear()  # what was opened before the turn may be out of date
-        return Select(self._context, script, script.tokens).rows(for_copying=True, held={len(head): table})
+        return Script(f"{head}{self._target.text}{self._after}"), len(head)
 
     @contextmanager
-    def _work_out(self, table: OpenTable) -> Iterator[sql_writes.Changes]:
-        found = self._query(table)
+    def _work_out(self, settled: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
+        script, place = self._script()
+        self._context.opened.clear()  # what was opened before the turn may be out of date
+        found = Select(self._context, script, script.tokens).rows(for_copying=True, held=settled | {place: table})
         with ExitStack() as stack:
             spool = stack.enter_context(spooled(found.schema, found.for_disk(), settings.SPOOL))
             deleted, updated = (self._row_ids(spool, action) for action in (Action.DELETE, Action.UPDATE))
