@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lancegate.core.diffs import DiffTooLarge
 from lancegate.core.names import LATEST, At
-from lancegate.engine import fingerprints
+from lancegate.engine import differences, fingerprints
 from tests.support.branches import STAGE
 from tests.support.data import clips, customers, noise
 
@@ -115,3 +115,30 @@ def test_a_diff_past_the_limit_is_left_to_a_job_which_works_in_piles(staging, se
     monkeypatch.setattr(fingerprints, "ROWS_IN_MEMORY", 4)
     rows = table.compare(At(1)).rows_without_limit(lambda _: None)
     assert (rows.added, rows.changed, rows.removed, rows.samples["changed"]) == (3, 2, 1, [(3, 3), (12, 12)])
+
+
+@pytest.mark.parametrize("key", [(), ("score",)])
+@pytest.mark.parametrize("stable", [False, True])
+def test_many_equal_rows_are_compared_a_few_at_a_time_with_the_same_result(staging, monkeypatch, stable, key):
+    numbers = range(600)
+    rows = pa.table({"score": [each % 3 for each in numbers], "note": [str(each % 50 // 49) for each in numbers]})
+    table = staging(rows, enable_stable_row_ids=stable, max_rows_per_file=100)
+    table.branch.update({"note": "'changed'"}, "score = 1 AND note = '1'")
+    table.branch.delete("score = 2 AND note = '1'")
+    table.branch.insert(rows[:70])
+    table.branch.optimize.compact_files()
+    whole, pair, sizes = table.counts(key=key), fingerprints.pair, []
+    monkeypatch.setattr(differences, "_BYTES_A_SCAN", 100)
+    monkeypatch.setattr(differences, "_FEWEST_IDS_A_SCAN", 60)
+    monkeypatch.setattr(fingerprints, "ROWS_IN_MEMORY", 20)
+    monkeypatch.setattr(fingerprints, "pair", lambda old, new: sizes.append(len(old) + len(new)) or pair(old, new))
+    again = table.compare(key=key).rows_without_limit(lambda _: None)
+    assert (again.added, again.changed, again.removed) == whole
+    assert whole[0] - whole[2] == 66
+    assert max(sizes) < 80
+
+
+def test_repeats_are_counted_across_chunks(monkeypatch, tmp_path):
+    monkeypatch.setattr(fingerprints, "ROWS_IN_MEMORY", 7)
+    rows = pa.table({"key": [0] * 100 + list(range(1, 50)) + [5, None, None]})
+    assert fingerprints.count_repeated(rows.to_reader(16), len(rows), str(tmp_path)) == 104

@@ -7,6 +7,7 @@ which is why a compaction shows as no change, and what is left is matched by key
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
+from itertools import filterfalse
 
 import numpy as np
 import pyarrow as pa
@@ -22,6 +23,10 @@ from lancegate.engine.snapshots import Snapshot
 
 BATCH_ROWS = 2048
 SMALL_BLOB = 2**20
+# A scan reads a page whole, and a column that was written as one batch is one page. So a large file is read in parts.
+_BYTES_A_SCAN, _IDS_A_SCAN, _FEWEST_IDS_A_SCAN = 32 * 2**20, 2**18, 16
+# Digests are slower than the disk, and left to itself Lance would read gigabytes ahead of them.
+_LITTLE_AHEAD = {"batch_readahead": 2, "fragment_readahead": 1, "io_buffer_size": 32 * 2**20}
 
 _RECORD = np.dtype([("content", DIGEST), ("identity", DIGEST), ("id", np.uint64), ("is_after", np.bool_)])
 
@@ -98,15 +103,18 @@ def compare(
     at_most = sum(part.fragment.num_rows for part in (*removed, *added))
     sizes = [one & other for one, other in zip(blob_sizes(before, removed), blob_sizes(after, added), strict=True)]
     with (
-        fingerprints.piles(at_most, _RECORD, "content", folder) as by_content,
-        fingerprints.piles(at_most, _RECORD, "identity", folder) as by_identity,
+        Piles(at_most, _RECORD, _both, folder) as by_both,
+        Piles(at_most, _RECORD, _content, folder) as by_content,
+        Piles(at_most, _RECORD, _identity, folder) as by_identity,
     ):
+        # Of several equal rows, each is first matched with itself. Equal rows have equal keys, but not equal ids.
+        first = by_content if identity.key or not identity else by_both
         for side, far, parts in ((before, after, removed), (after, before, added)):
             for batch in read(side, parts, side.columns):
                 columns = comparable(side, far, batch, sizes, effort)
-                by_content.add(_records(columns, batch[ROW_ID], identity, is_after=side is after))
+                first.add(_records(columns, batch[ROW_ID], identity, is_after=side is after))
                 effort.report(min(effort.rows / at_most, 1))
-        _match(by_content, by_identity, tally, effort)
+        _match(by_both, by_content, by_identity, tally, effort)
     return tally.result()
 
 
@@ -154,17 +162,32 @@ def read(side: Side, parts: Sequence[Part], columns: Sequence[str]) -> Iterator[
             with_row_id=True,
             with_row_address=True,
             batch_size=BATCH_ROWS if columns else 2**16,
-            batch_readahead=2,
+            **_LITTLE_AHEAD,
         )
 
-    if whole := [part.fragment for part in parts if part.twin is None]:
+    def is_read_at_once(part: Part) -> bool:
+        return part.twin is None and (not columns or _size(part.fragment) <= _BYTES_A_SCAN)
+
+    if whole := [part.fragment for part in parts if is_read_at_once(part)]:
         yield from scan(whole, None)
-    for part in parts:
-        if part.twin is not None:
-            live = fragments.live_rows(side.snapshot, part.fragment)
-            shared = np.isin(fragments.offsets_of(live[ROW_ADDRESS]), fragments.live_offsets(*part.twin))
-            if not shared.all():
-                yield from scan([part.fragment], np.asarray(live[ROW_ID])[~shared].tolist())
+    for part in filterfalse(is_read_at_once, parts):
+        ids, fragment = _row_ids(side.snapshot, part), part.fragment
+        fitting = _BYTES_A_SCAN * fragment.physical_rows // max(_size(fragment), 1) if columns else _IDS_A_SCAN
+        step = min(max(fitting, _FEWEST_IDS_A_SCAN), _IDS_A_SCAN)
+        for start in range(0, len(ids), step):
+            yield from scan([fragment], ids[start : start + step].tolist())
+
+
+def _size(fragment: FragmentMetadata) -> int:
+    return sum(file.file_size_bytes or 0 for file in fragment.files)
+
+
+def _row_ids(snapshot: Snapshot, part: Part) -> fragments.Numbers:
+    live = fragments.live_rows(snapshot, part.fragment)
+    ids = np.asarray(live[ROW_ID])
+    if part.twin is None:
+        return ids
+    return ids[~np.isin(fragments.offsets_of(live[ROW_ADDRESS]), fragments.live_offsets(*part.twin))]
 
 
 def blob_sizes(side: Side, parts: Sequence[Part]) -> BlobSizes:
@@ -217,23 +240,31 @@ def changed_columns(before: Side, after: Side, old: pa.RecordBatch, new: pa.Reco
     return [[at for at, rows in enumerate(unequal) if rows[row]] or list(before.blobs) for row in range(len(old))]
 
 
-def _match(by_content: Piles, by_identity: Piles, tally: "_Tally", effort: Effort) -> None:
-    def both(records: Records) -> Digests:
-        return np.column_stack([records["content"], records["identity"]]).view("S32").ravel()
+def _content(records: Records) -> Digests:
+    return records["content"]
 
-    for pile in by_content:
-        old, new = pile[~pile["is_after"]], pile[pile["is_after"]]
-        # Of several equal rows, each is first matched with itself.
-        for digest in (both, lambda records: records["content"]):
+
+def _identity(records: Records) -> Digests:
+    return records["identity"]
+
+
+def _both(records: Records) -> Digests:
+    return np.column_stack([records["content"], records["identity"]]).view("S32").ravel()
+
+
+def _match(by_both: Piles, by_content: Piles, by_identity: Piles, tally: "_Tally", effort: Effort) -> None:
+    for piles, digest, later in ((by_both, _both, by_content), (by_content, _content, by_identity)):
+        for pile in piles.to_pair("is_after"):
+            old, new = pile[~pile["is_after"]], pile[pile["is_after"]]
             old_found, new_found = fingerprints.pair(digest(old), digest(new))
             old, new = np.delete(old, old_found), np.delete(new, new_found)
-        if tally.identity:
-            by_identity.add(np.concatenate([old, new]))
-        else:
-            tally.note_unmatched(old["id"], is_after=False)
-            tally.note_unmatched(new["id"], is_after=True)
-        effort.report(1)
-    for pile in by_identity:
+            if tally.identity:
+                later.add(np.concatenate([old, new]))
+            else:
+                tally.note_unmatched(old["id"], is_after=False)
+                tally.note_unmatched(new["id"], is_after=True)
+            effort.report(1)
+    for pile in by_identity.to_pair("is_after"):
         old, new = pile[~pile["is_after"]], pile[pile["is_after"]]
         old_found, new_found = fingerprints.pair(old["identity"], new["identity"])
         tally.note_changed(old["id"][old_found], new["id"][new_found])

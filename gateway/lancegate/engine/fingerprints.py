@@ -2,10 +2,9 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, Self, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 DIGEST = "S16"
-ROWS_IN_MEMORY = 500_000
+ROWS_IN_MEMORY = 250_000
 MAX_PILES = 256
 
 Digests: TypeAlias = npt.NDArray[np.bytes_]
@@ -95,34 +94,92 @@ def pair(left: Digests, right: Digests) -> tuple[Positions, Positions]:
 
 
 class Piles:
-    """Records on disk, dealt by one of their digests: equal ones meet in one pile, and a pile fits in memory."""
+    """Records on disk, dealt by a digest, so that equal ones meet in one pile. They can be read once."""
 
-    def __init__(self, files: list[IO[bytes]], shape: np.dtype[Any], by: str) -> None:
-        self._files, self._shape, self._by = files, shape, by
+    def __init__(self, rows: int, shape: np.dtype[Any], by: Callable[[Records], Digests], folder: str) -> None:
+        count = min(max(math.ceil(rows / ROWS_IN_MEMORY), 1), MAX_PILES)
+        self._files: list[IO[bytes]] = [SpooledTemporaryFile(2**18, dir=folder) for _ in range(count)]  # noqa: SIM115
+        self._shape, self._by, self._folder = shape, by, folder
 
-    def add(self, records: Records) -> None:
-        piles = np.ascontiguousarray(records[self._by]).view(np.uint16)[::8] % len(self._files)
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for file in self._files:
+            file.close()
+
+    def add(self, records: Records, turns: Positions | int = 0) -> None:
+        """``turns`` moves each record on by that many piles."""
+        if not len(records):
+            return
+        # A digest may be two joined, and one may be a row id, of which only the first bytes vary.
+        words = np.ascontiguousarray(self._by(records)).view(np.uint16).reshape(len(records), -1)
+        piles = (words[:, 1].astype(np.intp) + words[:, -8] + turns) % len(self._files)
         for pile in np.unique(piles):
             self._files[pile].write(records[piles == pile].tobytes())
 
-    def __iter__(self) -> Iterator[Records]:
+    def to_pair(self, side: str) -> Iterator[Records]:
+        """Groups that fit in memory. For each digest, the nth record of one side is with the nth of the other.
+
+        ``side`` names the boolean field that tells them apart. A pile that many equal records have made too large
+        is dealt again, by how many equal ones came before each.
+        """
         for file in self._files:
-            file.seek(0)
-            yield np.frombuffer(file.read(), self._shape)
+            rows = file.tell() // self._shape.itemsize
+            if rows <= 2 * ROWS_IN_MEMORY:
+                yield self._whole(file)
+            else:
+                with Piles(rows, self._shape, self._by, self._folder) as smaller:
+                    for records, earlier in self._ranked(file, side):
+                        smaller.add(records, earlier)
+                    yield from map(self._whole, smaller._files)
+            file.close()
+
+    def count_repeated(self) -> int:
+        """How many of the records have the same digest as another."""
+        total = 0
+        for file in self._files:
+            distinct = self._distinct(file)
+            counts = np.zeros(len(distinct), np.intp)
+            for records in self._chunks(file):
+                counts += np.bincount(np.searchsorted(distinct, self._by(records)), minlength=len(counts))
+            total += int(counts[counts > 1].sum())
+        return total
+
+    def _whole(self, file: IO[bytes]) -> Records:
+        file.seek(0)
+        return np.frombuffer(file.read(), self._shape)
+
+    def _chunks(self, file: IO[bytes]) -> Iterator[Records]:
+        file.seek(0)
+        while data := file.read(ROWS_IN_MEMORY * self._shape.itemsize):
+            yield np.frombuffer(data, self._shape)
+
+    def _distinct(self, file: IO[bytes]) -> Digests:
+        found = np.empty(0, DIGEST)
+        for records in self._chunks(file):
+            found = _sorted_once(np.concatenate([found, self._by(records)]))
+        return found
+
+    def _ranked(self, file: IO[bytes], side: str) -> Iterator[tuple[Records, Positions]]:
+        distinct = self._distinct(file)
+        seen = np.zeros(2 * len(distinct), np.intp)
+        for records in self._chunks(file):
+            kinds = 2 * np.searchsorted(distinct, self._by(records)) + records[side]
+            order = np.argsort(kinds, kind="stable")
+            kinds = kinds[order]
+            yield records[order], seen[kinds] + np.arange(len(kinds)) - np.searchsorted(kinds, kinds)
+            seen += np.bincount(kinds, minlength=len(seen))
 
 
-@contextmanager
-def piles(rows: int, shape: np.dtype[Any], by: str, folder: str) -> Iterator[Piles]:
-    with ExitStack() as held:
-        count = min(max(math.ceil(rows / ROWS_IN_MEMORY), 1), MAX_PILES)
-        yield Piles([held.enter_context(SpooledTemporaryFile(2**18, dir=folder)) for _ in range(count)], shape, by)
+def _sorted_once(values: Digests) -> Digests:
+    values.sort()
+    return values[np.append(True, values[1:] != values[:-1])]
 
 
 def count_repeated(rows: pa.RecordBatchReader, at_most: int, folder: str) -> int:
     """How many of the rows have the same values as another."""
-    shape = np.dtype([("key", DIGEST)])
-    with piles(at_most, shape, "key", folder) as keys:
+    with Piles(at_most, np.dtype(DIGEST), lambda records: records, folder) as keys:
         for batch in rows:
-            keys.add(digests(batch.columns, len(batch)).view(shape))
-        counts = (np.unique(pile["key"], return_counts=True)[1] for pile in keys)
-        return sum(int(each[each > 1].sum()) for each in counts)
+            keys.add(digests(batch.columns, len(batch)))
+        return keys.count_repeated()
