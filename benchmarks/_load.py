@@ -8,6 +8,9 @@ import sys
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
+import psutil
+
+from benchmarks._measure import MIB, cpu_seconds
 from tests.support.server import free_ports, wait_until
 
 SECONDS = 3
@@ -68,7 +71,7 @@ def load(folder, url, requests, *, key="", connections=32):
 
 @contextmanager
 def nginx(folder):
-    """Serve the folder with one worker, and give the address."""
+    """Serve the folder with one worker, and give the address and the process."""
     port = free_ports(1)
     (folder / "nginx.conf").write_text(_NGINX.format(folder=folder, port=port))
 
@@ -79,6 +82,36 @@ def nginx(folder):
     with subprocess.Popen([program("nginx"), "-e", "stderr", "-c", folder / "nginx.conf"]) as process:
         try:
             wait_until(listens)
-            yield f"http://127.0.0.1:{port}"
+            yield f"http://127.0.0.1:{port}", psutil.Process(process.pid)
         finally:
             process.terminate()
+
+
+@dataclass(frozen=True)
+class Target:
+    """A server under load. ``processes`` are those whose CPU time counts."""
+
+    url: str
+    processes: list
+    key: str = ""
+
+    def measure(self, folder, requests):
+        """Requests a second and the CPU for each. For a single request, which is a large blob, MiB instead."""
+        is_bulk, before = len(requests) == 1, cpu_seconds(self.processes)
+        run = load(folder, self.url, requests, key=self.key, connections=2 if is_bulk else 32)
+        done = run.size / MIB if is_bulk else run.requests
+        return Rate(done / run.seconds, (cpu_seconds(self.processes) - before) / done * 1e6, run.requests)
+
+
+@dataclass(frozen=True, order=True)
+class Rate:
+    per_second: float
+    cpu_microseconds: float
+    requests: int
+
+    def __str__(self):
+        return f"{self.per_second:,.0f}/s, {self.cpu_microseconds:,.0f} µs"
+
+
+def blob_path(table, key):
+    return f"/admin/lance/blob?table=lance.public.{table}&column=media&key_column=id&key_value={key}"

@@ -1,12 +1,15 @@
-"""The blob gateway beside nginx, with an API key, a row filter and the audit log on."""
+"""The blob gateway beside nginx and SeaweedFS's S3 gateway, with an API key, a row filter and the audit log on."""
 
 import random
 import socket
 import time
 from contextlib import ExitStack
 
-from benchmarks._load import load, nginx
+import psutil
+
+from benchmarks._load import Target, blob_path, nginx, program
 from benchmarks._measure import MIB, cpu_seconds, median_ms, memory_growth
+from tests.support import s3
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.server import Server, grant
 
@@ -14,10 +17,6 @@ HOT_KEYS = range(0, 600, 2)
 LARGE = 3 * 2**30
 ROUNDS = 3
 SLOW_READERS = 200
-
-
-def blob_path(table, key):
-    return f"/admin/lance/blob?table=lance.public.{table}&column=media&key_column=id&key_value={key}"
 
 
 def prepare(server, files):
@@ -32,32 +31,37 @@ def prepare(server, files):
     server.put(clips([(files / "large-0").as_uri()]), "large", external_blob_mode="ingest")
 
 
-def compare(server, reader, folder, nginx_url):
+def presign(store, files):
+    """Upload the files, and give the signed path of each."""
+    paths = {}
+    for file in files.glob("*-*"):
+        store.client.upload_file(file, store.bucket, file.name)
+        url = store.client.generate_presigned_url("get_object", {"Bucket": store.bucket, "Key": file.name})
+        paths[file.name] = url.removeprefix(store.endpoint)
+    return paths
+
+
+def compare(folder, targets):
+    """``targets`` holds Lancegate, nginx and SeaweedFS, each with the way from a table and a key to its path."""
     offsets = random.Random(0).sample(range(LARGE - 65536), 1000)
     cases = {
         "4 KiB blobs": [("small", key, "") for key in HOT_KEYS],
         "100 KiB blobs": [("medium", key, "") for key in HOT_KEYS],
         "64 KiB ranges": [("large", 0, f"bytes={offset}-{offset + 65535}") for offset in offsets],
-        "one 3 GiB blob": [("large", 0, "")],
+        "one 3 GiB blob, in MiB": [("large", 0, "")],
     }
-    print("| Work | Lancegate | nginx | Ratio | Lancegate's CPU |\n|---|--:|--:|--:|--:|")
+    print("| Work | Lancegate | nginx | Ratio | SeaweedFS | Ratio |\n|---|--:|--:|--:|--:|--:|")
     for label, requests in cases.items():
-        is_bulk = len(requests) == 1
-        options = {"key": reader.key, "connections": 2 if is_bulk else 32}
-        ours, theirs = [], []
-        for _ in range(ROUNDS):
-            run = load(folder, nginx_url, [(f"/{table}-{key}", asked) for table, key, asked in requests], **options)
-            theirs.append((run.size / MIB if is_bulk else run.requests) / run.seconds)
-            before = cpu_seconds(server.processes())
-            run = load(
-                folder, server.url, [(blob_path(table, key), asked) for table, key, asked in requests], **options
-            )
-            done = run.size / MIB if is_bulk else run.requests
-            ours.append((done / run.seconds, (cpu_seconds(server.processes()) - before) / done * 1e6))
-        (rate, cpu), unit = max(ours), "MiB" if is_bulk else "request"
-        print(
-            f"| {label} | {rate:,.0f} {unit}/s | {max(theirs):,.0f} | {rate / max(theirs):.2f} | {cpu:.0f} µs/{unit} |"
-        )
+        rounds = [
+            [
+                target.measure(folder, [(path(table, key), asked) for table, key, asked in requests])
+                for target, path in targets
+            ]
+            for _ in range(ROUNDS)
+        ]
+        ours, *others = (max(rates) for rates in zip(*rounds, strict=True))
+        beside = " | ".join(f"{other} | {ours.per_second / other.per_second:.2f}" for other in others)
+        print(f"| {label} | {ours} | {beside} |")
 
 
 def memory(server, reader):
@@ -87,13 +91,22 @@ def memory(server, reader):
 
 
 def run(folder):
+    program("weed")
     files = folder / "files"
     files.mkdir()
-    with Server(folder) as server, nginx(files) as nginx_url:
+    with Server(folder) as server, nginx(files) as (nginx_url, nginx_process):
         prepare(server, files)
         reader = server.person(grant("lance.public.*", **NORTH_ONLY))
         for table in ("small", "medium", "large"):
             assert reader.blob(table, 0, method="HEAD").is_success
         memory(server, reader)
         print()
-        compare(server, reader, folder, nginx_url)
+        with s3.seaweed() as store:
+            signed = presign(store, files)
+            weed = [child for child in psutil.Process().children() if child.name() == "weed"]
+            targets = [
+                (Target(server.url, server.processes(), reader.key), blob_path),
+                (Target(nginx_url, [nginx_process]), "/{}-{}".format),
+                (Target(store.endpoint, weed), lambda table, key: signed[f"{table}-{key}"]),
+            ]
+            compare(folder, targets)

@@ -177,6 +177,7 @@ def test_downloads_are_capped_and_a_hang_up_frees_its_place_and_its_file(tmp_pat
         with download(server.admin, name):
             assert "LANCEGATE_MAX_DOWNLOADS_PER_USER" in server.admin.blob(name, 0).text
             assert server.admin.blob(name, 1).content == b"small"
+            server.admin.post(f"tables/{name}/blobs", 429, column="media", key_column="id", keys=[1])
         wait_until(lambda: not any(".blob" in file.path for each in server.processes() for file in each.open_files()))
         assert server.admin.blob(name, 0).content == LARGE
 

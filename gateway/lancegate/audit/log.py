@@ -5,9 +5,10 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 from uuid import UUID
 
@@ -26,6 +27,13 @@ FOLD_SECONDS = 60
 FLUSH_SECONDS = 1
 MAX_OPEN_FOLDS = 100_000
 MAX_DETAIL_LENGTH = 1000
+
+_COLUMNS = (
+    'time, "user", viewed_by, action, outcome, "table", table_id, version, branch, way_in, address, detail, count'
+)
+_INSERT = f"INSERT INTO audit_auditevent ({_COLUMNS}) VALUES {{}} RETURNING id"
+_ROW = f"({', '.join('%s' for _ in _COLUMNS.split(','))})"
+_ROWS_A_STATEMENT = 256
 
 
 class Entry(NamedTuple):
@@ -58,16 +66,16 @@ _flusher: threading.Thread | None = None
 
 def record(*entries: Entry) -> None:
     """Write a record for each. Call this outside any transaction that a refusal would roll back."""
-    _write(list(entries))
+    _write((entry, 1) for entry in entries)
 
 
 def record_reads(entries: Iterable[Entry]) -> None:
     """Record reads or refusals in one commit, folding repeats into the record that is already on disk."""
     new = Counter(entry for entry in entries if not fold_into_record(entry))
     if new:
-        events = _write(list(new), list(new.values()))
+        ids = _write(new.items())
         ends = time.monotonic() + FOLD_SECONDS
-        opened = {entry: Fold(event.id, ends) for entry, event in zip(new, events, strict=True)}
+        opened = {entry: Fold(event_id, ends) for entry, event_id in zip(new, ids, strict=True)}
         transaction.on_commit(lambda: _remember(opened))
 
 
@@ -82,28 +90,35 @@ def fold_into_record(entry: Entry) -> bool:
     return True
 
 
-def _write(entries: list[Entry], counts: list[int] | None = None) -> list[AuditEvent]:
-    now = timezone.now()
-    events = [
-        AuditEvent(
-            time=now,
-            user=entry.caller.user,
-            viewed_by=entry.caller.viewed_by,
-            action=entry.action,
-            outcome=Outcome.ALLOWED if entry.allowed else Outcome.DENIED,
-            table=entry.table,
-            table_id=entry.table_id,
-            version=entry.version,
-            branch=entry.branch or "",
-            way_in=entry.caller.way_in,
-            address=entry.caller.address,
-            detail=entry.detail[:MAX_DETAIL_LENGTH].replace("\0", "\ufffd"),
-            count=counts[number] if counts else 1,
+def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
+    """The records' ids, in order. Plain SQL: through the ORM, a record costs more than serving its blob."""
+    now = connection.ops.adapt_datetimefield_value(timezone.now())
+    rows = [
+        (
+            now,
+            entry.caller.user,
+            entry.caller.viewed_by,
+            str(entry.action),
+            (Outcome.ALLOWED if entry.allowed else Outcome.DENIED).value,
+            entry.table,
+            entry.table_id and entry.table_id.hex,
+            entry.version,
+            entry.branch or "",
+            entry.caller.way_in,
+            entry.caller.address,
+            entry.detail[:MAX_DETAIL_LENGTH].replace("\0", "\ufffd"),
+            count,
         )
-        for number, entry in enumerate(entries)
+        for entry, count in counted
     ]
+    ids: list[int] = []
     try:
-        return AuditEvent.objects.bulk_create(events)
+        with transaction.atomic() if len(rows) > _ROWS_A_STATEMENT else nullcontext(), connection.cursor() as cursor:
+            for start in range(0, len(rows), _ROWS_A_STATEMENT):
+                some = rows[start : start + _ROWS_A_STATEMENT]
+                cursor.execute(_INSERT.format(", ".join([_ROW] * len(some))), list(chain.from_iterable(some)))
+                ids += sorted(event_id for (event_id,) in cursor.fetchall())
+        return ids
     except DatabaseError as error:
         logger.error("The audit log cannot be written: %s", error)
         _end_all_folds()

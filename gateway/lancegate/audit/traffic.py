@@ -1,9 +1,8 @@
 """Counts the bytes that the blob gateway serves, for the console's chart. A crash may lose the last second."""
 
 import threading
-from contextlib import suppress
 
-from django.db import DatabaseError
+from django.db import DatabaseError, connection
 from django.db.models import F
 from django.utils import timezone
 
@@ -22,7 +21,10 @@ def served(size: int) -> None:
 def flush() -> None:
     if size := _unflushed:
         hour = timezone.now().replace(minute=0, second=0, microsecond=0)
-        with suppress(DatabaseError):  # the bytes wait for the next flush
+        try:
             Traffic.objects.get_or_create(hour=hour)
             Traffic.objects.filter(hour=hour).update(size=F("size") + size)
+        except DatabaseError:  # the bytes wait for the next flush
+            connection.close()
+        else:
             served(-size)

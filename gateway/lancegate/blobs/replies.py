@@ -1,18 +1,16 @@
 """Sends a blob, or the part of it that a request selects, in bounded memory."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Mapping
 from functools import partial
-
-from django.conf import settings
 
 from lancegate.audit import traffic
 from lancegate.blobs import conditions
 from lancegate.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.blobs.lookups import in_thread
-from lancegate.core.errors import InvalidInput, Throttled
+from lancegate.core.errors import InvalidInput
 from lancegate.door.blobs import Blob, Reader
+from lancegate.services import downloads
 
 ONE_PIECE = 256 * 1024
 CHUNK = 128 * 1024
@@ -25,8 +23,6 @@ SAFETY_HEADERS: list[Header] = [
     (b"content-security-policy", b"sandbox"),
     (b"cache-control", b"private, no-cache"),
 ]
-
-_downloads: Counter[str] = Counter()  # by user
 
 
 class PreconditionFailed(InvalidInput):
@@ -75,14 +71,9 @@ async def send_blob(
             body = reader.read_now(start, length) or await in_thread(partial(reader.read, start, length))
             traffic.served(length)
             return await send_whole(send, status, headers, body)
-        if _downloads[user] >= (limit := settings.MAX_DOWNLOADS_PER_USER):
-            raise Throttled(f"{user} already has {limit} open downloads (LANCEGATE_MAX_DOWNLOADS_PER_USER).")
-        _downloads[user] += 1
-        try:
+        with downloads.counted(user):
             await send({"type": "http.response.start", "status": status, "headers": headers})
             await _stream(receive, send, reader, start, stop)
-        finally:
-            _downloads[user] -= 1
     finally:
         reader.close()
 

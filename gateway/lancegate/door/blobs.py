@@ -4,7 +4,7 @@ import hashlib
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
@@ -21,9 +21,9 @@ from lancegate.core.errors import Conflict, Forbidden, InvalidInput, LancegateEr
 from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import all_of
 from lancegate.door import predicates, tables
-from lancegate.engine import keys, scans
+from lancegate.engine import blob_maps, keys, scans
 from lancegate.engine.blob_locator import Locator
-from lancegate.engine.blob_sources import ExternalFile, InMemory, Source
+from lancegate.engine.blob_sources import ExternalFile, FileSpan, InMemory, Source
 from lancegate.engine.blob_sources import Reader as Reader
 
 logger = logging.getLogger(__name__)
@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 DIGEST_LIMIT = 2**20
 CACHE_BYTES = 128 * 2**20
 _ENTRY_BYTES = 1000
-_ADDRESS = "_rowaddr"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +74,7 @@ class BlobColumn:
         if not keys.can_be_key(self._key):
             raise InvalidInput(f"key_column {key_column!r} holds {type_name(self._key)}, which cannot be a key.")
         self._scope = (table._snapshot.serial, table._rules.row_filter, column, key_column)
+        self._locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
         self._entry = table._entry(Action.SELECT, f"blob {column} where {key_column} = ")
 
     def remembered(self, key: str) -> Blob | None:
@@ -98,10 +98,9 @@ class BlobColumn:
                 results[key] = error
         if values:
             cells = self._scan(set(values.values()))
-            locator = Locator(self.table._snapshot, self._column.name, self.table._record.catalog.external_bases)
             for key, value in values.items():
                 try:
-                    results[key] = self._remember(key, self._resolve(locator, key, cells[value]))
+                    results[key] = self._remember(key, self._resolve(key, cells[value]))
                 except LancegateError as error:
                     results[key] = error
         return results
@@ -117,15 +116,11 @@ class BlobColumn:
 
     def _scan(self, values: set[Hashable]) -> dict[Hashable, list[tuple[int, Any]]]:
         """Up to two (row address, cell) pairs for each key: a second is enough to know that it is not unique."""
-        rows = scans.Rows(all_of(self.table._rules.row_filter, keys.key_filter(self._key, values)))
-        by_row_id = self._key.name == scans.ROW_ID
-        columns = list(dict.fromkeys([self._column.name] if by_row_id else [self._column.name, self._key.name]))
-        options = {"with_row_address": True, "with_row_id": by_row_id, "late_materialization": True}
         cells: dict[Hashable, list[tuple[int, Any]]] = defaultdict(list)
         undecided = set(values)
         with predicates.hiding_row_values(self.table):
-            for batch in scans.read(self.table._snapshot, rows, columns, **options):
-                addresses, column = batch[_ADDRESS].to_pylist(), batch[self._column.name]
+            for batch in self._rows_with(values):
+                addresses, column = batch[blob_maps.ADDRESS].to_pylist(), batch[self._column.name]
                 for row, value in enumerate(keys.key_values(batch[self._key.name])):
                     if value in undecided:
                         cells[value].append((addresses[row], column[row].as_py()))
@@ -135,16 +130,24 @@ class BlobColumn:
                     break
         return cells
 
-    def _resolve(self, locator: Locator, key: str, cells: list[tuple[int, Any]]) -> Found:
+    def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
+        snapshot, rules = self.table._snapshot, self.table._rules
+        cells = blob_maps.Cells(self._column.name, self._key, rules.row_filter)
+        if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
+            return mapped
+        wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
+        return cells.read(snapshot, wanted, late_materialization=True)
+
+    def _resolve(self, key: str, cells: list[tuple[int, Any]]) -> Found:
         if not cells:
             raise NotFound(f"{self.table.ref} has no row where {self._key.name} = {key[:100]!r}.")
         if len(cells) > 1:
             raise Conflict(f"More than one row has {self._key.name} = {key[:100]!r}. Use a column that is unique.")
         try:
-            source = locator.locate(*cells[0])
+            source = self._locator.locate(*cells[0])
         except Forbidden as error:
             self.table._refuse(error.message)
-        return None if source is None else _describe(source)
+        return None if source is None else _described(source)
 
     def _remember(self, key: str, found: Found) -> Found:
         may_change = found is not None and isinstance(found._source, ExternalFile)
@@ -152,6 +155,19 @@ class BlobColumn:
             with _lock:
                 _known[self._scope, key] = found
         return found
+
+
+def _described(source: Source) -> Blob:
+    """What is known of bytes that never change outlives the version in which they were found."""
+    if not isinstance(source, FileSpan):
+        return _describe(source)
+    with _lock:
+        blob = _known.get((source,))
+    if blob is None:
+        blob = _describe(source)
+        with _lock:
+            _known[source,] = blob
+    return blob
 
 
 def _describe(source: Source) -> Blob:

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 from uuid import UUID
 
 import pyarrow as pa
@@ -14,8 +15,10 @@ from lancegate.catalog.models import Table
 from lancegate.core import changes
 from lancegate.core.errors import TableNotFound, Unavailable
 from lancegate.core.names import LATEST
-from lancegate.door import locating
+from lancegate.door import locating, writer_address
 from lancegate.engine.memwal.owner import Owner
+
+Result = TypeVar("Result")
 
 
 @dataclass
@@ -30,15 +33,29 @@ _lock = threading.Lock()
 
 def put(table_id: UUID, rows: pa.Table, is_awaited: Callable[[], bool]) -> int:
     """A sender who has given up no longer holds other writes off, so its rows could overwrite newer ones."""
-    with _owning(table_id) as owner:
+
+    def act(owner: Owner) -> int:
         if not is_awaited():
             raise Unavailable("The sender has gone.")
         return owner.put(rows)
 
+    return _with_handover(table_id, act)
+
 
 def seal(table_id: UUID) -> None:
+    _with_handover(table_id, Owner.seal)
+
+
+def _with_handover(table_id: UUID, act: Callable[[Owner], Result]) -> Result:
+    """Another machine's writer may have taken a bucket. The try that fails gives it up, and the next claims it back."""
+    try:
+        with _owning(table_id) as owner:
+            return act(owner)
+    except Unavailable:
+        if not writer_address.has_rivals():
+            raise
     with _owning(table_id) as owner:
-        owner.seal()
+        return act(owner)
 
 
 @changes.cached_until_change

@@ -1,4 +1,4 @@
-"""How the other processes call the writer: its address, its secret and its two requests."""
+"""How the other processes call the writer: its secret and its two requests."""
 
 import functools
 import http.client
@@ -14,13 +14,14 @@ import pyarrow as pa
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
+from lancegate.core import fences
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable
+from lancegate.door import writer_address
 
 logger = logging.getLogger(__name__)
 
 REPLY_SECONDS = 120
 _RETRY_SECONDS = 0.1
-_ADDRESS_FILE = "writer-url"
 _REFUSALS = {error.status: error for error in (InvalidInput, TableUnreadable)}
 
 _local = threading.local()  # each thread keeps a connection open
@@ -29,13 +30,6 @@ _local = threading.local()  # each thread keeps a connection open
 @functools.cache
 def authorization() -> str:
     return f"Bearer {salted_hmac('lancegate.writer', 'call', algorithm='sha256').hexdigest()}"
-
-
-def publish_address(url: str) -> None:
-    """Processes that share the writer's home then need no setting to find it."""
-    draft = settings.HOME / f"{_ADDRESS_FILE}.new"
-    draft.write_text(url)
-    draft.replace(settings.HOME / _ADDRESS_FILE)
 
 
 def put(table_id: UUID, rows: pa.Table, give_up: float) -> int:
@@ -52,6 +46,7 @@ def seal(table_id: UUID) -> None:
 
 def _call(path: str, body: bytes, give_up: float) -> Any:
     """Both requests may be repeated. The writer drops one whose connection has closed, so none lands late."""
+    fences.check()
     while True:
         connection = vars(_local).pop("connection", None)
         was_open = connection is not None
@@ -75,7 +70,7 @@ def _call(path: str, body: bytes, give_up: float) -> Any:
 
 
 def _connect() -> http.client.HTTPConnection:
-    url = urlsplit(settings.WRITER_URL or (settings.HOME / _ADDRESS_FILE).read_text())
+    url = urlsplit(writer_address.find())
     kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
     if not url.hostname:
         raise ValueError("LANCEGATE_WRITER_URL must be like http://writer:8402")

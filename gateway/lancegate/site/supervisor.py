@@ -13,13 +13,14 @@ from contextlib import suppress
 logger = logging.getLogger(__name__)
 
 SUPERVISED = "LANCEGATE_SUPERVISED"
+_MARKS = {SUPERVISED: "1", "LANCEGATE_RUNS_EVERY_ROLE": "1"}  # /readyz then asks after this machine's processes
 STOP_SECONDS = 8
 MAX_RESTART_DELAY = 10
 
 
 def _start(role: str, arguments: Sequence[str], environment: Mapping[str, str]) -> subprocess.Popen[bytes]:
     command = [sys.executable, "-P", "-m", "lancegate.site.cli", role, *arguments]
-    return subprocess.Popen(command, stdin=subprocess.PIPE, env={**environment, SUPERVISED: "1"}, process_group=0)
+    return subprocess.Popen(command, stdin=subprocess.PIPE, env={**environment, **_MARKS}, process_group=0)
 
 
 def run_once(role: str, arguments: Sequence[str]) -> int:

@@ -13,12 +13,11 @@ import pyarrow as pa
 from django.db import connection
 
 from lancegate.core.errors import InvalidInput, LancegateError, Unauthenticated, Unavailable
-from lancegate.door import writer_link
+from lancegate.door import writer_address, writer_link
 from lancegate.jobs import presence
 
 logger = logging.getLogger(__name__)
 
-ROLE = "writer"
 IDLE_SECONDS = 60
 _ROUTE = re.compile(r"/tables/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(put|seal)")
 
@@ -103,7 +102,6 @@ class Server(ThreadingHTTPServer):
 def run(address: str, port: int) -> None:
     """It needs no orderly stop: what it has acknowledged is in the log, which the next writer replays."""
     with Server(address, port) as server:
-        host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
-        writer_link.publish_address(f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}")
-        presence.keep_announcing(ROLE)
+        writer_address.publish(address, port)
+        presence.keep_announcing(writer_address.ROLE)
         server.serve_forever(poll_interval=60)
