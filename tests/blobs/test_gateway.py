@@ -1,4 +1,3 @@
-import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +5,7 @@ import httpx
 import pytest
 
 from tests.support.data import NORTH_ONLY, clips, noise, picture, sound
-from tests.support.server import Server, grant, wait_until
+from tests.support.server import Server, grant, remove_tree, wait_until
 
 LARGE = noise(40 * 2**20)
 
@@ -100,7 +99,7 @@ def test_the_etag_outlives_commits_that_leave_the_row_alone(server, admin, size)
 def test_no_cache_outlives_a_commit_or_a_recreated_table(server, admin, stable_row_ids):
     name = server.put(clips([b"start"]))
     for turn in range(10):
-        shutil.rmtree(server.location(name))
+        remove_tree(server.location(name))
         server.put(
             clips([b"filler"] * turn + [b"made %d" % turn], first=-turn), name, enable_stable_row_ids=stable_row_ids
         )
