@@ -40,19 +40,22 @@ def acting_as_owner(thing: Owned, way_in: str, address: str = "") -> Caller:
 
 
 @changes.cached_until_change
-def _name_now(table_id: UUID) -> str | None:
+def name_now(table_id: UUID) -> str | None:
     return Table.objects.filter(id=table_id).values_list("full_name", flat=True).first()
 
 
 def load_names(orders: Iterable[Order]) -> None:
     """Let ``present_ref`` answer for these without a query each."""
-    ids = {order.table_id for order in orders if order.table_id is not None}
-    _name_now.fill(lambda: dict.fromkeys(ids) | dict(Table.objects.filter(id__in=ids).values_list("id", "full_name")))
+    load_table_names({order.table_id for order in orders if order.table_id is not None})
+
+
+def load_table_names(ids: set[UUID]) -> None:
+    name_now.fill(lambda: dict.fromkeys(ids) | dict(Table.objects.filter(id__in=ids).values_list("id", "full_name")))
 
 
 def present_ref(order: Order) -> TableRef | None:
     """What its table is called now. None if that table is gone, or is yet to be made."""
-    name = order.table_id and _name_now(order.table_id)
+    name = order.table_id and name_now(order.table_id)
     return TableRef.parse(name) if name else None
 
 

@@ -11,3 +11,4 @@ class Duty:
     name: str
     every_seconds: float
     run: Callable[[], object]
+    on_stop: Callable[[], object] | None = None  # called when the scheduler is asked to end
