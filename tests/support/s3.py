@@ -1,6 +1,7 @@
 """An S3 store of the test's own: SeaweedFS, on loopback, with keys required."""
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -52,6 +54,19 @@ class Store:
             "aws_secret_access_key": self.secret_key,
             "aws_region": self.region,
             "allow_http": "true",
+        }
+
+    @property
+    def environment(self):
+        """Makes a client that was given no options fail here, rather than turn to AWS or to a metadata address."""
+        return {
+            "AWS_ENDPOINT": self.endpoint,
+            "AWS_ENDPOINT_URL": self.endpoint,
+            "AWS_ALLOW_HTTP": "true",
+            "AWS_REGION": self.region,
+            "AWS_ACCESS_KEY_ID": "unset",
+            "AWS_SECRET_ACCESS_KEY": "unset",
+            "AWS_EC2_METADATA_DISABLED": "true",
         }
 
     def location(self, uri):
@@ -98,7 +113,8 @@ def seaweed():
             process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
         try:
             _wait_until_writable(store, process, log)
-            yield store
+            with mock.patch.dict(os.environ, store.environment):
+                yield store
         finally:
             process.kill()
             process.wait()
@@ -120,5 +136,6 @@ def _wait_until_writable(store, process, log):
             store.client.delete_object(Bucket=store.bucket, Key=key)
             return
         except (BotoCoreError, ClientError) as error:
-            assert process.poll() is None and time.monotonic() < deadline, f"{error}\n{log.read_text()[-3000:]}"
+            if process.poll() is not None or time.monotonic() > deadline:
+                pytest.fail(f"SeaweedFS did not start: {error}\n{log.read_text()[-3000:]}")
             time.sleep(0.2)

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
-from urllib.parse import unquote, urlsplit
 
 import lance
 
 from lancegate.core.errors import Forbidden, NotFound
+from lancegate.engine.blob_objects import ExternalObject, vetted_object
 from lancegate.engine.failures import translated
+from lancegate.engine.storage import S3Access, from_lance, is_s3
 
 _NO_WAIT = getattr(os, "RWF_NOWAIT", None)
 
@@ -86,6 +87,10 @@ class FileSpan:
     identity: str
     opens_at_once = True
 
+    @property
+    def reference(self) -> str:
+        return Path(self.path).as_uri()
+
     def open(self) -> FileReader:
         return FileReader(os.open(self.path, os.O_RDONLY), self.start)
 
@@ -100,6 +105,10 @@ class ExternalFile:
     identity: str
     opens_at_once = False
 
+    @property
+    def reference(self) -> str:
+        return Path(self.path).as_uri()
+
     def open(self) -> FileReader:
         descriptor = os.open(self.path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         if _identity(os.fstat(descriptor), self.start, self.size) != self.identity:
@@ -113,14 +122,16 @@ def _identity(file: os.stat_result, start: int, size: int) -> str:
 
 
 def local_path(uri: str) -> str | None:
-    parts = urlsplit(uri)
-    if parts.scheme == "file" and parts.netloc in ("", "localhost"):
-        return unquote(parts.path)
-    return uri if uri.startswith("/") else None
+    return None if is_s3(uri) else from_lance(uri)
 
 
-def vetted_file(uri: str, start: int, size: int, bases: Sequence[str]) -> ExternalFile:
+External = ExternalFile | ExternalObject
+
+
+def vetted_file(uri: str, start: int, size: int, bases: Sequence[str], access: S3Access | None = None) -> External:
     """The file at ``uri``, if its real path is under one of the bases. A size of 0 means the rest of the file."""
+    if is_s3(uri):
+        return vetted_object(uri, start, size, bases, access)
     path = local_path(uri)
     real = Path(os.path.realpath(path)) if path and "\0" not in path else None
     if real is None or not any(real.is_relative_to(base) for base in bases):

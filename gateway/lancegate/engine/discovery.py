@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import lance
 
 from lancegate.core.names import DEFAULT_NAMESPACE, is_usable_part
-from lancegate.engine.failures import is_lance_failure
+from lancegate.engine.failures import check_store, is_lance_failure
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import Location
 
@@ -118,6 +118,7 @@ def _read_manifest(root: Location) -> list[tuple[Name, str | None]]:
     except BaseException as error:
         if not is_lance_failure(error):
             raise
+        check_store(error)
         logger.warning("Cannot read %s/%s: %s", root.uri, MANIFEST, error)
         return []
     entries: list[tuple[Name, str | None]] = []

@@ -5,9 +5,8 @@ can be held to a row filter. Hence these steps, which are the ones that it takes
 """
 
 import itertools
-import shutil
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -22,7 +21,8 @@ from lancegate.core.conforming import writable_field
 from lancegate.core.errors import ConcurrentModification, InvalidInput
 from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
-from lancegate.engine import kept_blobs, writes
+from lancegate.engine import kept_blobs, leftovers, writes
+from lancegate.engine.failures import translated
 from lancegate.engine.scans import ROW_ID
 from lancegate.engine.snapshots import Snapshot
 
@@ -38,7 +38,7 @@ def take(snapshot: Snapshot, row_ids: pa.Array, columns: Sequence[str]) -> pa.Ta
     """These rows, in this order. A blob column gives descriptors."""
     if not columns:
         return pa.table({ROW_ID: row_ids}).select([])
-    with writes.writing():
+    with translated():
         return snapshot.dataset._take_rows(row_ids.to_pylist(), columns=list(columns))  # noqa: SLF001
 
 
@@ -67,10 +67,7 @@ class Edit:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        for name in self._uncommitted_files:
-            file = Path(self._snapshot.root, "data", name)
-            file.unlink(missing_ok=True)
-            shutil.rmtree(file.with_suffix(""), ignore_errors=True)  # its blobs
+        leftovers.remove_data_files(self._snapshot, self._uncommitted_files)
 
     def delete(self, addresses: pa.Array) -> int:
         fragment_ids = pc.shift_right(addresses, _OFFSET_BITS)
@@ -89,9 +86,11 @@ class Edit:
             return self._patch(schema, batches)
         return self._rewrite(schema, batches, ingest)
 
-    def commit(self, author: str) -> int:
+    def commit(self, author: str, properties: Mapping[str, str] | None = None) -> int:
         with writes.writing():
-            transaction = lance.Transaction(self._dataset.version, self._operation())
+            transaction = lance.Transaction(
+                self._dataset.version, self._operation(), transaction_properties=dict(properties or {})
+            )
         # Only a lost race proves the files unused: after a failure of storage, nobody knows whether the commit stands.
         files, self._uncommitted_files = self._uncommitted_files, []
         try:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TableUnreadable
+from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TableUnreadable, Unavailable
+from lancegate.core.redaction import without_store_replies
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +18,10 @@ _PREFIX = re.compile(
 _STATEMENT = re.compile(r"Error parsing statement: .*\(sql parser error: (.*)\)", re.DOTALL)
 _PATH = re.compile(r"(?:\w+://)?/?(?:[^\s/,'\"]+/){2,}[^\s,'\"]*")
 _NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not found|does not exist)")
-_STORAGE = re.compile(r"LanceError\(IO\)|Not found: |[Cc]orrupt|Object at location|os error")
+_STORAGE = re.compile(r"LanceError\(IO\)|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error")
+_STORE_DOWN = re.compile(
+    r"Generic S3 error.*(?:HTTP error|status code: (?:5|429)|timed out|error (?:sending|decoding|reading))", re.DOTALL
+)
 
 
 class EvaluationFailed(InvalidInput):
@@ -29,6 +33,16 @@ def is_lance_failure(error: BaseException) -> bool:
     if type(error).__name__ == "PanicException":
         return True
     return isinstance(error, OSError | ValueError | TypeError | RuntimeError | OverflowError | KeyError)
+
+
+def check_store(error: BaseException) -> None:
+    """Raises if Lance failed because a store is down, which says nothing of the table. Either way, the error no longer
+    quotes the store's reply."""
+    if "<Error>" in str(error):
+        error.args = (without_store_replies(str(error)),)
+    if _STORE_DOWN.search(str(error)):
+        logger.warning("Lance could not reach a store: %s", error)
+        raise Unavailable("The catalog's store does not answer. Try again.") from error
 
 
 def plain_message(error: BaseException) -> str:
@@ -46,6 +60,7 @@ def translated(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
     except BaseException as error:
         if not is_lance_failure(error):
             raise
+        check_store(error)
         if _STORAGE.search(str(error)):
             logger.warning("Lance could not use its storage: %s", error)
             raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error

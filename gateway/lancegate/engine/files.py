@@ -71,8 +71,12 @@ class Files(ABC):
         byte passes through us if the store can help it. Raises FileNotFoundError."""
 
     @abstractmethod
+    def put_file(self, source: Path, path: str) -> None:
+        """Store a file of this machine, of any size, which will not change."""
+
+    @abstractmethod
     def delete(self, *paths: str) -> None:
-        """A file that is absent is passed over."""
+        """In this order. A file that is absent is passed over."""
 
     @abstractmethod
     def delete_folder(self, folder: str = "") -> None: ...
@@ -148,6 +152,9 @@ class LocalFiles(Files):
         except OSError:
             with _draft_of(target) as draft:
                 shutil.copyfile(source_uri, draft)
+
+    def put_file(self, source: Path, path: str) -> None:
+        self.copy(str(source), path)
 
     def delete(self, *paths: str) -> None:
         for path in paths:

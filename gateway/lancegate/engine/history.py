@@ -2,17 +2,17 @@
 
 import logging
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from datetime import UTC
 from typing import Any
 
 import lance
 from lance import LanceOperation
 
+from lancegate.core import fences
 from lancegate.core.diffs import IndexShape
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.core.versions import Point, Version
-from lancegate.engine.failures import is_lance_failure, translated
+from lancegate.engine.failures import check_store, is_lance_failure, translated
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import AUTHOR
 
@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 PUBLISHED_BRANCH = "lancegate.published.branch"
 PUBLISHED_VERSION = "lancegate.published.version"
 PUBLICATION = "lancegate.published.id"
+
+BOOKMARK = "lancegate.bookmark"  # a property of a sink's commit, which appends with an Update
 
 _OPERATIONS = {
     "Append": "append",
@@ -73,9 +75,11 @@ def describe(snapshot: Snapshot, versions: list[int]) -> list[Version]:
 
 
 def _manifest(snapshot: Snapshot, number: int) -> Any:
-    with suppress(OSError, ValueError):
+    try:
         return snapshot.dataset.checkout_version((snapshot.branch, number)).get_version() if number > 0 else None
-    return None
+    except (OSError, ValueError) as error:
+        check_store(error)
+        return None
 
 
 def _rows(manifest: Any) -> int | None:
@@ -90,6 +94,7 @@ def transaction(snapshot: Snapshot, number: int) -> lance.Transaction | None:
     except BaseException as error:
         if not is_lance_failure(error):
             raise
+        check_store(error)
         logger.debug("No transaction for version %s of %s: %s", number, snapshot.root, error)
         return None
 
@@ -102,6 +107,8 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     if commit is None:
         return "unknown", None
     noted = properties(commit)
+    if BOOKMARK in noted:
+        return "append", None
     if PUBLISHED_BRANCH in noted and noted.get(PUBLISHED_VERSION, "").isdecimal():
         return "publish", Point(noted[PUBLISHED_BRANCH], int(noted[PUBLISHED_VERSION]))
     if isinstance(commit.operation, LanceOperation.Restore):
@@ -157,5 +164,6 @@ def restore(snapshot: Snapshot, version: int, *, author: str) -> int:
     commit = lance.Transaction(
         snapshot.version, LanceOperation.Restore(version), transaction_properties={AUTHOR: author}
     )
+    fences.check()
     with translated(ConcurrentModification):
         return lance.LanceDataset.commit(dataset, commit).version

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from contextlib import closing
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from lancegate.core.columns import is_binary
 from lancegate.engine.blob_locator import Locator
-from lancegate.engine.blob_sources import ExternalFile, FileSpan, Source
+from lancegate.engine.blob_objects import ObjectSpan
+from lancegate.engine.blob_sources import External, FileSpan, Source
 from lancegate.engine.snapshots import Snapshot
 
 
@@ -30,8 +30,8 @@ def cells(
 
 
 def _cell(source: Source, ingest: bool) -> dict[str, Any]:
-    if source.size and (isinstance(source, ExternalFile) or (ingest and isinstance(source, FileSpan))):
-        return {"uri": Path(source.path).as_uri(), "position": source.start, "size": source.size}
+    if source.size and (isinstance(source, External) or (ingest and isinstance(source, FileSpan | ObjectSpan))):
+        return {"uri": source.reference, "position": source.start, "size": source.size}
     return {"data": _read(source)}
 
 

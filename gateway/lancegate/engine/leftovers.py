@@ -1,18 +1,22 @@
-"""Removes files that upkeep wrote and never committed. Lance's own cleanup would leave them for a week."""
+"""Removes files that were written and never committed. Lance's own cleanup would leave them for a week."""
 
-import shutil
 from collections.abc import Iterable
-from pathlib import Path
+from contextlib import suppress
 
+from lancegate.core.errors import TableUnreadable, Unavailable
 from lancegate.engine.snapshots import Snapshot
+
+# The failure that left the files is the one to report, and Lance's cleanup takes what stays.
+_FAILURES = (OSError, Unavailable, TableUnreadable)
 
 
 def remove_index(snapshot: Snapshot, segment_id: str) -> None:
-    shutil.rmtree(Path(snapshot.root, "_indices", segment_id), ignore_errors=True)
+    with suppress(*_FAILURES):
+        snapshot.files.delete_folder(f"_indices/{segment_id}")
 
 
 def remove_data_files(snapshot: Snapshot, names: Iterable[str]) -> None:
-    for name in names:
-        file = Path(snapshot.root, "data", name)
-        file.unlink(missing_ok=True)
-        shutil.rmtree(file.with_suffix(""), ignore_errors=True)  # its large blobs
+    with suppress(*_FAILURES):
+        for name in names:
+            snapshot.files.delete(f"data/{name}")
+            snapshot.files.delete_folder(f"data/{name.removesuffix('.lance')}")  # its large blobs

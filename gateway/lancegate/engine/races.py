@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from lancegate.core import fences
 from lancegate.core.errors import ConcurrentModification
 from lancegate.engine.failures import is_lance_failure, translated
 
@@ -14,6 +15,7 @@ _LOST = re.compile(r"[Cc]ommit conflict|Incompatible transaction|Too many concur
 @contextmanager
 def contested() -> Iterator[None]:
     """As ``translated``, but a lost race is a ``ConcurrentModification``: nothing was committed."""
+    fences.check()
     with translated():
         try:
             yield

@@ -2,28 +2,32 @@
 
 import functools
 import logging
-import uuid
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable, Unsupported
+from lancegate.core.errors import TableUnreadable, Unavailable, Unsupported
 from lancegate.engine.files import FileFacts, Files
+from lancegate.engine.s3_gate import gate_of
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 logger = logging.getLogger(__name__)
 
-CONNECT_SECONDS = 2
-SILENCE_SECONDS = 4
+_PAGE = 1000
+_BRIEF_BYTES = 2**18
+_WORKING_SECONDS = 120  # a store says nothing while it copies, or deletes many objects
 _ABSENT = {"404", "NoSuchKey", "NotFound"}
 _TAKEN = {"PreconditionFailed", "ConditionalRequestConflict"}
 _REFUSALS = {
     "InvalidAccessKeyId": ("The store does not know this access key.", "s3.accessKey"),
     "SignatureDoesNotMatch": ("The store does not accept this secret key.", "s3.secretKey"),
+    "NotFound": ("The endpoint does not answer as S3 does.", "s3.endpoint"),
     "NoSuchBucket": ("The store has no such bucket.", "root"),
     "AuthorizationHeaderMalformed": ("The bucket is in another region.", "s3.region"),
     "PermanentRedirect": ("The bucket is in another region.", "s3.region"),
@@ -50,14 +54,18 @@ class S3Access:
     access_key: str | None = field(default=None, repr=False)
     secret_key: str | None = field(default=None, repr=False)
     path_style: bool = True
+    timeout_seconds: float = 4
+    recheck_seconds: float = 0.9  # for how long the blob route trusts an open version
 
     def lance_options(self, uri: str) -> dict[str, str]:
         options = {
             "aws_region": self.region,
             "aws_virtual_hosted_style_request": str(not self.path_style).lower(),
-            "connect_timeout": f"{CONNECT_SECONDS}s",
+            "connect_timeout": f"{self.timeout_seconds * 1000:.0f}ms",
+            "read_timeout": f"{self.timeout_seconds * 5000:.0f}ms",  # it also counts the sending of an upload's part
+            "download_retry_count": "1",
             "client_max_retries": "2",
-            "client_retry_timeout": str(SILENCE_SECONDS),
+            "client_retry_timeout": str(math.ceil(self.timeout_seconds)),
         }
         if self.endpoint:
             url = urlsplit(self.endpoint.rstrip("/"))
@@ -79,7 +87,7 @@ class StoreRefused(TableUnreadable):
 
 
 @functools.lru_cache(64)
-def _client(access: S3Access, silence_seconds: int = SILENCE_SECONDS) -> "S3Client":
+def _client(access: S3Access, silence_seconds: float) -> "S3Client":
     try:
         import boto3
         from botocore.config import Config
@@ -87,7 +95,7 @@ def _client(access: S3Access, silence_seconds: int = SILENCE_SECONDS) -> "S3Clie
         raise Unsupported("Catalogs on S3 need an extra: pip install 'lancegate[s3]'") from None
     logging.getLogger("botocore").setLevel(logging.WARNING)  # below that, it logs signed headers
     config = Config(
-        connect_timeout=CONNECT_SECONDS,
+        connect_timeout=access.timeout_seconds,
         read_timeout=silence_seconds,
         retries={"mode": "standard", "total_max_attempts": 2},
         max_pool_connections=64,
@@ -117,12 +125,14 @@ class S3Files(Files):
         return f"{key}/" if (key := self._key(folder)) else ""
 
     @contextmanager
-    def _asking(self, silence_seconds: int = SILENCE_SECONDS) -> Iterator["S3Client"]:
-        client = _client(self._access, silence_seconds)
-        from botocore.exceptions import BotoCoreError, ClientError
+    def _asking(self, *, is_brief: bool = True, silence: float | None = None) -> Iterator["S3Client"]:
+        client = _client(self._access, silence or self._access.timeout_seconds)
+        from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, ReadTimeoutError
 
+        gate = gate_of(self._access.endpoint or self._access.region)
         try:
-            yield client
+            with gate.passage(is_brief=is_brief and not silence):
+                yield client
         except ClientError as error:
             reason = error.response.get("Error", {}).get("Code") or "no reason"
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
@@ -132,16 +142,30 @@ class S3Files(Files):
                 raise Unavailable(f"The catalog's store is failing (HTTP {status}). Try again.") from None
             raise StoreRefused(reason) from None
         except BotoCoreError as error:
+            if isinstance(error, ConnectTimeoutError | ReadTimeoutError):
+                gate.shut(self._is_silent)
             raise Unavailable(f"The catalog's store does not answer ({type(error).__name__}). Try again.") from None
+
+    def _is_silent(self) -> bool:
+        from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
+
+        try:
+            _client(self._access, self._access.timeout_seconds).head_object(Bucket=self._bucket, Key=self._key("_"))
+        except Exception as error:  # any other failure is quick, and so holds no thread
+            return isinstance(error, ConnectTimeoutError | ReadTimeoutError)
+        return False
 
     def _pages(self, folder: str, **options: Any) -> Iterator[Any]:
         while True:
-            with self._asking() as client:
-                page = client.list_objects_v2(Bucket=self._bucket, Prefix=self._inside(folder), **options)
+            try:
+                with self._asking(is_brief=options.get("MaxKeys", _PAGE) < _PAGE) as client:
+                    page = client.list_objects_v2(Bucket=self._bucket, Prefix=self._inside(folder), **options)
+            except FileNotFoundError:  # S3 has an empty page for that, and no tables would be the wrong conclusion
+                raise StoreRefused("NotFound") from None
             yield page
             if not page.get("IsTruncated"):
                 return
-            options |= {"ContinuationToken": page["NextContinuationToken"], "MaxKeys": 1000}
+            options |= {"ContinuationToken": page["NextContinuationToken"], "MaxKeys": _PAGE}
 
     def facts(self, path: str) -> FileFacts | None:
         with suppress(FileNotFoundError), self._asking() as client:
@@ -150,7 +174,8 @@ class S3Files(Files):
         return None
 
     def exists(self, path: str = "") -> bool:
-        return next(self.walk(path, first_page=1), None) is not None
+        is_folder = next(self.walk(path, first_page=1), None) is not None
+        return is_folder or (bool(path) and self.facts(path) is not None)
 
     def names(self, folder: str = "") -> list[str]:
         start, names = len(self._inside(folder)), []
@@ -164,7 +189,7 @@ class S3Files(Files):
         names = (each["Prefix"][start:-1] for page in pages for each in page.get("CommonPrefixes", ()))
         return sorted(filter(None, names))
 
-    def walk(self, folder: str = "", *, first_page: int = 1000) -> Iterator[tuple[str, FileFacts]]:
+    def walk(self, folder: str = "", *, first_page: int = _PAGE) -> Iterator[tuple[str, FileFacts]]:
         """In the order of their names."""
         start = len(self._inside(folder))
         for page in self._pages(folder, MaxKeys=first_page):
@@ -176,7 +201,7 @@ class S3Files(Files):
         return any(path.endswith(suffix) and "/" not in path for path, _ in self.walk(folder, first_page=2))
 
     def read(self, path: str) -> bytes | None:
-        with suppress(FileNotFoundError), self._asking() as client:
+        with suppress(FileNotFoundError), self._asking(is_brief=False) as client:
             return client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"].read()
         return None
 
@@ -186,7 +211,7 @@ class S3Files(Files):
             return b""
         options: dict[str, Any] = {"Range": f"bytes={start}-{start + length - 1}"} | ({"IfMatch": mark} if mark else {})
         try:
-            with self._asking() as client:
+            with self._asking(is_brief=length <= _BRIEF_BYTES) as client:
                 return client.get_object(Bucket=self._bucket, Key=self._key(path), **options)["Body"].read()
         except StoreRefused as error:
             if error.reason == "InvalidRange":
@@ -207,11 +232,15 @@ class S3Files(Files):
 
     def copy(self, source_uri: str, path: str) -> None:
         bucket, key = bucket_and_key(source_uri)
-        with self._asking(silence_seconds=120) as client:  # the store says nothing while it copies
+        with self._asking(silence=_WORKING_SECONDS) as client:
             from boto3.s3.transfer import TransferConfig
 
             in_parts = TransferConfig(multipart_threshold=2**28, multipart_chunksize=2**28)
             client.copy({"Bucket": bucket, "Key": key}, self._bucket, self._key(path), Config=in_parts)
+
+    def put_file(self, source: Path, path: str) -> None:
+        with source.open("rb") as file, self._asking(silence=_WORKING_SECONDS) as client:
+            client.upload_fileobj(file, self._bucket, self._key(path))
 
     def delete(self, *paths: str) -> None:
         for path in paths:
@@ -221,34 +250,8 @@ class S3Files(Files):
     def delete_folder(self, folder: str = "") -> None:
         for page in self._pages(folder):
             if objects := [{"Key": each["Key"]} for each in page.get("Contents", ())]:
-                with self._asking(silence_seconds=60) as client:
+                with self._asking(silence=_WORKING_SECONDS) as client:
                     batch: Any = {"Objects": objects, "Quiet": True}
                     failures = client.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors")
                 if failures:
                     raise StoreRefused(failures[0].get("Code", "no reason"))
-
-    def probe(self, *, write: bool) -> None:
-        doing, name = "list the root", f".lancegate-probe-{uuid.uuid4().hex}"
-        try:
-            self.exists()
-            if not write:
-                return
-            doing = "write under the root"
-            self.create(name, b"first")
-            try:
-                is_honoured = not self.create(name, b"second") and self.read(name) == b"first"
-            finally:
-                doing = "delete under the root"
-                self.delete(name)
-        except StoreRefused as error:
-            raise InvalidInput(f"Cannot {doing}. {error.message}", field=error.setting) from None
-        except Unavailable as error:
-            reason = error.message.removesuffix(" Try again.")
-            raise InvalidInput(f"Cannot {doing}. {reason}", field="s3.endpoint") from None
-        except FileNotFoundError:
-            raise InvalidInput(
-                f"Cannot {doing}. The endpoint does not answer as S3 does.", field="s3.endpoint"
-            ) from None
-        if not is_honoured:
-            message = "The store ignores conditional writes (If-None-Match), so two writers could lose a commit."
-            raise InvalidInput(message, field="s3.endpoint")

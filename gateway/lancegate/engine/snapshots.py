@@ -1,13 +1,10 @@
-"""Opens tables, keeps them open, and knows in a few microseconds whether one has changed since."""
+"""Opens tables, keeps them open, and knows cheaply whether one has changed since."""
 
 import copy
 import itertools
 import logging
-import os
 import threading
-import time
 from functools import cached_property
-from urllib.parse import quote
 
 import lance
 import pyarrow as pa
@@ -15,7 +12,8 @@ from cachetools import LRUCache
 
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
-from lancegate.engine.failures import is_lance_failure
+from lancegate.engine import freshness
+from lancegate.engine.failures import check_store, is_lance_failure
 from lancegate.engine.memwal.fresh import FreshRows, Layer
 from lancegate.engine.memwal.layout import MemWal
 from lancegate.engine.storage import Location as Location
@@ -23,18 +21,6 @@ from lancegate.engine.storage import Location as Location
 logger = logging.getLogger(__name__)
 
 OPEN_SNAPSHOTS = 512
-# File systems stamp times coarsely, so a change may leave a time this recent as it was.
-CLOCK_GRAIN_NS = 2 * 10**9
-
-FileState = tuple[int, int, int] | None
-
-
-def file_state(path: str) -> FileState:
-    try:
-        stat = os.stat(path)
-    except OSError:
-        return None
-    return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
 def branch_root(uri: str, branch: str | None) -> str:
@@ -52,27 +38,24 @@ class Snapshot:
     def __init__(self, location: Location, at: At, session: lance.Session) -> None:
         self.serial = next(self._serials)  # unlike a version number, never the same for a recreated table
         self.location, self.at = location, at
-        self._watched: dict[str, FileState] = {}
-        self._settled = False
-        self._watch(f"{location.uri}/_versions")
+        self._watch = freshness.watch(location)
         main = lance.dataset(location.lance_uri, session=session, storage_options=location.storage_options)
         self.branch, version = self._resolve(main)
         self.dataset = main if self.branch is None and version is None else self._check_out(main, version)
         self.version: int = self.dataset.version
         self.root = branch_root(location.uri, self.branch)
         self.files = location.at(self.root).files  # those of its branch
-        self.manifests = _manifest_states(self.root, self.version)
+        self.manifests = freshness.manifest_marks(location.at(self.root), self.version)
+        if at.is_pinned:
+            self._watch.pin(self.manifests)
         is_head = self.branch is None and not at.is_pinned
-        self.memwal = MemWal.of(self.dataset, location.files) if is_head else None
+        self.memwal = MemWal.of(self.dataset, location) if is_head else None
         self._fresh = None if self.memwal is None else FreshRows(self.memwal)
-
-    def _watch(self, path: str) -> None:
-        self._watched.setdefault(path, file_state(path))
 
     def _resolve(self, main: lance.LanceDataset) -> tuple[str | None, int | None]:
         branch, version = self.at.branch, self.at.version
         if self.at.tag is not None:
-            self._watch(f"{self.location.uri}/_refs/tags")
+            self._watch.add_tag(self.at.tag)
             tag = main.tags.list().get(self.at.tag)
             if tag is None:
                 raise TagNotFound(f"There is no tag {self.at.tag!r}.")
@@ -80,14 +63,13 @@ class Snapshot:
         if branch is not None:
             if branch not in main.branches.list():
                 raise BranchNotFound(f"There is no branch {branch!r}.")
-            self._watch(f"{self.location.uri}/_refs/branches/{quote(branch, safe='')}.json")
-            self._watch(f"{branch_root(self.location.uri, branch)}/_versions")
+            self._watch.add_branch(branch)
         return branch, version
 
     def _check_out(self, main: lance.LanceDataset, version: int | None) -> lance.LanceDataset:
-        # Asked of the disk, as Lance's cache would go on serving a version that was cleaned up.
-        root = branch_root(self.location.uri, self.branch)
-        if version is not None and not any(_manifest_states(root, version).values()):
+        # Asked of storage, as Lance's cache would go on serving a version that was cleaned up.
+        root = self.location.at(branch_root(self.location.uri, self.branch))
+        if version is not None and not freshness.manifest_marks(root, version):
             raise VersionNotFound(f"There is no version {version}.")
         return main.checkout_version((self.branch, version))
 
@@ -109,7 +91,7 @@ class Snapshot:
 
     def renewed(self) -> "Snapshot | None":
         """This snapshot or, if only fresh rows have arrived, one that has them too. None if the version is old."""
-        if not self._is_same_version():
+        if not self._watch.holds(self._resolves_alike):
             return None
         return self if self._fresh is None or self._fresh.is_current() else self._with(self._fresh.renewed())
 
@@ -119,42 +101,27 @@ class Snapshot:
         return other
 
     def is_current(self) -> bool:
-        """Whether opening the same point in history now would give these very rows."""
-        return self._is_same_version() and (self._fresh is None or self._fresh.is_current())
-
-    def _is_same_version(self) -> bool:
-        for path, state in self._watched.items():
-            if file_state(path) != state:
-                return False
-        if self._settled:
-            return True
-        newest_change = max((state[2] for state in self._watched.values() if state), default=0)
-        settled = time.time_ns() - newest_change > CLOCK_GRAIN_NS
-        if not self._resolves_alike():
+        """Whether opening the same point in history now would give these very rows. It never waits for a store: on S3
+        it vouches for the last moments only, and never for fresh rows."""
+        if not self._watch.holds_now(self._resolves_alike):
             return False
-        self._settled = settled
-        return True
+        return self._fresh is None or (self.location.s3 is None and self._fresh.is_current())
 
-    def _resolves_alike(self) -> bool:
-        if not _unchanged(self.manifests):
+    def _resolves_alike(self, for_good: bool) -> bool:
+        if not freshness.are_unchanged(self.location, self.manifests):
             return False
         try:
             if self.at.tag is not None:
                 tag = self.dataset.tags.list()[self.at.tag]
                 return (tag["branch"], tag["version"]) == (self.branch, self.version)
-            return self.at.version is not None or self.dataset.latest_version == self.version
+            if self.at.version is not None:
+                return True
+            # Asking Lance lists every version, which is too dear for each request while commits keep coming.
+            return (
+                self.dataset.latest_version == self.version if for_good else not freshness.has_successor(self.manifests)
+            )
         except (OSError, ValueError, KeyError):
             return False
-
-
-def _manifest_states(root: str, version: int) -> dict[str, FileState]:
-    """A version's manifest, under both of Lance's naming schemes."""
-    names = (f"{2**64 - 1 - version:020}", str(version))
-    return {path: file_state(path) for path in (f"{root}/_versions/{name}.manifest" for name in names)}
-
-
-def _unchanged(states: dict[str, FileState]) -> bool:
-    return all(file_state(path) == state for path, state in states.items())
 
 
 class Snapshots:
@@ -164,7 +131,7 @@ class Snapshots:
         self._cache_sizes = index_cache_bytes, metadata_cache_bytes
         self._session = lance.Session(*self._cache_sizes)
         self._open: LRUCache[tuple[Location, At], Snapshot] = LRUCache(OPEN_SNAPSHOTS)
-        self._last_seen: dict[str, dict[str, dict[str, FileState]]] = {}  # table, then branch: its newest manifest
+        self._last_seen: dict[str, dict[str, freshness.Marks]] = {}  # table, then branch: its newest manifest
         self._lock = threading.Lock()
 
     def get(self, location: Location, at: At) -> Snapshot:
@@ -182,10 +149,12 @@ class Snapshots:
     def _session_for(self, location: Location) -> lance.Session:
         """Lance caches by path and number, so a table or branch that was made again must not meet its old cache."""
         with self._lock:
-            if not all(map(_unchanged, self._last_seen.get(location.uri, {}).values())):
+            seen = list(self._last_seen.get(location.uri, {}).values())
+        if not all(freshness.are_unchanged(location, marks) for marks in seen):
+            with self._lock:
                 self._session = lance.Session(*self._cache_sizes)
                 self._last_seen.clear()
-            return self._session
+        return self._session
 
     def _load(self, location: Location, at: At) -> Snapshot:
         try:
@@ -193,6 +162,7 @@ class Snapshots:
         except BaseException as error:
             if not is_lance_failure(error):
                 raise
+            check_store(error)
             if not has_versions(location):
                 raise TableNotFound("The table's files are no longer there.") from error
             logger.warning("Cannot open %s: %s", location.uri, error)

@@ -1,8 +1,10 @@
 """Where a table or a catalog's root is, in a folder or on S3: the only way to its files."""
 
+import os
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
+from lancegate.engine import s3_probe
 from lancegate.engine.files import FileFacts as FileFacts
 from lancegate.engine.files import Files as Files
 from lancegate.engine.files import LocalFiles
@@ -54,8 +56,9 @@ class Location:
         """These hold the keys."""
         return None if self.s3 is None else self.s3.lance_options(self.uri)
 
-    def probe(self, *, write: bool) -> None:
-        """Raises InvalidInput, which says what is wrong, unless the store can be listed and, with ``write``, written
-        with the conditions that Lance's commits rest on. Nothing is left behind."""
-        if self.s3 is not None:
-            S3Files(self.uri, self.s3).probe(write=write)
+    def probe(self, *, write: bool) -> bool:
+        """Whether it can be written, if ``write`` asks. Raises InvalidInput, which says what is wrong, if a store
+        cannot be listed or ignores the conditions that Lance's commits rest on. Nothing is left behind."""
+        if self.s3 is None:
+            return write and os.access(self.uri, os.W_OK)
+        return s3_probe.is_writable(S3Files(self.uri, self.s3), write=write)

@@ -1,12 +1,15 @@
 """Finds versions by time. Each time costs a manifest, so a long history is bisected rather than read."""
 
 import bisect
+import hashlib
 import time
 from datetime import UTC, datetime
 from typing import Any
 
 from lancegate.engine.failures import translated
-from lancegate.engine.snapshots import CLOCK_GRAIN_NS, Location, Snapshot, file_state
+from lancegate.engine.freshness import CLOCK_GRAIN_NS, file_state
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.storage import Location
 
 
 class Timeline:
@@ -33,6 +36,9 @@ class Timeline:
 
 def change_mark(location: Location) -> str:
     """Text that stays the same until main gains or loses a version, tag or branch. Empty if that cannot be told."""
+    if location.s3 is not None:
+        marks = [(path, facts.mark) for folder in ("_versions", "_refs") for path, facts in location.files.walk(folder)]
+        return hashlib.sha256(repr(marks).encode()).hexdigest()[:32] if marks else ""
     states = [file_state(f"{location.uri}/{folder}") for folder in ("_versions", "_refs/tags", "_refs/branches")]
     is_settled = all(state is None or time.time_ns() - state[2] > CLOCK_GRAIN_NS for state in states)
     return repr(states) if states[0] and is_settled else ""

@@ -12,9 +12,10 @@ from typing import Any
 import lance
 import pyarrow as pa
 
+from lancegate.core import fences
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError, Unavailable
-from lancegate.engine.failures import is_lance_failure, translated
+from lancegate.engine.failures import check_store, is_lance_failure, translated
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import Location, from_lance, is_s3
 
@@ -29,6 +30,7 @@ _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 @contextmanager
 def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
     """As ``translated``, and tells a race that was lost from a fault."""
+    fences.check()
     with translated(fault):
         try:
             yield
@@ -44,10 +46,12 @@ def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
 def feeding(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatchReader]:
     """A reader to hand to Lance. Lance turns what the batches raise into text, so it is kept and raised again here."""
     raised: list[BaseException] = []
+    check_locks = fences.carried()
 
     def watched() -> Iterator[pa.RecordBatch]:
         try:
             yield from batches
+            check_locks()
         except Exception as error:
             raised.append(error)
             raise
@@ -104,6 +108,7 @@ def overwrite(
             rows,
             dataset,
             mode="overwrite",
+            storage_options=snapshot.location.storage_options,
             data_storage_version="2.2" if is_too_old else None,
             transaction_properties={AUTHOR: author},
             **blob_options(ingest),
@@ -130,6 +135,7 @@ def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] |
     except BaseException as error:
         if not is_lance_failure(error):
             raise
+        check_store(error)
         return None
     return None if transaction is None else (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
 

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from lance.commit import CommitConflictError
 from lance.mem_wal import CompactedSsTable
 
+from lancegate.core import fences
 from lancegate.core.columns import primary_key
 from lancegate.core.quoting import all_of, any_of
 from lancegate.engine.keys import key_filter
@@ -67,6 +68,7 @@ def compact(memwal: MemWal, dataset: lance.LanceDataset, wanted: Targets, *, mos
             live = rows.filter(pc.invert(rows[TOMBSTONE])).select(schema.names).cast(schema)
             transaction, _ = merge.execute_uncommitted(live)
             transaction.transaction_properties = {AUTHOR: author}
+            fences.check()
             lance.LanceDataset.commit(dataset, transaction)
         except (OSError, CommitConflictError):
             if dataset.latest_version == dataset.version:

@@ -129,7 +129,7 @@ def _check_not_collected(memwal: MemWal) -> None:
     """A version that has long been superseded lacks rows whose generations and entries may be gone by now."""
     if memwal.dataset.latest_version == memwal.dataset.version:
         return
-    latest = MemWal.of(memwal.dataset.checkout_version(memwal.dataset.latest_version), memwal.files)
+    latest = MemWal.of(memwal.dataset.checkout_version(memwal.dataset.latest_version), memwal.location)
     is_whole = latest is not None and latest.root == memwal.root and latest.dataset.schema.equals(memwal.dataset.schema)
     for shard in memwal.shards():
         manifest = memwal.manifest(shard)

@@ -18,8 +18,8 @@ import lance
 import pyarrow as pa
 
 from lancegate.core.write_specs import Sharding
-from lancegate.engine.files import FileFacts, Files
 from lancegate.engine.memwal.protobuf import Message
+from lancegate.engine.storage import FileFacts, Location
 
 INDEX_NAME = "__lance_mem_wal"
 TOMBSTONE = "_tombstone"  # a column of every entry and generation: the row stands for a deletion of its key
@@ -81,15 +81,16 @@ def _bit_reversed(number: int) -> str:
 class MemWal:
     """The MemWAL that one version of a table names. The watermarks are that version's; the rest is read live."""
 
-    def __init__(self, dataset: lance.LanceDataset, files: Files, details: dict[str, Any]) -> None:
-        self.dataset, self.files, self.details = dataset, files, details
+    def __init__(self, dataset: lance.LanceDataset, location: Location, details: dict[str, Any]) -> None:
+        self.dataset, self.location, self.details = dataset, location, details
+        self.files = location.files
         self.dir_id: str | None = details["dir_id"]
         self.root = f"_{self.dir_id}_mem_wal" if self.dir_id else "_mem_wal"
 
     @classmethod
-    def of(cls, dataset: lance.LanceDataset, files: Files) -> "MemWal | None":
+    def of(cls, dataset: lance.LanceDataset, location: Location) -> "MemWal | None":
         details = dataset.mem_wal_index_details()
-        return None if details is None else cls(dataset, files, details)
+        return None if details is None else cls(dataset, location, details)
 
     @cached_property
     def watermarks(self) -> dict[str, int]:
@@ -172,7 +173,7 @@ class MemWal:
         return [each for each in manifest.generations if each.number > self.watermarks.get(shard, 0)]
 
     def generation_uri(self, shard: str, generation: Generation) -> str:
-        return self.files.uri(f"{self.root}/{shard}/{generation.folder}")
+        return (self.location / f"{self.root}/{shard}/{generation.folder}").lance_uri
 
     def sealed_at(self, shard: str, generation: Generation) -> float:
         facts = self.files.facts(f"{self.root}/{shard}/{generation.folder}/_versions/{2**64 - 2}.manifest")
@@ -181,7 +182,8 @@ class MemWal:
         return facts.written_at
 
     def read_generation(self, shard: str, generation: Generation) -> pa.Table:
-        return lance.dataset(self.generation_uri(shard, generation)).to_table()
+        uri = self.generation_uri(shard, generation)
+        return lance.dataset(uri, storage_options=self.location.storage_options).to_table()
 
     def _entry_path(self, shard: str, position: int) -> str:
         return f"{self.root}/{shard}/wal/{_bit_reversed(position)}.arrow"
@@ -234,8 +236,7 @@ class MemWal:
             if facts.size > _LARGEST_SENTINEL or b"fence_sentinel" not in self._entry_metadata(path):
                 paths.append(path)
             through -= 1
-        for path in reversed(paths):
-            self.files.delete(path)
+        self.files.delete(*reversed(paths))
 
     def _entry_metadata(self, path: str) -> dict[bytes, bytes]:
         data = self.files.read(path)

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import TableUnreadable
-from lancegate.engine.failures import is_lance_failure
+from lancegate.engine.failures import check_store, is_lance_failure
 from lancegate.engine.memwal.layout import TOMBSTONE
 
 logger = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ def reading_state() -> Iterator[None]:
     except BaseException as error:
         if not is_lance_failure(error) and not isinstance(error, pa.ArrowException):
             raise
+        check_store(error)
         logger.warning("Cannot use a MemWAL: %s", error)
         raise TableUnreadable(
             "The files that hold the table's fresh rows are missing or damaged. The server's log has the details."

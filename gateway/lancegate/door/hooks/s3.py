@@ -1,0 +1,20 @@
+"""The blob route asks S3 for a table's version only now and then, so it must be told of our own changes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from lancegate.core import changes
+from lancegate.door.commits import Change
+from lancegate.door.tables import OpenTable
+
+
+@contextmanager
+def announced(table: OpenTable, _: Change) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if table._snapshot.location.s3 is not None:
+            changes.announce()
+
+
+around_change = [announced]

@@ -1,0 +1,76 @@
+"""Keeps a store that is slow or silent from taking the threads that other catalogs need."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from lancegate.core.errors import Unavailable
+
+PLACES = 12  # fewer than the web server has threads, for pages or for blobs
+PLACES_WHILE_SLOW = 2
+SLOW_SECONDS = 1.0
+SLOW_ANSWERS = 3  # in a row
+_MOST_PINGS = 15
+
+
+class Gate:
+    """Every request opens its table with a call through here, so this also holds back those that Lance would make."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._inside: dict[object, float] = {}  # when each call began
+        self._slow_answers = 0
+        self._is_shut = False
+
+    @contextmanager
+    def passage(self, *, is_brief: bool) -> Iterator[None]:
+        """Waits for a place only while the store keeps answering. Only brief calls tell how quick the store is."""
+        call = object()
+        with self._changed:
+            while not self._has_room():
+                self._changed.wait(0.1)
+            self._inside[call] = time.monotonic()
+        try:
+            yield
+        finally:
+            with self._changed:
+                took = time.monotonic() - self._inside.pop(call)
+                if took <= SLOW_SECONDS:
+                    self._slow_answers = 0
+                elif is_brief:
+                    self._slow_answers += 1
+                self._changed.notify()
+
+    def _has_room(self) -> bool:
+        if self._is_shut:
+            raise Unavailable("The catalog's store does not answer. Try again.")
+        is_slow = self._slow_answers >= SLOW_ANSWERS
+        if len(self._inside) < (PLACES_WHILE_SLOW if is_slow else PLACES):
+            return True
+        long_ago = time.monotonic() - SLOW_SECONDS
+        if is_slow or 2 * sum(began < long_ago for began in self._inside.values()) > len(self._inside):
+            raise Unavailable("The catalog's store is too slow to take more requests. Try again.")
+        return False
+
+    def shut(self, is_silent: Callable[[], bool]) -> None:
+        """Refuse every call until the store answers again, which a thread that serves nobody waits for."""
+        with self._changed:
+            if self._is_shut:
+                return
+            self._is_shut = True
+
+        def watch() -> None:
+            try:
+                all(is_silent() for _ in range(_MOST_PINGS))
+            finally:
+                self._is_shut, self._slow_answers = False, 0
+
+        threading.Thread(target=watch, name="store-watch", daemon=True).start()
+
+
+_gates: dict[str, Gate] = {}
+
+
+def gate_of(store: str) -> Gate:
+    return _gates.get(store) or _gates.setdefault(store, Gate())
