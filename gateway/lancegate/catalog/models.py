@@ -1,10 +1,14 @@
 import os
 import uuid
+from collections.abc import Mapping
 
 from django.conf import settings
 from django.db import models
 
-from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.catalog.addresses import S3
+from lancegate.catalog.options import SECRET_KEYS, Options
+from lancegate.catalog.secrets import seal, unseal
+from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef
 
 
 class Catalog(models.Model):
@@ -12,11 +16,16 @@ class Catalog(models.Model):
 
     class Impl(models.TextChoices):
         DIR = "dir"
+        POLARIS = "polaris"
 
     name = models.CharField(max_length=200, unique=True)
     impl = models.CharField(max_length=20, choices=Impl, default=Impl.DIR)
     # Relative to the home when inside it, so that the home can be moved.
     stored_root = models.TextField()
+    # How its store and its Polaris are reached, by the keys of ``options.OPTIONS``. The secret ones are kept apart.
+    options = models.JSONField(default=dict)
+    sealed_secrets = models.TextField(default="")
+    default_namespace = models.CharField(max_length=200, default=DEFAULT_NAMESPACE)
     external_bases = models.JSONField(default=list)
     read_only = models.BooleanField(default=False)
     stable_row_ids = models.BooleanField(default=False)
@@ -29,7 +38,28 @@ class Catalog(models.Model):
 
     @property
     def root(self) -> str:
-        return str(settings.HOME / self.stored_root)
+        return self.stored_root if self.is_on_s3 else str(settings.HOME / self.stored_root)
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.stored_root.startswith(S3)
+
+    @property
+    def is_polaris(self) -> bool:
+        return self.impl == self.Impl.POLARIS
+
+    @property
+    def default_place(self) -> NamespaceRef:
+        """The namespace of the tables that name none."""
+        return NamespaceRef(self.name, (self.default_namespace,))
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return unseal(self.sealed_secrets)
+
+    def set_options(self, options: Options) -> None:
+        self.options = {key: value for key, value in options.items() if key not in SECRET_KEYS}
+        self.sealed_secrets = seal({key: value for key, value in options.items() if key in SECRET_KEYS})
 
 
 class Namespace(models.Model):
@@ -85,7 +115,7 @@ class Table(models.Model):
 
     @property
     def uri(self) -> str:
-        return os.path.join(self.catalog.root, self.path)
+        return self.path if self.path.startswith(S3) else os.path.join(self.catalog.root, self.path)
 
 
 class Clone(models.Model):

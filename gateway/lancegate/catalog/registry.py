@@ -1,15 +1,15 @@
 """Looks names up, and keeps the rows in step with what lies under each root."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from uuid import UUID
 
 from django.db import transaction
 
-from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.catalog.models import Catalog, Clone, Namespace, Table
 from lancegate.core import changes
 from lancegate.core.errors import NamespaceNotFound
-from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef
 
 NAMED = (Table.State.PRESENT, Table.State.DECLARED)  # the states in which a table holds on to its name
 
@@ -19,6 +19,23 @@ def get_catalog(name: str) -> Catalog:
     if catalog is None:
         raise NamespaceNotFound(f"There is no catalog {name!r}.")
     return catalog
+
+
+@changes.cached_until_change
+def _default_place(catalog: str) -> NamespaceRef:
+    name = Catalog.objects.filter(name=catalog).values_list("default_namespace", flat=True).first()
+    return NamespaceRef(catalog, (name or DEFAULT_NAMESPACE,))
+
+
+def with_default(ref: NamespaceRef) -> NamespaceRef:
+    """The namespace itself, or for a bare catalog its default one. That of ``lance`` needs no look-up."""
+    if ref.path:
+        return ref
+    return (
+        NamespaceRef(ref.catalog, (DEFAULT_NAMESPACE,))
+        if ref.catalog == DEFAULT_CATALOG
+        else _default_place(ref.catalog)
+    )
 
 
 @changes.cached_until_change
@@ -48,10 +65,29 @@ def adopt(catalog: Catalog, found: Iterable[tuple[TableRef, str]]) -> None:
     changes.announce()
 
 
+@transaction.atomic
+def give_name(
+    catalog: Catalog,
+    ref: TableRef,
+    path: str,
+    state: Table.State,
+    properties: Mapping[str, str] | None = None,
+    sources: Iterable[Table] = (),
+) -> Table:
+    """A location that was deregistered gets its id back, and with it what is known of its columns and clones."""
+    values = {"full_name": str(ref), "namespace_name": str(ref.namespace), "state": state}
+    record, _ = catalog.tables.update_or_create(path=path, defaults={**values, "properties": dict(properties or {})})
+    for source in sources:
+        if not record.sources.filter(source=source).exists():
+            Clone.objects.create(table=record, source=source)
+    ensure_namespaces(catalog, [ref.namespace])
+    return record
+
+
 def free_name(gone: Table) -> None:
     """Let another location have a missing table's name. If the table was renamed, its folder stays spoken for."""
     *path, name = gone.path.removesuffix(".lance").split("/")
-    if (tuple(path) or (DEFAULT_NAMESPACE,), name) == (gone.ref.path, gone.ref.name):
+    if (tuple(path) or gone.catalog.default_place.path, name) == (gone.ref.path, gone.ref.name):
         gone.delete()
     else:
         release(gone)
@@ -91,7 +127,7 @@ def settle_namespaces(catalog: Catalog, recorded: Iterable[NamespaceRef]) -> Non
         return _with_ancestors([*always, *map(NamespaceRef.parse, chain(holding, made))])
 
     always = [ref for ref in recorded if str(ref) not in catalog.dropped_namespaces]
-    always.append(NamespaceRef(catalog.name, (DEFAULT_NAMESPACE,)))
+    always.append(catalog.default_place)
     existing = set(catalog.namespaces.values_list("full_name", flat=True))
     if existing == set(map(str, wanted())):
         return

@@ -1,54 +1,155 @@
-"""Attaches, changes and detaches catalogs. None of it writes under a root."""
+"""Attaches, changes and detaches catalogs. Nothing is left under a root by any of it."""
 
+import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
 from django.db import transaction
 from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
 
-from lancegate.catalog import registry, roots
+from lancegate.catalog import addresses, registry, roots, secrets
 from lancegate.catalog.models import Catalog
+from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, merged
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, NamespaceExists
-from lancegate.core.names import DEFAULT_CATALOG, NamePattern, check_new_part, join_name
-from lancegate.door import decisions, locating
+from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NamespaceExists
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamePattern, check_new_part, join_name
+from lancegate.door import decisions, locating, pointers, stores
+from lancegate.engine.snapshots import has_versions
 from lancegate.iam.renames import carry_statements
 
-# Held while a folder is checked against the others and saved, so that two overlapping ones cannot both pass.
-_ROOTS_LOCK = "catalog roots"
+logger = logging.getLogger(__name__)
 
 
 def attach(
     caller: Caller,
     name: str,
     *,
+    impl: str = Catalog.Impl.DIR,
     root: str | None = None,
+    options: Options | None = None,
+    default_namespace: str | None = None,
     external_bases: Sequence[str] = (),
     read_only: bool = False,
     stable_row_ids: bool = False,
 ) -> Catalog:
-    """Attach an existing folder, or with no root a new empty one. One that cannot be written is read-only."""
+    """Attach an existing root, or with none a new empty one. One that cannot be written is read-only.
+
+    A Polaris catalog's root is its warehouse, where new tables go.
+    """
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"attach the catalog {name}")
-    with locks.hold(_ROOTS_LOCK):
-        _check_free(name)
-        folder = roots.real_folder(root, "root") if root else roots.unused_root(name)
-        roots.check_root(folder, name)
-        bases = _checked_bases(external_bases, folder)
-        folder.mkdir(parents=True, exist_ok=True)
-        catalog = Catalog.objects.create(
-            name=name,
-            stored_root=roots.stored_form(folder),
-            external_bases=bases,
-            read_only=read_only or not os.access(folder, os.W_OK),
-            stable_row_ids=stable_row_ids,
-        )
-    locating.sweep(catalog)
+    _check_free(name)
+    catalog = Catalog(name=name, impl=impl, stable_row_ids=stable_row_ids)
+    catalog.default_namespace = _checked_namespace(default_namespace or DEFAULT_NAMESPACE)
+    if catalog.is_polaris:
+        if not (root or "").lower().startswith("s3"):
+            raise InvalidInput(f"A Polaris catalog needs {WAREHOUSE_KEY}, an s3:// URI.", field=WAREHOUSE_KEY)
+        catalog.stored_root = addresses.s3_uri(root or "", WAREHOUSE_KEY)
+    elif root:
+        catalog.stored_root = roots.stored_form(roots.place(root, "root"))
+    else:
+        _choose_root(catalog, may_lodge=not options)
+    _set_options(catalog, options or {})
+    catalog.external_bases = _bases(external_bases)
+    _connect(catalog, write=not read_only)
+    _save(catalog, is_moved=True)
+    _discover(catalog)
     return catalog
+
+
+def _checked_namespace(name: str) -> str:
+    try:
+        locating.check_namespace_name(name)
+    except InvalidInput as error:
+        raise InvalidInput(error.message, field=DEFAULT_NAMESPACE_KEY) from None
+    return name
+
+
+def _choose_root(catalog: Catalog, *, may_lodge: bool) -> None:
+    """Where the default catalog is on S3, other machines cannot see this one's home, so the new root goes there too."""
+    host = Catalog.objects.filter(name=DEFAULT_CATALOG).first()
+    if host is None or not (may_lodge and host.is_on_s3):
+        catalog.stored_root = roots.stored_form(roots.unused_root(catalog.name))
+        return
+    places = (stores.root_of(host) / roots.CATALOGS_FOLDER / each for each in roots.folder_names(catalog.name))
+    catalog.stored_root = next(
+        each.uri
+        for each in places
+        if not (each.files.exists() or Catalog.objects.filter(stored_root=each.uri).exists())
+    )
+    catalog.options, catalog.sealed_secrets = host.options, host.sealed_secrets
+
+
+def _set_options(catalog: Catalog, given: Options) -> bool:
+    """Returns whether anything changed."""
+    if catalog.is_on_s3:
+        secrets.need_extra("polaris" if catalog.is_polaris else "s3", "boto3")
+    old = dict(catalog.options)
+    with suppress(secrets.SecretsLost):
+        old |= catalog.secrets
+    new = merged(old, given, is_on_s3=catalog.is_on_s3, is_polaris=catalog.is_polaris)
+    if new != old:
+        catalog.set_options(new)
+    return new != old
+
+
+def _bases(given: Sequence[str]) -> list[str]:
+    return sorted({roots.place(base, "external_bases") for base in given})
+
+
+def _connect(catalog: Catalog, *, write: bool) -> None:
+    catalog.read_only = not stores.probe(catalog, write=write)
+    pointers.probe(catalog)
+
+
+def _save(catalog: Catalog, *, is_moved: bool, name: str | None = None) -> None:
+    """Save it if none of its places overlaps another's. ``is_moved`` is for a new root or a new endpoint."""
+    root = stores.root_of(catalog) if is_moved else None
+    is_in_table = root is not None and (has_versions(root) or stores.is_inside_table(root))
+    elsewhere = stores.rivals_elsewhere(catalog) if is_moved else set()
+    with roots.holding(), transaction.atomic():
+        before = Catalog.objects.filter(pk=catalog.pk).first()
+        if before is None and catalog.pk:
+            raise Conflict(f"The catalog {catalog.name!r} was detached meanwhile.")
+        if before is None:
+            _check_free(catalog.name)
+        if is_moved:
+            roots.check_root(catalog, elsewhere)
+        if is_in_table:
+            message = f"{catalog.root} is, or is inside, a table. Give the folder that holds the tables."
+            raise InvalidInput(message, field="root")
+        for base in catalog.external_bases:
+            roots.check_external_base(base, catalog)
+        if is_moved and not catalog.is_on_s3:
+            os.makedirs(catalog.root, exist_ok=True)
+        if before is not None:
+            catalog.dropped_namespaces = before.dropped_namespaces
+            _pass_on_keys(before, catalog)
+        if name is not None and name != catalog.name:
+            _rename(catalog, name)
+        catalog.save()
+
+
+def _pass_on_keys(before: Catalog, after: Catalog) -> None:
+    """Catalogs that borrowed the default one's keys get its new ones."""
+    if before.root == after.root and after.is_on_s3:
+        for other in Catalog.objects.filter(sealed_secrets=before.sealed_secrets):
+            if roots.is_lodger(other, before) and other.options == before.options:
+                other.options, other.sealed_secrets = after.options, after.sealed_secrets
+                other.save(update_fields=["options", "sealed_secrets"])
+
+
+def _discover(catalog: Catalog) -> None:
+    """The catalog is saved by now, so a store that fails here only puts its tables off until the next sweep."""
+    try:
+        locating.sweep(catalog)
+    except LancegateError as error:
+        logger.warning("Cannot look for tables in the catalog %s: %s", catalog, error.message)
+        registry.ensure_namespaces(catalog, [catalog.default_place])
 
 
 def describe(caller: Caller, name: str) -> Catalog:
@@ -61,23 +162,28 @@ def change(
     name: str,
     *,
     new_name: str | None = None,
+    options: Options | None = None,
     external_bases: Sequence[str] | None = None,
     read_only: bool | None = None,
     stable_row_ids: bool | None = None,
 ) -> Catalog:
-    decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"change the catalog {name}")
-    with locks.hold(_ROOTS_LOCK):
+    """New options are tested first, and the old ones stay if they do not work."""
+    keys = f": {', '.join(sorted(options))}" if options else ""
+    decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"change the catalog {name}{keys}")
+    with locks.hold(f"catalog {name}"):
         catalog = registry.get_catalog(name)
+        endpoint = catalog.options.get("s3.endpoint")
+        is_changed = bool(options and _set_options(catalog, options))
         if external_bases is not None:
-            catalog.external_bases = _checked_bases(external_bases, Path(catalog.root))
-        if read_only is not None:
-            catalog.read_only = read_only or not os.access(catalog.root, os.W_OK)
+            catalog.external_bases = _bases(external_bases)
         if stable_row_ids is not None:
             catalog.stable_row_ids = stable_row_ids
-        with transaction.atomic():
-            if new_name is not None and new_name != name:
-                _rename(catalog, new_name)
-            catalog.save()
+        write = not (catalog.read_only if read_only is None else read_only)
+        if is_changed or (write and catalog.read_only):
+            _connect(catalog, write=write)
+        elif not write:
+            catalog.read_only = True
+        _save(catalog, is_moved=catalog.options.get("s3.endpoint") != endpoint, name=new_name)
     return catalog
 
 
@@ -126,24 +232,28 @@ def detach(caller: Caller, name: str) -> None:
         registry.get_catalog(name).delete()
 
 
-def prepare_default(root: str | None) -> Catalog:
-    """At start-up, make the catalog ``lance``, or move it to the root that the operator gives."""
-    with locks.hold(_ROOTS_LOCK):
+def prepare_default(root: str | None, options: Options | None = None) -> Catalog:
+    """At start-up, make the catalog ``lance``, or give it the root and the store's options that the operator gives.
+
+    If neither has changed, a store that is down does not keep the server from starting.
+    """
+    with locks.hold(f"catalog {DEFAULT_CATALOG}"):
         catalog = Catalog.objects.filter(name=DEFAULT_CATALOG).first() or Catalog(name=DEFAULT_CATALOG)
+        was = catalog.stored_root, catalog.options.get("s3.endpoint")
         if root or not catalog.pk:
-            folder = roots.real_folder(root, "root") if root else roots.unused_root(DEFAULT_CATALOG)
-            if roots.stored_form(folder) != catalog.stored_root:
-                roots.check_root(folder, DEFAULT_CATALOG)
-                _checked_bases(catalog.external_bases, folder)
-                folder.mkdir(parents=True, exist_ok=True)
-                catalog.stored_root, catalog.read_only = roots.stored_form(folder), not os.access(folder, os.W_OK)
-                catalog.save()
-    locating.sweep(catalog)
+            catalog.stored_root = roots.stored_form(
+                roots.place(root, "root") if root else roots.unused_root(catalog.name)
+            )
+        if not catalog.is_on_s3:
+            catalog.set_options({})
+            catalog.external_bases = [base for base in catalog.external_bases if not base.startswith(addresses.S3)]
+        is_changed = catalog.is_on_s3 and _set_options(catalog, options or {})
+        is_moved = was != (catalog.stored_root, catalog.options.get("s3.endpoint"))
+        if is_changed or is_moved:
+            _connect(catalog, write=was[0] != catalog.stored_root or not catalog.read_only)
+            _save(catalog, is_moved=is_moved)
+        if not catalog.is_on_s3:  # it has no keys for these any more
+            catalog.tables.filter(path__startswith=addresses.S3).delete()
+    if is_moved or not catalog.is_on_s3:
+        _discover(catalog)
     return catalog
-
-
-def _checked_bases(bases: Sequence[str], root: Path) -> list[str]:
-    folders = [roots.real_folder(base, "external_bases") for base in bases]
-    for folder in folders:
-        roots.check_external_base(folder, root)
-    return sorted(set(map(str, folders)))

@@ -8,14 +8,14 @@ from uuid import UUID
 from lancegate.catalog.models import Catalog, Clone, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict
+from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import authors, commits, decisions, locating, reserving, tables
+from lancegate.door import authors, commits, decisions, locating, reserving, stores, tables
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.engine import writes
-from lancegate.engine.blob_sources import local_path
 from lancegate.engine.snapshots import has_versions
+from lancegate.engine.storage import from_lance, is_s3
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ def clone_table(
     decisions.require(caller, Action.CREATE_TABLE, target, detail=f"clone from {source}")
     table = tables.open_table(caller, source, Action.SELECT, whole=True, detail=f"clone to {target}")
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, target)
+    if shallow and stores.root_of(catalog).s3 != locating.location_of(table._record).s3:
+        raise InvalidInput("A shallow clone needs the same store and keys as its source. Make a deep clone instead.")
     with reserving.holding_name(target):
         if exist_ok and locating.exists(target):
             return
@@ -53,7 +55,8 @@ def clone_table(
 
 def source_at(caller: Caller, location: str) -> TableRef:
     """The name of the table at a location. One that the caller may not clone answers as if there were none."""
-    path = os.path.normpath(local_path(location) or "")
+    uri = from_lance(location) or ""
+    path = uri.rstrip("/") if is_s3(uri) else os.path.normpath(uri)
     for catalog in Catalog.objects.all():
         paths = (path, path.removeprefix(f"{catalog.root}/"))
         for table in catalog.tables.filter(path__in=paths, state=Table.State.PRESENT):
@@ -71,7 +74,7 @@ def _dependents(table_id: UUID, besides: Collection[UUID]) -> list[Dependent]:
     return [
         Dependent(str(link.table), link.branch, link.version)
         for link in links.select_related("table__catalog").order_by("table__full_name")
-        if link.table_id not in besides and has_versions(link.table.uri)
+        if link.table_id not in besides and has_versions(locating.location_of(link.table))
     ]
 
 

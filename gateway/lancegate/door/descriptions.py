@@ -3,7 +3,7 @@
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
-from lancegate.door import decisions
+from lancegate.door import decisions, stores
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import layouts
 from lancegate.engine.layouts import Layout as Layout
@@ -35,4 +35,4 @@ def location(table: OpenTable) -> str | None:
     if not table.sees_locations:
         return None
     decisions.note_read(table.caller, Action.DIRECT_STORAGE, table.ref, "location")
-    return table._record.uri
+    return stores.address_of(table._record)

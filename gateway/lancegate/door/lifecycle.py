@@ -16,7 +16,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, NamePattern, TableRef
 from lancegate.core.quoting import all_of, any_of
-from lancegate.door import clones, commits, decisions, incoming, locating, reserving, rules, writes
+from lancegate.door import clones, commits, decisions, incoming, locating, pointers, reserving, rules, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
 from lancegate.engine import writes as engine
@@ -55,7 +55,9 @@ def create_table(
             try:
                 return _create_again(caller, ref, rows, mode, ingest)
             except TableNotFound:  # it was only declared, or has just been dropped
-                Table.objects.filter(full_name=str(ref), state=Table.State.DECLARED).delete()
+                for declared in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
+                    with pointers.removing(declared):
+                        declared.delete()
         vet = incoming.reference_vetter(caller, ref, catalog.external_bases, ingest)
         fitted = incoming.conformed(rows, rows.schema, vet)
         with reserving.new_table(catalog, ref, properties) as record:
@@ -115,8 +117,9 @@ def drop_table(caller: Caller, ref: TableRef) -> None:
     """Delete the table's files, with all its versions and branches."""
     with parting_with(caller, ref, Change.REMOVE, "drop") as record:
         clones.check_none_depend(record)
-        engine.remove(locating.location_of(record))
-        record.delete()
+        with pointers.removing(record):
+            engine.remove(locating.location_of(record))
+            record.delete()
 
 
 def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
@@ -126,7 +129,7 @@ def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
         raise InvalidInput("A table cannot be renamed into another catalog. Clone it there instead.", field="name")
     with reserving.holding_name(target), parting_with(caller, ref, Change.RENAME, f"rename to {target}") as record:
         reserving.claim_name(record.catalog, target)
-        with transaction.atomic():
+        with pointers.renaming(record, target), transaction.atomic():
             record.full_name, record.namespace_name = str(target), str(target.namespace)
             record.save(update_fields=["full_name", "namespace_name"])
             registry.ensure_namespaces(record.catalog, [target.namespace])

@@ -11,9 +11,9 @@ from lancegate.catalog.models import Catalog, Namespace, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound
-from lancegate.core.names import LATEST, NamespaceRef, TableRef, split_name
+from lancegate.core.names import NamespaceRef, TableRef, split_name
 from lancegate.core.paging import Page, take_page
-from lancegate.door import decisions, reads, tables
+from lancegate.door import decisions, reads, stores, summaries
 from lancegate.engine.snapshots import has_versions
 from lancegate.iam import evaluator
 from lancegate.iam.principals import load_principal
@@ -97,7 +97,7 @@ def table_names(
     if within is not None:
         check_namespace(caller, within)
         rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
-    unwritten = set() if declared else _unwritten(rows)
+    unwritten = set() if declared else _unwritten(rows, within)
     stored = (str(name) for name in rows.values_list("full_name", flat=True) if name not in unwritten)
     names = sorted(split_name(name) if '"' in name else tuple(name.split(".")) for name in stored)
     refs = (TableRef(name[0], name[1:-1], name[-1]) for name in names if name > after and _is_inside(name, within))
@@ -105,9 +105,14 @@ def table_names(
     return (ref for ref in refs if evaluator.may_use(principal, ref))
 
 
-def _unwritten(rows: QuerySet[Table]) -> set[str]:
-    """A client may have written a declared table since the last sweep."""
-    return {str(row) for row in rows.filter(state=Table.State.DECLARED) if not has_versions(row.uri)}
+def _unwritten(rows: QuerySet[Table], within: NamespaceRef | None) -> set[str]:
+    """A client may have written a declared table since the last sweep. A list of all catalogs waits for no store."""
+    declared = rows.filter(state=Table.State.DECLARED).select_related("catalog")
+    return {
+        str(row)
+        for row in declared
+        if (within is None and row.catalog.is_on_s3) or not has_versions(stores.location_of(row))
+    }
 
 
 def list_tables(
@@ -116,7 +121,15 @@ def list_tables(
     """A page of tables, each with its summary or with the reason that it cannot be read."""
     page = take_page(usable_tables(caller, within, search=search, after=after), limit, lambda each: each.ref)
     registry.load_tables(each.id for each in page.items)
-    return Page([_summarised(caller, each) for each in page.items], page.next_after)
+    readable = [each.ref for each in page.items if decisions.may(caller, Action.SELECT, each.ref)]
+    found = summaries.gather(caller, readable, is_patient=within is not None)
+    return Page([_with_summary(each, found.get(each.ref)) for each in page.items], page.next_after)
+
+
+def _with_summary(listed: ListedTable, found: reads.Summary | LancegateError | None) -> ListedTable:
+    return (
+        replace(listed, problem=found.message) if isinstance(found, LancegateError) else replace(listed, summary=found)
+    )
 
 
 def _is_inside(name: tuple[str, ...], namespace: NamespaceRef | None) -> bool:
@@ -129,13 +142,3 @@ def _in_name_order(rows: QuerySet[Table], after: str) -> Iterator[ListedTable]:
         for name, table_id in chunk:
             after = str(name)
             yield ListedTable(TableRef.parse(after), table_id)
-
-
-def _summarised(caller: Caller, listed: ListedTable) -> ListedTable:
-    if not decisions.may(caller, Action.SELECT, listed.ref):
-        return listed
-    try:
-        summary = reads.summary(tables._open_unrecorded(caller, listed.ref, Action.SELECT, LATEST, detail="listing"))
-    except LancegateError as error:
-        return replace(listed, problem=error.message)
-    return replace(listed, summary=summary)

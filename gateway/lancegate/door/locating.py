@@ -1,33 +1,34 @@
 """From a name to an open table, and from what lies under a root to names. Nothing here decides."""
 
-import functools
 import logging
-import os
+import threading
+import time
 from uuid import UUID
 
 from django.conf import settings
+from django.db import connection
 
 from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, Table
-from lancegate.core.errors import InvalidInput, TableNotFound
-from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
+from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
+from lancegate.door import pointers
+from lancegate.door.stores import location_of as location_of
+from lancegate.door.stores import root_of
+from lancegate.door.stores import snapshot_of as snapshot_of
 from lancegate.engine import discovery
-from lancegate.engine.snapshots import Location, Snapshot, Snapshots, has_versions
+from lancegate.engine.snapshots import Snapshot, has_versions
 
 logger = logging.getLogger(__name__)
 
-
-@functools.cache
-def _snapshots() -> Snapshots:
-    return Snapshots(settings.INDEX_CACHE_BYTES, settings.METADATA_CACHE_BYTES)
+# By catalog, when its next sweep is due. One that is under way is never due.
+_due: dict[int, float] = {}
 
 
-def location_of(record: Table) -> Location:
-    return Location(record.uri)
-
-
-def snapshot_of(record: Table, at: At) -> Snapshot:
-    return _snapshots().get(location_of(record), at)
+def check_namespace_name(name: str) -> None:
+    check_new_part(name, "namespace")
+    if name.endswith(discovery.SUFFIX) or name == "_versions":
+        raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
 
 
 def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
@@ -51,7 +52,7 @@ def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
 def exists(ref: TableRef) -> bool:
     """Whether the name is taken, by a table that can be read or by one that cannot."""
     record = registry.find_table(ref)
-    if record is not None and (record.state == Table.State.DECLARED or has_versions(record.uri)):
+    if record is not None and (record.state == Table.State.DECLARED or has_versions(location_of(record))):
         return True
     return _adopt_by_name(ref) is not None
 
@@ -60,7 +61,10 @@ def _adopt_by_name(ref: TableRef) -> Table | None:
     catalog = Catalog.objects.filter(name=ref.catalog).first()
     if catalog is None:
         return None
-    for path in discovery.find_table(catalog.root, (*ref.path, ref.name)):
+    if catalog.is_polaris:
+        record = pointers.follow(catalog, ref)
+        return record if record is not None and has_versions(location_of(record)) else None
+    for path in discovery.find_table(root_of(catalog), (*ref.path, ref.name)):
         if not catalog.tables.filter(path=path).exists():
             registry.adopt(catalog, [(ref, path)])
         if record := catalog.tables.filter(path=path, full_name=str(ref)).first():
@@ -69,12 +73,17 @@ def _adopt_by_name(ref: TableRef) -> Table | None:
 
 
 def sweep(catalog: Catalog) -> None:
-    """Bring the catalog's rows in step with its root. When nothing has changed, nothing is written."""
+    """Bring the catalog's rows in step with its root, or its Polaris. When nothing has changed, nothing is written."""
+    root = root_of(catalog)
+    if catalog.is_polaris:
+        recorded = pointers.reconcile(catalog)
+    else:
+        recorded = [NamespaceRef(catalog.name, path) for path in discovery.find_namespaces(root)]
     # The rows are read first, so that a table made here meanwhile is not taken for one that has vanished.
     rows = list(catalog.tables.values_list("id", "path", "full_name", "state"))
-    found = list(discovery.find_tables(catalog.root))
+    found = [] if catalog.is_polaris else list(discovery.find_tables(root))
     paths = {path for _, path in found}
-    there = {path for _, path, _, _ in rows if path in paths or has_versions(os.path.join(catalog.root, path))}
+    there = {path for _, path, _, _ in rows if path in paths or has_versions(root / path)}
 
     def ids(state: Table.State, *, is_there: bool) -> list[UUID]:
         return [row_id for row_id, path, _, row_state in rows if row_state == state and (path in there) == is_there]
@@ -82,7 +91,7 @@ def sweep(catalog: Catalog) -> None:
     registry.set_state(ids(Table.State.PRESENT, is_there=False), Table.State.MISSING)
     for state in (Table.State.MISSING, Table.State.DECLARED):
         registry.set_state(ids(state, is_there=True), Table.State.PRESENT)
-    if paths:  # an empty root may be a disk that is not mounted
+    if paths or (catalog.is_polaris and there):  # an empty root may be a disk that is not mounted
         catalog.tables.filter(id__in=ids(Table.State.RELEASED, is_there=False)[:500]).delete()
 
     known = {path for _, path, _, _ in rows}
@@ -90,7 +99,6 @@ def sweep(catalog: Catalog) -> None:
     new = [(ref, path) for name, path in found if path not in known and (ref := _ref(catalog, name))]
     if new := [(ref, path) for ref, path in new if str(ref) not in taken]:
         registry.adopt(catalog, new)
-    recorded = [NamespaceRef(catalog.name, path) for path in discovery.find_namespaces(catalog.root)]
     registry.settle_namespaces(catalog, recorded)
 
 
@@ -102,8 +110,27 @@ def _ref(catalog: Catalog, name: discovery.Name) -> TableRef | None:
 
 
 def sweep_all() -> None:
+    """Each catalog on S3 is swept at its own interval and on a thread of its own, so a slow store delays no other."""
     for catalog in Catalog.objects.all():
-        try:
-            sweep(catalog)
-        except Exception:
-            logger.exception("Cannot look for tables in the catalog %s", catalog)
+        if not catalog.is_on_s3:
+            _try_to_sweep(catalog)
+        elif _due.get(catalog.pk, 0) <= time.monotonic():
+            _due[catalog.pk] = float("inf")
+            threading.Thread(target=_sweep_apart, args=[catalog], name=f"discovery {catalog}", daemon=True).start()
+
+
+def _sweep_apart(catalog: Catalog) -> None:
+    try:
+        _try_to_sweep(catalog)
+    finally:
+        _due[catalog.pk] = time.monotonic() + settings.S3_DISCOVERY_SECONDS
+        connection.close()
+
+
+def _try_to_sweep(catalog: Catalog) -> None:
+    try:
+        sweep(catalog)
+    except LancegateError as error:
+        logger.warning("Cannot look for tables in the catalog %s: %s", catalog, error.message)
+    except Exception:
+        logger.exception("Cannot look for tables in the catalog %s", catalog)

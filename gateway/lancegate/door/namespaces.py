@@ -1,6 +1,5 @@
 """Creates, renames and drops namespaces. One with an empty path is a catalog, as it is to the Namespace clients."""
 
-import os
 from collections.abc import Mapping
 from contextlib import suppress
 
@@ -19,8 +18,8 @@ from lancegate.core.errors import (
     NamespaceNotFound,
     TableNotFound,
 )
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
-from lancegate.door import catalogs, clones, decisions, lifecycle, locating, reserving
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
+from lancegate.door import catalogs, clones, decisions, lifecycle, locating, pointers, reserving, stores
 from lancegate.door.lifecycle import CreateMode
 from lancegate.engine import discovery, writes
 
@@ -37,7 +36,7 @@ def create_namespace(
     with locks.hold(f"namespaces {ref.catalog}"):
         existing = Namespace.objects.filter(full_name=str(ref)).first()
         if existing is None:
-            _check_new_name(ref)
+            locating.check_namespace_name(ref.path[-1])
             reserving.check_namespace(catalog, ref.parent)
         elif mode is CreateMode.CREATE:
             raise NamespaceExists(f"The namespace {ref} already exists.", field="name")
@@ -62,16 +61,11 @@ def _create_catalog(caller: Caller, ref: NamespaceRef, mode: CreateMode) -> None
                 _empty(caller, catalog, ref, cascade=True)
 
 
-def _check_new_name(ref: NamespaceRef) -> None:
-    name = ref.path[-1]
-    check_new_part(name, "namespace")
-    if name.endswith(discovery.SUFFIX) or name == "_versions":
-        raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
-
-
 def _save(catalog: Catalog, ref: NamespaceRef, properties: Mapping[str, str]) -> None:
-    values = {"catalog": catalog, "parent_name": str(ref.parent), "properties": dict(properties), "discovered": False}
-    Namespace.objects.update_or_create(full_name=str(ref), defaults=values)
+    """In a Polaris catalog, a namespace lasts only as long as Polaris has it."""
+    pointers.add_namespace(catalog, ref, properties)
+    values = {"catalog": catalog, "parent_name": str(ref.parent), "properties": dict(properties)}
+    Namespace.objects.update_or_create(full_name=str(ref), defaults={**values, "discovered": catalog.is_polaris})
 
 
 def drop_namespace(caller: Caller, ref: NamespaceRef, *, cascade: bool = False, missing_ok: bool = False) -> None:
@@ -94,7 +88,7 @@ def drop_namespace(caller: Caller, ref: NamespaceRef, *, cascade: bool = False, 
 
 
 def _check_not_default(ref: NamespaceRef) -> None:
-    if ref.path == (DEFAULT_NAMESPACE,) or ref == NamespaceRef(DEFAULT_CATALOG):
+    if ref in (registry.with_default(NamespaceRef(ref.catalog)), NamespaceRef(DEFAULT_CATALOG)):
         raise Conflict(f"{ref} holds the tables that name no other place, and always exists.")
 
 
@@ -102,7 +96,7 @@ def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], lis
     """What lies inside at any depth: namespaces from the outermost, and tables with clones before their sources."""
     locating.sweep(catalog)
     depth, prefix = len(ref.parts), {"full_name__startswith": f"{ref}."}  # which on SQLite ignores letter case
-    inner = catalog.namespaces.filter(**prefix).exclude(full_name=str(NamespaceRef(ref.catalog, (DEFAULT_NAMESPACE,))))
+    inner = catalog.namespaces.filter(**prefix).exclude(full_name=str(catalog.default_place))
     tables = catalog.tables.filter(**prefix, state__in=registry.NAMED)
     return (
         sorted((each for each in inner if each.ref.parts[:depth] == ref.parts), key=lambda each: each.ref.parts),
@@ -136,7 +130,10 @@ def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool
 
 
 def _forget(catalog: Catalog, refs: list[NamespaceRef]) -> None:
-    recorded = set(discovery.find_namespaces(catalog.root))
+    root = stores.root_of(catalog)
+    recorded = set() if catalog.is_polaris else set(discovery.find_namespaces(root))
+    for ref in refs:
+        pointers.remove_namespace(catalog, ref)
     with transaction.atomic():
         for ref in refs:
             catalog.namespaces.filter(full_name=str(ref)).delete()
@@ -145,7 +142,7 @@ def _forget(catalog: Catalog, refs: list[NamespaceRef]) -> None:
             catalog.dropped_namespaces = sorted(listed.union(catalog.dropped_namespaces))
             catalog.save(update_fields=["dropped_namespaces"])
     for ref in refs:
-        writes.remove_if_empty(os.path.join(catalog.root, *ref.path))
+        writes.remove_if_empty(root / "/".join(ref.path))
 
 
 def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) -> None:
@@ -155,7 +152,7 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
     if not (ref.path and target.path) or ref.catalog != target.catalog or target.path[: len(ref.path)] == ref.path:
         raise InvalidInput("A namespace can only get a name in its own catalog, and outside itself.", field="name")
     _check_not_default(ref)
-    _check_new_name(target)
+    locating.check_namespace_name(target.path[-1])
     catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
 
     def moved(path: tuple[str, ...]) -> tuple[str, ...]:

@@ -11,9 +11,9 @@ from lancegate.catalog.models import Catalog, Namespace, Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import NamespaceNotFound, TableExists
-from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
-from lancegate.door import decisions, locating
+from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
+from lancegate.core.names import NamespaceRef, TableRef, check_new_part
+from lancegate.door import decisions, locating, pointers, stores
 from lancegate.engine import discovery, writes
 from lancegate.jobs import events
 
@@ -35,7 +35,7 @@ def holding_name(ref: TableRef) -> AbstractContextManager[None]:
 def check_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
     """Before it is called missing, look whether another program has just made it."""
     rows = Namespace.objects.filter(full_name=str(ref))
-    if ref.path not in ((), (DEFAULT_NAMESPACE,)) and not rows.exists():
+    if ref.path not in ((), catalog.default_place.path) and not rows.exists():
         locating.sweep(catalog)
         if not rows.exists():
             raise NamespaceNotFound(f"There is no namespace {ref}.")
@@ -47,14 +47,15 @@ def claim_name(catalog: Catalog, ref: TableRef) -> None:
     check_namespace(catalog, ref.namespace)
     if locating.exists(ref):
         raise TableExists(f"The table {ref} already exists.")
+    pointers.check_free(catalog, ref)
     for gone in Table.objects.filter(full_name=str(ref)):
         registry.free_name(gone)
 
 
 def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
     """A row for the name, with a folder that no table has or had."""
-    with locks.hold(f"folders {catalog.name}"), transaction.atomic():
-        paths = discovery.unused_paths(catalog.root, (*ref.path, ref.name))
+    with locks.hold(f"folders {catalog.name}"):
+        paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name))
         return Table.objects.create(
             catalog=catalog,
             full_name=str(ref),
@@ -72,13 +73,23 @@ def new_table(catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | N
     record = reserve(catalog, ref, Table.State.MISSING, properties)
     try:
         yield record
+        with pointers.adding(catalog, ref, record.uri, properties), transaction.atomic():
+            registry.set_state([record.id], Table.State.PRESENT)
+            registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while rows were written
     except BaseException:
-        writes.remove(locating.location_of(record))
-        record.delete()
+        _discard(record)
         raise
-    with transaction.atomic():
-        registry.set_state([record.id], Table.State.PRESENT)
-        registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while the rows were written
+
+
+def _discard(record: Table) -> None:
+    """If the store will not remove the files now, the row stays, so that discovery gives them no name."""
+    try:
+        writes.remove(locating.location_of(record))
+    except LancegateError as error:
+        logger.warning("Cannot remove %s, which was never finished: %s", record.uri, error.message)
+        registry.release(record)
+    else:
+        record.delete()
 
 
 def announce_new(caller: Caller, ref: TableRef, version: int) -> None:

@@ -9,48 +9,103 @@ from rest_framework.response import Response
 from lancegate.api.parsing import Body, Shown, names
 from lancegate.api.views import View, listing
 from lancegate.catalog.models import Catalog
+from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, OPTIONS, WAREHOUSE_KEY, Option
 from lancegate.core.actions import Action
+from lancegate.core.errors import InvalidInput
 from lancegate.door import catalogs, decisions, listings
+
+
+def _option_field(option: Option) -> serializers.Field[Any, Any, Any, Any]:
+    """To DRF, a dot in a field's source means nesting."""
+    common: dict[str, Any] = {"source": _source(option.key), "help_text": option.help or None, "allow_null": True}
+    if option.kind is list:
+        return names(**common)
+    if option.kind is bool:
+        return serializers.BooleanField(required=False, **common)
+    return serializers.CharField(required=False, allow_blank=True, write_only=option.is_secret, **common)
+
+
+def _source(key: str) -> str:
+    return key.replace(".", " ")
+
+
+def _take_options(body: dict[str, Any]) -> dict[str, Any]:
+    return {key: body.pop(_source(key)) for key in OPTIONS if _source(key) in body}
 
 
 class CatalogChange(Body):
     name = serializers.CharField(required=False, help_text="Policy statements follow a rename.")
-    external_bases = names(help_text="Folders that external blobs may be served from.")
+    external_bases = names(help_text="Folders or s3:// prefixes that external blobs may be served from.")
     read_only = serializers.BooleanField(required=False)
     stable_row_ids = serializers.BooleanField(required=False, help_text="For new tables.")
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {key: _option_field(option) for key, option in OPTIONS.items()}
 
 
 class NewCatalog(CatalogChange):
     name = serializers.CharField()
     impl = serializers.ChoiceField(Catalog.Impl.values, default=Catalog.Impl.DIR.value)
-    root = serializers.CharField(required=False, allow_null=True, help_text="The default is a new, empty folder.")
+    root = serializers.CharField(
+        required=False, allow_null=True, help_text="A folder or an s3:// URI. The default is a new, empty one."
+    )
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {
+            DEFAULT_NAMESPACE_KEY: serializers.CharField(
+                source="default_namespace",
+                required=False,
+                help_text="For tables that name none. The default is public.",
+            ),
+            WAREHOUSE_KEY: serializers.CharField(
+                source="warehouse", required=False, help_text="A Polaris catalog's root, where its new tables go."
+            ),
+        }
 
 
 class CatalogShown(Shown):
+    """The root, the external bases and the flat keys are only for holders of catalog:Manage. Secrets are for nobody."""
+
     name = serializers.CharField()
     impl = serializers.CharField()
     read_only = serializers.BooleanField()
     stable_row_ids = serializers.BooleanField()
-    root = serializers.CharField(required=False, help_text="Only for holders of catalog:Manage.")
-    external_bases = names(help_text="Only for holders of catalog:Manage.")
+    root = serializers.CharField(required=False)
+    external_bases = names()
+
+    def get_fields(self) -> dict[str, Any]:
+        return super().get_fields() | {
+            DEFAULT_NAMESPACE_KEY: serializers.CharField(source="default_namespace"),
+            WAREHOUSE_KEY: serializers.CharField(source="warehouse", required=False),
+            **{key: _option_field(option) for key, option in OPTIONS.items() if not option.is_secret},
+        }
+
+    def to_representation(self, instance: Catalog) -> dict[str, Any]:
+        shown = {key: value for key, value in super().to_representation(instance).items() if key not in OPTIONS}
+        if self.context.get("is_brief"):
+            del shown["root"], shown["external_bases"]
+            return shown
+        return shown | instance.options | ({WAREHOUSE_KEY: instance.root} if instance.is_polaris else {})
 
 
 class Catalogs(View):
     @extend_schema(operation_id="catalogs_list", responses=listing(CatalogShown))
     def get(self, request: Request) -> Response:
         """List the catalogs that you may use."""
-        results: Any = CatalogShown(listings.list_catalogs(self.caller), many=True).data
-        if not decisions.may(self.caller, Action.MANAGE_CATALOGS):
-            for result in results:
-                del result["root"], result["external_bases"]
+        context = {"is_brief": not decisions.may(self.caller, Action.MANAGE_CATALOGS)}
+        results = CatalogShown(listings.list_catalogs(self.caller), many=True, context=context).data
         return Response({"results": results, "next": None})
 
     @extend_schema(request=NewCatalog, responses={201: CatalogShown})
     def post(self, request: Request) -> Response:
-        """Attach a folder of tables. Nothing is written to it."""
+        """Attach a folder, a prefix on S3 or a Polaris catalog. The connection is tested, and nothing is left there."""
         body = self.body(NewCatalog)
-        del body["impl"]
-        return Response(CatalogShown(catalogs.attach(self.caller, **body)).data, 201)
+        if warehouse := body.pop("warehouse", None):
+            if body["impl"] != Catalog.Impl.POLARIS or body.get("root") not in (None, warehouse):
+                raise InvalidInput(f"{WAREHOUSE_KEY} is for catalogs whose impl is polaris, in place of root.")
+            body["root"] = warehouse
+        options = _take_options(body)
+        return Response(CatalogShown(catalogs.attach(self.caller, options=options, **body)).data, 201)
 
 
 class OneCatalog(View):
@@ -60,8 +115,12 @@ class OneCatalog(View):
 
     @extend_schema(request=CatalogChange, responses=CatalogShown)
     def patch(self, request: Request, name: str) -> Response:
+        """Change what is given. New keys are tested first, and null takes a flat key away."""
         body = self.body(CatalogChange)
-        return Response(CatalogShown(catalogs.change(self.caller, name, new_name=body.pop("name", None), **body)).data)
+        new_name, options = body.pop("name", None), _take_options(body)
+        return Response(
+            CatalogShown(catalogs.change(self.caller, name, new_name=new_name, options=options, **body)).data
+        )
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str) -> Response:

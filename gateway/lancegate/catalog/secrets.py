@@ -1,0 +1,56 @@
+"""The secrets of other services, encrypted under the server's key, so that the database alone gives none away."""
+
+import functools
+import json
+from base64 import urlsafe_b64encode
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from django.utils.crypto import salted_hmac
+
+from lancegate.core.errors import TableUnreadable, Unsupported
+
+if TYPE_CHECKING:
+    from cryptography.fernet import Fernet
+
+
+class SecretsLost(TableUnreadable):
+    pass
+
+
+def need_extra(extra: str, *modules: str) -> None:
+    if not all(map(find_spec, ("cryptography", *modules))):
+        raise Unsupported(f"That needs an extra: pip install 'lancegate[{extra}]'")
+
+
+def _cipher() -> "Fernet":
+    need_extra("s3")
+    from cryptography.fernet import Fernet
+
+    return Fernet(urlsafe_b64encode(salted_hmac("lancegate.catalog-secrets", b"", algorithm="sha256").digest()))
+
+
+def encrypt(text: str) -> str:
+    return _cipher().encrypt(text.encode()).decode()
+
+
+def decrypt(sealed: str) -> str:
+    cipher = _cipher()
+    from cryptography.fernet import InvalidToken
+
+    try:
+        return cipher.decrypt(sealed).decode()
+    except InvalidToken:
+        raise SecretsLost(
+            "A secret was saved under another LANCEGATE_SECRET_KEY. An admin must enter it again."
+        ) from None
+
+
+def seal(secrets: Mapping[str, str]) -> str:
+    return encrypt(json.dumps(secrets)) if secrets else ""
+
+
+@functools.lru_cache(256)
+def unseal(sealed: str) -> Mapping[str, str]:
+    return dict(json.loads(decrypt(sealed))) if sealed else {}

@@ -1,0 +1,97 @@
+"""From a catalog's row to its files, and what must be asked of a store before a place in it is accepted."""
+
+import functools
+import os
+import uuid
+from contextlib import ExitStack
+from itertools import islice
+
+from django.conf import settings
+
+from lancegate.catalog import addresses, roots
+from lancegate.catalog.models import Catalog, Table
+from lancegate.core.errors import InvalidInput, TableUnreadable
+from lancegate.core.names import At
+from lancegate.engine.snapshots import Snapshot, Snapshots, has_versions
+from lancegate.engine.storage import FileFacts, Location, S3Access
+
+
+def root_of(catalog: Catalog) -> Location:
+    if not catalog.is_on_s3:
+        return Location(catalog.root)
+    options, secrets = catalog.options, catalog.secrets
+    endpoint = options.get("s3.endpoint")
+    keys = (
+        (None, None) if options.get("s3.useMachineCredentials") else (secrets["s3.accessKey"], secrets["s3.secretKey"])
+    )
+    access = S3Access(
+        endpoint,
+        options.get("s3.region", "us-east-1"),
+        *keys,
+        path_style=options.get("s3.pathStyle", endpoint is not None),
+        timeout_seconds=settings.S3_TIMEOUT_SECONDS,
+        recheck_seconds=settings.S3_RECHECK_SECONDS,
+    )
+    return Location(catalog.root, access)
+
+
+def location_of(record: Table) -> Location:
+    return root_of(record.catalog).at(record.uri)
+
+
+def address_of(record: Table) -> str:
+    """The table's location as clients are told it, which they can give to Lance."""
+    return location_of(record).lance_uri if record.catalog.is_on_s3 else record.uri
+
+
+@functools.cache
+def _snapshots() -> Snapshots:
+    return Snapshots(settings.INDEX_CACHE_BYTES, settings.METADATA_CACHE_BYTES)
+
+
+def snapshot_of(record: Table, at: At) -> Snapshot:
+    return _snapshots().get(location_of(record), at)
+
+
+def probe(catalog: Catalog, *, write: bool) -> bool:
+    """Whether the root is writable, if that is wanted. Raises InvalidInput, which says what is wrong with a store."""
+    is_to_be_made = not (catalog.is_on_s3 or os.path.exists(catalog.root))
+    return write if is_to_be_made else root_of(catalog).probe(write=write)
+
+
+def is_inside_table(place: Location, known_root: str = "") -> bool:
+    """Whether a folder that holds this place is a table. Those from ``known_root`` upwards are known not to be."""
+    uri, top = place.uri, addresses.bucket_of(place.uri) if place.s3 else "/"
+    while uri != top and (uri := os.path.dirname(uri)) != known_root:
+        try:
+            if has_versions(place.at(uri)):
+                return True
+        except TableUnreadable:  # keys are often held to their own prefix
+            return False
+    return False
+
+
+def rivals_elsewhere(catalog: Catalog) -> set[int]:
+    """The ids of the catalogs whose bucket and prefix overlap this one's, but on another store."""
+    return {rival.pk for rival in roots.rivals(catalog) if catalog.is_on_s3 and not _is_same_store(catalog, rival)}
+
+
+def _is_same_store(ours: Catalog, theirs: Catalog) -> bool:
+    """A store can have many addresses, so look whether both show the same objects where the roots overlap."""
+    if len({addresses.store_name(each.options.get("s3.endpoint")) for each in (ours, theirs)}) == 1:
+        return True
+    shared = max(ours.root, theirs.root, key=len)
+    mine, other = root_of(ours).at(shared).files, root_of(theirs).at(shared).files
+    try:
+        with ExitStack() as tidy:
+            witnesses: list[tuple[str, FileFacts]] = list(islice(mine.walk(), 3))
+            if not ours.read_only or (not witnesses and not theirs.read_only):
+                writer, reader = (other, mine) if ours.read_only else (mine, other)
+                name = f".lancegate-probe-{uuid.uuid4().hex}"
+                writer.create(name, b"")
+                tidy.callback(writer.delete, name)
+                return reader.facts(name) is not None
+            return witnesses == list(islice(other.walk(), 3))
+    except TableUnreadable as error:
+        message = f"Cannot tell whether {ours.root} overlaps the catalog {theirs.name!r}. {error.message}"
+        raise InvalidInput(message, field="root") from error
