@@ -39,6 +39,7 @@ class BlobBatch(Body, AtQuery):
 
 class BlobBatches(View):
     content_negotiation_class = AnyAccept
+    post_reads = True
 
     @extend_schema(request=BlobBatch, responses={(200, ARROW_STREAM): OpenApiTypes.BINARY})
     def post(self, request: Request, name: str) -> StreamingHttpResponse:
