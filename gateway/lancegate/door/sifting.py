@@ -1,0 +1,57 @@
+"""Parts JSON objects into the rows that a caller may insert into a table and the rest, each with its reason."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import Forbidden, InvalidInput
+from lancegate.core.json_rows import rows_from_json
+from lancegate.door import incoming
+from lancegate.door.tables import OpenTable
+from lancegate.engine import bookmarks
+
+_AT_ONCE = 1024
+
+
+@dataclass(frozen=True)
+class Sifted:
+    rows: pa.Table | None
+    refused: dict[int, str]
+
+
+def sift(table: OpenTable, objects: Mapping[int, dict[str, Any]], *, ignore_unknown: bool, trial: bool) -> Sifted:
+    """``trial`` also writes the rows to memory, which is slower and finds the values that only Lance refuses."""
+    table._expect(Action.INSERT)
+    schema = table._snapshot.schema
+    names = set(schema.names)
+    refused: dict[int, str] = {}
+    known: list[tuple[int, dict[str, Any]]] = []
+    for number, given in objects.items():
+        if not ignore_unknown and (unknown := given.keys() - names):
+            refused[number] = f"The table has no column {min(unknown)[:200]!r}."
+        elif values := {name: value for name, value in given.items() if name in names}:
+            known.append((number, values))
+        else:
+            refused[number] = "The record has none of the table's columns."
+    columns = dict.fromkeys(name for _, values in known for name in values)
+
+    def accepted(part: list[tuple[int, dict[str, Any]]]) -> list[pa.Table]:
+        """Halves a part that is refused until the records at fault stand alone."""
+        try:
+            rows = rows_from_json([columns | part[0][1], *(values for _, values in part[1:])], schema)
+            fitted = pa.Table.from_batches(list(incoming.new_rows(table, rows.to_reader())))
+            incoming.check_no_hidden_keys(table, fitted)
+            if trial:
+                bookmarks.try_writing(table._snapshot, fitted)
+        except (InvalidInput, Forbidden, RecursionError) as error:
+            if len(part) > 1:
+                return accepted(part[: len(part) // 2]) + accepted(part[len(part) // 2 :])
+            refused[part[0][0]] = getattr(error, "message", "The record is nested too deeply.")
+            return []
+        return [rows]
+
+    parts = [rows for start in range(0, len(known), _AT_ONCE) for rows in accepted(known[start : start + _AT_ONCE])]
+    return Sifted(pa.concat_tables(parts) if parts else None, refused)

@@ -1,0 +1,70 @@
+"""Appends that carry a sink's note in the same commit as their rows, and finding such a note again."""
+
+import json
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import lance
+import pyarrow as pa
+
+from lancegate.engine import history, writes
+from lancegate.engine.edits import Edit
+from lancegate.engine.failures import translated
+from lancegate.engine.snapshots import Snapshot
+
+
+@dataclass(frozen=True)
+class Mark:
+    sequence: int
+    note: dict[str, Any]
+
+
+class MarkedAppend(Edit):
+    """Of two that one sink began on the same version, Lance commits only the first, even if our lock was lost."""
+
+    _fence: int
+
+    @property
+    def files(self) -> list[str]:
+        return [file.path for fragment in self._new for file in fragment.files]
+
+    def commit_marked(self, author: str, sink: uuid.UUID, mark: Mark) -> int:
+        self._fence = 2**31 + sink.int % 2**30
+        text = json.dumps({"sink": str(sink), "sequence": mark.sequence, "note": mark.note})
+        return self.commit(author, {history.BOOKMARK: text})
+
+    def _operation(self) -> lance.LanceOperation.BaseOperation:
+        # Appends never conflict, but two updates that remove the same fragment do. No table has a fragment with an id
+        # this high, so nothing is removed, and no other writer is in the way.
+        return lance.LanceOperation.Update(removed_fragment_ids=[self._fence], new_fragments=self._new)
+
+
+def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | None, bool]:
+    """The sink's newest mark in the versions after that one, and whether all of those versions are still there."""
+    numbers = [number for number in history.numbers(snapshot) if after < number <= snapshot.version]
+    is_whole = len(numbers) == snapshot.version - after
+    for number in reversed(numbers):
+        with translated():  # a version that cannot be read must not pass for one without a mark
+            noted = history.properties(snapshot.dataset.read_transaction(number))
+        if str(sink) in (text := noted.get(history.BOOKMARK, "")):
+            found = json.loads(text)
+            return Mark(found["sequence"], found["note"]), is_whole
+    return None, is_whole
+
+
+def holds_any(snapshot: Snapshot, files: Collection[str]) -> bool:
+    with translated():
+        return any(file.path in files for part in snapshot.dataset.get_fragments() for file in part.metadata.files)
+
+
+def try_writing(snapshot: Snapshot, rows: pa.Table) -> None:
+    """Raises what writing these rows to the table would, for the values that only Lance refuses."""
+    with writes.writing():
+        lance.write_dataset(
+            rows,
+            f"memory://{uuid.uuid4().hex}",
+            data_storage_version=snapshot.dataset.data_storage_version,
+            **writes.blob_options(ingest=False),
+        )

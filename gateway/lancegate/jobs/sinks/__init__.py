@@ -1,0 +1,1 @@
+"""Kafka sinks, and how far each has come."""

@@ -1,0 +1,1 @@
+"""Kafka sinks: a topic of JSON records into a table, each record exactly once."""

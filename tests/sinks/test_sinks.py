@@ -1,0 +1,290 @@
+"""Sinks in a real server, reading from librdkafka's mock cluster."""
+
+import json
+from contextlib import suppress
+
+import psutil
+import pyarrow as pa
+import pytest
+
+from tests.support import kafka as mock
+from tests.support.console import session, submit
+from tests.support.server import PASSWORD, Server, fresh_name, grant, wait_until
+
+SCHEMA = pa.schema([pa.field("id", pa.int64(), False), ("tenant", pa.string()), ("email", pa.string())])
+MANAGE = {"effect": "allow", "actions": ["catalog:Manage"], "resources": ["*"]}
+SASL = {"security.protocol": "SASL_PLAINTEXT", "sasl.username": "ada", "sasl.password": "s3cret-of-kafka"}
+
+
+class Sink:
+    def __init__(self, server, kafka, topic=None, table=None, person=None, **options):
+        self.server, self.person, self.name = server, person or server.admin, fresh_name("sink")
+        self.topic, self.table = topic or kafka.topic(), table or server.put(SCHEMA.empty_table())
+        self.route = f"sinks/{self.name}"
+        options = {"brokers": [kafka.address], "commit_seconds": 0.1} | options
+        self.made = self.person.post("sinks", name=self.name, topic=self.topic, table=self.table, **options)
+
+    def status(self):
+        return self.server.admin.get(self.route)
+
+    def until(self, **facts):
+        with suppress(AssertionError):
+            wait_until(lambda: facts.items() <= self.status().items())
+        status = self.status()
+        assert {name: status[name] for name in facts} == facts, status
+        return status
+
+    def error(self, words):
+        return wait_until(lambda: words in (self.status()["error"] or ""))
+
+    def do(self, verb, status=200, **body):
+        return self.person.post(f"{self.route}/{verb}", status, **body)
+
+    def stop(self):
+        self.do("stop")
+        return self.until(state="stopped")
+
+    def ids(self):
+        return sorted(row["id"] for row in self.server.admin.rows(self.table))
+
+    def dead(self):
+        return self.server.admin.rows(f"{self.table}_dead_letters")
+
+
+def rows(*span):
+    return [{"id": number} for number in range(*span)]
+
+
+def sink_processes(server):
+    found = []
+    for process in server.processes():
+        with suppress(psutil.Error):
+            if "lancegate.worker.sink_process" in process.cmdline():
+                found.append(process)
+    return found
+
+
+@pytest.fixture(scope="module")
+def kafka():
+    with mock.kafka() as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def _spare_sink(server, kafka):
+    """Keeps the sinks' process alive between tests."""
+    sink = Sink(server, kafka)
+    yield
+    server.admin.delete(sink.route)
+
+
+@pytest.fixture
+def new_sink(server, kafka, _spare_sink):
+    made = []
+    yield lambda *arguments, **options: made.append(Sink(server, kafka, *arguments, **options)) or made[-1]
+    for sink in made:
+        server.admin.http.delete(f"/api/v1/{sink.route}")
+
+
+def test_records_become_rows_and_bad_ones_dead_letters_with_a_reason(new_sink, kafka, admin):
+    sink = new_sink(kafka.topic(partitions=2))
+    bad = [b"{", b"\xff", [1], None, {"id": "x"}, {"id": 1.5}, {"id": 7, "colour": "red"}, {"tenant": "a"}]
+    kafka.send(sink.topic, [*rows(3), *bad], key=b"k")
+    kafka.send(sink.topic, rows(3, 5), partition=1)
+    status = sink.until(state="running", rows=5, dead_letters=8, lag=0, error=None)
+    assert [(each["partition"], each["offset"]) for each in status["partitions"]] == [(0, 11), (1, 2)]
+    assert sink.ids() == [0, 1, 2, 3, 4]
+    dead = sorted(sink.dead(), key=lambda row: row["kafka_offset"])
+    words = ["valid JSON", "valid JSON", "not a JSON object", "tombstone", "'id'", "'id'", "'colour'", "cannot be null"]
+    assert [word for word, row in zip(words, dead, strict=True) if word not in row["reason"]] == []
+    assert (dead[0]["text"], dead[0]["topic"], dead[0]["kafka_offset"]) == ("{", sink.topic, 3)
+    newest = admin.get(f"tables/{sink.table}/versions")["results"][0]
+    assert (newest["operation"], newest["author"]) == ("append", "admin")
+    assert "sink" in {entry["way_in"] for entry in admin.list_all("audit", table=f"lance.public.{sink.table}")}
+
+
+def test_it_commits_by_count_and_on_stop_and_goes_on_where_it_ended(new_sink, kafka):
+    kafka.send(topic := kafka.topic(), rows(12))
+    sink = new_sink(topic, commit_rows=5, commit_seconds=3600)
+    sink.until(rows=10, lag=2)
+    assert sink.stop()["rows"] == 12
+    kafka.send(topic, rows(12, 17))
+    sink.do("start")
+    sink.until(rows=17)
+    assert sink.ids() == list(range(17))
+
+
+def test_it_can_begin_at_the_end_skip_tombstones_ignore_fields_and_be_moved(new_sink, kafka):
+    kafka.send(topic := kafka.topic(), rows(2))
+    sink = new_sink(topic, start_from="latest", skip_tombstones=True, ignore_unknown_fields=True)
+    sink.until(lag=0)
+    kafka.send(topic, [None, {"id": 5, "colour": "red"}])
+    sink.until(rows=1, lag=0, dead_letters=0)
+    assert "Stop the sink" in sink.do("offsets", 409, to="earliest")["error"]
+    sink.stop()
+    for wrong in ({}, {"offsets": {"7": 0}}, {"offsets": {"0": -1}}, {"to": "middle"}):
+        sink.do("offsets", 400, **wrong)
+    sink.do("offsets", offsets={"0": 99})
+    sink.do("start")
+    sink.error("which ends at 4")
+    sink.stop()
+    sink.do("offsets", to="earliest")
+    sink.do("start")
+    sink.until(rows=4)
+    assert sink.ids() == [0, 1, 5, 5]
+
+
+def test_offsets_lost_to_retention_are_never_passed_over_in_silence(new_sink, kafka, admin):
+    kafka.send(topic := kafka.topic(), rows(2))
+    sink = new_sink(topic)
+    sink.until(rows=2)
+    sink.stop()
+    kafka.send(topic, rows(2, 5))
+    kafka.send(topic, rows(5, 7))
+    kafka.expire(topic, 0, before=5)
+    sink.do("start")
+    sink.error("deleted offsets 2 to 4")
+    admin.patch(sink.route, skip_lost_offsets=True)
+    sink.until(state="running", rows=4, dead_letters=1)
+    assert sink.ids() == [0, 1, 5, 6]
+    assert "offsets 2 to 4" in sink.dead()[0]["reason"]
+
+
+def test_a_partition_that_is_added_later_is_read_from_its_start(new_sink, kafka, admin):
+    """The mock cannot add one, so the sink is pointed at a second cluster, where the topic has two."""
+    sink = new_sink(start_from="latest")
+    sink.until(lag=0)
+    with mock.kafka() as grown:
+        grown.send(grown.topic(2, sink.topic), rows(3), partition=1)
+        admin.patch(sink.route, brokers=[grown.address])
+        sink.until(rows=3)
+        sink.stop()
+
+
+def test_a_broker_that_is_down_is_reported_and_waited_for(new_sink, kafka):
+    sink = new_sink()
+    kafka.send(sink.topic, rows(2))
+    sink.until(rows=2)
+    with kafka.down():
+        assert sink.until(state="failing")["error"].startswith(f"Cannot read the topic {sink.topic}")
+    kafka.send(sink.topic, rows(2, 4))
+    sink.until(state="running", rows=4, error=None, error_since=None)
+    assert sink.ids() == [0, 1, 2, 3]
+
+
+def test_it_acts_as_its_owner_at_each_commit(new_sink, kafka, server, admin):
+    table = server.put(SCHEMA.empty_table())
+    own = grant(table, "data:SelectTable data:InsertTable", row_filter="tenant = 'a'", masks={"email": "redact"})
+    rights = [MANAGE, own, grant(f"{table}_dead_letters", "table:Create data:InsertTable")]
+    ada = server.person(*rights)
+    sink = new_sink(table=table, person=ada)
+    kafka.send(sink.topic, [{"id": 0, "tenant": "a", "email": "a@b"}, {"id": 1, "tenant": "b"}])
+    sink.until(rows=1, dead_letters=1, user=ada.name)
+    assert "row filter" in sink.dead()[0]["reason"]
+    admin.patch(f"policies/{ada.name}", statements=[MANAGE])
+    kafka.send(sink.topic, [{"id": 2, "tenant": "a"}])
+    sink.error("not allowed data:InsertTable")
+    admin.patch(f"policies/{ada.name}", statements=rights[1:])
+    sink.error("not allowed catalog:Manage")
+    assert sink.ids() == [0]
+    assert admin.post(f"{sink.route}/start", 200)["user"] == "admin"
+    sink.until(state="running", rows=2)
+
+
+def test_only_a_manager_sees_sinks_and_only_the_owner_or_an_admin_changes_one(new_sink, kafka, server, stranger):
+    sink, manager = new_sink(enabled=False), server.person(MANAGE)
+    for route in ("sinks", sink.route, "sinks/absent"):
+        stranger.get(route, 403)
+    assert manager.get(sink.route)["state"] == "stopped"
+    for person in (stranger, manager):
+        person.post("sinks", 403, name=fresh_name(), brokers=[kafka.address], topic="t", table=sink.table)
+        person.patch(sink.route, 403, commit_rows=1)
+        person.delete(sink.route, 403)
+        for verb in ("start", "stop", "offsets"):
+            person.post(f"{sink.route}/{verb}", 403)
+
+
+def test_a_secret_is_never_shown_or_stored_in_clear_or_sent_to_other_brokers(new_sink, server, admin):
+    sink = new_sink(client=SASL, enabled=False)
+    assert sink.made["client"] == SASL | {"sasl.password": "********"}
+    admin.patch(sink.route, client=sink.made["client"] | {"client.id": "x"}, commit_rows=5)
+    assert "again" in admin.patch(sink.route, 400, brokers=["127.0.0.1:1"])["error"]
+    shown = [json.dumps(admin.list_all("sinks")), session(server).http.get(f"/sinks/{sink.name}/edit").text]
+    kept = [file.read_bytes() for file in (server.log, *server.home.glob("*.sqlite3*"))]
+    assert not any(b"s3cret" in each for each in (*kept, *map(str.encode, shown)))
+
+
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"client": {"plugin.library.paths": "x"}}, "not accepted"),
+        ({"client": {"ssl.ca.location": "x"}}, "not accepted"),
+        ({"client": SASL | {"sasl.mechanism": "GSSAPI"}}, "must be one of"),
+        ({"client": {"sasl.password": "x"}}, "no effect"),
+        ({"client": {"security.protocol": "SASL_SSL"}}, "sasl.username"),
+        ({"client": {"security.protocol": "SSL", "ssl.ca.pem": "x"}}, "ssl.ca.pem"),
+        ({"client": {"max.partition.fetch.bytes": "many"}}, "client:"),
+        ({"brokers": ["127.0.0.1:1,127.0.0.1:2"]}, "host:port"),
+        ({"brokers": []}, "brokers"),
+        ({"topic": "^.*"}, "topic"),
+        ({"commit_rows": 0}, "commit_rows"),
+        ({"commit_seconds": "nan"}, "commit_seconds"),
+    ],
+)
+def test_a_sink_that_cannot_work_is_refused(server, admin, kafka, wrong, words):
+    table = server.put(SCHEMA.empty_table())
+    body = {"name": fresh_name(), "brokers": [kafka.address], "topic": "t", "table": table, "enabled": False}
+    assert words in admin.post("sinks", 400, **body | wrong)["error"]
+    admin.get(f"tables/{table}_dead_letters", 404)
+
+
+@pytest.mark.usefixtures("_spare_sink")
+def test_the_console_makes_watches_and_stops_a_sink(server, kafka, visit):
+    from axe_playwright_python.sync_playwright import Axe
+    from playwright.sync_api import expect
+
+    name, table, page = fresh_name("sink"), server.put(SCHEMA.empty_table()), visit(server)
+    kafka.send(topic := kafka.topic(), [*rows(3), b"bad"])
+    page.get_by_role("link", name="Sinks").click()
+    page.get_by_role("link", name="New sink").click()
+    typed = {"Name": name, "Brokers": "no port", "Topic": topic, "Table": table, "Or after this many seconds": "0.1"}
+    for label, text in typed.items():
+        page.get_by_label(label, exact=True).fill(text)
+    page.get_by_role("button", name="Create and start").click()
+    expect(page.locator("#id_brokers_error")).to_contain_text("host:port")
+    page.get_by_label("Brokers").fill(kafka.address)
+    page.get_by_role("button", name="Create and start").click()
+    expect(page.locator("#rows")).to_have_text("3")
+    expect(page.locator("#dead-letters")).to_have_text("1")
+    assert [v["id"] for v in Axe().run(page).response["violations"] if v["impact"] in ("serious", "critical")] == []
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#state")).to_have_text("stopped")
+    page.get_by_role("link", name="Move offsets").click()
+    page.get_by_label("Offsets").fill('{"0": 1}')
+    page.get_by_role("button", name="Move").click()
+    expect(page.locator("#lag")).to_have_text("3")
+    assert page.problems == []
+
+
+def test_the_consoles_form_keeps_a_secret_that_is_left_empty(new_sink, server, kafka, admin):
+    sink, client = new_sink(client=SASL, enabled=False), session(server).http
+    form = {"brokers": kafka.address, "commit_rows": 7, "commit_seconds": 1, "mechanism": "PLAIN", "username": "ada"}
+    assert submit(client, f"/sinks/{sink.name}/edit", protocol="SASL_PLAINTEXT", **form).status_code == 302
+    assert sink.until(commit_rows=7)["client"]["sasl.password"] == "********"
+    assert submit(client, f"/sinks/{sink.name}/edit", protocol="PLAINTEXT", **form).status_code == 302
+    assert admin.get(sink.route)["client"] == {"security.protocol": "PLAINTEXT"}
+    assert session(server, server.person(password=PASSWORD).name).http.get("/sinks").status_code == 403
+
+
+def test_the_process_exists_only_for_sinks_survives_a_kill_and_commits_when_the_server_stops(tmp_path, kafka):
+    with Server(tmp_path) as server:
+        assert sink_processes(server) == []
+        kafka.send(topic := kafka.topic(), rows(7))
+        sink = Sink(server, kafka, topic, commit_rows=5, commit_seconds=3600)
+        sink.until(rows=5)
+        sink_processes(server)[0].kill()
+        kafka.send(topic, rows(7, 13))
+        sink.until(rows=10, lag=3)
+        running = sink_processes(server)
+    assert sorted(server.dataset(sink.table).to_table()["id"].to_pylist()) == list(range(13))
+    assert psutil.wait_procs(running, timeout=30)[1] == []
