@@ -97,6 +97,14 @@ def merged(old: Options, given: Options, *, is_on_s3: bool, is_polaris: bool) ->
     return new
 
 
+def as_variables(message: str) -> str:
+    """For an operator, who gives ``s3.accessKey`` as ``LANCEGATE_S3_ACCESS_KEY``."""
+    for option in S3_OPTIONS:
+        variable = re.sub(r"\.|(?=[A-Z])", "_", option.key).upper()
+        message = message.replace(option.key, f"LANCEGATE_{variable}")
+    return message
+
+
 def _checked(option: Option, value: Any) -> Any:
     if option.kind is list:
         return sorted({option.check(each, option.key) for each in value})

@@ -1,15 +1,17 @@
-"""The secrets of other services, encrypted under the server's key, so that the database alone gives none away."""
+"""The secrets of other services, encrypted under the server's key, so that the database alone gives none away.
+
+Whoever keeps secrets here first asks for an extra that brings ``cryptography``.
+"""
 
 import functools
 import json
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping
-from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 from django.utils.crypto import salted_hmac
 
-from lancegate.core.errors import TableUnreadable, Unsupported
+from lancegate.core.errors import TableUnreadable
 
 if TYPE_CHECKING:
     from cryptography.fernet import Fernet
@@ -19,13 +21,7 @@ class SecretsLost(TableUnreadable):
     pass
 
 
-def need_extra(extra: str, *modules: str) -> None:
-    if not all(map(find_spec, ("cryptography", *modules))):
-        raise Unsupported(f"That needs an extra: pip install 'lancegate[{extra}]'")
-
-
 def _cipher() -> "Fernet":
-    need_extra("s3")
     from cryptography.fernet import Fernet
 
     return Fernet(urlsafe_b64encode(salted_hmac("lancegate.catalog-secrets", b"", algorithm="sha256").digest()))

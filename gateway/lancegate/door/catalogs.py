@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
 
 from lancegate.catalog import addresses, registry, roots, secrets
 from lancegate.catalog.models import Catalog
-from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, merged
+from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -86,8 +87,7 @@ def _choose_root(catalog: Catalog, *, may_lodge: bool) -> None:
 
 def _set_options(catalog: Catalog, given: Options) -> bool:
     """Returns whether anything changed."""
-    if catalog.is_on_s3:
-        secrets.need_extra("polaris" if catalog.is_polaris else "s3", "boto3")
+    stores.check_extra(catalog)
     old = dict(catalog.options)
     with suppress(secrets.SecretsLost):
         old |= catalog.secrets
@@ -232,11 +232,20 @@ def detach(caller: Caller, name: str) -> None:
         registry.get_catalog(name).delete()
 
 
-def prepare_default(root: str | None, options: Options | None = None) -> Catalog:
+def prepare_default(root: str | None) -> Catalog:
     """At start-up, make the catalog ``lance``, or give it the root and the store's options that the operator gives.
 
     If neither has changed, a store that is down does not keep the server from starting.
     """
+    try:
+        return _prepare_default(
+            root, {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
+        )
+    except InvalidInput as error:
+        raise InvalidInput(as_variables(error.message)) from None
+
+
+def _prepare_default(root: str | None, options: Options) -> Catalog:
     with locks.hold(f"catalog {DEFAULT_CATALOG}"):
         catalog = Catalog.objects.filter(name=DEFAULT_CATALOG).first() or Catalog(name=DEFAULT_CATALOG)
         was = catalog.stored_root, catalog.options.get("s3.endpoint")
@@ -247,7 +256,7 @@ def prepare_default(root: str | None, options: Options | None = None) -> Catalog
         if not catalog.is_on_s3:
             catalog.set_options({})
             catalog.external_bases = [base for base in catalog.external_bases if not base.startswith(addresses.S3)]
-        is_changed = catalog.is_on_s3 and _set_options(catalog, options or {})
+        is_changed = catalog.is_on_s3 and _set_options(catalog, options)
         is_moved = was != (catalog.stored_root, catalog.options.get("s3.endpoint"))
         if is_changed or is_moved:
             _connect(catalog, write=was[0] != catalog.stored_root or not catalog.read_only)

@@ -11,14 +11,21 @@ from django.conf import settings
 from lancegate.catalog import addresses, roots
 from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput, TableUnreadable
+from lancegate.core.extras import need_extra
 from lancegate.core.names import At
 from lancegate.engine.snapshots import Snapshot, Snapshots, has_versions
 from lancegate.engine.storage import FileFacts, Location, S3Access
 
 
+def check_extra(catalog: Catalog) -> None:
+    if catalog.is_on_s3:
+        need_extra("polaris" if catalog.is_polaris else "s3", f"The catalog {catalog.name!r}")
+
+
 def root_of(catalog: Catalog) -> Location:
     if not catalog.is_on_s3:
         return Location(catalog.root)
+    check_extra(catalog)
     options, secrets = catalog.options, catalog.secrets
     endpoint = options.get("s3.endpoint")
     keys = (

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from lancegate.core.errors import TableUnreadable, Unavailable, Unsupported
+from lancegate.core.errors import TableUnreadable, Unavailable
 from lancegate.engine.files import FileFacts, Files
 from lancegate.engine.s3_gate import gate_of
 
@@ -88,11 +88,9 @@ class StoreRefused(TableUnreadable):
 
 @functools.lru_cache(64)
 def _client(access: S3Access, silence_seconds: float) -> "S3Client":
-    try:
-        import boto3
-        from botocore.config import Config
-    except ImportError:
-        raise Unsupported("Catalogs on S3 need an extra: pip install 'lancegate[s3]'") from None
+    import boto3
+    from botocore.config import Config
+
     logging.getLogger("botocore").setLevel(logging.WARNING)  # below that, it logs signed headers
     config = Config(
         connect_timeout=access.timeout_seconds,

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 from lancegate.core.errors import Conflict, Unavailable, Unsupported
+from lancegate.core.extras import need_extra
 
 _OWN_TABLE = "django_migrations"
 
@@ -27,10 +28,9 @@ def is_in_use(url: str) -> bool:
 
 
 def _run(program: str, url: str, *arguments: str) -> str:
-    try:
-        from psycopg import ProgrammingError, conninfo
-    except ImportError:
-        raise Unsupported("LANCEGATE_DATABASE_URL needs its driver: pip install 'lancegate[postgres]'.") from None
+    need_extra("postgres", "LANCEGATE_DATABASE_URL")
+    from psycopg import ProgrammingError, conninfo
+
     if shutil.which(program) is None:
         raise Unsupported(f"{program} is not on PATH. Install PostgreSQL's client programs, no older than its server.")
     try:

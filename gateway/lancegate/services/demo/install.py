@@ -2,7 +2,7 @@
 
 from lancegate.catalog.models import Catalog
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Unsupported
+from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
 from lancegate.door import catalogs, lifecycle
 from lancegate.iam.models import User
@@ -31,10 +31,9 @@ def install_demo() -> first_start.NewAccount | None:
     """Returns the demo's user, or None if a catalog of the demo's name is already there."""
     if Catalog.objects.filter(name=CATALOG).exists():
         return None
-    try:
-        from lancegate.services.demo import sources
-    except ImportError as error:
-        raise Unsupported("The demo needs the extra 'demo': install Lancegate with [demo].") from error
+    need_extra("demo", "The demo")
+    from lancegate.services.demo import sources
+
     tables = {"photos": sources.photos(), "videos": sources.videos(), "films": sources.films()}
 
     admin = Caller(User.objects.filter(is_admin=True, is_active=True).earliest("created_at").name, "command")

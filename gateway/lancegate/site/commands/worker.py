@@ -1,11 +1,11 @@
 """``worker``: the process that runs jobs."""
 
-import importlib.util
 import warnings
 from pathlib import Path
 
 import click
 
+from lancegate.core.extras import need_extra
 from lancegate.site import startup
 from lancegate.site.processes import Process
 
@@ -20,8 +20,8 @@ def worker(home: Path) -> None:
 
     from lancegate.worker.consumer import run
 
-    if settings.REDIS_URL and importlib.util.find_spec("redis") is None:
-        raise click.ClickException("LANCEGATE_REDIS_URL needs the Redis driver: pip install 'lancegate[redis]'.")
+    if settings.REDIS_URL:
+        need_extra("redis", "LANCEGATE_REDIS_URL")
     # Celery's advice to root is to pass --uid, which this command does not have.
     warnings.filterwarnings("ignore", "(?s).*superuser privileges")
     run()

@@ -1,5 +1,6 @@
+from lancegate.core.extras import need_extra
 from lancegate.site.settings import framework
-from lancegate.site.settings.environment import env, need_extra
+from lancegate.site.settings.environment import env
 
 OIDC_ISSUER: str = env.str("OIDC_ISSUER", "")
 OIDC_CLIENT_ID: str = env.str("OIDC_CLIENT_ID") if OIDC_ISSUER else ""
@@ -9,7 +10,7 @@ OIDC_GROUPS_CLAIM: str = env.str("OIDC_GROUPS_CLAIM", "")
 OIDC_ATTRIBUTE_CLAIMS: list[str] = env.list("OIDC_ATTRIBUTE_CLAIMS", default=[])
 
 if OIDC_ISSUER:
-    need_extra("oidc", "allauth", "LANCEGATE_OIDC_ISSUER")
+    need_extra("oidc", "LANCEGATE_OIDC_ISSUER")
     # allauth runs the browser's exchange with the provider. None of its own account pages is routed.
     framework.INSTALLED_APPS += [
         "allauth",

@@ -3,8 +3,9 @@ from typing import Any
 
 from django.core.exceptions import ImproperlyConfigured
 
+from lancegate.core.extras import need_extra
 from lancegate.site import home
-from lancegate.site.settings.environment import GIB, MIB, env, need_extra
+from lancegate.site.settings.environment import GIB, MIB, env
 
 HOME: Path = home.prepare()
 SPOOL: Path = HOME / "spool"
@@ -36,7 +37,7 @@ DATABASES: dict[str, dict[str, Any]] = {
 if DATABASE_URL := env.str("DATABASE_URL", ""):
     if not DATABASE_URL.startswith(("postgres://", "postgresql://")):
         raise ImproperlyConfigured("LANCEGATE_DATABASE_URL must start with postgresql://.")
-    need_extra("postgres", "psycopg", "LANCEGATE_DATABASE_URL")
+    need_extra("postgres", "LANCEGATE_DATABASE_URL")
     DATABASES["default"] = env.db_url_config(DATABASE_URL) | {"CONN_MAX_AGE": None, "CONN_HEALTH_CHECKS": True}
     DATABASES["default"]["OPTIONS"] = _PATIENCE | DATABASES["default"].get("OPTIONS", {})
 

@@ -1,0 +1,22 @@
+"""The optional parts of an install, named as in pyproject.toml."""
+
+import functools
+from importlib.util import find_spec
+
+from lancegate.core.errors import Unsupported
+
+_MODULES = {
+    "demo": ("av", "bokeh_sampledata", "skimage"),
+    "kafka": ("confluent_kafka", "cryptography"),
+    "oidc": ("allauth",),
+    "polaris": ("boto3", "cryptography"),
+    "postgres": ("psycopg",),
+    "redis": ("redis",),
+    "s3": ("boto3", "cryptography"),
+}
+
+
+@functools.lru_cache(256)
+def need_extra(extra: str, needed_by: str) -> None:
+    if not all(map(find_spec, _MODULES[extra])):
+        raise Unsupported(f"{needed_by} needs the extra '{extra}': pip install 'lancegate[{extra}]'")
