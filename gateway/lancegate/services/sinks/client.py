@@ -6,6 +6,7 @@ from typing import Any
 
 from lancegate.catalog import secrets
 from lancegate.core.errors import InvalidInput
+from lancegate.core.extras import need_extra
 
 HIDDEN = "********"
 MAX_BROKERS = 100
@@ -46,7 +47,7 @@ _TOPIC = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}")
 
 
 def driver() -> Any:
-    secrets.need_extra("kafka", "confluent_kafka")
+    need_extra("kafka", "A sink")
     import confluent_kafka
 
     return confluent_kafka
