@@ -16,6 +16,7 @@ from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Unsupported
+from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
 from lancegate.door import bookmarks, catalogs, commits, lifecycle, vacuum
 from lancegate.door.tables import open_table
@@ -241,5 +242,6 @@ def test_no_record_can_block_a_sink():
 
 def test_a_missing_driver_is_one_line_that_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+    need_extra.cache_clear()
     with pytest.raises(Unsupported, match=r"^.*pip install 'lancegate\[kafka\]'$"):
         Rig()
