@@ -4,6 +4,7 @@ import socket
 import psutil
 
 from tests.support.console import try_password
+from tests.support.data import clips, noise
 from tests.support.server import PASSWORD, Person, Server, free_ports, run_command, wait_until
 
 
@@ -37,6 +38,25 @@ def test_a_servers_life_from_first_start_to_stop(tmp_path):
     processes = server.processes()
     server.process.kill()
     wait_until(lambda: all(map(has_ended, processes)))
+
+
+def test_a_stop_lets_a_download_finish_and_takes_no_new_request(tmp_path):
+    film = noise(48 * 2**20)  # more than the sockets can hold
+    with Server(tmp_path, GRACE_SECONDS=120) as server:
+        query = {"table": server.put(clips([film])), "column": "media", "key_column": "id", "key_value": 0}
+        with server.admin.http.stream("GET", "/admin/lance/blob", params=query) as reply:
+            pieces = reply.iter_bytes()
+            first = next(pieces)
+            server.process.terminate()
+            wait_until(lambda: not is_listening(server.port))
+            assert first + b"".join(pieces) == film
+        server.admin.http.close()
+        assert server.process.wait(60) == 0
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
 def assert_one_line(result, *words):

@@ -20,6 +20,14 @@ home_option = click.option(
 )
 host_option = click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
 port_option = click.option("--port", default=8400, show_default=True, type=click.IntRange(1, 65533))
+grace_option = click.option(
+    "--grace-seconds",
+    envvar="LANCEGATE_GRACE_SECONDS",
+    default=6,
+    show_default=True,
+    type=click.IntRange(1),
+    help="How long a stop waits for downloads and other requests that are under way.",
+)
 _FILE = click.Path(path_type=Path)
 certificate_option = click.option(
     "--tls-certificate", envvar="LANCEGATE_TLS_CERTIFICATE", type=_FILE, help="A PEM certificate chain."

@@ -7,14 +7,14 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import suppress
 
 logger = logging.getLogger(__name__)
 
 SUPERVISED = "LANCEGATE_SUPERVISED"
 _MARKS = {SUPERVISED: "1", "LANCEGATE_RUNS_EVERY_ROLE": "1"}  # /readyz then asks after this machine's processes
-STOP_SECONDS = 8
+EXIT_SECONDS = 1.5  # what a process gets to end in, once the grace for requests is over
 MAX_RESTART_DELAY = 10
 
 
@@ -69,8 +69,13 @@ class Child:
             self._process.communicate()
 
 
-def supervise(commands: Mapping[str, Sequence[str]], on_exit: Callable[[str], None]) -> None:
-    """Run ``lancegate ROLE ARGUMENTS…`` for each role until SIGTERM, SIGHUP or Ctrl-C."""
+def supervise(
+    commands: Mapping[str, Sequence[str]], on_exit: Callable[[str], None], grace_seconds: float, last: Container[str]
+) -> None:
+    """Run ``lancegate ROLE ARGUMENTS…`` for each role until SIGTERM, SIGHUP or Ctrl-C.
+
+    The roles in ``last`` stop after the others, whose unfinished requests may need them.
+    """
     stopping: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
@@ -83,14 +88,19 @@ def supervise(commands: Mapping[str, Sequence[str]], on_exit: Callable[[str], No
             for child in children:
                 child.tend(on_exit)
     finally:
-        deadline = time.monotonic() + STOP_SECONDS
-        for child in children:
-            child.ask_to_stop()
-        for child in children:
-            child.wait(deadline)
-            child.kill()
+        deadline = time.monotonic() + grace_seconds + EXIT_SECONDS
+        _stop([child for child in children if child.role not in last], deadline)
+        _stop([child for child in children if child.role in last], deadline + EXIT_SECONDS)
         for child in children:
             on_exit(child.role)
+
+
+def _stop(children: Sequence[Child], deadline: float) -> None:
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.wait(deadline)
+        child.kill()
 
 
 def end_with_supervisor() -> None:

@@ -10,7 +10,7 @@ import click
 
 from lancegate.core.loading import loading
 from lancegate.site import startup, supervisor
-from lancegate.site.processes import all_processes
+from lancegate.site.processes import WEB, all_processes
 
 if TYPE_CHECKING:
     from lancegate.services.first_start import NewAccount
@@ -27,7 +27,8 @@ demo_option = click.option("--demo", is_flag=True, help="Add the catalog 'demo' 
 @startup.host_option
 @startup.port_option
 @demo_option
-def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> None:
+@startup.grace_option
+def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_seconds: int) -> None:
     """Run the whole server, and restart any part of it that dies."""
     arguments: dict[str, list[str]] = {}
     for process in all_processes():
@@ -36,6 +37,7 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> Non
             address = "127.0.0.1" if process.internal else host
             startup.check_port(address, port + process.port_offset)
             arguments[process.role] = ["--host", address, "--port", str(port + process.port_offset)]
+    arguments[WEB] += ["--grace-seconds", str(grace_seconds)]
     has_tls = startup.check_tls(os.environ.get("LANCEGATE_TLS_CERTIFICATE"), os.environ.get("LANCEGATE_TLS_KEY"))
     startup.use_home(home)
     # In a process of its own, so that the supervisor does not hold Django and Lance for as long as it runs.
@@ -48,7 +50,8 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool) -> Non
 
     url = f"{'https' if has_tls else 'http'}://{shown_host}:{port}{settings.PATH_PREFIX}/"
     click.echo(f"Lancegate's console is at {url} (Ctrl-C stops it)")
-    supervisor.supervise(arguments, _withdraw)
+    needed_by_others = {process.role for process in all_processes() if process.internal}
+    supervisor.supervise(arguments, _withdraw, grace_seconds, needed_by_others)
 
 
 @click.command()

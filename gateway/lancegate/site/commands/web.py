@@ -21,7 +21,16 @@ MAX_CONNECTIONS = 16_384
 @click.option("--workers", envvar="LANCEGATE_WEB_WORKERS", default=1, show_default=True, type=click.IntRange(1))
 @startup.certificate_option
 @startup.key_option
-def web(home: Path, host: str, port: int, workers: int, tls_certificate: Path | None, tls_key: Path | None) -> None:
+@startup.grace_option
+def web(
+    home: Path,
+    host: str,
+    port: int,
+    workers: int,
+    tls_certificate: Path | None,
+    tls_key: Path | None,
+    grace_seconds: int,
+) -> None:
     """Run the web server alone."""
     from granian import Granian
     from granian.constants import Interfaces
@@ -42,7 +51,7 @@ def web(home: Path, host: str, port: int, workers: int, tls_certificate: Path | 
         ssl_key=tls_key,
         backpressure=MAX_CONNECTIONS,
         log_level=LogLevels.error,
-        workers_kill_timeout=6,
+        workers_kill_timeout=grace_seconds,
     ).serve()
 
 
