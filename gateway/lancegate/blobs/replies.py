@@ -48,7 +48,7 @@ async def send_blob(
     extra_headers: list[Header],
     with_body: bool,
 ) -> None:
-    """The file is open before any header goes out, so a FileNotFoundError from here can still be answered."""
+    """The first bytes are read before any header goes out, so a missing file or store can still be answered."""
     etag = blob.etag.encode()
     status, start, stop = conditions.select(request_headers, asked_range, blob.size, etag)
     headers = [*extra_headers, (b"etag", etag), (b"accept-ranges", b"bytes"), (b"x-blob-size", b"%d" % blob.size)]
@@ -72,8 +72,12 @@ async def send_blob(
             traffic.served(length)
             return await send_whole(send, status, headers, body)
         with downloads.counted(user):
+            first = reader.read_now(start, CHUNK) or await in_thread(partial(reader.read, start, CHUNK))
             await send({"type": "http.response.start", "status": status, "headers": headers})
-            await _stream(receive, send, reader, start, stop)
+            await send({"type": "http.response.body", "body": first, "more_body": True})
+            del first
+            traffic.served(CHUNK)
+            await _stream(receive, send, reader, start + CHUNK, stop)
     finally:
         reader.close()
 

@@ -1,4 +1,4 @@
-from django.apps import AppConfig
+from django.apps import AppConfig, apps
 
 from lancegate.core import changes
 
@@ -7,4 +7,6 @@ class CatalogConfig(AppConfig):
     name = "lancegate.catalog"
 
     def ready(self) -> None:
-        changes.watch(*map(self.get_model, ("Catalog", "Namespace", "Table")))
+        changes.watch(
+            *map(self.get_model, ("Catalog", "Namespace", "Table")), apps.get_model("publishing.PublishRules")
+        )

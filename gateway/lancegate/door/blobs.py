@@ -4,10 +4,12 @@ import hashlib
 import logging
 import threading
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import pyarrow as pa
 from cachetools import FIFOCache
@@ -23,10 +25,13 @@ from lancegate.core.quoting import all_of
 from lancegate.door import predicates, tables
 from lancegate.engine import blob_maps, keys, scans
 from lancegate.engine.blob_locator import Locator
-from lancegate.engine.blob_sources import ExternalFile, FileSpan, InMemory, Source
+from lancegate.engine.blob_objects import ObjectSpan
+from lancegate.engine.blob_sources import External, FileSpan, InMemory, Source
 from lancegate.engine.blob_sources import Reader as Reader
 
 logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 # Up to this size the ETag is a digest of the bytes. Above it, reading them all would cost too much, and it names
 # their place in a file that never changes.
@@ -60,6 +65,7 @@ def _weight(found: Found) -> int:
 
 _known: FIFOCache[tuple[object, ...], Found] = FIFOCache(CACHE_BYTES, _weight)
 _lock = threading.Lock()
+_describers = ThreadPoolExecutor(16, "describe")
 
 
 class BlobColumn:
@@ -98,11 +104,12 @@ class BlobColumn:
                 results[key] = error
         if values:
             cells = self._scan(set(values.values()))
-            for key, value in values.items():
-                try:
-                    results[key] = self._remember(key, self._resolve(key, cells[value]))
-                except LancegateError as error:
-                    results[key] = error
+            sources = {key: _or_error(self._locate, key, cells[value]) for key, value in values.items()}
+            # Each blob in a store costs a round trip to describe.
+            each = _describers.map if sum(isinstance(one, ObjectSpan) for one in sources.values()) > 1 else map
+            results.update(
+                zip(sources, each(partial(_or_error, self._remember), sources, sources.values()), strict=True)
+            )
         return results
 
     def get(self, key: str) -> Found:
@@ -136,30 +143,39 @@ class BlobColumn:
         if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
             return mapped
         wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
-        return cells.read(snapshot, wanted, late_materialization=True)
+        return iter(cells.read(snapshot, wanted, late_materialization=True))
 
-    def _resolve(self, key: str, cells: list[tuple[int, Any]]) -> Found:
+    def _locate(self, key: str, cells: list[tuple[int, Any]]) -> Source | None:
         if not cells:
             raise NotFound(f"{self.table.ref} has no row where {self._key.name} = {key[:100]!r}.")
         if len(cells) > 1:
             raise Conflict(f"More than one row has {self._key.name} = {key[:100]!r}. Use a column that is unique.")
         try:
-            source = self._locator.locate(*cells[0])
+            return self._locator.locate(*cells[0])
         except Forbidden as error:
             self.table._refuse(error.message)
-        return None if source is None else _described(source)
 
-    def _remember(self, key: str, found: Found) -> Found:
-        may_change = found is not None and isinstance(found._source, ExternalFile)
+    def _remember(self, key: str, source: Source | LancegateError | None) -> Found:
+        if isinstance(source, LancegateError):
+            raise source
+        found = None if source is None else _described(source)
+        may_change = isinstance(source, External)
         if not may_change and self.table._rules.is_steady and len(key) < 500 and _weight(found) < CACHE_BYTES // 8:
             with _lock:
                 _known[self._scope, key] = found
         return found
 
 
+def _or_error(work: Callable[..., Result], *arguments: object) -> Result | LancegateError:
+    try:
+        return work(*arguments)
+    except LancegateError as error:
+        return error
+
+
 def _described(source: Source) -> Blob:
     """What is known of bytes that never change outlives the version in which they were found."""
-    if not isinstance(source, FileSpan):
+    if type(source) not in (FileSpan, ObjectSpan):
         return _describe(source)
     with _lock:
         blob = _known.get((source,))

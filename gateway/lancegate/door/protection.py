@@ -1,8 +1,10 @@
 """A table's saved checks, and the mark that lets its main change only by a publish."""
 
 from dataclasses import asdict, dataclass
+from uuid import UUID
 
 from lancegate.catalog.publishing.models import PublishRules
+from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.checks import NO_CHECKS, Checks
@@ -20,7 +22,7 @@ class Protection:
 
 def get_protection(table: OpenTable) -> Protection:
     table._expect(Action.SELECT)
-    return Protection(_is_protected(table), None if table.is_restricted else saved_checks(table))
+    return Protection(_is_protected(table.id), None if table.is_restricted else saved_checks(table))
 
 
 def saved_checks(table: OpenTable) -> Checks:
@@ -47,9 +49,10 @@ def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Ch
 
 
 def refuse_if_protected(table: OpenTable) -> None:
-    if table.branch is None and _is_protected(table):
+    if table.branch is None and _is_protected(table.id):
         table._refuse("Its main is protected: write to a branch, and publish that.")
 
 
-def _is_protected(table: OpenTable) -> bool:
-    return PublishRules.objects.filter(table_id=table.id, protected=True).exists()
+@changes.cached_until_change
+def _is_protected(table_id: UUID) -> bool:
+    return PublishRules.objects.filter(table_id=table_id, protected=True).exists()

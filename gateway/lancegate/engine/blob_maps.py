@@ -7,6 +7,7 @@ as it is, but for the fragments that the commit changed.
 import threading
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import numpy.typing as npt
@@ -39,7 +40,7 @@ class Cells:
     key: pa.Field
     row_filter: str | None
 
-    def read(self, snapshot: Snapshot, filter: str | None, **options: object) -> pa.RecordBatchReader:
+    def read(self, snapshot: Snapshot, filter: str | None, **options: Any) -> pa.RecordBatchReader:
         by_row_id = self.key.name == scans.ROW_ID
         columns = list(dict.fromkeys([self.column] if by_row_id else [self.column, self.key.name]))
         return scans.read(

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import filterfalse
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -26,7 +27,7 @@ SMALL_BLOB = 2**20
 # A scan reads a page whole, and a column that was written as one batch is one page. So a large file is read in parts.
 _BYTES_A_SCAN, _IDS_A_SCAN, _FEWEST_IDS_A_SCAN = 32 * 2**20, 2**18, 16
 # Digests are slower than the disk, and left to itself Lance would read gigabytes ahead of them.
-_LITTLE_AHEAD = {"batch_readahead": 2, "fragment_readahead": 1, "io_buffer_size": 32 * 2**20}
+_LITTLE_AHEAD: dict[str, Any] = {"batch_readahead": 2, "fragment_readahead": 1, "io_buffer_size": 32 * 2**20}
 
 _RECORD = np.dtype([("content", DIGEST), ("identity", DIGEST), ("id", np.uint64), ("is_after", np.bool_)])
 

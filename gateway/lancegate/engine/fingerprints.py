@@ -174,7 +174,7 @@ class Piles:
 
 def _sorted_once(values: Digests) -> Digests:
     values.sort()
-    return values[np.append(True, values[1:] != values[:-1])]
+    return values.compress(np.append(True, values[1:] != values[:-1]))
 
 
 def count_repeated(rows: pa.RecordBatchReader, at_most: int, folder: str) -> int:

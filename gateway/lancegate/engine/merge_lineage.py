@@ -12,6 +12,7 @@ import copy
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import lance
 import numpy as np
@@ -96,9 +97,13 @@ def _in_the_way(listed: dict[int, Message], update: LanceOperation.Update, rewri
 def _row_ids(rewritten: Rewritten) -> bytes:
     """One for each row of the fragment, to line up with its versions."""
     padding = np.arange(rewritten.fragment.physical_rows - len(rewritten.ids), dtype=np.uint64) + _NEVER_GIVEN
-    parts = [RowIdSequence(pa.array(ids)).to_inline_metadata() for ids in (rewritten.ids, padding) if len(ids)]
+    parts: list[Any] = [
+        RowIdSequence(pa.array(ids)).to_inline_metadata() for ids in (rewritten.ids, padding) if len(ids)
+    ]
     return b"".join(bytes(part.asdict()["Inline"]) for part in parts)
 
 
 def _created_at(rewritten: Rewritten) -> bytes:
-    return bytes(json.loads(rewritten.fragment.created_at_version_meta.json())["inline"])
+    versions = rewritten.fragment.created_at_version_meta
+    assert versions is not None, "a table with stable row ids records them"
+    return bytes(json.loads(versions.json())["inline"])

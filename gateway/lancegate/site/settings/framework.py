@@ -118,7 +118,10 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "filters": {"request_id": {"()": "lancegate.site.logs.RequestIdFilter"}},
+    "filters": {
+        "request_id": {"()": "lancegate.site.logs.RequestIdFilter"},
+        "store_replies": {"()": "lancegate.site.logs.StoreReplyFilter"},
+    },
     "formatters": {
         "text": {"format": "%(asctime)s %(levelname)s %(name)s %(request_id)s: %(message)s"},
         "json": {
@@ -130,7 +133,7 @@ LOGGING = {
     "handlers": {
         "stderr": {
             "class": "logging.StreamHandler",
-            "filters": ["request_id"],
+            "filters": ["request_id", "store_replies"],
             "formatter": env.str("LOG_FORMAT", "text"),
         }
     },
