@@ -46,6 +46,14 @@ def declare_table(
         return _name(catalog, ref, folder, Table.State.DECLARED, properties, [])
 
 
+def withdraw(ref: TableRef) -> None:
+    """Undo a declaration whose maker was never told the location."""
+    with reserving.holding_name(ref):
+        for record in Table.objects.filter(full_name=str(ref), state=Table.State.DECLARED):
+            with pointers.removing(record):
+                record.delete()
+
+
 def declared_location(caller: Caller, ref: TableRef) -> str | None:
     """Where a table that is only declared will be, for a caller who may know. None for any other."""
     record = registry.find_table(ref)

@@ -13,6 +13,7 @@ from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.core.extras import need_extra
 from lancegate.core.names import At
+from lancegate.engine import sts
 from lancegate.engine.snapshots import Snapshot, Snapshots, has_versions
 from lancegate.engine.storage import FileFacts, Location, S3Access
 
@@ -42,6 +43,13 @@ def root_of(catalog: Catalog) -> Location:
     return Location(catalog.root, access)
 
 
+def role_of(catalog: Catalog) -> sts.Role | None:
+    """The role that vended credentials are sessions of."""
+    arn = catalog.options.get("s3.roleArn")
+    store = root_of(catalog).s3 if arn else None
+    return None if store is None else sts.Role(arn, store, catalog.options.get("s3.stsEndpoint"))
+
+
 def location_of(record: Table) -> Location:
     return root_of(record.catalog).at(record.uri)
 
@@ -63,7 +71,10 @@ def snapshot_of(record: Table, at: At) -> Snapshot:
 def probe(catalog: Catalog, *, write: bool) -> bool:
     """Whether the root is writable, if that is wanted. Raises InvalidInput, which says what is wrong with a store."""
     is_to_be_made = not (catalog.is_on_s3 or os.path.exists(catalog.root))
-    return write if is_to_be_made else root_of(catalog).probe(write=write)
+    is_writable = write if is_to_be_made else root_of(catalog).probe(write=write)
+    if role := role_of(catalog):
+        sts.probe(role, catalog.root, settings.VENDED_CREDENTIALS_SECONDS)
+    return is_writable
 
 
 def is_inside_table(place: Location, known_root: str = "") -> bool:

@@ -8,7 +8,7 @@ from django.http import HttpResponse
 
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import At
-from lancegate.door import descriptions, indexes, reads, registering
+from lancegate.door import descriptions, indexes, reads, registering, vending
 from lancegate.protocol import json_schemas
 from lancegate.protocol.calls import Call
 from lancegate.protocol.replies import json_reply
@@ -25,7 +25,8 @@ def describe_table(call: Call) -> HttpResponse:
         if not (location := _declared_location(call)):
             raise
         names = {"table": call.table.name, "namespace": call.id[:-1]}
-        return json_reply(names | {"location": location, "table_uri": location, "is_only_declared": True})
+        options = vending.for_declared(call.caller, call.table) if wants_credentials(call) else None
+        return json_reply(names | _located(location, options) | {"is_only_declared": True})
     reply: dict[str, Any] = {
         "table": table.ref.name,
         "namespace": call.id[:-1],
@@ -40,8 +41,17 @@ def describe_table(call: Call) -> HttpResponse:
         ):
             reply["stats"] = {"num_deleted_rows": layout.deleted_rows, "num_fragments": len(layout.fragment_rows)}
     if location := descriptions.location(table):
-        reply |= {"location": location, "table_uri": location}
+        reply |= _located(location, vending.for_table(table) if wants_credentials(call) else None)
     return json_reply(reply, headers={"x-lancedb-version": str(table.version), "x-lancedb-blob-ranges": "1"})
+
+
+def wants_credentials(call: Call) -> bool:
+    """The spec leaves the default to us. LanceDB's own client never reads storage."""
+    return call.either("vend_credentials").flag("vend_credentials", not call.is_lancedb)
+
+
+def _located(location: str, options: vending.StorageOptions | None) -> dict[str, Any]:
+    return {"location": location, "table_uri": location, **({"storage_options": options} if options else {})}
 
 
 def table_exists(call: Call) -> None:

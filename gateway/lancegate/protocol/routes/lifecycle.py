@@ -6,11 +6,12 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.door import clones, decisions, lifecycle, namespaces, registering
+from lancegate.door import clones, decisions, lifecycle, namespaces, registering, vending
 from lancegate.door.lifecycle import CreateMode
 from lancegate.protocol import ids
 from lancegate.protocol.arguments import Arguments
 from lancegate.protocol.calls import Call
+from lancegate.protocol.routes.describe import wants_credentials
 from lancegate.protocol.routing import namespace_route, table_route
 
 Reply = dict[str, Any]
@@ -108,8 +109,10 @@ def clone_table(call: Call) -> None:
 
 def declare_table(call: Call) -> Reply:
     properties = call.body.text_map("properties") or {}
-    location = registering.declare_table(call.caller, call.table, call.body.text("location"), properties)
-    return {"location": location, "properties": properties}
+    location, options = vending.declare_table(
+        call.caller, call.table, call.body.text("location"), properties, vend=wants_credentials(call)
+    )
+    return {"location": location, "properties": properties, **({"storage_options": options} if options else {})}
 
 
 def register_table(call: Call) -> Reply:
