@@ -5,7 +5,7 @@ import shlex
 from dataclasses import asdict
 from urllib.parse import quote
 
-from lancegate.core.names import DEFAULT_NAMESPACE
+from lancegate.catalog import registry
 from lancegate.core.quoting import quote_string
 from lancegate.core.searches import Nearest
 from lancegate.door.tables import OpenTable
@@ -27,7 +27,7 @@ def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_colu
 
 def _python(table: OpenTable, asked: Search, nearest: Nearest | None, origin: str) -> str:
     ref = table.ref
-    namespace = "" if ref.path == (DEFAULT_NAMESPACE,) else f", namespace_path={list(ref.path)!r}"
+    namespace = "" if registry.is_default(ref.namespace) else f", namespace_path={list(ref.path)!r}"
     texts = f", fts_columns={asked.text_column!r}" if asked.text_column else ""
     if nearest is None:
         calls = [f"search({asked.text!r}, query_type='fts'{texts})"]

@@ -9,10 +9,11 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.urls import path
 
+from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, TableRef, is_portable_part
+from lancegate.core.names import DEFAULT_CATALOG, TableRef, is_portable_part
 from lancegate.door import decisions, listings
 from lancegate_console.navigation import Link
 from lancegate_console.pages import page
@@ -62,7 +63,7 @@ def connect(request: HttpRequest, caller: Caller) -> HttpResponse:
         "flight": f"{'grpc+tls' if request.is_secure() else 'grpc'}://{host}:{int(request.get_port()) + 1}",
         "table": table,
         "sql_name": ".".join(f'"{part}"' for part in table.parts),
-        "namespace": [] if table.path == (DEFAULT_NAMESPACE,) else table.path,
+        "namespace": [] if registry.is_default(table.namespace) else table.path,
     }
     context = values | {
         "clients": CLIENTS,

@@ -10,6 +10,7 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
+from lancegate.catalog import registry
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
@@ -73,12 +74,12 @@ def _form_page(request: HttpRequest, form: forms.Form, **context: object) -> Htt
 @page
 def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        ref, nothing = TableRef(within.catalog, within.path, given["name"]), form.arrow_schema().empty_table()
+        ref, nothing = registry.table_in(within, given["name"]), form.arrow_schema().empty_table()
         lifecycle.create_table(caller, ref, nothing.to_reader(), stable_row_ids=given["stable_row_ids"] or None)
         return redirect("table-data", ref)
 
     within, form = _within(request), NewTableForm(submitted(request))
-    title = f"New table in {TableRef(within.catalog, within.path, 'any').namespace}"
+    title = f"New table in {registry.with_default(within)}"
     return attempt(form, save) or _form_page(request, form, title=title, button="Create", back=address_of(within))
 
 

@@ -38,6 +38,14 @@ def with_default(ref: NamespaceRef) -> NamespaceRef:
     )
 
 
+def table_in(place: NamespaceRef, name: str) -> TableRef:
+    return TableRef(place.catalog, with_default(place).path, name)
+
+
+def is_default(ref: NamespaceRef) -> bool:
+    return ref == with_default(NamespaceRef(ref.catalog))
+
+
 @changes.cached_until_change
 def find_table(ref: TableRef) -> Table | None:
     """The row that holds this name. It is shared: load your own copy to change it."""

@@ -64,7 +64,7 @@ def _adopt_by_name(ref: TableRef) -> Table | None:
     if catalog.is_polaris:
         record = pointers.follow(catalog, ref)
         return record if record is not None and has_versions(location_of(record)) else None
-    for path in discovery.find_table(root_of(catalog), (*ref.path, ref.name)):
+    for path in discovery.find_table(root_of(catalog), (*ref.path, ref.name), catalog.default_namespace):
         if not catalog.tables.filter(path=path).exists():
             registry.adopt(catalog, [(ref, path)])
         if record := catalog.tables.filter(path=path, full_name=str(ref)).first():
@@ -81,7 +81,7 @@ def sweep(catalog: Catalog) -> None:
         recorded = [NamespaceRef(catalog.name, path) for path in discovery.find_namespaces(root)]
     # The rows are read first, so that a table made here meanwhile is not taken for one that has vanished.
     rows = list(catalog.tables.values_list("id", "path", "full_name", "state"))
-    found = [] if catalog.is_polaris else list(discovery.find_tables(root))
+    found = [] if catalog.is_polaris else list(discovery.find_tables(root, catalog.default_namespace))
     paths = {path for _, path in found}
     there = {path for _, path, _, _ in rows if path in paths or has_versions(root / path)}
 

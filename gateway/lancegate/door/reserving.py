@@ -55,7 +55,7 @@ def claim_name(catalog: Catalog, ref: TableRef) -> None:
 def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
     """A row for the name, with a folder that no table has or had."""
     with locks.hold(f"folders {catalog.name}"):
-        paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name))
+        paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
         return Table.objects.create(
             catalog=catalog,
             full_name=str(ref),

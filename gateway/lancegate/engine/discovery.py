@@ -26,14 +26,17 @@ def _located(root: Location | str) -> Location:
     return Location(root) if isinstance(root, str) else root
 
 
-def find_tables(root: Location) -> Iterator[tuple[Name, str]]:
-    """Each table's name and its path from the root. Where two claim one name, the first holds it."""
+def find_tables(root: Location, top: str = DEFAULT_NAMESPACE) -> Iterator[tuple[Name, str]]:
+    """Each table's name and its path from the root. Where two claim one name, the first holds it.
+
+    ``top`` is the namespace of those that lie directly in the root.
+    """
     root = _located(root)
     for name, path in _walk(root, ()):
-        yield (name if len(name) > 1 else (DEFAULT_NAMESPACE, *name)), path
+        yield (name if len(name) > 1 else (top, *name)), path
     for name, listed_path in _read_manifest(root):
         if listed_path is not None and _is_table(root, listed_path):
-            yield (name if len(name) > 1 else (DEFAULT_NAMESPACE, *name)), listed_path
+            yield (name if len(name) > 1 else (top, *name)), listed_path
 
 
 def find_namespaces(root: Location) -> list[Name]:
@@ -41,10 +44,10 @@ def find_namespaces(root: Location) -> list[Name]:
     return [name for name, path in _read_manifest(_located(root)) if path is None]
 
 
-def find_table(root: Location, name: Name) -> Iterator[str]:
+def find_table(root: Location, name: Name, top: str) -> Iterator[str]:
     """The paths at which a table of this name lies, in the order of ``find_tables``, without walking the root."""
     root = _located(root)
-    names = [name[1:], name] if name[:-1] == (DEFAULT_NAMESPACE,) else [name]
+    names = [name[1:], name] if name[:-1] == (top,) else [name]
     paths = ["/".join(parts) + SUFFIX for parts in names if _is_walked(parts)]
     yield from (path for path in paths if _is_table(root, path))
     for listed, listed_path in _read_manifest(root):
@@ -53,18 +56,18 @@ def find_table(root: Location, name: Name) -> Iterator[str]:
 
 
 def keeps_tables_at_top(root: Location) -> bool:
-    """Whether this is laid out as LanceDB does it, with ``public`` tables directly in the root."""
+    """Whether this is laid out as LanceDB does it, with the default namespace's tables directly in the root."""
     return any(folder.endswith(SUFFIX) or folder == MANIFEST for folder in root.files.folders())
 
 
-def unused_paths(root: Location, name: Name) -> Iterator[str]:
+def unused_paths(root: Location, name: Name, top: str) -> Iterator[str]:
     """Where a new table could go, best first. None of them exists, or leads through a link or into a table."""
     root = _located(root)
     namespace = name[:-1]
     folders = (root / "/".join(namespace[: depth + 1]) for depth in range(len(namespace)))
     if not all(map(_is_namespace_folder, namespace)) or any(map(_is_in_the_way, folders)):
         stem = f"{ELSEWHERE}/{name[-1]}"
-    elif namespace == (DEFAULT_NAMESPACE,) and keeps_tables_at_top(root):
+    elif namespace == (top,) and keeps_tables_at_top(root):
         stem = name[-1]
     else:
         stem = "/".join(name)

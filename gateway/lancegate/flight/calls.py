@@ -10,6 +10,7 @@ import pyarrow as pa
 from django.db import connection
 from pyarrow import flight
 
+from lancegate.catalog import registry
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
@@ -40,8 +41,11 @@ class Call:
     context: flight.ServerCallContext
 
     def run(self, sql: str, parameters: Mapping[str, pa.Array] | None = None, mode: Mode = Mode.RUN) -> running.Result:
-        path = tuple((self.headers.get("namespace-path") or DEFAULT_NAMESPACE).split("$"))
-        place = NamespaceRef(self.headers.get("database") or DEFAULT_CATALOG, path)
+        named = self.headers.get("namespace-path", "")
+        # LanceDB sends "public" for a database's root.
+        is_root = not named or (named == DEFAULT_NAMESPACE and "lancedb-sql-protocol" in self.headers)
+        path = () if is_root else tuple(named.split("$"))
+        place = registry.with_default(NamespaceRef(self.headers.get("database") or DEFAULT_CATALOG, path))
         request = Request(self.caller, sql, parameters or {}, self.headers.get(SESSION_HEADER), place, mode)
         return running.run(request, has_left=self.context.is_cancelled, wait=self._waits_for)
 

@@ -5,7 +5,11 @@ import functools
 from lancegate.blobs import replies, route
 from lancegate.blobs.asgi import Header, Receive, Scope, Send
 from lancegate.blobs.queries import BlobQuery, parameters, point_in_history
+from lancegate.catalog import registry
+from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.door.blobs import BlobColumn
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
 from lancegate.protocol import ids, routing
@@ -16,6 +20,14 @@ PATH = "/v1/table/{id}/blob/{column}/{row_id}/bytes"
 
 _PATTERN = routing.path_pattern(PATH)
 _HEADERS = [*replies.SAFETY_HEADERS, *((name.encode(), value.encode()) for name, value in PROTOCOL_LEVEL.items())]
+
+
+class _InDefaultNamespace(ColumnAddress):
+    """Which namespace that is takes a query, so it is asked when the column is opened, off the event loop."""
+
+    def open(self, caller: Caller) -> BlobColumn:
+        table = registry.table_in(NamespaceRef(self.table.catalog), self.table.name)
+        return BlobColumn(caller, table, self.at, self.column, self.key_column)
 
 
 def matches(scope: Scope) -> bool:
@@ -38,8 +50,9 @@ def _parse(raw_path: bytes, query_string: bytes, database: bytes, prefix: bytes)
     if query.get("row_is_address") == "true":
         raise InvalidInput("A blob is named by its row's id here, not by its address.")
     outer = ids.database_parts(database.decode("latin-1"), prefix.decode("latin-1"))
-    table = ids.table_named(outer, ids.split_id(path["id"], query.get("delimiter") or ids.DELIMITER))
-    return BlobQuery(ColumnAddress(table, path["column"], ROW_ID, point_in_history(query)), path["row_id"])
+    place, name = ids.place_and_name(outer, ids.split_id(path["id"], query.get("delimiter") or ids.DELIMITER))
+    table, address = TableRef(place.catalog, place.path, name), ColumnAddress if place.path else _InDefaultNamespace
+    return BlobQuery(address(table, path["column"], ROW_ID, point_in_history(query)), path["row_id"])
 
 
 def _version_headers(table: OpenTable, headers: route.Headers) -> list[Header]:

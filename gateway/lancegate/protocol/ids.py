@@ -5,6 +5,7 @@ With an ``x-lancedb-database`` header, an id lies inside that catalog. Without o
 
 from collections.abc import Sequence
 
+from lancegate.catalog import registry
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
 
@@ -27,8 +28,12 @@ def namespace_named(parts: Sequence[str]) -> NamespaceRef | None:
 
 
 def table_named(database: Sequence[str], parts: Sequence[str]) -> TableRef:
-    """A bare name with no database is in the default catalog."""
+    return registry.table_in(*place_and_name(database, parts))
+
+
+def place_and_name(database: Sequence[str], parts: Sequence[str]) -> tuple[NamespaceRef, str]:
+    """A bare name with no database is in the default catalog. This looks nothing up."""
     if not parts:
         raise InvalidInput("The table's id is empty.")
     catalog, *path = (*database, *parts[:-1]) or (DEFAULT_CATALOG,)
-    return TableRef(catalog, tuple(path), parts[-1])
+    return NamespaceRef(catalog, tuple(path)), parts[-1]

@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 from django.http.response import HttpResponseBase
 
+from lancegate.catalog import registry
 from lancegate.core.errors import Conflict, Unsupported
 from lancegate.core.names import DEFAULT_CATALOG, TableRef
 from lancegate.core.paging import take_page
@@ -88,7 +89,7 @@ def list_jobs(call: Call) -> dict[str, Any]:
 
 
 def _table_id(ref: TableRef) -> str:
-    return ref.name if ref == TableRef(ref.catalog, (), ref.name) else ids.DELIMITER.join(ref.parts[1:])
+    return ref.name if registry.is_default(ref.namespace) else ids.DELIMITER.join(ref.parts[1:])
 
 
 def _newest_first(call: Call, catalog: str | None) -> Iterator[JobView]:

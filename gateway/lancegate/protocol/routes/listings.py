@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, is_portable_part
+from lancegate.catalog import registry
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, is_portable_part
 from lancegate.door import listings
 from lancegate.protocol import ids
 from lancegate.protocol.calls import Call
@@ -20,9 +21,8 @@ def list_namespaces(call: Call) -> dict[str, Any]:
 
 
 def _is_root(call: Call, ref: NamespaceRef) -> bool:
-    """To a client of one database, ``public`` is the root itself. It is only listed as the way to what is inside."""
-    is_public = bool(call.database) and ref.path == (DEFAULT_NAMESPACE,)
-    return is_public and not listings.list_namespaces(call.caller, ref)
+    """To a client of one database, the default namespace is the root, and is only listed as the way to others."""
+    return bool(call.database) and registry.is_default(ref) and not listings.list_namespaces(call.caller, ref)
 
 
 def _fits(call: Call, name: str) -> bool:
@@ -39,8 +39,7 @@ def list_tables(call: Call) -> dict[str, Any]:
 
 
 def _tables_in(call: Call, namespace: NamespaceRef | None) -> dict[str, Any]:
-    catalog, *path = namespace.parts if namespace else (DEFAULT_CATALOG,)
-    within = NamespaceRef(catalog, tuple(path) or (DEFAULT_NAMESPACE,))
+    within = registry.with_default(namespace or NamespaceRef(DEFAULT_CATALOG))
     refs = listings.table_names(
         call.caller, within, recursive=False, declared=_with_declared(call), after=(*within.parts, page_token(call))
     )

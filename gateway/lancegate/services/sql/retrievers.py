@@ -8,10 +8,11 @@ import pyarrow as pa
 from django.db import IntegrityError, transaction
 
 from lancegate.audit import log
+from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import AlreadyExists, Forbidden, InvalidInput, NotFound
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef, check_new_part
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions, listings
 from lancegate.iam.models import User
@@ -139,7 +140,7 @@ def _bound(retriever: Retriever, given: Mapping[str, Any]) -> dict[str, pa.Array
 
 
 def _request(caller: Caller, retriever: Retriever, given: Mapping[str, Any], mode: Mode) -> Request:
-    place = NamespaceRef(retriever.catalog, (DEFAULT_NAMESPACE,))
+    place = registry.with_default(NamespaceRef(retriever.catalog))
     return Request(caller, retriever.sql, _bound(retriever, given), namespace=place, mode=mode)
 
 
