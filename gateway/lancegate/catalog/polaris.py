@@ -21,6 +21,7 @@ LANCE = "lance"
 PAGE_SIZE = 500
 MAX_PAGES = 10_000
 MAX_DEPTH = 16
+PLACES = 8  # calls at once, so that a silent Polaris cannot take the threads that other catalogs need
 _TIMEOUT = httpx.Timeout(5, connect=2)
 _TOKEN_ENDED = (401, 419)
 _OUT_OF_SIGHT = (403, 404)
@@ -72,7 +73,7 @@ class Polaris:
         self._http = httpx.Client(timeout=_TIMEOUT, headers={"Polaris-Realm": account.realm} if account.realm else {})
         self._token, self._renew_at = "", 0.0
         self._prefix: str | None = None
-        self._lock = threading.Lock()
+        self._lock, self._places = threading.Lock(), threading.BoundedSemaphore(PLACES)
 
     def namespaces(self, parent: Path = ()) -> Iterator[Path]:
         """All that lie under ``parent``, at any depth."""
@@ -180,9 +181,14 @@ class Polaris:
         def send(token: str) -> httpx.Response:
             return self._send(method, f"{self._base}/{route}", headers={"Authorization": f"Bearer {token}"}, **request)
 
-        token = self._current_token()
-        if (reply := send(token)).status_code in _TOKEN_ENDED:
-            reply = send(self._current_token(ended=token))
+        if not self._places.acquire(timeout=1):
+            raise Unavailable("Polaris is too slow to take more requests. Try again.")
+        try:
+            token = self._current_token()
+            if (reply := send(token)).status_code in _TOKEN_ENDED:
+                reply = send(self._current_token(ended=token))
+        finally:
+            self._places.release()
         if reply.status_code in (204, allow):
             return {}
         if reply.is_success:
