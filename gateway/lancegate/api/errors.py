@@ -1,23 +1,18 @@
 """Gives every failure of the API one shape: ``{"error": "a sentence", "code": N}``."""
 
-import logging
 from typing import Any
 
-from django.db import OperationalError
 from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 from rest_framework import exceptions
 from rest_framework.response import Response
 
-from lancegate.core.errors import Forbidden, InvalidInput, LancegateError, NotFound, Unavailable
-
-logger = logging.getLogger(__name__)
+from lancegate.core.errors import Forbidden, InvalidInput, LancegateError, NotFound
+from lancegate.core.outages import outage_behind
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
-    if isinstance(error, OperationalError):
-        logger.error("The database cannot be used: %s", error)
-        error = Unavailable("The server's database cannot be used at the moment.")
+    error = outage_behind(error) or error
     if isinstance(error, LancegateError):
         return Response(
             error.body(), error.status, headers={"WWW-Authenticate": "Bearer"} if error.status == 401 else {}

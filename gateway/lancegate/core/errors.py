@@ -126,3 +126,8 @@ class Throttled(LancegateError):
 
 class Unavailable(LancegateError):
     code, status = 17, 503
+
+
+class DiskFull(Unavailable):
+    def __init__(self, message: str = "The server's disk is full.", *, field: str | None = None) -> None:
+        super().__init__(message, field=field)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TableUnreadable, Unavailable
+from lancegate.core.errors import ColumnNotFound, DiskFull, InvalidInput, LancegateError, TableUnreadable, Unavailable
 from lancegate.core.redaction import without_store_replies
 
 logger = logging.getLogger(__name__)
@@ -19,6 +19,7 @@ _STATEMENT = re.compile(r"Error parsing statement: .*\(sql parser error: (.*)\)"
 _PATH = re.compile(r"(?:\w+://)?/?(?:[^\s/,'\"]+/){2,}[^\s,'\"]*")
 _NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not found|does not exist)")
 _STORAGE = re.compile(r"LanceError\(IO\)|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error")
+_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _STORE_DOWN = re.compile(
     r"Generic S3 error.*(?:HTTP error|status code: (?:5|429)|timed out|error (?:sending|decoding|reading))", re.DOTALL
 )
@@ -36,13 +37,16 @@ def is_lance_failure(error: BaseException) -> bool:
 
 
 def check_store(error: BaseException) -> None:
-    """Raises if Lance failed because a store is down, which says nothing of the table. Either way, the error no longer
-    quotes the store's reply."""
+    """Raises if Lance failed because a store is down or a disk is full, which says nothing of the table. Either way,
+    the error no longer quotes the store's reply."""
     if "<Error>" in str(error):
         error.args = (without_store_replies(str(error)),)
     if _STORE_DOWN.search(str(error)):
         logger.warning("Lance could not reach a store: %s", error)
         raise Unavailable("The catalog's store does not answer. Try again.") from error
+    if _DISK_FULL.search(str(error)):
+        logger.error("A disk is full: %s", error)
+        raise DiskFull from error
 
 
 def plain_message(error: BaseException) -> str:

@@ -14,6 +14,7 @@ from lancegate.catalog import registry
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
+from lancegate.core.outages import outage_behind
 from lancegate.flight.headers import HEADERS
 from lancegate.iam.credentials import Credentials, presented_key
 from lancegate.services import sign_in
@@ -30,7 +31,9 @@ _NOT_AWAITED_BY_LANCEDB = ("OPTIMIZE REWRITE DATA", "VACUUM")
 _STATUSES = {
     401: flight.FlightUnauthenticatedError,
     403: flight.FlightUnauthorizedError,
+    429: flight.FlightUnavailableError,
     500: flight.FlightInternalError,
+    503: flight.FlightUnavailableError,
 }
 
 
@@ -65,7 +68,9 @@ def answering(context: flight.ServerCallContext) -> Iterator[Call]:
         raise _STATUSES.get(error.status, flight.FlightServerError)(error.message) from None
     except flight.FlightError:
         raise
-    except Exception:
+    except Exception as error:
+        if outage := outage_behind(error):
+            raise flight.FlightUnavailableError(outage.message) from None
         logger.exception("A Flight call failed")
         raise flight.FlightInternalError("The call failed unexpectedly. The server's log has the details.") from None
     finally:

@@ -3,12 +3,12 @@
 import logging
 
 from django.core.exceptions import SuspiciousOperation
-from django.db import OperationalError
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 from django.views.decorators.csrf import csrf_exempt
 
-from lancegate.core.errors import InvalidInput, LancegateError, Unavailable
+from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.outages import outage_behind
 from lancegate.protocol import replies, routing
 from lancegate.protocol.calls import Call, is_lancedb
 from lancegate.services import sign_in
@@ -42,7 +42,7 @@ def _fit_to_show(request: HttpRequest, error: Exception) -> LancegateError:
         return error
     if isinstance(error, SuspiciousOperation):
         return InvalidInput("The query string has too many parameters.")
+    if outage := outage_behind(error):
+        return outage
     logger.error("%s %s failed", request.method, request.path, exc_info=error)
-    if isinstance(error, OperationalError):
-        return Unavailable("The server's database cannot be used at the moment.")
     return LancegateError("The server failed. Its log has the details.")

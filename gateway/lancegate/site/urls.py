@@ -1,7 +1,10 @@
+import sys
+
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path, re_path
 
 from lancegate.core.errors import LancegateError
+from lancegate.core.outages import outage_behind
 from lancegate.protocol.views import dispatch
 from lancegate.site import health
 
@@ -19,4 +22,6 @@ handler404 = "lancegate_console.pages.not_found"
 
 
 def handler500(request: HttpRequest) -> HttpResponse:
-    return JsonResponse(LancegateError("The server failed. Its log has the details.").body(), status=500)
+    """Django calls it while the error is being handled."""
+    error = outage_behind(sys.exception()) or LancegateError("The server failed. Its log has the details.")
+    return JsonResponse(error.body(), status=error.status)

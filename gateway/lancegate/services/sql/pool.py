@@ -91,6 +91,8 @@ class Process:
             outcome = "Look at the table to see whether it took effect" if is_committing else "Nothing was changed"
             raise Stopped(f"The SQL engine crashed on this statement. {outcome}.") from error
         self.is_idle = True
+        if isinstance(answer, Unavailable) and is_committing:
+            raise Unavailable(f"{answer.message} Look at the table to see whether the statement took effect.")
         if isinstance(answer, LancegateError):
             raise answer
         assert isinstance(answer, Report)

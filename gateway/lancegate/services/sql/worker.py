@@ -3,14 +3,16 @@
 import logging
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from multiprocessing.reduction import recv_handle
 from typing import IO
 
 import pyarrow as pa
-from django.db import DatabaseError, close_old_connections
+from django.db import close_old_connections
 
-from lancegate.core.errors import LancegateError, Unavailable
+from lancegate.core.errors import LancegateError
+from lancegate.core.outages import outage_behind
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Report, Request, Signal
@@ -30,8 +32,10 @@ def serve(entrance: Connection) -> None:
             request = entrance.recv()
         except EOFError:
             return
-        with open(recv_handle(entrance), "wb") as file:
-            outcome = _attempt(request, file, entrance)
+        file = open(recv_handle(entrance), "wb")  # noqa: SIM115
+        outcome = _attempt(request, file, entrance)
+        with suppress(OSError):  # a whole result has been flushed, so this is the rest of one that met a full disk
+            file.close()
         entrance.send(outcome)
         close_old_connections()
 
@@ -48,10 +52,9 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
         context.report.restricted = sorted({str(each.ref) for each in context.opened.values() if each.is_restricted})
     except LancegateError as error:
         return _portable(error)
-    except DatabaseError as error:
-        logger.error("The database cannot be used: %s", error)
-        return Unavailable("The server's database cannot be used at the moment.")
-    except Exception:
+    except Exception as error:
+        if outage := outage_behind(error):
+            return outage
         logger.exception("A SQL statement failed")
         return LancegateError("The statement failed unexpectedly. The server's log has the details.")
     return context.report
