@@ -164,8 +164,14 @@ class Receipt(models.Model):
     """The reply to a write, kept for a client that did not get it and sends the request again."""
 
     digest = models.CharField(max_length=64, primary_key=True)
-    reply = models.JSONField()
+    reply = models.JSONField(null=True)
     created_at = models.DateTimeField(auto_now_add=True, db_index=True)
+
+    # Until there is a reply: where its commit would be, and then what that turned out to have written.
+    table_id = models.UUIDField(null=True)
+    branch = models.TextField(null=True)
+    version_before = models.BigIntegerField(null=True, db_index=True)
+    written = models.JSONField(null=True)
 
     def __str__(self) -> str:
         return self.digest

@@ -61,6 +61,7 @@ class Edit:
         self._rewritten_fields: set[int] = set()
         self._new: list[FragmentMetadata] = []
         self._appends = False
+        self._counts = {"inserted": 0, "updated": 0, "deleted": 0}
         self._uncommitted_files: list[str] = []
 
     def __enter__(self) -> Self:
@@ -70,21 +71,32 @@ class Edit:
         leftovers.remove_data_files(self._snapshot, self._uncommitted_files)
 
     def delete(self, addresses: pa.Array) -> int:
+        self._remove(addresses)
+        return self._count("deleted", len(addresses))
+
+    def _count(self, kind: str, rows: int) -> int:
+        self._counts[kind] += rows
+        return rows
+
+    def _remove(self, addresses: pa.Array) -> None:
         fragment_ids = pc.shift_right(addresses, _OFFSET_BITS)
         for fragment_id in fragment_ids.unique():
             in_fragment = addresses.filter(pc.equal(fragment_ids, fragment_id))
             self._deleted[fragment_id.as_py()].append(pc.bit_wise_and(in_fragment, _OFFSET_MASK).cast(pa.uint32()))
-        return len(addresses)
 
     def append(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
         self._appends = True
-        return sum(fragment.physical_rows for fragment in self._write(schema, batches, ingest))
+        return self._count("inserted", sum(each.physical_rows for each in self._write(schema, batches, ingest)))
 
     def change(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
         """Give rows new values in the columns of ``schema``. Each batch holds those and the columns of ``PLACE``."""
         if any(map(contains_blob, self._snapshot.schema)) and not any(map(contains_blob, schema)):
-            return self._patch(schema, batches)
-        return self._rewrite(schema, batches, ingest)
+            return self._count("updated", self._patch(schema, batches))
+        return self._count("updated", self._rewrite(schema, batches, ingest))
+
+    def commit_nothing(self, author: str) -> int:
+        self._appends = True
+        return self.commit(author)
 
     def commit(self, author: str, properties: Mapping[str, str] | None = None) -> int:
         with writes.writing():
@@ -94,7 +106,7 @@ class Edit:
         # Only a lost race proves the files unused: after a failure of storage, nobody knows whether the commit stands.
         files, self._uncommitted_files = self._uncommitted_files, []
         try:
-            return writes.commit(self._dataset, transaction, author)
+            return writes.commit(self._dataset, transaction, author, self._counts)
         except ConcurrentModification:
             self._uncommitted_files = files
             raise
@@ -123,7 +135,7 @@ class Edit:
                         columns[field.name] = kept_blobs.cells(
                             self._snapshot, field, batch[ADDRESS], columns[field.name], self._external_bases, ingest
                         )
-                self.delete(batch[ADDRESS])
+                self._remove(batch[ADDRESS])
                 row_ids.append(batch[ROW_ID])
                 yield pa.RecordBatch.from_arrays([columns[name] for name in whole.names], schema=whole)
 

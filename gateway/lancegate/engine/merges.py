@@ -50,7 +50,8 @@ def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) 
             builder.when_not_matched_by_source_delete(plan.delete_where)
         transaction, counts = builder.execute_uncommitted(rows)
     check_deadline(plan.deadline)
-    version = writes.commit(dataset, transaction, author)
+    rows_by_kind = {kind: counts[f"num_{kind}_rows"] for kind in ("inserted", "updated", "deleted")}
+    version = writes.commit(dataset, transaction, author, rows_by_kind)
     return version, counts["num_inserted_rows"], counts["num_updated_rows"], counts["num_deleted_rows"]
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,7 +14,8 @@ import pyarrow as pa
 
 from lancegate.core import fences
 from lancegate.core.columns import contains_blob
-from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError, Unavailable
+from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError
+from lancegate.engine import requests
 from lancegate.engine.failures import check_store, is_lance_failure, translated
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import Location, from_lance, is_s3
@@ -24,7 +25,6 @@ logger = logging.getLogger(__name__)
 AUTHOR = "lancegate.user"  # a property of each commit
 
 _CONFLICT = re.compile(r"(Retryable c|C)ommit conflict|Incompatible transaction|Too many concurrent writers")
-_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 
 
 @contextmanager
@@ -37,8 +37,6 @@ def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
         except (OSError, RuntimeError, ValueError) as error:
             if _CONFLICT.search(str(error)):
                 raise ConcurrentModification("Another program changed the table meanwhile. Try again.") from error
-            if _DISK_FULL.search(str(error)):
-                raise Unavailable("The server's disk is full, and nothing was written.") from error
             raise
 
 
@@ -71,8 +69,11 @@ def blob_options(ingest: bool) -> dict[str, Any]:
     return {"external_blob_mode": "ingest"} if ingest else {"allow_external_blob_outside_bases": True}
 
 
-def commit(dataset: lance.LanceDataset, transaction: lance.Transaction, author: str) -> int:
-    transaction.transaction_properties = {**(transaction.transaction_properties or {}), AUTHOR: author}
+def commit(
+    dataset: lance.LanceDataset, transaction: lance.Transaction, author: str, counts: Mapping[str, int] | None = None
+) -> int:
+    ours = {AUTHOR: author, **requests.properties(counts)}
+    transaction.transaction_properties = {**(transaction.transaction_properties or {}), **ours}
     with writing():
         return lance.LanceDataset.commit(dataset, transaction).version
 
@@ -110,7 +111,7 @@ def overwrite(
             mode="overwrite",
             storage_options=snapshot.location.storage_options,
             data_storage_version="2.2" if is_too_old else None,
-            transaction_properties={AUTHOR: author},
+            transaction_properties={AUTHOR: author, **requests.properties(None)},
             **blob_options(ingest),
         ).version
 
