@@ -147,6 +147,21 @@ def test_a_clones_source_is_reached_only_by_those_who_may_read_it(server, admin,
         directly(person).open_table(clone, namespace_path=place).to_arrow()
 
 
+def test_a_direct_writer_cannot_make_the_server_read_another_table(server, admin, lake):
+    name, options = fresh_name(), lake.guard.store.storage_options
+    writer, table = server.person(grant(f"{lake.name}.public.{name}", "*")), f"{lake.name}.public.{name}"
+    location = lake.send(writer, name, "declare")["location"]
+    # The manifest lies under the writer's own prefix, so the store has no reason to refuse it.
+    lance.dataset(f"{lake.root}/t.lance", storage_options=options).shallow_clone(location, 1, storage_options=options)
+    assert "outside its own location" in writer.get(f"tables/{table}/rows", 422)["error"]
+    lake.send(writer, name, "deregister")
+    lake.send(writer, name, "register", 403, location=location)
+    lake.send(admin, name, "register", location=location)
+    assert len(admin.rows(table)) == 20
+    admin.post(f"tables/{table}/branches", name="b")
+    assert len(admin.rows(table, branch="b")) == 20
+
+
 def test_credentials_end_with_the_key_that_asked(server, lake):
     name, ends = server.person(grant(lake.all, READ)).name, datetime.now(UTC) + timedelta(minutes=5)
     brief = Person(server, name, server.admin.post(f"users/{name}/keys", expires_at=ends.isoformat())["secret"])

@@ -12,7 +12,7 @@ from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
-from lancegate.door import pointers
+from lancegate.door import bases, pointers
 from lancegate.door.stores import location_of as location_of
 from lancegate.door.stores import root_of
 from lancegate.door.stores import snapshot_of as snapshot_of
@@ -43,10 +43,12 @@ def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
         else:
             if record.state != Table.State.PRESENT:
                 registry.set_state([record.id], Table.State.PRESENT)
+            bases.check(record, snapshot)
             return record, snapshot
     if (record := _adopt_by_name(ref)) is None:
         raise TableNotFound(f"There is no table {ref}.")
-    return record, snapshot_of(record, at)
+    bases.check(record, snapshot := snapshot_of(record, at))
+    return record, snapshot
 
 
 def exists(ref: TableRef) -> bool:
