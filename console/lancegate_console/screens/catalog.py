@@ -1,41 +1,22 @@
 """The tree of catalogs and namespaces, the tables in it, and attaching a catalog."""
 
 from functools import partial
-from typing import Any
 from urllib.parse import urlencode
 
-from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
+from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
+from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef
 from lancegate.door import catalogs, decisions, listings
-from lancegate_console import fields
+from lancegate_console.catalog_forms import KINDS, AttachForm, SettingsForm, kind_of
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
-
-
-class SettingsForm(forms.Form):
-    name = forms.CharField(help_text="The first part of its tables' names, and the database in db://NAME.")
-    external_bases = fields.Lines(
-        required=False, help_text="Folders that external blobs may be served from, one on each line."
-    )
-    read_only = forms.BooleanField(required=False, label="Read-only")
-    stable_row_ids = forms.BooleanField(required=False, label="Stable row ids for new tables")
-
-
-class AttachForm(SettingsForm):
-    root = forms.CharField(
-        required=False,
-        label="Folder",
-        help_text="A folder on the server that holds Lance tables. Attaching writes nothing to it. "
-        "Leave it empty for a new folder.",
-    )
-    field_order = ["name", "root"]
 
 
 def address_of(within: NamespaceRef) -> str:
@@ -58,7 +39,7 @@ def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
         "place": place,
         "may": {
-            "create_table": decisions.may(caller, Action.CREATE_TABLE, TableRef(place.catalog, place.path, "new")),
+            "create_table": decisions.may(caller, Action.CREATE_TABLE, registry.table_in(place, "new")),
             "create_namespace": decisions.may(
                 caller, Action.CREATE_NAMESPACE, NamespaceRef(place.catalog, (*place.path, "new"))
             ),
@@ -77,36 +58,42 @@ def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page
 def attach(request: HttpRequest, caller: Caller) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
-        catalog = catalogs.attach(caller, **given)
-        messages.success(request, f"Attached the catalog {catalog}.")
+    def save(_: object) -> HttpResponse:
+        catalog = catalogs.attach(caller, **form.arguments())
+        messages.success(request, f"Attached the catalog {catalog}{', read-only' * catalog.read_only}.")
         return redirect(address_of(NamespaceRef(catalog.name)))
 
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "catalog form")
-    form = AttachForm(submitted(request))
-    context = {"form": form, "section": "Catalog", "title": "Attach a catalog", "button": "Attach"}
-    return attempt(form, save) or render(request, "form.html", context | {"back": reverse("catalog")})
+    if (kind := request.GET.get("kind", "folder")) not in KINDS:
+        raise InvalidInput(f"kind must be one of {', '.join(KINDS)}.")
+    form = AttachForm(submitted(request), kind)
+    context = {"form": form, "kinds": KINDS, "section": "Catalog", "title": "Attach a catalog", "button": "Attach"}
+    return attempt(form, save) or render(request, "catalog/form.html", context | {"back": reverse("catalog")})
 
 
 @page
 def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(_: object) -> HttpResponse:
+        given = form.arguments()
         saved = catalogs.change(caller, name, new_name=given.pop("name"), **given)
-        catalogs.refresh(caller, saved.name)
         messages.success(request, f"Saved the catalog {saved}.")
+        try:
+            catalogs.refresh(caller, saved.name)
+        except LancegateError as error:
+            messages.warning(request, f"Cannot look for its tables. {error.message}")
         return redirect(address_of(NamespaceRef(saved.name)))
 
-    catalog, back = catalogs.describe(caller, name), address_of(NamespaceRef(name))
-    form = SettingsForm(submitted(request), initial=vars(catalog))
+    catalog = catalogs.describe(caller, name)
+    form = SettingsForm(submitted(request), kind_of(catalog), catalog)
     context = {
         "form": form,
         "section": "Catalog",
         "title": f"Catalog {name}",
-        "intro": f"Its tables are under {catalog.root}",
-        "back": back,
-        "remove": name != DEFAULT_CATALOG and {"label": "Detach", "url": reverse("catalog-detach", args=[name])},
+        "intro": f"Its {'new tables go' if catalog.is_polaris else 'tables are'} under {catalog.root}",
+        "back": address_of(NamespaceRef(name)),
+        "detach": name != DEFAULT_CATALOG and reverse("catalog-detach", args=[name]),
     }
-    return attempt(form, save) or render(request, "form.html", context)
+    return attempt(form, save) or render(request, "catalog/form.html", context)
 
 
 @page

@@ -42,11 +42,11 @@ class Option:
 S3_OPTIONS = (
     Option("s3.endpoint", "Endpoint", "Such as https://s3.example.com. Leave it out for AWS.", service_url),
     Option("s3.region", "Region", "The default is us-east-1.", _region),
-    Option("s3.pathStyle", "Path-style addresses", "The bucket goes in the path, not in the host's name.", kind=bool),
     Option("s3.accessKey", "Access key", is_secret=True),
     Option("s3.secretKey", "Secret key", "Both keys are stored encrypted, and never shown.", _text, is_secret=True),
     Option("s3.useMachineCredentials", "Use the machine's own credentials", "In place of keys.", kind=bool),
-    Option("s3.roleArn", "Role for vended credentials", "With no role, none are vended.", _role),
+    Option("s3.pathStyle", "Path-style addresses", "The bucket goes in the path, not in the host's name.", kind=bool),
+    Option("s3.roleArn", "Role", "An ARN. With no role, no credentials are vended.", _role),
     Option("s3.stsEndpoint", "STS endpoint", "The default is the store's own.", service_url),
 )
 POLARIS_OPTIONS = (
