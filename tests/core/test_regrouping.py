@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import join_tokens, tokenize
+from lancegate.core.expressions import join_tokens, runnable_row_filter, tokenize
 from lancegate.core.quoting import any_of
 from lancegate.core.regrouping import regrouped
 from lancegate.core.tokens import flattened, nested
@@ -116,3 +116,32 @@ def test_no_expression_makes_a_value_of_any_size(text):
 def test_everyday_uses_of_those_functions_pass(table):
     text = "lpad(replace(replace(repeat(s, 2), '&', '&amp;'), '<', '&lt;'), 4, '0')"
     assert set(evaluated(table, checked(text))) == {"00xx"}
+
+
+@given(CONDITIONS)
+def test_a_row_filter_admits_what_its_condition_does(table, text):
+    admitted = [value is True for value in evaluated(table, text)]
+    assert [value is True for value in evaluated(table, runnable_row_filter(text))] == admitted
+
+
+@pytest.mark.parametrize(
+    ("joined", "row_filters", "admitted"),
+    [
+        ("{} OR {}", ["n NOT IN (1, 3)", "n NOT IN (2, 4)"], {1, 2}),
+        ("{}", ["NOT (n IN (1, 3) AND n IN (2, 4))"], {1, 2}),
+        ("{}", ["NOT (n = 1 OR n = 3) OR (n = 2 OR n = 4) = false"], {1, 2}),
+        ("{} AND n IN (1, 2)", ["n NOT IN (1, NULL)"], set()),
+        ("{} AND n IN (1, 2)", ["n NOT IN (length(s) + n - n, 9)"], {2}),
+        ("{} AND n IN (1, 2)", ["n IN (length(s) + n - n, 9)"], {1}),
+    ],
+)
+def test_a_row_filters_list_is_never_merged_with_another(table, joined, row_filters, admitted):
+    text = joined.format(*(f"({runnable_row_filter(each)})" for each in row_filters))
+    assert set(table.to_table(["n"], text)["n"].to_pylist()) == admitted
+
+
+def test_a_row_filters_plain_list_still_uses_an_index():
+    indexed = lance.write_dataset(pa.table({"n": range(9)}), "memory://indexed")
+    indexed.create_scalar_index("n", "BTREE")
+    text = runnable_row_filter("n IN (1, -2, 3, 4) AND NOT n IN (3, 5)")
+    assert "ScalarIndexQuery" in indexed.scanner(filter=text).explain_plan()

@@ -14,7 +14,7 @@ from django.conf import settings
 from lancegate.core.effort import check_effort
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_column, quote_string
-from lancegate.core.regrouping import LONG_CHAIN, regrouped
+from lancegate.core.regrouping import LONG_CHAIN, regrouped, with_lists_apart
 from lancegate.core.tokens import Kind as Kind
 from lancegate.core.tokens import Token as Token
 from lancegate.core.tokens import flattened, nested
@@ -145,6 +145,11 @@ def fill_row_filter(text: str, variables: Mapping[str, object]) -> str | None:
         else:
             pieces.append(f"[{joined}]" if isinstance(value, list) and before != ["IN", "("] else joined)
     return " ".join(pieces)
+
+
+def runnable_row_filter(filled: str) -> str:
+    """What Lance is given for a filter that ``fill_row_filter`` made."""
+    return join_tokens(flattened(with_lists_apart(nested(_scan(filled)))))
 
 
 def _literal(value: object) -> str | None:

@@ -1,12 +1,13 @@
-"""Gives a very deep or very long expression a form that Lance can take. Ordinary ones never come here.
+"""Gives an expression a form that Lance can take, if it is very deep or long, or takes rightly, if it is a row filter.
 
 Lance's parser gives up after 50 steps of recursion, of which ``a AND (…)`` takes two. Its planner takes time by the
 square of the length of a chain such as ``a + b + c``.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
-from lancegate.core.tokens import Group, Item, Kind, Token, split, word
+from lancegate.core.tokens import Group, Item, Kind, Token, flattened, split, word
 
 LONG_CHAIN = 64
 
@@ -16,6 +17,7 @@ _CHAINS = (("+", "-"), ("*",), ("||",))
 _LOOSER = {",", "=", "==", "!=", "<>", "<", "<=", ">", ">=", "AND", "OR", "NOT", "IS", "IN", "BETWEEN", "LIKE", "AS"}
 # Within these, AND and OR do not simply join conditions.
 _NOT_LOGIC = {",", "AS", "CASE", "DISTINCT", "FROM", "SELECT"}
+_IN_CONSTANTS = {Kind.STRING, Kind.NUMBER, Kind.BYTES, Kind.SYMBOL}
 
 
 class _Condition(NamedTuple):
@@ -26,23 +28,45 @@ class _Condition(NamedTuple):
 
 
 def regrouped(items: list[Item]) -> list[Item]:
-    return _condition(items, is_negated=False).items
+    return _condition(items, list, is_negated=False).items
 
 
-def _condition(items: list[Item], *, is_negated: bool) -> _Condition:
-    """NOT moves inwards by De Morgan's laws, which hold for nulls too."""
+def with_lists_apart(items: list[Item]) -> list[Item]:
+    """A filter that admits the same rows, and whose lists the planner cannot merge wrongly.
+
+    It merges the lists of one column as sets, with no thought for nulls or for items that are columns. So
+    ``a NOT IN (1, 2) OR a NOT IN (3, 4)`` would admit a null, and ``a NOT IN (b, c)`` would vanish beside a caller's
+    ``a IN (1, 2)``. It does not look inside ``IS TRUE``.
+    """
+    return _condition(items, _kept_apart, is_negated=False).items
+
+
+def _kept_apart(test: list[Item]) -> list[Item]:
+    """A plain list of constants stays as it is, for an index to answer: merging can only take items from it."""
+    match test:
+        case [Group([*value, Token() as operator, Group(listed)])] if word(operator) == "IN":
+            is_plain = {"NOT", "IN", "OR"}.isdisjoint(map(word, flattened(value)))
+            if is_plain and all(isinstance(each, Token) and each.kind in _IN_CONSTANTS for each in listed):
+                return test
+    if {"IN", "OR"}.isdisjoint(map(word, flattened(test))):  # the planner makes a list of ``a = 1 OR a = 2`` too
+        return test
+    return [Group([Group(test), Token(Kind.WORD, "IS"), Token(Kind.WORD, "TRUE")])]
+
+
+def _condition(items: list[Item], finish: Callable[[list[Item]], list[Item]], *, is_negated: bool) -> _Condition:
+    """NOT moves inwards by De Morgan's laws, which hold for nulls too. ``finish`` gets each test that is left."""
     if _NOT_LOGIC.isdisjoint(map(word, items)):
         for operator in ("OR", "AND"):
             if len(runs := split(items, operator)) > 1 and all(runs):
-                parts = [_condition(run, is_negated=is_negated) for run in runs]
+                parts = [_condition(run, finish, is_negated=is_negated) for run in runs]
                 return _joined(parts, _OPPOSITE[operator] if is_negated else operator)
         nots = next((count for count, item in enumerate(items) if word(item) != "NOT"), 0)
         if nots:
-            return _condition(items[nots:], is_negated=is_negated != bool(nots % 2))
+            return _condition(items[nots:], finish, is_negated=is_negated != bool(nots % 2))
         if (inner := _inside(items)) is not None:
-            return _condition(inner, is_negated=is_negated)
+            return _condition(inner, finish, is_negated=is_negated)
     value: list[Item] = [Group(_value(items))]
-    return _Condition([Token(Kind.WORD, "NOT"), *value] if is_negated else value, 0)
+    return _Condition(finish([Token(Kind.WORD, "NOT"), *value] if is_negated else value), 0)
 
 
 def _joined(conditions: list[_Condition], operator: str) -> _Condition:

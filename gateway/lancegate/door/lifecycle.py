@@ -15,7 +15,6 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, NamePattern, TableRef
-from lancegate.core.quoting import all_of, any_of
 from lancegate.door import clones, commits, decisions, incoming, locating, pointers, reserving, rules, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
@@ -84,8 +83,7 @@ def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mod
 def _inside_filter(
     caller: Caller, ref: TableRef, decision: Decision, rows: incoming.Batches
 ) -> Iterator[pa.RecordBatch]:
-    groups = (any_of(text for text in group if rules._fits(rows.schema, text)) for group in decision.row_filters)
-    row_filter = all_of(*groups)
+    row_filter = rules.row_filter_for(decision, rows.schema)
     for batch in rows:
         if row_filter is not None and not incoming.all_pass(pa.table(batch), rows.schema, row_filter):
             decisions.refuse(caller, Action.CREATE_TABLE, ref, incoming.OUTSIDE_FILTER)

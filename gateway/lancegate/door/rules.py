@@ -12,6 +12,7 @@ from cachetools import LRUCache
 from lancegate.catalog.models import Table
 from lancegate.core.actions import Mask
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions import runnable_row_filter
 from lancegate.core.names import LATEST
 from lancegate.core.quoting import all_of, any_of
 from lancegate.door import locating, masks
@@ -46,14 +47,18 @@ def fit(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
         rules = _fitted.get(key)
     if rules is None:
         schema = snapshot.schema
-        groups = [any_of(text for text in group if _fits(schema, text)) for group in decision.row_filters]
         bound = masks.bind(decision.masks, schema, renames)
         seen = [masks.masked_field(field, bound, (field.name,)) for field in schema]
         clear = [field for field in schema if all(path[0] != field.name for path in bound)]
-        rules = Rules(all_of(*groups), bound, pa.schema(seen, schema.metadata), pa.schema(clear))
+        rules = Rules(row_filter_for(decision, schema), bound, pa.schema(seen, schema.metadata), pa.schema(clear))
         with _lock:
             _fitted[key] = rules
     return rules
+
+
+def row_filter_for(decision: Decision, schema: pa.Schema) -> str | None:
+    groups = (map(runnable_row_filter, group) for group in decision.row_filters)
+    return all_of(*(any_of(text for text in group if _fits(schema, text)) for group in groups))
 
 
 def _fits(schema: pa.Schema, row_filter: str) -> bool:
