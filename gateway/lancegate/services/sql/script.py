@@ -3,6 +3,7 @@
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import NoReturn, TypeVar
 
 import sqlglot
@@ -18,6 +19,7 @@ Tokens = Sequence[Token]
 
 OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE}
 CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE}
+_START = 2**16  # characters
 _QUOTED = {TokenType.STRING, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.NATIONAL_STRING}
 _OPERATORS = {"AND", "OR", "NOT", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "JOIN", "UNION", "INTERSECT", "EXCEPT"}
 _SYMBOL = re.compile(r"[-+*/%=<>!~&|^@]+")
@@ -53,6 +55,19 @@ def quote_name(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def _check_size(tokens: Tokens) -> None:
+    depth = operators = 0
+    for before, token in itertools.pairwise([*tokens[:1], *tokens]):
+        word = word_of(token)
+        depth += (token.token_type in OPENERS) - (token.token_type in CLOSERS)
+        is_sign = word in ("+", "-") and (before.token_type in OPENERS or before.token_type is TokenType.COMMA)
+        operators += not is_sign and (word in _OPERATORS or bool(_SYMBOL.fullmatch(word)))
+        if depth > (limit := settings.MAX_FILTER_DEPTH):
+            raise InvalidInput(f"The statement is nested over {limit} levels deep (LANCEGATE_MAX_FILTER_DEPTH).")
+        if operators > (limit := settings.MAX_FILTER_OPERATORS):
+            raise InvalidInput(f"The statement has over {limit} operators (LANCEGATE_MAX_FILTER_OPERATORS).")
+
+
 class Script:
     """Each parameter is one PLACEHOLDER token whose text is its name, or its position from 1."""
 
@@ -69,6 +84,21 @@ class Script:
             raise InvalidInput("The statement is empty.", field="sql")
         self.tokens = tokens
 
+    @classmethod
+    def within_limits(cls, text: str) -> "Script":
+        """Splitting megabytes takes seconds, so the start of a long text is judged first."""
+        if len(text) > _START:
+            tokenizer = _Tokenizer()
+            with suppress(TokenError):  # the cut may fall inside a quote
+                tokenizer.tokenize(text[:_START])
+            _check_size(tokenizer.tokens[:-1])
+        script = cls(text)
+        for token in script.tokens:
+            if token.token_type is TokenType.SEMICOLON:
+                script.fail("Send one statement at a time.", token.start)
+        _check_size(script.tokens)
+        return script
+
     def _with_parameters(self, tokens: list[Token]) -> Iterator[Token]:
         positions, covered = itertools.count(1), 0
         for token in tokens:
@@ -79,20 +109,6 @@ class Script:
                 yield Token(TokenType.PLACEHOLDER, name, token.line, token.col, token.start, covered - 1)
             else:
                 yield token
-
-    def check_limits(self) -> None:
-        depth = operators = 0
-        for before, token in itertools.pairwise([self.tokens[0], *self.tokens]):
-            word = word_of(token)
-            if token.token_type is TokenType.SEMICOLON:
-                self.fail("Send one statement at a time.", token.start)
-            depth += (token.token_type in OPENERS) - (token.token_type in CLOSERS)
-            is_sign = word in ("+", "-") and (before.token_type in OPENERS or before.token_type is TokenType.COMMA)
-            operators += not is_sign and (word in _OPERATORS or bool(_SYMBOL.fullmatch(word)))
-            if depth > (limit := settings.MAX_FILTER_DEPTH):
-                raise InvalidInput(f"The statement is nested over {limit} levels deep (LANCEGATE_MAX_FILTER_DEPTH).")
-            if operators > (limit := settings.MAX_FILTER_OPERATORS):
-                raise InvalidInput(f"The statement has over {limit} operators (LANCEGATE_MAX_FILTER_OPERATORS).")
 
     @property
     def parameters(self) -> list[str]:

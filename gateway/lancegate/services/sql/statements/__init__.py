@@ -54,8 +54,7 @@ _STATEMENTS: dict[str, Statement] = {
 
 
 def execute(context: Context) -> Rows:
-    script, mode = Script(context.request.sql), context.request.mode
-    script.check_limits()
+    script, mode = Script.within_limits(context.request.sql), context.request.mode
     context.report.parameters = script.parameters
     if word_of(script.tokens[0]) in _QUERY_STARTS:
         return _query(context, script)
