@@ -6,16 +6,16 @@ from typing import IO, Any
 from rest_framework import serializers
 from rest_framework.parsers import BaseParser
 
-from lancegate.core.json_text import parse_json
+from lancegate.core.json_text import parse_json, read_json_body
 
 
 class BoundedJSONParser(BaseParser):
-    """The front has already held the body to the size limit."""
+    """The front knows JSON by its exact media type, while ``*/*`` and the like lead here too."""
 
     media_type = "application/json"
 
     def parse(self, stream: IO[Any], media_type: str | None = None, parser_context: Any = None) -> Any:
-        return parse_json(stream.read())
+        return parse_json(read_json_body(stream))
 
 
 class Body(serializers.Serializer[Any]):

@@ -42,7 +42,10 @@ class ResultShown(Shown):
     truncated = serializers.BooleanField(help_text="Whether `max_rows` left rows out.")
 
 
-RESPONSES = {(200, "application/json"): ResultShown, (200, ARROW_STREAM): OpenApiTypes.BINARY}
+RESPONSES = {
+    (200, "application/json"): ResultShown,
+    **{(200, media_type): OpenApiTypes.BINARY for media_type in (ARROW_STREAM, *exports.MEDIA_TYPES.values())},
+}
 
 
 def answer(request: Request, statement: messages.Request, options: dict[str, Any]) -> HttpResponseBase:

@@ -2,11 +2,20 @@
 
 import json
 import re
-from typing import Any
+from typing import IO, Any
 
-from lancegate.core.errors import InvalidInput
+from django.conf import settings
+
+from lancegate.core.errors import InvalidInput, TooLarge
 
 _SURROGATE_ESCAPE = re.compile(rb"\\u[dD][89a-fA-F]")
+
+
+def read_json_body(file: IO[bytes]) -> bytes:
+    limit = settings.MAX_JSON_BYTES
+    if len(data := file.read(limit + 1)) > limit:
+        raise TooLarge(f"The body is over {limit} bytes (LANCEGATE_MAX_JSON_BYTES).")
+    return data
 
 
 def parse_json(text: bytes | str) -> Any:

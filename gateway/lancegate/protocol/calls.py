@@ -6,13 +6,12 @@ from functools import cached_property
 from typing import IO
 
 import pyarrow as pa
-from django.conf import settings
 from django.http import HttpRequest
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TooLarge
-from lancegate.core.json_text import parse_json
+from lancegate.core.errors import InvalidInput
+from lancegate.core.json_text import parse_json, read_json_body
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.protocol import arrow, ids
@@ -46,11 +45,8 @@ class Call:
         """The JSON body. It is empty if there is none, or if the body is Arrow."""
         if self.has_arrow_body:
             return Arguments({})
-        limit = settings.MAX_JSON_BYTES
         self.file.seek(0)
-        data = self.file.read(limit + 1)
-        if len(data) > limit:
-            raise TooLarge(f"The body is over {limit} bytes (LANCEGATE_MAX_JSON_BYTES).")
+        data = read_json_body(self.file)
         value = parse_json(data) if data.strip() else None
         return Arguments({} if value is None else value)
 
