@@ -6,7 +6,7 @@ from typing import IO, Any
 from rest_framework import serializers
 from rest_framework.parsers import BaseParser
 
-from lancegate.core.json_text import parse_json, read_json_body
+from lancegate.core.json_text import check_no_nul, parse_json, read_json_body
 
 
 class BoundedJSONParser(BaseParser):
@@ -22,7 +22,11 @@ class Body(serializers.Serializer[Any]):
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, Mapping) and (unknown := sorted(data.keys() - self.fields.keys())):
             raise serializers.ValidationError({unknown[0]: [f"Unknown field. Use {', '.join(self.fields)}."]})
-        return super().to_internal_value(data)
+        values = super().to_internal_value(data)
+        for name, value in values.items():
+            if isinstance(value, dict):  # DRF checks text, but not keys
+                check_no_nul(list(value), name)
+        return values
 
 
 class Query(serializers.Serializer[Any]):

@@ -34,5 +34,11 @@ def parse_json(text: bytes | str) -> Any:
     return value
 
 
+def check_no_nul(value: object, field: str) -> None:
+    """For what goes into the database as JSON, where PostgreSQL takes no NUL."""
+    if "\\u0000" in json.dumps(value).replace("\\\\", ""):
+        raise InvalidInput(f"There is a NUL in {field}.", field=field)
+
+
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")

@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.expressions import Kind, tokenize_row_filter
+from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import locating, masks
 from lancegate.engine import scans
@@ -16,6 +17,7 @@ from lancegate.iam.statements import Statement
 def check_against_tables(statements: Iterable[Statement]) -> None:
     """Refuse a filter or mask that cannot work. Wildcards and tables that do not exist yet are taken on trust."""
     for statement in statements:
+        check_no_nul([*statement.masks, *map(str, statement.resources)], "statements")
         if statement.row_filter is None and not statement.masks:
             continue
         try:

@@ -9,6 +9,7 @@ from typing import Any, NoReturn, TypeVar
 from django.http import QueryDict
 
 from lancegate.core.errors import InvalidInput
+from lancegate.core.json_text import check_no_nul
 
 Value = TypeVar("Value")
 
@@ -95,6 +96,7 @@ class Arguments:
         inner = self.inner(name)
         if inner is None:
             return None
+        check_no_nul(list(inner.values), name)
         return {key: inner.text(key) if with_nulls else inner.required_text(key) for key in inner.values}
 
     def inner(self, name: str) -> "Arguments | None":

@@ -12,6 +12,7 @@ from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import AlreadyExists, Forbidden, InvalidInput, NotFound
+from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions, listings
@@ -114,6 +115,7 @@ def _save(caller: Caller, retriever: Retriever) -> Retriever:
 
 
 def _check_declared(declared: Sequence[Declared]) -> None:
+    check_no_nul(declared, "parameters")
     names = [each["name"] for each in declared]
     for name, each in zip(names, declared, strict=True):
         if not _PARAMETER_NAME.fullmatch(name) or names.count(name) > 1:
