@@ -6,9 +6,10 @@ from unittest import mock
 import lance
 import pytest
 
+from lancegate.catalog import secrets
 from lancegate.core import extras
 from lancegate.core.errors import InvalidInput, Unsupported
-from lancegate.door import catalogs
+from lancegate.door import catalogs, stores
 from tests.support.data import customers
 from tests.support.relay import Relay, s3_error
 from tests.support.server import Server
@@ -49,6 +50,17 @@ def test_start_up_tests_new_settings_and_only_those(s3, settings):
         assert catalogs.prepare_default(root).root == root
         settings.DEFAULT_STORE = {}
         assert catalogs.prepare_default(None).secrets["s3.secretKey"] == s3.secret_key
+
+
+@pytest.mark.django_db
+def test_keys_saved_under_another_secret_key_are_asked_for_again(s3, settings):
+    settings.DEFAULT_STORE, settings.S3_TIMEOUT_SECONDS = s3.settings, 60
+    catalog = catalogs.prepare_default(s3.new_root())
+    settings.SECRET_KEY = "another"
+    secrets.unseal.cache_clear()
+    with pytest.raises(secrets.SecretsLost, match="enter it again"):
+        stores.root_of(catalog)
+    assert stores.root_of(catalogs.prepare_default(None)).s3.secret_key == s3.secret_key
 
 
 @pytest.mark.django_db

@@ -29,13 +29,12 @@ def root_of(catalog: Catalog) -> Location:
     check_extra(catalog)
     options, secrets = catalog.options, catalog.secrets
     endpoint = options.get("s3.endpoint")
-    keys = (
-        (None, None) if options.get("s3.useMachineCredentials") else (secrets["s3.accessKey"], secrets["s3.secretKey"])
-    )
+    has_keys = not options.get("s3.useMachineCredentials")
     access = S3Access(
         endpoint,
         options.get("s3.region", "us-east-1"),
-        *keys,
+        secrets["s3.accessKey"] if has_keys else None,
+        secrets["s3.secretKey"] if has_keys else None,
         path_style=options.get("s3.pathStyle", endpoint is not None),
         timeout_seconds=settings.S3_TIMEOUT_SECONDS,
         recheck_seconds=settings.S3_RECHECK_SECONDS,

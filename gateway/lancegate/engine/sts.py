@@ -154,8 +154,8 @@ def _may_list(store: S3Access, lease: Lease | None, root: str) -> bool:
 
     style = {"addressing_style": "path" if store.path_style else "virtual"}
     config = _config(store, s3=style, signature_version="s3v4" if lease else UNSIGNED)
-    keys = (lease.store.access_key, lease.store.secret_key, lease.token) if lease else (None, None, None)
-    client = boto3.Session(*keys, region_name=store.region).client("s3", endpoint_url=store.endpoint, config=config)
+    session = boto3.Session(lease.store.access_key, lease.store.secret_key, lease.token) if lease else boto3.Session()
+    client = session.client("s3", store.region, endpoint_url=store.endpoint, config=config)
     bucket, key = bucket_and_key(root)
     try:
         client.list_objects_v2(Bucket=bucket, Prefix=key and f"{key}/", MaxKeys=1)

@@ -85,7 +85,7 @@ class CatalogShown(Shown):
         if self.context.get("is_brief"):
             del shown["root"], shown["external_bases"]
             return shown
-        return shown | instance.options | ({WAREHOUSE_KEY: instance.root} if instance.is_polaris else {})
+        return {**shown, **instance.options} | ({WAREHOUSE_KEY: instance.root} if instance.is_polaris else {})
 
 
 class Catalogs(View):
