@@ -7,29 +7,16 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.door import authors, commits, index_specs, reads
+from lancegate.door import authors, commits, index_shares, index_specs, reads
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.indexes import get_index, list_indexes
 from lancegate.door.tables import OpenTable
-from lancegate.door.work import Work, gave_up
+from lancegate.door.work import Work, gave_up, is_large, not_split
 from lancegate.engine import indexes
-
-# Where each of Lance's stages starts and ends on the bar. Any other stage writes out what was built.
-_SPANS = {
-    "load_data": (0.02, 0.1),
-    "train_ivf": (0.02, 0.25),
-    "train_quantizer": (0.25, 0.55),
-    "shuffle": (0.55, 0.8),
-    "index_rows": (0.02, 0.8),
-    **dict.fromkeys(("sort_values", "tokenize_docs", "train_zones", "compute_signatures"), (0.1, 0.8)),
-    "build_fmindex_partitions": (0.1, 0.95),
-}
-_WRITING = (0.8, 0.95)
 
 
 def _report(work: Work, stage: str, done: float) -> None:
-    start, end = _SPANS.get(stage, _WRITING)
-    work.progress(stage.replace("_", " "), start + (end - start) * done)
+    work.progress(stage.replace("_", " "), index_shares.fraction_of(stage, done))
 
 
 def build(table: OpenTable, spec: IndexSpec, work: Work) -> dict[str, Any]:
@@ -67,7 +54,9 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work) -> indexes.Build:
     work.log(f"Building {spec.type} on {spec.column} from version {table.version}{f', with {shown}' if shown else ''}.")
     report = functools.partial(_report, work)
     try:
-        built = indexes.Build(table._snapshot, spec.name, spec.column, spec.type, parameters, report)
+        if (built := index_shares.build(table, spec, parameters, work)) is None:
+            segment = indexes.build_segment(table._snapshot, spec.name, spec.column, spec.type, parameters, report)
+            built = indexes.Build(table._snapshot, spec.name, spec.column, [segment])
     except InvalidInput as error:
         if "cannot train" in error.message or "Not enough rows" in error.message:  # the vectors are null or NaN
             raise too_few from error
@@ -111,6 +100,8 @@ def _built(table: OpenTable, name: str, *, changed: bool) -> dict[str, Any]:
 def refresh(table: OpenTable, name: str | None, work: Work, *, retrain: bool = False) -> dict[str, Any]:
     """Add the rows that one index, or each that the caller can see, does not cover."""
     table._expect(Action.MAINTAIN)
+    if is_large(indexes.indexable_rows(table._snapshot)):
+        not_split(work, "it is a refresh. Build the index again to spread the work.")
     retrain = retrain and not work.notes.get("retrained")
     for _ in range(settings.UPKEEP_PLANS):
         names = [get_index(table, name).name] if name else [index.name for index in list_indexes(table)]

@@ -1,6 +1,7 @@
 """Compacts a table beside its writers, who always win: what they have touched meanwhile is planned again."""
 
 import time
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,11 +11,11 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification
 from lancegate.door import authors, commits
 from lancegate.door.tables import OpenTable
-from lancegate.door.work import Work, gave_up
-from lancegate.engine import compaction
+from lancegate.door.work import Output, Piece, Work, as_of, gave_up, grouped, is_large, not_split
+from lancegate.engine import compaction, indexes, leftovers
 from lancegate.engine.compaction import Options
 
-__all__ = ["Options", "compact", "plan"]
+__all__ = ["Options", "compact", "plan", "rewrite_share"]
 
 # A table that is written without pause would never be compacted. So after a loss, a rewrite that is known to be
 # this quick is done again inside the table's turn.
@@ -54,9 +55,10 @@ def compact(table: OpenTable, options: Options, work: Work) -> dict[str, Any]:
         try:
             if is_quick:
                 with commits.turn(table, commits.Change.UPKEEP) as latest:
-                    rewritten = _rewritten(latest, options, work, outcome)
-                    _commit(rewritten, latest, outcome)
-            elif (rewritten := _rewritten(commits.latest(table), options, work, outcome)).groups:
+                    _commit(_rewritten(latest, options, work, outcome), latest, outcome)
+            elif rewritten := _rewritten_in_shares(latest := commits.latest(table), options, work, outcome):
+                _commit_in_turn(rewritten, table, outcome)
+            elif (rewritten := _rewritten(latest, options, work, outcome)).has_rewrites:
                 is_quick = time.monotonic() - started < QUICK_SECONDS
                 _commit_in_turn(rewritten, table, outcome)
         except ConcurrentModification:
@@ -81,6 +83,47 @@ def _rewritten(table: OpenTable, options: Options, work: Work, outcome: _Outcome
         planned.discard()
         raise
     return planned
+
+
+def _rewritten_in_shares(table: OpenTable, options: Options, work: Work, outcome: _Outcome) -> compaction.Plan | None:
+    """None if the work is better done in one piece."""
+    if not is_large(indexes.indexable_rows(table._snapshot)):
+        return None
+    work.progress("planning", 0.01)
+    if earlier := work.shares.resume():
+        planned = compaction.Plan(as_of(table, earlier["version"]), options)
+    else:
+        planned = compaction.Plan(table._snapshot, options)
+        if not is_large(sum(group.rows for group in planned.groups)):
+            return None
+        tasks = (Piece(group.rows, task) for group, task in zip(planned.groups, planned.tasks(), strict=True))
+        if len(pieces := grouped(list(tasks))) < 2:
+            not_split(work, "the fragments to rewrite make up only one share.")
+            return None
+        work.shares.split({"version": table.version}, pieces, table, is_filtered=table.is_filtered)
+    outcome.plans += 1
+    planned.adopt(rewrite for output in work.shares.gather("rewriting", 0.05, 0.9) for rewrite in output["value"])
+    try:
+        work.progress("committing", 0.9)
+    except BaseException:
+        planned.discard()
+        raise
+    return planned
+
+
+def rewrite_share(table: OpenTable, tasks: list[str], on_progress: Callable[[float], None]) -> Output:
+    table._expect(Action.MAINTAIN)
+    output = Output(value=[], data_files=[], indexes=[])
+    try:
+        for number, task in enumerate(tasks):
+            on_progress(number / len(tasks))
+            rewrite, files = compaction.rewrite_task(table._snapshot, task)
+            output["value"].append(rewrite)
+            output["data_files"] += files
+    except BaseException:
+        leftovers.remove_data_files(table._snapshot, output["data_files"])
+        raise
+    return output
 
 
 def _commit_in_turn(rewritten: compaction.Plan, table: OpenTable, outcome: _Outcome) -> None:

@@ -6,7 +6,7 @@ ever meets a hidden value.
 
 import functools
 import operator
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -22,7 +22,7 @@ from lancegate.core.searches import DISTANCE, RELEVANCE, SCORE
 from lancegate.door import predicates, reads, search, sql_blobs
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
-from lancegate.engine import sql
+from lancegate.engine import fragments, scans, sql
 from lancegate.engine.sql import Query as Query
 from lancegate.engine.sql import QuerySyntaxError as QuerySyntaxError
 from lancegate.engine.sql_conditions import Condition
@@ -40,12 +40,17 @@ class Scan:
     ) -> None:
         table._expect(Action.SELECT)
         self.table, self._for_copying = table, for_copying
+        self._share: tuple[list[int], Callable[[float], None]] | None = None
         self._blobs = {field.name for field in table.schema if is_blob(field)}
         self._blob_bytes = self._blobs & set(blob_bytes)
         self._nested_blobs = {field.name for field in table.schema if contains_blob(field)} - self._blobs
         self.schema = pa.schema(
             [*map(self._field, table.schema), *([pa.field(ROW_ID, pa.uint64())] if with_row_id else [])]
         )
+
+    def keep_to(self, fragment_ids: list[int], on_progress: Callable[[float], None]) -> None:
+        """Read only these fragments, of a table that is pinned to its version."""
+        self._share = fragment_ids, on_progress
 
     def _field(self, field: pa.Field) -> pa.Field:
         if field.name in self._blobs:
@@ -98,14 +103,35 @@ class Scan:
                     return
 
     def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
-        if not needed and limit is None:
+        if not needed and limit is None and self._share is None:
             return _empty_rows(reads.count(self.table, where))
         stored = [name for name in needed if name != ROW_ID and name not in self._blob_bytes]
         with_row_id = not stored or ROW_ID in needed or not self._blobs.isdisjoint(needed)
+        if self._share is not None:
+            return self._rows_of_share(*self._share, stored, where, with_row_id)
         rows: Iterable[pa.RecordBatch] = reads.scan(
             self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id
         )
         return iter(rows)
+
+    def _rows_of_share(
+        self,
+        fragment_ids: list[int],
+        on_progress: Callable[[float], None],
+        columns: list[str],
+        where: str | None,
+        with_row_id: bool,
+    ) -> Iterator[pa.RecordBatch]:
+        snapshot, matching = self.table._snapshot, predicates.matching_rows(self.table, where)
+        counts, done = fragments.row_counts(snapshot), 0
+        total = sum(counts[number] for number in fragment_ids)
+        options = fragments.scan_options(snapshot, fragment_ids)
+        on_progress(0)
+        reader = scans.read(snapshot, matching, columns, with_row_id=with_row_id, **options)
+        for batch in reads.governed_stream(self.table, reader):
+            yield batch
+            done += len(batch)
+            on_progress(0 if self.table.is_filtered else done / max(total, 1))  # the ratio would count hidden rows
 
     def _with_links(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for position, name in enumerate(batch.schema.names):

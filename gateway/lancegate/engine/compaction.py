@@ -1,11 +1,11 @@
 """Rewrites small fragments into large ones: plan, rewrite and commit are separate steps."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any, cast
 
-from lance.optimize import Compaction
+from lance.optimize import Compaction, CompactionTask, RewriteResult
 
 from lancegate.engine import indexes, leftovers
 from lancegate.engine.failures import translated
@@ -83,6 +83,18 @@ class Plan:
             done += group.rows
             on_progress(done / total)
 
+    def tasks(self) -> list[str]:
+        """One for each group, for ``rewrite_task`` in any process."""
+        return [task.json() for task in self._tasks]
+
+    def adopt(self, rewrites: Iterable[str]) -> None:
+        """In place of ``rewrite``: what ``rewrite_task`` gave for tasks that were planned on this version."""
+        self._rewrites = [RewriteResult.from_json(text) for text in rewrites]
+
+    @property
+    def has_rewrites(self) -> bool:
+        return bool(self._rewrites)
+
     def drop_outdated(self, latest: Snapshot) -> int:
         """Discard, and count, the rewrites whose source has changed since. Lance would refuse all for one of them."""
         if latest.version == self._snapshot.version:
@@ -120,6 +132,13 @@ class Plan:
             files = [file for fragment in rewrite.new_fragments for file in fragment.files]
             leftovers.remove_data_files(self._snapshot, [file.path for file in files])
             self.discarded_bytes += sum(file.file_size_bytes or 0 for file in files)
+
+
+def rewrite_task(snapshot: Snapshot, task: str) -> tuple[str, list[str]]:
+    """The result, and the data files that it has written."""
+    with translated():
+        rewrite = CompactionTask.from_json(task).execute(snapshot.own_dataset())
+    return rewrite.json(), [file.path for fragment in rewrite.new_fragments for file in fragment.files]
 
 
 def _group(fragments: list[Any]) -> Group:

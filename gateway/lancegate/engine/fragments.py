@@ -28,6 +28,18 @@ def of(snapshot: Snapshot) -> list[FragmentMetadata]:
     return [fragment.metadata for fragment in snapshot.dataset.get_fragments()]
 
 
+def row_counts(snapshot: Snapshot) -> dict[int, int]:
+    """The rows that are not deleted, by fragment, in the table's order."""
+    with translated():
+        return {each.fragment_id: each.count_rows() for each in snapshot.dataset.get_fragments()}
+
+
+def scan_options(snapshot: Snapshot, fragment_ids: Iterable[int]) -> dict[str, Any]:
+    """For ``scans.read``: only these fragments, and not so far ahead of a slow reader as Lance would go."""
+    fragments = [LanceFragment(snapshot.dataset, number) for number in fragment_ids]
+    return {"fragments": fragments, "io_buffer_size": 256 * 2**20, "fragment_readahead": 2, "batch_readahead": 4}
+
+
 def places(fragment: FragmentMetadata) -> dict[int, str]:
     """The file that holds each field."""
     return {field: file.path for file in fragment.files for field in file.fields if field >= 0}

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 import pyarrow as pa
+from lance import Index as Segment
 from lance.lance import OptimizeIndices
 
 from lancegate.core.index_types import type_named
@@ -94,55 +95,84 @@ def text_sample(snapshot: Snapshot, column: str, count: int) -> list[str]:
     return [str(value) for value in values.to_pylist() if value]
 
 
+def build_segment(
+    snapshot: Snapshot,
+    name: str,
+    column: str,
+    kind: str,
+    parameters: Mapping[str, Any],
+    on_stage: OnStage,
+    fragment_ids: Sequence[int] | None = None,
+) -> Segment:
+    """Write the files of an index over these fragments, or over all."""
+    dataset = snapshot.own_dataset()
+    fragments = dataset.get_fragments()
+    if fragment_ids is not None:
+        wanted = set(fragment_ids)
+        fragments = [fragment for fragment in fragments if fragment.fragment_id in wanted]
+    interruptions: list[Exception] = []
+
+    def report(rows: int, event: Any) -> None:
+        total = event.total or (rows if event.unit == "rows" else 0)
+        try:
+            on_stage(event.stage, min((event.completed or 0) / total, 1) if total else 0)
+        except Exception as error:
+            interruptions.append(error)
+            raise
+
+    try:
+        with translated():
+            segment = dataset.create_index_uncommitted(
+                column,
+                kind.replace("minhash_lsh", "minhashlsh").upper(),
+                name=name,
+                replace=True,
+                fragment_ids=[fragment.fragment_id for fragment in fragments],
+                progress_callback=functools.partial(report, sum(fragment.count_rows() for fragment in fragments)),
+                storage_options=snapshot.location.storage_options,
+                **parameters,
+            )
+    except Exception:
+        if interruptions:  # Lance wraps what a callback raises
+            raise interruptions[0] from None
+        raise
+    if interruptions:  # and drops it when the build ends at about the same time
+        leftovers.remove_index(snapshot, segment.uuid)
+        raise interruptions[0]
+    return segment
+
+
 class Build:
     """An index whose files are written, and that no version refers to until ``commit``."""
 
-    def __init__(
-        self, snapshot: Snapshot, name: str, column: str, kind: str, parameters: Mapping[str, Any], on_stage: OnStage
-    ) -> None:
-        self._snapshot, self._name, self._column = snapshot, name, column
-        self._dataset = snapshot.own_dataset()
-        interruptions: list[Exception] = []
+    def __init__(self, snapshot: Snapshot, name: str, column: str, segments: Sequence[Segment]) -> None:
+        self._snapshot, self._name, self._column, self._segments = snapshot, name, column, list(segments)
 
-        def report(rows: int, event: Any) -> None:
-            total = event.total or (rows if event.unit == "rows" else 0)
-            try:
-                on_stage(event.stage, min((event.completed or 0) / total, 1) if total else 0)
-            except Exception as error:
-                interruptions.append(error)
-                raise
-
-        try:
-            with translated():
-                self._segment = self._dataset.create_index_uncommitted(
-                    column,
-                    kind.replace("minhash_lsh", "minhashlsh").upper(),
-                    name=name,
-                    replace=True,
-                    fragment_ids=[fragment.fragment_id for fragment in self._dataset.get_fragments()],
-                    progress_callback=functools.partial(report, self._dataset.count_rows()),
-                    **parameters,
-                )
-        except Exception:
-            if interruptions:  # Lance wraps what a callback raises
-                raise interruptions[0] from None
-            raise
-        self.id = str(self._segment.uuid)
-        if interruptions:  # and drops it when the build ends at about the same time
-            self.discard()
-            raise interruptions[0]
+    @property
+    def id(self) -> str:
+        return self._segments[0].uuid
 
     @property
     def is_empty(self) -> bool:
-        return not self._segment.fragment_ids
+        return not any(segment.fragment_ids for segment in self._segments)
+
+    def merge(self) -> None:
+        """Make one segment of them all."""
+        with translated():
+            merged = self._snapshot.own_dataset().merge_existing_index_segments(self._segments)
+        self._segments = [segment for segment in self._segments if segment.uuid != merged.uuid]
+        self.discard()
+        self._segments = [merged]
 
     def commit(self) -> int:
         """Through the version that was read, so that Lance sees what has happened since. Returns the new one."""
+        dataset = self._snapshot.own_dataset()
         with contested():
-            return self._dataset.commit_existing_index_segments(self._name, self._column, [self._segment]).version
+            return dataset.commit_existing_index_segments(self._name, self._column, [*self._segments]).version
 
     def discard(self) -> None:
-        leftovers.remove_index(self._snapshot, self.id)
+        for segment in self._segments:
+            leftovers.remove_index(self._snapshot, segment.uuid)
 
 
 class Refresh:

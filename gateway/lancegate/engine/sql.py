@@ -30,6 +30,18 @@ _PREFIX = re.compile(
     r"(?:DataFusion error|SQL error|Error during planning|Schema error|Execution error|Arrow error|External error"
     r"|(?:Optimizer rule '\w+' failed|type_coercion)\s+caused by):?\s"
 )
+_PIECEWISE = ("TableScan", "SubqueryAlias", "Filter", "Projection", "Unnest")
+_WHOLE_INPUT = {
+    "Aggregate": "an aggregate",
+    "Distinct": "DISTINCT",
+    "Limit": "a LIMIT or an OFFSET",
+    "Sort": "an ORDER BY",
+    "Subquery": "a subquery",
+    "Union": "a UNION",
+    "WindowAggr": "a window function",
+    **dict.fromkeys(("Inner Join", "Left Join", "Right Join", "Full Join", "Cross Join"), "a join"),
+}
+_CLOCK = re.compile(r"\b(?:now|today|current_\w+)\(")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
 
@@ -128,6 +140,20 @@ class Query:
     def schema(self) -> pa.Schema:
         with self._translated():
             return self._frame.schema().remove_metadata()
+
+    def why_not_piecewise(self) -> str | None:
+        """None if running the query on each piece of its source in turn gives the rows that it gives on the whole."""
+        with self._translated():
+            text = self._frame.logical_plan().display_indent()
+        # A line break in a literal can add a line, but hides none.
+        steps = [line.strip() for line in text.splitlines()]
+        for kind in (step.partition(":")[0] for step in steps):
+            if kind not in _PIECEWISE:
+                return f"it has {_WHOLE_INPUT.get(kind, 'a step that needs all the rows')}."
+        scanned = [step.removeprefix("TableScan: ") for step in steps if step.startswith("TableScan")]
+        if len(scanned) != 1 or scanned != list(self._tables):
+            return "it does not read exactly one table."
+        return "it reads the clock, which must give every row the same time." if _CLOCK.search(text) else None
 
     def push_limits(self, names: Sequence[str]) -> None:
         """Tell these sources, each of which is scanned only once, how many rows the plan can use."""

@@ -11,6 +11,7 @@ from django.conf import settings
 logger = logging.getLogger(__name__)
 
 TASK = "lancegate.run_job"
+HELP_TASK = "lancegate.help_job"  # asks a worker to take shares of a job that runs elsewhere
 QUEUE = "lancegate-jobs"
 POLL_SECONDS = 0.1
 CONNECT_SECONDS = 2
@@ -64,13 +65,13 @@ def _folder() -> dict[str, Any]:
     }
 
 
-def send(job_ids: Iterable[UUID]) -> None:
+def send(job_ids: Iterable[UUID], task: str = TASK) -> None:
     """A broker that is down fails no request: the jobs stay queued, and the scheduler sends them again."""
     app = application()
     impatient = {"max_retries": 0, "socket_timeout": CONNECT_SECONDS}
     try:
         with app.connection_for_write(transport_options=impatient) as connection:
             for job_id in job_ids:
-                app.send_task(TASK, [str(job_id)], connection=connection, ignore_result=True)
+                app.send_task(task, [str(job_id)], connection=connection, ignore_result=True)
     except Exception as error:
         logger.warning("The broker takes no messages, so jobs wait: %s", error)

@@ -90,6 +90,7 @@ class Job(Order):
     fraction = models.FloatField(default=0)
     result = models.JSONField(null=True)
     error = models.TextField(null=True)
+    error_kind = models.CharField(max_length=50, null=True)  # the name of a class in core.errors
 
     class Meta:
         indexes = [models.Index(fields=["state", "is_cleaned_up"])]
@@ -120,6 +121,53 @@ class LogLine(models.Model):
 
     def __str__(self) -> str:
         return self.text
+
+
+class Split(models.Model):
+    """A job's work, cut into shares. A job that plans again replaces it."""
+
+    job = models.OneToOneField(Job, models.CASCADE, related_name="split")
+    plan = models.JSONField(null=True)  # what all the shares need, such as the version that they read
+    # Where the shares write.
+    table_id = models.UUIDField(null=True)
+    branch = models.TextField(null=True)
+    is_filtered = models.BooleanField()  # then the shares' sizes count rows that the requester may not see
+    # While it is open, no commit can refer to the shares' files. Whoever closes it takes them over.
+    is_open = models.BooleanField(default=True, db_index=True)
+    sent_at = models.DateTimeField(null=True)  # null once a worker has answered the call for help
+
+    def __str__(self) -> str:
+        return f"split of job {self.job_id}"
+
+
+class Share(models.Model):
+    """Some fragments' worth of a job. It writes files and never commits, so it is safe to do again."""
+
+    split = models.ForeignKey(Split, models.CASCADE, related_name="shares")
+    number = models.PositiveIntegerField()
+    rows = models.BigIntegerField()
+    input = models.JSONField(null=True)
+
+    state = models.CharField(max_length=20, choices=State, default=State.QUEUED, db_index=True)
+    attempt = models.PositiveIntegerField(default=0)  # as for a job
+    crashes = models.PositiveIntegerField(default=0)
+    worker = models.CharField(max_length=300, null=True)
+    started_at = models.DateTimeField(null=True)
+    # Null unless a helping worker's process is at it. A share that its job takes itself lasts as long as the job does.
+    heartbeat_at = models.DateTimeField(null=True)
+    finished_at = models.DateTimeField(null=True)
+
+    fraction = models.FloatField(default=0)
+    output = models.JSONField(null=True)
+    error = models.TextField(null=True)
+    error_kind = models.CharField(max_length=50, null=True)
+
+    def __str__(self) -> str:
+        return f"share {self.number}"
+
+    @property
+    def duration(self) -> timedelta | None:
+        return (self.finished_at or timezone.now()) - self.started_at if self.started_at else None
 
 
 class Rule(Order):

@@ -11,8 +11,10 @@ from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from lancegate.core import errors
+from lancegate.core.errors import LancegateError
 from lancegate.jobs import broker, events, owners, presence
-from lancegate.jobs.models import ACTIVE, Event, Job, LogLine, Phase, State
+from lancegate.jobs.models import ACTIVE, Event, Job, LogLine, Phase, Share, State
 
 logger = logging.getLogger(__name__)
 
@@ -75,21 +77,30 @@ def claim(job_id: UUID) -> Job | None:
     return None
 
 
-def finish(job: Job, state: State, *, result: Any = None, error: str | None = None, only_if: Q | None = None) -> bool:
-    """End the job as it was read, and put its event in the outbox in the same transaction."""
-    values: dict[str, Any] = {"result": result, "error": error and storable(error), "finished_at": timezone.now()}
+def finish(
+    job: Job, state: State, *, result: Any = None, error: LancegateError | None = None, only_if: Q | None = None
+) -> bool:
+    """End the job as it was read, and its shares, and put its event in the outbox in the same transaction."""
+    values: dict[str, Any] = {"result": result, "finished_at": timezone.now(), **stored_error(error)}
     if state == State.SUCCEEDED:
         values |= {"stage": "done", "fraction": 1}
     row = Job.objects.filter(only_if or Q(), pk=job.pk, state=job.state, attempt=job.attempt)
     with transaction.atomic():
         if not row.update(state=state, **values):
             return False
+        stop_shares(job)
         event = Event.JOB_FAILED if state == State.FAILED else Event.JOB_FINISHED
         about = {"job": str(job.id), "kind": job.kind, "state": state.value, "user": job.user, "error": values["error"]}
         events.emit(event, owners.shown_ref(job), **about)
     if job.is_maintenance:
         dispatch(table_id=job.table_id)
     return True
+
+
+def stop_shares(job: Job) -> None:
+    """A worker that holds one ends its process. Its result, should it still come, is refused."""
+    unfinished = Share.objects.filter(split__job=job, state__in=ACTIVE)
+    unfinished.update(state=State.CANCELED, finished_at=timezone.now())
 
 
 def request_cancel(job: Job) -> bool:
@@ -109,22 +120,42 @@ def give_back(job: Job, reason: str, *, crashed: bool, only_if: Q | None = None)
         return
     crashes = job.crashes + crashed
     if crashes >= settings.JOB_MAX_ATTEMPTS:
-        finish(job, State.FAILED, error=f"{reason} It was given up after {crashes} attempts.", only_if=only_if)
+        finish(job, State.FAILED, error=given_up(reason, crashes), only_if=only_if)
     elif held(job).filter(only_if).update(state=State.QUEUED, stage="queued", sent_at=None, crashes=crashes):
         write_log(job, f"{reason} The job is queued again.")
         dispatch(pk=job.pk)
 
 
+def given_up(reason: str, crashes: int) -> LancegateError:
+    return LancegateError(f"{reason} It was given up after {crashes} attempts.")
+
+
+def silent() -> Q:
+    """For a job or a share whose worker has stopped sending heartbeats."""
+    return Q(heartbeat_at__lt=timezone.now() - timedelta(seconds=settings.JOB_LEASE_SECONDS))
+
+
 def recover_lost() -> None:
     """Take back the jobs of workers that have stopped sending heartbeats."""
-    silent = Q(heartbeat_at__lt=timezone.now() - timedelta(seconds=settings.JOB_LEASE_SECONDS))
-    for job in list(Job.objects.filter(silent, state=State.RUNNING)):
+    for job in list(Job.objects.filter(silent(), state=State.RUNNING)):
         logger.warning("The worker of job %s has stopped answering", job.id)
-        give_back(job, "The worker stopped answering.", crashed=True, only_if=silent)
+        give_back(job, "The worker stopped answering.", crashed=True, only_if=silent())
 
 
 def write_log(job: Job, text: str) -> None:
     LogLine.objects.create(job=job, text=storable(text))
+
+
+def stored_error(error: LancegateError | None) -> dict[str, str | None]:
+    if error is None:
+        return {"error": None, "error_kind": None}
+    kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__)
+    return {"error": storable(error.message), "error_kind": kind.__name__}
+
+
+def error_of(row: Job | Share) -> LancegateError | None:
+    """What it failed with, to be raised again in another process."""
+    return None if row.error is None else getattr(errors, row.error_kind or "", LancegateError)(row.error)
 
 
 def storable(text: str) -> str:

@@ -1,8 +1,9 @@
-"""One attempt at a job, in the process that does the work, and the tidying that follows."""
+"""One attempt at a job or a share, in the process that does the work, and the tidying that follows."""
 
+import functools
 import json
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from datetime import timedelta
 from typing import Any
@@ -12,11 +13,13 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
-from lancegate.door import job_targets
-from lancegate.jobs import owners, states, watching
-from lancegate.jobs.models import Job, Phase, State
+from lancegate.door import job_targets, work
+from lancegate.jobs import owners, shares, states, watching
+from lancegate.jobs.models import Job, Phase, Share, State
+from lancegate.services import job_splits
 from lancegate.services.job_kinds.base import all_kinds, find_kind
-from lancegate.services.job_runs import JobRequest, JobRun, commit_lock, may_have_committed
+from lancegate.services.job_runs import Canceled, JobRequest, JobRun, ShareRun, commit_lock, may_have_committed
+from lancegate.services.job_splits import DATABASE_AWAY
 
 logger = logging.getLogger(__name__)
 
@@ -36,9 +39,11 @@ def attempt(number: int, attempt: int) -> None:
             if job.cancel_requested and job.phase == Phase.WORKING:
                 states.finish(job, State.CANCELED)
                 return
-            run = JobRun(_authorize(job), job, until_the_end)
+            run = JobRun(_authorize(job), job, until_the_end, functools.partial(_do_share, job))
             with watching.watched_by(run):
                 result = _as_json(find_kind(job.kind).run(run))
+        except DATABASE_AWAY:
+            raise  # as a crash, after which the job is queued again
         except BaseException as error:  # a panic in Lance is no Exception
             # Lance may have swallowed the cancel, and committed.
             if run is not None and run.was_canceled and not may_have_committed(job):
@@ -50,6 +55,32 @@ def attempt(number: int, attempt: int) -> None:
                 states.held(job).update(table_id=job_targets.find(run.ref))
             states.finish(job, State.SUCCEEDED, result=result)
     clean_up(pk=job.pk)
+
+
+def attempt_share(pk: int, attempt: int) -> None:
+    """Do a share that a worker has claimed, for a job that runs elsewhere."""
+    if job := Job.objects.filter(split__shares=pk).first():
+        _do_share(job, pk, attempt, lambda: None)
+
+
+def _do_share(job: Job, pk: int, attempt: int, on_progress: Callable[[], None]) -> None:
+    share = Share.objects.select_related("split").filter(pk=pk, attempt=attempt, state=State.RUNNING).first()
+    if share is None:
+        return
+    run = None
+    try:
+        run, do = ShareRun(_authorize(job), share, on_progress), find_kind(job.kind).share
+        assert do is not None
+        output = do(run)
+    except BaseException as error:
+        cause = (run and run.interruption) or error
+        if isinstance(cause, DATABASE_AWAY):
+            raise cause from None
+        if not isinstance(cause, Canceled):
+            shares.fail(share, _explain(job, cause))
+        return
+    if not shares.succeed(share, output):
+        work.discard(share.split.table_id, share.split.branch, [output])
 
 
 def _settle_last_attempt(job: Job) -> None:
@@ -80,19 +111,21 @@ def _as_json(result: Mapping[str, Any] | None) -> Any:
     return json.loads(json.dumps(dict(result or {}), cls=DjangoJSONEncoder), parse_constant=lambda _: None)
 
 
-def _explain(job: Job, error: BaseException) -> str:
+def _explain(job: Job, error: BaseException) -> LancegateError:
     if isinstance(error, LancegateError):
-        return error.message
+        return error
     logger.error("Job %s failed", job.id, exc_info=error)
     # The text of an unforeseen error may quote a path or a hidden row.
-    return f"The job failed with {type(error).__name__}. The server's log has the details."
+    return LancegateError(f"The job failed with {type(error).__name__}. The server's log has the details.")
 
 
 def clean_up(**among: Any) -> None:
-    """Let each kind tidy up after its jobs that have ended."""
-    for job in list(Job.objects.filter(state__in=ENDED, is_cleaned_up=False, **among)[:100]):
+    """Tidy up after the jobs that have ended, and whose shares have too."""
+    ended = Job.objects.filter(state__in=ENDED, is_cleaned_up=False, **among)
+    for job in list(ended.exclude(pk__in=shares.still_writing().values("split__job"))[:100]):
         kind = all_kinds().get(job.kind)
         try:
+            job_splits.abandon(job)
             if kind is not None and kind.clean_up is not None:
                 kind.clean_up(job)
         except Exception:

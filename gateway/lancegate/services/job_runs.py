@@ -4,22 +4,24 @@ A job is stopped by ``Canceled``, which ``progress`` raises, or failing that by 
 once it has committed, so it records a phase before it could. ``door.commits.turn`` does that by itself.
 """
 
+import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 from uuid import UUID
 
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import TableNotFound
+from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import job_targets
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs import owners, states
-from lancegate.jobs.models import Job, Phase
+from lancegate.jobs import owners, shares, states
+from lancegate.jobs.models import ACTIVE, Job, Phase, Share, State
+from lancegate.services.job_splits import Coordinator, DoShare
 
 Options = dict[str, Any]
 
@@ -63,10 +65,11 @@ class JobRequest:
 
 
 class JobRun(JobRequest):
-    def __init__(self, request: JobRequest, job: Job, until_the_end: ExitStack) -> None:
+    def __init__(self, request: JobRequest, job: Job, until_the_end: ExitStack, do_share: DoShare) -> None:
         super().__init__(request.caller, request.ref, request.options, request.existing)
         self.id, self.attempt, self.notes = job.id, job.attempt, job.notes
         self.was_canceled = False
+        self.shares = Coordinator(job, self, do_share)
         self._job, self._until_the_end = job, until_the_end
         self._reported_at = 0.0
         self._lines = 0
@@ -108,6 +111,10 @@ class JobRun(JobRequest):
         """For a change that makes no version, such as deleting files. From here nothing stops the job."""
         self._record(Phase.COMMITTED)
 
+    def abort(self, error: LancegateError) -> NoReturn:
+        """From another thread, for work that cannot be interrupted and has not begun to commit."""
+        _fail_and_exit(self._job, error)
+
     def entering_turn(self, ref: TableRef, table_id: UUID, branch: str | None, version: int) -> None:
         if ref == self.ref:
             self._expect_same(table_id)
@@ -148,6 +155,47 @@ class JobRun(JobRequest):
     def _stop(self) -> None:
         self.was_canceled = True
         raise Canceled
+
+
+class ShareRun(JobRequest):
+    """One attempt at a share, with the rights that the job's requester has now. It writes files, and never commits."""
+
+    def __init__(self, request: JobRequest, share: Share, on_progress: Callable[[], None]) -> None:
+        super().__init__(request.caller, request.ref, request.options, request.existing)
+        self.plan, self.input = share.split.plan, share.input
+        self._share, self._on_progress = share, on_progress
+        self._fraction = self._reported_at = 0.0
+        self.interruption: Exception | None = None  # what ``progress`` raised, as Lance and DataFusion wrap that
+
+    def progress(self, fraction: float) -> None:
+        """Say how far the share is, from 0 to 1. It is cheap, never goes back, and raises ``Canceled``."""
+        self._fraction = max(self._fraction, min(fraction, MAX_FRACTION))
+        if time.monotonic() - self._reported_at < REPORT_SECONDS:
+            return
+        try:
+            self._report()
+        except Exception as error:
+            self.interruption = error
+            raise
+        self._reported_at = time.monotonic()
+
+    def _report(self) -> None:
+        if not shares.held(self._share).update(fraction=self._fraction):
+            raise Canceled
+        self._on_progress()
+
+    def abort(self, error: LancegateError) -> NoReturn:
+        """As for a job, which fails with its share."""
+        mine = shares.held(self._share).values("split__job")
+        _fail_and_exit(Job.objects.filter(pk__in=mine, state__in=ACTIVE).first(), error)
+
+
+def _fail_and_exit(job: Job | None, error: LancegateError) -> NoReturn:
+    try:
+        if job is not None:
+            states.finish(job, State.FAILED, error=error)
+    finally:
+        os._exit(1)
 
 
 def commit_lock(job: Job) -> AbstractContextManager[None]:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
 from uuid import UUID
@@ -18,14 +18,16 @@ from lancegate.catalog.models import Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, InvalidInput, NotFound, TableNotFound, Throttled, TooLarge
+from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFound, TableNotFound, Throttled, TooLarge
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.door import decisions
 from lancegate.iam.principals import load_principal
 from lancegate.jobs import owners, states
-from lancegate.jobs.models import Job, LogLine, Phase, State
+from lancegate.jobs.models import Job, LogLine, Phase, Share, State
+from lancegate.services import job_shares
 from lancegate.services.job_kinds.base import JobKind, all_kinds, find_kind
+from lancegate.services.job_shares import ShareCounts
 
 MAX_OPTIONS_BYTES = 2**20
 MAX_POSTPONEMENT = timedelta(seconds=60)
@@ -55,11 +57,13 @@ class JobView:
     options: dict[str, Any] | None
     result: dict[str, Any] | None
     error: str | None
+    failure: LancegateError | None  # the error, fit to be raised
     is_active: bool
     is_own: bool
     shows_details: bool
     may_cancel: bool
     may_retry: bool
+    shares: ShareCounts | None = None  # None if it is not split, or the caller may not know
 
 
 def submit(
@@ -69,9 +73,22 @@ def submit(
     return _own_view(caller, enqueue(prepare(caller, kind, ref, options or {}), coalesce=coalesce))
 
 
-def prepare(caller: Caller, kind: str, ref: TableRef, options: Mapping[str, Any], same_as: UUID | None = None) -> Job:
-    """The job, checked and not yet saved. ``same_as`` is the id that the table must have."""
+def prepare(
+    caller: Caller,
+    kind: str,
+    ref: TableRef,
+    options: Mapping[str, Any],
+    same_as: UUID | None = None,
+    *,
+    is_vouched: bool = False,
+) -> Job:
+    """The job, checked and not yet saved. ``same_as`` is the id that the table must have.
+
+    ``is_vouched`` says that the options come from the kind's ``queued_by``.
+    """
     found = find_kind(kind)
+    if found.queued_by and not is_vouched:
+        raise InvalidInput(f"A job of the kind {kind} is queued by {found.queued_by}.", field="kind")
     if caller.viewed_by:
         decisions.refuse(caller, found.action, ref, "Viewing as another user is read-only.")
     _check_storable(options)
@@ -129,7 +146,7 @@ def _save(job: Job) -> Job:
 def get(caller: Caller, job_id: UUID | str) -> JobView:
     view = _find(caller, job_id)[1]
     decisions.note_read(caller, Action.SELECT, view.table, "job status")
-    return view
+    return _with_shares(caller, [view])[0]
 
 
 def wait(caller: Caller, job_id: UUID | str, seconds: float) -> JobView:
@@ -162,7 +179,12 @@ def list_jobs(
         rows = rows.filter(Q(user_id=owners.user_id(caller.user)) | Q(table_id__in=_readable_tables(caller, rows)))
     found = page_of_rows(rows.order_by("-number"), after=after, limit=limit)
     owners.load_names(found.items)
-    return Page([view for job in found.items if (view := _view(caller, job))], found.next_after)
+    return Page(_with_shares(caller, [view for job in found.items if (view := _view(caller, job))]), found.next_after)
+
+
+def _with_shares(caller: Caller, views: list[JobView]) -> list[JobView]:
+    counts = job_shares.count([view.number for view in views if view.shows_details], is_admin(caller))
+    return [replace(view, shares=counts.get(view.number)) for view in views]
 
 
 def _readable_tables(caller: Caller, rows: QuerySet[Job]) -> list[UUID]:
@@ -176,6 +198,15 @@ def read_log(caller: Caller, job_id: UUID | str) -> QuerySet[LogLine]:
         _refuse(caller, view, "A job's log goes to its requester and to unrestricted maintainers.")
     decisions.note_read(caller, Action.SELECT, view.table, "job log")
     return job.lines.order_by("id")
+
+
+def list_shares(caller: Caller, job_id: UUID | str) -> QuerySet[Share]:
+    """Those of the job's latest split, if the caller may know of them."""
+    job, view = _find(caller, job_id)
+    if not view.shows_details:
+        _refuse(caller, view, "A job's shares go to its requester and to unrestricted maintainers.")
+    decisions.note_read(caller, Action.SELECT, view.table, "job shares")
+    return job_shares.listing(job.number, is_admin(caller))
 
 
 def cancel(caller: Caller, job_id: UUID | str) -> JobView:
@@ -198,7 +229,7 @@ def retry(caller: Caller, job_id: UUID | str) -> JobView:
         _refuse(caller, view, "Only its requester or an admin may retry this job.")
     if job.state not in (State.FAILED, State.CANCELED):
         raise Conflict(f"Only a failed or canceled job can be retried, and this one's state is {job.state}.")
-    again = prepare(caller, job.kind, owners.target_ref(job), job.options, job.table_id)
+    again = prepare(caller, job.kind, owners.target_ref(job), job.options, job.table_id, is_vouched=True)
     again.retry_of = job.id
     with locks.hold(f"retry {job.id}"):  # a second click must not commit twice
         earlier = Job.objects.filter(retry_of=job.id).exclude(state__in=(State.FAILED, State.CANCELED)).first()
@@ -258,7 +289,9 @@ def _view(caller: Caller, job: Job) -> JobView | None:
     # Rights on a name say nothing of a dropped table that once bore it.
     ref = owners.present_ref(job)
     is_own = owners.owns(caller, job)
-    is_overseer = oversees(caller, ref)
+    # A statement's text and errors tell of the tables that it reads, which the target's maintainer may not see.
+    kind = all_kinds().get(job.kind)
+    is_overseer = is_admin(caller) if kind and kind.queued_by else oversees(caller, ref)
     if not (is_own or is_overseer or (ref is not None and decisions.may(caller, Action.SELECT, ref))):
         return None
     details = is_own or is_overseer
@@ -288,6 +321,7 @@ def _view(caller: Caller, job: Job) -> JobView | None:
         options=job.options if details else None,
         result=job.result if shows_result else None,
         error=job.error if details else None,
+        failure=states.error_of(job) if details else None,
         is_active=job.is_active,
         is_own=is_own,
         shows_details=details,

@@ -1,60 +1,92 @@
-"""The Celery worker. Each task claims a job and watches the process that runs it; Lance is never loaded here.
+"""The Celery worker. Each task claims a job or shares of one, and watches the process that does the work.
 
-So a job that crashes, or holds the interpreter's lock for minutes, stops neither heartbeats nor other jobs.
+Lance is never loaded here, so a job that crashes, or holds the interpreter's lock for minutes, stops neither
+heartbeats nor other jobs.
 """
 
 import logging
+import os
 import threading
-import time
+from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
 from celery import signals
 from django.conf import settings
-from django.db import DatabaseError, close_old_connections, connection
-from django.utils import timezone
+from django.db import close_old_connections
 
-from lancegate.jobs import broker, presence, states
-from lancegate.jobs.models import Job, Phase, State
-from lancegate.worker.job_processes import JobProcess, JobProcesses
+from lancegate.jobs import broker, presence, shares, states
+from lancegate.worker.job_processes import JobProcesses
+from lancegate.worker.watches import JobWatch, ShareWatch
 
 logger = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.2
-HEARTBEAT_SECONDS = 2
 TEND_SECONDS = 2
-CANCEL_GRACE_SECONDS = 0.8  # for a job to stop by itself, and tidy up
-STOP_GRACE_SECONDS = 4  # for a commit to end when the worker is stopping
-
-_stopping = threading.Event()
 
 
-def run() -> None:
-    app = broker.application()
-    processes = JobProcesses(settings.JOB_SPARE_PROCESSES)
+class Worker:
+    def __init__(self) -> None:
+        self._processes = JobProcesses(settings.JOB_SPARE_PROCESSES)
+        self._stopping = threading.Event()
+        self._slots = threading.Semaphore(settings.JOB_CONCURRENCY)  # one for each of Celery's threads
+        self._share_slots = threading.Semaphore(settings.SHARE_CONCURRENCY)
 
-    def run_job(job_id: str) -> None:
-        close_old_connections()
-        if not _stopping.is_set() and (job := states.claim(UUID(job_id))):
-            with processes.borrow() as process:
-                process.begin(job)
-                _watch(job, process)
+    def task(self, work: Callable[[UUID], None]) -> Callable[[str], None]:
+        def handle(job_id: str) -> None:
+            with self._slots:
+                close_old_connections()
+                if not self._stopping.is_set():
+                    work(UUID(job_id))
 
-    def keep_spares() -> None:
-        while not _stopping.wait(TEND_SECONDS):
+        return handle
+
+    def run_job(self, job_id: UUID) -> None:
+        if job := states.claim(job_id):
+            with self._processes.borrow() as process:
+                JobWatch(job, process, self._stopping).see_through()
+
+    def help_job(self, job_id: UUID) -> None:
+        """Take shares until none is left. A worker that has enough of them keeps its other slots for whole jobs."""
+        shares.answer_call(job_id)
+        if not self._share_slots.acquire(blocking=False):
+            return
+        try:
+            while not self._stopping.is_set() and (share := shares.claim_to_help(job_id)):
+                with self._processes.borrow() as process:
+                    ShareWatch(share, process, self._stopping).see_through()
+        finally:
+            self._share_slots.release()
+
+    def on_ready(self, **_: Any) -> None:
+        threading.Thread(target=self._keep_spares, name="spares", daemon=True).start()
+        threading.Thread(target=self._leave_when_stopped, name="leaving", daemon=True).start()
+        presence.keep_announcing(states.WORKER)
+
+    def on_stop(self, **_: Any) -> None:
+        self._stopping.set()
+
+    def _keep_spares(self) -> None:
+        while not self._stopping.wait(TEND_SECONDS):
             try:
-                processes.tend()
+                self._processes.tend()
             except OSError as error:
                 logger.warning("Cannot start a process for jobs: %s", error)
 
-    def on_ready(**_: Any) -> None:
-        threading.Thread(target=keep_spares, name="spares", daemon=True).start()
-        presence.keep_announcing(states.WORKER)
+    def _leave_when_stopped(self) -> None:
+        """Celery's own way out takes seconds, to save messages whose loss does no harm."""
+        self._stopping.wait()
+        for _ in range(settings.JOB_CONCURRENCY):
+            self._slots.acquire()
+        os._exit(0)
 
-    app.task(run_job, name=broker.TASK)
+
+def run() -> None:
+    app, worker = broker.application(), Worker()
+    app.task(worker.task(worker.run_job), name=broker.TASK)
+    app.task(worker.task(worker.help_job), name=broker.HELP_TASK)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Django has done it
-    signals.worker_ready.connect(on_ready, weak=False)
-    signals.worker_shutting_down.connect(lambda **_: _stopping.set(), weak=False)
+    signals.worker_ready.connect(worker.on_ready, weak=False)
+    signals.worker_shutting_down.connect(worker.on_stop, weak=False)
     app.Worker(
         pool_cls="threads",
         concurrency=settings.JOB_CONCURRENCY,
@@ -64,48 +96,3 @@ def run() -> None:
         without_mingle=True,
         without_heartbeat=True,
     ).start()
-
-
-def _watch(job: Job, process: JobProcess) -> None:
-    watch = Watch(job, process)
-    while not process.wait(LOOK_SECONDS):
-        try:
-            if watch.has_ended_it():
-                return
-        except DatabaseError as error:
-            logger.warning("The worker cannot reach the database: %s", error)
-            connection.close()
-    if process.is_busy:
-        states.give_back(job, f"The job's process ended ({process.end()}).", crashed=True)
-
-
-class Watch:
-    def __init__(self, job: Job, process: JobProcess) -> None:
-        self._job, self._process = job, process
-        self._beat_at = time.monotonic()
-        self._since: dict[str, float] = {}
-
-    def has_ended_it(self) -> bool:
-        """Send the heartbeat, and end the process if the job is lost or canceled or the worker is stopping."""
-        job = self._job
-        row = Job.objects.filter(pk=job.pk).values("state", "attempt", "phase", "cancel_requested").first()
-        if row is None or row["attempt"] != job.attempt or row["state"] == State.QUEUED:
-            self._process.end()
-            return True
-        if time.monotonic() - self._beat_at >= min(HEARTBEAT_SECONDS, settings.JOB_LEASE_SECONDS / 4):
-            states.held(job).update(heartbeat_at=timezone.now())
-            self._beat_at = time.monotonic()
-        is_safe = row["state"] == State.RUNNING and row["phase"] == Phase.WORKING
-        # Once its cancel is recorded, a job that is only working can no longer begin to commit.
-        if row["cancel_requested"] and self._waited("cancel") >= CANCEL_GRACE_SECONDS and is_safe:
-            self._process.end()
-            states.finish(job, State.CANCELED)
-            return True
-        if _stopping.is_set() and (is_safe or self._waited("stop") >= STOP_GRACE_SECONDS):
-            self._process.end()
-            states.give_back(job, "The worker was stopped.", crashed=False)
-            return True
-        return False
-
-    def _waited(self, reason: str) -> float:
-        return time.monotonic() - self._since.setdefault(reason, time.monotonic())

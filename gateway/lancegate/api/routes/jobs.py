@@ -24,9 +24,16 @@ class JobsQuery(PageQuery):
     user = serializers.CharField(required=False)
 
 
+class ShareCounts(Shown):
+    total = serializers.IntegerField()
+    running = serializers.IntegerField()
+    succeeded = serializers.IntegerField()
+
+
 class JobProgress(Shown):
     stage = serializers.CharField()
     fraction = serializers.FloatField(help_text="It never goes back, and is 1 only on success.")
+    shares = ShareCounts(allow_null=True, help_text="Null unless the job is split, and you may see its shares.")
 
 
 class JobShown(Shown):
@@ -51,6 +58,17 @@ class JobShown(Shown):
 class JobLogLine(Shown):
     time = serializers.DateTimeField()
     text = serializers.CharField()
+
+
+class JobShare(Shown):
+    number = serializers.IntegerField()
+    state = serializers.CharField(help_text="As for a job.")
+    fraction = serializers.FloatField()
+    rows = serializers.IntegerField(help_text="How many it reads.")
+    attempt = serializers.IntegerField()
+    worker = serializers.CharField(source="shown_worker", allow_null=True, help_text="Host and process id, for admins.")
+    started_at = serializers.DateTimeField(allow_null=True)
+    finished_at = serializers.DateTimeField(allow_null=True)
 
 
 class Jobs(View):
@@ -82,6 +100,13 @@ class JobLog(View):
         return self.rows(JobLogLine, jobs.read_log(self.caller, id))
 
 
+class JobShares(View):
+    @extend_schema(parameters=[PageQuery], responses=listing(JobShare))
+    def get(self, request: Request, id: str) -> Response:
+        """The shares that a job is split into. If it works under a row filter, only admins see any."""
+        return self.rows(JobShare, jobs.list_shares(self.caller, id))
+
+
 class CancelJob(View):
     @extend_schema(request=None, responses=JobShown)
     def post(self, request: Request, id: str) -> Response:
@@ -100,6 +125,7 @@ urlpatterns = [
     path("jobs", Jobs.as_view()),
     path("jobs/<str:id>", OneJob.as_view()),
     path("jobs/<str:id>/log", JobLog.as_view()),
+    path("jobs/<str:id>/shares", JobShares.as_view()),
     path("jobs/<str:id>/cancel", CancelJob.as_view()),
     path("jobs/<str:id>/retry", RetryJob.as_view()),
 ]

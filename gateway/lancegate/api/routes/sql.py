@@ -31,7 +31,7 @@ class Statement(sql_results.ResultOptions):
     )
     catalog = serializers.CharField(default=DEFAULT_CATALOG, help_text="Where short names are looked up.")
     schema = serializers.CharField(default=DEFAULT_NAMESPACE, help_text="Where bare names are looked up.")
-    wait = serializers.BooleanField(default=True, help_text="If false, upkeep answers with its `job_id` at once.")
+    wait = serializers.BooleanField(default=True, help_text="If false, one with a job gives its `job_id` at once.")
 
 
 def _parameters(body: dict[str, Any]) -> dict[str, pa.Array]:

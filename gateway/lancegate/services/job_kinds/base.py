@@ -14,10 +14,22 @@ from lancegate.core.modules import gather
 from lancegate.core.names import TableRef
 from lancegate.door import decisions, job_targets
 from lancegate.door.tables import open_table
+from lancegate.door.work import Output
 from lancegate.jobs.models import Job
-from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options
+from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, ShareRun
 
-__all__ = ["Canceled", "Job", "JobKind", "JobRequest", "JobRun", "Options", "all_kinds", "find_kind", "read_options"]
+__all__ = [
+    "Canceled",
+    "Job",
+    "JobKind",
+    "JobRequest",
+    "JobRun",
+    "Options",
+    "ShareRun",
+    "all_kinds",
+    "find_kind",
+    "read_options",
+]
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,8 @@ class JobKind:
     may_create: bool = False  # if the table does not exist, ``table:Create`` is needed instead of ``action``
     # Called after the job has ended in any way, even if its process was killed. It may be called twice.
     clean_up: Callable[[Job], None] | None = None
+    share: Callable[[ShareRun], Output] | None = None  # for a kind that splits its work with ``JobRun.shares``
+    queued_by: str | None = None  # what alone may queue it, having checked it: then ``POST jobs`` may not
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
         detail = f"{self.name} job"

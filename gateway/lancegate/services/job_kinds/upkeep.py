@@ -6,10 +6,11 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.core.names import At
-from lancegate.door import index_builds, index_specs, indexes, optimize, vacuum
+from lancegate.door import index_builds, index_shares, index_specs, indexes, optimize, vacuum
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
-from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.door.work import Output
+from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, ShareRun, read_options
 from lancegate.services.job_kinds.upkeep_options import IndexOptions, OptimizeOptions, RefreshOptions, VacuumOptions
 from lancegate.services.upkeep import checkups
 
@@ -54,6 +55,14 @@ def _build(run: JobRun) -> Options:
     return index_builds.build(_target(run), _spec(run.options), run)
 
 
+def _as_planned(share: ShareRun) -> OpenTable:
+    return share.open(Action.MAINTAIN, At(share.plan["version"], branch=share.options.get("branch")))
+
+
+def _build_share(share: ShareRun) -> Output:
+    return index_shares.build_share(_as_planned(share), _spec(share.options), share.plan, share.input, share.progress)
+
+
 def _check_refresh(request: JobRequest) -> Options:
     table, options = _read(request, RefreshOptions)
     if "name" in options:
@@ -70,6 +79,10 @@ def _optimize(run: JobRun) -> Options:
     return optimize.plan(table, options) if run.options.get("dry_run") else optimize.compact(table, options, run)
 
 
+def _optimize_share(share: ShareRun) -> Output:
+    return optimize.rewrite_share(_as_planned(share), share.input, share.progress)
+
+
 def _vacuum(run: JobRun) -> Options:
     given = _without(run.options, "branch", "dry_run")
     given.setdefault("older_than_days", 0 if "retain_last" in given else DEFAULT_RETENTION_DAYS)
@@ -82,15 +95,15 @@ def _measure_again(job: Job) -> None:
         checkups.measure_again(job.table_id)
 
 
-def _upkeep(name: str, check: Any, run: Any, *, whole: bool = False) -> JobKind:
+def _upkeep(name: str, check: Any, run: Any, **traits: Any) -> JobKind:
     return JobKind(
-        name, Action.MAINTAIN, check, run, whole=whole, maintenance=True, repeatable=True, clean_up=_measure_again
+        name, Action.MAINTAIN, check, run, maintenance=True, repeatable=True, clean_up=_measure_again, **traits
     )
 
 
 kinds = [
-    _upkeep("index", _check_index, _build),
+    _upkeep("index", _check_index, _build, share=_build_share),
     _upkeep("refresh_indexes", _check_refresh, _refresh),
-    _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize),
+    _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize, share=_optimize_share),
     _upkeep("vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, whole=True),
 ]

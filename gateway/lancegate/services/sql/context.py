@@ -18,7 +18,7 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.door import sql
 from lancegate.door.tables import OpenTable
-from lancegate.services.sql.messages import Report, Request
+from lancegate.services.sql.messages import STATUS, Report, Request
 from lancegate.services.sql.models import Staging
 from lancegate.services.sql.script import Cursor, Script, Tokens
 
@@ -65,18 +65,6 @@ class Rows:
             self.write_to(file)
             file.seek(0)
             yield pa.ipc.open_stream(file)
-
-
-_STATUS = pa.schema(
-    [
-        ("status", pa.string()),
-        ("operation", pa.string()),
-        ("name", pa.string()),
-        ("branch", pa.string()),
-        ("version", pa.int64()),
-        ("rows_affected", pa.int64()),
-    ]
-)
 
 
 @dataclass
@@ -169,7 +157,7 @@ class Context:
         self, name: object, *, branch: str | None = None, version: int | None = None, rows: int | None = None
     ) -> Rows:
         """The one row that a statement with no result of its own gives."""
-        return Rows.of(_STATUS, [("ok", self.report.operation, str(name), branch, version, rows)])
+        return Rows.of(STATUS, [("ok", self.report.operation, str(name), branch, version, rows)])
 
     def lance_text(self, tokens: Tokens, script: Script) -> str:
         """An expression for Lance to evaluate, which quotes names with backticks and takes no parameters."""

@@ -12,6 +12,18 @@ from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRe
 
 DEFAULT_PLACE = NamespaceRef(DEFAULT_CATALOG, (DEFAULT_NAMESPACE,))
 
+# Of the one row that a statement with no result of its own gives.
+STATUS = pa.schema(
+    [
+        ("status", pa.string()),
+        ("operation", pa.string()),
+        ("name", pa.string()),
+        ("branch", pa.string()),
+        ("version", pa.int64()),
+        ("rows_affected", pa.int64()),
+    ]
+)
+
 
 class Mode(Enum):
     RUN = auto()
@@ -42,6 +54,7 @@ class Report:
     is_cut_short: bool = False  # by ``max_rows`` or ``max_bytes``
     operation: str = "SELECT"
     job_id: UUID | None = None
+    is_copy: bool = False  # its job is an INSERT or a CREATE TABLE AS, and stands for the statement itself
     restricted: list[str] = field(default_factory=list)  # the tables that were read under a row filter or a mask
     tables: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)

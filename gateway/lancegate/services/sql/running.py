@@ -5,6 +5,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import IO, Any
@@ -15,10 +16,11 @@ from django.conf import settings
 from django.utils import timezone
 
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TooLarge
+from lancegate.core.errors import Conflict, InvalidInput, TooLarge
 from lancegate.services import jobs
+from lancegate.services.jobs import JobView
 from lancegate.services.sql import pool
-from lancegate.services.sql.messages import Report, Request
+from lancegate.services.sql.messages import STATUS, Report, Request
 from lancegate.services.sql.models import Cancellation
 
 CHUNK_BYTES = 2**20
@@ -64,7 +66,7 @@ def run(
     has_left: Callable[[], bool] = lambda: False,
     wait: Callable[[Report], bool] = lambda report: True,
 ) -> Result:
-    """``has_left`` tells whether the client has hung up. Without ``wait``, an upkeep statement gives its job's id."""
+    """``has_left`` tells whether the client has hung up. Without ``wait``, a statement with a job gives its id."""
     _check(request)
     is_withdrawn = _cancel_check(request.caller, query_id)
     file = _spool()
@@ -76,7 +78,9 @@ def run(
     if report.job_id is None or not wait(report):
         return Result(file, report)
     file.close()
-    return _result_of(_finished_job(request.caller, report.job_id, is_withdrawn, has_left), report)
+    if report.is_copy:
+        return _result_of(_status_of_copy(request.caller, report.job_id, lambda: has_left() or is_withdrawn()), report)
+    return _result_of(_report_of(_awaited(request.caller, report.job_id, is_withdrawn, has_left)), report)
 
 
 def hang_up_check(environ: Mapping[str, Any]) -> Callable[[], bool]:
@@ -126,9 +130,7 @@ def _cancel_check(caller: Caller, query_id: str | None) -> Callable[[], bool]:
     return is_withdrawn
 
 
-def _finished_job(
-    caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool], has_left: Callable[[], bool]
-) -> dict[str, Any]:
+def _awaited(caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool], has_left: Callable[[], bool]) -> JobView:
     def left_running(reason: str) -> pool.Stopped:
         return pool.Stopped(f"{reason} The job {job_id} goes on: follow it at /api/v1/jobs/{job_id}.")
 
@@ -136,23 +138,37 @@ def _finished_job(
     with pool.shared().place_to_wait(left_running("Too many statements wait for jobs (LANCEGATE_WEB_THREADS).")):
         while (job := jobs.wait(caller, job_id, 0.5)).is_active and not has_left():  # a job outlives its client
             if is_withdrawn() and job.may_cancel:
-                jobs.cancel(caller, job_id)
+                with suppress(Conflict):  # it has just committed
+                    jobs.cancel(caller, job_id)
             if time.monotonic() > deadline:
                 raise left_running(f"The statement has waited for {seconds:g} seconds (LANCEGATE_SQL_JOB_SECONDS).")
+    return job
+
+
+def _status_of_copy(caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool]) -> pa.Table:
+    """It ends as it would have without a job: a client that hangs up and sends it again must not get its rows twice."""
+    job = _awaited(caller, job_id, is_withdrawn, has_left=lambda: False)
+    if job.state != "succeeded":
+        raise job.failure or pool.canceled()
+    return pa.Table.from_pylist([job.result], STATUS)
+
+
+def _report_of(job: JobView) -> pa.Table:
     if job.state == "failed":
         raise InvalidInput(f"The job {job.id} failed: {job.error}")
     if job.state == "canceled":
         raise pool.Stopped(f"The job {job.id} was canceled.")
     own = {"job_id": str(job.id), "state": job.state}
-    return own | {name: _cell(value) for name, value in (job.result or {}).items() if name not in own}
+    rest = {name: _cell(value) for name, value in (job.result or {}).items() if name not in own}
+    return pa.Table.from_pylist([own | rest])
 
 
 def _cell(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
 
 
-def _result_of(row: dict[str, Any], report: Report) -> Result:
-    file, table = _spool(), pa.Table.from_pylist([row])
+def _result_of(table: pa.Table, report: Report) -> Result:
+    file = _spool()
     with pa.ipc.new_stream(file, table.schema) as writer:
         writer.write_table(table)
     return Result(file, report)

@@ -11,19 +11,25 @@ from lancegate.core.errors import ColumnNotFound, InvalidInput, TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door import columns, decisions, lifecycle, namespaces, sql, sql_blobs
 from lancegate.door.columns import Alteration
+from lancegate.door.copies import NewTable
 from lancegate.door.lifecycle import CreateMode
 from lancegate.door.tables import OpenTable
 from lancegate.services.sql import column_types
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor
-from lancegate.services.sql.statements import staging
+from lancegate.services.sql.statements import copying, staging
+from lancegate.services.sql.statements.copying import Copy
 from lancegate.services.sql.statements.inserting import check_count, column_named
 
 Change = Callable[[OpenTable], int]
 
 
 def create_table(context: Context, cursor: Cursor) -> Rows:
+    return copying.run(context, read_create_table(context, cursor))
+
+
+def read_create_table(context: Context, cursor: Cursor) -> Copy:
     mode = CreateMode.OVERWRITE if "REPLACE" in context.report.operation else CreateMode.CREATE
     if mode is CreateMode.CREATE and cursor.accept("IF", "NOT", "EXISTS"):
         mode = CreateMode.EXIST_OK
@@ -37,20 +43,16 @@ def create_table(context: Context, cursor: Cursor) -> Rows:
     context.refuse_while_staging()
     if not decisions.may(context.caller, Action.CREATE_TABLE, ref):  # before the query is run for nothing
         decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create")
-    given = query.rows(for_copying=True) if query else Rows(pa.schema(fields), [])
-    schema = pa.schema(fields or map(_new_column, given.schema))
-    check_count(len(given.schema), list(schema))
-    sizes: list[int] = []
 
-    def fitted(batch: pa.RecordBatch) -> pa.RecordBatch:
-        sizes.append(len(batch))
-        return pa.record_batch(list(map(_cells, batch.columns, schema)), schema=schema)
+    def fit(given: Rows) -> Rows:
+        schema = pa.schema(fields or map(_new_column, given.schema))
+        if query is not None:
+            check_count(len(given.schema), list(schema))
+        return Rows(
+            schema, (pa.record_batch(list(map(_cells, each.columns, schema)), schema=schema) for each in given.batches)
+        )
 
-    with Rows(schema, map(fitted, given.batches)).stored() as rows:
-        context.begin_commit()
-        created = lifecycle.create_table(context.caller, ref, rows, mode=mode, stable_row_ids=stable_row_ids)
-    was_kept = mode is CreateMode.EXIST_OK and not created.is_new
-    return context.status(ref, version=created.version, rows=0 if was_kept else sum(sizes))
+    return Copy(NewTable(context.caller, ref, mode, stable_row_ids), query, fit)
 
 
 def _read_table_options(context: Context, cursor: Cursor) -> bool | None:

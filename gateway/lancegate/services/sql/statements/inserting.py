@@ -6,11 +6,13 @@ from sqlglot.tokens import TokenType
 from lancegate.core.actions import Action
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import SchemaMismatch
-from lancegate.door import sql, writes
+from lancegate.door import sql
 from lancegate.door.tables import OpenTable
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
+from lancegate.services.sql.statements import copying
+from lancegate.services.sql.statements.copying import Copy
 from lancegate.services.sql.statements.staging import open_to_write
 
 
@@ -41,6 +43,10 @@ def exact_text(script: Script, tokens: Tokens, field: pa.Field) -> str:
 
 
 def insert(context: Context, cursor: Cursor) -> Rows:
+    return copying.run(context, read_insert(context, cursor))
+
+
+def read_insert(context: Context, cursor: Cursor) -> Copy:
     cursor.expect("INTO")
     ref = context.read_table(cursor)
     starts_query = any(cursor.sees("(", word) for word in ("SELECT", "WITH", "VALUES", "("))
@@ -53,14 +59,16 @@ def insert(context: Context, cursor: Cursor) -> Rows:
     if word_of(tokens[0]) == "VALUES" and any(pa.types.is_decimal(field.type) for field in fields):
         script = Script(_exact_values(Cursor(cursor.script, tokens, 1), fields))
         query = Select(context, script, script.tokens)
-    given = query.rows(for_copying=True)
-    check_count(len(given.schema), fields)
-    schema = pa.schema(map(value_field, fields))
-    batches = (pa.record_batch(list(map(sql.cast, batch.columns, fields)), schema=schema) for batch in given.batches)
-    with Rows(schema, batches).stored() as rows:
-        context.begin_commit()
-        written = writes.insert(table, rows)
-    return context.status(ref, branch=table.branch, version=written.version, rows=written.inserted)
+
+    def fit(given: Rows) -> Rows:
+        check_count(len(given.schema), fields)
+        schema = pa.schema(map(value_field, fields))
+        return Rows(
+            schema,
+            (pa.record_batch(list(map(sql.cast, each.columns, fields)), schema=schema) for each in given.batches),
+        )
+
+    return Copy(table, query, fit)
 
 
 def check_count(count: int, fields: list[pa.Field]) -> None:

@@ -1,0 +1,59 @@
+"""INSERT … SELECT and CREATE TABLE AS from a large table. The statement queues the job, once it has been planned."""
+
+from typing import Any
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.packing import pack, unpack
+from lancegate.door import copies, decisions
+from lancegate.door.work import Output
+from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, ShareRun
+from lancegate.services.sql.messages import Request
+
+
+def options_of(request: Request, operation: str, branch: str | None) -> Options:
+    options: Options = {"sql": request.sql, "operation": operation, "namespace": list(request.namespace.parts)}
+    if request.parameters:
+        options["parameters"] = {name: pack(values) for name, values in request.parameters.items()}
+    return options | ({"branch": branch} if branch else {})
+
+
+def request_of(job: JobRequest) -> Request:
+    catalog, *path = job.options["namespace"]
+    parameters = {name: unpack(text) for name, text in job.options.get("parameters", {}).items()}
+    return Request(job.caller, job.options["sql"], parameters, namespace=NamespaceRef(catalog, tuple(path)))
+
+
+# Every process that knows of jobs loads this module, and only those that run these two need DataFusion.
+def _run(job: JobRun) -> Options:
+    from lancegate.services.sql import copy_jobs
+
+    return copy_jobs.run(job, request_of(job))
+
+
+def _share(share: ShareRun) -> Output:
+    from lancegate.services.sql import copy_jobs
+
+    return copy_jobs.run_share(share, request_of(share))
+
+
+class _ByName(JobKind):
+    """CREATE TABLE means a name, whichever table has it by then. Its mode says what becomes of that table."""
+
+    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
+        decisions.require(caller, self.action, ref, detail=f"{self.name} job")
+        return JobRequest(caller, ref, options, None)
+
+
+_BOTH: dict[str, Any] = {
+    "check": lambda request: request.options,
+    "run": _run,
+    "share": _share,
+    "queued_by": "a SQL statement",
+}
+INSERT = JobKind("insert", Action.INSERT, **_BOTH)
+CREATE_TABLE = _ByName(
+    "create_table", Action.CREATE_TABLE, clean_up=lambda job: copies.remove_unfinished(job.notes), **_BOTH
+)
+kinds = [INSERT, CREATE_TABLE]

@@ -1,0 +1,98 @@
+"""The side of a split job that offers the shares and waits for them.
+
+It takes shares itself while any are left, so it never waits for a worker that may not come.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from django.db import InterfaceError, OperationalError
+
+from lancegate.door import work
+from lancegate.door.tables import OpenTable
+from lancegate.door.work import Output, Piece, Plan
+from lancegate.jobs import shares, states
+from lancegate.jobs.models import Job, Share, Split, State
+
+LOOK_SECONDS = 0.1
+DATABASE_AWAY = (OperationalError, InterfaceError)
+
+# Given a share's key and attempt, and what to call as it goes.
+DoShare = Callable[[int, int, Callable[[], None]], None]
+
+
+class Run(Protocol):
+    def progress(self, stage: str, fraction: float) -> None: ...
+
+    def check_canceled(self) -> None: ...
+
+    def log(self, text: str) -> None: ...
+
+
+class Coordinator:
+    """It is the ``Shares`` of ``door.work``, which says what each method does."""
+
+    def __init__(self, job: Job, run: Run, do_share: DoShare) -> None:
+        self._job, self._run, self._do_share = job, run, do_share
+
+    def resume(self) -> Plan | None:
+        plan: Plan | None = shares.open_split(self._job).values_list("plan", flat=True).first()
+        if plan is not None:
+            shares.give_back_own(self._job)
+            self._run.log("Going on with the shares of the last attempt.")
+        return plan
+
+    def split(self, plan: Plan, pieces: Sequence[Piece], into: OpenTable | None, *, is_filtered: bool) -> None:
+        abandon(self._job)
+        split = Split(job=self._job, plan=plan, is_filtered=is_filtered)
+        if into is not None:
+            split.table_id, split.branch = into.id, into.branch
+        self._run.log("Split into shares." if is_filtered else f"Split into {len(pieces)} shares.")
+        shares.create(split, [Share(split=split, number=n, **piece._asdict()) for n, piece in enumerate(pieces, 1)])
+        self._run.check_canceled()
+
+    def gather(self, stage: str, start: float, end: float) -> list[Output]:
+        def report() -> bool:
+            found = list(shares.of(self._job).values_list("state", "rows", "fraction"))
+            done = sum(rows * fraction for _, rows, fraction in found) / max(sum(rows for _, rows, _ in found), 1)
+            self._run.progress(stage, start + (end - start) * done)
+            return all(state == State.SUCCEEDED for state, _, _ in found)
+
+        def on_progress() -> None:
+            report()
+
+        try:
+            while not report():
+                self._run.check_canceled()
+                self._raise_failure()
+                if share := shares.claim_own(self._job):
+                    self._do_share(share.pk, share.attempt, on_progress)
+                else:
+                    time.sleep(LOOK_SECONDS)
+        except DATABASE_AWAY:  # the next attempt goes on with these shares
+            raise
+        except Exception:
+            self._give_up()
+            raise
+        outputs: list[Output] = shares.close(self._job)
+        if not outputs:  # only an attempt that has lost the job gets none
+            self._run.check_canceled()
+        return outputs
+
+    def _raise_failure(self) -> None:
+        failed = shares.of(self._job).filter(state=State.FAILED).order_by("finished_at").first()
+        if error := failed and states.error_of(failed):
+            raise error
+
+    def _give_up(self) -> None:
+        """Afterwards nothing more is written, so the caller may remove the place that the shares wrote to."""
+        abandon(self._job)
+        while shares.still_writing().filter(split__job=self._job).exists() and states.held(self._job).exists():
+            time.sleep(LOOK_SECONDS)
+
+
+def abandon(job: Job) -> None:
+    """Stop the job's shares if it has any, and remove the files of those that are done."""
+    if place := shares.open_split(job).values_list("table_id", "branch").first():
+        work.discard(*place, shares.close(job))

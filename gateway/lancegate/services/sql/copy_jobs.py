@@ -1,0 +1,138 @@
+"""Runs INSERT … SELECT and CREATE TABLE AS in a job: in shares if the query works row by row, and else whole."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import psutil
+import pyarrow as pa
+from django.conf import settings
+
+from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound, TooLarge
+from lancegate.door import copies, job_targets
+from lancegate.door.tables import OpenTable
+from lancegate.door.work import Output, not_split
+from lancegate.door.writes import Written
+from lancegate.services.job_runs import JobRequest, JobRun, ShareRun
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.messages import Request
+from lancegate.services.sql.pool import CHECK_SECONDS
+from lancegate.services.sql.script import Cursor, Script
+from lancegate.services.sql.statements import copying, defining, inserting
+from lancegate.services.sql.statements.copying import Copy
+from lancegate.services.sql.worker import RECURSION_LIMIT
+
+
+def run(job: JobRun, request: Request) -> dict[str, Any]:
+    """The result is the statement's own row."""
+    job.progress("planning", 0.01)
+    context = _context(job, request)
+    with _guarded(job.abort, settings.SQL_SECONDS):
+        copy = _read(job, context)
+        rows = copy.rows()
+        reason = _why_not_piecewise(_read(job, context))
+    reason = reason or copies.obstacle(copy.scans[0].table, copy.target, rows.schema)
+    if reason:
+        not_split(job, reason)
+        written = _write_whole(job, copy, rows)
+    else:
+        written = copies.copy(copy.scans[0].table, copy.target, rows.schema, job)
+    status = context.status(copy.target.ref, branch=copy.branch, version=written.version, rows=written.inserted)
+    return dict(pa.Table.from_batches(status.batches).to_pylist()[0])
+
+
+def run_share(share: ShareRun, request: Request) -> Output:
+    source = copies.reopen_source(share.caller, share.plan)
+    context = _context(share, request)
+    context.opened = _Only(source)
+    with _guarded(share.abort, None):
+        copy = _read(share, context)
+        rows = copy.rows()
+        (scan,) = copy.scans
+        scan.keep_to(share.input, share.progress)
+        return copies.write_share(copy.target, share.plan, rows.schema, rows.batches)
+
+
+class _Only(dict[Any, OpenTable]):
+    """In place of the tables that a statement has opened: whatever point in history it names, it gets this one."""
+
+    def __init__(self, table: OpenTable) -> None:
+        self._table = table
+
+    def __contains__(self, key: Any) -> bool:
+        return bool(key[0] == self._table.ref)
+
+    def __missing__(self, key: Any) -> OpenTable:
+        return self._table
+
+
+def _context(job: JobRequest, request: Request) -> Context:
+    sys.setrecursionlimit(RECURSION_LIMIT)
+    context = Context(request, begin_commit=lambda: None)
+    context.report.operation = job.options["operation"]
+    context.staging_branch = job.options.get("branch")
+    return context
+
+
+def _read(job: JobRequest, context: Context) -> Copy:
+    cursor, operation = Cursor(Script(context.request.sql)), context.report.operation
+    cursor.expect(*operation.split())
+    copy = (inserting.read_insert if operation == "INSERT" else defining.read_create_table)(context, cursor)
+    if isinstance(copy.target, OpenTable) and copy.target.id != job.table_id:
+        raise TableNotFound(f"The table {copy.target.ref} was dropped or renamed meanwhile.")
+    return copy
+
+
+def _why_not_piecewise(copy: Copy) -> str | None:
+    assert copy.query is not None
+    planned = copy.query.plan(for_copying=True)
+    if len(copy.scans) != len(copy.query.sources):
+        return "it has a search."
+    return planned.why_not_piecewise()
+
+
+def _write_whole(job: JobRun, copy: Copy, rows: Rows) -> Written:
+    """Under the limits of any other statement."""
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in rows.batches:
+            job.progress("reading", 0.1)
+            yield batch
+
+    with ExitStack() as until_the_commit:
+        until_the_commit.enter_context(_guarded(job.abort, settings.SQL_SECONDS))
+
+        def begin_commit() -> None:
+            until_the_commit.close()
+            job.progress("writing", 0.5)
+            if job_targets.find(copy.target.ref) is None:  # a table that exists is changed in its turn
+                job.about_to_commit()
+
+        return copying.write(copy.target, Rows(rows.schema, batches()), begin_commit)
+
+
+@contextmanager
+def _guarded(abort: Callable[[LancegateError], None], seconds: float | None) -> Iterator[None]:
+    """DataFusion cannot be interrupted, and its own limit leaves out what a function allocates."""
+    usage, memory, done = psutil.Process(), settings.SQL_MEMORY_BYTES, threading.Event()
+    started, ceiling = time.monotonic(), usage.memory_info().rss + memory
+
+    def watch() -> None:
+        while not done.wait(CHECK_SECONDS):
+            if usage.memory_info().rss > ceiling:
+                abort(TooLarge(f"The query needs over {memory} bytes of memory (LANCEGATE_SQL_MEMORY_BYTES)."))
+            if seconds is not None and time.monotonic() - started > seconds:
+                abort(
+                    InvalidInput(f"The statement passed its time limit of {seconds:g} seconds (LANCEGATE_SQL_SECONDS).")
+                )
+
+    guard = threading.Thread(target=watch, name="guard", daemon=True)
+    guard.start()
+    try:
+        yield
+    finally:
+        done.set()
+        guard.join()

@@ -1,0 +1,78 @@
+"""What INSERT and CREATE TABLE have in common: a query's rows go into a table, here or, if they are many, in a job."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lancegate.core.errors import TooLarge
+from lancegate.door import copies, lifecycle, sql, writes
+from lancegate.door.lifecycle import CreateMode
+from lancegate.door.tables import OpenTable
+from lancegate.door.writes import Written
+from lancegate.jobs import presence, states
+from lancegate.services import jobs
+from lancegate.services.job_kinds import copies as copy_jobs
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import Select
+
+
+@dataclass(frozen=True)
+class Copy:
+    target: copies.Target
+    query: Select | None
+    fit: Callable[[Rows], Rows]  # gives the query's rows the target's columns
+
+    def rows(self) -> Rows:
+        """Plans the query, which can be done once. Nothing is read until the batches are asked for."""
+        return self.fit(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
+
+    @property
+    def scans(self) -> list[sql.Scan]:
+        """Once it is planned: the tables that it reads, other than by a search."""
+        return [each for each in self.query.sources.values() if type(each) is sql.Scan] if self.query else []
+
+    @property
+    def branch(self) -> str | None:
+        return self.target.branch if isinstance(self.target, OpenTable) else None
+
+
+def run(context: Context, copy: Copy) -> Rows:
+    rows = copy.rows()
+    is_large = any(copies.is_worth_a_job(scan.table) for scan in copy.scans)
+    if is_large and not presence.absent([states.WORKER]) and (queued := _queue(context, copy)):
+        return queued
+    written = write(copy.target, rows, context.begin_commit)
+    return context.status(copy.target.ref, branch=copy.branch, version=written.version, rows=written.inserted)
+
+
+def _queue(context: Context, copy: Copy) -> Rows | None:
+    kind = copy_jobs.INSERT if isinstance(copy.target, OpenTable) else copy_jobs.CREATE_TABLE
+    options = copy_jobs.options_of(context.request, context.report.operation, copy.branch)
+    try:
+        job = jobs.prepare(context.caller, kind.name, copy.target.ref, options, is_vouched=True)
+    except TooLarge:  # the statement and its parameters do not fit into a job's options
+        return None
+    context.begin_commit()
+    context.report.job_id, context.report.is_copy = jobs.enqueue(job).id, True
+    return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job.id)]])
+
+
+def write(target: copies.Target, given: Rows, begin_commit: Callable[[], None]) -> Written:
+    """In this process, and in one piece."""
+    sizes: list[int] = []
+
+    def counted() -> Iterator[pa.RecordBatch]:
+        for batch in given.batches:
+            sizes.append(len(batch))
+            yield batch
+
+    with Rows(given.schema, counted()).stored() as rows:
+        begin_commit()
+        if isinstance(target, OpenTable):
+            return writes.insert(target, rows)
+        created = lifecycle.create_table(
+            target.caller, target.ref, rows, mode=target.mode, stable_row_ids=target.stable_row_ids
+        )
+    was_kept = target.mode is CreateMode.EXIST_OK and not created.is_new
+    return Written(created.version, inserted=0 if was_kept else sum(sizes))

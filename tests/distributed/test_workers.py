@@ -1,0 +1,57 @@
+"""A real server and two workers, which with ``--cluster`` share only PostgreSQL, Redis and S3."""
+
+import psutil
+import pytest
+
+from tests.support.data import NORTH_ONLY, customers
+from tests.support.jobs import ended, log_of, run_job
+from tests.support.server import Server, grant, wait_until
+from tests.support.upkeep import fragments_of
+from tests.support.workers import another_worker
+
+SHARES = 12
+# With one slot each, the worker that has a job cannot help it, and the other can.
+SETTINGS = {"SPLIT_MIN_ROWS": 100, "SPLIT_SHARE_ROWS": 100, "JOB_CONCURRENCY": 1, "JOB_LEASE_SECONDS": 6}
+
+
+@pytest.mark.sample
+def test_two_workers_share_the_work_and_a_lost_share_is_done_again(tmp_path):
+    with Server(tmp_path, **SETTINGS) as server, another_worker(server) as second:
+        admin, rows = server.admin, customers(SHARES * 100)
+        server.put(rows, "big", max_rows_per_file=100)
+        own = grant("north", "table:Create data:SelectTable data:InsertTable")
+        ada = server.person(grant("big", **NORTH_ONLY, masks={"email": "redact"}), own)
+
+        # The helper is killed while its process still loads Lance.
+        queued = ada.post("sql", 200, sql="CREATE TABLE north AS SELECT * FROM big", wait=False)
+        job = {"id": queued["results"][0]["job_id"]}
+
+        def holders():
+            running = [share for share in admin.list_all(f"jobs/{job['id']}/shares") if share["state"] == "running"]
+            return len(running) == 2 and {int(share["worker"].rpartition(":")[2]) for share in running}
+
+        ours = {process.pid for process in (second, *server.processes("worker"))}
+        assert wait_until(holders, 200) == ours
+        helper = max(map(psutil.Process, ours), key=lambda worker: worker.children()[0].create_time())
+        helper.kill()
+        job = ended(ada, job)
+        assert (job["state"], job["attempt"], job["progress"]["shares"]) == ("succeeded", 1, None)
+        assert any("stopped answering" in line for line in log_of(ada, job))
+        attempts = sorted(share["attempt"] for share in admin.list_all(f"jobs/{job['id']}/shares"))
+        assert attempts == [1] * (SHARES - 1) + [2]
+        assert ada.list_all(f"jobs/{job['id']}/shares") == []
+        server.person().get(f"jobs/{job['id']}/shares", 403)
+        north = server.dataset("north")
+        assert (north.version, north.to_table()["id"].to_pylist()) == (1, list(range(0, len(rows), 2)))
+        assert set(north.to_table()["email"].to_pylist()) == {"***"}
+
+        # A statement that waits for its job answers, and fails, as one without a job does.
+        status = ada.post("sql", 200, sql="INSERT INTO north SELECT * FROM big WHERE id < 10")
+        assert [*status["results"][0].values()] == ["ok", "INSERT", "lance.public.north", None, 2, 5]
+        assert "already exists" in ada.post("sql", 409, sql="CREATE TABLE north AS SELECT * FROM big")["error"]
+
+        assert run_job(admin, "optimize", "big", target_rows_per_fragment=400)["progress"]["shares"]["succeeded"] == 3
+        assert run_job(admin, "index", "big", column="id")["progress"]["shares"]["succeeded"] == 3
+        big = server.dataset("big")
+        assert (fragments_of(big), big.describe_indices()[0].num_rows_indexed) == (3, len(rows))
+        assert big.to_table(filter="id >= 0").sort_by("id") == rows
