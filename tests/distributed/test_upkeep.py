@@ -100,7 +100,7 @@ def test_a_split_vector_index_finds_the_same_neighbours_and_can_be_kept_up(lab, 
         query = {"column": "vector", "q": ROWS["vector"][row].as_py(), "k": 5, "metric": metric}
         return dataset.to_table(["id", "_distance"], nearest=query | options)["id"].to_pylist()
 
-    thorough = {"nprobes": 100, "refine_factor": 20}
+    thorough = {"nprobes": 3, "refine_factor": 20}
     for row in (0, 3, 333, 599):
         assert (
             nearest(split, row, **thorough) == nearest(whole, row, **thorough) == nearest(whole, row, use_index=False)

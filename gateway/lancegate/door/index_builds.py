@@ -1,6 +1,7 @@
 """Builds and refreshes indexes. Writers go on meanwhile: only the commit takes the table's turn."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from django.conf import settings
@@ -102,19 +103,40 @@ def refresh(table: OpenTable, name: str | None, work: Work, *, retrain: bool = F
     table._expect(Action.MAINTAIN)
     if is_large(indexes.indexable_rows(table._snapshot)):
         not_split(work, "it is a refresh. Build the index again to spread the work.")
-    retrain = retrain and not work.notes.get("retrained")
+    if retrain and not work.notes.get("retrained"):
+        done = [_refresh(table, name, work, lambda index: True, retrain=True)]
+    else:
+        done = [_refresh(table, name, work, lambda index: index.can_be_extended, retrain=False)]
+        done.append(_refresh(commits.latest(table), name, work, _needs_retraining, retrain=True))
+    version = max(filter(None, done), default=None)
+    return {"indexes": _names(table, name), "refreshed": version is not None, "version": version or table.version}
+
+
+def _needs_retraining(index: indexes.Index) -> bool:
+    return not index.can_be_extended and bool(index.rows_unindexed)
+
+
+def _names(table: OpenTable, name: str | None) -> list[str]:
+    return [get_index(table, name).name] if name else [index.name for index in list_indexes(table)]
+
+
+def _refresh(
+    table: OpenTable, name: str | None, work: Work, is_wanted: Callable[[indexes.Index], bool], *, retrain: bool
+) -> int | None:
+    """The new version, if there was anything to do."""
     for _ in range(settings.UPKEEP_PLANS):
-        names = [get_index(table, name).name] if name else [index.name for index in list_indexes(table)]
+        asked = _names(table, name)
+        names = [index.name for index in indexes.describe(table._snapshot) if index.name in asked and is_wanted(index)]
         built = indexes.Refresh(table._snapshot, names, retrain, functools.partial(_report, work)) if names else None
         if built is None or built.is_empty:
-            return {"indexes": names, "refreshed": False, "version": table.version}
+            return None
         work.progress("committing", 0.97)
         try:
             with commits.turn(table, commits.Change.UPKEEP):
                 version = built.commit()
                 work.remember(retrained=retrain)
                 authors.record(table, version)
-                return {"indexes": names, "refreshed": True, "version": version}
+                return version
         except ConcurrentModification:
             work.log("Another writer rewrote the rows that were read. Starting again.")
             table = commits.latest(table)

@@ -39,6 +39,11 @@ class Index:
     segments: int | None
     size: int | None
 
+    @property
+    def can_be_extended(self) -> bool:
+        """Under the dot metric, Lance 15 gives the rows that it adds to a PQ index wrong codes, which outrank all."""
+        return not (self.metric == "dot" and self.type.endswith("_pq"))
+
 
 def describe(snapshot: Snapshot) -> list[Index]:
     """From the manifest, without Lance's own bookkeeping entries."""
