@@ -102,7 +102,7 @@ def _hide(values: pa.Array, mask: Mask) -> pa.Array:
 def without_blob_uris(values: pa.Array) -> pa.Array:
     """Blank the URI in every blob descriptor, however deep it lies."""
     kind = values.type
-    if not _holds_uris(kind):
+    if not holds_uris(kind):
         return values
     if pa.types.is_struct(kind):
         blank = pa.repeat(pa.scalar("", pa.string()), len(values))
@@ -113,7 +113,7 @@ def without_blob_uris(values: pa.Array) -> pa.Array:
     return pa.Array.from_buffers(kind, len(values), own_buffers, offset=values.offset, children=[items])
 
 
-def _holds_uris(kind: pa.DataType) -> bool:
+def holds_uris(kind: pa.DataType) -> bool:
     children = [kind.field(number) for number in range(kind.num_fields)]
     is_descriptor = {"kind", "blob_id", "blob_uri"} <= {child.name for child in children}
-    return is_descriptor or any(_holds_uris(child.type) for child in children)
+    return is_descriptor or any(holds_uris(child.type) for child in children)

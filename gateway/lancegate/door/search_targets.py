@@ -1,10 +1,10 @@
 """Settles which columns a search or a sort looks at. Lance gets exact names of unmasked columns, never a guess."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lancegate.core.column_paths import join_path, split_path
@@ -82,7 +82,7 @@ def aim_vectors(table: OpenTable, nearest: Nearest) -> tuple[Nearest, Sequence[S
     lengths = {len(vector) for vector in nearest.vectors}
     if len(lengths) != 1 or 0 in lengths:
         raise InvalidInput("Give one or more query vectors, all of the same length.")
-    if not all(math.fabs(value) <= _LARGEST_FLOAT32 for vector in nearest.vectors for value in vector):
+    if not (np.abs(nearest.vectors) <= _LARGEST_FLOAT32).all():
         raise InvalidInput("A query vector may hold only finite 32-bit numbers.")
     metric = nearest.metric and nearest.metric.lower().replace("euclidean", "l2")
     if metric not in (None, *METRICS):

@@ -109,8 +109,11 @@ class OpenTable:
     def _governed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Mask a batch whose columns bear the table's own names, and hide where external blobs lie."""
         names = batch.schema.names
+        hides_uris = any(map(masks.holds_uris, batch.schema.types)) and not self.sees_locations
+        if not (self._rules.masks or hides_uris):
+            return batch
         columns = [masks.masked_values(batch[name], self._rules.masks, (name,)) for name in names]
-        if not self.sees_locations:
+        if hides_uris:
             columns = [masks.without_blob_uris(column) for column in columns]
         return pa.RecordBatch.from_arrays(columns, schema=self._governed_schema(batch.schema)) if names else batch
 

@@ -76,7 +76,8 @@ def _nearest(body: Arguments) -> Nearest | None:
 
 
 def _is_vector(values: Any) -> bool:
-    return isinstance(values, list) and all(type(value) in (int, float) and abs(value) < 1e300 for value in values)
+    is_numbers = isinstance(values, list) and set(map(type, values)) <= {int, float}
+    return is_numbers and max(map(abs, values), default=0) < 1e300
 
 
 def _text(query: Arguments | None) -> TextQuery | None:

@@ -3,11 +3,14 @@ import secrets
 from collections.abc import Callable
 
 from django.http import HttpRequest, HttpResponse
+from django.http.response import HttpResponseBase
 
+from lancegate.protocol.views import dispatch
 from lancegate.site import logs
 
 Handler = Callable[[HttpRequest], HttpResponse]
 
+_PROTOCOL_PATHS = ("/v1/", "/admin/authz/", "/admin/table/")
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 
 
@@ -24,6 +27,15 @@ def request_id(handle: Handler) -> Handler:
             logs.current_request.reset(token)
         response["x-request-id"] = chosen
         return response
+
+    return respond
+
+
+def protocol_routes(handle: Handler) -> Callable[[HttpRequest], HttpResponseBase]:
+    """Lance's clients have no cookies and show no pages, so their requests skip all that follows for a browser."""
+
+    def respond(request: HttpRequest) -> HttpResponseBase:
+        return dispatch(request) if request.path_info.startswith(_PROTOCOL_PATHS) else handle(request)
 
     return respond
 

@@ -93,6 +93,10 @@ class MemWal:
         return None if details is None else cls(dataset, location, details)
 
     @cached_property
+    def schema(self) -> pa.Schema:
+        return self.dataset.schema
+
+    @cached_property
     def watermarks(self) -> dict[str, int]:
         """For each shard, the newest generation that this version of the base table holds."""
         version = self.dataset.version

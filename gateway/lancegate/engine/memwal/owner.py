@@ -39,14 +39,14 @@ class Owner:
         if memwal is self._memwal:
             return
         old, self._memwal, self._backlog = self._memwal, memwal, None
-        is_alike = old.details == memwal.details and old.dataset.schema.equals(memwal.dataset.schema)
+        is_alike = old.details == memwal.details and old.schema.equals(memwal.schema)
         for shard in self._writers.keys() - (memwal.shards() if is_alike else ()):
             self._discard(shard)
 
     def put(self, rows: pa.Table) -> int:
         """Durable when it returns, and atomic for each shard. Returns about how many bytes now await compaction."""
         spec = specs.read(self._memwal)
-        if spec is None or not rows.schema.equals(self._memwal.dataset.schema):
+        if spec is None or not rows.schema.equals(self._memwal.schema):
             raise Unavailable("The table changed while the rows were on their way. Try again.")
         if self._backlog is None:
             self._backlog = sum(bucket.bytes for bucket in state.buckets(self._memwal))
@@ -76,6 +76,8 @@ class Owner:
 
     def _route(self, spec: WriteSpec, rows: pa.Table) -> dict[str, pa.RecordBatch]:
         (batch,) = rows.combine_chunks().to_batches()
+        if spec.mode is Sharding.UNSHARDED:
+            return {shard_id(spec.mode, pa.NA): batch}
         sharding = self._memwal.details["sharding_specs"][0]
         values = evaluate_sharding_spec(batch, sharding, self._memwal.dataset.lance_schema).column(0)
         shards = {shard_id(spec.mode, value): value for value in values.unique()[: MAX_BUCKETS + 1]}
