@@ -2,6 +2,7 @@ import io
 import json
 import os
 import time
+import uuid
 from datetime import timedelta
 
 import lance
@@ -139,9 +140,11 @@ def test_expired_uploads_and_abandoned_bodies_are_removed(settings, tmp_path):
     user = User.objects.create(name="ann")
     old, new = (Upload.objects.create(user=user, expires_at=timezone.now() + timedelta(hours=n)) for n in (-1, 1))
     for each in (old, new):
-        each.folder.mkdir(parents=True)
+        (settings.UPLOADS / each.id.hex).mkdir(parents=True)
+    (multipart := settings.UPLOADS / str(old.id)).mkdir()
+    (settings.UPLOADS / uuid.uuid4().hex).mkdir()  # of an upload whose user was deleted
     store.remove_expired()
-    assert list(settings.UPLOADS.iterdir()) == [new.folder]
+    assert set(settings.UPLOADS.iterdir()) == {settings.UPLOADS / new.id.hex, multipart}
     (abandoned := tmp_path / "body-left").touch()
     os.utime(abandoned, (0, time.time() - 2 * 24 * 3600))
     with spool.new_file() as current:

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
+PREFIX = "body-"  # what has a name in the spool folder starts so, and is removed if its process was killed
+
 
 @dataclass(frozen=True)
 class Spool:
@@ -25,7 +27,7 @@ class Spool:
 
 @contextmanager
 def spooled(schema: pa.Schema, batches: Iterable[pa.RecordBatch], folder: Path) -> Iterator[Spool]:
-    with tempfile.NamedTemporaryFile(dir=folder) as file:
+    with tempfile.NamedTemporaryFile(prefix=PREFIX, dir=folder) as file:
         offsets = [0]
         with pa.OSFile(file.name, "wb") as sink:
             for batch in batches:

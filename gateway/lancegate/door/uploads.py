@@ -1,8 +1,8 @@
-"""Multipart writes: parts wait in the spool folder, and are committed together or expire."""
+"""Multipart writes: parts wait on a shelf that every machine can reach, and are committed together or expire."""
 
 import hashlib
 import logging
-import shutil
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -16,28 +16,28 @@ from django.db import DatabaseError
 from django.utils import timezone
 
 from lancegate.catalog.models import Upload
-from lancegate.core import conforming, locks
+from lancegate.core import conforming, locks, spools
 from lancegate.core.actions import Action
-from lancegate.core.errors import InvalidInput, SchemaMismatch, TooLarge
+from lancegate.core.errors import InvalidInput, LancegateError, SchemaMismatch, TooLarge
 from lancegate.core.names import At
-from lancegate.door import writes
+from lancegate.door import staging, writes
+from lancegate.door.staging import Shelf
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
 
 logger = logging.getLogger(__name__)
 
 MAX_PARTS = 10_000
-_PART = ".part"
+_SHELF_NAME = re.compile(r"[0-9a-f-]{36}")
 
 
-def _folder(upload_id: object) -> Path:
-    return Path(settings.HOME, "uploads", str(upload_id))
+def _shelf(table: OpenTable, upload: Upload) -> Shelf:
+    return Shelf(table._record.catalog, str(upload.id))
 
 
 def begin(table: OpenTable) -> str:
     table._expect(Action.INSERT)
     upload = Upload.objects.create(table_id=table.id, branch=table.branch, user=table.caller.user)
-    _folder(upload.id).mkdir(parents=True)
     return str(upload.id)
 
 
@@ -78,24 +78,35 @@ def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatc
         writes.expect_whole(table, Action.INSERT, Action.DELETE)
     else:
         conforming.fitted_schema(rows.schema, table._snapshot.schema)
-    name, folder = hashlib.sha256(part_id.encode()).hexdigest() + _PART, _folder(upload.id)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as incoming:
-        staged = Path(incoming, name)
-        with pa.OSFile(str(staged), "wb") as file, pa.ipc.new_stream(file, rows.schema) as writer:
+    shelf, part = _shelf(table, upload), hashlib.sha256(part_id.encode()).hexdigest()
+    name = f"{part}-{uuid.uuid4().hex}.part"  # stored before the lock is taken, so under a name of its own
+    with tempfile.NamedTemporaryFile(prefix=spools.PREFIX, dir=settings.SPOOL) as incoming:
+        with pa.OSFile(incoming.name, "wb") as file, pa.ipc.new_stream(file, rows.schema) as writer:
             for batch in rows:
                 writer.write_batch(batch)
                 _check_size(file.tell())
+        shelf.keep(Path(incoming.name), name)
+    try:
         with _holding(table, upload_id) as upload:
             _check_open(upload)
-            others = [folder / each for each in upload.parts if each != name]
+            replaced = next((each for each in upload.parts if each.startswith(part)), None)
+            others = [each for each in upload.parts if each != replaced]
             if len(others) >= MAX_PARTS:
                 raise TooLarge(f"An upload may have at most {MAX_PARTS} parts.")
-            if others and (overwrite != upload.overwrites or rows.schema != _schema_of(others[0])):
+            sizes = _sizes(shelf, [*others, name])
+            if others and (overwrite != upload.overwrites or rows.schema != _schema_of(shelf, sizes)):
                 raise SchemaMismatch("All parts of an upload must have the same columns and the same mode.")
-            _check_size(sum(part.stat().st_size for part in (staged, *others)))
-            staged.replace(folder / name)
-            upload.parts, upload.overwrites = list(dict.fromkeys([*upload.parts, name])), overwrite
+            _check_size(sum(sizes.values()))
+            upload.parts = (
+                [name if each == replaced else each for each in upload.parts] if replaced else [*others, name]
+            )
+            upload.overwrites = overwrite
             upload.save()
+    except LancegateError:  # after any other, the row may name the file
+        shelf.discard(name)
+        raise
+    if replaced:
+        shelf.discard(replaced)
 
 
 def _check_size(size: int) -> None:
@@ -103,14 +114,21 @@ def _check_size(size: int) -> None:
         raise TooLarge(f"The upload is over {settings.MAX_UPLOAD_BYTES} bytes (LANCEGATE_MAX_UPLOAD_BYTES).")
 
 
-def _schema_of(part: Path) -> pa.Schema:
-    with pa.OSFile(str(part)) as file:
+def _sizes(shelf: Shelf, names: list[str]) -> dict[str, int]:
+    stored = shelf.sizes()
+    if not stored.keys() >= set(names):
+        raise InvalidInput("The upload's parts are no longer on this server.")
+    return {name: stored[name] for name in names}
+
+
+def _schema_of(shelf: Shelf, parts: dict[str, int]) -> pa.Schema:
+    with shelf.open(*next(iter(parts.items()))) as file:
         return pa.ipc.open_stream(file).schema
 
 
-def _batches(parts: list[Path]) -> Iterator[pa.RecordBatch]:
-    for part in parts:
-        with pa.OSFile(str(part)) as file:
+def _batches(shelf: Shelf, parts: dict[str, int]) -> Iterator[pa.RecordBatch]:
+    for name, size in parts.items():
+        with shelf.open(name, size) as file:
             yield from pa.ipc.open_stream(file)
 
 
@@ -119,27 +137,27 @@ def complete(table: OpenTable, upload_id: str) -> Written:
     with _holding(table, upload_id) as upload:
         if upload.version is not None or not upload.parts:
             return Written(upload.version or table.version)
-        parts = [_folder(upload.id) / name for name in upload.parts]
-        if not all(part.exists() for part in parts):
-            raise InvalidInput("The upload's parts are no longer on this server.")
-        rows = pa.RecordBatchReader.from_batches(_schema_of(parts[0]), _batches(parts))
+        shelf = _shelf(table, upload)
+        parts = _sizes(shelf, upload.parts)
+        rows = pa.RecordBatchReader.from_batches(_schema_of(shelf, parts), _batches(shelf, parts))
         if upload.overwrites:
             written = writes.overwrite(writes.open_to_overwrite(table.caller, table.ref, At(branch=table.branch)), rows)
         else:
             written = writes.insert(table, rows)
-        shutil.rmtree(_folder(upload.id), ignore_errors=True)
         try:
             Upload.objects.filter(id=upload.id).update(version=written.version, touched_at=timezone.now())
         except DatabaseError:
             logger.exception("The upload %s is committed, but that cannot be noted", upload.id)
+        shelf.remove()
         return written
 
 
 def abort(table: OpenTable, upload_id: str) -> None:
     with _holding(table, upload_id) as upload:
         _check_open(upload)
-        shutil.rmtree(_folder(upload.id), ignore_errors=True)
+        shelf = _shelf(table, upload)
         upload.delete()
+        shelf.remove()
 
 
 def remove_expired() -> None:
@@ -148,8 +166,8 @@ def remove_expired() -> None:
     for upload in Upload.objects.filter(touched_at__lte=oldest):
         with locks.hold(_lock_name(upload)):
             Upload.objects.filter(id=upload.id, touched_at__lte=oldest).delete()
-    alive = set(map(str, Upload.objects.values_list("id", flat=True)))
-    for folder in _folder("").glob("*"):
-        with suppress(FileNotFoundError):
-            if folder.name not in alive and folder.stat().st_mtime <= oldest.timestamp():
-                shutil.rmtree(folder, ignore_errors=True)
+
+    def living() -> set[str]:
+        return set(map(str, Upload.objects.filter(version=None).values_list("id", flat=True)))
+
+    staging.sweep(_SHELF_NAME, living, settings.UPLOAD_EXPIRY_SECONDS)

@@ -1,22 +1,40 @@
 """Request bodies on disk, under the home."""
 
+import os
 import shutil
 import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from cachetools.func import ttl_cache
 from django.conf import settings
 
-_PREFIX = "body-"
+from lancegate.core.spools import PREFIX
+
 _ABANDONED_SECONDS = 24 * 3600
 
 
 def new_file() -> IO[bytes]:
     """It is removed when it is closed."""
-    return tempfile.NamedTemporaryFile(prefix=_PREFIX, dir=settings.SPOOL)
+    _tidy_now_and_then()
+    return tempfile.NamedTemporaryFile(prefix=PREFIX, dir=settings.SPOOL)
+
+
+@contextmanager
+def new_folder() -> Iterator[Path]:
+    _tidy_now_and_then()
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=settings.SPOOL) as folder:
+        yield Path(folder)
+
+
+@ttl_cache(ttl=3600)
+def _tidy_now_and_then() -> None:
+    """The scheduler sees only its own machine's spool."""
+    threading.Thread(target=remove_abandoned, name="spool", daemon=True).start()
 
 
 @contextmanager
@@ -34,7 +52,7 @@ def on_disk(body: IO[bytes]) -> Iterator[Path]:
 
 def remove_abandoned() -> None:
     """Only a process that was killed leaves any behind."""
-    for path in settings.SPOOL.glob(f"{_PREFIX}*"):
+    for path in settings.SPOOL.glob(f"{PREFIX}*"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
-                path.unlink()
+                (shutil.rmtree if path.is_dir() else os.unlink)(path)

@@ -1,10 +1,11 @@
 """What every reader gives: pieces of a file, in which each row still knows where it came from."""
 
+import io
 import unicodedata
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TextIO, TypeAlias
+from typing import Any, BinaryIO, TextIO, TypeAlias
 
 import pyarrow as pa
 
@@ -23,6 +24,10 @@ class File:
     name: str
     path: Path
     size: int
+    fetch: Callable[[], BinaryIO] | None = field(default=None, compare=False)  # for one that is not on this machine
+
+    def open(self) -> BinaryIO:
+        return self.fetch() if self.fetch else self.path.open("rb")
 
 
 @dataclass(frozen=True)
@@ -65,7 +70,7 @@ def name_key(name: str) -> str:
 
 
 def open_text(file: File, encoding: str) -> TextIO:
-    return file.path.open(encoding=encoding, newline="")
+    return io.TextIOWrapper(file.open(), encoding=encoding, newline="")
 
 
 def lines_of(file: File, stream: TextIO) -> Iterator[str]:

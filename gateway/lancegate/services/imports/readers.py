@@ -68,7 +68,7 @@ def read(files: Sequence[File], options: ReadOptions, notes: list[str]) -> Itera
 def _typed(file: File, format: str) -> Iterator[Chunk]:
     first = 1
     try:
-        with pa.OSFile(str(file.path)) as source:
+        with pa.PythonFile(file.open(), "r") if file.fetch else pa.OSFile(str(file.path)) as source:
             for batch, share in _parquet(source) if format == "parquet" else _arrow(source):
                 batch.validate(full=True)  # a damaged file must not reach code that trusts its offsets
                 if len(set(batch.schema.names)) < batch.num_columns:
@@ -77,8 +77,8 @@ def _typed(file: File, format: str) -> Iterator[Chunk]:
                 rows = range(first, first + len(batch))
                 yield Chunk(file, columns, rows, int(share * file.size), "row", schema=batch.schema)
                 first += len(batch)
-    except (pa.ArrowException, OSError) as error:
-        cause = str(error).replace(str(file.path), file.name).splitlines()[0][:200]
+    except (pa.ArrowException, OSError, MemoryError, OverflowError) as error:
+        cause = str(error).replace(str(file.path), file.name).partition("\n")[0][:200] or "it is damaged."
         raise InvalidInput(f"{file.name} cannot be read as {format.title()}: {cause}", field="format") from error
 
 
@@ -108,7 +108,7 @@ def _arrow(source: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch, float]]:
 def _one_row_each(files: Sequence[File]) -> Iterator[Chunk]:
     """The blob cells point at the uploads, which Lance copies in without holding them in memory."""
     for file in files:
-        with file.path.open("rb") as stream:
+        with file.open() as stream:
             kind = media_types.media_type(stream.read(media_types.HEAD_LENGTH))
         row = {"name": file.name, "type": kind, "size": file.size, "blob": {"uri": file.path.as_uri()}}
         batch = pa.RecordBatch.from_pylist([row], FILES_SCHEMA)

@@ -86,11 +86,15 @@ def _reported(job: JobRun, files: Sequence[File], chunks: Iterator[Chunk], stage
 def _run(job: JobRun) -> dict[str, Any]:
     # A job that was submitted twice then finds the upload gone, and does not add its rows again.
     with locks.hold(f"upload {store.find(job.caller, job.options['upload']).id}"):
-        return _import(job)
+        files, options = store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
+        if readers.formats_of(files, options)[0] != "files":
+            return _import(job, files, options, ingest=False)
+        # Only the rows that the server itself makes, one for each file, may name files to take in.
+        with store.on_this_machine(files) as copies:
+            return _import(job, copies, options, ingest=True)
 
 
-def _import(job: JobRun) -> dict[str, Any]:
-    files, options = store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
+def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest: bool) -> dict[str, Any]:
     table = _target(job, job.options)
     planner, count = Planner(options, table and table.schema), 0
     for chunk in _reported(job, files, readers.read(files, options, planner.notes), "checking", 0, SURVEY_SHARE):
@@ -104,8 +108,6 @@ def _import(job: JobRun) -> dict[str, Any]:
 
     chunks = _reported(job, files, readers.read(files, options, []), "writing", SURVEY_SHARE, 1)
     rows = pa.RecordBatchReader.from_batches(plan.schema, plan.batches(chunks))
-    # Only the rows that the server itself makes, one for each file, may name files to take in.
-    ingest = readers.formats_of(files, options)[0] == "files"
     if table is None:
         job.about_to_commit()
         version = lifecycle.create_table(job.caller, job.ref, rows, ingest=ingest).version

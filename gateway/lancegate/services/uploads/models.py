@@ -1,21 +1,19 @@
 import uuid
-from pathlib import Path
 
 from django.conf import settings
 from django.db import models
+
+from lancegate.catalog.models import Catalog
 
 
 class Upload(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    catalog = models.ForeignKey(Catalog, models.CASCADE, null=True, related_name="+")  # whose store holds the files
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:
         return str(self.id)
-
-    @property
-    def folder(self) -> Path:
-        return Path(settings.UPLOADS, self.id.hex)
 
 
 class UploadedFile(models.Model):
@@ -29,7 +27,3 @@ class UploadedFile(models.Model):
 
     def __str__(self) -> str:
         return self.name
-
-    @property
-    def path(self) -> Path:
-        return self.upload.folder / self.stored_as.hex

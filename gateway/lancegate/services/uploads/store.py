@@ -1,9 +1,12 @@
 """Keeps uploads. A file is only ever named by ids that the server made, so no request can point at another."""
 
-import os
+import re
 import shutil
 import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime, timedelta
+from functools import partial
 from pathlib import Path
 
 from django.conf import settings
@@ -11,16 +14,24 @@ from django.db import transaction
 from django.db.models import Count, QuerySet, Sum
 from django.utils import timezone
 
+from lancegate.catalog.models import Catalog
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from lancegate.core.names import TableRef
-from lancegate.door import decisions
+from lancegate.door import decisions, staging
+from lancegate.door.staging import Shelf
 from lancegate.iam.models import User
+from lancegate.services import spool
 from lancegate.services.imports.chunks import File
 from lancegate.services.uploads.models import Upload, UploadedFile
 
 MAX_NAME_LENGTH = 500
+_SHELF_NAME = re.compile(r"[0-9a-f]{32}")
+
+
+def _shelf(upload: Upload) -> Shelf:
+    return Shelf(upload.catalog, upload.id.hex)
 
 
 def _expiry() -> datetime:
@@ -31,7 +42,8 @@ def begin(caller: Caller, ref: TableRef) -> Upload:
     """Only someone who could import into some table may take up room, so they name one."""
     action = Action.CREATE_TABLE if decisions.may(caller, Action.CREATE_TABLE, ref) else Action.INSERT
     decisions.require(caller, action, ref, detail="upload files")
-    return Upload.objects.create(user=User.objects.get(name=caller.user), expires_at=_expiry())
+    catalog = next(filter(staging.is_shared, Catalog.objects.filter(name=ref.catalog)), None)
+    return Upload.objects.create(user=User.objects.get(name=caller.user), catalog=catalog, expires_at=_expiry())
 
 
 def own(caller: Caller) -> QuerySet[Upload]:
@@ -54,14 +66,11 @@ def add_file(caller: Caller, upload_id: object, name: str, body: Path) -> Upload
     if len(name) > MAX_NAME_LENGTH:
         raise InvalidInput(f"A file's name may be at most {MAX_NAME_LENGTH} characters long.", field="name")
     file = UploadedFile(upload=upload, name=name, stored_as=uuid.uuid4(), size=body.stat().st_size)
-    try:
-        upload.folder.mkdir(parents=True, exist_ok=True)
-        _keep(body, file.path)
-    except OSError as error:
-        file.path.unlink(missing_ok=True)
-        raise Unavailable(f"The server cannot store the upload: {error.strerror}.") from error
+    shelf = _shelf(upload)
+    shelf.keep(body, file.stored_as.hex)
     try:
         with transaction.atomic():
+            User.objects.select_for_update(no_key=True).get(id=upload.user_id)  # their room is counted one at a time
             if not Upload.objects.filter(id=upload.id).update(expires_at=_expiry()):
                 raise NotFound("The upload was removed meanwhile.")
             replaced = upload.files.filter(name=name).first()
@@ -69,18 +78,11 @@ def add_file(caller: Caller, upload_id: object, name: str, body: Path) -> Upload
             file.save()
             _check_room(upload)
     except BaseException:
-        file.path.unlink(missing_ok=True)
+        shelf.discard(file.stored_as.hex)
         raise
     if replaced:
-        replaced.path.unlink(missing_ok=True)
+        shelf.discard(replaced.stored_as.hex)
     return file
-
-
-def _keep(body: Path, path: Path) -> None:
-    try:
-        os.link(body, path)
-    except OSError:  # the folder is a mount of its own
-        shutil.copyfile(body, path)
 
 
 def _check_room(upload: Upload) -> None:
@@ -98,25 +100,50 @@ def files_of(caller: Caller, upload_id: object) -> list[File]:
     """In the order in which they came. Using an upload renews it."""
     upload = find(caller, upload_id)
     Upload.objects.filter(id=upload.id).update(expires_at=_expiry())
-    files = [File(file.name, file.path, file.size) for file in upload.files.order_by("id")]
+    shelf = _shelf(upload)
+    files = [_readable(upload, shelf, file) for file in upload.files.order_by("id")]
     if not files:
         raise InvalidInput("The upload holds no files yet.", field="upload")
-    if not upload.folder.is_dir():
-        raise Unavailable("The upload is not on this machine. Every machine must share the home's uploads folder.")
+    if not shelf.exists():
+        raise Unavailable(
+            "The upload is not on this machine. For a catalog in a folder, every machine must share the home's "
+            "uploads folder."
+        )
     return files
 
 
+def _readable(upload: Upload, shelf: Shelf, file: UploadedFile) -> File:
+    fetch = None if upload.catalog is None else partial(shelf.open, file.stored_as.hex, file.size)
+    return File(file.name, Path(settings.UPLOADS, upload.id.hex, file.stored_as.hex), file.size, fetch)
+
+
+@contextmanager
+def on_this_machine(files: Sequence[File]) -> Iterator[Sequence[File]]:
+    """The same files, each at its ``path``."""
+    if not any(file.fetch for file in files):
+        yield files
+        return
+    with spool.new_folder() as folder:
+        copies = [File(file.name, folder / file.path.name, file.size) for file in files]
+        for file, copy in zip(files, copies, strict=True):
+            with file.open() as source, copy.path.open("wb") as target:
+                shutil.copyfileobj(source, target)
+        yield copies
+
+
 def remove(upload_id: object) -> None:
-    upload = Upload(id=uuid.UUID(str(upload_id)))
-    Upload.objects.filter(id=upload.id).delete()
-    shutil.rmtree(upload.folder, ignore_errors=True)
+    for upload in Upload.objects.filter(id=uuid.UUID(str(upload_id))):
+        shelf = _shelf(upload)
+        upload.delete()
+        shelf.remove()
 
 
 def remove_expired() -> None:
-    """Folders are listed first: one that is made meanwhile already has its row."""
-    folders = list(settings.UPLOADS.glob("*"))
-    Upload.objects.filter(expires_at__lte=timezone.now()).delete()
-    kept = {upload.folder for upload in Upload.objects.all()}
-    for folder in folders:
-        if folder not in kept:
-            shutil.rmtree(folder, ignore_errors=True)
+    for upload in Upload.objects.filter(expires_at__lte=timezone.now()):
+        if Upload.objects.filter(id=upload.id, expires_at=upload.expires_at).delete()[0]:  # unless just renewed
+            _shelf(upload).remove()
+
+    def living() -> set[str]:
+        return {upload_id.hex for upload_id in Upload.objects.values_list("id", flat=True)}
+
+    staging.sweep(_SHELF_NAME, living, settings.UPLOAD_HOURS * 3600)
