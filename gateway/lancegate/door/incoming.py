@@ -3,11 +3,11 @@
 import functools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lancegate.catalog import registry
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -16,11 +16,12 @@ from lancegate.core.conforming import Reference, VetReference
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import TableRef
 from lancegate.core.quoting import quote_column
-from lancegate.door import decisions, predicates
+from lancegate.door import decisions, predicates, stores
 from lancegate.door.tables import OpenTable
 from lancegate.engine import merges, scratch
 from lancegate.engine.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
+from lancegate.engine.storage import S3Access
 
 OUTSIDE_FILTER = "A row would lie outside the row filter."
 HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
@@ -46,19 +47,20 @@ def reference_vetter(
         return lambda uri, position, size: (uri, position, size)
 
     @functools.cache
-    def require_storage() -> None:
+    def require_storage() -> S3Access | None:
         decisions.require(caller, Action.DIRECT_STORAGE, ref, whole=True, detail="write a blob's URI")
+        return stores.root_of(registry.get_catalog(ref.catalog)).s3
 
     def vet(uri: str, position: int | None, size: int | None) -> Reference:
-        require_storage()
+        access = require_storage()
         try:
-            file = vetted_file(uri, position or 0, size or 0, external_bases)
+            file = vetted_file(uri, position or 0, size or 0, external_bases, access)
         except (NotFound, ValueError) as error:
             raise InvalidInput(f"The blob at {uri[:200]!r} is not there, or is shorter than its row says.") from error
         if size == 0 and file.size:
             raise InvalidInput("A blob's size cannot be 0, which Lance reads as the whole file. Give empty data.")
         is_whole = not position and size is None
-        return Path(file.path).as_uri(), None if is_whole else file.start, None if is_whole else file.size
+        return file.reference, None if is_whole else file.start, None if is_whole else file.size
 
     return vet
 
