@@ -138,7 +138,7 @@ def _forget(catalog: Catalog, refs: list[NamespaceRef]) -> None:
         for ref in refs:
             catalog.namespaces.filter(full_name=str(ref)).delete()
         if listed := {str(ref) for ref in refs if ref.path in recorded}:
-            catalog.refresh_from_db()
+            catalog.refresh_from_db(from_queryset=Catalog.objects.select_for_update())
             catalog.dropped_namespaces = sorted(listed.union(catalog.dropped_namespaces))
             catalog.save(update_fields=["dropped_namespaces"])
     for ref in refs:

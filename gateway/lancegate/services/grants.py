@@ -133,7 +133,7 @@ def _policy_of(subject: Subject) -> Policy:
             raise InvalidInput(f"A role's name cannot start with {OWN_POLICY!r}.")
     else:  # with the id, so that a later user of the same name inherits nothing
         name = f"{OWN_POLICY}{type(subject).__name__.lower()}.{subject.name[:100]}.{str(subject.pk)[-12:]}"
-    return Policy.objects.filter(name=name).first() or Policy(name=name, statements=[_NO_GRANTS])
+    return Policy.objects.select_for_update().filter(name=name).first() or Policy(name=name, statements=[_NO_GRANTS])
 
 
 def _drop_if_idle(policy: Policy) -> None:

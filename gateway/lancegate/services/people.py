@@ -35,8 +35,9 @@ def check_name(name: str, kind: str) -> None:
         )
 
 
-def named(model: type[Named], name: str) -> Named:
-    row = model.objects.filter(name=name).first()
+def named(model: type[Named], name: str, *, to_change: bool = False) -> Named:
+    """``to_change`` keeps others off the row until the transaction ends, so that no change undoes another."""
+    row = (model.objects.select_for_update() if to_change else model.objects.all()).filter(name=name).first()
     if row is None:
         raise NotFound(f"There is no {model.__name__.lower()} {name!r}.")
     return row
@@ -162,7 +163,8 @@ def change_group(caller: Caller, name: str, *, users: Sequence[str]) -> Group:
     group = named(Group, name)
     if (caller.user in users) != group.users.filter(name=caller.user).exists():
         _refuse_own_change(caller)
-    group.users.set(all_named(User, users, "users"))
+    with transaction.atomic():
+        named(Group, name, to_change=True).users.set(all_named(User, users, "users"))
     return group
 
 

@@ -51,7 +51,7 @@ def change_policy(
     if statements is not None:
         policy_checks.check_against_tables(parse_statements(name, statements))
     with transaction.atomic():
-        policy = named(Policy, name)
+        policy = named(Policy, name, to_change=True)
         if statements is not None:
             policy.statements = statements
         policy.save()

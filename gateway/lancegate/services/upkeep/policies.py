@@ -13,6 +13,7 @@ from rest_framework import serializers
 
 from lancegate.catalog import registry
 from lancegate.catalog.upkeep.models import Autopilot, Health
+from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
@@ -107,7 +108,7 @@ def of_table(table: OpenTable) -> Policy:
 def change_for_table(caller: Caller, ref: TableRef, changes: Mapping[str, Any]) -> Policy:
     """The table's own policy starts as a copy of the one that it followed. Autopilot vacuums, hence ``whole``."""
     table = open_table(caller, ref, Action.MAINTAIN, whole=True, detail="change autopilot")
-    with transaction.atomic():
+    with locks.hold("autopilot settings"), transaction.atomic():
         return _save(caller, in_force(table.id, ref.catalog), changes, table_id=table.id)
 
 
@@ -124,7 +125,7 @@ def of_catalog(caller: Caller, name: str) -> Policy:
 
 def change_for_catalog(caller: Caller, name: str, changes: Mapping[str, Any]) -> Policy:
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"change autopilot of the catalog {name}")
-    with transaction.atomic():
+    with locks.hold("autopilot settings"), transaction.atomic():
         return _save(caller, in_force(None, name), changes, catalog_id=registry.get_catalog(name).pk)
 
 
