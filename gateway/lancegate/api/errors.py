@@ -8,11 +8,11 @@ from rest_framework import exceptions
 from rest_framework.response import Response
 
 from lancegate.core.errors import Forbidden, InvalidInput, LancegateError, NotFound
-from lancegate.core.outages import outage_behind
+from lancegate.core.outages import known_cause
 
 
 def handle_exception(error: Exception, context: dict[str, Any]) -> Response | None:
-    error = outage_behind(error) or error
+    error = known_cause(error) or error
     if isinstance(error, LancegateError):
         return Response(
             error.body(), error.status, headers={"WWW-Authenticate": "Bearer"} if error.status == 401 else {}

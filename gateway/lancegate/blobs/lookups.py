@@ -7,7 +7,7 @@ from functools import partial
 from itertools import takewhile
 from typing import TypeVar
 
-from django.db import DatabaseError, close_old_connections
+from django.db import close_old_connections
 
 from lancegate.core import changes
 from lancegate.door.blobs import BlobColumn, Found
@@ -22,11 +22,8 @@ _threads = ThreadPoolExecutor(16, "blobs")
 
 def in_thread(work: Callable[[], Result]) -> asyncio.Future[Result]:
     def run() -> Result:
-        try:
-            return work()
-        except DatabaseError:
-            close_old_connections()
-            raise
+        close_old_connections()  # this thread's may have been idle since before a restart of the database
+        return work()
 
     return asyncio.get_running_loop().run_in_executor(_threads, run)
 

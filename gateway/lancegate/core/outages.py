@@ -1,17 +1,20 @@
-"""Tells the server's own troubles, which pass, from faults in a request or in the code."""
+"""Tells what the database or a disk could not do from faults in the code."""
 
 import errno
 import logging
 
-from django.db import InterfaceError, OperationalError
+from django.db import DataError, InterfaceError, OperationalError
 
-from lancegate.core.errors import DiskFull, Unavailable
+from lancegate.core.errors import DiskFull, InvalidInput, LancegateError, Unavailable
 
 logger = logging.getLogger(__name__)
 
 
-def outage_behind(error: BaseException | None) -> Unavailable | None:
-    """What to tell the caller, if a database that is away or a full disk caused the error."""
+def known_cause(error: BaseException | None) -> LancegateError | None:
+    """What to tell the caller, if the database or a full disk caused the error."""
+    if isinstance(error, DataError):  # PostgreSQL's, where SQLite would store the value
+        logger.warning("The database refused a value: %s", str(error).partition("\n")[0])
+        return InvalidInput("A value cannot be stored: it holds a NUL, or is too long or too large.")
     if isinstance(error, OperationalError | InterfaceError):
         logger.error("The database cannot be used: %s", error)
         return Unavailable("The server's database cannot be used at the moment.")

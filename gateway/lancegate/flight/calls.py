@@ -14,7 +14,7 @@ from lancegate.catalog import registry
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
-from lancegate.core.outages import outage_behind
+from lancegate.core.outages import known_cause
 from lancegate.flight.headers import HEADERS
 from lancegate.iam.credentials import Credentials, presented_key
 from lancegate.services import sign_in
@@ -69,8 +69,8 @@ def answering(context: flight.ServerCallContext) -> Iterator[Call]:
     except flight.FlightError:
         raise
     except Exception as error:
-        if outage := outage_behind(error):
-            raise flight.FlightUnavailableError(outage.message) from None
+        if cause := known_cause(error):
+            raise _STATUSES.get(cause.status, flight.FlightServerError)(cause.message) from None
         logger.exception("A Flight call failed")
         raise flight.FlightInternalError("The call failed unexpectedly. The server's log has the details.") from None
     finally:

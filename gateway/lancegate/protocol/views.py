@@ -8,7 +8,7 @@ from django.http.response import HttpResponseBase
 from django.views.decorators.csrf import csrf_exempt
 
 from lancegate.core.errors import InvalidInput, LancegateError
-from lancegate.core.outages import outage_behind
+from lancegate.core.outages import known_cause
 from lancegate.protocol import replies, routing
 from lancegate.protocol.calls import Call, is_lancedb
 from lancegate.services import sign_in
@@ -42,7 +42,7 @@ def _fit_to_show(request: HttpRequest, error: Exception) -> LancegateError:
         return error
     if isinstance(error, SuspiciousOperation):
         return InvalidInput("The query string has too many parameters.")
-    if outage := outage_behind(error):
-        return outage
+    if cause := known_cause(error):
+        return cause
     logger.error("%s %s failed", request.method, request.path, exc_info=error)
     return LancegateError("The server failed. Its log has the details.")

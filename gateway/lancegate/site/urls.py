@@ -4,7 +4,7 @@ from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.urls import include, path, re_path
 
 from lancegate.core.errors import LancegateError
-from lancegate.core.outages import outage_behind
+from lancegate.core.outages import known_cause
 from lancegate.protocol.views import dispatch
 from lancegate.site import health
 
@@ -23,5 +23,5 @@ handler404 = "lancegate_console.pages.not_found"
 
 def handler500(request: HttpRequest) -> HttpResponse:
     """Django calls it while the error is being handled."""
-    error = outage_behind(sys.exception()) or LancegateError("The server failed. Its log has the details.")
+    error = known_cause(sys.exception()) or LancegateError("The server failed. Its log has the details.")
     return JsonResponse(error.body(), status=error.status)

@@ -12,7 +12,7 @@ import pyarrow as pa
 from django.db import close_old_connections
 
 from lancegate.core.errors import LancegateError
-from lancegate.core.outages import outage_behind
+from lancegate.core.outages import known_cause
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Report, Request, Signal
@@ -53,8 +53,8 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
     except LancegateError as error:
         return _portable(error)
     except Exception as error:
-        if outage := outage_behind(error):
-            return outage
+        if cause := known_cause(error):
+            return cause
         logger.exception("A SQL statement failed")
         return LancegateError("The statement failed unexpectedly. The server's log has the details.")
     return context.report
