@@ -1,11 +1,12 @@
 import os
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import browser as chromium
 from tests.support.cluster import Services
-from tests.support.server import KEPT_FROM_SERVERS, Server
+from tests.support.server import Server
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -42,7 +43,7 @@ def services(pytestconfig, tmp_path_factory):
     with Services(tmp_path_factory.mktemp("services")) as shared:
         if pytestconfig.getoption("cluster"):
             Server.cluster = shared
-            KEPT_FROM_SERVERS.extend(shared.let_pylance_in())
+            shared.let_pylance_in()
         yield shared
 
 
@@ -51,10 +52,15 @@ def s3(services):
     return services.s3
 
 
+@pytest.fixture(scope="session")
+def new_root(tmp_path_factory):
+    """Gives an empty place for tables: a folder or, with ``--cluster``, a prefix on S3."""
+    return partial(tmp_path_factory.mktemp, "root") if Server.cluster is None else Server.cluster.new_root
+
+
 @pytest.fixture
-def root(tmp_path):
-    """An empty place for tables: a folder or, with ``--cluster``, a prefix on S3."""
-    return tmp_path if Server.cluster is None else Server.cluster.new_root()
+def root(new_root):
+    return new_root()
 
 
 @pytest.fixture(scope="session")

@@ -20,6 +20,7 @@ def analyst(server, table):
     return server.person(grant(table, **NORTH_ONLY, masks={"email": "redact"}))
 
 
+@pytest.mark.sample
 def test_each_caller_sees_their_own_share(admin, analyst, stranger, table):
     assert admin.rows(table, limit=7) == customers().to_pylist()
     assert [(row["id"], row["email"]) for row in analyst.rows(table, limit=3)] == [(number, "***") for number in NORTH]
@@ -70,6 +71,7 @@ def test_the_longest_filter_that_is_allowed_crashes_nothing(admin, table):
     assert admin.get(f"tables/{table}/count", filter=" OR ".join(f"id={n}" for n in range(500)))["count"] == 20
 
 
+@pytest.mark.sample
 def test_every_mask_hides_its_column(server):
     secrets = ["4111111111111111", "4111111111111111", "1234", None]
     columns = dict.fromkeys(("last4", "hash", "Redact"), secrets)

@@ -50,6 +50,7 @@ def test_each_key_gets_in_order_what_the_single_route_gives(server, admin):
             assert [str(row["size"]), row["media_type"], row["etag"]] == facts
 
 
+@pytest.mark.sample
 def test_each_caller_gets_only_their_own_blobs_and_each_key_is_audited(server, admin, stranger):
     name = server.put(clips([b"north", b"south"]))
     analyst = server.person(grant(name, **NORTH_ONLY))

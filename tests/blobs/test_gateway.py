@@ -20,6 +20,7 @@ def download(person, table):
     return person.http.stream("GET", "/admin/lance/blob", params=query)
 
 
+@pytest.mark.sample
 def test_each_caller_gets_only_their_own_blobs(server, admin, stranger):
     name = server.put(clips([b"north", b"south"]))
     analyst = server.person(grant(name, **NORTH_ONLY))
@@ -77,6 +78,7 @@ def test_the_type_comes_from_the_first_bytes_and_markup_is_sandboxed(server, adm
         )
 
 
+@pytest.mark.sample
 def test_a_resumed_download_never_splices_two_versions(server, admin):
     name = server.put(clips([b"111111"]))
     old = admin.blob(name, 0).headers["etag"]
@@ -108,6 +110,7 @@ def test_no_cache_outlives_a_commit_or_a_recreated_table(server, admin, stable_r
         assert admin.blob(name, 0).content == b"then %d" % turn
 
 
+@pytest.mark.sample
 def test_no_cache_outlives_a_moved_tag_or_a_cleaned_version(server, admin):
     name = server.put(clips([b"one"]))
     server.put(clips([b"two"]), name, mode="overwrite")
@@ -137,6 +140,7 @@ def test_simultaneous_requests_each_get_their_own_answer(server):
     assert [reply.status_code for reply in replies[1::2] + replies[-1:]] == [404] * 100 + [400]
 
 
+@pytest.mark.local
 def test_a_download_outlives_the_cleanup_of_its_version(server, admin):
     name = server.put(clips([LARGE]))
     with download(admin, name) as reply:

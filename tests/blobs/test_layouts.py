@@ -45,6 +45,7 @@ def test_every_kind_reads_right_through_a_tables_life(server, admin, stable_row_
     assert_same_as_lance(admin, name, dataset, "renamed")
 
 
+@pytest.mark.sample
 def test_branches_tags_and_clones_read_right(server, admin):
     name, clone = server.put(clips(BLOBS)), fresh_name()
     dataset = server.dataset(name)

@@ -28,6 +28,7 @@ def test_a_key_is_stored_as_a_digest_and_its_use_is_noted(server, admin):
     (listed,) = admin.get(f"users/{user.name}/keys")["results"]
     assert listed["last_used_at"]
     assert "secret" not in listed
+    assert user.key not in str(server.execute("SELECT * FROM iam_apikey"))
     assert not any(user.key.encode() in file.read_bytes() for file in server.home.glob("lancegate.sqlite3*"))
 
 

@@ -1,6 +1,4 @@
 import csv
-import sqlite3
-from contextlib import closing
 from datetime import timedelta
 
 import pytest
@@ -12,6 +10,7 @@ from tests.support.data import clips, customers
 from tests.support.server import Server, grant, wait_until
 
 
+@pytest.mark.sample
 def test_allowed_and_denied_accesses_are_recorded_and_repeats_are_counted(server, admin):
     shared, closed = server.put(clips([b"x"])), server.put(clips([b"y"]))
     reader = server.person(grant(shared))
@@ -34,16 +33,13 @@ def test_the_log_holds_no_filter_and_no_key(server, admin):
 
 
 def test_nothing_is_served_while_the_log_cannot_be_written(tmp_path):
-    with (
-        Server(tmp_path) as server,
-        closing(sqlite3.connect(server.home / "lancegate.sqlite3", timeout=30)) as database,
-    ):
+    with Server(tmp_path) as server:
         table = server.put(clips([b"x", b"y"]))
         assert server.admin.blob(table, 0).status_code == 200
-        database.execute("ALTER TABLE audit_auditevent RENAME TO elsewhere")
+        server.execute("ALTER TABLE audit_auditevent RENAME TO elsewhere")
         assert [server.admin.blob(table, key).status_code for key in (1, 0)] == [503, 503]
         server.admin.get(f"tables/{table}/rows", 503)
-        database.execute("ALTER TABLE elsewhere RENAME TO audit_auditevent")
+        server.execute("ALTER TABLE elsewhere RENAME TO audit_auditevent")
         wait_until(lambda: server.admin.blob(table, 1).content == b"y")
 
 

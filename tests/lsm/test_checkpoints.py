@@ -1,7 +1,6 @@
 """Checkpoints, from each place that starts one, while upserts go on."""
 
 import json
-import shutil
 import subprocess
 import threading
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ import pytest
 from tests.support.clients import old_python
 from tests.support.jobs import ended, run_job, submit_job
 from tests.support.lsm import enabled_table, keyed, notes, post_upsert
-from tests.support.server import run_command, wait_until
+from tests.support.server import remove_tree, run_command, wait_until
 
 OLD_CLIENT = """
 import sys, lancedb, pyarrow as pa
@@ -88,7 +87,7 @@ def test_a_checkpoint_fails_on_a_missing_generation_and_the_table_can_still_be_d
     name = enabled_table(server, sharding="unsharded")
     post_upsert(admin, name, keyed([20]))
     admin.post(f"tables/{name}/lsm/flush", 204)
-    shutil.rmtree(next(server.location(name).glob("*mem_wal/*/*_gen_1")))
+    remove_tree(next(server.location(name).glob("*mem_wal/*/*_gen_1")))
     job = ended(admin, submit_job(admin, "checkpoint", name))
     assert (job["state"], "missing or damaged" in job["error"]) == ("failed", True)
     admin.get(f"tables/{name}/rows", 422)

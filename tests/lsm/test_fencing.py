@@ -11,8 +11,8 @@ from lancegate.core.write_specs import Sharding, WriteSpec
 from tests.support.lsm import LocalTable, keyed, notes
 
 
-def test_a_fenced_write_is_refused_and_not_applied_even_after_collection(tmp_path):
-    table = LocalTable(tmp_path / "t", keyed([0]), WriteSpec(Sharding.UNSHARDED))
+def test_a_fenced_write_is_refused_and_not_applied_even_after_collection(root):
+    table = LocalTable(root / "t", keyed([0]), WriteSpec(Sharding.UNSHARDED))
     first, second = table.owner(), table.owner()
     first.put(keyed([1], "first"))
     second.put(keyed([2], "second"))
@@ -27,9 +27,9 @@ def test_a_fenced_write_is_refused_and_not_applied_even_after_collection(tmp_pat
 
 
 @pytest.mark.parametrize("seed", [1, 2])
-def test_no_acknowledged_write_is_lost_between_rival_writers(tmp_path, seed):
+def test_no_acknowledged_write_is_lost_between_rival_writers(root, seed):
     numbers = random.Random(seed)
-    table = LocalTable(tmp_path / "t", keyed(range(10)), WriteSpec(Sharding.BUCKET, "id", 2))
+    table = LocalTable(root / "t", keyed(range(10)), WriteSpec(Sharding.BUCKET, "id", 2))
     reader, owners = LocalTable(table.path), [table.owner(), table.owner()]
     model, refusals = notes(table.read()), 0
     for step in range(70):

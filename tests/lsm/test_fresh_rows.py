@@ -36,6 +36,7 @@ def photo(person, name, key):
     return person.blob(name, key, column="photo")
 
 
+@pytest.mark.sample
 def test_every_way_in_sees_an_upsert_at_once(server, admin, name, table):
     version = server.dataset(name).version
     assert everything(table) == notes(admin.rows(name, limit=4)) == FRESH
@@ -87,6 +88,7 @@ def test_a_fresh_row_that_leaves_a_filter_hides_its_older_version(server, admin,
     assert (photo(north, name, 4).status_code, photo(north, name, 5).status_code) == (404, 200)
 
 
+@pytest.mark.sample
 def test_a_filtered_upsert_is_checked_against_base_and_fresh_rows(server, admin, name, table):
     north = server.person(grant(name, WRITING, **NORTH_ONLY))
     assert post_upsert(admin, name, keyed([4, 30], "taken", "south")).is_success
@@ -197,6 +199,7 @@ def test_a_clone_starts_with_the_fresh_rows_and_goes_its_own_way(server, admin, 
     assert (everything(table), everything(copy)) == (FRESH, FRESH | {2: "copied", 20: "copied"})
 
 
+@pytest.mark.sample
 def test_fresh_rows_outlive_a_rename_an_optimize_and_a_vacuum(server, admin, name):
     run_job(admin, "index", name, column="id", type="btree")
     run_job(admin, "optimize", name)

@@ -29,13 +29,13 @@ UNSHARDED = WriteSpec(Sharding.UNSHARDED)
         (WriteSpec(Sharding.IDENTITY, "id"), pa.string(), "größe"),
     ],
 )
-def test_we_read_what_lancedb_wrote_and_go_on_in_the_same_shard(tmp_path, spec, kind, key):
+def test_we_read_what_lancedb_wrote_and_go_on_in_the_same_shard(root, spec, kind, key):
     schema = pa.schema([pa.field("id", kind, False, KEY), ("note", pa.string())])
-    theirs = lancedb.connect(tmp_path).create_table("t", pa.table([[key], ["old"]], schema))
+    theirs = lancedb.connect(root).create_table("t", pa.table([[key], ["old"]], schema))
     arguments = [each for each in (spec.column, spec.num_buckets) if each]
     theirs.enable_rte(getattr(lancedb.RTEWriteSpec, spec.mode)(*arguments))
     upsert(theirs, pa.table([[key], ["theirs"]], schema))
-    table = LocalTable(tmp_path / "t.lance")
+    table = LocalTable(root / "t.lance")
     assert (specs.read(table.memwal), notes(table.read())) == (spec, {key: "theirs"})
     theirs.close_rte_writers()
     (bucket,) = state.buckets(table.memwal)
@@ -45,11 +45,11 @@ def test_we_read_what_lancedb_wrote_and_go_on_in_the_same_shard(tmp_path, spec, 
     owner.put(pa.table([[key], ["ours"]], schema))
     owner.seal()
     assert table.memwal.shards() == [bucket.shard_id]
-    assert notes(lancedb.connect(tmp_path).open_table("t").search().to_arrow()) == {key: "ours"}
+    assert notes(lancedb.connect(root).open_table("t").search().to_arrow()) == {key: "ours"}
 
 
-def test_lancedb_reads_and_writes_on_after_our_compaction_and_collection(tmp_path):
-    table = LocalTable(tmp_path / "t.lance", keyed(range(4)), None)
+def test_lancedb_reads_and_writes_on_after_our_compaction_and_collection(root):
+    table = LocalTable(root / "t.lance", keyed(range(4)), None)
     table.snapshot.own_dataset().create_index("vector", "IVF_FLAT", num_partitions=1)
     specs.enable(table.snapshot.own_dataset(), UNSHARDED)
     owner = table.owner()
@@ -63,11 +63,11 @@ def test_lancedb_reads_and_writes_on_after_our_compaction_and_collection(tmp_pat
     table.collect()
     owner.seal()
 
-    folder = Path(table.path, table.memwal.root, shard)
+    folder = root / "t.lance" / table.memwal.root / shard
     assert [path.name.partition("_")[2] for path in folder.glob("*_gen_*")] == ["gen_3"]
     assert [table.memwal.entry_facts(shard, n) is not None for n in range(1, 6)] == [False, True, False, True, True]
     wanted = {0: "old", 1: "old", 2: "old", 3: "first", 4: "second", 5: "third", 6: "third"}
-    theirs = lancedb.connect(tmp_path).open_table("t")
+    theirs = lancedb.connect(root).open_table("t")
     assert notes(theirs.search().limit(99).to_arrow()) == wanted
     assert notes(theirs.search([6, 1]).limit(3).to_arrow()) == {6: "third", 5: "third", 4: "second"}
     upsert(theirs, keyed([0], "theirs"))
@@ -75,8 +75,8 @@ def test_lancedb_reads_and_writes_on_after_our_compaction_and_collection(tmp_pat
     assert notes(table.read()) == wanted | {0: "theirs"}
 
 
-def test_another_program_s_tombstones_hide_rows_and_then_delete_them(tmp_path):
-    table = LocalTable(tmp_path / "t", keyed(range(4)), UNSHARDED)
+def test_another_program_s_tombstones_hide_rows_and_then_delete_them(root):
+    table = LocalTable(root / "t", keyed(range(4)), UNSHARDED)
     owner = table.owner()
     owner.put(keyed([8, 9]))
     owner.seal()

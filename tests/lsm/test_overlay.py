@@ -38,9 +38,9 @@ def random_rows(numbers, ids):
 
 
 @pytest.fixture(scope="module", params=[False, True], ids=["addresses", "stable row ids"])
-def pair(request, tmp_path_factory):
+def pair(request, new_root):
     """A table with rows in its base, in generations and in its log, and a plain table of the same rows."""
-    folder, numbers = tmp_path_factory.mktemp("overlay"), random.Random(1)
+    folder, numbers = new_root(), random.Random(1)
     model = {row["id"]: row for row in random_rows(numbers, range(300))}
     options = {"enable_stable_row_ids": request.param, "max_rows_per_file": 110}
     table = LocalTable(folder / "layered", pa.Table.from_pylist(list(model.values()), SCHEMA), None, **options)
@@ -122,12 +122,12 @@ def test_what_needs_one_dataset_is_refused_rather_than_answered_wrongly(pair):
 
 @pytest.mark.parametrize("rows_per_listed_key", [0, 10**6], ids=["looked up", "scanned"])
 @pytest.mark.parametrize("mode", [Sharding.IDENTITY, Sharding.BUCKET])
-def test_a_compound_key_replaces_only_its_own_row(tmp_path, monkeypatch, mode, rows_per_listed_key):
+def test_a_compound_key_replaces_only_its_own_row(root, monkeypatch, mode, rows_per_listed_key):
     monkeypatch.setattr(fresh, "_ROWS_PER_LISTED_KEY", rows_per_listed_key)
     key = [pa.field("shop", pa.string(), False, KEY), pa.field("item", pa.int32(), False, KEY)]
     schema = pa.schema([*key, ("note", pa.string())])
     spec = WriteSpec(mode, "shop", 2 if mode is Sharding.BUCKET else None)
-    table = LocalTable(tmp_path / "t", pa.table([["it's", "it's", "b", "b"], [1, 2, 1, 2], ["old"] * 4], schema), spec)
+    table = LocalTable(root / "t", pa.table([["it's", "it's", "b", "b"], [1, 2, 1, 2], ["old"] * 4], schema), spec)
     owner = table.owner()
     owner.put(pa.table([["it's", "b", "c"], [1, 2, 1], ["new"] * 3], schema))
     wanted = [("b", 1, "old"), ("b", 2, "new"), ("c", 1, "new"), ("it's", 1, "new"), ("it's", 2, "old")]
@@ -137,12 +137,13 @@ def test_a_compound_key_replaces_only_its_own_row(tmp_path, monkeypatch, mode, r
     assert sorted(tuple(row.values()) for row in lance.dataset(table.path).to_table().to_pylist()) == wanted
 
 
-def test_a_snapshot_keeps_its_rows_and_knows_when_it_is_old(tmp_path):
-    table = LocalTable(tmp_path / "t", keyed(range(3)), FOUR_BUCKETS)
+def test_a_snapshot_keeps_its_rows_and_knows_when_it_is_old(root):
+    table = LocalTable(root / "t", keyed(range(3)), FOUR_BUCKETS)
     owner = table.owner()
     owner.put(keyed([1], "first"))
     held = table.snapshot
-    assert (scans.count(held, None), held.is_current(), table.snapshot is held) == (3, True, True)
+    assert (scans.count(held, None), table.snapshot is held) == (3, True)
+    assert held.is_current() == (held.location.s3 is None)  # which never waits for a store
     owner.put(keyed([7], "second"))
     assert (scans.count(held, None), held.is_current()) == (3, False)
     assert notes(table.read()) == {0: "old", 1: "first", 2: "old", 7: "second"}
@@ -150,8 +151,8 @@ def test_a_snapshot_keeps_its_rows_and_knows_when_it_is_old(tmp_path):
     owner.close()
 
 
-def test_a_snapshot_that_outlives_its_generations_fails_rather_than_losing_rows(tmp_path):
-    table = LocalTable(tmp_path / "t", keyed(range(3)))
+def test_a_snapshot_that_outlives_its_generations_fails_rather_than_losing_rows(root):
+    table = LocalTable(root / "t", keyed(range(3)))
     owner = table.owner()
     owner.put(keyed([7]))
     within_grace, too_late = LocalTable(table.path).snapshot, LocalTable(table.path).snapshot

@@ -15,6 +15,7 @@ def name(server):
     return server.put(clips(BLOBS), data_storage_version="2.2")
 
 
+@pytest.mark.sample
 def test_the_client_fetches_blobs_whole_as_files_and_in_ranges(admin, name):
     table = admin.connect().open_table(name)
     assert table.fetch_blobs("media", [4, 0, 1, 2, 0]).to_pylist() == [BLOBS[4], b"AA", None, b"", b"AA"]

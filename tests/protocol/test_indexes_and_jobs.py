@@ -19,6 +19,7 @@ def test_waiting_for_a_replaced_index_waits_for_the_new_one(server, admin):
     assert (stats.distance_type, stats.num_indexed_rows, stats.num_unindexed_rows) == ("cosine", 320, 0)
 
 
+@pytest.mark.sample
 def test_an_index_is_built_by_a_job_that_the_client_can_follow(server, admin, stranger):
     db, name = admin.connect(), server.put(articles(50))
     table = db.open_table(name)

@@ -43,6 +43,7 @@ def test_a_retriever_is_saved_tried_and_deleted(server):
 def test_the_editor_completes_runs_cancels_and_remembers(server, visit):
     expect = pytest.importorskip("playwright.sync_api").expect
     name, page = server.put(clips([picture()])), visit(server)
+    server.admin.get(f"tables/{name}")  # on S3 it would be listed only after the next sweep
 
     def run(sql):
         page.evaluate("sql => ace.edit('editor').setValue(sql, 1)", sql)

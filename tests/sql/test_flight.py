@@ -16,6 +16,7 @@ def connect(person, **options):
     return adbc.connect(f"grpc://127.0.0.1:{person.server.port + 1}", db_kwargs=options, autocommit=True)
 
 
+@pytest.mark.sample
 def test_lancedb_queries_under_the_same_policies_and_audit(server, admin, stranger):
     name = server.put(customers())
     user = server.person(grant(name, **NORTH_ONLY, masks={"email": "redact"}))

@@ -178,6 +178,7 @@ def test_tables_and_schemas_can_be_altered_and_dropped(admin):
     refusal(admin, f"SELECT * FROM {schema}.b", 404)
 
 
+@pytest.mark.sample
 def test_a_staging_session_never_writes_to_main(server, admin):
     name, staged = server.put(customers(4)), {"session": fresh_name()}
     rows(admin, "SET ontul.lance.wap.branch = stage-1", **staged)
@@ -222,6 +223,7 @@ def test_tags_and_branches_are_made_and_dropped(server, admin):
     assert rows(admin, f"SHOW TAGS FROM {name}") == rows(admin, f"SHOW BRANCHES FROM {name}") == []
 
 
+@pytest.mark.sample
 def test_upkeep_waits_for_its_job_and_gives_the_report(server, admin):
     name = put_documents(server)
     report = status(admin, f"CREATE INDEX by_id ON {name} (id) WITH (type = 'btree')")

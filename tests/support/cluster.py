@@ -9,11 +9,16 @@ from functools import cached_property
 from unittest import mock
 
 import pytest
+from django.test import override_settings
 
 from tests.support.jobs import Redis
 from tests.support.postgres import Postgres
 from tests.support.remote_paths import RemotePath
 from tests.support.s3 import seaweed
+from tests.support.server import FOR_SERVERS
+
+# Tests write with pylance and ask the server at once, as they can in a folder. tests/cluster keeps the defaults.
+PROMPT = {"S3_RECHECK_SECONDS": 0, "S3_DISCOVERY_SECONDS": 4}
 
 
 class Services(ExitStack):
@@ -53,10 +58,15 @@ class Services(ExitStack):
             "S3_ACCESS_KEY": self.s3.access_key,
             "S3_SECRET_KEY": self.s3.secret_key,
             "S3_REGION": self.s3.region,
+            **PROMPT,
         }
 
     def let_pylance_in(self):
-        """Lance and LanceDB in this process then take a ``RemotePath`` as they do a path. Servers do not inherit it."""
-        variables = {f"AWS_{name.removeprefix('aws_').upper()}": value for name, value in self.s3.storage_options.items()}
-        self.enter_context(mock.patch.dict(os.environ, variables))
-        return list(variables)
+        """Lance and LanceDB in this process then take a ``RemotePath`` as they do a path.
+
+        Servers inherit wrong keys, so any call of theirs that forgets its catalog's settings fails, on loopback.
+        """
+        keys = {"AWS_ACCESS_KEY_ID": self.s3.access_key, "AWS_SECRET_ACCESS_KEY": self.s3.secret_key}
+        self.enter_context(mock.patch.dict(os.environ, self.s3.environment | keys))
+        self.enter_context(override_settings(**PROMPT))
+        self.enter_context(mock.patch.dict(FOR_SERVERS, self.s3.environment))

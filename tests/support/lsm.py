@@ -15,6 +15,7 @@ from lancegate.engine.memwal.owner import Owner
 from lancegate.engine.snapshots import Location, Snapshots
 from tests.support.clients import ipc_stream
 from tests.support.data import tenants
+from tests.support.remote_paths import RemotePath
 
 KEY = {"lance-schema:unenforced-primary-key": "true"}
 SCHEMA = pa.schema(
@@ -72,10 +73,11 @@ def held_turn(server, table):
 
 
 class LocalTable:
-    """A table on disk, as one process of a server would see it."""
+    """A table, as one process of a server would see it."""
 
     def __init__(self, path, rows=None, spec=FOUR_BUCKETS, **options):
-        self.path, self._snapshots = str(path), Snapshots(2**24, 2**24)
+        self.path, self._snapshots = path if isinstance(path, RemotePath) else str(path), Snapshots(2**24, 2**24)
+        self._location = path.store.location(self.path) if isinstance(path, RemotePath) else Location(self.path)
         if rows is not None:
             dataset = lance.write_dataset(rows, self.path, **options)
             if spec is not None:
@@ -83,7 +85,7 @@ class LocalTable:
 
     @property
     def snapshot(self):
-        return self._snapshots.get(Location(self.path), LATEST)
+        return self._snapshots.get(self._location, LATEST)
 
     @property
     def memwal(self):

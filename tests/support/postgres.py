@@ -27,7 +27,8 @@ class Postgres:
         self._folder = tempfile.mkdtemp()
         if self._user:
             shutil.chown(self._folder, self._user)
-        self._run("initdb", "--auth=trust", "--username=lancegate", "--encoding=UTF8", "--no-sync")
+        english = ("--locale-provider=icu", "--icu-locale=en-US")  # as most servers sort, and not as SQLite does
+        self._run("initdb", "--auth=trust", "--username=lancegate", "--encoding=UTF8", "--no-sync", *english)
         self.start()
         return self
 

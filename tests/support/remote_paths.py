@@ -48,7 +48,9 @@ class RemotePath(str):
         return any(key == self.key or key.startswith(f"{self.key}/") for key in self._objects(self.key))
 
     def stat(self):
-        return SimpleNamespace(st_size=self._objects(self.key)[self.key]["Size"])
+        """A copy inside the store keeps its ETag, as a link keeps its inode."""
+        facts = self._objects(self.key)[self.key]
+        return SimpleNamespace(st_size=facts["Size"], st_ino=facts["ETag"], st_mtime=facts["LastModified"].timestamp())
 
     def read_bytes(self):
         return self.store.client.get_object(Bucket=self.bucket, Key=self.key)["Body"].read()

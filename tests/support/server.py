@@ -5,10 +5,11 @@ import random
 import secrets
 import shutil
 import socket
+import sqlite3
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
 import httpx
@@ -17,7 +18,7 @@ import psutil
 
 LANCEGATE = Path(sys.executable).with_name("lancegate")
 PASSWORD = "a long test password"
-KEPT_FROM_SERVERS = ["LANCEGATE_", "DJANGO_", "PYTHONDONTWRITEBYTECODE"]  # how the names of such variables start
+FOR_SERVERS = {"AWS_EC2_METADATA_DISABLED": "true"}  # variables that replace this process's own
 
 
 def fresh_name(stem="t"):
@@ -46,9 +47,9 @@ def free_ports(count=3):
 
 def clean_environment(**settings):
     """This process's environment without its Lancegate or Django settings, plus ``LANCEGATE_<name>`` for each given."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(tuple(KEPT_FROM_SERVERS))}
-    kept["AWS_EC2_METADATA_DISABLED"] = "true"
-    return kept | {f"LANCEGATE_{name}": str(value) for name, value in settings.items()}
+    dropped = ("LANCEGATE_", "DJANGO_", "PYTHONDONTWRITEBYTECODE")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
+    return kept | FOR_SERVERS | {f"LANCEGATE_{name}": str(value) for name, value in settings.items()}
 
 
 def run_command(*arguments, **settings):
@@ -181,6 +182,15 @@ class Server:
         except subprocess.TimeoutExpired:
             self.crash()
             raise
+
+    def execute(self, statement):
+        """Straight on the server's database."""
+        if url := self.settings.get("DATABASE_URL"):
+            from tests.support.postgres import query
+
+            return query(url, statement)
+        with closing(sqlite3.connect(self.home / "lancegate.sqlite3", timeout=30, isolation_level=None)) as database:
+            return database.execute(statement).fetchall()
 
     def location(self, table):
         return self.root / "public" / f"{table}.lance"

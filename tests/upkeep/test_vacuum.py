@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import httpx
 import lance
+import pytest
 
 from tests.support.data import NORTH_ONLY, clips, customers, noise
 from tests.support.jobs import run_job
@@ -67,6 +68,7 @@ def test_a_shallow_clone_and_its_source_outlive_each_others_upkeep(server, admin
     assert len(admin.rows(clone)) == len(admin.rows(source, version=1)) == 20
 
 
+@pytest.mark.local
 def test_the_files_of_an_abandoned_write_go_after_a_week(server, admin):
     table = server.put(customers())
     old, recent = (server.location(table) / "data" / name for name in ("old.lance", "recent.lance"))

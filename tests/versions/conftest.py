@@ -9,9 +9,12 @@ from tests.support.branches import OWNER, Staging
 
 
 @pytest.fixture
-def staging(db, tmp_path):
+def staging(db, root):
     """``staging(rows)`` gives a table with a branch, in a catalog of this process."""
     settings.SPOOL.mkdir(exist_ok=True)
     User.objects.create(name=OWNER.user, is_admin=True)
-    Catalog.objects.create(name="scratch", stored_root=str(tmp_path))
-    return partial(Staging, tmp_path)
+    catalog = Catalog(name="scratch", stored_root=str(root))
+    if catalog.is_on_s3:
+        catalog.set_options(root.store.settings)
+    catalog.save()
+    return partial(Staging, root)

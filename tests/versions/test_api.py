@@ -102,6 +102,7 @@ def test_a_failed_check_is_named_with_its_count(server, admin, table):
     assert server.dataset(table).version == 2
 
 
+@pytest.mark.sample
 def test_saved_checks_gate_every_publish_and_a_protected_main_takes_nothing_else(server, admin, table):
     admin.patch(f"tables/{table}/protection", 400, checks=["nowhere > 1"])
     admin.patch(f"tables/{table}/protection", checks=["id < 50"])

@@ -45,6 +45,7 @@ def test_nothing_is_rewritten_and_updated_rows_keep_their_ids(staging):
     assert table.main.describe_indices()[0].num_rows_indexed >= 19
 
 
+@pytest.mark.sample
 @pytest.mark.parametrize("metadata", [None, {"lance.blob.managed": "true"}])
 def test_blobs_of_every_kind_outlive_the_branch(staging, tmp_path, metadata):
     (outside := tmp_path / "outside.bin").write_bytes(b"external")

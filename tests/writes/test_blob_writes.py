@@ -23,6 +23,7 @@ def library(admin, tmp_path_factory):
     return name, base
 
 
+@pytest.mark.sample
 def test_blobs_of_every_size_go_in_by_value(server, admin):
     name = fresh_name()
     table = admin.connect().create_table(name, clips(EVERY_KIND))

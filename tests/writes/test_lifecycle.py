@@ -221,6 +221,7 @@ def test_a_deregistered_table_keeps_its_files_and_can_be_registered_again(server
     assert count(admin, new) == 20
 
 
+@pytest.mark.local
 def test_register_gives_no_location_a_second_name(server, admin, tmp_path):
     named, outside, table = server.put(customers()), tmp_path / "outside.lance", fresh_name()
     lance.write_dataset(customers(3), outside)
@@ -240,6 +241,7 @@ def test_register_gives_no_location_a_second_name(server, admin, tmp_path):
     assert (count(admin, table), outside.exists()) == (20, True)
 
 
+@pytest.mark.local
 def test_registering_a_clone_needs_the_right_to_read_its_source(server, admin, tmp_path):
     source, name = server.put(customers()), fresh_name()
     server.dataset(source).shallow_clone(tmp_path / "clone.lance", 1)

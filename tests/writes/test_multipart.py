@@ -12,6 +12,7 @@ def begin(person, table):
     return send(person, table, "multipart_write/create")["upload_id"]
 
 
+@pytest.mark.sample
 def test_parts_make_one_commit_and_a_repeated_part_replaces_itself(server, admin):
     table = server.put(customers(1))
     upload = begin(admin, table)
@@ -62,8 +63,9 @@ def test_abandoned_parts_expire(settings):
     table = Table.objects.create(catalog=Catalog.objects.create(name="expiring"), path="t.lance")
     folder = settings.HOME / "uploads" / str(Upload.objects.create(table=table, user="admin").id)
     folder.mkdir(parents=True)
+    (for_an_import := folder.with_name(folder.name.replace("-", ""))).mkdir()
     uploads.remove_expired()
     assert (folder.exists(), Upload.objects.count()) == (True, 1)
     settings.UPLOAD_EXPIRY_SECONDS = 0
     uploads.remove_expired()
-    assert (folder.exists(), Upload.objects.count()) == (False, 0)
+    assert (folder.exists(), Upload.objects.count(), for_an_import.exists()) == (False, 0, True)

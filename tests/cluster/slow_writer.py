@@ -1,0 +1,28 @@
+"""A process of the server that waits, with a table's turn in hand, until it is told to go on."""
+
+import os
+import sys
+
+import django
+import pyarrow as pa
+
+os.environ["DJANGO_SETTINGS_MODULE"] = "lancegate.site.settings"
+django.setup()
+
+from lancegate.core import locks  # noqa: E402
+from lancegate.core.actions import Action  # noqa: E402
+from lancegate.core.caller import Caller  # noqa: E402
+from lancegate.core.errors import Unavailable  # noqa: E402
+from lancegate.core.names import TableRef  # noqa: E402
+from lancegate.door import commits, tables, writes  # noqa: E402
+
+table = tables.open_table(Caller("admin", "test"), TableRef.parse(sys.argv[1]), Action.INSERT)
+try:
+    with commits.turn(table, commits.Change.ROWS) as current:
+        print(locks._advisory_locks()._database.connection.info.backend_pid, flush=True)  # noqa: SLF001
+        input()
+        writes.insert_in_turn(current, pa.table({"id": [1]}).to_reader())
+except Unavailable:
+    print("refused")
+writes.insert(table, pa.table({"id": [2]}).to_reader())
+print("committed")
