@@ -2,19 +2,21 @@
 
 The table has 100,000 rows of 128 floats and a text, with an IVF_PQ, a full-text and a bitmap index. The server's user
 has a row filter that admits half of them, and embedded LanceDB gets the same condition as a prefilter. The two take
-turns, no request is repeated, and each figure is a median. Memory is the peak growth of all the server's processes
-while the client reads a table of 2 GiB.
+turns, no request is repeated, and each figure is a median. A user who also has a mask is then compared with an admin
+who gives the condition. Memory is the peak growth of the server's processes while the client reads a table of 2 GiB.
 """
 
+import itertools
 import statistics
 import time
+from functools import partial
 
 import lance
 import lancedb
 import numpy as np
 import pyarrow as pa
 
-from benchmarks._measure import memory_growth
+from benchmarks._measure import cpu_seconds, memory_growth
 from tests.support.data import NORTH_ONLY, tenants
 from tests.support.server import Server, grant
 
@@ -24,6 +26,7 @@ LARGE_ROWS = 2**31 // (4 * LENGTH)
 RULE = NORTH_ONLY["row_filter"]
 
 random = np.random.default_rng(0)
+offsets = itertools.count()
 
 
 def vectors(count):
@@ -32,6 +35,13 @@ def vectors(count):
 
 def words(count):
     return " ".join(f"word{number}" for number in random.integers(5000, size=count))
+
+
+QUERIES = {
+    "vector search, 10 rows": (300, lambda table: table.search(random.random(LENGTH)).limit(10)),
+    "text search, 10 rows": (300, lambda table: table.search(words(2), query_type="fts").limit(10)),
+    "full scan": (15, lambda table: table.search().offset(next(offsets)).limit(None)),
+}
 
 
 def prepare(server):
@@ -45,26 +55,30 @@ def prepare(server):
     dataset.create_scalar_index("tenant", "BITMAP")
 
 
-def compare(served, embedded):
-    cases = {
-        "vector search, 10 rows": (300, lambda: random.random(LENGTH), lambda t, q: t.search(q).limit(10)),
-        "text search, 10 rows": (300, lambda: words(2), lambda t, q: t.search(q, query_type="fts").limit(10)),
-        "full scan": (15, iter(range(ROWS)).__next__, lambda t, q: t.search().offset(q).limit(None)),
-    }
-    print("| Query | Lancegate | Embedded | Ratio |\n|---|--:|--:|--:|")
-    for label, (times, new_input, query) in cases.items():
-        ours, theirs = [], []
-        for _ in range(WARM_UP + times):
-            # Each side has an input of its own, so that neither finds the other's pages in the processor's cache.
-            for durations, built in (
-                (ours, query(served, new_input())),
-                (theirs, query(embedded, new_input()).where(RULE, prefilter=True)),
-            ):
-                started = time.perf_counter()
-                assert built.to_arrow().num_rows
-                durations.append((time.perf_counter() - started) * 1000)
-        ours, theirs = statistics.median(ours[WARM_UP:]), statistics.median(theirs[WARM_UP:])
-        print(f"| {label} | {ours:.1f} ms | {theirs:.1f} ms | {ours / theirs:.2f} |")
+def medians(server, times, *builders):
+    """Each builder's median time and the server's CPU time for it, in ms. Each has inputs of its own, so that none
+    finds another's pages in the processor's cache."""
+    processes = server.processes("web")[0].children()
+    durations, cpu = [[] for _ in builders], [0.0 for _ in builders]
+    for number in range(-WARM_UP, times):
+        for side, build in enumerate(builders):
+            query, before = build(), cpu_seconds(processes)
+            started = time.perf_counter()
+            assert query.to_arrow().num_rows
+            if number >= 0:
+                durations[side].append(time.perf_counter() - started)
+                cpu[side] += cpu_seconds(processes) - before
+    return [(statistics.median(each) * 1000, used / times * 1000) for each, used in zip(durations, cpu, strict=True)]
+
+
+def compare(server, title, ours, theirs, cases):
+    print(f"\n| Query | {title} | Ratio | The web server's CPU |\n|---|--:|--:|--:|--:|")
+    for label in cases:
+        times, query = QUERIES[label]
+        (time_ours, cpu), (time_theirs, _) = medians(
+            server, times, partial(query, ours), lambda query=query: query(theirs).where(RULE, prefilter=True)
+        )
+        print(f"| {label} | {time_ours:.1f} ms | {time_theirs:.1f} ms | {time_ours / time_theirs:.2f} | {cpu:.1f} ms |")
 
 
 def large_scan(server, reader):
@@ -83,5 +97,9 @@ def run(folder):
     with Server(folder) as server:
         prepare(server)
         reader = server.person(grant("lance.public.*", **NORTH_ONLY))
-        compare(reader.connect().open_table("t"), lancedb.connect(server.root / "public").open_table("t"))
+        masked = server.person(grant("t", **NORTH_ONLY, masks={"id": "null"}))
+        filtered, governed, whole = (each.connect().open_table("t") for each in (reader, masked, server.admin))
+        embedded = lancedb.connect(server.root / "public").open_table("t")
+        compare(server, "Lancegate | Embedded", filtered, embedded, QUERIES)
+        compare(server, "Under a filter and a mask | An admin, same filter", governed, whole, list(QUERIES)[:2])
         large_scan(server, reader)
