@@ -1,4 +1,5 @@
 PYTHON ?= python3
+WORKERS ?= 2
 BIN := .venv/bin
 UV := .venv-tools/bin/uv
 INSTALLED := .venv/.installed
@@ -6,7 +7,7 @@ INSTALLED := .venv/.installed
 # Without cached bytecode each server process takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test lint bench screenshots lock
+.PHONY: install run test test-cluster soak fuzz lint bench screenshots lock
 
 install: $(INSTALLED)
 
@@ -14,7 +15,16 @@ run: $(INSTALLED)
 	$(BIN)/lancegate serve --home .lancegate --demo $(ARGS)
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+test-cluster: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --cluster $(ARGS)
+
+soak: $(INSTALLED)
+	SOAK_SECONDS=$${SOAK_SECONDS:-300} $(BIN)/python -m pytest tests/soak $(ARGS)
+
+fuzz: $(INSTALLED)
+	FUZZ=$${FUZZ:-10} $(BIN)/python -m pytest --timeout 0 tests/fuzz $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check
