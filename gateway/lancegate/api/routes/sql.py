@@ -12,8 +12,9 @@ from rest_framework.response import Response
 from lancegate.api import sql_results
 from lancegate.api.downloads import AnyAccept
 from lancegate.api.views import View
+from lancegate.catalog import registry
 from lancegate.core.errors import InvalidInput
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, split_name
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
 from lancegate.services.sql import messages, parameters, running
 
 
@@ -30,7 +31,7 @@ class Statement(sql_results.ResultOptions):
         help_text="A name of your own making, which scopes `SET`.",
     )
     catalog = serializers.CharField(default=DEFAULT_CATALOG, help_text="Where short names are looked up.")
-    schema = serializers.CharField(default=DEFAULT_NAMESPACE, help_text="Where bare names are looked up.")
+    schema = serializers.CharField(required=False, help_text="For bare names. The default is the catalog's own.")
     wait = serializers.BooleanField(default=True, help_text="If false, one with a job gives its `job_id` at once.")
 
 
@@ -55,7 +56,8 @@ class Sql(View):
     def post(self, request: Request) -> HttpResponseBase:
         """Run one statement. The answer is always a table."""
         body = self.body(Statement)
-        place = NamespaceRef(body["catalog"], split_name(body["schema"]))
+        schema = split_name(body["schema"]) if "schema" in body else ()
+        place = registry.with_default(NamespaceRef(body["catalog"], schema))
         statement = messages.Request(self.caller, body["sql"], _parameters(body), body.get("session"), place)
         return sql_results.answer(request, statement, body)
 
