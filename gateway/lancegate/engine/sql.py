@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
+from lancegate.engine.failures import is_lance_failure
 from lancegate.engine.sql_conditions import Condition, split_conditions
 
 _NO_LIMIT = 2**62
@@ -198,7 +199,10 @@ class Query:
         except BaseException as error:
             if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
                 raise
-            raise _explained(self._failures[0] if self._failures else error, self._memory_bytes) from error
+            cause = self._failures[0] if self._failures else error
+            if self._failures and not (is_lance_failure(cause) or isinstance(cause, pa.ArrowException | MemoryError)):
+                raise cause from error  # not the statement's fault, such as a database that is away
+            raise _explained(cause, self._memory_bytes) from error
 
 
 def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -13,6 +13,7 @@ from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
+from lancegate.core.outages import known_cause
 from lancegate.door import job_targets, work
 from lancegate.jobs import owners, shares, states, watching
 from lancegate.jobs.models import Job, Phase, Share, State
@@ -114,6 +115,8 @@ def _as_json(result: Mapping[str, Any] | None) -> Any:
 def _explain(job: Job, error: BaseException) -> LancegateError:
     if isinstance(error, LancegateError):
         return error
+    if cause := known_cause(error):
+        return cause
     logger.error("Job %s failed", job.id, exc_info=error)
     # The text of an unforeseen error may quote a path or a hidden row.
     return LancegateError(f"The job failed with {type(error).__name__}. The server's log has the details.")
