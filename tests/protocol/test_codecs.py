@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lancegate.core.errors import InvalidInput
 from lancegate.protocol import arrow
 from lancegate.protocol.arguments import Arguments
-from lancegate.protocol.json_schemas import schema_from_json, schema_to_json, type_from_json
+from lancegate.protocol.json_schemas import field_from_json, schema_to_json, type_from_json
 from lancegate.protocol.query_bodies import read_query
 from tests.support.clients import ipc_stream
 from tests.support.data import customers
@@ -33,6 +33,10 @@ TYPES = st.recursive(
     ),
     max_leaves=4,
 )
+
+
+def schema_from_json(schema):
+    return pa.schema(map(field_from_json, schema.inners("fields")), schema.text_map("metadata"))
 
 
 @given(TYPES, st.booleans(), st.booleans())

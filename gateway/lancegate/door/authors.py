@@ -21,12 +21,3 @@ def record(table: OpenTable, version: int) -> None:
             )
     except Exception:
         logger.exception("Cannot note who made version %s of %s", version, table.ref)
-
-
-def of_version(table: OpenTable, version: int) -> str | None:
-    """None for a version that another program made."""
-    transaction_id, author = writes.transaction_of(table._snapshot, version) or (None, None)
-    if author is not None or transaction_id is None:
-        return author
-    noted = Commit.objects.filter(table_id=table.id, transaction=transaction_id)
-    return noted.values_list("author", flat=True).first()

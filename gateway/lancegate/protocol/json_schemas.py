@@ -95,10 +95,6 @@ def _type_name(kind: pa.DataType) -> str:
     return _NAMES.get(kind, str(kind))
 
 
-def schema_from_json(schema: Arguments) -> pa.Schema:
-    return pa.schema([field_from_json(field) for field in schema.inners("fields")], schema.text_map("metadata"))
-
-
 def field_from_json(field: Arguments, depth: int = 0) -> pa.Field:
     kind = type_from_json(field.required("type", field.inner("type")), depth)
     return pa.field(field.required_text("name"), kind, field.flag("nullable", True), field.text_map("metadata"))
