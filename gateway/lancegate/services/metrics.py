@@ -15,8 +15,8 @@ from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
-from lancegate.jobs.models import Delivery, Job, Presence, State
-from lancegate.jobs.presence import ABSENT_AFTER
+from lancegate.jobs import presence
+from lancegate.jobs.models import Delivery, Job, State
 
 RECENT = timedelta(minutes=5)
 
@@ -56,5 +56,5 @@ class _Server(Collector):
         yield _gauge("webhook_deliveries", "Deliveries on record.", ["state"], deliveries)
         tables = Table.objects.filter(state=Table.State.PRESENT).values_list("catalog__name").annotate(Count("pk"))
         yield _gauge("tables", "Tables in each catalog.", ["catalog"], tables)
-        present = Presence.objects.filter(seen_at__gt=now - ABSENT_AFTER).values_list("role").annotate(Count("pk"))
+        present = presence.present().values_list("role").annotate(Count("pk"))
         yield _gauge("machines_ready", "Machines on which each kind of process is ready.", ["role"], present)
