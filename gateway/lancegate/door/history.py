@@ -8,8 +8,9 @@ from lancegate.core.errors import InvalidInput, VersionNotFound
 from lancegate.core.names import At
 from lancegate.core.paging import Page, take_page
 from lancegate.core.versions import MAIN, Point, Version
-from lancegate.door import commits, decisions, locating
+from lancegate.door import commits, locating
 from lancegate.door.tables import OpenTable
+from lancegate.door.writes import expect_whole
 from lancegate.engine import history, references
 
 
@@ -72,13 +73,6 @@ def restore(table: OpenTable, to: At) -> int:
                 "To bring a branch to main, publish it."
             )
         return history.restore(current._snapshot, wanted.version, author=table.caller.user)
-
-
-def expect_whole(table: OpenTable, action: Action) -> None:
-    """Holds whoever opened the handle to ``whole``: the caller must be able to read every row and column."""
-    table._expect(action)
-    if not (decision := decisions.weigh(table.caller, action, table.ref, whole=True)).allowed:
-        table._refuse(decision.reason)
 
 
 def moved_to(table: OpenTable, at: At) -> OpenTable:

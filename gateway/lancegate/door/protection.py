@@ -10,8 +10,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.checks import NO_CHECKS, Checks
 from lancegate.core.names import TableRef
 from lancegate.door import checks, commits
-from lancegate.door.history import expect_whole
 from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.writes import expect_whole
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,9 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Branch, Point, check_tag_name
 from lancegate.door import checks as checking
 from lancegate.door import commits, protection, publications, reads, references
-from lancegate.door.history import expect_whole, moved_to, point_of
+from lancegate.door.history import moved_to, point_of
 from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.writes import expect_whole
 from lancegate.engine import history, merge_commits, merge_plans, scans
 from lancegate.engine.writes import AUTHOR
 
