@@ -11,10 +11,10 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import Throttled, Unavailable
 from lancegate.door import commits, writer_link
+from lancegate.door.hooks.jobs import announce
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine.memwal import compaction
 from lancegate.engine.memwal.compaction import Targets
-from lancegate.jobs import events
 
 
 def holding_upserts_off(table: OpenTable) -> AbstractContextManager[None]:
@@ -68,14 +68,7 @@ def drain_in_turn(table: OpenTable) -> None:
     while (memwal := table._snapshot.memwal) and compaction.outstanding(memwal, targets):
         compact_once(table, targets)
         table = commits.latest(table)
-        events.emit(
-            events.Event.TABLE_COMMITTED,
-            table.ref,
-            version=table.version,
-            branch="main",
-            change=commits.Change.UPKEEP.value,
-            user=table.caller.user,
-        )
+        announce(table, commits.Change.UPKEEP)
 
 
 def caught_up(table: OpenTable) -> OpenTable:
