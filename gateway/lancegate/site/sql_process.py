@@ -3,15 +3,13 @@
 import os
 import signal
 import sys
-import threading
+from contextlib import suppress
 from multiprocessing.connection import Connection
 
 import django
 
+from lancegate.core.deep_stacks import start_working
 from lancegate.core.loading import loading
-
-# DataFusion plans by recursion, on the thread that calls it.
-STACK_BYTES = 256 * 2**20
 
 
 def main() -> None:
@@ -23,17 +21,10 @@ def main() -> None:
         from lancegate.services.sql import worker
 
     def work() -> None:
-        try:
+        with suppress(OSError):  # the entrance is gone
             worker.serve(Connection(int(sys.argv[1])))
-        except OSError:  # the entrance is gone
-            pass
-        except BaseException as error:
-            sys.excepthook(type(error), error, error.__traceback__)
-        os._exit(1)
 
-    threading.stack_size(STACK_BYTES)
-    threading.Thread(target=work, name="statements", daemon=True).start()
-    threading.stack_size(0)
+    start_working("statements", work)
     os.read(sys.stdin.fileno(), 1)
     log.flush()
     os._exit(0)  # without waiting for a query that nobody will read

@@ -7,15 +7,12 @@ import os
 import queue
 import signal
 import sys
-import threading
 from multiprocessing.connection import Connection
 
 import django
 
+from lancegate.core.deep_stacks import start_working
 from lancegate.core.loading import loading
-
-# DataFusion plans by recursion, on the thread that calls it.
-STACK_BYTES = 256 * 2**20
 
 Order = tuple[bool, int, int]  # whether it is a share, its row's key, and the attempt
 
@@ -25,17 +22,7 @@ def main(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     worker = Connection(descriptor)
     orders: queue.SimpleQueue[Order] = queue.SimpleQueue()
-
-    def work() -> None:
-        try:
-            _serve(orders, worker)
-        except BaseException as error:
-            sys.excepthook(type(error), error, error.__traceback__)
-        os._exit(1)
-
-    threading.stack_size(STACK_BYTES)
-    threading.Thread(target=work, name="jobs", daemon=True).start()
-    threading.stack_size(0)
+    start_working("jobs", lambda: _serve(orders, worker))
     try:
         while True:
             orders.put(worker.recv())
