@@ -17,7 +17,7 @@ from lancegate.iam import evaluator
 from lancegate.iam.models import User
 from lancegate.iam.principals import load_all_principals
 from lancegate.iam.statements import Statement, parse_statements
-from lancegate.services import people
+from lancegate.services import naming
 
 MAX_PREVIEWS = 20
 
@@ -60,7 +60,7 @@ def holders(caller: Caller, table: TableRef) -> list[Holder]:
 def view_as(caller: Caller, user: str) -> Caller:
     """The caller with another user's reads and nothing more. Every record then bears both names."""
     decisions.require_to_look(caller, Action.MANAGE_IAM, f"view as {user}")
-    if not people.named(User, user).is_active:
+    if not naming.named(User, user).is_active:
         raise Conflict(f"The user {user!r} is disabled, and so sees nothing.")
     return replace(caller, user=user, viewed_by=caller.user)
 

@@ -13,7 +13,7 @@ from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.door import decisions
 from lancegate.iam import credentials
 from lancegate.iam.models import ApiKey, User
-from lancegate.services import people
+from lancegate.services import naming, people
 
 OWN_KEYS = "iam:OwnKeys"  # only a label in the audit log
 
@@ -31,7 +31,7 @@ def create_key(caller: Caller, user: str, *, label: str = "", expires_at: dateti
     if expires_at is not None and caller.expires_at is not None and expires_at > caller.expires_at:
         reason = f"A key cannot make one that outlives it, and this one ends at {caller.expires_at.isoformat()}."
         decisions.refuse(caller, Action.MANAGE_IAM, None, reason)
-    return credentials.issue_key(people.named(User, user), label=label, expires_at=expires_at)
+    return credentials.issue_key(naming.named(User, user), label=label, expires_at=expires_at)
 
 
 def revoke_key(caller: Caller, user: str, key_id: UUID) -> None:

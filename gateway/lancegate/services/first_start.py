@@ -11,7 +11,7 @@ from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.iam import credentials
 from lancegate.iam.models import SignInAttempt, User
-from lancegate.services import people
+from lancegate.services import naming, people
 
 ADMIN = "admin"
 MIN_KEY_LENGTH = 32
@@ -47,7 +47,7 @@ def create_admin(password: str | None, key: str | None) -> NewAccount | None:
 
 def reset_password(name: str, password: str) -> None:
     """Also ends the user's console sessions, and lifts a sign-in limit on the account."""
-    user = people.named(User, name)
+    user = naming.named(User, name)
     people.set_password(user, password)
     _record(f"reset the password of {name}")
     user.save(update_fields=["password"])

@@ -19,7 +19,7 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door import decisions
 from lancegate.iam.evaluator import Resource
 from lancegate.iam.models import Group, Policy, User
-from lancegate.services.people import check_name
+from lancegate.services.naming import check_name
 
 Subject = User | Group | str  # a string is a role
 Document = dict[str, Any]

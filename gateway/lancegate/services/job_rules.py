@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Generic, TypeVar
 
-from django.db import IntegrityError, transaction
 from django.utils import timezone
 
 from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import AlreadyExists, InvalidInput, LancegateError, NotFound
+from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions
@@ -19,7 +18,7 @@ from lancegate.jobs import owners, states
 from lancegate.jobs.models import Job, Schedule, Trigger
 from lancegate.services import jobs
 from lancegate.services.job_kinds.base import all_kinds
-from lancegate.services.people import check_name
+from lancegate.services.naming import check_name, named, taking
 
 AnyRule = TypeVar("AnyRule", Schedule, Trigger)
 
@@ -55,9 +54,7 @@ def list_rules(
 
 
 def get(caller: Caller, model: type[AnyRule], name: str) -> RuleView[AnyRule]:
-    rule = model.objects.filter(name=name).first()
-    if rule is None:
-        raise NotFound(f"There is no {_noun(model)} {name!r}.")
+    rule = named(model, name)
     detail = f"read the {_noun(model)} {name}"
     if not _sees(caller, rule):
         decisions.refuse(caller, Action.MAINTAIN, None, f"The {_noun(model)} is another user's.", detail)
@@ -92,11 +89,8 @@ def save(caller: Caller, rule: AnyRule, order: JobOrder | None) -> RuleView[AnyR
         jobs.prepare(caller, rule.kind, owners.target_ref(rule), rule.options, rule.table_id)
     owners.give_to(caller, rule)
     rule.last_error = None
-    try:
-        with transaction.atomic():
-            rule.save()
-    except IntegrityError as error:
-        raise AlreadyExists(f"The {_noun(type(rule))} {rule.name!r} already exists.", field="name") from error
+    with taking(rule.name, _noun(type(rule))):
+        rule.save()
     return view(caller, rule)
 
 

@@ -4,60 +4,21 @@ import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.db import IntegrityError, transaction
+from django.db import transaction
 from django.db.models import QuerySet
 
 from lancegate.core import locks
 from lancegate.core.actions import Action
-from lancegate.core.caller import SYSTEM_USER, Caller
-from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, NotFound
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door import decisions
-from lancegate.iam.models import Group, Policy, User
+from lancegate.iam.models import Group, User
+from lancegate.services.naming import all_named, check_name, named, save_new
 
-Named = TypeVar("Named", User, Group, Policy)
-
-_NAME = re.compile(r"\w[\w.@+-]{0,149}")
 _ATTRIBUTE = re.compile(r"[\w-]{1,100}")
-
-
-def check_name(name: str, kind: str) -> None:
-    if kind == "user" and name.casefold() == SYSTEM_USER:
-        raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
-    if not _NAME.fullmatch(name):
-        raise InvalidInput(
-            f"{name[:200]!r} cannot name a {kind}. Use up to 150 letters, digits and _ . @ + -, "
-            "starting with a letter or a digit.",
-            field="name",
-        )
-
-
-def named(model: type[Named], name: str, *, to_change: bool = False) -> Named:
-    """``to_change`` keeps others off the row until the transaction ends, so that no change undoes another."""
-    row = (model.objects.select_for_update() if to_change else model.objects.all()).filter(name=name).first()
-    if row is None:
-        raise NotFound(f"There is no {model.__name__.lower()} {name!r}.")
-    return row
-
-
-def all_named(model: type[Named], names: Sequence[str], field: str) -> list[Named]:
-    rows = list(model.objects.filter(name__in=names))
-    if missing := sorted(set(names) - {row.name for row in rows}):
-        raise InvalidInput(f"There is no {model.__name__.lower()} {missing[0]!r}.", field=field)
-    return rows
-
-
-def save_new(row: User | Group | Policy) -> None:
-    kind = type(row).__name__.lower()
-    check_name(row.name, kind)
-    try:
-        with transaction.atomic():
-            row.save(force_insert=True)
-    except IntegrityError as error:
-        raise AlreadyExists(f"The {kind} {row.name!r} already exists.", field="name") from error
 
 
 def list_users(caller: Caller) -> QuerySet[User]:

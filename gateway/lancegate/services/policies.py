@@ -14,7 +14,7 @@ from lancegate.iam import evaluator
 from lancegate.iam.models import Group, Policy, User
 from lancegate.iam.principals import load_principal
 from lancegate.iam.statements import parse_statements
-from lancegate.services.people import all_named, named, save_new
+from lancegate.services.naming import all_named, named, save_new
 
 
 def list_policies(caller: Caller) -> QuerySet[Policy]:

@@ -16,7 +16,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, Unauthenticated, Unavailable
 from lancegate.iam.models import Group, User
-from lancegate.services import people
+from lancegate.services import naming, people
 from lancegate.services.sign_in import SIGN_IN
 
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
@@ -99,7 +99,7 @@ def user_for(claims: Claims) -> User:
 def _create(outside_id: str, claims: Claims) -> User:
     user = User(name=str(claims.get(settings.OIDC_NAME_CLAIM) or claims["sub"]), outside_id=outside_id)
     user.set_unusable_password()
-    people.save_new(user)
+    naming.save_new(user)
     log.record(log.Entry(Caller(SYSTEM_USER, "oidc"), Action.MANAGE_IAM, True, detail=f"create the user {user.name}"))
     return user
 

@@ -4,20 +4,18 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
+from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import NamePattern
 from lancegate.door import decisions
 from lancegate.jobs import owners, posting
 from lancegate.jobs.models import Delivery, Event, Webhook
 from lancegate.jobs.secrets import secret_of
-from lancegate.services.jobs import is_admin
-from lancegate.services.people import check_name
+from lancegate.services.naming import check_name, named, taking, to_manage
 
 MAX_PATTERNS = 100
 
@@ -29,7 +27,7 @@ def list_webhooks(caller: Caller) -> QuerySet[Webhook]:
 
 def get_webhook(caller: Caller, name: str) -> Webhook:
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, f"read the webhook {name}")
-    return _named(name)
+    return named(Webhook, name)
 
 
 def create_webhook(
@@ -46,7 +44,7 @@ def create_webhook(
 
 def change_webhook(caller: Caller, name: str, **changes: Any) -> Webhook:
     """``changes`` are any of ``url``, ``events``, ``tables`` and ``enabled``."""
-    webhook = _to_edit(caller, name, "change")
+    webhook = to_manage(caller, Webhook, name, "change")
     if "url" in changes:
         posting.check_url(changes["url"])
     for field, value in changes.items():
@@ -56,14 +54,14 @@ def change_webhook(caller: Caller, name: str, **changes: Any) -> Webhook:
 
 
 def renew_secret(caller: Caller, name: str) -> tuple[Webhook, str]:
-    webhook = _to_edit(caller, name, "renew the secret of")
+    webhook = to_manage(caller, Webhook, name, "renew the secret of")
     webhook.salt = uuid.uuid4()
     webhook.save(update_fields=["salt"])
     return webhook, secret_of(webhook)
 
 
 def delete_webhook(caller: Caller, name: str) -> None:
-    _to_edit(caller, name, "delete").delete()
+    to_manage(caller, Webhook, name, "delete").delete()
 
 
 def list_deliveries(caller: Caller, name: str, state: str | None = None) -> QuerySet[Delivery]:
@@ -73,26 +71,10 @@ def list_deliveries(caller: Caller, name: str, state: str | None = None) -> Quer
 
 def redeliver(caller: Caller, name: str, delivery_id: uuid.UUID) -> Delivery:
     """Make one more attempt now."""
-    found = _to_edit(caller, name, "redeliver to").deliveries.filter(id=delivery_id)
+    found = to_manage(caller, Webhook, name, "redeliver to").deliveries.filter(id=delivery_id)
     if not found.update(state=Delivery.Status.PENDING, next_attempt_at=timezone.now()):
         raise NotFound(f"The webhook {name!r} has no delivery {delivery_id}.")
     return found.get()
-
-
-def _named(name: str) -> Webhook:
-    webhook = Webhook.objects.filter(name=name).first()
-    if webhook is None:
-        raise NotFound(f"There is no webhook {name!r}.")
-    return webhook
-
-
-def _to_edit(caller: Caller, name: str, verb: str) -> Webhook:
-    detail = f"{verb} the webhook {name}"
-    decisions.require(caller, Action.MANAGE_CATALOGS, detail=detail)
-    webhook = _named(name)
-    if not (owners.owns(caller, webhook) or is_admin(caller)):
-        decisions.refuse(caller, Action.MANAGE_CATALOGS, None, f"Only {webhook.user} or an admin may do that.", detail)
-    return webhook
 
 
 def _save(caller: Caller, webhook: Webhook) -> None:
@@ -108,8 +90,5 @@ def _save(caller: Caller, webhook: Webhook) -> None:
         if not pattern.is_prefix and len(pattern.parts) < 3:
             raise InvalidInput(f"tables: {text!r} is not a full name, such as lance.public.docs.", field="tables")
     owners.give_to(caller, webhook)
-    try:
-        with transaction.atomic():
-            webhook.save()
-    except IntegrityError as error:
-        raise AlreadyExists(f"The webhook {webhook.name!r} already exists.", field="name") from error
+    with taking(webhook.name, "webhook"):
+        webhook.save()

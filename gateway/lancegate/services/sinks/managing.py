@@ -7,21 +7,19 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from django.db import IntegrityError, transaction
 from django.db.models import QuerySet
 
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, LancegateError, NotFound, TableNotFound
+from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door import bookmarks, decisions, lifecycle, protection
 from lancegate.door.bookmarks import Mark
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.jobs import owners
 from lancegate.jobs.sinks.models import Bookmark, Edge, Sink
-from lancegate.services.jobs import is_admin
-from lancegate.services.people import check_name
+from lancegate.services.naming import check_name, named, taking, to_manage
 from lancegate.services.sinks import client, delivery
 
 MAX_COMMIT_ROWS = 100_000
@@ -57,7 +55,7 @@ def list_sinks(caller: Caller) -> QuerySet[Sink]:
 
 def get_sink(caller: Caller, name: str) -> Sink:
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, f"read the sink {name}")
-    return _named(name)
+    return named(Sink, name)
 
 
 def statuses(sinks: Iterable[Sink]) -> list[Status]:
@@ -103,26 +101,26 @@ def create_sink(caller: Caller, name: str, *, table: str, **values: Any) -> Sink
 
 def change_sink(caller: Caller, name: str, **values: Any) -> Sink:
     """``values`` are any of ``brokers``, ``client``, ``dead_letter_table`` and the model's options."""
-    return _save(caller, _to_edit(caller, name, "change"), values)
+    return _save(caller, to_manage(caller, Sink, name, "change"), values)
 
 
 def start_sink(caller: Caller, name: str) -> Sink:
     """A sink that is already running starts again at once."""
-    return _save(caller, _to_edit(caller, name, "start"), {"enabled": True})
+    return _save(caller, to_manage(caller, Sink, name, "start"), {"enabled": True})
 
 
 def stop_sink(caller: Caller, name: str) -> Sink:
     """Waits a while for its runner to commit what it has read."""
-    Sink.objects.filter(id=_to_edit(caller, name, "stop").id).update(enabled=False, revision=uuid.uuid4())
+    Sink.objects.filter(id=to_manage(caller, Sink, name, "stop").id).update(enabled=False, revision=uuid.uuid4())
     give_up = time.monotonic() + STOP_WAIT_SECONDS
-    while (sink := _named(name)).state == "stopping" and time.monotonic() < give_up:
+    while (sink := named(Sink, name)).state == "stopping" and time.monotonic() < give_up:
         time.sleep(0.1)
     return sink
 
 
 def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapping[str, int] | None = None) -> Sink:
     """Set where a stopped sink goes on: at one edge of every partition, or at these offsets of some."""
-    sink = _to_edit(caller, name, "move the offsets of")
+    sink = to_manage(caller, Sink, name, "move the offsets of")
     if (to is None) == (offsets is None):
         raise InvalidInput("Give either to or offsets.")
     if sink.state != "stopped":
@@ -145,11 +143,11 @@ def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapp
     bookmarks.move(dead_table, sink.id, dead, dead.note | {"ahead": ahead})
     bookmarks.move(table, sink.id, mark, mark.note | {"offsets": new, "from": to or Edge.EARLIEST.value})
     Sink.objects.filter(id=sink.id).update(error="", error_since=None)
-    return _named(name)
+    return named(Sink, name)
 
 
 def delete_sink(caller: Caller, name: str) -> None:
-    _to_edit(caller, name, "delete").delete()
+    to_manage(caller, Sink, name, "delete").delete()
 
 
 def _last_certain(table: OpenTable, sink: Sink) -> Mark:
@@ -157,22 +155,6 @@ def _last_certain(table: OpenTable, sink: Sink) -> Mark:
         return bookmarks.read(table, sink.id)
     except bookmarks.InDoubt as doubt:
         return doubt.before
-
-
-def _named(name: str) -> Sink:
-    sink = Sink.objects.filter(name=name).first()
-    if sink is None:
-        raise NotFound(f"There is no sink {name!r}.")
-    return sink
-
-
-def _to_edit(caller: Caller, name: str, verb: str) -> Sink:
-    detail = f"{verb} the sink {name}"
-    decisions.require(caller, Action.MANAGE_CATALOGS, detail=detail)
-    sink = _named(name)
-    if not (owners.owns(caller, sink) or is_admin(caller)):
-        decisions.refuse(caller, Action.MANAGE_CATALOGS, None, f"Only {sink.user} or an admin may do that.", detail)
-    return sink
 
 
 def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = False) -> Sink:
@@ -201,15 +183,12 @@ def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = 
     vars(sink).update(values)
     if not is_new:
         Sink.objects.filter(id=sink.id).update(**values)
-        return _named(sink.name)
-    try:
-        with transaction.atomic():
-            sink.save()
-            # From the start, so that a database restored from any backup knows where to look for the sink's commits.
-            for each in (table, dead):
-                sink.bookmarks.create(table_id=each.id, version=each.version)
-    except IntegrityError as error:
-        raise AlreadyExists(f"The sink {sink.name!r} already exists.", field="name") from error
+        return named(Sink, sink.name)
+    with taking(sink.name, "sink"):
+        sink.save()
+        # From the start, so that a database restored from any backup knows where to look for the sink's commits.
+        for each in (table, dead):
+            sink.bookmarks.create(table_id=each.id, version=each.version)
     return sink
 
 

@@ -5,19 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import pyarrow as pa
-from django.db import IntegrityError, transaction
 
 from lancegate.audit import log
 from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import AlreadyExists, Forbidden, InvalidInput, NotFound
+from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions, listings
 from lancegate.iam.models import User
 from lancegate.iam.principals import load_principal
+from lancegate.services.naming import taking
 from lancegate.services.sql import parameters as values
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Mode, Request
@@ -106,11 +106,8 @@ def _save(caller: Caller, retriever: Retriever) -> Retriever:
         decisions.require(caller, Action.SELECT, TableRef.parse(table), detail=f"save the retriever {retriever.name}")
     retriever.tables = result.report.tables
     log.record(log.Entry(caller, MANAGE, True, detail=f"save {retriever.name}"))
-    try:
-        with transaction.atomic():
-            retriever.save()
-    except IntegrityError as error:
-        raise AlreadyExists(f"The retriever {retriever.name!r} already exists.", field="name") from error
+    with taking(retriever.name, "retriever"):
+        retriever.save()
     return retriever
 
 

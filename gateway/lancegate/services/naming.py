@@ -1,0 +1,76 @@
+"""Rows that people name, such as users, policies, webhooks and sinks: checking a name, taking it and finding it."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+from django.db import IntegrityError, transaction
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import SYSTEM_USER, Caller
+from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
+from lancegate.door import decisions
+from lancegate.iam.models import Group, Policy, User
+from lancegate.iam.principals import load_principal
+from lancegate.jobs import owners
+from lancegate.jobs.models import Schedule, Trigger, Webhook
+from lancegate.jobs.sinks.models import Sink
+
+Named = TypeVar("Named", User, Group, Policy, Schedule, Trigger, Webhook, Sink)
+Managed = TypeVar("Managed", Webhook, Sink)
+
+_NAME = re.compile(r"\w[\w.@+-]{0,149}")
+
+
+def check_name(name: str, kind: str) -> None:
+    if kind == "user" and name.casefold() == SYSTEM_USER:
+        raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
+    if not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f"{name[:200]!r} cannot name a {kind}. Use up to 150 letters, digits and _ . @ + -, "
+            "starting with a letter or a digit.",
+            field="name",
+        )
+
+
+@contextmanager
+def taking(name: str, kind: str) -> Iterator[None]:
+    """A transaction in which to save a row whose name must be unique."""
+    try:
+        with transaction.atomic():
+            yield
+    except IntegrityError as error:
+        raise AlreadyExists(f"The {kind} {name!r} already exists.", field="name") from error
+
+
+def save_new(row: User | Group | Policy) -> None:
+    kind = type(row).__name__.lower()
+    check_name(row.name, kind)
+    with taking(row.name, kind):
+        row.save(force_insert=True)
+
+
+def named(model: type[Named], name: str, *, to_change: bool = False) -> Named:
+    """``to_change`` keeps others off the row until the transaction ends, so that no change undoes another."""
+    row = (model.objects.select_for_update() if to_change else model.objects.all()).filter(name=name).first()
+    if row is None:
+        raise NotFound(f"There is no {model.__name__.lower()} {name!r}.")
+    return row
+
+
+def all_named(model: type[Named], names: Sequence[str], field: str) -> list[Named]:
+    rows = list(model.objects.filter(name__in=names))
+    if missing := sorted(set(names) - {row.name for row in rows}):
+        raise InvalidInput(f"There is no {model.__name__.lower()} {missing[0]!r}.", field=field)
+    return rows
+
+
+def to_manage(caller: Caller, model: type[Managed], name: str, verb: str) -> Managed:
+    """For a holder of ``catalog:Manage`` who last saved the row, as it acts with their rights, or for an admin."""
+    detail = f"{verb} the {model.__name__.lower()} {name}"
+    decisions.require(caller, Action.MANAGE_CATALOGS, detail=detail)
+    row = named(model, name)
+    if not (owners.owns(caller, row) or load_principal(caller.user).is_admin):
+        decisions.refuse(caller, Action.MANAGE_CATALOGS, None, f"Only {row.user} or an admin may do that.", detail)
+    return row
