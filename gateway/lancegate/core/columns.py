@@ -15,6 +15,16 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
     return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
 
 
+def child_fields(kind: pa.DataType) -> list[pa.Field]:
+    return [kind.field(number) for number in range(kind.num_fields)]
+
+
+def extension_name(field: pa.Field) -> str:
+    """That of its type or, where Arrow does not know the extension, the one in its metadata. Empty if it has none."""
+    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return str(getattr(field.type, "extension_name", stored))
+
+
 def is_text(kind: pa.DataType) -> bool:
     return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind) or pa.types.is_string_view(kind))
 
@@ -22,6 +32,10 @@ def is_text(kind: pa.DataType) -> bool:
 def is_binary(kind: pa.DataType) -> bool:
     checks = (pa.types.is_binary, pa.types.is_large_binary, pa.types.is_fixed_size_binary, pa.types.is_binary_view)
     return any(check(kind) for check in checks)
+
+
+def is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
 def is_vector(kind: pa.DataType) -> bool:
@@ -32,9 +46,7 @@ def is_vector(kind: pa.DataType) -> bool:
 
 def is_blob(field: pa.Field) -> bool:
     """Whether a scan gives descriptors for this column instead of bytes: Blob V2, or a legacy blob column."""
-    metadata = field.metadata or {}
-    extension = getattr(field.type, "extension_name", metadata.get(b"ARROW:extension:name", b"").decode())
-    return extension == BLOB_EXTENSION or metadata.get(b"lance-encoding:blob") == b"true"
+    return extension_name(field) == BLOB_EXTENSION or (field.metadata or {}).get(b"lance-encoding:blob") == b"true"
 
 
 def blob_column(name: str, values: Sequence[bytes | None]) -> tuple[pa.Field, pa.Array]:
@@ -45,8 +57,7 @@ def blob_column(name: str, values: Sequence[bytes | None]) -> tuple[pa.Field, pa
 
 
 def contains_blob(field: pa.Field) -> bool:
-    children = (field.type.field(number) for number in range(field.type.num_fields))
-    return is_blob(field) or any(map(contains_blob, children))
+    return is_blob(field) or any(map(contains_blob, child_fields(field.type)))
 
 
 def holds_bytes(field: pa.Field) -> bool:
@@ -74,7 +85,7 @@ def type_name(field: pa.Field) -> str:
         return f"vector<{type_name(kind.value_field)}, {kind.list_size}>"
     if pa.types.is_struct(kind):
         return "struct"
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+    if is_list(kind):
         return f"list<{type_name(kind.value_field)}>"
     if pa.types.is_floating(kind):
         return f"float{kind.bit_width}"

@@ -5,7 +5,16 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import BLOB_EXTENSION, contains_blob, is_binary, is_blob, is_text, plain_type, type_name
+from lancegate.core.columns import (
+    BLOB_EXTENSION,
+    child_fields,
+    contains_blob,
+    is_binary,
+    is_blob,
+    is_text,
+    plain_type,
+    type_name,
+)
 from lancegate.core.errors import InvalidInput, SchemaMismatch
 
 BLOB_CELL = pa.struct(
@@ -81,7 +90,7 @@ def _bears_blob_mark(field: pa.Field) -> bool:
         if is_blob(pa.field("", kind)):
             return True
         kind = inner
-    children = (kind.field(number) for number in range(kind.num_fields))
+    children = child_fields(kind)
     is_marked = is_blob(field) or (field.metadata or {}).get(b"lance-encoding:blob", b"false") != b"false"
     return is_marked or any(map(_bears_blob_mark, children))
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_text, is_vector, plain_type
+from lancegate.core.columns import extension_name, is_list, is_text, is_vector, plain_type
 
 _IVF = ("metric", "num_partitions", "target_partition_size", "sample_rate", "max_iterations")
 _HNSW = ("m", "ef_construction", "max_level")
@@ -30,20 +30,11 @@ class IndexType:
         return "metric" in self.parameters
 
 
-def is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
-
-
 def vector_type(field: pa.Field) -> pa.DataType | None:
     """The type of one vector, in a column that holds one or several in each row."""
     kind = plain_type(field.type)
     kind = kind.value_type if pa.types.is_list(kind) else kind
     return kind if is_vector(kind) else None
-
-
-def _extension(field: pa.Field) -> str:
-    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
-    return str(getattr(field.type, "extension_name", stored))
 
 
 def _is_scalar(field: pa.Field) -> bool:
@@ -56,7 +47,9 @@ def _is_string(field: pa.Field) -> bool:
 
 
 def _holds_words(field: pa.Field) -> bool:
-    return is_text(field.type.value_type if is_list(field.type) else field.type) or _extension(field).endswith(".json")
+    return is_text(field.type.value_type if is_list(field.type) else field.type) or extension_name(field).endswith(
+        ".json"
+    )
 
 
 def _vector(purpose: str, *parameters: str) -> IndexType:
@@ -74,7 +67,9 @@ TYPES = {
     "minhash_lsh": IndexType("near-duplicate text", "text", _is_string),
     "zonemap": IndexType("ranges over nearly sorted values", _SCALARS, _is_scalar),
     "bloomfilter": IndexType("equality, in little space", _SCALARS, _is_scalar),
-    "rtree": IndexType("spatial filters", "GeoArrow shapes", lambda field: _extension(field).startswith("geoarrow.")),
+    "rtree": IndexType(
+        "spatial filters", "GeoArrow shapes", lambda field: extension_name(field).startswith("geoarrow.")
+    ),
     "ivf_pq": _vector("vector search, smallest", *_PQ),
     "ivf_flat": _vector("vector search, exact distances"),
     "ivf_sq": _vector("vector search, a byte for each dimension", "num_bits"),

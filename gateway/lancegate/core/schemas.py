@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lancegate.core.actions import Mask
-from lancegate.core.columns import is_blob, type_name
+from lancegate.core.columns import is_blob, is_list, type_name
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def describe_fields(
         path, kind = (*outer, field.name), field.type
         metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in (field.metadata or {}).items()}
         described.append(FieldDescription(path, type_name(field), field.nullable, masks.get(".".join(path)), metadata))
-        while pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        while is_list(kind):
             kind = kind.value_type
         if pa.types.is_struct(kind) and not is_blob(field):
             described += describe_fields(kind, masks, path)

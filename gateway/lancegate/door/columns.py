@@ -11,10 +11,10 @@ from lancegate.catalog.models import Table
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, contains_blob, is_blob, primary_key
+from lancegate.core.column_paths import join_path
+from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, child_fields, contains_blob, is_blob, primary_key
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.quoting import quote_column
 from lancegate.door import authors, commits, predicates, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
@@ -98,7 +98,7 @@ def alter(table: OpenTable, wanted: Sequence[Alteration]) -> int:
             if each.rename is not None:
                 _check_free(each.rename, ())
                 renames.append([".".join(steps), ".".join([*steps[:-1], each.rename])])
-            checked.append(replace(each, path=_lance_path(steps)))
+            checked.append(replace(each, path=join_path(steps)))
         # Noted first, so that there is no moment at which the new name is unmasked.
         before = Table.objects.get(id=table.id).renamed_columns
         _note_renames(table, [*before, *(pair for pair in renames if pair not in before)], before)
@@ -126,7 +126,7 @@ def drop(table: OpenTable, paths: Sequence[str]) -> int:
         key = primary_key(current.schema)
         if 0 < sum([name] in found for name in key) < len(key):
             raise InvalidInput(f"The primary key is {', '.join(key)}, and cannot lose only some of its columns.")
-        return alterations.drop_columns(current._snapshot, list(map(_lance_path, found)))
+        return alterations.drop_columns(current._snapshot, list(map(join_path, found)))
 
     return _change(table, attempt)
 
@@ -144,7 +144,7 @@ def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> i
             for key in _TYPE_KEYS:
                 if update.values.get(key, present.get(key)) != present.get(key):
                     raise InvalidInput(f"The key {key!r} is part of the type of {update.path!r}, and cannot change.")
-            values = merged.setdefault(_lance_path(steps), {})
+            values = merged.setdefault(join_path(steps), {})
             if update.replace:
                 lasting = (*_TYPE_KEYS, PRIMARY_KEY.decode())
                 values.update(dict.fromkeys(key for key in (*present, *values) if not key.startswith(lasting)))
@@ -183,12 +183,8 @@ def _find(table: OpenTable, path: str) -> tuple[list[str], pa.Field]:
         steps = [path]
     field = table.field(steps[0])
     for step in steps[1:]:
-        children = [] if is_blob(field) else [field.type.field(number) for number in range(field.type.num_fields)]
+        children = [] if is_blob(field) else child_fields(field.type)
         field = next((child for child in children if child.name == step), None)
         if field is None:
             raise ColumnNotFound(f"There is no field {path!r} in {table.ref}.")
     return steps, field
-
-
-def _lance_path(steps: Sequence[str]) -> str:
-    return ".".join(quote_column(step) if "." in step or "`" in step else step for step in steps)

@@ -8,9 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import is_blob, type_name
+from lancegate.core.columns import is_blob, is_list, type_name
 from lancegate.core.errors import ColumnNotFound, IndexExists, InvalidInput
-from lancegate.core.index_types import TYPES, is_list, vector_type
+from lancegate.core.index_types import TYPES, vector_type
 from lancegate.door import tokenizers
 from lancegate.door.indexes import expect_not_in_write_spec
 from lancegate.door.tables import OpenTable

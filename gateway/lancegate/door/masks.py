@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from django.conf import settings
 
 from lancegate.core.actions import Mask
-from lancegate.core.columns import is_blob, is_text
+from lancegate.core.columns import child_fields, is_blob, is_text
 
 REDACTED = "***"
 # ``last4`` shows nothing of a value unless it hides at least as much as it shows.
@@ -51,7 +51,7 @@ def _paths(fields: Iterable[pa.Field], outer: Path, prefix: str) -> Iterable[tup
         path, dotted = (*outer, field.name), prefix + field.name.casefold()
         yield path, dotted
         kind = field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
-        children = [kind.field(number) for number in range(kind.num_fields)]
+        children = child_fields(kind)
         if pa.types.is_struct(field.type) and not is_blob(field):
             yield from _paths(children, path, f"{dotted}.")
         else:
@@ -114,6 +114,6 @@ def without_blob_uris(values: pa.Array) -> pa.Array:
 
 
 def holds_uris(kind: pa.DataType) -> bool:
-    children = [kind.field(number) for number in range(kind.num_fields)]
+    children = child_fields(kind)
     is_descriptor = {"kind", "blob_id", "blob_uri"} <= {child.name for child in children}
     return is_descriptor or any(holds_uris(child.type) for child in children)
