@@ -1,7 +1,5 @@
 """What is under ``/admin/lance/`` besides downloads, which never reach Django."""
 
-from typing import Any
-
 from django.http import HttpResponse, HttpResponseBase
 from django.urls import path
 from django.utils.cache import get_conditional_response
@@ -12,7 +10,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.api.downloads import AnyAccept
-from lancegate.api.parsing import Shown, validated
+from lancegate.api.parsing import Shown, exact_text, validated
 from lancegate.api.views import AtQuery, View, point_in_history
 from lancegate.blobs.queries import parameters
 from lancegate.blobs.replies import SAFETY_HEADERS
@@ -21,10 +19,6 @@ from lancegate.core.json_text import parse_json
 from lancegate.core.names import TableRef
 from lancegate.door.blobs import BlobColumn
 from lancegate.services import blob_uploads, spool, thumbnails
-
-
-def exact_text(**options: Any) -> serializers.CharField:
-    return serializers.CharField(trim_whitespace=False, **options)
 
 
 class ThumbnailQuery(AtQuery):

@@ -43,6 +43,10 @@ def validated(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, 
     return dict(serializer.validated_data)
 
 
+def exact_text(**options: Any) -> serializers.CharField:
+    return serializers.CharField(trim_whitespace=False, **options)
+
+
 def names(**options: Any) -> serializers.ListField:
     return serializers.ListField(child=serializers.CharField(), required=False, **options)
 

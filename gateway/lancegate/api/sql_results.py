@@ -16,10 +16,10 @@ from lancegate.api.parsing import Body, Shown
 from lancegate.core.cells import json_rows
 from lancegate.core.columns import type_name
 from lancegate.core.errors import TooLarge
+from lancegate.core.media_types import ARROW_STREAM
 from lancegate.services import exports
 from lancegate.services.sql import messages, running
 
-ARROW_STREAM = "application/vnd.apache.arrow.stream"
 MAX_JSON_SOURCE_BYTES = 64 * 2**20
 
 

@@ -6,6 +6,7 @@ import re
 import filetype
 
 HEAD_LENGTH = 512
+ARROW_STREAM = "application/vnd.apache.arrow.stream"
 UNKNOWN = "application/octet-stream"
 
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")

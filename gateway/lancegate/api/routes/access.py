@@ -4,7 +4,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Query, Shown, names
+from lancegate.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.api.routes.policies import DecisionShown
 from lancegate.api.views import View, listing
 from lancegate.core.names import TableRef
@@ -36,8 +36,8 @@ class PreviewShown(Shown):
 
 
 class PasswordChange(Body):
-    current_password = serializers.CharField(trim_whitespace=False, max_length=1000)
-    new_password = serializers.CharField(trim_whitespace=False, max_length=1000)
+    current_password = exact_text(max_length=1000)
+    new_password = exact_text(max_length=1000)
 
 
 class ActivityQuery(Query):

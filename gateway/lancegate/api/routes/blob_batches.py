@@ -9,14 +9,13 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from lancegate.api.downloads import AnyAccept
-from lancegate.api.parsing import Body
+from lancegate.api.parsing import Body, exact_text
 from lancegate.api.views import AtQuery, View, point_in_history
 from lancegate.core.errors import TooLarge
+from lancegate.core.media_types import ARROW_STREAM
 from lancegate.core.names import TableRef
 from lancegate.services import blob_batches
 from lancegate.services.blob_links import ColumnAddress
-
-ARROW_STREAM = "application/vnd.apache.arrow.stream"
 
 
 class Keys(serializers.ListField):
@@ -28,10 +27,10 @@ class Keys(serializers.ListField):
 
 
 class BlobBatch(Body, AtQuery):
-    column = serializers.CharField(trim_whitespace=False)
-    key_column = serializers.CharField(trim_whitespace=False)
+    column = exact_text()
+    key_column = exact_text()
     keys = Keys(
-        child=serializers.CharField(trim_whitespace=False, allow_blank=True, max_length=2000),
+        child=exact_text(allow_blank=True, max_length=2000),
         allow_empty=False,
         help_text="Each as the blob gateway's `key_value`.",
     )

@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Shown
+from lancegate.api.parsing import Body, Shown, exact_text
 from lancegate.api.views import AtQuery, View, point_in_history
 from lancegate.blobs.route import PATH
 from lancegate.core.names import TableRef
@@ -15,9 +15,9 @@ from lancegate.services import blob_links
 
 class NewLink(Body, AtQuery):
     table = serializers.CharField()
-    column = serializers.CharField(trim_whitespace=False)
-    key_column = serializers.CharField(trim_whitespace=False)
-    key_value = serializers.CharField(trim_whitespace=False, allow_blank=True, max_length=2000)
+    column = exact_text()
+    key_column = exact_text()
+    key_value = exact_text(allow_blank=True, max_length=2000)
     expires_in = serializers.IntegerField(default=3600, help_text="Seconds.")
 
 

@@ -1,7 +1,5 @@
 """Namespaces, tables, columns and rows are made, changed and removed here, on the paths that read them."""
 
-from typing import Any
-
 import pyarrow as pa
 from django.urls import path
 from drf_spectacular.utils import extend_schema
@@ -9,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Query, Shown, names
+from lancegate.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.api.routes import tables
 from lancegate.api.views import View, point_in_history
 from lancegate.core.actions import Action
@@ -23,10 +21,6 @@ from lancegate.door.tables import OpenTable, open_table
 _TYPE_HELP = "Such as int64, string, blob, list<string> or vector<float32, 128>."
 
 
-def _exact_text(**options: Any) -> serializers.CharField:
-    return serializers.CharField(trim_whitespace=False, **options)
-
-
 class OnBranch(Query):
     branch = serializers.CharField(required=False, help_text="The default is main.")
 
@@ -36,7 +30,7 @@ class NewName(Body):
 
 
 class NewNamespace(NewName):
-    properties = serializers.DictField(child=_exact_text(allow_blank=True), required=False)
+    properties = serializers.DictField(child=exact_text(allow_blank=True), required=False)
 
 
 class DropNamespaceQuery(Query):
@@ -44,7 +38,7 @@ class DropNamespaceQuery(Query):
 
 
 class DeclaredColumn(Body):
-    name = _exact_text()
+    name = exact_text()
     type = serializers.CharField(help_text=_TYPE_HELP)
     nullable = serializers.BooleanField(default=True)
 
@@ -63,13 +57,13 @@ class NewClone(NewName):
 
 
 class NewColumn(Body):
-    name = _exact_text()
+    name = exact_text()
     type = serializers.CharField(required=False, help_text=f"For a column of nulls. {_TYPE_HELP}")
     expression = serializers.CharField(required=False, help_text="SQL that fills the column, instead of a type.")
 
 
 class ColumnChange(Body):
-    name = _exact_text(required=False)
+    name = exact_text(required=False)
     type = serializers.CharField(required=False, help_text=_TYPE_HELP)
     nullable = serializers.BooleanField(required=False)
 

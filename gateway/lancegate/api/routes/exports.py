@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from lancegate.api.downloads import AnyAccept, download
-from lancegate.api.parsing import names
+from lancegate.api.parsing import exact_text, names
 from lancegate.api.views import AtQuery, View, point_in_history
 from lancegate.core.names import TableRef
 from lancegate.door.reads import Order
@@ -17,7 +17,7 @@ class ExportQuery(AtQuery):
     format = serializers.ChoiceField(exports.FORMATS, default="csv")
     filter = serializers.CharField(required=False, help_text="In Lance's filter syntax.")
     column = names(help_text="Repeat it for each column. The default is all.")
-    sort = serializers.CharField(required=False, trim_whitespace=False)
+    sort = exact_text(required=False)
     descending = serializers.BooleanField(default=False)
 
 

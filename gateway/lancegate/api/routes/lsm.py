@@ -4,7 +4,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Shown
+from lancegate.api.parsing import Body, Shown, exact_text
 from lancegate.api.routes.jobs import JobShown
 from lancegate.api.views import View
 from lancegate.core.actions import Action
@@ -17,7 +17,7 @@ from lancegate.services import checkpoints
 
 class NewWriteSpec(Body):
     sharding = serializers.ChoiceField([mode.value for mode in Sharding])
-    column = serializers.CharField(allow_null=True, default=None, trim_whitespace=False, help_text="Of the key.")
+    column = exact_text(allow_null=True, default=None, help_text="Of the key.")
     num_buckets = serializers.IntegerField(allow_null=True, default=None)
     maintained_indexes = serializers.ListField(
         child=serializers.CharField(), allow_null=True, default=None, help_text="Null for every one that can be."

@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Shown, names, related_names
+from lancegate.api.parsing import Body, Shown, exact_text, names, related_names
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.core.paging import Page
 from lancegate.services import api_keys, people
@@ -15,7 +15,7 @@ from lancegate.services import api_keys, people
 class UserFields(Body):
     attributes = serializers.DictField(required=False, help_text="Values for `${user.ATTRIBUTE}` in row filters.")
     groups = names(help_text="Groups that do not exist yet are made.")
-    password = serializers.CharField(required=False, trim_whitespace=False, max_length=1000)
+    password = exact_text(required=False, max_length=1000)
     is_admin = serializers.BooleanField(required=False)
 
 

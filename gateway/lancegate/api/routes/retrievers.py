@@ -7,7 +7,7 @@ from rest_framework.response import Response
 
 from lancegate.api import sql_results
 from lancegate.api.downloads import AnyAccept
-from lancegate.api.parsing import Body, Shown, names
+from lancegate.api.parsing import Body, Shown, exact_text, names
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.services.sql import parameters, retrievers
 from lancegate.services.sql.models import Retriever
@@ -20,7 +20,7 @@ class RetrieverParameter(Body):
 
 
 class RetrieverChange(Body):
-    sql = serializers.CharField(required=False, trim_whitespace=False)
+    sql = exact_text(required=False)
     kind = serializers.ChoiceField(Retriever.Kind.values, required=False)
     catalog = serializers.CharField(required=False, max_length=200, help_text="Where short names are looked up.")
     description = serializers.CharField(required=False, allow_blank=True, max_length=2000)
@@ -29,7 +29,7 @@ class RetrieverChange(Body):
 
 class NewRetriever(RetrieverChange):
     name = serializers.CharField()
-    sql = serializers.CharField(trim_whitespace=False)
+    sql = exact_text()
     kind = serializers.ChoiceField(Retriever.Kind.values)
 
 

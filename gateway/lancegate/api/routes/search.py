@@ -4,7 +4,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Shown, names
+from lancegate.api.parsing import Body, Shown, exact_text, names
 from lancegate.api.views import AtQuery, View, point_in_history
 from lancegate.core.actions import Action
 from lancegate.core.cells import json_rows
@@ -21,10 +21,10 @@ def _count() -> serializers.IntegerField:
 
 class SearchAsked(Body):
     text = serializers.CharField(required=False, help_text="Words, or a phrase in double quotes.")
-    text_column = serializers.CharField(required=False, trim_whitespace=False)
+    text_column = exact_text(required=False)
     vector = serializers.ListField(child=serializers.FloatField(), required=False, allow_empty=False)
     like_row = serializers.IntegerField(min_value=0, max_value=2**64 - 1, required=False, help_text="A `_rowid`.")
-    vector_column = serializers.CharField(required=False, trim_whitespace=False)
+    vector_column = exact_text(required=False)
     filter = serializers.CharField(required=False)
     columns = names()
     limit = serializers.IntegerField(min_value=1, max_value=1000, default=10)

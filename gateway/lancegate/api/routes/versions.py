@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.api.parsing import Body, Query, Shown, names
+from lancegate.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.api.views import PageQuery, View, listing, point_in_history
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
@@ -37,7 +37,7 @@ class TargetBody(Body):
 
 
 class NewReferenceBody(TargetBody):
-    name = serializers.CharField(trim_whitespace=False)
+    name = exact_text()
 
 
 class MoveTagBody(TargetBody):

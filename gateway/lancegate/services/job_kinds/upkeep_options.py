@@ -6,12 +6,12 @@ from typing import Any
 from rest_framework import serializers
 
 from lancegate.core.index_types import TYPES, type_named
+from lancegate.core.searches import METRICS
 
 LANGUAGES = (
     *("Arabic", "Danish", "Dutch", "English", "Finnish", "French", "German", "Greek", "Hungarian"),
     *("Italian", "Norwegian", "Portuguese", "Romanian", "Russian", "Spanish", "Swedish", "Tamil", "Turkish"),
 )
-METRICS = ("l2", "cosine", "dot", "hamming")
 MAX_DAYS = 36_500
 
 
