@@ -1,15 +1,20 @@
-"""An Arrow array as text, for JSON that must give back its exact type and values."""
+"""Arrow data that is small enough to send or store in one piece."""
 
 import base64
 
 import pyarrow as pa
 
 
+def as_stream(rows: pa.Table | pa.RecordBatch) -> bytes:
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, rows.schema) as writer:
+        writer.write(rows)
+    return bytes(sink.getvalue())
+
+
 def pack(values: pa.Array) -> str:
-    sink, batch = pa.BufferOutputStream(), pa.record_batch([values], ["values"])
-    with pa.ipc.new_stream(sink, batch.schema) as writer:
-        writer.write_batch(batch)
-    return base64.b64encode(sink.getvalue()).decode()
+    """As text, for JSON that must give back the exact type and values."""
+    return base64.b64encode(as_stream(pa.record_batch([values], ["values"]))).decode()
 
 
 def unpack(text: str) -> pa.Array:

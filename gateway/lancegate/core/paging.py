@@ -1,6 +1,6 @@
 """One page of a listing that is ordered by a key, so that paging loses and repeats nothing."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
@@ -23,6 +23,15 @@ class Page(Generic[Item]):
 def take_page(items: Iterable[Item], limit: int, key: Callable[[Item], object]) -> Page[Item]:
     taken = list(islice(items, limit + 1))
     return Page(taken[:limit], str(key(taken[limit - 1])) if len(taken) > limit else None)
+
+
+def all_items(page_after: Callable[[str], Page[Item]], start: str = "") -> Iterator[Item]:
+    """Asks for each page only when its items are wanted."""
+    after: str | None = start
+    while after is not None:
+        page = page_after(after)
+        yield from page.items
+        after = page.next_after
 
 
 def page_of_rows(rows: QuerySet[Any], *, after: str, limit: int) -> Page[Any]:

@@ -16,6 +16,7 @@ from django.utils.crypto import salted_hmac
 
 from lancegate.core import fences
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable
+from lancegate.core.packing import as_stream
 from lancegate.door import writer_address
 
 logger = logging.getLogger(__name__)
@@ -34,10 +35,7 @@ def authorization() -> str:
 
 def put(table_id: UUID, rows: pa.Table, give_up: float) -> int:
     """Returns the bytes that await compaction. ``give_up`` is when to stop waiting for a writer that is starting."""
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as stream:
-        stream.write_table(rows)
-    return int(_call(f"/tables/{table_id}/put", sink.getvalue().to_pybytes(), give_up)["fresh_bytes"])
+    return int(_call(f"/tables/{table_id}/put", as_stream(rows), give_up)["fresh_bytes"])
 
 
 def seal(table_id: UUID) -> None:

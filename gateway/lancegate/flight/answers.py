@@ -12,6 +12,7 @@ from django.conf import settings
 from pyarrow import flight
 
 from lancegate.core.errors import InvalidInput, TooLarge, Unsupported
+from lancegate.core.packing import as_stream
 from lancegate.flight import metadata, protobuf
 from lancegate.flight.calls import Call, answering
 from lancegate.flight.protobuf import Message
@@ -65,7 +66,7 @@ def do_put(context: Any, descriptor: flight.FlightDescriptor, reader: Any, write
             reply = protobuf.encode(sum(_affected(call.run(sql, parameters.from_arrow(row))) for row in each_row))
         else:
             parameters.from_arrow(rows)
-            reply = protobuf.encode(protobuf.encode(sql.encode(), _serialized(rows)))
+            reply = protobuf.encode(protobuf.encode(sql.encode(), as_stream(rows)))
         writer.write(pa.py_buffer(reply))
 
 
@@ -108,13 +109,6 @@ def _uploaded(reader: Any) -> pa.Table:
                 raise InvalidInput(f"The parameters are not valid Arrow data: {error}") from error
             batches.append(chunk.data)
     return pa.Table.from_batches(batches) if batches and batches[0].num_columns else pa.table({})
-
-
-def _serialized(rows: pa.Table) -> bytes:
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, rows.schema) as writer:
-        writer.write_table(rows)
-    return bytes(sink.getvalue())
 
 
 def _affected(result: running.Result) -> int:

@@ -12,7 +12,7 @@ from django.http.response import HttpResponseBase
 from lancegate.catalog import registry
 from lancegate.core.errors import Conflict, Unsupported
 from lancegate.core.names import DEFAULT_CATALOG, TableRef
-from lancegate.core.paging import take_page
+from lancegate.core.paging import all_items, take_page
 from lancegate.door import search
 from lancegate.protocol import arrow, ids
 from lancegate.protocol.calls import Call
@@ -98,11 +98,8 @@ def _newest_first(call: Call, catalog: str | None) -> Iterator[JobView]:
         table_id = named.required("table_id", named.inner("table_id"))
         parts = [*(table_id.texts("namespace_path") or []), table_id.required_text("table_name")]
         table = ids.table_named(call.database or [named.text("db_name") or catalog or DEFAULT_CATALOG], parts)
-    after: str | None = call.body.text("page_token") or ""
-    while after is not None:
-        page = jobs.list_jobs(call.caller, table=table, after=after, limit=_PAGE + 1)
-        yield from page.items
-        after = page.next_after
+    start = call.body.text("page_token") or ""
+    yield from all_items(lambda after: jobs.list_jobs(call.caller, table=table, after=after, limit=_PAGE + 1), start)
 
 
 def cancel_job(call: Call) -> dict[str, str]:

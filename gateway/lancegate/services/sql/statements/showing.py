@@ -10,6 +10,7 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, NamespaceRef, join_name
+from lancegate.core.paging import all_items
 from lancegate.core.versions import MAIN, Version
 from lancegate.door import history, listings, references
 from lancegate.door import indexes as index_door
@@ -103,11 +104,7 @@ def versions(context: Context, cursor: Cursor) -> Rows:
 
 
 def _all_versions(table: OpenTable) -> Iterator[Version]:
-    after: str | None = ""
-    while after is not None:
-        page = history.list_versions(table, after=after, limit=1000)
-        yield from page.items
-        after = page.next_after
+    return all_items(lambda after: history.list_versions(table, after=after, limit=1000))
 
 
 def tags(context: Context, cursor: Cursor) -> Rows:
