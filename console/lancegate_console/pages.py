@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 from django import forms
 from django.contrib import auth
+from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.urls import reverse
@@ -16,6 +17,7 @@ from django_htmx.http import HttpResponseClientRedirect
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound
+from lancegate.core.paging import Page, page_of_rows
 from lancegate.iam import credentials
 from lancegate.iam.models import User
 from lancegate.services import access, sign_in
@@ -87,6 +89,11 @@ def not_found(request: HttpRequest, exception: Exception | None = None) -> HttpR
     return error_page(request, NotFound("There is no page at this address."))
 
 
+def asked_page(request: HttpRequest, rows: QuerySet[Any]) -> Page[Any]:
+    """The page of a query that the address names."""
+    return page_of_rows(rows, after=request.GET.get("after", ""), limit=PAGE_SIZE)
+
+
 def submitted(request: HttpRequest) -> Any:
     """The data to bind a form to: none until it is posted."""
     return request.POST if request.method == "POST" else None
@@ -106,10 +113,10 @@ def attempt(form: forms.Form, action: Callable[[dict[str, Any]], HttpResponse]) 
 def confirm(
     request: HttpRequest, *, title: str, consequence: str, button: str, back: str, action: Callable[[], object]
 ) -> HttpResponse:
-    """Say what will go, and only then do it. ``back`` is where both answers lead."""
+    """Say what will go, and only then do it. Both answers lead ``back``, unless the action gives a page."""
     if request.method == "POST":
-        action()
-        return redirect(back)
+        outcome = action()
+        return outcome if isinstance(outcome, HttpResponse) else redirect(back)
     return render(request, "confirm.html", {"title": title, "consequence": consequence, "button": button, "back": back})
 
 

@@ -11,11 +11,10 @@ from lancegate.api.downloads import download
 from lancegate.audit.models import Outcome
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
 from lancegate.services import audit_trail
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, page, valid_query
+from lancegate_console.pages import asked_page, attempt, page, valid_query
 
 
 class AuditForm(forms.Form):
@@ -30,7 +29,7 @@ class AuditForm(forms.Form):
 @page
 def audit(request: HttpRequest, caller: Caller) -> HttpResponse:
     def show(asked: dict[str, Any]) -> HttpResponse:
-        found = page_of_rows(audit_trail.search(caller, **asked), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+        found = asked_page(request, audit_trail.search(caller, **asked))
         return render(request, "audit.html", context | {"page": found})
 
     decisions.require_to_look(caller, Action.READ_AUDIT, "")

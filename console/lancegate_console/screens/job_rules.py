@@ -146,16 +146,15 @@ def _show_secret(request: HttpRequest, found: RuleView[Trigger], secret: str) ->
 
 @page
 def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    if request.method == "POST":
-        return _show_secret(request, *triggers.renew_secret(caller, name))
     job_rules.get(caller, Trigger, name)
-    context = {
-        "title": f"Replace the secret of {name}?",
-        "consequence": "Senders that use the present secret are refused from then on.",
-        "button": "Replace",
-        "back": reverse("trigger", args=[name]),
-    }
-    return render(request, "confirm.html", context)
+    return confirm(
+        request,
+        title=f"Replace the secret of {name}?",
+        consequence="Senders that use the present secret are refused from then on.",
+        button="Replace",
+        back=reverse("trigger", args=[name]),
+        action=lambda: _show_secret(request, *triggers.renew_secret(caller, name)),
+    )
 
 
 @page

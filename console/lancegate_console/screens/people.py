@@ -14,13 +14,12 @@ from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
 from lancegate.iam.models import Group, User
 from lancegate.services import api_keys, people
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
 
 
 def user_choices(**options: Any) -> fields.Choices:
@@ -69,7 +68,7 @@ class GroupForm(forms.Form):
 
 @page
 def users(request: HttpRequest, caller: Caller) -> HttpResponse:
-    found = page_of_rows(people.list_users(caller), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    found = asked_page(request, people.list_users(caller))
     return render(request, "people/users.html", {"page": found})
 
 
@@ -141,7 +140,7 @@ def _home_of(caller: Caller, name: str) -> str:
 
 @page
 def groups(request: HttpRequest, caller: Caller) -> HttpResponse:
-    found = page_of_rows(people.list_groups(caller), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    found = asked_page(request, people.list_groups(caller))
     return render(request, "people/groups.html", {"page": found})
 
 

@@ -11,11 +11,10 @@ from django.urls import path, reverse
 
 from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller
-from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
 from lancegate.services import access, policies
 from lancegate_console import fields
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
+from lancegate_console.pages import asked_page, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.people import group_choices, user_choices
 
 
@@ -60,7 +59,7 @@ class QuestionForm(forms.Form):
 
 @page
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
-    found = page_of_rows(policies.list_policies(caller), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    found = asked_page(request, policies.list_policies(caller))
     return render(request, "people/policies.html", {"page": found})
 
 

@@ -12,13 +12,12 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
 from lancegate.jobs.sinks.models import Edge, Sink
 from lancegate.services.sinks import client, managing
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
 
 SECTION = "Sinks"
 FIXED = ("name", "topic", "table", "start_from")
@@ -110,7 +109,7 @@ def _client(given: dict[str, Any], saved: dict[str, str]) -> dict[str, str]:
 
 @page
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
-    found = page_of_rows(managing.list_sinks(caller), after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    found = asked_page(request, managing.list_sinks(caller))
     context = {"section": SECTION, "page": found, "statuses": managing.statuses(found.items)}
     return render(request, "sinks/list.html", context)
 

@@ -14,12 +14,11 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.paging import page_of_rows
 from lancegate.door import decisions
 from lancegate.jobs.models import Delivery, Event, Webhook
 from lancegate.services import webhooks
 from lancegate_console import fields
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
 from lancegate_console.screens.jobs import jobs_context
 
 
@@ -35,7 +34,7 @@ class WebhookForm(forms.Form):
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     counts = {state: Count("deliveries", filter=Q(deliveries__state=state)) for state in Delivery.Status.values}
     rows = webhooks.list_webhooks(caller).annotate(**counts)
-    found = page_of_rows(rows, after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    found = asked_page(request, rows)
     return render(request, "jobs/webhooks.html", jobs_context(caller) | {"page": found})
 
 
@@ -68,15 +67,14 @@ def _show_secret(request: HttpRequest, webhook: Webhook, secret: str) -> HttpRes
 
 @page
 def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    if request.method == "POST":
-        return _show_secret(request, *webhooks.renew_secret(caller, name))
-    context = {
-        "title": f"Replace the secret of {webhooks.get_webhook(caller, name)}?",
-        "consequence": "The receiver cannot verify deliveries until it has the new secret.",
-        "button": "Replace",
-        "back": reverse("webhook", args=[name]),
-    }
-    return render(request, "confirm.html", context)
+    return confirm(
+        request,
+        title=f"Replace the secret of {webhooks.get_webhook(caller, name)}?",
+        consequence="The receiver cannot verify deliveries until it has the new secret.",
+        button="Replace",
+        back=reverse("webhook", args=[name]),
+        action=lambda: _show_secret(request, *webhooks.renew_secret(caller, name)),
+    )
 
 
 @page
@@ -97,7 +95,7 @@ def deliveries(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     context = {
         "section": "Jobs",
         "webhook": webhooks.get_webhook(caller, name),
-        "page": page_of_rows(rows, after=request.GET.get("after", ""), limit=PAGE_SIZE),
+        "page": asked_page(request, rows),
         "states": Delivery.Status.choices,
     }
     return render(request, "jobs/deliveries.html", context)
