@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.errors import TableUnreadable
+from lancegate.core.protobuf import Message
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.memwal import compaction, specs, state
-from lancegate.engine.memwal.protobuf import Message
 from tests.support.lsm import KEY, LocalTable, keyed, notes, upsert
 
 UNSHARDED = WriteSpec(Sharding.UNSHARDED)

@@ -80,6 +80,7 @@ def test_a_call_without_a_valid_key_or_command_is_refused(server, admin):
 
 @given(st.binary(max_size=300), st.integers(0, 2**63))
 def test_messages_read_back_and_noise_is_refused(data, number):
-    assert protobuf.unpack(protobuf.pack("Name", data, number))[1].fields == {1: [data], 2: [number]}
+    name, message = protobuf.unpack(protobuf.pack("Name", data, number))
+    assert (name, message.raw(1), message.integer(2)) == ("Name", data, number)
     with pytest.raises(InvalidInput):
         protobuf.unpack(data)

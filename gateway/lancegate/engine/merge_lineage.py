@@ -20,9 +20,9 @@ import pyarrow as pa
 from lance import LanceOperation
 from lance.fragment import FragmentMetadata, RowIdSequence
 
+from lancegate.core.protobuf import Message
 from lancegate.engine import fragments
 from lancegate.engine.fragments import Numbers
-from lancegate.engine.memwal.protobuf import Message
 from lancegate.engine.snapshots import Snapshot
 
 # Fields in Lance's table.proto and rowids.proto.

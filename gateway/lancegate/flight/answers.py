@@ -73,7 +73,7 @@ def do_put(context: Any, descriptor: flight.FlightDescriptor, reader: Any, write
 def do_action(context: Any, action: flight.Action) -> list[bytes]:
     with answering(context):
         if action.type == "CreatePreparedStatement":
-            sql = protobuf.unpack(action.body.to_pybytes())[1].data(1) or b""
+            sql = protobuf.unpack(action.body.to_pybytes())[1].raw(1)
             return [protobuf.pack("ActionCreatePreparedStatementResult", protobuf.encode(sql))]
         if action.type == "ClosePreparedStatement":
             return []
@@ -85,8 +85,8 @@ def _statement(name: str, command: Message, accepted: tuple[str, ...]) -> tuple[
         raise Unsupported(f"Lancegate does not take {name[:100]} here.")
     if "Prepared" not in name:
         return command.text(1) or "", {}
-    handle = protobuf.decode(command.data(1) or b"")
-    return handle.text(1) or "", parameters.from_stream(bound) if (bound := handle.data(2)) else {}
+    handle = Message(command.raw(1))
+    return handle.text(1) or "", parameters.from_stream(bound) if (bound := handle.raw(2)) else {}
 
 
 def _schema(call: Call, data: bytes) -> pa.Schema | None:

@@ -61,7 +61,7 @@ def _tables(caller: Caller, command: Message) -> pa.Table:
     ]
     rows = ((ref.catalog, join_name(ref.path), ref.name, TABLE) for ref in refs)
     found = _table([_CATALOG, _SCHEMA, _TABLE_NAME, _TABLE_TYPE], rows)
-    if not command.flag(5):
+    if not command.integer(5):
         return found
     schemas = pa.array([_columns(caller, ref).serialize().to_pybytes() for ref in refs], pa.binary())
     return found.append_column(pa.field("table_schema", pa.binary(), nullable=False), schemas)
