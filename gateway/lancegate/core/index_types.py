@@ -47,9 +47,8 @@ def _is_string(field: pa.Field) -> bool:
 
 
 def _holds_words(field: pa.Field) -> bool:
-    return is_text(field.type.value_type if is_list(field.type) else field.type) or extension_name(field).endswith(
-        ".json"
-    )
+    kind = field.type.value_type if is_list(field.type) else field.type
+    return is_text(kind) or extension_name(field).endswith(".json")
 
 
 def _vector(purpose: str, *parameters: str) -> IndexType:
