@@ -11,6 +11,14 @@ def test_any_parts_survive_joining_and_splitting(parts):
     assert split_name(join_name(parts)) == tuple(parts)
 
 
+@given(st.lists(st.text('ab." ', min_size=1, max_size=4), min_size=1, max_size=4), st.integers(0, 3), st.integers(0, 4))
+def test_a_name_starts_with_a_spelling_of_each_prefix_that_matches_it(parts, depth, length):
+    *outer, last = parts[: depth + 1]
+    pattern = NamePattern((*outer, last[:length]), is_prefix=True)
+    assert pattern.matches(tuple(parts))
+    assert join_name(parts).startswith(tuple(pattern.spellings()))
+
+
 @given(st.text(alphabet='ab."/\\\0 *', max_size=14))
 def test_a_name_is_refused_or_stays_inside_its_root(text):
     try:

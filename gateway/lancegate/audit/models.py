@@ -1,6 +1,9 @@
 from django.db import models
 from django.utils import timezone
 
+# Reads are most of the log: an index of them would slow each one, and a search finds them soon without it.
+NOT_A_READ = ~models.Q(action="data:SelectTable")
+
 
 class Outcome(models.TextChoices):
     ALLOWED = "allowed"
@@ -29,6 +32,8 @@ class AuditEvent(models.Model):
             models.Index(fields=["user", "id"]),
             models.Index(fields=["table", "id"]),
             models.Index(fields=["time"], condition=models.Q(outcome="denied"), name="audit_denials"),
+            models.Index(fields=["id"], condition=models.Q(outcome="denied"), name="audit_denials_in_order"),
+            models.Index(fields=["action", "id"], condition=NOT_A_READ, name="audit_actions"),
         ]
 
     def __str__(self) -> str:

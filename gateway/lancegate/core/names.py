@@ -162,6 +162,12 @@ class NamePattern:
         last = len(self.parts) - 1
         return len(name) > last and name[:last] == self.parts[:last] and name[last].startswith(self.parts[last])
 
+    def spellings(self) -> set[str]:
+        """For a prefix: the canonical spelling of every name that matches starts with one of these."""
+        *outer, start = self.parts
+        head = join_name(outer) + "." if outer else ""
+        return {head + start, head + '"' + start.replace('"', '""')}
+
     def reaches_below(self, namespace: tuple[str, ...]) -> bool:
         """Whether some name inside this namespace could match."""
         leads_through = len(self.parts) > len(namespace) and self.parts[: len(namespace)] == namespace

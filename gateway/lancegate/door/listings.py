@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from uuid import UUID
 
-from django.db.models import QuerySet
+from django.db.models import Q, QuerySet
 
 from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, Namespace, Table
@@ -20,6 +20,7 @@ from lancegate.iam.principals import load_principal
 
 LIST = "catalog:List"  # only a label in the audit log: listing needs no right of its own
 _CHUNK = 500
+_MOST_SPELLINGS = 200  # SQLite nests a query's ORs, and refuses one that is 1,000 deep
 
 
 @dataclass(frozen=True)
@@ -69,12 +70,23 @@ def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: b
     return sorted(visible, key=lambda ref: ref.parts)
 
 
+def candidates(caller: Caller) -> QuerySet[Table]:
+    """Every table that one of the caller's allows may name, so that the others need not be weighed one by one."""
+    principal = load_principal(caller.user)
+    patterns = {pattern for each in principal.statements if each.allows for pattern in each.resources}
+    starts = {start for pattern in patterns if pattern.is_prefix for start in pattern.spellings()}
+    if principal.is_admin or len(starts) > _MOST_SPELLINGS:
+        return Table.objects.all()
+    named = Q(full_name__in=[str(pattern) for pattern in patterns if not pattern.is_prefix])
+    return Table.objects.filter(Q(named, *(Q(full_name__startswith=start) for start in starts), _connector=Q.OR))
+
+
 def usable_tables(
     caller: Caller, within: NamespaceRef | None, *, recursive: bool = True, search: str = "", after: str = ""
 ) -> Iterator[ListedTable]:
     """The tables that the caller may use, in order of full name, from the one that follows ``after``."""
     decisions.note_read(caller, LIST, within, "tables")
-    rows = Table.objects.filter(state=Table.State.PRESENT)
+    rows = candidates(caller).filter(state=Table.State.PRESENT)
     if within is not None:
         check_namespace(caller, within)
         rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
@@ -93,7 +105,7 @@ def table_names(
     ``declared`` includes those that have a name and a location but no version yet.
     """
     decisions.note_read(caller, LIST, within, "tables")
-    rows = Table.objects.filter(state__in=(Table.State.PRESENT, Table.State.DECLARED))
+    rows = candidates(caller).filter(state__in=(Table.State.PRESENT, Table.State.DECLARED))
     if within is not None:
         check_namespace(caller, within)
         rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))

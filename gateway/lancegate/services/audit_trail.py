@@ -8,7 +8,7 @@ import pyarrow as pa
 from django.db.models import QuerySet
 
 from lancegate.audit import log
-from lancegate.audit.models import AuditEvent
+from lancegate.audit.models import NOT_A_READ, AuditEvent
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef, join_name, split_name
@@ -45,7 +45,8 @@ def search(
         "time__gte": since,
         "time__lt": until,
     }
-    return AuditEvent.objects.filter(**{key: value for key, value in conditions.items() if value}).order_by("-id")
+    found = AuditEvent.objects.filter(**{key: value for key, value in conditions.items() if value}).order_by("-id")
+    return found.filter(NOT_A_READ) if action and action != Action.SELECT else found  # SQLite needs it to use the index
 
 
 def export(caller: Caller, format: str, **conditions: Any) -> exports.Export:

@@ -10,18 +10,17 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q, QuerySet
+from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from lancegate.catalog import registry
-from lancegate.catalog.models import Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFound, TableNotFound, Throttled, TooLarge
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.door import decisions
+from lancegate.door import decisions, listings
 from lancegate.iam.principals import load_principal
 from lancegate.jobs import owners, states
 from lancegate.jobs.models import Job, LogLine, Phase, Share, State
@@ -188,7 +187,9 @@ def _with_shares(caller: Caller, views: list[JobView]) -> list[JobView]:
 
 
 def _readable_tables(caller: Caller, rows: QuerySet[Job]) -> list[UUID]:
-    tables = Table.objects.filter(id__in=rows.values("table_id")).values_list("id", "full_name")
+    tables = (
+        listings.candidates(caller).filter(Exists(rows.filter(table_id=OuterRef("id")))).values_list("id", "full_name")
+    )
     return [each for each, name in tables if name and decisions.may(caller, Action.SELECT, TableRef.parse(name))]
 
 
