@@ -143,7 +143,8 @@ class BlobColumn:
         if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
             return mapped
         wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
-        return iter(cells.read(snapshot, wanted, late_materialization=True))
+        scanned: Iterable[pa.RecordBatch] = cells.read(snapshot, wanted, late_materialization=True)
+        return scanned
 
     def _locate(self, key: str, cells: list[tuple[int, Any]]) -> Source | None:
         if not cells:

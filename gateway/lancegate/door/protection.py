@@ -22,7 +22,7 @@ class Protection:
 
 def get_protection(table: OpenTable) -> Protection:
     table._expect(Action.SELECT)
-    return Protection(_is_protected(table.id), None if table.is_restricted else saved_checks(table))
+    return Protection(is_protected(table.id), None if table.is_restricted else saved_checks(table))
 
 
 def saved_checks(table: OpenTable) -> Checks:
@@ -49,10 +49,10 @@ def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Ch
 
 
 def refuse_if_protected(table: OpenTable) -> None:
-    if table.branch is None and _is_protected(table.id):
+    if table.branch is None and is_protected(table.id):
         table._refuse("Its main is protected: write to a branch, and publish that.")
 
 
 @changes.cached_until_change
-def _is_protected(table_id: UUID) -> bool:
+def is_protected(table_id: UUID) -> bool:
     return PublishRules.objects.filter(table_id=table_id, protected=True).exists()

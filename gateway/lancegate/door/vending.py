@@ -74,7 +74,7 @@ def _reach(table: OpenTable) -> Reach:
 
 def _must_change_here(table: OpenTable) -> bool:
     """A direct commit would get around a protected main, and around the draining of fresh rows."""
-    if table._record.catalog.read_only or protection._is_protected(table.id):
+    if table._record.catalog.read_only or protection.is_protected(table.id):
         return True
     return stores.snapshot_of(table._record, LATEST).memwal is not None
 

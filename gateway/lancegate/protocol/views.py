@@ -5,7 +5,6 @@ import logging
 from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
-from django.views.decorators.csrf import csrf_exempt
 
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.outages import known_cause
@@ -18,8 +17,8 @@ logger = logging.getLogger(__name__)
 WAY_IN = "client"
 
 
-@csrf_exempt  # the console's cookie is not accepted here
 def dispatch(request: HttpRequest) -> HttpResponseBase:
+    """It needs no CSRF check, since the console's cookie is not accepted here."""
     try:
         response = _answer(request)
     except Exception as error:

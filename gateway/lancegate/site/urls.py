@@ -1,11 +1,12 @@
+"""The stock clients' routes are not here: ``middleware.protocol_routes`` takes them first."""
+
 import sys
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
-from django.urls import include, path, re_path
+from django.urls import include, path
 
 from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
-from lancegate.protocol.views import dispatch
 from lancegate.site import health
 
 urlpatterns = [
@@ -13,7 +14,6 @@ urlpatterns = [
     path("readyz", health.readyz),
     path("api/", include("lancegate.api.urls")),
     path("hooks/", include("lancegate.hooks.urls")),
-    re_path(r"^(?:v1|admin/authz|admin/table)/", dispatch),
     path("admin/lance/", include("lancegate.api.blob_urls")),
     path("", include("lancegate_console.urls")),
 ]

@@ -17,8 +17,8 @@ from typing import Any
 import lance
 import pyarrow as pa
 
+from lancegate.core.protobuf import Message
 from lancegate.core.write_specs import Sharding
-from lancegate.engine.memwal.protobuf import Message
 from lancegate.engine.storage import FileFacts, Location
 
 INDEX_NAME = "__lance_mem_wal"

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from lancegate.services.first_start import NewAccount
 
 root_option = click.option(
-    "--root", envvar="LANCEGATE_ROOT", help="The root of the catalog 'lance'. The default is inside the home."
+    "--root",
+    envvar="LANCEGATE_ROOT",
+    help="The root of the catalog 'lance': a folder or an s3:// URI. The default is inside the home.",
 )
 demo_option = click.option("--demo", is_flag=True, help="Add the catalog 'demo' and a restricted user, once.")
 

@@ -1,1 +1,0 @@
-from lancegate.core.protobuf import Message as Message
