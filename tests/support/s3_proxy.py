@@ -25,6 +25,7 @@ class Proxy(ThreadingHTTPServer):
         self.store = replace(store, endpoint=f"http://127.0.0.1:{self.server_port}")
         self.requests, self.answer, self.flowing = [], lambda request: None, threading.Event()
         self.flowing.set()
+        self.loses_replies = False
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
@@ -50,6 +51,15 @@ class Proxy(ThreadingHTTPServer):
             yield
         finally:
             self.answer = usual
+
+    @contextmanager
+    def losing_replies(self):
+        """The store takes each conditional write, and its sender hears that it failed."""
+        self.loses_replies = True
+        try:
+            yield
+        finally:
+            self.loses_replies = False
 
     @contextmanager
     def recording(self, part=""):
@@ -79,6 +89,8 @@ class _Handler(BaseHTTPRequestHandler):
                 reply = upstream.getresponse()
                 status, content = reply.status, reply.read()
                 headers = {name.lower(): value for name, value in reply.getheaders()}
+            if proxy.loses_replies and (self.command, status) == ("PUT", 200) and "if-none-match" in self.headers:
+                status, content, headers = 500, b"", {}
         self.send_response_only(status)
         for name, value in ({"content-length": len(content)} | headers).items():
             if name not in ("transfer-encoding", "connection"):

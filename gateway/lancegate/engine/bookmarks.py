@@ -65,6 +65,6 @@ def try_writing(snapshot: Snapshot, rows: pa.Table) -> None:
         lance.write_dataset(
             rows,
             f"memory://{uuid.uuid4().hex}",
-            data_storage_version=snapshot.dataset.data_storage_version,
+            data_storage_version=snapshot.dataset.data_storage_version,  # type: ignore[arg-type]
             **writes.blob_options(ingest=False),
         )
