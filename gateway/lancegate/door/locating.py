@@ -12,10 +12,9 @@ from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
-from lancegate.door import bases, pointers
+from lancegate.door import bases, pointers, stores
 from lancegate.door.stores import location_of as location_of
 from lancegate.door.stores import root_of
-from lancegate.door.stores import snapshot_of as snapshot_of
 from lancegate.engine import discovery
 from lancegate.engine.snapshots import Snapshot, has_versions
 
@@ -31,12 +30,18 @@ def check_namespace_name(name: str) -> None:
         raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
 
 
+def snapshot_of(record: Table, at: At) -> Snapshot:
+    """Each version has a manifest of its own, so a sound one vouches for no other."""
+    bases.check(record, snapshot := stores.snapshot_of(record, at))
+    return snapshot
+
+
 def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
     """A table that another program has just written is found at once, without waiting for a sweep."""
     record = registry.find_table(ref)
     if record is not None:
         try:
-            snapshot = snapshot_of(record, at)
+            snapshot = stores.snapshot_of(record, at)
         except TableNotFound:
             if record.state == Table.State.PRESENT:
                 registry.set_state([record.id], Table.State.MISSING)
@@ -47,8 +52,7 @@ def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
             return record, snapshot
     if (record := _adopt_by_name(ref)) is None:
         raise TableNotFound(f"There is no table {ref}.")
-    bases.check(record, snapshot := snapshot_of(record, at))
-    return record, snapshot
+    return record, snapshot_of(record, at)
 
 
 def exists(ref: TableRef) -> bool:

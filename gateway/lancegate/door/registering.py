@@ -132,7 +132,7 @@ def _checked_folder(catalog: Catalog, location: str) -> Location:
 def _readable_sources(caller: Caller, catalog: Catalog, folder: str) -> list[Table]:
     """A shallow clone shows the rows of its sources, so naming one takes the same right as cloning them."""
     try:
-        borrowed = set(writes.borrowed_roots(locating.snapshot_of(Table(catalog=catalog, path=folder), LATEST)))
+        borrowed = set(writes.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=folder), LATEST)))
     except TableNotFound as error:
         raise InvalidInput(f"There is no Lance table at {folder}.", field="location") from error
     named = Table.objects.filter(state=Table.State.PRESENT).select_related("catalog") if borrowed else []

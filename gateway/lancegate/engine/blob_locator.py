@@ -4,6 +4,7 @@ This rests on Lance's file layout. pylance is pinned, and a test holds the resul
 """
 
 import hashlib
+import re
 from collections.abc import Sequence
 from enum import IntEnum
 from functools import cached_property
@@ -16,6 +17,9 @@ from lancegate.engine.blob_sources import FileSpan, InMemory, Source, ThroughLan
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import from_lance, is_s3
+
+# Lance escapes other characters in a data file's name. Taken as it stands, such a name could lead to another table.
+_PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 class Kind(IntEnum):
@@ -65,7 +69,7 @@ class Locator:
     def _place(self, kind: int, cell: dict[str, Any], file: DataFile) -> tuple[str, str] | None:
         """The folder and file that hold the bytes, or None rather than a guess."""
         root = self._snapshot.root if file.base_id is None else self._table_root(file.base_id)
-        if root is None:
+        if root is None or not _PLAIN_NAME.fullmatch(file.path):
             return None
         if kind == Kind.INLINE:
             name = f"data/{file.path}"
