@@ -9,7 +9,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs, commits, lifecycle, merges, receipts, writes
+from lancegate.door import catalogs, commits, lifecycle, merges, receipts, uploads, writes
 from lancegate.door.tables import open_table
 from lancegate.iam.models import User
 from tests.support.server import fresh_name
@@ -82,6 +82,22 @@ def test_a_write_that_broke_off_before_its_commit_is_made_by_the_repeat(table):
         send(lambda: writes.insert(table, pa.RecordBatchReader.from_batches(ROWS.schema, (1 / 0 for _ in "x"))))
     bury(table)
     assert [send(lambda: writes.insert(table, ROWS.to_reader()))["version"] for _ in range(2)] == [3, 3]
+
+
+def test_an_upload_that_broke_off_after_its_commit_is_not_committed_again(table, monkeypatch):
+    upload, insert = uploads.begin(table), writes.insert
+    uploads.add_part(table, upload, "1", ROWS.to_reader(), overwrite=False)
+
+    def interrupted(*arguments):
+        insert(*arguments)
+        raise Crash
+
+    with monkeypatch.context() as patch:
+        patch.setattr(writes, "insert", interrupted)
+        with pytest.raises(Crash):
+            uploads.complete(table, upload)
+    assert [uploads.complete(table, upload).version for _ in range(2)] == [2, 2]
+    assert dataset(table).count_rows() == 4
 
 
 def test_a_repeat_is_refused_if_another_program_has_removed_the_evidence(table):

@@ -7,6 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from lancegate.core import conforming, locks, spools
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput, LancegateError, SchemaMismatch, TooLarge
 from lancegate.core.names import At
-from lancegate.door import staging, writes
+from lancegate.door import receipts, staging, writes
 from lancegate.door.staging import Shelf
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
@@ -137,19 +138,25 @@ def complete(table: OpenTable, upload_id: str) -> Written:
     with _holding(table, upload_id) as upload:
         if upload.version is not None or not upload.parts:
             return Written(upload.version or table.version)
-        shelf = _shelf(table, upload)
-        parts = _sizes(shelf, upload.parts)
-        rows = pa.RecordBatchReader.from_batches(_schema_of(shelf, parts), _batches(shelf, parts))
-        if upload.overwrites:
-            written = writes.overwrite(writes.open_to_overwrite(table.caller, table.ref, At(branch=table.branch)), rows)
-        else:
-            written = writes.insert(table, rows)
+        # The commit names the upload, in case we break off before the version is noted.
+        digest = hashlib.sha256(f"upload {upload.id} {upload.parts}".encode()).hexdigest()
+        written = Written(**receipts.once(lambda: digest, lambda: asdict(_commit(table, upload)), asdict))
         try:
             Upload.objects.filter(id=upload.id).update(version=written.version, touched_at=timezone.now())
         except DatabaseError:
             logger.exception("The upload %s is committed, but that cannot be noted", upload.id)
-        shelf.remove()
+        else:
+            _shelf(table, upload).remove()
         return written
+
+
+def _commit(table: OpenTable, upload: Upload) -> Written:
+    shelf = _shelf(table, upload)
+    parts = _sizes(shelf, upload.parts)
+    rows = pa.RecordBatchReader.from_batches(_schema_of(shelf, parts), _batches(shelf, parts))
+    if upload.overwrites:
+        return writes.overwrite(writes.open_to_overwrite(table.caller, table.ref, At(branch=table.branch)), rows)
+    return writes.insert(table, rows)
 
 
 def abort(table: OpenTable, upload_id: str) -> None:

@@ -48,7 +48,6 @@ def begin_upload(call: Call) -> Reply:
     return {"upload_id": uploads.begin(_open_to_insert(call, "begin an upload"))}
 
 
-@replayed
 def complete_upload(call: Call) -> Reply:
     table = _open_to_insert(call, "complete an upload")
     return {"version": uploads.complete(table, call.query.required_text("upload_id")).version}
