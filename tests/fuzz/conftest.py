@@ -1,5 +1,7 @@
 import os
+import re
 from collections import Counter
+from pathlib import Path
 
 import psutil
 import pytest
@@ -8,7 +10,9 @@ from tests.fuzz.world import World
 from tests.support.fuzzing import SCALE
 from tests.support.server import Server
 
-MEMORY_CAP = 4 * 2**30  # for each process. It counts what allocators reserve, which is over 1 GiB at the start.
+RESIDENT_CAP = 2 * 2**30  # for the web process
+# For each process, so that a fault cannot take the machine down. Allocators reserve gigabytes that they never touch.
+RESERVED_CAP = 12 * 2**30
 
 
 @pytest.fixture(scope="package")
@@ -20,7 +24,7 @@ def fuzzed(tmp_path_factory, services):
     server = Server(tmp_path_factory.mktemp("fuzzed"), **options).start()
     try:
         for process in server.processes():
-            process.rlimit(psutil.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+            process.rlimit(psutil.RLIMIT_DATA, (RESERVED_CAP, RESERVED_CAP))
         for role in ("worker", "scheduler"):
             for process in server.processes(role):
                 process.suspend()
@@ -31,10 +35,13 @@ def fuzzed(tmp_path_factory, services):
 
 @pytest.fixture(autouse=True)
 def unharmed(fuzzed):
-    """No test may cost the server a process, or leave a traceback in its log."""
+    """No test may cost the server a process, take it past its memory, or leave a traceback in its log."""
     before, start = psutil.Process(fuzzed.process.pid).children(), fuzzed.log.stat().st_size
     yield
     assert psutil.Process(fuzzed.process.pid).children() == before
+    for process in fuzzed.processes("web")[0].children():
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+        assert int(peak[1]) * 1024 < RESIDENT_CAP
     log = fuzzed.log.read_bytes()[start:].decode(errors="replace")
     if "Traceback" in log:
         pytest.fail(log[-3000:], pytrace=False)

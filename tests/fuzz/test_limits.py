@@ -105,7 +105,7 @@ def test_a_filter_or_statement_works_just_under_a_limit_and_is_refused_far_over(
 
 @pytest.mark.long
 def test_an_upload_larger_than_the_memory_cap_is_stored(fuzzed):
-    batch, count = pa.record_batch({"raw": [noise(2**16, seed) for seed in range(64)]}), 5 * 256
+    batch, count = pa.record_batch({"raw": [noise(2**16, seed) for seed in range(64)]}), 640
     name = fuzzed.put(pa.table(batch[:0]))
     pieces = itertools.chain([batch.schema.serialize().to_pybytes()], [batch.serialize().to_pybytes()] * count)
     assert fuzzed.admin.http.post(f"/v1/table/{name}/insert", content=pieces, timeout=900).is_success

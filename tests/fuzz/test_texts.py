@@ -134,6 +134,7 @@ def answered(tally, request):
     def check(reply):
         tally[f"{request.node.name}, {'taken' if reply.is_success else 'refused'}"] += 1
         assert not reply.is_server_error, reply.text
+        assert "files cannot be read" not in reply.text
         return reply
 
     return check
@@ -147,6 +148,12 @@ def test_filters(fuzzed, table, analyst, answered):
         answered(post(person, table, "query", k=3, columns={"value": expression}))
 
     run()
+
+
+@pytest.mark.parametrize("text", ["md5(id) = ''", "'a' BETWEEN tags AND 'b'"])
+def test_a_mistake_of_types_is_not_blamed_on_the_tables_files(fuzzed, table, text):
+    reply = post(fuzzed.admin, table, "count_rows", predicate=text)
+    assert (reply.status_code, "bug" in reply.text) == (400, False), reply.text
 
 
 def test_statements(fuzzed, table, answered):

@@ -13,12 +13,15 @@ logger = logging.getLogger(__name__)
 _SOURCE_LINE = re.compile(r",? (?:location: )?\S+\.rs:\d+:\d+")
 _PREFIX = re.compile(
     r"(?:External error|Invalid user input|LanceError\(\w+\)|Schema error|Error during planning|Execution error"
-    r"|Arrow error|Query Execution error): "
+    r"|Arrow error|Query Execution error|Internal error): "
 )
 _STATEMENT = re.compile(r"Error parsing statement: .*\(sql parser error: (.*)\)", re.DOTALL)
 _PATH = re.compile(r"(?:\w+://)?/?(?:[^\s/,'\"]+/){2,}[^\s,'\"]*")
 _NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not found|does not exist)")
-_STORAGE = re.compile(r"LanceError\(IO\)|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error")
+# Some of DataFusion's complaints about an expression's types arrive as an internal error inside an IO error.
+_STORAGE = re.compile(
+    r"LanceError\(IO\)(?!: Internal error)|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error"
+)
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _STORE_DOWN = re.compile(
     r"Generic S3 error.*(?:HTTP error|status code: (?:5|429)|timed out|error (?:sending|decoding|reading))", re.DOTALL
@@ -52,7 +55,7 @@ def check_store(error: BaseException) -> None:
 def plain_message(error: BaseException) -> str:
     """Lance's own words, without source lines, storage paths or the list of the table's columns."""
     text = _PREFIX.sub("", _SOURCE_LINE.sub("", str(error)))
-    text = _STATEMENT.sub(r"\1", text).split("Valid fields are")[0]
+    text = _STATEMENT.sub(r"\1", text).split("Valid fields are")[0].split("This issue was likely caused")[0]
     return _PATH.sub("…", text).strip()[:500].rstrip(".") + "."
 
 
