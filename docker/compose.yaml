@@ -7,6 +7,7 @@ x-settings: &settings
   LANCEGATE_DATABASE_URL: postgresql://lancegate:${POSTGRES_PASSWORD:?set it in docker/.env}@postgres:5432/lancegate
   LANCEGATE_REDIS_URL: redis://:${REDIS_PASSWORD:?set it in docker/.env}@redis:6379/0
   LANCEGATE_LOG_FORMAT: json
+  LANCEGATE_GRACE_SECONDS: "25"  # within stop_grace_period
 
 x-store-keys: &store-keys
   AWS_ACCESS_KEY_ID: ${S3_ACCESS_KEY:?set it in docker/.env}

@@ -58,6 +58,7 @@ class Services(ExitStack):
             "S3_ACCESS_KEY": self.s3.access_key,
             "S3_SECRET_KEY": self.s3.secret_key,
             "S3_REGION": self.s3.region,
+            "S3_TIMEOUT_SECONDS": 60,  # on a busy machine the store can stall for longer than the default
             **PROMPT,
         }
 

@@ -77,7 +77,7 @@ class Deployment(ExitStack):
     def environment(self, name):
         home = self.folder / fresh_name(name)
         return (
-            clean_environment(HOME=home, JOB_SPARE_PROCESSES=0)
+            clean_environment(HOME=home, JOB_SPARE_PROCESSES=0, S3_TIMEOUT_SECONDS=60)
             | self.store.environment
             | self.services[name].get("environment", {})
         )
