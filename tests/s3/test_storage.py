@@ -162,9 +162,9 @@ def test_the_probe_tells_what_a_store_can_do_and_leaves_nothing(proxy, place):
     denied = 403, b"<Error><Code>AccessDenied</Code></Error>"
     with proxy.answering(lambda request: request.method == "PUT" and denied):
         assert not place.probe(write=True)
-    with proxy.answering(lambda request: request.method == "PUT" and (200, b"")):
-        with pytest.raises(InvalidInput, match="conditional writes"):
-            place.probe(write=True)
+    careless = proxy.answering(lambda request: request.method == "PUT" and (200, b""))
+    with careless, pytest.raises(InvalidInput, match="conditional writes"):
+        place.probe(write=True)
     assert not place.files.exists()
 
 

@@ -145,7 +145,7 @@ def _split(
 ) -> Plan:
     source = reads.settled(source)  # fresh rows are in no fragment, and in no pinned version
     pinned = {"table": str(source.ref), "id": str(source.id), "version": source.version, "branch": source.branch}
-    plan = {"source": pinned | {"rules": _rules_mark(source._decision)}, "target": marks}
+    plan: Plan = {"source": pinned | {"rules": _rules_mark(source._decision)}, "target": marks}
     plan["columns"] = _columns_mark(schema)
     work.log(f"Reading version {source.version} of {source.ref}.")
     work.shares.split(plan, by_fragments(source), into, is_filtered=is_filtered or source.is_filtered)
@@ -219,7 +219,7 @@ def write_share(target: Target, plan: Plan, schema: pa.Schema, batches: Iterable
         written = copies.write(target._snapshot, fitted.schema, fitted)
     elif plan["target"]["is_new"]:
         record, decision = _reserved(target, plan)
-        vet = incoming.reference_vetter(target.caller, target.ref, record.catalog.external_bases)
+        vet = incoming.reference_vetter(target.caller, target.ref, record.catalog)
         fitted = incoming.conformed(rows, rows.schema, vet)
         checked = lifecycle._inside_filter(target.caller, target.ref, decision, fitted)
         written = copies.write(locating.location_of(record), fitted.schema, checked)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.catalog import registry
+from lancegate.catalog.models import Catalog
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -21,7 +21,6 @@ from lancegate.door.tables import OpenTable
 from lancegate.engine import merges, scratch
 from lancegate.engine.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
-from lancegate.engine.storage import S3Access
 
 OUTSIDE_FILTER = "A row would lie outside the row filter."
 HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
@@ -39,22 +38,19 @@ class Batches:
         return self.batches
 
 
-def reference_vetter(
-    caller: Caller, ref: TableRef, external_bases: Sequence[str], ingest: bool = False
-) -> VetReference:
+def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bool = False) -> VetReference:
     """``ingest`` is for rows that the server has built, whose URIs name its own spool files. No request can set it."""
     if ingest:
         return lambda uri, position, size: (uri, position, size)
 
     @functools.cache
-    def require_storage() -> S3Access | None:
+    def require_storage() -> None:
         decisions.require(caller, Action.DIRECT_STORAGE, ref, whole=True, detail="write a blob's URI")
-        return stores.root_of(registry.get_catalog(ref.catalog)).s3
 
     def vet(uri: str, position: int | None, size: int | None) -> Reference:
-        access = require_storage()
+        require_storage()
         try:
-            file = vetted_file(uri, position or 0, size or 0, external_bases, access)
+            file = vetted_file(uri, position or 0, size or 0, catalog.external_bases, stores.root_of(catalog).s3)
         except (NotFound, ValueError) as error:
             raise InvalidInput(f"The blob at {uri[:200]!r} is not there, or is shorter than its row says.") from error
         if size == 0 and file.size:
@@ -82,7 +78,7 @@ def for_table(
     table: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema | None = None, *, ingest: bool = False
 ) -> Batches:
     """The rows in the table's types, or in those of ``schema``, with every blob URI vetted."""
-    vet = reference_vetter(table.caller, table.ref, table._record.catalog.external_bases, ingest)
+    vet = reference_vetter(table.caller, table.ref, table._record.catalog, ingest)
     return conformed(rows, table._snapshot.schema if schema is None else schema, vet)
 
 

@@ -57,7 +57,7 @@ def create_table(
                 for declared in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
                     with pointers.removing(declared):
                         declared.delete()
-        vet = incoming.reference_vetter(caller, ref, catalog.external_bases, ingest)
+        vet = incoming.reference_vetter(caller, ref, catalog, ingest)
         fitted = incoming.conformed(rows, rows.schema, vet)
         with reserving.new_table(catalog, ref, properties) as record:
             version = engine.create(

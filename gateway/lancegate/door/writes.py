@@ -169,7 +169,7 @@ def update_in_turn(
     key = primary_key(stored) if table.is_filtered and set(names) & set(primary_key(stored)) else []
     matching = places(table, where, dict.fromkeys([*inputs, *incoming.filter_columns(table), *key]))
     constants = pa.table({}) if values is None else pa.Table.from_batches(incoming.for_table(table, values.to_reader()))
-    vet = incoming.reference_vetter(table.caller, table.ref, table._record.catalog.external_bases)
+    vet = incoming.reference_vetter(table.caller, table.ref, table._record.catalog)
 
     def changed() -> Iterator[pa.RecordBatch]:
         for batch in edits.in_slices(matching, max(_VALUES_AT_ONCE // max(constants.nbytes, 1), 1)):

@@ -20,6 +20,7 @@ def write(
     target: Snapshot | Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, to_replace: bool = False
 ) -> list[Fragment]:
     """A location is that of a table which is yet to be made."""
+    place: lance.LanceDataset | str
     if isinstance(target, Snapshot):
         location, place, mode = target.location, target.own_dataset(), "overwrite" if to_replace else "append"
     else:

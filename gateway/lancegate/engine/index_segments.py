@@ -59,12 +59,13 @@ def for_lance(parameters: Mapping[str, Any]) -> dict[str, Any]:
 
 def to_json(segment: Segment) -> dict[str, Any]:
     details = segment.index_details
-    return vars(segment) | {
+    plain: dict[str, Any] = {
         "fragment_ids": sorted(segment.fragment_ids),
         "created_at": segment.created_at and segment.created_at.isoformat(),
         "files": segment.files and [dataclasses.asdict(file) for file in segment.files],
         "index_details": details and [details[0], details[1].hex()],
     }
+    return vars(segment) | plain
 
 
 def from_json(value: dict[str, Any]) -> Segment:

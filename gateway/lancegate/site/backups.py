@@ -29,7 +29,9 @@ def write_backup(home: Path, target: Path) -> None:
     """The copy is consistent while the server runs."""
     url = _postgres_url()
     if not (dumps.is_in_use(url) if url else (home / DATABASE).exists()):
-        raise InvalidInput("That database has none of Lancegate's tables." if url else f"There is no database in {home}.")
+        raise InvalidInput(
+            "That database has none of Lancegate's tables." if url else f"There is no database in {home}."
+        )
     if target.exists():
         raise Conflict(f"{target} already exists.")
     key = _key_in_use(home)
