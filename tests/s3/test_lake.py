@@ -65,7 +65,7 @@ def test_a_known_small_blob_or_range_costs_one_ranged_get(lake):
 def test_blobs_are_governed_as_in_a_folder(lake):
     table = lake.put(clips([b"north", b"south"]))
     filtered, masked = (
-        lake.server.person(grant(table, **rules)) for rules in (NORTH_ONLY, {"column_masks": {"media": "null"}})
+        lake.server.person(grant(table, **rules)) for rules in (NORTH_ONLY, {"masks": {"media": "null"}})
     )
     assert [filtered.blob(table, key).status_code for key in (0, 1)] == [200, 404]
     assert [person.blob(table, 0).status_code for person in (masked, lake.server.person())] == [403, 403]
@@ -131,7 +131,7 @@ def test_fresh_rows_reach_sql_and_then_the_base_table(lake):
     expected = {0: "old", 1: "old", 2: "old", 3: "new", 4: "new"}
     assert notes(sql.rows(lake.admin, f"SELECT id, note FROM {table}")) == notes(lake.admin.rows(table)) == expected
     assert lake.dataset(table).count_rows() == 4
-    remote.checkpoint_lsm()
+    remote.checkpoint_rte()
     assert notes(lake.dataset(table).to_table()) == expected
 
 
