@@ -41,7 +41,7 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
     folder.mkdir(exist_ok=True)
     deadline = time.monotonic() + wait_seconds
     with ExitStack() as held:
-        file = held.enter_context((folder / digest.hex()).open("wb"))
+        file = held.enter_context((folder / digest.hex()).open("ab"))
         _wait_for(lambda: _try_file(file), deadline)
         if connection.vendor == "postgresql":
             held.enter_context(_held_in_database(name, int.from_bytes(digest[:8], signed=True), deadline))

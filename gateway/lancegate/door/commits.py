@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 class Change(StrEnum):
     ROWS = "rows"  # insert, update, delete, merge
+    UPSERT = "upsert"  # to the MemWAL: it makes no commit and takes no turn, but hooks may refuse it
     SCHEMA = "schema"
     REPLACE = "replace"  # overwrite, restore
     PUBLISH = "publish"

@@ -76,7 +76,7 @@ def _send(table: OpenTable, rows: pa.Table) -> Written:
         latest = commits.latest(table)
         if _table_obstacle(latest) or not latest._snapshot.schema.equals(rows.schema):
             raise Throttled("The table's columns or its write spec changed meanwhile. Try again.")
-        commits.ask_hooks(latest, commits.Change.ROWS)
+        commits.ask_hooks(latest, commits.Change.UPSERT)
         if not rows.num_rows:
             return Written(0)
         if latest.is_restricted:

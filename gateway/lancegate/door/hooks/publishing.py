@@ -6,7 +6,7 @@ from lancegate.door.tables import OpenTable
 
 
 def guard(table: OpenTable, change: Change) -> None:
-    if change in (Change.ROWS, Change.SCHEMA, Change.REPLACE):
+    if change in (Change.ROWS, Change.UPSERT, Change.SCHEMA, Change.REPLACE):
         protection.refuse_if_protected(table)
     elif change in (Change.UPKEEP, Change.PUBLISH) and table.branch is None:
         publications.settle(table)
