@@ -20,8 +20,8 @@ from lancegate.engine.snapshots import Snapshot
 # Left alone, Lance reads gigabytes ahead of a slow client.
 STREAMING: dict[str, Any] = {
     "io_buffer_size": 32 * 2**20,
-    "batch_size_bytes": 4 * 2**20,
-    "batch_readahead": 4,
+    "batch_size_bytes": 16 * 2**20,  # under a filter, batches come out far smaller than this
+    "batch_readahead": 2,
     "fragment_readahead": 2,
 }
 # Lance sets memory aside for as many results as are asked for. Beyond this many, we ask for no more than there are.
