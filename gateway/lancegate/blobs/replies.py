@@ -1,6 +1,7 @@
 """Sends a blob, or the part of it that a request selects, in bounded memory."""
 
 import asyncio
+import threading
 from collections.abc import Mapping
 from functools import partial
 
@@ -14,8 +15,11 @@ from lancegate.services import downloads
 
 ONE_PIECE = 256 * 1024
 CHUNK = 128 * 1024
+# Larger chunks take less CPU, but a slow reader pins several of them, so only a few downloads at a time get them.
+LARGE_CHUNK = 512 * 1024
+_large_places = threading.BoundedSemaphore(8)
 # Sending to a fast client, or to one that has gone, never waits, and would keep the event loop to itself.
-CHUNKS_A_TURN = 8
+BYTES_A_TURN = 2**20
 
 # Stored HTML or SVG must never run as the console, and no shared cache may keep a reply or any reuse one unasked.
 SAFETY_HEADERS: list[Header] = [
@@ -84,9 +88,10 @@ async def send_blob(
 
 async def _stream(receive: Receive, send: Send, reader: Reader, start: int, stop: int) -> None:
     hung_up = asyncio.create_task(wait_for_disconnect(receive))
+    step = LARGE_CHUNK if _large_places.acquire(blocking=False) else CHUNK
     try:
-        for number, offset in enumerate(range(start, stop, CHUNK), 1):
-            length = min(CHUNK, stop - offset)
+        for number, offset in enumerate(range(start, stop, step), 1):
+            length = min(step, stop - offset)
             chunk = reader.read_now(offset, length) or await in_thread(partial(reader.read, offset, length))
             if hung_up.done():
                 return
@@ -94,10 +99,12 @@ async def _stream(receive: Receive, send: Send, reader: Reader, start: int, stop
             del chunk  # a slow reader keeps us waiting, and the server has its own copy
             await sending
             traffic.served(length)
-            if number % CHUNKS_A_TURN == 0:
+            if number * step % BYTES_A_TURN == 0:
                 await asyncio.sleep(0)
     except Exception as error:
         if not hung_up.done():
             raise BrokenDownload from error
     finally:
         hung_up.cancel()
+        if step == LARGE_CHUNK:
+            _large_places.release()
