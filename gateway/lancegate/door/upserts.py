@@ -74,7 +74,8 @@ def _send(table: OpenTable, rows: pa.Table) -> Written:
     give_up = time.monotonic() + settings.WRITER_WAIT_SECONDS
     with draining.holding_upserts_off(table), draining.retried_by_clients():
         latest = commits.latest(table)
-        if _table_obstacle(latest) or not latest._snapshot.schema.equals(rows.schema):
+        has_moved = latest._snapshot.memwal is not table._snapshot.memwal
+        if (has_moved and _table_obstacle(latest)) or not latest._snapshot.schema.equals(rows.schema):
             raise Throttled("The table's columns or its write spec changed meanwhile. Try again.")
         commits.ask_hooks(latest, commits.Change.UPSERT)
         if not rows.num_rows:
