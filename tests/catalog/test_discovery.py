@@ -83,6 +83,7 @@ def test_no_link_or_name_leads_out_of_a_root(admin, tmp_path):
         admin.get(f"tables/{catalog}.{name}", status)
 
 
+@pytest.mark.local
 def test_a_folder_that_overlaps_another_catalog_or_the_home_is_refused(server, admin, tmp_path):
     table = server.put(customers())
     (tmp_path / "link").symlink_to(server.root)

@@ -119,6 +119,7 @@ def test_new_keys_are_tested_before_they_replace_the_old(admin, s3, attach):
         assert relay.requests
 
 
+@pytest.mark.local
 def test_one_location_has_one_name(admin, s3, attach):
     top = s3.new_root()
     put(s3, f"{top}/alone.lance")

@@ -77,6 +77,7 @@ def test_half_a_certificate_never_falls_back_to_plain_http(tmp_path):
     assert (result.returncode, "LANCEGATE_TLS_CERTIFICATE" in result.stderr) == (1, True)
 
 
+@pytest.mark.local
 def test_a_backup_of_a_running_server_restores_its_users_and_its_secret(server, tmp_path):
     user, backup, home = server.person(), tmp_path / "backup.zip", tmp_path / "home"
     assert run_command("backup", backup, "--home", server.home).returncode == 0

@@ -2,6 +2,7 @@ import re
 import socket
 
 import psutil
+import pytest
 
 from tests.support.console import try_password
 from tests.support.data import clips, noise
@@ -81,6 +82,7 @@ def test_a_short_admin_key_is_refused(tmp_path):
     assert_one_line(run_command("migrate", "--home", tmp_path, ADMIN_KEY="short"), "LANCEGATE_ADMIN_KEY", 32)
 
 
+@pytest.mark.local
 def test_sign_in_is_throttled_and_a_password_can_be_reset(tmp_path):
     with Server(tmp_path, MAX_FAILED_SIGN_INS=3) as server:
         reset = run_command("reset-password", "admin", "--home", server.home)

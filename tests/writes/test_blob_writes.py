@@ -33,6 +33,7 @@ def test_blobs_of_every_size_go_in_by_value(server, admin):
     assert list(dict(sorted(blobs(server.dataset(name)).items())).values()) == [*EVERY_KIND * 2, b"replaced", b"new"]
 
 
+@pytest.mark.local
 def test_changing_a_scalar_neither_reads_nor_copies_the_blobs(server, admin):
     table = server.put(clips(EVERY_KIND))
     before = data_files(server, table)
