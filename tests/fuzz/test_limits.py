@@ -107,7 +107,8 @@ def test_a_filter_or_statement_works_just_under_a_limit_and_is_refused_far_over(
 def test_an_upload_larger_than_the_memory_cap_is_stored(fuzzed):
     batch, count = pa.record_batch({"raw": [noise(2**16, seed) for seed in range(64)]}), 640
     name = fuzzed.put(pa.table(batch[:0]))
-    pieces = itertools.chain([batch.schema.serialize().to_pybytes()], [batch.serialize().to_pybytes()] * count)
+    head, end = batch.schema.serialize().to_pybytes(), b"\xff\xff\xff\xff\0\0\0\0"
+    pieces = itertools.chain([head], [batch.serialize().to_pybytes()] * count, [end])
     assert fuzzed.admin.http.post(f"/v1/table/{name}/insert", content=pieces, timeout=900).is_success
     assert fuzzed.dataset(name).count_rows() == 64 * count
     fuzzed.admin.delete(f"tables/{name}")
