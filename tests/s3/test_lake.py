@@ -123,6 +123,16 @@ def test_pylance_reads_what_a_publish_a_clone_and_upkeep_leave(lake):
         assert lake.store.keys(lake.uri(name)) == []
 
 
+def test_no_branch_or_tag_is_left_half_made_when_the_stores_replies_are_lost(lake):
+    table = lake.put(customers())
+    with lake.proxy.losing_replies():
+        lake.admin.post(f"tables/{table}/branches", 503, name="draft")
+        lake.admin.post(f"tables/{table}/tags", name="first", version=1)
+    lake.admin.post(f"tables/{table}/branches", name="draft")
+    assert lake.admin.rows(table, branch="draft") == lake.admin.rows(table, tag="first") == lake.admin.rows(table)
+    lake.admin.post(f"tables/{table}/branches", 409, name="draft")
+
+
 def test_fresh_rows_reach_sql_and_then_the_base_table(lake):
     table = lake.put(keyed(range(4)))
     lake.admin.post(f"tables/{table}/lsm", sharding="bucket", column="id", num_buckets=2)

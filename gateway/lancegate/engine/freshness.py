@@ -55,7 +55,7 @@ def has_successor(manifests: Marks) -> bool:
     return True
 
 
-def _branch_file(branch: str) -> str:
+def branch_file(branch: str) -> str:
     return f"_refs/branches/{quote(branch, safe='')}.json"
 
 
@@ -75,7 +75,7 @@ class FolderWatch:
         self._add("_refs/tags")
 
     def add_branch(self, branch: str) -> None:
-        self._add(_branch_file(branch))
+        self._add(branch_file(branch))
         self._add(f"tree/{branch}/_versions")
 
     def pin(self, _: Marks) -> None:
@@ -116,7 +116,7 @@ class ObjectWatch:
         self._add("tag", partial(self._files.facts, f"_refs/tags/{quote(tag, safe='')}.json"))
 
     def add_branch(self, branch: str) -> None:
-        self._add("branch", partial(self._files.facts, _branch_file(branch)))
+        self._add("branch", partial(self._files.facts, branch_file(branch)))
         self._add("head", partial(_newest_manifest, self._files, f"tree/{branch}/_versions"))
 
     def pin(self, manifests: Marks) -> None:

@@ -3,10 +3,11 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from lancegate.core.errors import Conflict
+from lancegate.core.errors import Conflict, LancegateError, Unavailable
 from lancegate.core.versions import Branch, Point, Tag
 from lancegate.engine.failures import translated
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.freshness import branch_file
+from lancegate.engine.snapshots import Snapshot, branch_root, has_versions
 
 
 def tags(snapshot: Snapshot) -> dict[str, Tag]:
@@ -18,9 +19,19 @@ def tags(snapshot: Snapshot) -> dict[str, Tag]:
     }
 
 
+def _is_name_taken(error: LancegateError) -> bool:
+    """If the store's reply to a new reference is lost, Lance sends it again and finds the name taken, by itself."""
+    return "already exists" in error.message
+
+
 def create_tag(snapshot: Snapshot, name: str, point: Point) -> None:
-    with translated(Conflict):
-        snapshot.own_dataset().tags.create(name, (point.branch, point.version))
+    try:
+        with translated(Conflict):
+            snapshot.own_dataset().tags.create(name, (point.branch, point.version))
+    except LancegateError as error:
+        made = tags(snapshot).get(name) if _is_name_taken(error) else None
+        if made is None or made.point != point:
+            raise
 
 
 def move_tag(snapshot: Snapshot, name: str, point: Point) -> None:
@@ -56,8 +67,17 @@ def _identity(name: str, branch: dict[str, Any]) -> str:
 
 
 def create_branch(source: Snapshot, name: str) -> None:
-    with translated():
-        source.own_dataset().create_branch(name, (source.branch, source.version))
+    """Lance writes the reference before the first version, and one without a version could never be opened."""
+    try:
+        with translated():
+            source.own_dataset().create_branch(name, (source.branch, source.version))
+    except LancegateError as error:
+        made = branches(source).get(name) if _is_name_taken(error) else None
+        is_ours = made is not None and (made.parent_branch, made.parent_version) == (source.branch, source.version)
+        if not is_ours or has_versions(source.location.at(branch_root(source.location.uri, name))):
+            raise
+        source.location.files.delete(branch_file(name))
+        raise Unavailable("The store's reply was lost, so the branch was not made. Try again.") from error
 
 
 def delete_branch(main: Snapshot, name: str) -> None:
