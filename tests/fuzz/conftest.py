@@ -18,7 +18,7 @@ RESERVED_CAP = 12 * 2**30
 @pytest.fixture(scope="package")
 def fuzzed(tmp_path_factory, services):
     """A server to make a mess in, whose jobs stay queued. PostgreSQL refuses more than SQLite, so is preferred."""
-    options = {"WEBHOOK_ALLOW_PRIVATE": True, "SQL_JOB_SECONDS": 0}
+    options = {"WEBHOOK_ALLOW_PRIVATE": True, "SQL_JOB_SECONDS": 0, "S3_TIMEOUT_SECONDS": 60}
     if os.environ.get("FUZZ_DATABASE") != "sqlite":
         options["DATABASE_URL"] = services.postgres.new_database()
     server = Server(tmp_path_factory.mktemp("fuzzed"), **options).start()
