@@ -1,10 +1,10 @@
-"""A small HTTP server with a thread for each connection, which its few callers keep open."""
+"""The far end of ``door.writer_link``, with a thread for each connection, which its few callers keep open."""
 
 import hmac
 import json
 import logging
-import re
 import socket
+from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 from uuid import UUID
@@ -12,52 +12,55 @@ from uuid import UUID
 import pyarrow as pa
 from django.db import connection
 
-from lancegate.core.errors import InvalidInput, LancegateError, Unauthenticated, Unavailable
+from lancegate.core.errors import LancegateError
 from lancegate.door import writer_address, writer_link
 from lancegate.jobs import presence
 
 logger = logging.getLogger(__name__)
 
 IDLE_SECONDS = 60
-_ROUTE = re.compile(r"/tables/([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})/(put|seal)")
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     timeout = IDLE_SECONDS
-    wbufsize = -1  # the head and the body of a reply leave together
 
-    def do_POST(self) -> None:
-        try:
-            self._reply(200, self._answer())
-        except LancegateError as error:
-            self._reply(error.status, error.body())
-        except Exception:
-            logger.exception("The writer failed on %s", self.path)
-            connection.close()
-            self._reply(503, Unavailable("The writer failed. The server's log has the details.").body())
+    def do_GET(self) -> None:
+        given = self.headers.get("authorization", "")
+        if hmac.compare_digest(given.encode(), writer_link.authorization().encode()):
+            self.send_response_only(HTTPStatus.SWITCHING_PROTOCOLS)
+            for name, value in writer_link.UPGRADE.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self._take_calls()
+        else:
+            self.send_error(HTTPStatus.UNAUTHORIZED, explain="Only this server's own processes can call its writer")
+        self.close_connection = True
 
-    do_GET = do_POST
+    do_POST = do_GET
 
-    def _answer(self) -> dict[str, int]:
-        if not hmac.compare_digest(
-            self.headers.get("authorization", "").encode(), writer_link.authorization().encode()
-        ):
-            raise Unauthenticated("Only this server's own processes can call its writer.")
-        route, length = _ROUTE.fullmatch(self.path), self.headers.get("content-length", "")
-        if self.command != "POST" or route is None or not length.isdecimal():
-            raise InvalidInput("The writer has no such request.")
-        table_id, body = UUID(route[1]), self.rfile.read(int(length))
-        if len(body) != int(length):
-            raise InvalidInput("The request was cut short.")
+    def _take_calls(self) -> None:
+        for line in self.rfile:
+            action, table_id, size = json.loads(line)
+            if len(body := self.rfile.read(size)) < size:
+                return
+            self.wfile.write(writer_link.as_line(*self._answer(action, UUID(table_id), body)))
 
+    def _answer(self, action: str, table_id: UUID, body: bytes) -> tuple[int, object]:
         from lancegate.door import shard_writers  # and Lance with it, which a writer that nobody calls does not need
 
-        if route[2] == "seal":
-            shard_writers.seal(table_id)
-            return {}
-        return {"fresh_bytes": shard_writers.put(table_id, pa.ipc.open_stream(body).read_all(), self._is_awaited)}
+        try:
+            if action == "seal":
+                shard_writers.seal(table_id)
+                return 200, None
+            return 200, shard_writers.put(table_id, pa.ipc.open_stream(body).read_all(), self._is_awaited)
+        except LancegateError as error:
+            return error.status, error.message
+        except Exception:
+            logger.exception("The writer failed to %s for the table %s", action, table_id)
+            connection.close()
+            return 503, "The writer failed. The server's log has the details."
 
     def _is_awaited(self) -> bool:
         """A caller sends nothing while it waits, so anything to read is the end of its connection."""
@@ -69,16 +72,6 @@ class Handler(BaseHTTPRequestHandler):
         finally:
             self.connection.settimeout(IDLE_SECONDS)
         return False
-
-    def _reply(self, status: int, answer: object) -> None:
-        body = json.dumps(answer).encode()
-        self.send_response_only(status)
-        self.send_header("content-type", "application/json")
-        self.send_header("content-length", str(len(body)))
-        if status != 200:  # the request's body may be unread
-            self.send_header("connection", "close")
-        self.end_headers()
-        self.wfile.write(body)
 
     def finish(self) -> None:
         connection.close()
