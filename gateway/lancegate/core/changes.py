@@ -3,6 +3,9 @@
 The stamp is eight bytes of a file in the home that all processes map. Other machines do not share that file, so
 whatever is cached under a stamp also ends within ``LIFETIME`` seconds. All stamps end at the same moments, so an answer
 that was built from other cached answers does not outlive them.
+
+No other machine uses a SQLite database, so lookups in one last ten times as long. Their end then only matters for a
+process that died between its commit and its announcement, and for a session that has run out.
 """
 
 import functools
@@ -15,7 +18,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 from django.conf import settings
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import Model, signals
 
 from lancegate.core import fences
@@ -45,8 +48,16 @@ class Stamp(NamedTuple):
 
 def stamp() -> Stamp:
     """Take this *before* reading the database: a change that lands in between then voids what was read."""
+    return _stamp_for(LIFETIME)
+
+
+def _lookup_stamp() -> Stamp:
+    return _stamp_for(LIFETIME * 10 if connection.vendor == "sqlite" else LIFETIME)
+
+
+def _stamp_for(lifetime: float) -> Stamp:
     now = time.monotonic()
-    return Stamp(_shared()[:], (now // LIFETIME + 1) * LIFETIME, now)
+    return Stamp(_shared()[:], (now // lifetime + 1) * lifetime, now)
 
 
 def announce() -> None:
@@ -83,7 +94,7 @@ class Lookup(Generic[Key, Value]):
         with self._lock:
             entry = self._entries.get(key)
         if entry is None or not entry[0].holds() or entry[0].taken < fences.latest():
-            entry = (stamp(), self._load(key))
+            entry = (_lookup_stamp(), self._load(key))
             with self._lock:
                 self._entries[key] = entry
         return entry[1]
@@ -91,7 +102,7 @@ class Lookup(Generic[Key, Value]):
     def fill(self, load_many: Callable[[], Mapping[Key, Value]]) -> None:
         """Load many answers in one query, for a page that is about to ask for each."""
         if not transaction.get_connection().in_atomic_block:
-            taken, values = stamp(), load_many()
+            taken, values = _lookup_stamp(), load_many()
             with self._lock:
                 self._entries.update({key: (taken, value) for key, value in values.items()})
 
