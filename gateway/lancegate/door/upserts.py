@@ -46,9 +46,7 @@ def _table_obstacle(table: OpenTable) -> str | None:
     memwal = table._snapshot.memwal
     if table.branch is not None:
         return "A branch has none."
-    if memwal is None or (spec := specs.read(memwal)) is None:
-        return "The table has no write spec."
-    return specs.obstacle(table._snapshot.schema, spec)
+    return specs.NO_SPEC if memwal is None else specs.present_obstacle(memwal)
 
 
 def _merge_obstacle(table: OpenTable, given: pa.Schema, plan: Merge) -> str | None:

@@ -22,6 +22,7 @@ from lancegate.engine.memwal.merging import reading_state
 logger = logging.getLogger(__name__)
 
 _MEMTABLE_ROWS = 100_000  # Lance's default, and the most that it takes in one write
+_ONLY_SHARD = shard_id(Sharding.UNSHARDED, pa.NA)
 
 
 class Owner:
@@ -77,7 +78,7 @@ class Owner:
     def _route(self, spec: WriteSpec, rows: pa.Table) -> dict[str, pa.RecordBatch]:
         (batch,) = rows.combine_chunks().to_batches()
         if spec.mode is Sharding.UNSHARDED:
-            return {shard_id(spec.mode, pa.NA): batch}
+            return {_ONLY_SHARD: batch}
         sharding = self._memwal.details["sharding_specs"][0]
         values = evaluate_sharding_spec(batch, sharding, self._memwal.dataset.lance_schema).column(0)
         shards = {shard_id(spec.mode, value): value for value in values.unique()[: MAX_BUCKETS + 1]}

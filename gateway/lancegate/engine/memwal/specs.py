@@ -1,11 +1,15 @@
 """Reads, sets and removes a table's write spec. Lance itself checks too little before it sets one."""
 
+import threading
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import lance
 import pyarrow as pa
 import pyarrow.compute as pc
+from cachetools import cached
 
 from lancegate.core.columns import contains_blob, primary_key, type_name
 from lancegate.core.errors import InvalidInput
@@ -13,6 +17,9 @@ from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.failures import translated
 from lancegate.engine.memwal.layout import INDEX_NAME, TOMBSTONE, MemWal
 
+Result = TypeVar("Result")
+
+NO_SPEC = "The table has no write spec."
 _KEY_TYPES = (
     pa.types.is_integer,
     pa.types.is_boolean,
@@ -24,6 +31,11 @@ _KEY_TYPES = (
 _MAINTAINABLE = ("BTree", "Inverted", "IVF")
 
 
+def _once_a_version(work: Callable[[MemWal], Result]) -> Callable[[MemWal], Result]:
+    return cached(WeakKeyDictionary(), key=lambda memwal: memwal, lock=threading.Lock())(work)
+
+
+@_once_a_version
 def read(memwal: MemWal) -> WriteSpec | None:
     """None if another program set the MemWAL up to be sharded by hand, or in a way that we do not know."""
     details = memwal.details
@@ -74,6 +86,13 @@ def obstacle(schema: pa.Schema, spec: WriteSpec | None = None) -> str | None:
             "so one key could land in several buckets."
         )
     return None
+
+
+@_once_a_version
+def present_obstacle(memwal: MemWal) -> str | None:
+    """Another program may have set a spec that we would refuse, or changed the columns since."""
+    spec = read(memwal)
+    return NO_SPEC if spec is None else obstacle(memwal.schema, spec)
 
 
 def _holds_json(kind: pa.DataType) -> bool:
