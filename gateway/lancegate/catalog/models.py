@@ -1,6 +1,8 @@
+import functools
 import os
 import uuid
 from collections.abc import Mapping
+from pathlib import Path
 
 from django.conf import settings
 from django.db import models
@@ -9,6 +11,12 @@ from lancegate.catalog.addresses import S3
 from lancegate.catalog.options import SECRET_KEYS, Options
 from lancegate.catalog.secrets import seal, unseal
 from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef
+
+
+@functools.lru_cache(1024)
+def _from_home(home: Path, path: str) -> str:
+    """Every request asks this several times, and pathlib is slow."""
+    return str(home / path)
 
 
 class Catalog(models.Model):
@@ -38,7 +46,7 @@ class Catalog(models.Model):
 
     @property
     def root(self) -> str:
-        return self.stored_root if self.is_on_s3 else str(settings.HOME / self.stored_root)
+        return self.stored_root if self.is_on_s3 else _from_home(settings.HOME, self.stored_root)
 
     @property
     def is_on_s3(self) -> bool:

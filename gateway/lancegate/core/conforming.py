@@ -47,29 +47,33 @@ def _check_distinct(schema: pa.Schema) -> None:
 
 
 def check_complete(given: pa.Schema, table: pa.Schema) -> None:
+    names = set(given.names)
     for field in table:
-        if not field.nullable and field.name not in given.names:
+        if not field.nullable and field.name not in names:
             raise SchemaMismatch(f"The column {field.name!r} cannot be null, so new rows must have it.")
 
 
 def fitted_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
     """The given columns as the table has them, in its order."""
     _check_distinct(given)
-    if not given.names:
+    given_names, table_names = set(given.names), set(table.names)  # Arrow makes each list anew when it is asked
+    if not given_names:
         raise SchemaMismatch("The rows have no columns.")
     for field in given:
-        if field.name not in table.names:
+        if field.name not in table_names:
             raise SchemaMismatch(f"The table has no column {field.name!r}.")
         _check_fits(field, table.field(field.name), field.name)
-    return pa.schema([writable_field(field) for field in table if field.name in given.names], table.metadata)
+    return pa.schema([writable_field(field) for field in table if field.name in given_names], table.metadata)
 
 
 def writable_field(field: pa.Field) -> pa.Field:
     """The field with each Blob V2 in it as ``BLOB_CELL``: the one shape that can only mean bytes or a URI."""
     kind = field.type
-    if not contains_blob(field) and _bears_blob_mark(field):
+    if not _bears_blob_mark(field):
+        return field
+    if not contains_blob(field):
         raise InvalidInput(f"The column {field.name!r} marks blobs in a way, or inside a type, that is not supported.")
-    if not contains_blob(field) or (is_blob(field) and is_binary(kind)):
+    if is_blob(field) and is_binary(kind):
         return field
     if is_blob(field):
         metadata = {**(field.metadata or {}), _EXTENSION_NAME: BLOB_EXTENSION.encode()}
@@ -129,8 +133,9 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, vet: VetReference) -> pa
     columns = []
     for field in schema:
         try:
-            batch[field.name].validate(full=True)  # Lance trusts offsets, and would read past a buffer
-            values = _values(batch[field.name], field, vet)
+            given = batch[field.name]
+            given.validate(full=True)  # Lance trusts offsets, and would read past a buffer
+            values = _values(given, field, vet)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, pa.ArrowIndexError) as error:
             raise SchemaMismatch(f"The values of {field.name!r} do not fit {type_name(field)}: {error}") from error
         if values.null_count and not field.nullable:

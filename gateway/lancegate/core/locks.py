@@ -4,11 +4,11 @@ import fcntl
 import functools
 import hashlib
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from typing import IO
 
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, connections
@@ -37,11 +37,11 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
     A file lock orders this machine. On PostgreSQL, its holder then also takes an advisory lock against the others.
     That one can be lost, which ``fences.check`` tells.
     """
-    folder, digest = settings.HOME / "locks", hashlib.sha256(name.encode()).digest()
-    folder.mkdir(exist_ok=True)
+    digest = hashlib.sha256(name.encode()).digest()
     deadline = time.monotonic() + wait_seconds
     with ExitStack() as held:
-        file = held.enter_context((folder / digest.hex()).open("ab"))
+        file = _open_file(digest.hex())
+        held.callback(os.close, file)
         _wait_for(lambda: _try_file(file), deadline)
         if connection.vendor == "postgresql":
             held.enter_context(_held_in_database(name, int.from_bytes(digest[:8], signed=True), deadline))
@@ -56,7 +56,14 @@ def _wait_for(take: Callable[[], int], deadline: float) -> int:
     return taken
 
 
-def _try_file(file: IO[bytes]) -> bool:
+def _open_file(name: str) -> int:
+    folder = f"{settings.HOME}/locks"
+    if not os.path.isdir(folder):
+        os.makedirs(folder, exist_ok=True)
+    return os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o666)
+
+
+def _try_file(file: int) -> bool:
     with suppress(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         return True

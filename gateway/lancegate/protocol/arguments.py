@@ -5,8 +5,9 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any, NoReturn, TypeVar
+from urllib.parse import parse_qs
 
-from django.http import QueryDict
+from django.conf import settings
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import check_no_nul
@@ -113,12 +114,15 @@ class Arguments:
 class QueryArguments(Arguments):
     """In a query string every value is text, and a list is a name that repeats."""
 
-    def __init__(self, query: QueryDict) -> None:
-        super().__init__(query.dict())
-        self._query = query
+    def __init__(self, query: str) -> None:
+        try:
+            self._lists = parse_qs(query, keep_blank_values=True, max_num_fields=settings.DATA_UPLOAD_MAX_NUMBER_FIELDS)
+        except ValueError as error:
+            raise InvalidInput("The query string has too many parameters.") from error
+        super().__init__({name: values[-1] for name, values in self._lists.items()})
 
     def items(self, name: str) -> list[Any] | None:
-        return self._query.getlist(name) or None
+        return self._lists.get(name)
 
     def _scalar(self, name: str) -> Any:
         text = self.values.get(name)

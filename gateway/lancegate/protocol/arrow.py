@@ -17,6 +17,8 @@ PIECE_BYTES = 2**20
 MAX_DEPTH = 64
 MAX_UNIFIED_BYTES = 128 * 2**20
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
+# Handing each compressed buffer to another thread costs more than unpacking it.
+_ON_THIS_THREAD = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 def read_stream(file: IO[bytes]) -> pa.RecordBatchReader:
@@ -27,7 +29,7 @@ def read_stream(file: IO[bytes]) -> pa.RecordBatchReader:
         raise InvalidInput("The body is not a whole Arrow IPC stream: it lacks the end-of-stream marker.")
     file.seek(0)
     with _blaming_the_body():
-        reader = pa.ipc.open_stream(file)
+        reader = pa.ipc.open_stream(file, options=_ON_THIS_THREAD)
         _check_fields(reader.schema, 1)
 
     def batches() -> Iterator[pa.RecordBatch]:

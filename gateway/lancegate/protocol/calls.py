@@ -38,7 +38,7 @@ class Call:
 
     @cached_property
     def query(self) -> Arguments:
-        return QueryArguments(self.request.GET)
+        return QueryArguments(self.request.META["QUERY_STRING"].encode("latin-1").decode(errors="replace"))
 
     @cached_property
     def body(self) -> Arguments:

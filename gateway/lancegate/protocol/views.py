@@ -2,11 +2,10 @@
 
 import logging
 
-from django.core.exceptions import SuspiciousOperation
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
 from lancegate.protocol import replies, routing
 from lancegate.protocol.calls import Call, is_lancedb
@@ -39,8 +38,6 @@ def _answer(request: HttpRequest) -> HttpResponseBase:
 def _fit_to_show(request: HttpRequest, error: Exception) -> LancegateError:
     if isinstance(error, LancegateError):
         return error
-    if isinstance(error, SuspiciousOperation):
-        return InvalidInput("The query string has too many parameters.")
     if cause := known_cause(error):
         return cause
     logger.error("%s %s failed", request.method, request.path, exc_info=error)

@@ -22,6 +22,7 @@ from lancegate.core.errors import LancegateError, TooLarge, Unavailable
 from lancegate.services import sign_in, spool
 
 SPOOL_IN_MEMORY = 2**20
+UNWATCHED_SECONDS = 0.05
 
 
 class ClientLeft(Exception):
@@ -42,8 +43,7 @@ class Bridge:
             except LancegateError as error:
                 return await send_error(send, error, [(b"connection", b"close")])
             client_left = threading.Event()
-            watcher = asyncio.create_task(_watch(receive, client_left))
-            cleanup.callback(watcher.cancel)
+            _watch_later(receive, client_left, cleanup)
             environ = _environ(scope, body, size) | {"lancegate.client_left": client_left}
             status, headers, reply = await self._in_thread(self._start, environ)
             if isinstance(reply, bytes):
@@ -117,9 +117,17 @@ class Bridge:
             await self._in_thread(response.close)
 
 
-async def _watch(receive: Receive, client_left: threading.Event) -> None:
-    await wait_for_disconnect(receive)
-    client_left.set()
+def _watch_later(receive: Receive, client_left: threading.Event, cleanup: ExitStack) -> None:
+    """Most requests are answered before the watch begins, and are spared its task."""
+
+    async def watch() -> None:
+        await wait_for_disconnect(receive)
+        client_left.set()
+
+    def begin() -> None:
+        cleanup.callback(asyncio.create_task(watch()).cancel)
+
+    cleanup.callback(asyncio.get_running_loop().call_later(UNWATCHED_SECONDS, begin).cancel)
 
 
 def _write(file: IO[bytes], data: bytearray) -> None:

@@ -18,7 +18,7 @@ def request_id(handle: Handler) -> Handler:
     """Keep the client's ``x-request-id`` or make one, and give it in the reply and in the log."""
 
     def respond(request: HttpRequest) -> HttpResponse:
-        given = request.headers.get("x-request-id", "")
+        given = request.META.get("HTTP_X_REQUEST_ID", "")
         chosen = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
         token = logs.current_request.set(chosen)
         try:
