@@ -2,7 +2,8 @@
 
 Two copies of a table of a million rows (an integer key with a B-tree, a string and 32 floats) take the same calls in
 turn, each on random existing keys. One has an unsharded write spec that maintains its index. Rates are total rows
-over total time. Automatic checkpoints are off, so that neither path runs beside the other's background work; the
+over total time. Each merge-insert leaves a fragment that slows the next, so the ratio grows with the number of calls.
+Automatic checkpoints are off, so that neither path runs beside the other's background work; the
 sustained rate instead counts the time of checkpoints that run beside the upserts, one starting for every 10,000 rows
 unless one is under way, and of a last one that leaves no fresh row.
 """
@@ -21,7 +22,7 @@ from tests.support.server import Server
 
 ROWS = 1_000_000
 DIMENSIONS = 32
-CALLS = {1: 40, 100: 40, 1000: 20}  # by rows a call
+CALLS = {1: [40], 100: [40], 1000: [20, 100]}  # by rows a call: after how many calls the figures so far are printed
 FRESH_ROWS = 10_000
 SUSTAINED_SECONDS = 6
 SCHEMA = pa.schema(
@@ -47,16 +48,17 @@ def seconds(work, *arguments):
 
 
 def compare_upserts(plain, fast):
-    print("| Rows a call | Merge-insert, median | LSM, median | Merge-insert, rows/s | LSM, rows/s | Ratio |")
-    print("|--:|--:|--:|--:|--:|--:|")
-    for size, calls in CALLS.items():
-        batches = [random_rows(size) for _ in range(calls + 1)]
+    print("| Rows a call | Calls | Merge-insert, median | LSM, median | Merge-insert, rows/s | LSM, rows/s | Ratio |")
+    print("|--:|--:|--:|--:|--:|--:|--:|")
+    for size, counts in CALLS.items():
+        batches = [random_rows(size) for _ in range(max(counts) + 1)]
         times = np.array([[seconds(upsert, table, rows) for table in (plain, fast)] for rows in batches])[1:]
-        medians, rates = np.median(times, axis=0) * 1000, size / times.mean(axis=0)
-        print(
-            f"| {size:,} | {medians[0]:.1f} ms | {medians[1]:.1f} ms "
-            f"| {rates[0]:,.0f} | {rates[1]:,.0f} | {rates[1] / rates[0]:.1f} |"
-        )
+        for calls in counts:
+            medians, rates = np.median(times[:calls], axis=0) * 1000, size / times[:calls].mean(axis=0)
+            print(
+                f"| {size:,} | {calls} | {medians[0]:.1f} ms | {medians[1]:.1f} ms "
+                f"| {rates[0]:,.0f} | {rates[1]:,.0f} | {rates[1] / rates[0]:.1f} |"
+            )
 
 
 def sustained_rate(admin, table, size):
