@@ -1,6 +1,10 @@
+import errno
+import os
+import shutil
+
 import pytest
 
-from lancegate.core.errors import Conflict
+from lancegate.core.errors import BranchExists, Conflict
 from lancegate.core.names import At, TableRef
 from lancegate.door import clones, references
 from lancegate.jobs.events import Event
@@ -27,3 +31,26 @@ def test_a_branch_that_a_clone_reads_stays(staging):
     clones.clone_table(OWNER, table.ref, TableRef("scratch", ("public",), "copy"), STAGE, shallow=True)
     with pytest.raises(Conflict, match=r"needed by the clone scratch\.public\.copy"):
         references.delete_branch(table.open("table:Branch"), "stage")
+
+
+@pytest.mark.parametrize("exist_ok", [False, True])
+def test_a_branch_that_a_crash_left_without_a_version_can_be_made_again(staging, exist_ok):
+    table = staging(customers())
+    shutil.rmtree(table.location / "tree")
+    references.create_branch(table.open("table:Branch"), "stage", exist_ok=exist_ok)
+    assert table.branch.to_table() == table.main.to_table()
+
+
+def test_a_branch_whose_folder_fails_to_read_is_not_taken_for_half_made(staging, monkeypatch):
+    table, scandir = staging(customers()), os.scandir
+    table.branch.insert(customers(1, 50))
+
+    def failing(path):
+        if "/tree/" in str(path):
+            raise OSError(errno.EIO, "Input/output error")
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", failing)
+    with pytest.raises(BranchExists):
+        references.create_branch(table.open("table:Branch"), "stage")
+    assert table.branch.count_rows() == table.main.count_rows() + 1

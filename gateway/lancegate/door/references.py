@@ -111,7 +111,8 @@ def create_branch(table: OpenTable, name: str, source: At = LATEST, *, exist_ok:
     table._expect(Action.BRANCH)
     check_branch_name(name)
     with commits.turn(table, commits.Change.REFERENCE) as current:
-        if name not in references.branches(current._snapshot):
+        snapshot = current._snapshot
+        if name not in references.branches(snapshot) or references.remove_if_half_made(snapshot, name):
             references.create_branch(moved_to(current, source)._snapshot, name)
         elif not exist_ok:
             raise BranchExists(f"The branch {name!r} already exists.", field="name")

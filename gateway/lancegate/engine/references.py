@@ -67,17 +67,24 @@ def _identity(name: str, branch: dict[str, Any]) -> str:
 
 
 def create_branch(source: Snapshot, name: str) -> None:
-    """Lance writes the reference before the first version, and one without a version could never be opened."""
     try:
         with translated():
             source.own_dataset().create_branch(name, (source.branch, source.version))
     except LancegateError as error:
         made = branches(source).get(name) if _is_name_taken(error) else None
         is_ours = made is not None and (made.parent_branch, made.parent_version) == (source.branch, source.version)
-        if not is_ours or has_versions(source.location.at(branch_root(source.location.uri, name))):
-            raise
-        source.location.files.delete(branch_file(name))
-        raise Unavailable("The store's reply was lost, so the branch was not made. Try again.") from error
+        if is_ours and remove_if_half_made(source, name):
+            raise Unavailable("The store's reply was lost, so the branch was not made. Try again.") from error
+        raise
+
+
+def remove_if_half_made(snapshot: Snapshot, name: str) -> bool:
+    """Lance writes a branch's reference before its first version, and one without a version could never be opened."""
+    location = snapshot.location
+    if has_versions(location.at(branch_root(location.uri, name))):
+        return False
+    location.files.delete(branch_file(name))
+    return True
 
 
 def delete_branch(main: Snapshot, name: str) -> None:

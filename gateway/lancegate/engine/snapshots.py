@@ -1,6 +1,7 @@
 """Opens tables, keeps them open, and knows cheaply whether one has changed since."""
 
 import copy
+import errno
 import itertools
 import logging
 import threading
@@ -173,7 +174,5 @@ def has_versions(location: Location | str) -> bool:
     """Whether something was committed here. A table that is still being written for the first time has not."""
     try:
         return (Location(location) if isinstance(location, str) else location).files.holds("_versions", ".manifest")
-    except PermissionError:
-        return True  # a table that we cannot read, which is shown as such
-    except OSError:
-        return False
+    except OSError as error:  # what cannot be read counts as a table: it is shown as such, and nothing is deleted
+        return error.errno not in (errno.ENAMETOOLONG, errno.ELOOP)
