@@ -100,6 +100,7 @@ def test_what_lance_would_go_through_twice_at_each_level_is_refused(level):
         "repeat(repeat(s, 1000), 1000)",
         "`repeat`(s, n)",
         "lpad(s, 1000 * 1000 * 1000)",
+        "rpad(s, -1, s)",
         "array_length(range(0, 1e12))",
         "generate_series(-99999999999, 0)",
         "array_resize([1], 99999999999)",

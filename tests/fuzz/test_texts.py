@@ -156,6 +156,13 @@ def test_a_mistake_of_types_is_not_blamed_on_the_tables_files(fuzzed, table, tex
     assert (reply.status_code, "bug" in reply.text) == (400, False), reply.text
 
 
+def test_what_makes_an_engine_panic_is_refused_with_a_reason(fuzzed, table):
+    in_lance = post(fuzzed.admin, table, "count_rows", predicate="get_field(id) = 1")
+    in_sql = fuzzed.admin.http.post("/api/v1/sql", json={"sql": f"SELECT lpad(text, -1, tenant) FROM {table}"})
+    for reply in (in_lance, in_sql):
+        assert (reply.status_code, "cannot handle this" in reply.text) == (400, True), reply.text
+
+
 def test_statements(fuzzed, table, answered):
     def send(text):
         return fuzzed.admin.http.post("/api/v1/sql", json={"sql": text, "catalog": catalog, "max_rows": 10})

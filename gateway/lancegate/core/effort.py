@@ -101,6 +101,8 @@ def _growth(name: str, group: Group, inner: float) -> float:
     if len(arguments) <= (_SIZED.get(name) or _INSERTING[name]):
         return 1  # Lance refuses it
     if name in _SIZED:
+        if len(arguments[1]) > 1:  # DataFusion's lpad and rpad take a negative size for a vast one
+            raise InvalidInput(f"Give {name.lower()} its size as a plain number, 0 or more, or use a SQL statement.")
         return max(_count(name, arguments[1]), 1) * (1 if "PAD" in name else _longest_text(group.items))
     match arguments[_INSERTING[name]]:
         case [Token(Kind.STRING | Kind.DOUBLE_QUOTED)] as inserted:

@@ -10,6 +10,7 @@ from lancegate.core.redaction import without_store_replies
 
 logger = logging.getLogger(__name__)
 
+_RAISED_BY_LANCE = (OSError, ValueError, TypeError, RuntimeError, OverflowError, KeyError)
 _SOURCE_LINE = re.compile(r",? (?:location: )?\S+\.rs:\d+:\d+")
 _PREFIX = re.compile(
     r"(?:External error|Invalid user input|LanceError\(\w+\)|Schema error|Error during planning|Execution error"
@@ -22,6 +23,7 @@ _NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not foun
 _STORAGE = re.compile(
     r"LanceError\(IO\)(?!: Internal error)|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error"
 )
+_TASK_PANICKED = re.compile(r"Task was aborted|producer terminated before end of stream")
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _STORE_DOWN = re.compile(
     r"Generic S3 error.*(?:HTTP error|status code: (?:5|429)|timed out|error (?:sending|decoding|reading))", re.DOTALL
@@ -33,10 +35,12 @@ class EvaluationFailed(InvalidInput):
 
 
 def is_lance_failure(error: BaseException) -> bool:
-    """Lance raises built-in errors, and a Rust panic arrives as a ``BaseException`` with no importable class."""
-    if type(error).__name__ == "PanicException":
-        return True
-    return isinstance(error, OSError | ValueError | TypeError | RuntimeError | OverflowError | KeyError)
+    return is_panic(error) or isinstance(error, _RAISED_BY_LANCE)
+
+
+def is_panic(error: BaseException) -> bool:
+    """A Rust panic arrives as a ``BaseException`` with no importable class."""
+    return type(error).__name__ == "PanicException"
 
 
 def check_store(error: BaseException) -> None:
@@ -56,6 +60,8 @@ def plain_message(error: BaseException) -> str:
     """Lance's own words, without source lines, storage paths or the list of the table's columns."""
     text = _PREFIX.sub("", _SOURCE_LINE.sub("", str(error)))
     text = _STATEMENT.sub(r"\1", text).split("Valid fields are")[0].split("This issue was likely caused")[0]
+    if is_panic(error) or _TASK_PANICKED.search(text):
+        text = f"Lance cannot handle this, and says: {text}"
     return _PATH.sub("…", text).strip()[:500].rstrip(".") + "."
 
 

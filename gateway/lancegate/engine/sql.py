@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
-from lancegate.engine.failures import is_lance_failure
+from lancegate.engine.failures import is_lance_failure, is_panic
 from lancegate.engine.sql_conditions import Condition, split_conditions
 
 _NO_LIMIT = 2**62
@@ -197,7 +197,7 @@ class Query:
         try:
             yield
         except BaseException as error:
-            if not isinstance(error, Exception) and type(error).__name__ != "PanicException":
+            if not isinstance(error, Exception) and not is_panic(error):
                 raise
             cause = self._failures[0] if self._failures else error
             if self._failures and not (is_lance_failure(cause) or isinstance(cause, pa.ArrowException | MemoryError)):
@@ -226,7 +226,7 @@ def cast(values: pa.Array, kind: pa.DataType, memory_bytes: int) -> pa.Array:
 def _explained(error: BaseException, memory_bytes: int) -> LancegateError:
     if isinstance(error, LancegateError):
         return error
-    text = str(error)
+    text = f"DataFusion cannot handle this, and says: {error}" if is_panic(error) else str(error)
     if "Resources exhausted" in text or isinstance(error, MemoryError):
         return TooLarge(f"The query needs over {memory_bytes} bytes of memory (LANCEGATE_SQL_MEMORY_BYTES).")
     if syntax := _SYNTAX.search(text):
