@@ -1,9 +1,13 @@
 import re
 import socket
+import subprocess
+import sys
+import threading
 
 import psutil
 import pytest
 
+from lancegate.site.startup import check_port
 from tests.support.console import try_password
 from tests.support.data import clips, noise
 from tests.support.server import PASSWORD, Person, Server, free_ports, run_command, wait_until
@@ -70,6 +74,20 @@ def test_a_port_in_use_is_one_clear_line(tmp_path):
     port = free_ports()
     with socket.create_server(("127.0.0.1", port), reuse_port=True):
         assert_one_line(run_command("serve", "--home", tmp_path, "--port", port), port, "in use")
+
+
+def test_a_restart_waits_for_the_killed_server_to_let_go_of_its_port():
+    port = free_ports()
+    with socket.create_server(("127.0.0.1", port), reuse_port=True) as dying:
+        threading.Timer(0.2, dying.close).start()
+        assert check_port("127.0.0.1", port) == "127.0.0.1"
+
+
+@pytest.mark.parametrize("typed", ["$ecret" * 10, " $HOME/is/part/of/it\n"])
+def test_a_secret_key_is_taken_as_it_was_typed(tmp_path, typed):
+    script = "from lancegate.site.settings import SECRET_KEY; print(SECRET_KEY, end='')"
+    environment = {"LANCEGATE_HOME": str(tmp_path), "LANCEGATE_SECRET_KEY": typed}
+    assert subprocess.check_output([sys.executable, "-c", script], env=environment, text=True) == typed.strip()
 
 
 def test_an_unwritable_home_is_one_clear_line(tmp_path):

@@ -22,7 +22,7 @@ def _postgres_url() -> str:
 
 def _key_in_use(home: Path) -> str:
     file = home / SECRET_KEY
-    return os.environ.get("LANCEGATE_SECRET_KEY") or (file.read_text().strip() if file.exists() else "")
+    return os.environ.get("LANCEGATE_SECRET_KEY", "").strip() or (file.read_text().strip() if file.exists() else "")
 
 
 def write_backup(home: Path, target: Path) -> None:

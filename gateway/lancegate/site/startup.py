@@ -1,14 +1,19 @@
 """What commands share: their options, loading Django, and checking that a port is free."""
 
+import errno
 import os
 import socket
 import ssl
+import time
 from pathlib import Path
+from typing import Any
 
 import click
 
 from lancegate.core.loading import loading
 from lancegate.site import home, supervisor
+
+PORT_WAIT_SECONDS = 3  # the processes of a server that was just killed hold its ports a moment longer
 
 home_option = click.option(
     "--home",
@@ -69,11 +74,22 @@ def check_port(host: str, port: int) -> str:
     """The host's IP address. Granian shares ports, so without this it would quietly split one with another server."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
-        socket.create_server(address[:2], family=family).close()
+        _wait_until_free(address[:2], family)
     except OSError as error:
         reason = error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
         raise click.ClickException(f"Cannot listen on {host} port {port}: {reason}.") from error
     return str(address[0])
+
+
+def _wait_until_free(address: tuple[Any, ...], family: int) -> None:
+    give_up = time.monotonic() + PORT_WAIT_SECONDS
+    while True:
+        try:
+            return socket.create_server(address, family=family).close()
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > give_up:
+                raise
+        time.sleep(0.05)
 
 
 def check_tls(certificate: str | Path | None, key: str | Path | None) -> bool:

@@ -1,8 +1,6 @@
-import os
-
 from django.core.exceptions import ImproperlyConfigured
 
-from lancegate.site.settings.environment import env
+from lancegate.site.settings.environment import env, secret
 
 S3_DISCOVERY_SECONDS: float = env.float("S3_DISCOVERY_SECONDS", 60)
 LISTING_WAIT_SECONDS: float = env.float("LISTING_WAIT_SECONDS", 2)
@@ -16,7 +14,7 @@ DEFAULT_STORE: dict[str, str | bool | None] = {
     "s3.region": env.str("S3_REGION", None),
     "s3.pathStyle": env.bool("S3_PATH_STYLE", None),
     "s3.accessKey": env.str("S3_ACCESS_KEY", None),
-    "s3.secretKey": os.environ.get("LANCEGATE_S3_SECRET_KEY"),  # env would take a leading $ for a variable's name
+    "s3.secretKey": secret("S3_SECRET_KEY"),
     "s3.useMachineCredentials": env.bool("S3_USE_MACHINE_CREDENTIALS", None),
     "s3.roleArn": env.str("S3_ROLE_ARN", None),
     "s3.stsEndpoint": env.str("S3_STS_ENDPOINT", None),

@@ -1,6 +1,6 @@
 from lancegate.core.extras import need_extra
 from lancegate.site.settings import framework
-from lancegate.site.settings.environment import env
+from lancegate.site.settings.environment import env, secret
 
 OIDC_ISSUER: str = env.str("OIDC_ISSUER", "")
 OIDC_CLIENT_ID: str = env.str("OIDC_CLIENT_ID") if OIDC_ISSUER else ""
@@ -30,7 +30,7 @@ if OIDC_ISSUER:
                     "provider_id": "oidc",
                     "name": "Single sign-on",
                     "client_id": OIDC_CLIENT_ID,
-                    "secret": env.str("OIDC_CLIENT_SECRET", ""),
+                    "secret": secret("OIDC_CLIENT_SECRET") or "",
                     "settings": {
                         "server_url": OIDC_ISSUER.rstrip("/"),
                         "scope": env.list("OIDC_SCOPES", default=["openid", "profile", "email"]),

@@ -5,12 +5,12 @@ from django.core.exceptions import ImproperlyConfigured
 
 from lancegate.core.extras import need_extra
 from lancegate.site import home
-from lancegate.site.settings.environment import GIB, MIB, env
+from lancegate.site.settings.environment import GIB, MIB, env, secret
 
 HOME: Path = home.prepare()
 SPOOL: Path = HOME / "spool"
 FILE_UPLOAD_TEMP_DIR = SPOOL
-SECRET_KEY: str = env.str("SECRET_KEY", "") or home.secret_key(HOME)
+SECRET_KEY: str = secret("SECRET_KEY") or home.secret_key(HOME)
 
 # Without these, a request would wait many minutes for a PostgreSQL server that has vanished. The URL may override them.
 _PATIENCE = {
