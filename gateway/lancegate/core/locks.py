@@ -40,34 +40,47 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
     digest = hashlib.sha256(name.encode()).digest()
     deadline = time.monotonic() + wait_seconds
     with ExitStack() as held:
-        file = _open_file(digest.hex())
-        held.callback(os.close, file)
-        _wait_for(lambda: _try_file(file), deadline)
+        held.enter_context(_held_in_file(digest.hex(), deadline))
         if connection.vendor == "postgresql":
             held.enter_context(_held_in_database(name, int.from_bytes(digest[:8], signed=True), deadline))
         yield
 
 
-def _wait_for(take: Callable[[], int], deadline: float) -> int:
-    while not (taken := take()):
+def _wait_for(take: Callable[[], int | None], deadline: float) -> int:
+    while (taken := take()) is None:
         if time.monotonic() >= deadline:
             raise Throttled("Other work on the same object has not finished. Try again.")
         time.sleep(0.003)
     return taken
 
 
-def _open_file(name: str) -> int:
+@contextmanager
+def _held_in_file(name: str, deadline: float) -> Iterator[None]:
+    """The holder removes the file before it lets go, or every job and table name would leave one for good."""
     folder = f"{settings.HOME}/locks"
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
-    return os.open(f"{folder}/{name}", os.O_WRONLY | os.O_CREAT, 0o666)
+    path = f"{folder}/{name}"
+    file = _wait_for(lambda: _try_file(path), deadline)
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # a file that stays is only used again
+            os.unlink(path)
+        os.close(file)
 
 
-def _try_file(file: int) -> bool:
-    with suppress(BlockingIOError):
+def _try_file(path: str) -> int | None:
+    """The open file, if its lock is now held."""
+    with ExitStack() as unless_held, suppress(BlockingIOError):
+        file = os.open(path, os.O_WRONLY | os.O_CREAT, 0o666)
+        unless_held.callback(os.close, file)
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(file), os.stat(path)):  # or the last holder removed it since it was opened
+                unless_held.pop_all()
+                return file
+    return None
 
 
 @contextmanager
@@ -96,15 +109,15 @@ class _AdvisoryLocks:
         self._session = 0
         self._turn = threading.Lock()
 
-    def take(self, key: int) -> int:
-        """The number of the session that now has the lock, or 0 if another has it."""
+    def take(self, key: int) -> int | None:
+        """The number of the session that now has the lock, unless another has it."""
         with self._turn:
             if self._database.connection is not None:
                 with suppress(Unavailable):  # it may have been cut long ago, while idle
-                    return self._session if self._ask(_TAKE, key) else 0
+                    return self._session if self._ask(_TAKE, key) else None
             self._session += 1
             self._ask(_KEEP_ALIVE)
-            return self._session if self._ask(_TAKE, key) else 0
+            return self._session if self._ask(_TAKE, key) else None
 
     def is_alive(self, session: int) -> bool:
         return self._ask_session(session, "SELECT true")

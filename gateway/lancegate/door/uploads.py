@@ -6,7 +6,7 @@ import re
 import tempfile
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import asdict
 from datetime import timedelta
 from pathlib import Path
@@ -57,12 +57,12 @@ def _lifetime() -> timedelta:
 
 @contextmanager
 def _holding(table: OpenTable, upload_id: str) -> Iterator[Upload]:
-    with locks.hold(_lock_name(_find(table, upload_id))):
+    with _lock(_find(table, upload_id)):
         yield _find(table, upload_id)
 
 
-def _lock_name(upload: Upload) -> str:
-    return f"upload {upload.id.hex[:3]}"  # shared, as each name leaves a file behind
+def _lock(upload: Upload) -> AbstractContextManager[None]:
+    return locks.hold(f"upload {upload.id}")
 
 
 def _check_open(upload: Upload) -> None:
@@ -171,7 +171,7 @@ def remove_expired() -> None:
     """Also removes the parts of tables that were dropped, and what a crash left."""
     oldest = timezone.now() - _lifetime()
     for upload in Upload.objects.filter(touched_at__lte=oldest):
-        with locks.hold(_lock_name(upload)):
+        with _lock(upload):
             Upload.objects.filter(id=upload.id, touched_at__lte=oldest).delete()
 
     def living() -> set[str]:
