@@ -3,6 +3,7 @@ import decimal
 from concurrent.futures import ThreadPoolExecutor
 
 import lancedb
+import pyarrow as pa
 import pytest
 
 from tests.support.data import NORTH_ONLY, clips, customers, noise
@@ -176,6 +177,12 @@ def test_tables_and_schemas_can_be_altered_and_dropped(admin):
     refusal(admin, f"DROP SCHEMA {schema}", 409)
     rows(admin, f"DROP SCHEMA {schema} CASCADE")
     refusal(admin, f"SELECT * FROM {schema}.b", 404)
+
+
+def test_a_quoted_field_with_a_dot_is_not_the_nested_field_of_that_spelling(server, admin):
+    name = server.put(pa.table({"id": [1], "s": [{"a.b": 1, "a": {"b": 2, "c": 3}}]}))
+    rows(admin, f'ALTER TABLE {name} DROP COLUMN s."a.b"')
+    assert values(admin, f"SELECT s FROM {name}") == [{"a": {"b": 2, "c": 3}}]
 
 
 @pytest.mark.sample

@@ -9,7 +9,7 @@ from lancegate.audit import traffic
 from lancegate.blobs import conditions
 from lancegate.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.blobs.lookups import in_thread
-from lancegate.core.errors import InvalidInput
+from lancegate.core.errors import InvalidInput, PreconditionFailed
 from lancegate.door.blobs import Blob, Reader
 from lancegate.services import downloads
 
@@ -27,10 +27,6 @@ SAFETY_HEADERS: list[Header] = [
     (b"content-security-policy", b"sandbox"),
     (b"cache-control", b"private, no-cache"),
 ]
-
-
-class PreconditionFailed(InvalidInput):
-    status = 412
 
 
 class RangeNotSatisfiable(InvalidInput):

@@ -153,7 +153,7 @@ class Commit(models.Model):
 
 
 class Upload(models.Model):
-    """A multipart write. Its parts wait in the spool folder."""
+    """A multipart write. Its parts wait on a shelf of ``door.staging``."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     table = models.ForeignKey(Table, models.CASCADE, related_name="+")

@@ -27,26 +27,20 @@ def _cipher() -> "Fernet":
     return Fernet(urlsafe_b64encode(salted_hmac("lancegate.catalog-secrets", b"", algorithm="sha256").digest()))
 
 
-def encrypt(text: str) -> str:
-    return _cipher().encrypt(text.encode()).decode()
-
-
-def decrypt(sealed: str) -> str:
-    cipher = _cipher()
-    from cryptography.fernet import InvalidToken
-
-    try:
-        return cipher.decrypt(sealed).decode()
-    except InvalidToken:
-        raise SecretsLost(
-            "A secret was saved under another LANCEGATE_SECRET_KEY. An admin must enter it again."
-        ) from None
-
-
 def seal(secrets: Mapping[str, str]) -> str:
-    return encrypt(json.dumps(secrets)) if secrets else ""
+    return _cipher().encrypt(json.dumps(secrets).encode()).decode() if secrets else ""
 
 
 @functools.lru_cache(256)
 def unseal(sealed: str) -> Mapping[str, str]:
-    return dict(json.loads(decrypt(sealed))) if sealed else {}
+    if not sealed:
+        return {}
+    cipher = _cipher()
+    from cryptography.fernet import InvalidToken
+
+    try:
+        return dict(json.loads(cipher.decrypt(sealed)))
+    except InvalidToken:
+        raise SecretsLost(
+            "A secret was saved under another LANCEGATE_SECRET_KEY. An admin must enter it again."
+        ) from None

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 SYSTEM_USER = "system"
+VIEWING_IS_READ_ONLY = "Viewing as another user is read-only."
 
 
 @dataclass(frozen=True, slots=True)

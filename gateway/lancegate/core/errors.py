@@ -12,6 +12,11 @@ class LancegateError(Exception):
         self.message = message
         self.field = field
 
+    def plain(self) -> "LancegateError":
+        """As one of this module's kinds, which another process can make again from a name and a message."""
+        kind: type[LancegateError] = next(each for each in type(self).__mro__ if each.__module__ == __name__)
+        return kind(self.message, field=self.field)
+
     def body(self) -> dict[str, str | int]:
         return {"error": self.message, "code": self.code}
 
@@ -30,6 +35,10 @@ class ColumnNotFound(InvalidInput):
 
 class SchemaMismatch(InvalidInput):
     code = 20
+
+
+class PreconditionFailed(InvalidInput):
+    status = 412
 
 
 class TooLarge(InvalidInput):

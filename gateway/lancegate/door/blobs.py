@@ -23,6 +23,7 @@ from lancegate.core.errors import Conflict, Forbidden, InvalidInput, LancegateEr
 from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import all_of
 from lancegate.door import predicates, tables
+from lancegate.door.row_keys import key_field
 from lancegate.engine import blob_maps, keys, scans
 from lancegate.engine.blob_locator import Locator
 from lancegate.engine.blob_objects import ObjectSpan
@@ -74,11 +75,9 @@ class BlobColumn:
     def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
         self.table = table = tables._open_unrecorded(caller, ref, Action.SELECT, at, detail="blob")
         self._column = table.clear_field(column)
-        self._key = pa.field(key_column, pa.uint64()) if key_column == scans.ROW_ID else table.clear_field(key_column)
         if not holds_bytes(self._column):
             raise InvalidInput(f"The column {column!r} holds {type_name(self._column)}, not blobs.", field="column")
-        if not keys.can_be_key(self._key):
-            raise InvalidInput(f"key_column {key_column!r} holds {type_name(self._key)}, which cannot be a key.")
+        self._key = key_field(table, key_column)
         self._scope = (table._snapshot.serial, table._rules.row_filter, column, key_column)
         self._locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
         self._entry = table._entry(Action.SELECT, f"blob {column} where {key_column} = ")
@@ -127,7 +126,7 @@ class BlobColumn:
         undecided = set(values)
         with predicates.hiding_row_values(self.table):
             for batch in self._rows_with(values):
-                addresses, column = batch[blob_maps.ADDRESS].to_pylist(), batch[self._column.name]
+                addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._column.name]
                 for row, value in enumerate(keys.key_values(batch[self._key.name])):
                     if value in undecided:
                         cells[value].append((addresses[row], column[row].as_py()))

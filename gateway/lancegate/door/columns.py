@@ -1,6 +1,5 @@
 """Changes a table's schema. Each function makes one commit and returns its version."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from lancegate.catalog.models import Table
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.column_paths import join_path
+from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, child_fields, contains_blob, is_blob, primary_key
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
@@ -21,7 +20,6 @@ from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import alterations, scans
 from lancegate.engine.alterations import Alteration as Alteration
 
-_STEP = re.compile(r"`((?:[^`]|``)+)`|([^.`]+)")
 # These say how stored bytes are to be read. Setting one on a struct would turn its values into blob descriptors.
 _TYPE_KEYS = ("ARROW:extension:name", "ARROW:extension:metadata", "lance-encoding:blob", "lance-encoding:packed")
 
@@ -178,9 +176,7 @@ def set_schema_metadata(table: OpenTable, values: Mapping[str, str | None], *, r
 
 def _find(table: OpenTable, path: str) -> tuple[list[str], pa.Field]:
     """The steps of a dotted path, any of which may be in backticks, and the field at its end."""
-    steps = [bare or quoted.replace("``", "`") for quoted, bare in _STEP.findall(path)]
-    if path in table.schema.names or not steps:
-        steps = [path]
+    steps = list(split_path(path, table.schema.names))
     field = table.field(steps[0])
     for step in steps[1:]:
         children = [] if is_blob(field) else child_fields(field.type)

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 from lancegate.audit import log
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
+from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden
 from lancegate.iam import evaluator
 from lancegate.iam.evaluator import Decision, Resource
@@ -25,7 +25,7 @@ def weigh(
     """
     principal = load_principal(caller.user)
     if caller.viewed_by and any(each not in _READING for each in (action, *also)):
-        return Decision(False, "Viewing as another user is read-only.")
+        return Decision(False, VIEWING_IS_READ_ONLY)
     decision = evaluator.decide(principal, action, resource)
     for other in also:
         extra = evaluator.decide(principal, other, resource)

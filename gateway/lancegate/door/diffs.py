@@ -169,7 +169,7 @@ class Comparison:
         if len(old) and len(new):
             changed = [[names[at] for at in row] for row in differences.changed_columns(*self._sides, old, new)]
         before, after = (
-            pa.Table.from_batches([table._governed(rows.drop_columns([fragments.ROW_ADDRESS]))]) if len(rows) else None
+            pa.Table.from_batches([table._governed(rows.drop_columns([scans.ADDRESS]))]) if len(rows) else None
             for table, rows in ((self.before, old), (self.after, new))
         )
         return Samples(before, after, changed)

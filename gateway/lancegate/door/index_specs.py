@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
+from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import is_blob, is_list, type_name
 from lancegate.core.errors import ColumnNotFound, IndexExists, InvalidInput
 from lancegate.core.index_types import TYPES, vector_type
@@ -16,7 +17,6 @@ from lancegate.door.indexes import expect_not_in_write_spec
 from lancegate.door.tables import OpenTable
 from lancegate.engine import indexes
 
-_PART = re.compile(r"`((?:[^`]|``)+)`|([^.]+)")
 _NAME = re.compile(r"[^\x00-\x1f\x7f/]{1,255}")
 _ROWS_WORTH_COMPRESSING = 100_000
 _BITS = {"pq": (4, 8), "sq": (8,), "rq": tuple(range(1, 10))}
@@ -36,11 +36,7 @@ class IndexSpec:
 
     @property
     def path(self) -> list[str]:
-        return _path(self.column)
-
-
-def _path(column: str) -> list[str]:
-    return [quoted.replace("``", "`") or bare for quoted, bare in _PART.findall(column)] or [column]
+        return list(split_path(self.column, ()))
 
 
 def default_name(column: str) -> str:
@@ -86,7 +82,7 @@ def is_needless(table: OpenTable, spec: IndexSpec) -> bool:
     for index in indexes.describe(table._snapshot):
         if index.name != spec.name:
             continue
-        if [column.replace("`", "") for column in index.columns] != [spec.column.replace("`", "")]:
+        if [list(split_path(column, ())) for column in index.columns] != [spec.path]:
             raise IndexExists(f"The index {spec.name!r} already exists, on another column.", field="name")
         if not spec.replace and not spec.exist_ok:
             raise IndexExists(f"The index {spec.name!r} already exists. Drop it, or set replace.", field="name")
@@ -170,12 +166,12 @@ def fewest_rows(spec: IndexSpec) -> int:
 
 def indexable_columns(table: OpenTable) -> dict[str, list[str]]:
     """The types that fit each unmasked column, and each field of a struct."""
-    found, waiting = {}, [(column.name, column) for column in table._rules.clear_schema]
-    for name, column in waiting:
+    found, waiting = {}, [([column.name], column) for column in table._rules.clear_schema]
+    for path, column in waiting:
         if is_blob(column):
             continue
         if fitting := [kind for kind in TYPES if TYPES[kind].fits(column)]:
-            found[name] = fitting
+            found[join_path(path)] = fitting
         elif pa.types.is_struct(column.type):
-            waiting += [(f"{name}.{inner.name}", inner) for inner in column.type]
+            waiting += [([*path, inner.name], inner) for inner in column.type]
     return found

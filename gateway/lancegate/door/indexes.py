@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.column_paths import split_path
 from lancegate.core.errors import Conflict, IndexNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import authors, commits, decisions
@@ -28,7 +29,7 @@ def list_indexes(table: OpenTable) -> list[Index]:
     found = [
         index
         for index in indexes.describe(table._snapshot)
-        if masked.isdisjoint(column.split(".")[0].strip("`") for column in index.columns)
+        if masked.isdisjoint(split_path(column, masked)[0] for column in index.columns)
     ]
     if table.is_filtered:
         return [replace(index, rows_indexed=None, rows_unindexed=None, segments=None, size=None) for index in found]

@@ -22,10 +22,10 @@ from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.writes import Written
 from lancegate.engine import edits, merges
-from lancegate.engine.edits import ADDRESS, Edit
+from lancegate.engine.edits import Edit
 from lancegate.engine.merges import SOURCE_ROW
 from lancegate.engine.merges import Merge as Merge
-from lancegate.engine.scans import ROW_ID
+from lancegate.engine.scans import ADDRESS, ROW_ID
 
 
 @functools.cache
@@ -81,9 +81,15 @@ def _checked(table: OpenTable, plan: Merge, source: pa.Schema) -> Merge:
             raise InvalidInput(f"The rows lack {name!r}, which they are to be merged on.")
         if contains_blob(field):
             raise InvalidInput(f"Rows cannot be merged on the blob column {name!r}.")
-    if table.is_filtered and (plan.update or plan.insert) and set(on) != set(key):
-        table._refuse("Under a row filter, a merge that updates or inserts must be on the table's primary key.")
+    if plan.update or plan.insert:
+        check_merge_key(table, set(on))
     return replace(plan, on=on)
+
+
+def check_merge_key(table: OpenTable, columns: set[str]) -> None:
+    key = primary_key(table.schema)
+    if table.is_filtered and not (key and columns == set(key)):
+        table._refuse("Under a row filter, a merge that updates or inserts must be on the table's primary key.")
 
 
 def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:

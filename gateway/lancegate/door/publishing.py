@@ -179,9 +179,7 @@ def _commit(main: OpenTable, head: OpenTable, plan: merge_plans.Plan) -> int:
 
 def _note_renames(main: OpenTable, head: OpenTable) -> None:
     """A mask must follow a column that another program renamed on the branch."""
-    before, after = scans.field_ids(main._snapshot), scans.field_ids(head._snapshot)
-    new_names = {number: name for name, number in after.items() if name not in before}
-    renames = [[name, new_names[number]] for name, number in before.items() if number in new_names]
+    renames = map(list, scans.renames(main._snapshot, head._snapshot))
     record = Table.objects.get(id=main.id)
     if unknown := [pair for pair in renames if pair not in record.renamed_columns]:
         record.renamed_columns += unknown

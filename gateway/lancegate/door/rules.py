@@ -72,7 +72,5 @@ def _renames(record: Table, snapshot: Snapshot) -> tuple[tuple[str, str], ...]:
     """The renames made here, and those that field ids show between this version and main's latest."""
     renames = [(old, new) for old, new in record.renamed_columns]
     if snapshot.at != LATEST:
-        then, now = scans.field_ids(snapshot), scans.field_ids(locating.snapshot_of(record, LATEST))
-        new_names = {number: name for name, number in now.items() if name not in then}
-        renames += [(name, new_names[number]) for name, number in then.items() if number in new_names]
+        renames += scans.renames(snapshot, locating.snapshot_of(record, LATEST))
     return tuple(renames)

@@ -21,8 +21,6 @@ LINK = pa.struct([("size", pa.int64()), ("url", pa.string())])
 FORM = b"lancegate:blob"
 BYTES, LINKS = b"bytes", b"link"
 
-_ADDRESS = "_rowaddr"
-
 
 def blob_field(name: str, *, as_bytes: bool) -> pa.Field:
     return pa.field(name, pa.large_binary() if as_bytes else LINK, metadata={FORM: BYTES if as_bytes else LINKS})
@@ -76,7 +74,7 @@ def _sources(table: OpenTable, column: str, row_ids: list[int]) -> list[Source |
         for batch in scans.read(table._snapshot, rows, [column], with_row_id=True, with_row_address=True):
             for row in batch.to_pylist():
                 try:
-                    found[row[scans.ROW_ID]] = locator.locate(row[_ADDRESS], row[column])
+                    found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
                 except Forbidden as error:
                     table._refuse(error.message)
     return [found[row_id] for row_id in row_ids]

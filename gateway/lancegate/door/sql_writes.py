@@ -12,8 +12,8 @@ from lancegate.door import commits, incoming, writes
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
 from lancegate.engine import edits
-from lancegate.engine.edits import ADDRESS, Edit
-from lancegate.engine.scans import ROW_ID
+from lancegate.engine.edits import Edit
+from lancegate.engine.scans import ADDRESS, ROW_ID
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,6 @@ def apply(table: OpenTable, work_out: Callable[[OpenTable], AbstractContextManag
 
     with commits.turn(table, commits.Change.ROWS) as current:
         return writes.retrying(current, attempt)
-
-
-def check_merge_key(table: OpenTable, columns: set[str]) -> None:
-    key = primary_key(table.schema)
-    if table.is_filtered and not (key and columns == set(key)):
-        table._refuse("Under a row filter, a merge that updates or inserts must be on the table's primary key.")
 
 
 def _old_rows(table: OpenTable, row_ids: pa.Array, also: list[str]) -> pa.Table:

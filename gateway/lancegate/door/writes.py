@@ -23,7 +23,8 @@ from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import edits, scans, scratch
 from lancegate.engine import writes as engine
-from lancegate.engine.edits import ADDRESS, PLACE, Edit
+from lancegate.engine.edits import PLACE, Edit
+from lancegate.engine.scans import ADDRESS
 
 Result = TypeVar("Result")
 

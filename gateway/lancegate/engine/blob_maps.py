@@ -18,9 +18,9 @@ from lance.fragment import FragmentMetadata
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge
 from lancegate.engine import fragments, keys, scans
+from lancegate.engine.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
-ADDRESS = "_rowaddr"
 MAX_ROWS = 4_000_000  # in all the maps of a process
 # A map is paid for by lookups, so that keeping it at worst doubles their work. The unit is one row mapped.
 WORTH_OF_A_LOOKUP = 10_000

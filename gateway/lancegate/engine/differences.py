@@ -18,8 +18,7 @@ from lancegate.core.columns import is_blob
 from lancegate.core.diffs import SAMPLES, DiffTooLarge, RowChanges
 from lancegate.engine import blob_digests, fingerprints, fragments, scans
 from lancegate.engine.fingerprints import DIGEST, Digests, Piles, Records
-from lancegate.engine.fragments import ROW_ADDRESS
-from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.scans import ADDRESS, ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
 
 BATCH_ROWS = 2048
@@ -188,7 +187,7 @@ def _row_ids(snapshot: Snapshot, part: Part) -> fragments.Numbers:
     ids = np.asarray(live[ROW_ID])
     if part.twin is None:
         return ids
-    return ids[~np.isin(fragments.offsets_of(live[ROW_ADDRESS]), fragments.live_offsets(*part.twin))]
+    return ids[~np.isin(fragments.offsets_of(live[ADDRESS]), fragments.live_offsets(*part.twin))]
 
 
 def blob_sizes(side: Side, parts: Sequence[Part]) -> BlobSizes:
@@ -208,7 +207,7 @@ def comparable(side: Side, far: Side | None, batch: pa.RecordBatch, sizes: BlobS
         values = side.mask(name, batch[name])
         if blobs := side.blobs.get(position):
             twin = far.blobs[position] if far else None
-            values = blobs.contents(values, batch[ROW_ADDRESS], sizes[position], twin, partial(effort.spend, 0))
+            values = blobs.contents(values, batch[ADDRESS], sizes[position], twin, partial(effort.spend, 0))
         else:
             values = blob_digests.as_sizes(side.snapshot.schema.field(name), values)
         columns.append(values)

@@ -23,10 +23,9 @@ from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
 from lancegate.engine import kept_blobs, leftovers, writes
 from lancegate.engine.failures import translated
-from lancegate.engine.scans import ROW_ID
+from lancegate.engine.scans import ADDRESS, ROW_ID
 from lancegate.engine.snapshots import Snapshot
 
-ADDRESS = "_rowaddr"
 PLACE = pa.schema([(ROW_ID, pa.uint64()), (ADDRESS, pa.uint64())])  # how a batch says which rows it changes
 
 _ROWS, _BLOB_ROWS = 8192, 8  # how many are read at once to be written again, without blobs and with

@@ -11,9 +11,9 @@ import pyarrow as pa
 from lance.fragment import FragmentMetadata, LanceFragment
 
 from lancegate.engine.failures import translated
+from lancegate.engine.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
-ROW_ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
 OFFSET_BITS = 32
 
 Numbers: TypeAlias = npt.NDArray[np.uint64]
@@ -80,7 +80,7 @@ def live_offsets(snapshot: Snapshot, fragment: FragmentMetadata | None) -> Numbe
         return NO_ROWS
     if fragment.deletion_file is None:
         return np.arange(fragment.physical_rows, dtype=np.uint64)
-    return offsets_of(live_rows(snapshot, fragment)[ROW_ADDRESS])
+    return offsets_of(live_rows(snapshot, fragment)[ADDRESS])
 
 
 def without(numbers: Numbers, others: Numbers) -> Numbers:

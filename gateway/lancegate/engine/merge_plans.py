@@ -19,7 +19,8 @@ from lancegate.core.errors import Conflict
 from lancegate.engine import differences, fingerprints, fragments
 from lancegate.engine.differences import Effort, Identity, Part, Side
 from lancegate.engine.fingerprints import DIGEST, Digests
-from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, ROW_ADDRESS, Numbers
+from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, Numbers
+from lancegate.engine.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
 _START_AGAIN = "Make a new branch from main and apply the change there."
@@ -293,10 +294,10 @@ def _digests(
     places, digests = [NO_ROWS], [np.empty(0, DIGEST)]
     for batch in differences.read(side, [Part(each) for each in some], side.columns):
         if addresses is not None:
-            batch = batch.filter(_is_among(np.asarray(batch[ROW_ADDRESS]), addresses))
+            batch = batch.filter(_is_among(np.asarray(batch[ADDRESS]), addresses))
         found = fingerprints.digests(differences.comparable(side, None, batch, sizes, Effort()), len(batch))
         keep = slice(None) if among is None else _is_among(found, among)
-        places.append(np.asarray(batch[ROW_ADDRESS])[keep])
+        places.append(np.asarray(batch[ADDRESS])[keep])
         digests.append(found[keep])
     return np.concatenate(places), np.concatenate(digests)
 

@@ -10,8 +10,8 @@ from lancegate.core.deadlines import check_deadline
 from lancegate.core.quoting import all_of
 from lancegate.core.spools import Spool
 from lancegate.engine import keys, scans, writes
-from lancegate.engine.edits import ADDRESS, PLACE
-from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.edits import PLACE
+from lancegate.engine.scans import ADDRESS, ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
 
 SOURCE_ROW = "source row"

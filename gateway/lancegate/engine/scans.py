@@ -19,10 +19,9 @@ from lancegate.engine.memwal import overlay
 from lancegate.engine.snapshots import Snapshot
 
 ROW_ID = "_rowid"
+ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
 _LEGACY_FORMAT = "0.1"
-SYSTEM_COLUMNS = frozenset(
-    {ROW_ID, "_rowaddr", "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"}
-)
+SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"})
 
 
 @dataclass(frozen=True)
@@ -102,6 +101,13 @@ def totals(snapshot: Snapshot) -> Totals:
 def field_ids(snapshot: Snapshot) -> dict[str, int]:
     """Lance's id of each top-level column, which a rename leaves as it is."""
     return {field.name(): field.id() for field in snapshot.dataset.lance_schema.fields()}
+
+
+def renames(before: Snapshot, after: Snapshot) -> list[tuple[str, str]]:
+    """The old and the new name of each top-level column that has one it did not have before."""
+    then = field_ids(before)
+    new_names = {number: name for name, number in field_ids(after).items() if name not in then}
+    return [(name, new_names[number]) for name, number in then.items() if number in new_names]
 
 
 def plan_filter(schema: pa.Schema, filter: str) -> None:

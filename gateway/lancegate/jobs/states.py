@@ -149,8 +149,7 @@ def write_log(job: Job, text: str) -> None:
 def stored_error(error: LancegateError | None) -> dict[str, str | None]:
     if error is None:
         return {"error": None, "error_kind": None}
-    kind = next(each for each in type(error).__mro__ if each.__module__ == errors.__name__)
-    return {"error": storable(error.message), "error_kind": kind.__name__}
+    return {"error": storable(error.message), "error_kind": type(error.plain()).__name__}
 
 
 def error_of(row: Job | Share) -> LancegateError | None:

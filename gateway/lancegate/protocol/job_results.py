@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lancegate.services.job_kinds.upkeep import DEFAULT_RETENTION_DAYS
+from lancegate.services.job_kinds.upkeep import retention_of
 from lancegate.services.jobs import JobView
 
 _DAY = 86_400
@@ -16,7 +16,7 @@ def client_result(job: JobView) -> dict[str, Any]:
         whole = {"partial_commit": False, "rows_succeeded": rewritten, "rows_failed": 0, "completion_percentage": 100.0}
         return whole | result
     if job.kind == "vacuum":
-        days = options.get("older_than_days", 0 if "retain_last" in options else DEFAULT_RETENTION_DAYS)
+        days = retention_of(options).older_than_days
         return {
             "format_version": 1,
             "min_age_seconds": round(days * _DAY),

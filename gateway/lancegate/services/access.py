@@ -7,7 +7,7 @@ from itertools import islice, product
 from django.db.models import Q
 
 from lancegate.core.actions import TABLE_ACTIONS, Action
-from lancegate.core.caller import Caller
+from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError
 from lancegate.core.expressions import fill_row_filter, runnable_row_filter
 from lancegate.core.names import TableRef
@@ -71,7 +71,7 @@ def check_method(caller: Caller, method: str, *, post_reads: bool = False) -> No
     ``post_reads`` is for a route that takes a POST only because its question is too long for an address.
     """
     if caller.viewed_by and method not in ("GET", "HEAD") and not (post_reads and method == "POST"):
-        raise Forbidden("Viewing as another user is read-only.")
+        raise Forbidden(VIEWING_IS_READ_ONLY)
 
 
 def preview_policy(

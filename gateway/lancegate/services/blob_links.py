@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from django.conf import settings
 from django.core import signing
 
-from lancegate.core.caller import Caller
+from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden, InvalidInput, Unauthenticated
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.blobs import BlobColumn
@@ -54,7 +54,7 @@ def make_token(caller: Caller, where: ColumnAddress, key: str, expires_in: int) 
         message = f"expires_in must be from 1 to {settings.MAX_LINK_SECONDS} seconds (LANCEGATE_MAX_LINK_SECONDS)."
         raise InvalidInput(message, field="expires_in")
     if caller.viewed_by:
-        raise Forbidden("Viewing as another user is read-only.")
+        raise Forbidden(VIEWING_IS_READ_ONLY)
     where.open(caller).get(key)
     ends = min(time.time() + expires_in, caller.expires_at.timestamp() if caller.expires_at else math.inf)
     signer = Signer(str(User.objects.get(name=caller.user).id), caller.key_id, ends)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, InvalidInput, NotFound
+from lancegate.core.errors import Conflict, InvalidInput, NotFound, PreconditionFailed
 from lancegate.core.names import At, TableRef
 from lancegate.door import reads, writes
 from lancegate.door.blobs import BlobColumn
@@ -22,10 +22,6 @@ from lancegate.services.imports.options import ReadOptions
 from lancegate.services.imports.plans import Planner
 
 _DETAIL = "upload blob"
-
-
-class PreconditionFailed(InvalidInput):
-    status = 412
 
 
 class Key(NamedTuple):

@@ -16,8 +16,9 @@ from django.utils import timezone
 from lancegate.catalog import registry
 from lancegate.core import locks
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
+from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFound, TableNotFound, Throttled, TooLarge
+from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.door import decisions, listings
@@ -89,7 +90,7 @@ def prepare(
     if found.queued_by and not is_vouched:
         raise InvalidInput(f"A job of the kind {kind} is queued by {found.queued_by}.", field="kind")
     if caller.viewed_by:
-        decisions.refuse(caller, found.action, ref, "Viewing as another user is read-only.")
+        decisions.refuse(caller, found.action, ref, VIEWING_IS_READ_ONLY)
     _check_storable(options)
     request = found.authorize(caller, ref, dict(options))
     table_id = request.table_id
@@ -108,8 +109,7 @@ def _check_storable(options: Mapping[str, Any]) -> None:
         raise InvalidInput(f"The options cannot be stored as JSON: {error}.", field="options") from error
     if len(text) > MAX_OPTIONS_BYTES:
         raise TooLarge(f"A job's options may take at most {MAX_OPTIONS_BYTES} bytes.", field="options")
-    if "\\u0000" in text.replace("\\\\", ""):
-        raise InvalidInput("The options hold a NUL.", field="options")
+    check_no_nul(dict(options), "options")
 
 
 def enqueue(job: Job, *, coalesce: bool = False, quiet: timedelta = timedelta()) -> Job:

@@ -8,9 +8,7 @@ from django.http import HttpRequest, JsonResponse
 from lancegate.core.errors import Unavailable
 from lancegate.jobs import presence
 from lancegate.site.processes import WEB, all_processes
-
-# The supervisor sets it for its processes. Otherwise each role may be filled by any machine.
-RUNS_EVERY_ROLE = "LANCEGATE_RUNS_EVERY_ROLE"
+from lancegate.site.supervisor import RUNS_EVERY_ROLE
 
 
 def healthz(request: HttpRequest) -> JsonResponse:

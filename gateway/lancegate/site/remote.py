@@ -8,6 +8,9 @@ from typing import Any
 
 import click
 
+from lancegate.core.errors import InvalidInput
+from lancegate.core.json_text import parse_json
+
 POLL_SECONDS = 0.25
 PATIENCE_SECONDS = 60  # with a server that is restarting
 BAR_STEPS = 1000
@@ -18,6 +21,21 @@ url_option = click.option(
 )
 key_option = click.option("--key", envvar="LANCEGATE_KEY", required=True, help="An API key. Or LANCEGATE_KEY.")
 wait_option = click.option("--wait/--no-wait", default=True, help="Follow the job to its end, or only print its id.")
+
+
+def named_value(pair: str) -> tuple[str, Any]:
+    """``NAME=VALUE``, where a value that is not JSON is text."""
+    name, equals, text = pair.partition("=")
+    if not equals:
+        raise click.UsageError(f"{pair!r} is not NAME=VALUE.")
+    try:
+        return name, parse_json(text)
+    except InvalidInput:
+        return name, text
+
+
+def echo_json(value: Any) -> None:
+    click.echo(json.dumps(value, indent=2, ensure_ascii=False))
 
 
 class Unreachable(click.ClickException):
@@ -61,7 +79,10 @@ class Remote:
         self.report(job, wait=wait)
 
     def report(self, job: dict[str, Any], *, wait: bool = True) -> None:
-        click.echo(json.dumps(self.follow(job)["result"], indent=2, ensure_ascii=False) if wait else job["id"])
+        if wait:
+            echo_json(self.follow(job)["result"])
+        else:
+            click.echo(job["id"])
 
     def follow(self, job: dict[str, Any]) -> dict[str, Any]:
         """Show a bar on stderr, and give the job if it succeeds. Otherwise exit: 1 if it failed, 3 if canceled."""

@@ -13,7 +13,8 @@ from contextlib import suppress
 logger = logging.getLogger(__name__)
 
 SUPERVISED = "LANCEGATE_SUPERVISED"
-_MARKS = {SUPERVISED: "1", "LANCEGATE_RUNS_EVERY_ROLE": "1"}  # /readyz then asks after this machine's processes
+RUNS_EVERY_ROLE = "LANCEGATE_RUNS_EVERY_ROLE"  # /readyz then asks after this machine's processes, and no others
+_MARKS = {SUPERVISED: "1", RUNS_EVERY_ROLE: "1"}
 EXIT_SECONDS = 1.5  # what a process gets to end in, once the grace for requests is over
 MAX_RESTART_DELAY = 10
 

@@ -83,10 +83,14 @@ def _optimize_share(share: ShareRun) -> Output:
     return optimize.rewrite_share(_as_planned(share), share.input, share.progress)
 
 
+def retention_of(options: Options) -> vacuum.Retention:
+    """What a vacuum job with these options keeps."""
+    days = 0 if "retain_last" in options else DEFAULT_RETENTION_DAYS
+    return vacuum.Retention(**{"older_than_days": days, **_without(options, "branch", "dry_run")})
+
+
 def _vacuum(run: JobRun) -> Options:
-    given = _without(run.options, "branch", "dry_run")
-    given.setdefault("older_than_days", 0 if "retain_last" in given else DEFAULT_RETENTION_DAYS)
-    table, retention = _target(run), vacuum.Retention(**given)
+    table, retention = _target(run), retention_of(run.options)
     return vacuum.explain(table, retention) if run.options.get("dry_run") else vacuum.vacuum(table, retention, run)
 
 

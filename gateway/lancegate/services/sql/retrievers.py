@@ -9,7 +9,7 @@ import pyarrow as pa
 from lancegate.audit import log
 from lancegate.catalog import registry
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
+from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
@@ -72,7 +72,7 @@ def _editable(caller: Caller, name: str) -> Retriever:
 def create(caller: Caller, *, name: str, catalog: str = DEFAULT_CATALOG, **fields: Any) -> Retriever:
     check_new_part(name, "retriever")
     if caller.viewed_by:
-        _refuse(caller, MANAGE, name, "Viewing as another user is read-only.")
+        _refuse(caller, MANAGE, name, VIEWING_IS_READ_ONLY)
     return _save(caller, Retriever(name=name, catalog=catalog, owner=User.objects.get(name=caller.user), **fields))
 
 

@@ -51,19 +51,13 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
         context.report.rows = Rows(rows.schema, _at_most(rows, context)).write_to(file)
         context.report.restricted = sorted({str(each.ref) for each in context.opened.values() if each.is_restricted})
     except LancegateError as error:
-        return _portable(error)
+        return error.plain()
     except Exception as error:
         if cause := known_cause(error):
             return cause
         logger.exception("A SQL statement failed")
         return LancegateError("The statement failed unexpectedly. The server's log has the details.")
     return context.report
-
-
-def _portable(error: LancegateError) -> LancegateError:
-    """Unpickling calls the class with the message, which only the plain kinds are sure to take."""
-    kind = next(each for each in type(error).__mro__ if each.__module__ == LancegateError.__module__)
-    return kind(error.message, field=error.field)  # type: ignore[no-any-return]
 
 
 def _at_most(rows: Rows, context: Context) -> Iterator[pa.RecordBatch]:

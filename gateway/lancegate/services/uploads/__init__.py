@@ -1,1 +1,1 @@
-"""Files that wait under the home to be imported. Each set belongs to its uploader, and expires."""
+"""Files that wait to be imported. Each set belongs to its uploader, and expires."""

@@ -1,6 +1,5 @@
 """``lancegate import``: sends local files to a running server, and follows the job."""
 
-import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +10,7 @@ from urllib.parse import quote
 
 import click
 
-from lancegate.site.remote import Remote, Unreachable, key_option, url_option, wait_option
+from lancegate.site.remote import Remote, Unreachable, echo_json, key_option, url_option, wait_option
 
 PIECE = 2**20
 _LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
@@ -53,7 +52,7 @@ def import_files(
         _send(remote, upload, files)
         if preview:
             shown = remote.call("POST", "import-previews", json={"table": table, "options": options})
-            return click.echo(json.dumps(shown, indent=2, ensure_ascii=False))
+            return echo_json(shown)
         job = remote.call("POST", "jobs", json={"kind": "import", "table": table, "options": options})
     except OSError as error:
         raise click.FileError(str(error.filename), error.strerror) from error

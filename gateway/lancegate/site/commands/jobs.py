@@ -9,7 +9,7 @@ from uuid import UUID
 
 import click
 
-from lancegate.site.remote import Remote, key_option, url_option, wait_option
+from lancegate.site.remote import Remote, echo_json, key_option, url_option, wait_option
 
 STATES = ["queued", "running", "succeeded", "failed", "canceled"]
 
@@ -69,7 +69,7 @@ def _all_results(remote: Remote, route: str, query: dict[str, str]) -> Iterator[
 @key_option
 def show(job: UUID, url: str, key: str) -> None:
     """Print a job as JSON."""
-    click.echo(json.dumps(Remote(url, key).call("GET", f"jobs/{job}"), indent=2, ensure_ascii=False))
+    echo_json(Remote(url, key).call("GET", f"jobs/{job}"))
 
 
 @jobs.command()

@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lancegate.core.errors import InvalidInput
-from lancegate.core.json_text import parse_json
-from lancegate.site.remote import key_option, url_option
+from lancegate.site.remote import echo_json, key_option, named_value, url_option
 
 if TYPE_CHECKING:
     from lancegate.client import Session
@@ -34,7 +32,7 @@ def sql(
     """Run SQL statements in one session. With none given, read them from standard input, each ended by a semicolon."""
     from lancegate.client import ClientError, Session
 
-    parameters = dict(map(_parameter, pairs))
+    parameters = dict(map(named_value, pairs))
     is_interactive = not statements and sys.stdin.isatty()
     lines = (f"{each}\n;" for each in statements) if statements else _typed() if is_interactive else iter(sys.stdin)
     with Session(url, key, catalog=catalog, name=name) as session:
@@ -45,16 +43,6 @@ def sql(
                 if not is_interactive:
                     raise click.ClickException(str(error)) from error
                 click.echo(f"Error: {error}", err=True)
-
-
-def _parameter(pair: str) -> tuple[str, Any]:
-    name, equals, text = pair.partition("=")
-    if not equals:
-        raise click.UsageError(f"{pair!r} is not NAME=VALUE.")
-    try:
-        return name, parse_json(text)
-    except InvalidInput:
-        return name, text
 
 
 def _typed() -> Iterator[str]:
@@ -87,7 +75,7 @@ def _run(session: "Session", statement: str, parameters: dict[str, Any], form: s
         session.export(statement, sys.stdout.buffer, form, parameters)
     elif _UPKEEP.match(_COMMENT.sub("", statement)):
         report = session.execute(statement, parameters, progress=sys.stderr.isatty())
-        click.echo(json.dumps(report, indent=2, ensure_ascii=False))
+        echo_json(report)
     else:
         table = session.sql(statement, parameters)
         columns = [

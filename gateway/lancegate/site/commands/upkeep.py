@@ -1,14 +1,12 @@
 """``index``, ``optimize`` and ``vacuum``, against a running server."""
 
-import json
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 from urllib.parse import quote
 
 import click
 
-from lancegate.site.remote import Remote, key_option, url_option, wait_option
+from lancegate.site.remote import Remote, echo_json, key_option, named_value, url_option, wait_option
 
 
 def _on_a_table(command: Callable[..., None]) -> Callable[..., None]:
@@ -18,15 +16,6 @@ def _on_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if value is not None and value is not False}
-
-
-def _parameter(text: str) -> tuple[str, Any]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise click.BadParameter(f"{text!r} is not NAME=VALUE.", param_hint="--set")
-    with suppress(ValueError):
-        return name, json.loads(value)
-    return name, value
 
 
 def _route(table: str, *rest: str) -> str:
@@ -50,7 +39,7 @@ def index() -> None:
 @wait_option
 def create(table: str, url: str, key: str, wait: bool, others: tuple[str, ...], **options: Any) -> None:
     """Build an index on COLUMN of TABLE, replacing one of the same name."""
-    Remote(url, key).run_job("index", table, _given(options) | dict(map(_parameter, others)), wait=wait)
+    Remote(url, key).run_job("index", table, _given(options) | dict(map(named_value, others)), wait=wait)
 
 
 @index.command("list")
@@ -58,7 +47,7 @@ def create(table: str, url: str, key: str, wait: bool, others: tuple[str, ...], 
 def list_indexes(table: str, url: str, key: str, **query: Any) -> None:
     """Print the indexes of TABLE, and the rows that each covers, as JSON."""
     found = Remote(url, key).call("GET", _route(table), params=_given(query))["results"]
-    click.echo(json.dumps(found, indent=2, ensure_ascii=False))
+    echo_json(found)
 
 
 @index.command()

@@ -5,6 +5,7 @@ from itertools import product
 
 import pyarrow as pa
 
+from lancegate.core.caller import VIEWING_IS_READ_ONLY
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
@@ -68,7 +69,7 @@ def execute(context: Context) -> Rows:
     if mode is Mode.CHECK or (mode is Mode.QUERY and words not in _READING):
         raise InvalidInput(f"Only a query can be used here, not {words}.", field="sql")
     if context.caller.viewed_by and words not in _READING:
-        raise Forbidden("Viewing as another user is read-only.")
+        raise Forbidden(VIEWING_IS_READ_ONLY)
     if mode is Mode.SCHEMA:
         return _NO_ROWS
     return _STATEMENTS[words](context, cursor)

@@ -6,7 +6,7 @@ from sqlglot import exp
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.door import sql_writes
+from lancegate.door import merges
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
 from lancegate.services.sql.context import Context, Rows
@@ -144,7 +144,7 @@ def merge(context: Context, cursor: Cursor) -> Rows:
         raise InvalidInput("The merge would do nothing. Ask it to update, insert or delete.")
     table = open_to_write(context, target.ref, [*actions, Action.SELECT])
     if actions != [Action.DELETE]:
-        sql_writes.check_merge_key(table, _key_columns(script, on, table, target))
+        merges.check_merge_key(table, _key_columns(script, on, table, target))
 
     sides = {when.side for when in whens}
     if "SOURCE" in sides:

@@ -6,9 +6,11 @@ from contextlib import suppress
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import PRIMARY_KEY, blob_column, is_blob
+from lancegate.core.column_paths import join_path
+from lancegate.core.columns import blob_column, is_blob
 from lancegate.core.errors import ColumnNotFound, InvalidInput, TableNotFound
 from lancegate.core.names import TableRef
+from lancegate.core.type_names import with_primary_key
 from lancegate.door import columns, decisions, lifecycle, namespaces, sql, sql_blobs
 from lancegate.door.columns import Alteration
 from lancegate.door.copies import NewTable
@@ -102,16 +104,16 @@ def _read_columns(cursor: Cursor) -> list[pa.Field]:
     cursor.bracketed(entry)
     if len(keys) > 1:
         raise InvalidInput("A table has one primary key. For one of several columns, write PRIMARY KEY (a, b).")
-    names = [field.name.lower() for field in fields]
-    for position, name in enumerate(keys[0] if keys else (), 1):
-        if name.lower() not in names:
-            raise ColumnNotFound(f"The primary key names {name!r}, which is not a column.")
-        index = names.index(name.lower())
-        if pa.types.is_nested(fields[index].type):
-            raise InvalidInput(f"The column {name!r} cannot be part of a primary key.")
-        marks = {PRIMARY_KEY: "true", PRIMARY_KEY + b":position": str(position)}
-        fields[index] = fields[index].with_nullable(False).with_metadata(marks)
-    return fields
+    return list(with_primary_key(fields, [_key_column(fields, name) for name in keys[0]])) if keys else fields
+
+
+def _key_column(fields: list[pa.Field], name: str) -> str:
+    field = next((each for each in fields if each.name.lower() == name.lower()), None)
+    if field is None:
+        raise ColumnNotFound(f"The primary key names {name!r}, which is not a column.")
+    if pa.types.is_nested(field.type):
+        raise InvalidInput(f"The column {name!r} cannot be part of a primary key.")
+    return str(field.name)
 
 
 def drop_table(context: Context, cursor: Cursor) -> Rows:
@@ -182,7 +184,7 @@ def _rename(context: Context, cursor: Cursor, ref: TableRef) -> Rows:
 
 
 def _path(table: OpenTable, parts: tuple[str, ...]) -> str:
-    return ".".join([column_named(table, parts[0]).name, *parts[1:]])
+    return join_path([column_named(table, parts[0]).name, *parts[1:]])
 
 
 def _add(context: Context, cursor: Cursor) -> Change:

@@ -60,8 +60,6 @@ def _stage(context: Context, branch: str) -> Rows:
     session, caller = context.request.session, context.caller
     if session is None:
         raise InvalidInput("A setting lasts for a session, and this request names none.", field="session")
-    if caller.viewed_by:
-        raise InvalidInput("Viewing as another user is read-only.")
     if branch:
         check_branch_name(branch)
     context.begin_commit()
@@ -81,7 +79,7 @@ def publish(context: Context, cursor: Cursor) -> Rows:
         cursor.bracketed(lambda: context.lance_text(cursor.until(","), cursor.script)) if cursor.accept("CHECK") else []
     )
     cursor.end()
-    table = open_table(context.caller, ref, Action.PUBLISH, also=[Action.SELECT], whole=True, detail="publish")
+    table = publishing.open_to_publish(context.caller, ref, "publish")
     context.begin_commit()
     return context.status(
         ref, version=publishing.publish_branch(table, branch, checks=Checks(filters=tuple(filters))).version

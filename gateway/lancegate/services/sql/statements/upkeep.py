@@ -8,13 +8,14 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
+from lancegate.core.column_paths import join_path
 from lancegate.core.errors import IndexNotFound, InvalidInput
 from lancegate.core.names import At, TableRef
 from lancegate.door import indexes
 from lancegate.door import vacuum as vacuum_door
 from lancegate.door.tables import open_table
 from lancegate.services import jobs
-from lancegate.services.job_kinds.upkeep import DEFAULT_RETENTION_DAYS
+from lancegate.services.job_kinds.upkeep import retention_of
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor
 
@@ -41,7 +42,7 @@ def create_index(context: Context, cursor: Cursor) -> Rows:
     if cursor.accept("USING"):
         options["type"] = cursor.name("a type of index")
     cursor.expect("(")
-    options["column"] = ".".join(cursor.dotted_name("a column's name"))
+    options["column"] = join_path(cursor.dotted_name("a column's name"))
     cursor.expect(")")
     if cursor.accept("USING"):
         options["type"] = cursor.name("a type of index")
@@ -91,12 +92,10 @@ def vacuum_plan(context: Context, cursor: Cursor) -> str:
     """What the VACUUM would remove, as the JSON that LanceDB's ``explain_cleanup`` reads."""
     ref, given = _read_vacuum(context, cursor)
     cursor.end()
-    options = dict(jobs.prepare(context.caller, "vacuum", ref, given).options)
-    at = At(branch=options.pop("branch", None))
-    options.pop("dry_run", None)
-    days = options.setdefault("older_than_days", 0 if "retain_last" in options else DEFAULT_RETENTION_DAYS)
+    options = jobs.prepare(context.caller, "vacuum", ref, given).options
+    at, retention = At(branch=options.get("branch")), retention_of(options)
     table = open_table(context.caller, ref, Action.MAINTAIN, at, whole=True, detail="explain vacuum")
-    found, seconds = vacuum_door.explain(table, vacuum_door.Retention(**options)), round(days * DAY_SECONDS)
+    found, seconds = vacuum_door.explain(table, retention), round(retention.older_than_days * DAY_SECONDS)
     plan = {
         "format_version": 1,
         "source_version": table.version,
