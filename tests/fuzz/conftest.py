@@ -37,6 +37,8 @@ def fuzzed(tmp_path_factory, services):
 def unharmed(fuzzed):
     """No test may cost the server a process, take it past its memory, or leave a traceback in its log."""
     before, start = psutil.Process(fuzzed.process.pid).children(), fuzzed.log.stat().st_size
+    for process in fuzzed.processes("web")[0].children():
+        Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # starts the peak afresh, so only its cause fails
     yield
     assert psutil.Process(fuzzed.process.pid).children() == before
     for process in fuzzed.processes("web")[0].children():

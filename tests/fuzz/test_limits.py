@@ -63,6 +63,21 @@ def test_a_body_far_over_its_limit_is_refused_before_it_is_sent(fuzzed, table):
         assert f"LANCEGATE_MAX_{setting}_BYTES" in reply_on(connection)
 
 
+@pytest.mark.long
+def test_a_user_holds_1024_downloads_open_and_no_more(fuzzed):
+    """They take 1.2 GiB, so this comes before the largest filters, whose memory the allocators keep for a while."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    name = fuzzed.put(clips([noise(40 * MIB)]))
+    reader = fuzzed.person(grant(name))
+    line = "GET /admin/lance/blob?" + urlencode({"table": name, "column": "media", "key_column": "id", "key_value": 0})
+    with ExitStack() as held:
+        statuses = [held.enter_context(open_request(reader, line)).recv(12)[-3:] for _ in range(3000)]
+        assert statuses == [b"200"] * 1024 + [b"429"] * 1976
+        assert fuzzed.admin.blob(name, 0).is_success
+    wait_until(lambda: reader.blob(name, 0).is_success)
+
+
 def padded(size):
     return "id = 0 AND tenant <> '" + "a" * (size - 23) + "'"
 
@@ -120,20 +135,6 @@ def test_a_query_has_2_gib_and_60_seconds(fuzzed):
     assert sql.values(fuzzed.admin, kept.format(10_400_000)) == [400_000]
     assert "LANCEGATE_SQL_MEMORY_BYTES" in sql.refusal(fuzzed.admin, kept.format(99_999_999), 413)
     assert "LANCEGATE_SQL_SECONDS" in sql.refusal(fuzzed.admin, sql.ENDLESS)
-
-
-@pytest.mark.long
-def test_a_user_holds_1024_downloads_open_and_no_more(fuzzed):
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    name = fuzzed.put(clips([noise(40 * MIB)]))
-    reader = fuzzed.person(grant(name))
-    line = "GET /admin/lance/blob?" + urlencode({"table": name, "column": "media", "key_column": "id", "key_value": 0})
-    with ExitStack() as held:
-        statuses = [held.enter_context(open_request(reader, line)).recv(12)[-3:] for _ in range(3000)]
-        assert statuses == [b"200"] * 1024 + [b"429"] * 1976
-        assert fuzzed.admin.blob(name, 0).is_success
-    wait_until(lambda: reader.blob(name, 0).is_success)
 
 
 @pytest.mark.long

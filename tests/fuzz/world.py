@@ -15,6 +15,7 @@ from tests.support.kafka import Kafka
 from tests.support.lsm import keyed
 from tests.support.polaris import Polaris
 from tests.support.server import fresh_name, grant
+from tests.support.sts import guarded_moto
 
 # These say where the server connects to, or which folders it uses. They are never spoilt or generated.
 FIXED = (
@@ -103,6 +104,13 @@ class World(ExitStack):
     @cached_property
     def _polaris(self):
         return self.enter_context(Polaris())
+
+    def sts(self):
+        return self._guard.url
+
+    @cached_property
+    def _guard(self):
+        return self.enter_context(guarded_moto())
 
     def lake(self):
         return self._named("catalogs", root=self._services.s3.new_root(), **self._services.s3.settings)
