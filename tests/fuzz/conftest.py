@@ -1,18 +1,12 @@
 import os
-import re
 from collections import Counter
-from pathlib import Path
 
-import psutil
 import pytest
 
+from tests.fuzz.harm import cap_memory, no_harm_to
 from tests.fuzz.world import World
 from tests.support.fuzzing import SCALE
 from tests.support.server import Server
-
-RESIDENT_CAP = 2 * 2**30  # for the web process
-# For each process, so that a fault cannot take the machine down. Allocators reserve gigabytes that they never touch.
-RESERVED_CAP = 12 * 2**30
 
 
 @pytest.fixture(scope="package")
@@ -23,8 +17,7 @@ def fuzzed(tmp_path_factory, services):
         options["DATABASE_URL"] = services.postgres.new_database()
     server = Server(tmp_path_factory.mktemp("fuzzed"), **options).start()
     try:
-        for process in server.processes():
-            process.rlimit(psutil.RLIMIT_DATA, (RESERVED_CAP, RESERVED_CAP))
+        cap_memory(server)
         for role in ("worker", "scheduler"):
             for process in server.processes(role):
                 process.suspend()
@@ -35,18 +28,8 @@ def fuzzed(tmp_path_factory, services):
 
 @pytest.fixture(autouse=True)
 def unharmed(fuzzed):
-    """No test may cost the server a process, take it past its memory, or leave a traceback in its log."""
-    before, start = psutil.Process(fuzzed.process.pid).children(), fuzzed.log.stat().st_size
-    for process in fuzzed.processes("web")[0].children():
-        Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # starts the peak afresh, so only its cause fails
-    yield
-    assert psutil.Process(fuzzed.process.pid).children() == before
-    for process in fuzzed.processes("web")[0].children():
-        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
-        assert int(peak[1]) * 1024 < RESIDENT_CAP
-    log = fuzzed.log.read_bytes()[start:].decode(errors="replace")
-    if "Traceback" in log:
-        pytest.fail(log[-3000:], pytrace=False)
+    with no_harm_to(fuzzed):
+        yield
 
 
 @pytest.fixture(scope="package")

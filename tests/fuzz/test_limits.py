@@ -9,11 +9,12 @@ from urllib.parse import urlencode
 import pyarrow as pa
 import pytest
 
+from tests.fuzz.harm import cap_memory, no_harm_to
 from tests.support import sql
 from tests.support.clients import post
 from tests.support.console import try_password
 from tests.support.data import NORTH_ONLY, clips, customers, noise
-from tests.support.server import PASSWORD, grant, wait_until
+from tests.support.server import PASSWORD, Server, grant, wait_until
 
 MIB, GIB = 2**20, 2**30
 
@@ -26,6 +27,15 @@ def table(fuzzed):
 @pytest.fixture(scope="module")
 def analyst(fuzzed, table):
     return fuzzed.person(grant(table, "data:*", **NORTH_ONLY))
+
+
+@pytest.fixture
+def fresh(tmp_path):
+    """A server for one test, since allocators keep what a large load took and the next test would be charged for it."""
+    with Server(tmp_path) as server:
+        cap_memory(server)
+        with no_harm_to(server):
+            yield server
 
 
 def open_request(person, line, **headers):
@@ -64,17 +74,16 @@ def test_a_body_far_over_its_limit_is_refused_before_it_is_sent(fuzzed, table):
 
 
 @pytest.mark.long
-def test_a_user_holds_1024_downloads_open_and_no_more(fuzzed):
-    """They take 1.2 GiB, so this comes before the largest filters, whose memory the allocators keep for a while."""
+def test_a_user_holds_1024_downloads_open_and_no_more(fresh):
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
-    name = fuzzed.put(clips([noise(40 * MIB)]))
-    reader = fuzzed.person(grant(name))
+    name = fresh.put(clips([noise(40 * MIB)]))
+    reader = fresh.person(grant(name))
     line = "GET /admin/lance/blob?" + urlencode({"table": name, "column": "media", "key_column": "id", "key_value": 0})
     with ExitStack() as held:
         statuses = [held.enter_context(open_request(reader, line)).recv(12)[-3:] for _ in range(3000)]
         assert statuses == [b"200"] * 1024 + [b"429"] * 1976
-        assert fuzzed.admin.blob(name, 0).is_success
+        assert fresh.admin.blob(name, 0).is_success
     wait_until(lambda: reader.blob(name, 0).is_success)
 
 
