@@ -3,6 +3,7 @@ import lance
 import pyarrow as pa
 import pytest
 
+from lancegate.audit import traffic
 from lancegate.catalog.models import Catalog
 from lancegate.client import ServerError, Session, Unreachable
 from lancegate.core.caller import Caller
@@ -164,7 +165,8 @@ def column(db, tmp_path):
     Catalog.objects.create(name="scratch", stored_root=str(tmp_path))
     ref = TableRef("scratch", ("public",), fresh_name())
     lance.write_dataset(clips([b"a", b"b", b"c"]), tmp_path / "public" / f"{ref.name}.lance")
-    return ColumnAddress(ref, "media", "id").open(Caller("loader", "test"))
+    yield ColumnAddress(ref, "media", "id").open(Caller("loader", "test"))
+    traffic.flush()  # or the audit log's thread would come to the database between two tests
 
 
 def test_a_batch_is_one_download_until_it_ends_or_is_dropped(column, settings):

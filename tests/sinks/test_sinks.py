@@ -10,6 +10,7 @@ import pytest
 from tests.support import kafka as mock
 from tests.support.console import session, submit
 from tests.support.server import PASSWORD, Server, fresh_name, grant, wait_until
+from tests.support.tour import serious_findings
 
 SCHEMA = pa.schema([pa.field("id", pa.int64(), False), ("tenant", pa.string()), ("email", pa.string())])
 MANAGE = {"effect": "allow", "actions": ["catalog:Manage"], "resources": ["*"]}
@@ -240,7 +241,6 @@ def test_a_sink_that_cannot_work_is_refused(server, admin, kafka, wrong, words):
 
 @pytest.mark.usefixtures("_spare_sink")
 def test_the_console_makes_watches_and_stops_a_sink(server, kafka, visit):
-    from axe_playwright_python.sync_playwright import Axe
     from playwright.sync_api import expect
 
     name, table, page = fresh_name("sink"), server.put(SCHEMA.empty_table()), visit(server)
@@ -256,7 +256,7 @@ def test_the_console_makes_watches_and_stops_a_sink(server, kafka, visit):
     page.get_by_role("button", name="Create and start").click()
     expect(page.locator("#rows")).to_have_text("3")
     expect(page.locator("#dead-letters")).to_have_text("1")
-    assert [v["id"] for v in Axe().run(page).response["violations"] if v["impact"] in ("serious", "critical")] == []
+    assert serious_findings(page) == []
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#state")).to_have_text("stopped")
     page.get_by_role("link", name="Move offsets").click()

@@ -6,6 +6,8 @@ from axe_playwright_python.sync_playwright import Axe
 from django.urls import Resolver404, resolve
 
 NOT_PAGES = ("table-export", "audit-export")
+# The rest of axe's report takes longer to leave the browser than to make.
+VIOLATIONS = "options => axe.run(options).then(report => report.violations)"
 
 
 def _kind(url):
@@ -41,10 +43,11 @@ def tour(page, *first):
 def serious_findings(page):
     """What axe rates serious or critical on the open page, in light and in dark."""
     findings = []
+    page.evaluate(Axe().axe_script)
     for scheme, only in (("light", {}), ("dark", {"runOnly": ["color-contrast", "link-in-text-block"]})):
         page.emulate_media(color_scheme=scheme)
-        report = Axe().run(page, options={"resultTypes": ["violations"], "preload": False, **only}).response
-        serious = [each for each in report["violations"] if each["impact"] in ("serious", "critical")]
+        violations = page.evaluate(VIOLATIONS, {"resultTypes": ["violations"], "preload": False, **only})
+        serious = [each for each in violations if each["impact"] in ("serious", "critical")]
         findings += [(scheme, each["id"], each["nodes"][0]["html"][:150]) for each in serious]
     page.emulate_media(color_scheme="light")
     return findings

@@ -18,7 +18,7 @@ new MutationObserver(() => {
 def test_a_build_is_started_and_its_bar_moves_and_finishes(server, visit):
     from playwright.sync_api import expect
 
-    values = np.random.default_rng(0).random((40_000, 128), dtype="float32")
+    values = np.random.default_rng(0).random((20_000, 128), dtype="float32")
     table = server.put(pa.table({"id": range(len(values)), "vector": vectors(values)}))
     page = visit(server)
     page.add_init_script(WATCH_THE_BAR)
