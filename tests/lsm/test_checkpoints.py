@@ -14,12 +14,13 @@ from tests.support.lsm import enabled_table, keyed, notes, post_upsert
 from tests.support.server import remove_tree, run_command, wait_until
 
 OLD_CLIENT = """
-import sys, lancedb, pyarrow as pa
+import os, sys, lancedb
 url, key, name = sys.argv[1:]
 table = lancedb.connect("db://lance", api_key=key, host_override=url).open_table(name)
 assert table.get_lsm_write_spec().num_buckets == 4
 table.checkpoint_lsm()
 assert len(table.get_lsm_stats()["buckets"]) == 4
+os._exit(0)  # lancedb 0.38 sometimes crashes while the interpreter shuts down
 """
 
 

@@ -7,6 +7,7 @@ import asyncio
 import datetime as dt
 import inspect
 import json
+import os
 import sys
 import traceback
 import uuid
@@ -194,7 +195,8 @@ async def main():
             outcomes[label] = "yes"
         except Exception:
             outcomes[label] = traceback.format_exc(limit=2)
-    print(json.dumps(outcomes))
+    print(json.dumps(outcomes), flush=True)
 
 
 asyncio.run(main())
+os._exit(0)  # lancedb 0.38 sometimes crashes while the interpreter shuts down
