@@ -64,7 +64,6 @@ def story(browser, server, tmp_path_factory):
     return SimpleNamespace(page=page, table=table, colleague=colleague)
 
 
-@pytest.mark.timeout(600)
 def test_every_page_that_an_admin_can_reach_is_accessible_and_free_of_errors(story):
     page, table = story.page, f"/tables/{story.table}"
     findings = {kind: serious_findings(page) for kind in tour(page, table, f"{table}/search?text=lantern", "/sign-in")}
