@@ -29,7 +29,7 @@ def test_the_target_size_and_the_smallest_group_are_heeded(server, admin):
 
 
 @pytest.mark.parametrize("stable", [False, True])
-def test_indexes_still_answer_after_a_deferred_remap(server, admin, stable):
+def test_indexes_still_answer_and_optimize_still_works_after_a_deferred_remap(server, admin, stable):
     table = fragmented(server, 4, enable_stable_row_ids=stable)
     server.dataset(table).create_scalar_index("id", "BTREE")
     run_job(admin, "optimize", table, defer_index_remap=True)
@@ -38,6 +38,12 @@ def test_indexes_still_answer_after_a_deferred_remap(server, admin, stable):
     assert ("__lance_frag_reuse" in [index.name for index in dataset.describe_indices()]) != stable
     assert [index["name"] for index in admin.get(f"tables/{table}/indexes")["results"]] == ["id_idx"]
     admin.delete(f"tables/{table}/indexes/__lance_frag_reuse", 404)
+
+    admin.post(f"tables/{table}/rows", rows=[{"id": 1000}])
+    run_job(admin, "refresh_indexes", table)
+    run_job(admin, "optimize", table)
+    dataset = server.dataset(table)
+    assert (fragments_of(dataset), dataset.count_rows("id IN (17, 1000)")) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,8 @@ from lancegate.engine.races import contested
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.timeline import Timeline
 
+_PENDING_REMAPS = "__lance_frag_reuse"
+
 
 @dataclass(frozen=True)
 class Options:
@@ -64,8 +66,7 @@ class Plan:
             "scope": "rewrite_fragments",
             "target_rows_per_fragment": options.target_rows_per_fragment,
             "materialize_deletions_threshold": options.materialize_deletions_threshold,
-            # Stable row ids need no remapping, and Lance refuses to put off what it need not do.
-            "defer_index_remap": options.defer_index_remap and not snapshot.dataset.has_stable_row_ids,
+            "defer_index_remap": _defers_remap(snapshot, options),
             "excluded_fragment_ids": _outside_window(snapshot, options) or None,
         }
         self._options = cast(Any, {name: value for name, value in given.items() if value is not None})
@@ -139,6 +140,15 @@ def rewrite_task(snapshot: Snapshot, task: str) -> tuple[str, list[str]]:
     with translated():
         rewrite = CompactionTask.from_json(task).execute(snapshot.own_dataset())
     return rewrite.json(), [file.path for fragment in rewrite.new_fragments for file in fragment.files]
+
+
+def _defers_remap(snapshot: Snapshot, options: Options) -> bool:
+    """Lance refuses to defer with stable row ids, which need no remap, and refuses not to once one is pending."""
+    if snapshot.dataset.has_stable_row_ids:
+        return False
+    with translated():
+        names = [index.name for index in snapshot.dataset.describe_indices()]
+    return options.defer_index_remap or _PENDING_REMAPS in names
 
 
 def _group(fragments: list[Any]) -> Group:
