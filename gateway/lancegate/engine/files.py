@@ -4,12 +4,13 @@ import os
 import shutil
 import stat
 import tempfile
-import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
+
+from lancegate.core import durable
 
 _ABSENT = (FileNotFoundError, NotADirectoryError)
 
@@ -21,7 +22,10 @@ class FileFacts(NamedTuple):
 
 
 class Files(ABC):
-    """The files under one root. Paths are relative to it, and "" is the root itself."""
+    """The files under one root. Paths are relative to it, and "" is the root itself.
+
+    A change is on stable storage when its method returns.
+    """
 
     def __init__(self, root: str) -> None:
         self._root = root
@@ -80,6 +84,9 @@ class Files(ABC):
 
     @abstractmethod
     def delete_folder(self, folder: str = "") -> None: ...
+
+    def sync(self, folder: str) -> None:  # noqa: B027
+        """Make what Lance has deleted from a folder stay deleted after a power cut. A store needs no help."""
 
 
 class LocalFiles(Files):
@@ -140,7 +147,7 @@ class LocalFiles(Files):
             draft.flush()
             os.fchmod(draft.fileno(), target.parent.stat().st_mode & 0o666)
             try:
-                os.link(draft.name, target)
+                durable.link(draft.name, target)
             except FileExistsError:
                 return False
         return True
@@ -148,9 +155,9 @@ class LocalFiles(Files):
     def copy(self, source_uri: str, path: str) -> None:
         target = self._in_its_folder(path)
         try:
-            os.link(source_uri, target)
+            durable.link(source_uri, target)
         except OSError:
-            with _draft_of(target) as draft:
+            with durable.replacing(target) as draft:
                 shutil.copyfile(source_uri, draft)
 
     def put_file(self, source: Path, path: str) -> None:
@@ -160,22 +167,19 @@ class LocalFiles(Files):
         for path in paths:
             with suppress(*_ABSENT):
                 os.remove(self.uri(path))
+        for folder in {os.path.dirname(path) for path in paths}:
+            self.sync(folder)
 
     def delete_folder(self, folder: str = "") -> None:
         with suppress(*_ABSENT):
             shutil.rmtree(self.uri(folder))
+            durable.sync(os.path.dirname(self.uri(folder)))
+
+    def sync(self, folder: str) -> None:
+        with suppress(*_ABSENT):
+            durable.sync(self.uri(folder))
 
     def _in_its_folder(self, path: str) -> Path:
         target = Path(self.uri(path))
-        target.parent.mkdir(parents=True, exist_ok=True)
+        durable.make_folders(target.parent)
         return target
-
-
-@contextmanager
-def _draft_of(target: Path) -> Iterator[Path]:
-    draft = target.with_name(f".{uuid.uuid4().hex}")
-    try:
-        yield draft
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)

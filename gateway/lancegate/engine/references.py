@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
+from lancegate.core import fences
 from lancegate.core.errors import Conflict, LancegateError, Unavailable
 from lancegate.core.versions import Branch, Point, Tag
 from lancegate.engine.failures import translated
@@ -35,6 +36,7 @@ def create_tag(snapshot: Snapshot, name: str, point: Point) -> None:
 
 
 def move_tag(snapshot: Snapshot, name: str, point: Point) -> None:
+    fences.check()
     with translated(Conflict):
         snapshot.own_dataset().tags.update(name, (point.branch, point.version))
 
@@ -42,6 +44,7 @@ def move_tag(snapshot: Snapshot, name: str, point: Point) -> None:
 def delete_tag(snapshot: Snapshot, name: str) -> None:
     with translated(Conflict):
         snapshot.own_dataset().tags.delete(name)
+    snapshot.location.files.sync("_refs/tags")
 
 
 def branches(snapshot: Snapshot) -> dict[str, Branch]:
@@ -90,3 +93,4 @@ def remove_if_half_made(snapshot: Snapshot, name: str) -> bool:
 def delete_branch(main: Snapshot, name: str) -> None:
     with translated(Conflict):
         main.own_dataset().branches.delete(name)
+    main.location.files.sync("_refs/branches")

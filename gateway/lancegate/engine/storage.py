@@ -52,9 +52,9 @@ class Location:
         return self.uri if self.s3 is None else quote(self.uri, safe=":/")
 
     @property
-    def storage_options(self) -> dict[str, str] | None:
-        """These hold the keys."""
-        return None if self.s3 is None else self.s3.lance_options(self.uri)
+    def storage_options(self) -> dict[str, str]:
+        """On S3 these hold the keys. In a folder they make Lance sync what it writes, which by default it does not."""
+        return {"local_fsync": "true"} if self.s3 is None else self.s3.lance_options(self.uri)
 
     def probe(self, *, write: bool) -> bool:
         """Whether it can be written, if ``write`` asks. Raises InvalidInput, which says what is wrong, if a store

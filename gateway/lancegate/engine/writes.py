@@ -12,7 +12,7 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancegate.core import fences
+from lancegate.core import durable, fences
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError
 from lancegate.engine import requests
@@ -150,7 +150,7 @@ def remove(location: Location) -> None:
         return
     aside = f"{os.path.dirname(location.uri)}/.dropped-{uuid.uuid4().hex}"
     try:
-        os.rename(location.uri, aside)
+        durable.rename(location.uri, aside)
     except (FileNotFoundError, NotADirectoryError):
         return
     except OSError as error:
