@@ -1,4 +1,6 @@
+import os
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -10,7 +12,16 @@ import pytest
 from lancegate.site.startup import check_port
 from tests.support.console import try_password
 from tests.support.data import clips, noise
-from tests.support.server import PASSWORD, Person, Server, free_ports, run_command, wait_until
+from tests.support.server import (
+    LANCEGATE,
+    PASSWORD,
+    Person,
+    Server,
+    clean_environment,
+    free_ports,
+    run_command,
+    wait_until,
+)
 
 
 def has_ended(process):
@@ -18,6 +29,16 @@ def has_ended(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def damage_scratch_files(home):
+    shutil.rmtree(home / "spool")
+    (home / "broker/control").mkdir()
+    (home / "broker/messages/0.lancegate-jobs.msg").mkdir()
+    for name in ("spool", "changes", "broker/control/lancegate-jobs.exchange"):
+        (home / name).write_bytes(b"")
+    for number, content in enumerate([b"", b"\0" * 500, b"\xff", b'{"body": "', b"{}", b"[]", b"7"], 1):
+        (home / f"broker/messages/{number}.lancegate-jobs.msg").write_bytes(content)
 
 
 def test_a_servers_life_from_first_start_to_stop(tmp_path):
@@ -37,9 +58,13 @@ def test_a_servers_life_from_first_start_to_stop(tmp_path):
     assert server.process.returncode == 0
     wait_until(lambda: all(map(has_ended, processes)))
 
+    damage_scratch_files(server.home)
     server.start()
+    admin = Person(server, "admin", key)
     assert server.log.read_text().count(key) == 1
-    assert Person(server, "admin", key).get("me")["is_admin"]
+    job = admin.post("jobs", 202, kind="optimize", table=server.put(clips([b"one"])))
+    wait_until(lambda: admin.get(f"jobs/{job['id']}")["state"] == "succeeded")
+    assert server.log.read_text().count("will be started again") == 2
     processes = server.processes()
     server.process.kill()
     wait_until(lambda: all(map(has_ended, processes)))
@@ -94,6 +119,20 @@ def test_an_unwritable_home_is_one_clear_line(tmp_path):
     (tmp_path / "file").touch()
     home = tmp_path / "file" / "home"
     assert_one_line(run_command("serve", "--home", home, "--port", free_ports()), "Cannot write", home)
+
+
+def test_a_home_with_read_only_files_is_one_clear_line(tmp_path):
+    (tmp_path / "lancegate.sqlite3").touch(0o400)
+    as_any_user = ["setpriv", "--bounding-set", "-dac_override"] if os.geteuid() == 0 else []
+    command = [*as_any_user, LANCEGATE, "serve", "--home", tmp_path, "--port", str(free_ports())]
+    result = subprocess.run(command, env=clean_environment(), capture_output=True, text=True, timeout=200)
+    assert_one_line(result, "Cannot write", "lancegate.sqlite3")
+
+
+def test_a_second_server_on_one_home_is_refused(server, tmp_path):
+    second = run_command("serve", "--home", server.home, "--root", tmp_path, "--port", free_ports())
+    assert_one_line(second, "Another server", server.home)
+    assert server.is_ready()
 
 
 def test_a_short_admin_key_is_refused(tmp_path):

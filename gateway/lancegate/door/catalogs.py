@@ -12,7 +12,7 @@ from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
 
 from lancegate.catalog import addresses, registry, roots, secrets
-from lancegate.catalog.models import Catalog
+from lancegate.catalog.models import Catalog, Table
 from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
 from lancegate.core import locks
 from lancegate.core.actions import Action
@@ -232,20 +232,19 @@ def detach(caller: Caller, name: str) -> None:
         registry.get_catalog(name).delete()
 
 
-def prepare_default(root: str | None) -> Catalog:
+def prepare_default(root: str | None, *, move_root: bool = False) -> Catalog:
     """At start-up, make the catalog ``lance``, or give it the root and the store's options that the operator gives.
 
     If neither has changed, a store that is down does not keep the server from starting.
     """
+    options = {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
     try:
-        return _prepare_default(
-            root, {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
-        )
+        return _prepare_default(root, options, move_root)
     except InvalidInput as error:
         raise InvalidInput(as_variables(error.message)) from None
 
 
-def _prepare_default(root: str | None, options: Options) -> Catalog:
+def _prepare_default(root: str | None, options: Options, move_root: bool) -> Catalog:
     with locks.hold(f"catalog {DEFAULT_CATALOG}"):
         catalog = Catalog.objects.filter(name=DEFAULT_CATALOG).first() or Catalog(name=DEFAULT_CATALOG)
         was = catalog.stored_root, catalog.options.get("s3.endpoint")
@@ -260,9 +259,24 @@ def _prepare_default(root: str | None, options: Options) -> Catalog:
         is_moved = was != (catalog.stored_root, catalog.options.get("s3.endpoint"))
         if is_changed or is_moved:
             _connect(catalog, write=was[0] != catalog.stored_root or not catalog.read_only)
+            if catalog.pk and was[0] != catalog.stored_root and not move_root:
+                _check_tables_follow(catalog)
             _save(catalog, is_moved=is_moved)
         if not catalog.is_on_s3:  # it has no keys for these any more
             catalog.tables.filter(path__startswith=addresses.S3).delete()
     if is_moved or not catalog.is_on_s3:
         _discover(catalog)
     return catalog
+
+
+def _check_tables_follow(moved: Catalog) -> None:
+    """A new root is taken unasked only if no table is left behind: there is none, or their folder was moved there."""
+    before = registry.get_catalog(moved.name)
+    old, new = stores.root_of(before), stores.root_of(moved)
+    tables = before.tables.filter(state__in=(Table.State.PRESENT, Table.State.MISSING))
+    paths = [table.path for table in tables if addresses.is_within(table.uri, before.root)]
+    if any(has_versions(old / path) for path in paths) or (paths and not any(has_versions(new / p) for p in paths)):
+        raise Conflict(
+            f"The catalog {moved.name!r} has its tables in {before.root}, not in {moved.root}. Start without --root, "
+            f"or change its root for good with: lancegate migrate --root {moved.root} --move-root"
+        )

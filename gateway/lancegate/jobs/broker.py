@@ -49,15 +49,12 @@ def _redis() -> dict[str, Any]:
 
 
 def _folder() -> dict[str, Any]:
-    folder = settings.HOME / "broker"
-    (folder / "messages").mkdir(parents=True, exist_ok=True)
     return {
         "broker_url": "filesystem://localhost",
         "broker_transport": "lancegate.jobs.folder_transport:Transport",
         "broker_transport_options": {
-            "data_folder_in": str(folder / "messages"),
-            "data_folder_out": str(folder / "messages"),
-            "control_folder": str(folder / "control"),
+            "data_folder_in": str(settings.HOME / "broker/messages"),
+            "data_folder_out": str(settings.HOME / "broker/messages"),
             "polling_interval": POLL_SECONDS,
         },
         # No limit: on a polled broker Celery acknowledges only every two seconds, and a limit would stall that long.

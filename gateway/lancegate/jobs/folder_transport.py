@@ -1,6 +1,7 @@
 """Kombu's filesystem broker, with messages that appear and are taken in one step.
 
 Kombu's own lets a worker read a file that is still empty, which ends the worker, and passes messages through /tmp.
+It also keeps its bindings in a file, and stops for good if a power cut empties that. Here they stay in memory.
 """
 
 import time
@@ -9,11 +10,14 @@ from pathlib import Path
 from queue import Empty
 from typing import Any
 
-from kombu.transport import filesystem
+from kombu.transport import filesystem, virtual
 from kombu.utils import json
 
 
 class Channel(filesystem.Channel):
+    supports_fanout = False  # the only use of bindings that other processes can see
+    get_table = virtual.Channel.get_table
+
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override] # its bases disagree
         draft = Path(self.data_folder_out, f"{time.time_ns()}_{uuid.uuid4()}.draft")
         draft.write_text(json.dumps(payload))
@@ -24,9 +28,11 @@ class Channel(filesystem.Channel):
             try:
                 content = path.read_bytes()
                 path.unlink()
-                return json.loads(content)
-            except (FileNotFoundError, ValueError):  # another worker took it, or a power cut left it empty
+                payload = json.loads(content)
+                self.Message(payload, channel=self)
+            except (OSError, ValueError, LookupError, TypeError):  # another worker took it, or it is damaged
                 continue
+            return payload
         raise Empty
 
 

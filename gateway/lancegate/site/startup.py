@@ -1,6 +1,7 @@
 """What commands share: their options, loading Django, and checking that a port is free."""
 
 import errno
+import fcntl
 import os
 import socket
 import ssl
@@ -47,6 +48,18 @@ def use_home(folder: Path) -> None:
     os.environ["DJANGO_SETTINGS_MODULE"] = "lancegate.site.settings"
     try:
         home.prepare()
+    except OSError as error:
+        raise click.ClickException(f"Cannot write to the home folder {folder}: {error.strerror}.") from error
+
+
+def lock_home() -> None:
+    """Keep any other ``serve`` off this home until this process ends."""
+    folder = os.environ["LANCEGATE_HOME"]
+    try:
+        fcntl.flock(os.open(f"{folder}/locks/serve", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        message = f"Another server is using the home {folder}. Stop it first, or name another folder with --home."
+        raise click.ClickException(message) from None
     except OSError as error:
         raise click.ClickException(f"Cannot write to the home folder {folder}: {error.strerror}.") from error
 

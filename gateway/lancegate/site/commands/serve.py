@@ -32,6 +32,8 @@ demo_option = click.option("--demo", is_flag=True, help="Add the catalog 'demo' 
 @startup.grace_option
 def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_seconds: int) -> None:
     """Run the whole server, and restart any part of it that dies."""
+    startup.use_home(home)
+    startup.lock_home()
     arguments: dict[str, list[str]] = {}
     for process in all_processes():
         arguments[process.role] = []
@@ -41,7 +43,6 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_
             arguments[process.role] = ["--host", address, "--port", str(port + process.port_offset)]
     arguments[WEB] += ["--grace-seconds", str(grace_seconds)]
     has_tls = startup.check_tls(os.environ.get("LANCEGATE_TLS_CERTIFICATE"), os.environ.get("LANCEGATE_TLS_KEY"))
-    startup.use_home(home)
     # In a process of its own, so that the supervisor does not hold Django and Lance for as long as it runs.
     options = [*(["--root", root] if root else []), *(["--demo"] if demo else [])]
     if status := supervisor.run_once("migrate", [*options, "--starting"]):
@@ -60,16 +61,17 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_
 @startup.home_option
 @root_option
 @demo_option
+@click.option("--move-root", is_flag=True, help="Take --root even if the catalog has tables elsewhere. No file moves.")
 @click.option("--starting", is_flag=True, hidden=True, help="Forget the processes that last ran on this machine.")
-def migrate(home: Path, root: str | None, demo: bool, starting: bool) -> None:
+def migrate(home: Path, root: str | None, demo: bool, move_root: bool, starting: bool) -> None:
     """Prepare the database and the first admin, for processes that are run one by one."""
-    _prepare(home, root, demo)
+    _prepare(home, root, demo, move_root)
     if starting:
         for process in all_processes():
             _withdraw(process.role)
 
 
-def _prepare(home: Path, root: str | None, demo: bool) -> None:
+def _prepare(home: Path, root: str | None, demo: bool, move_root: bool) -> None:
     startup.load_django(home)
 
     with loading():
@@ -85,7 +87,7 @@ def _prepare(home: Path, root: str | None, demo: bool) -> None:
             call_command("migrate", verbosity=0, skip_checks=True)
         except DatabaseError as error:
             raise click.ClickException(f"Cannot use the database: {str(error).splitlines()[0]}") from error
-        catalogs.prepare_default(root and _made_root(root))
+        catalogs.prepare_default(root and _made_root(root), move_root=move_root)
         password, key = (os.environ.get(f"LANCEGATE_ADMIN_{name}") or None for name in ("PASSWORD", "KEY"))
         _show(first_start.create_admin(password, key), "The first admin")
         if demo:
