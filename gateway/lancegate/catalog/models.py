@@ -98,6 +98,8 @@ class Table(models.Model):
         RELEASED = "released"
         # The name and the location are reserved for a client that will write the table itself.
         DECLARED = "declared"
+        # In the trash, with no name. Its ``DroppedTable`` tells the rest.
+        DROPPED = "dropped"
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     catalog = models.ForeignKey(Catalog, models.CASCADE, related_name="tables")
@@ -109,6 +111,11 @@ class Table(models.Model):
     renamed_columns = models.JSONField(default=list)
     properties = models.JSONField(default=dict)
     created_at = models.DateTimeField(auto_now_add=True)
+    lost_at = models.DateTimeField(null=True)  # when its files vanished. A missing table without it is being made
+    is_written_here = models.BooleanField(default=False)  # this server has changed its rows or columns
+    # [URI, version] for each table or branch whose files its manifests refer to. Null until they have been read.
+    # Unlike a ``Clone``, this is only the table's own claim, and grants nothing.
+    reads_from = models.JSONField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["catalog", "path"], name="one_name_for_each_location")]
@@ -136,6 +143,42 @@ class Clone(models.Model):
 
     def __str__(self) -> str:
         return f"{self.table} from {self.source}"
+
+
+class DroppedTable(models.Model):
+    """A table in the trash. Each stage is saved before its work begins, so that a crash leaves work to finish."""
+
+    class Stage(models.TextChoices):
+        ARRIVING = "arriving"  # some files may still be at ``origin``
+        KEPT = "kept"
+        RETURNING = "returning"  # to the table's ``path``, under the name ``returning_as``
+        PURGING = "purging"
+
+    table = models.OneToOneField(Table, models.CASCADE, primary_key=True, related_name="dropped")
+    name = models.JSONField()  # its parts after the catalog's
+    origin = models.TextField()  # the ``path`` that it had
+    needs_origin = models.BooleanField()  # branches and shallow clones refer to its files by their full path
+    # If a cascade took it: how deep the dropped namespace lay, and the properties of each one around the table.
+    cascade_depth = models.PositiveSmallIntegerField(null=True)
+    namespace_properties = models.JSONField(default=list)
+    stage = models.CharField(max_length=20, choices=Stage, default=Stage.ARRIVING)
+    returning_as = models.JSONField(null=True)
+    size = models.BigIntegerField(null=True)
+    dropped_by = models.CharField(max_length=150)
+    dropped_at = models.DateTimeField()  # the same for all that one cascade took
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return str(self.ref)
+
+    @property
+    def ref(self) -> TableRef:
+        return TableRef(self.table.catalog.name, tuple(self.name[:-1]), self.name[-1])
+
+    @property
+    def dropped_with(self) -> NamespaceRef | None:
+        depth = self.cascade_depth
+        return None if depth is None else NamespaceRef(self.table.catalog.name, tuple(self.name[:depth]))
 
 
 class Commit(models.Model):

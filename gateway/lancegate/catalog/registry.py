@@ -1,15 +1,19 @@
 """Looks names up, and keeps the rows in step with what lies under each root."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from itertools import chain
 from uuid import UUID
 
 from django.db import transaction
+from django.utils import timezone
 
 from lancegate.catalog.models import Catalog, Clone, Namespace, Table
 from lancegate.core import changes
 from lancegate.core.errors import NamespaceNotFound
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef
+
+logger = logging.getLogger(__name__)
 
 NAMED = (Table.State.PRESENT, Table.State.DECLARED)  # the states in which a table holds on to its name
 
@@ -121,8 +125,17 @@ def _with_ancestors(refs: Iterable[NamespaceRef]) -> set[NamespaceRef]:
 
 def set_state(ids: list[UUID], state: Table.State) -> None:
     for start in range(0, len(ids), 500):
-        rows = Table.objects.filter(id__in=ids[start : start + 500]).exclude(state=Table.State.RELEASED)
-        rows.update(state=state)
+        Table.objects.filter(id__in=ids[start : start + 500], full_name__isnull=False).update(state=state, lost_at=None)
+        changes.announce()
+
+
+def note_lost(ids: list[UUID]) -> None:
+    """The files of these tables were there, and are not."""
+    for start in range(0, len(ids), 500):
+        rows = Table.objects.filter(id__in=ids[start : start + 500], state=Table.State.PRESENT)
+        for table in rows.select_related("catalog"):
+            logger.warning("The files of the table %s are missing from %s", table, table.uri)
+        rows.update(state=Table.State.MISSING, lost_at=timezone.now(), reads_from=None)
         changes.announce()
 
 

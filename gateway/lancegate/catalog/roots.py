@@ -24,7 +24,8 @@ from lancegate.core.names import DEFAULT_CATALOG
 TABLES_FOLDER = "tables"
 # In a default root on S3, this holds the catalogs that were given no root. Discovery passes over it.
 CATALOGS_FOLDER = "__catalogs"
-_OWN_FOLDERS = (CATALOGS_FOLDER, ".lancegate-uploads")
+TRASH_FOLDER = ".lancegate-trash"
+_OWN_FOLDERS = (CATALOGS_FOLDER, TRASH_FOLDER, ".lancegate-uploads")
 _OUTSIDE_ROOT = Q(path__startswith="/") | Q(path__startswith=S3)
 
 

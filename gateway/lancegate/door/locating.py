@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections.abc import Container, Iterable
 from uuid import UUID
 
 from django.conf import settings
@@ -44,7 +45,7 @@ def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
             snapshot = stores.snapshot_of(record, at)
         except TableNotFound:
             if record.state == Table.State.PRESENT:
-                registry.set_state([record.id], Table.State.MISSING)
+                registry.note_lost([record.id])
         else:
             if record.state != Table.State.PRESENT:
                 registry.set_state([record.id], Table.State.PRESENT)
@@ -89,12 +90,13 @@ def sweep(catalog: Catalog) -> None:
     rows = list(catalog.tables.values_list("id", "path", "full_name", "state"))
     found = [] if catalog.is_polaris else list(discovery.find_tables(root, catalog.default_namespace))
     paths = {path for _, path in found}
-    there = {path for _, path, _, _ in rows if path in paths or has_versions(root / path)}
+    outside_trash = (path for _, path, _, state in rows if state != Table.State.DROPPED)
+    there = {path for path in outside_trash if path in paths or has_versions(root / path)}
 
     def ids(state: Table.State, *, is_there: bool) -> list[UUID]:
         return [row_id for row_id, path, _, row_state in rows if row_state == state and (path in there) == is_there]
 
-    registry.set_state(ids(Table.State.PRESENT, is_there=False), Table.State.MISSING)
+    registry.note_lost(ids(Table.State.PRESENT, is_there=False))
     for state in (Table.State.MISSING, Table.State.DECLARED):
         registry.set_state(ids(state, is_there=True), Table.State.PRESENT)
     if paths or (catalog.is_polaris and there):  # an empty root may be a disk that is not mounted
@@ -102,10 +104,21 @@ def sweep(catalog: Catalog) -> None:
 
     known = {path for _, path, _, _ in rows}
     taken = {name for _, path, name, state in rows if path in there or state == Table.State.DECLARED}
-    new = [(ref, path) for name, path in found if path not in known and (ref := _ref(catalog, name))]
-    if new := [(ref, path) for ref, path in new if str(ref) not in taken]:
-        registry.adopt(catalog, new)
+    _adopt(catalog, [(name, path) for name, path in found if path not in known], taken)
     registry.settle_namespaces(catalog, recorded)
+
+
+def find_new(catalog: Catalog) -> None:
+    """The part of a sweep that adopts tables. It asks nothing about known ones, so it is quick on S3 too."""
+    if not catalog.is_polaris:
+        known = dict(catalog.tables.values_list("path", "full_name"))
+        found = discovery.find_tables(root_of(catalog), catalog.default_namespace, besides=known)
+        _adopt(catalog, found, set(known.values()))
+
+
+def _adopt(catalog: Catalog, found: Iterable[tuple[discovery.Name, str]], taken: Container[str | None]) -> None:
+    if new := [(ref, path) for name, path in found if (ref := _ref(catalog, name)) and str(ref) not in taken]:
+        registry.adopt(catalog, new)
 
 
 def _ref(catalog: Catalog, name: discovery.Name) -> TableRef | None:

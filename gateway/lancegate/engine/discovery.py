@@ -3,7 +3,7 @@
 import itertools
 import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 import lance
 
@@ -26,16 +26,18 @@ def _located(root: Location | str) -> Location:
     return Location(root) if isinstance(root, str) else root
 
 
-def find_tables(root: Location, top: str = DEFAULT_NAMESPACE) -> Iterator[tuple[Name, str]]:
+def find_tables(
+    root: Location, top: str = DEFAULT_NAMESPACE, besides: Container[str] = ()
+) -> Iterator[tuple[Name, str]]:
     """Each table's name and its path from the root. Where two claim one name, the first holds it.
 
-    ``top`` is the namespace of those that lie directly in the root.
+    ``top`` is the namespace of those that lie directly in the root. The paths in ``besides`` are passed over.
     """
     root = _located(root)
-    for name, path in _walk(root, ()):
+    for name, path in _walk(root, (), besides):
         yield (name if len(name) > 1 else (top, *name)), path
     for name, listed_path in _read_manifest(root):
-        if listed_path is not None and _is_table(root, listed_path):
+        if listed_path is not None and listed_path not in besides and _is_table(root, listed_path):
             yield (name if len(name) > 1 else (top, *name)), listed_path
 
 
@@ -87,17 +89,18 @@ def _is_walked(name: Name) -> bool:
     return len(name) <= MAX_DEPTH + 1 and not name[-1].startswith(".") and all(map(_is_namespace_folder, name[:-1]))
 
 
-def _walk(root: Location, namespace: Name) -> Iterator[tuple[Name, str]]:
+def _walk(root: Location, namespace: Name, besides: Container[str]) -> Iterator[tuple[Name, str]]:
     folders = root.files.folders("/".join(namespace))
     if "_versions" in folders and namespace:
         return
     for folder in folders:
         name, path = folder.removesuffix(SUFFIX), "/".join((*namespace, folder))
-        if name != folder and is_usable_part(name) and not name.startswith(".") and has_versions(root / path):
+        is_named = name != folder and is_usable_part(name) and not name.startswith(".")
+        if is_named and path not in besides and has_versions(root / path):
             yield (*namespace, name), path
     if len(namespace) < MAX_DEPTH:
         for folder in filter(_is_namespace_folder, folders):
-            yield from _walk(root, (*namespace, folder))
+            yield from _walk(root, (*namespace, folder), besides)
 
 
 def _is_table(root: Location, path: str) -> bool:

@@ -7,6 +7,8 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from lancegate.core import durable
+
 DEFAULT = "~/.lancegate"
 DATABASE = "lancegate.sqlite3"
 SECRET_KEY = "secret-key"
@@ -37,6 +39,5 @@ def secret_key(home: Path) -> str:
         with tempfile.NamedTemporaryFile("w", dir=home) as file, suppress(FileExistsError):
             file.write(secrets.token_urlsafe(50))
             file.flush()
-            os.fsync(file.fileno())
-            os.link(file.name, path)
+            durable.link(file.name, path)
     return path.read_text().strip()

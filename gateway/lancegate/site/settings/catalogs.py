@@ -4,6 +4,9 @@ from lancegate.site.settings.environment import env, secret
 
 S3_DISCOVERY_SECONDS: float = env.float("S3_DISCOVERY_SECONDS", 60)
 LISTING_WAIT_SECONDS: float = env.float("LISTING_WAIT_SECONDS", 2)
+TRASH_DAYS: float = env.float("TRASH_DAYS", 7)
+if not 0 <= TRASH_DAYS <= 36_500:
+    raise ImproperlyConfigured("LANCEGATE_TRASH_DAYS must be from 0 to 36500.")
 VENDED_CREDENTIALS_SECONDS: int = env.int("VENDED_CREDENTIALS_SECONDS", 900)
 if not 900 <= VENDED_CREDENTIALS_SECONDS <= 43_200:
     raise ImproperlyConfigured("LANCEGATE_VENDED_CREDENTIALS_SECONDS must be from 900 to 43200, as STS demands.")
