@@ -30,7 +30,7 @@ Screen = TypeVar("Screen", bound=Callable[..., HttpResponseBase])
 
 
 def caller_of(request: HttpRequest) -> Caller | None:
-    if not isinstance(request.user, User):
+    if not isinstance(request.user, User) or request.user.must_sign_in_again:
         return None
     caller = Caller(request.user.name, WAY_IN, sign_in.client_address(request))
     return credentials.with_chosen_view(caller, request.session.get(credentials.VIEW_AS))

@@ -114,3 +114,34 @@ def test_signature_issuer_audience_and_expiry_are_checked(federated, provider):
     for cause, token in refused.items():
         assert cause in bearer(federated, token).get("me", 401)["error"]
     assert bearer(federated, good).get("me")["name"] == subject
+
+
+def grow_old(server, name, *fields):
+    server.execute(f"UPDATE iam_user SET {', '.join(f'{field} = 1' for field in fields)} WHERE name = '{name}'")
+    server.admin.post("groups", name=fresh_name())  # any change ends what the server has cached
+
+
+def test_a_token_with_no_groups_claim_keeps_the_groups_for_as_long_as_they_are_believable(federated, provider):
+    subject = identity(provider, groups=["readers"])
+    bearer(federated, token_of(provider, subject)).get("me")
+    provider.put(f"/users/{subject}", json={})
+    grow_old(federated, subject, "claims_issued_at")
+    silent = bearer(federated, token_of(provider, subject))
+    assert silent.get("me")["groups"] == ["readers"]
+    grow_old(federated, subject, "groups_issued_at")
+    assert "groups" in silent.get("me", 401)["error"]
+    overflowing = identity(provider, _claim_names={"groups": "src1"})
+    assert "not known" in bearer(federated, token_of(provider, overflowing)).get("me", 401)["error"]
+
+
+def test_keys_and_sessions_lapse_without_a_sign_in_and_return_with_one(federated, provider):
+    subject = identity(provider, groups=["readers"], tenant="north")
+    browser, _ = browser_sign_in(federated, provider, subject)
+    program = Person(federated, subject, federated.admin.post(f"users/{subject}/keys")["secret"])
+    assert program.blob("clips", 0).status_code == 200
+    grow_old(federated, subject, "claims_issued_at", "groups_issued_at")
+    assert [each.blob("clips", 0).status_code for each in (program, browser)] == [401, 401]
+    assert "LANCEGATE_OIDC_RENEW_DAYS" in program.get("me", 401)["error"]
+    assert "/sign-in" in browser.http.get("/account").headers["location"]
+    browser_sign_in(federated, provider, subject)
+    assert program.blob("clips", 0).status_code == 200

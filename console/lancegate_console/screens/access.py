@@ -23,6 +23,9 @@ from lancegate_console.table_pages import open_for_reading, render_tab
 class PasswordForm(forms.Form):
     current_password = fields.password("current-password")
     new_password = fields.password("new-password", help_text="At least 8 characters.")
+    revoke_keys = forms.BooleanField(
+        required=False, label="Revoke my API keys too", help_text="They go on working otherwise."
+    )
 
 
 @page
@@ -50,7 +53,9 @@ def end_viewing(request: HttpRequest) -> HttpResponse:
 @page
 def account(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        user = sign_in.change_own_password(caller, given["current_password"], given["new_password"])
+        user = sign_in.change_own_password(
+            caller, given["current_password"], given["new_password"], revoke_keys=given["revoke_keys"]
+        )
         auth.update_session_auth_hash(request, user)
         messages.success(request, "Your password is changed, and your other sessions have ended.")
         return redirect("account")

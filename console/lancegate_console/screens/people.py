@@ -53,7 +53,14 @@ class NewUserForm(UserForm):
 
 
 class ChangeUserForm(UserForm):
-    is_active = forms.BooleanField(required=False, label="Enabled")
+    is_active = forms.BooleanField(
+        required=False,
+        label="Enabled",
+        help_text="Disabling ends their sessions, and pauses their keys until you enable them.",
+    )
+    revoke_keys = forms.BooleanField(
+        required=False, label="Revoke all their API keys", help_text="A new password alone leaves keys working."
+    )
 
 
 class KeyForm(forms.Form):

@@ -76,7 +76,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     if name:
         policy = policies.get_policy(caller, name)
         first, *others = policy.statements
-        fits_form = not others and set(first["actions"]) <= set(Action)
+        fits_form = not others and set(first["actions"]) <= set(Action) and not first.get("keeps_row_filters")
         initial = first | {
             "name": name,
             "users": [user.name for user in policy.users.all()],

@@ -1,5 +1,6 @@
 """Turns what Lance raises into errors that are fit to show."""
 
+import errno
 import logging
 import re
 from collections.abc import Iterator
@@ -21,13 +22,25 @@ _PATH = re.compile(r"(?:\w+://)?/?(?:[^\s/,'\"]+/){2,}[^\s,'\"]*")
 _NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not found|does not exist)")
 # Some of DataFusion's complaints about an expression's types arrive as an internal error inside an IO error.
 _STORAGE = re.compile(
-    r"LanceError\(IO\)(?!: Internal error)|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error"
+    r"LanceError\(IO\)(?!: (?:Internal error|(?:[\w ]+ error: )*$))|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error"
 )
 _TASK_PANICKED = re.compile(r"Task was aborted|producer terminated before end of stream")
-_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+_DISK_FULL = re.compile(r"(?:No space left on device|Disk quota exceeded) \(os error \d+\)")
 _STORE_DOWN = re.compile(
     r"Generic S3 error.*(?:HTTP error|status code: (?:5|429)|timed out|error (?:sending|decoding|reading))", re.DOTALL
 )
+# Lance has no error types, only text, and that quotes cells, literals and column names. These begin such a part.
+_EVALUATION = (
+    r"(?:Cast|Parser|Compute|Invalid argument|(?<!Query )Execution|Json|Csv) error: |Arithmetic overflow: "
+    r"|Error applying filter expression|Error parsing statement|['\"`]"
+)
+_VALUES = re.compile(_EVALUATION)
+_INPUT = re.compile(
+    rf"{_EVALUATION}|Schema error: |Error during planning: |Error resolving filter"
+    r"|Invalid user input: (?!Invalid user input: |LanceError\(|External error: )"
+)
+# What follows one of these is the store's own account, in which paths may be quoted.
+_FROM_STORE = re.compile(r"Generic (?:S3|LocalFileSystem|N/A) error")
 
 
 class EvaluationFailed(InvalidInput):
@@ -43,15 +56,24 @@ def is_panic(error: BaseException) -> bool:
     return type(error).__name__ == "PanicException"
 
 
+def own_words(error: BaseException) -> str:
+    """The start of a message, up to where it may quote users' text. Only this may decide what kind of failure it is."""
+    text = str(error)
+    quoting = _INPUT.search(text)
+    if quoting is None or _FROM_STORE.search(text, 0, quoting.start()):
+        return text
+    return text[: quoting.start()]
+
+
 def check_store(error: BaseException) -> None:
     """Raises if Lance failed because a store is down or a disk is full, which says nothing of the table. Either way,
     the error no longer quotes the store's reply."""
     if "<Error>" in str(error):
         error.args = (without_store_replies(str(error)),)
-    if _STORE_DOWN.search(str(error)):
+    if _STORE_DOWN.search(own_words(error)):
         logger.warning("Lance could not reach a store: %s", error)
         raise Unavailable("The catalog's store does not answer. Try again.") from error
-    if _DISK_FULL.search(str(error)):
+    if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or _DISK_FULL.search(own_words(error)):
         logger.error("A disk is full: %s", error)
         raise DiskFull from error
 
@@ -74,10 +96,10 @@ def translated(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
         if not is_lance_failure(error):
             raise
         check_store(error)
-        if _STORAGE.search(str(error)):
+        if _STORAGE.search(own_words(error)):
             logger.warning("Lance could not use its storage: %s", error)
             raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error
-        if missing := _NO_FIELD.search(str(error)):
+        if (missing := _NO_FIELD.search(str(error))) and not _VALUES.search(str(error), 0, missing.start()):
             name = (missing[1] or missing[2]).strip('"')
             raise ColumnNotFound(f"There is no column {name!r}.") from error
         raise fault(plain_message(error)) from error

@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
-from lancegate.engine.failures import is_lance_failure, is_panic
+from lancegate.engine.failures import is_lance_failure, is_panic, own_words
 from lancegate.engine.sql_conditions import Condition, split_conditions
 
 _NO_LIMIT = 2**62
@@ -43,6 +43,7 @@ _WHOLE_INPUT = {
     **dict.fromkeys(("Inner Join", "Left Join", "Right Join", "Full Join", "Cross Join"), "a join"),
 }
 _CLOCK = re.compile(r"\b(?:now|today|current_\w+)\(")
+_OUT_OF_MEMORY = re.compile("Resources exhausted|Not enough memory to continue")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
 
@@ -227,9 +228,9 @@ def _explained(error: BaseException, memory_bytes: int) -> LancegateError:
     if isinstance(error, LancegateError):
         return error
     text = f"DataFusion cannot handle this, and says: {error}" if is_panic(error) else str(error)
-    if "Resources exhausted" in text or isinstance(error, MemoryError):
+    if _OUT_OF_MEMORY.search(own_words(error)) or isinstance(error, MemoryError):
         return TooLarge(f"The query needs over {memory_bytes} bytes of memory (LANCEGATE_SQL_MEMORY_BYTES).")
-    if syntax := _SYNTAX.search(text):
+    if (syntax := _SYNTAX.search(text)) and syntax.start() < len(own_words(error)):
         found = QuerySyntaxError(syntax[1].replace('\\"', '"') + ".")
         found.line, found.column = int(syntax[2] or 0), int(syntax[3] or 0)
         return found

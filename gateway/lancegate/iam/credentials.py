@@ -43,11 +43,21 @@ def identify(credentials: Credentials, way_in: str, address: str) -> Caller:
         key = _use_key(_digest(credentials.key))
         if key.is_expired:
             raise Unauthenticated("The API key has expired.")
+        check_vouched_for(key.user)
         return Caller(key.user.name, way_in, address, str(key.id), key.expires_at)
     if credentials.session is not None:
         user, viewed = _session_users(credentials.session)
-        return with_chosen_view(Caller(user, way_in, address), viewed)
+        check_vouched_for(user)
+        return with_chosen_view(Caller(user.name, way_in, address), viewed)
     raise Unauthenticated("Send an API key in the x-api-key header, or sign in.")
+
+
+def check_vouched_for(user: User) -> None:
+    if user.must_sign_in_again:
+        raise Unauthenticated(
+            f"{user.name} has not signed in through the identity provider for {settings.OIDC_RENEW_DAYS:g} days "
+            "(LANCEGATE_OIDC_RENEW_DAYS). Their keys and sessions work again once they do."
+        )
 
 
 def with_chosen_view(caller: Caller, viewed: str | None) -> Caller:
@@ -85,11 +95,11 @@ def _use_key(digest: str) -> ApiKey:
 
 
 @changes.cached_until_change
-def _session_users(session_key: str) -> tuple[str, str | None]:
+def _session_users(session_key: str) -> tuple[User, str | None]:
     """Who signed in, and whom they have chosen to view as."""
     request = HttpRequest()
     request.session = import_module(settings.SESSION_ENGINE).SessionStore(session_key)
     user = auth.get_user(request)
     if not isinstance(user, User):
         raise Unauthenticated("The session has ended. Sign in again.")
-    return user.name, request.session.get(VIEW_AS)
+    return user, request.session.get(VIEW_AS)

@@ -62,7 +62,7 @@ def may_enter(principal: Principal, namespace: NamespaceRef) -> bool:
         return True
     anything_inside = (*namespace.parts, "")
     denied = {
-        action for s in principal.statements if not s.allows and _covers(s, anything_inside) for action in s.actions
+        action for s in principal.statements if not s.allows and s.covers(anything_inside) for action in s.actions
     }
     return any(
         statement.allows
@@ -72,15 +72,11 @@ def may_enter(principal: Principal, namespace: NamespaceRef) -> bool:
     )
 
 
-def _covers(statement: Statement, name: tuple[str, ...]) -> bool:
-    return any(pattern.matches(name) for pattern in statement.resources)
-
-
 def _allowed_actions(principal: Principal, name: tuple[str, ...]) -> set[Action]:
     allowed: set[Action] = set()
     denied: set[Action] = set()
     for statement in principal.statements:
-        if _covers(statement, name):
+        if statement.covers(name):
             (allowed if statement.allows else denied).update(statement.actions)
     return allowed - denied
 
@@ -89,7 +85,7 @@ def _decide_alone(principal: Principal, action: Action, resource: Resource) -> D
     if principal.is_admin:
         return Decision(True, f"{principal.name} is an admin.")
     name = resource.parts if resource is not None else ("",)
-    matching = [s for s in principal.statements if action in s.actions and _covers(s, name)]
+    matching = [s for s in principal.statements if action in s.actions and s.covers(name)]
     if denies := tuple(statement for statement in matching if not statement.allows):
         return Decision(False, f"Denied by {denies[0]}.", denies)
     if not matching:
@@ -97,7 +93,7 @@ def _decide_alone(principal: Principal, action: Action, resource: Resource) -> D
     reason = f"Allowed by {' and '.join(map(str, matching))}."
     allows = tuple(matching)
     templates = [statement.row_filter for statement in allows if statement.row_filter is not None]
-    if len(templates) < len(allows):
+    if not templates or any(each.row_filter is None and not each.keeps_row_filters for each in allows):
         return Decision(True, reason, allows, (), _strictest_masks(allows))
     variables = {**principal.attributes, "name": principal.name}
     filled = [fill_row_filter(template, variables) for template in templates]

@@ -1,8 +1,11 @@
 import uuid
+from datetime import timedelta
 
+from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 from django.utils import timezone
+from django.utils.crypto import salted_hmac
 
 
 class Group(models.Model):
@@ -21,14 +24,31 @@ class User(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     attributes = models.JSONField(default=dict)
     groups = models.ManyToManyField(Group, related_name="users")
-    # For single sign-on: the issuer and subject, and the issue time of the token that last set groups and attributes.
+    # For single sign-on: the issuer and subject, and the issue times of the newest token and of the newest with groups.
     outside_id = models.TextField(null=True, unique=True)
     claims_issued_at = models.BigIntegerField(default=0)
+    groups_issued_at = models.BigIntegerField(default=0)
+    session_generation = models.PositiveIntegerField(default=0)  # raising it ends every session
     created_at = models.DateTimeField(auto_now_add=True)
 
     objects = BaseUserManager["User"]()
 
     USERNAME_FIELD = "name"
+
+    def get_session_auth_hash(self) -> str:
+        digest = super().get_session_auth_hash()
+        if not self.session_generation:
+            return digest
+        return salted_hmac("session generation", f"{digest} {self.session_generation}", algorithm="sha256").hexdigest()
+
+    @property
+    def must_sign_in_again(self) -> bool:
+        """The provider does not tell us when it removes someone, so its word on them only lasts a while."""
+        return self.outside_id is not None and is_too_old(self.claims_issued_at)
+
+
+def is_too_old(issued_at: int) -> bool:
+    return timezone.now().timestamp() - issued_at > timedelta(days=settings.OIDC_RENEW_DAYS).total_seconds()
 
 
 class ApiKey(models.Model):
@@ -53,6 +73,8 @@ class ApiKey(models.Model):
 class Policy(models.Model):
     name = models.CharField(max_length=150, unique=True)
     statements = models.JSONField()
+    # When each row filter was first saved, in Unix seconds: its names mean the columns that bore them then.
+    filters_saved_at = models.JSONField(default=dict)
     users = models.ManyToManyField(User, related_name="policies")
     groups = models.ManyToManyField(Group, related_name="policies")
     updated_at = models.DateTimeField(auto_now=True)

@@ -13,6 +13,7 @@ from lancegate.iam.evaluator import Principal
 from lancegate.iam.models import Policy, User
 from lancegate.iam.statements import Statement, parse_statements
 
+_POLICY = ("name", "statements", "filters_saved_at")
 _UPKEEP = Statement("built-in upkeep", 1, True, frozenset({Action.MAINTAIN}), (NamePattern.parse("*"),))
 SYSTEM = Principal(SYSTEM_USER, statements=(_UPKEEP,))
 
@@ -33,14 +34,19 @@ def load_all_principals() -> list[Principal]:
     return _principals(users, Q(users__isnull=False), Q(groups__users__isnull=False))
 
 
+def load_all_statements() -> list[Statement]:
+    """Those of every policy, whether or not anyone holds it."""
+    return [each for row in Policy.objects.order_by("name").values_list(*_POLICY) for each in parse_statements(*row)]
+
+
 def _principals(users: list[User], own: Q, inherited: Q) -> list[Principal]:
     parsed: dict[str, tuple[Statement, ...]] = {}
     held: defaultdict[object, set[str]] = defaultdict(set)
     if not all(user.is_admin for user in users):
-        direct = Policy.objects.filter(own).values_list("users", "name", "statements")
-        through_groups = Policy.objects.filter(inherited).values_list("groups__users", "name", "statements")
-        for user_id, name, statements in [*direct, *through_groups]:
-            parsed[name] = parsed.get(name) or parse_statements(name, statements)
+        direct = Policy.objects.filter(own).values_list("users", *_POLICY)
+        through_groups = Policy.objects.filter(inherited).values_list("groups__users", *_POLICY)
+        for user_id, name, *rules in [*direct, *through_groups]:
+            parsed[name] = parsed.get(name) or parse_statements(name, *rules)
             held[user_id].add(name)
     return [
         Principal(

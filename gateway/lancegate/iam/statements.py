@@ -9,7 +9,9 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import tokenize_row_filter
 from lancegate.core.names import NamePattern
 
-_KEYS = ("effect", "actions", "resources", "row_filter", "masks")
+_KEYS = ("effect", "actions", "resources", "row_filter", "masks", "keeps_row_filters")
+# A policy needs a statement, and a role may have no grant yet. This matches nothing: the action only goes with "*".
+PLACEHOLDER: dict[str, Any] = {"effect": "deny", "actions": [Action.READ_AUDIT], "resources": ["nothing"]}
 
 
 @dataclass(frozen=True)
@@ -21,24 +23,35 @@ class Statement:
     resources: tuple[NamePattern, ...]
     row_filter: str | None = None
     masks: Mapping[str, Mask] = field(default_factory=dict)
+    keeps_row_filters: bool = False  # as a GRANT does: it admits all rows only where no other allow has a filter
+    filter_saved_at: float = 0
+
+    @property
+    def restricts(self) -> bool:
+        return not self.allows or self.row_filter is not None or bool(self.masks)
+
+    def covers(self, name: tuple[str, ...]) -> bool:
+        return any(pattern.matches(name) for pattern in self.resources)
 
     def __str__(self) -> str:
         return f"statement {self.number} of the policy {self.policy!r}"
 
 
-def parse_statements(policy: str, documents: object) -> tuple[Statement, ...]:
+def parse_statements(
+    policy: str, documents: object, filters_saved_at: Mapping[str, float] | None = None
+) -> tuple[Statement, ...]:
     if not isinstance(documents, list) or not documents:
         raise InvalidInput("A policy needs a list of at least one statement.", field="statements")
     statements = []
     for number, document in enumerate(documents, 1):
         try:
-            statements.append(_parse(policy, number, document))
+            statements.append(_parse(policy, number, document, filters_saved_at or {}))
         except InvalidInput as error:
             raise InvalidInput(f"Statement {number}: {error.message}", field="statements") from error
     return tuple(statements)
 
 
-def _parse(policy: str, number: int, document: object) -> Statement:
+def _parse(policy: str, number: int, document: object, filters_saved_at: Mapping[str, float]) -> Statement:
     if not isinstance(document, dict):
         raise InvalidInput("It must be a JSON object.")
     if unknown := sorted(document.keys() - _KEYS):
@@ -49,11 +62,17 @@ def _parse(policy: str, number: int, document: object) -> Statement:
     row_filter, masks = _row_filter(document.get("row_filter")), _masks(document.get("masks"))
     if not allows and (row_filter or masks):
         raise InvalidInput("A deny cannot have a row_filter or masks. Put them on an allow.")
+    keeps_filters = document.get("keeps_row_filters", False)
+    if not isinstance(keeps_filters, bool) or (keeps_filters and (row_filter or not allows)):
+        raise InvalidInput("keeps_row_filters is true or false, and goes on an allow that has no row_filter.")
     resources = tuple(map(NamePattern.parse, _strings(document, "resources")))
     # A statement that restricts rows or columns must not hand out the means to lift that restriction.
     covers_server = any(pattern.matches_everything for pattern in resources) and not (row_filter or masks)
-    actions = frozenset().union(*(_actions(text, covers_server) for text in _strings(document, "actions")))
-    return Statement(policy, number, allows, actions, resources, row_filter, masks)
+    actions = frozenset[Action]().union(*map(actions_named, _strings(document, "actions")))
+    if not covers_server:
+        actions -= SERVER_ACTIONS
+    saved_at = filters_saved_at.get(row_filter or "", 0)
+    return Statement(policy, number, allows, actions, resources, row_filter, masks, keeps_filters, saved_at)
 
 
 def _strings(document: dict[str, Any], key: str) -> list[str]:
@@ -63,13 +82,13 @@ def _strings(document: dict[str, Any], key: str) -> list[str]:
     return values
 
 
-def _actions(pattern: str, covers_server: bool) -> set[Action]:
+def actions_named(pattern: str) -> set[Action]:
     matched = {
         action for action in Action if action == pattern or (pattern.endswith("*") and action.startswith(pattern[:-1]))
     }
     if not matched:
         raise InvalidInput(f"{pattern!r} matches no action. The actions are {', '.join(Action)}.")
-    return matched if covers_server else matched - SERVER_ACTIONS
+    return matched
 
 
 def _row_filter(text: object) -> str | None:

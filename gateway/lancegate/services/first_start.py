@@ -45,13 +45,16 @@ def create_admin(password: str | None, key: str | None) -> NewAccount | None:
     return NewAccount(ADMIN, made_up, None if key else secret)
 
 
-def reset_password(name: str, password: str) -> None:
-    """Also ends the user's console sessions, and lifts a sign-in limit on the account."""
+def reset_password(name: str, password: str, *, revoke_keys: bool = False) -> int:
+    """Also ends the user's console sessions, and lifts a sign-in limit on the account. Counts the keys that are left."""
     user = naming.named(User, name)
     people.set_password(user, password)
     _record(f"reset the password of {name}")
     user.save(update_fields=["password"])
     SignInAttempt.objects.filter(account=name).delete()
+    if revoke_keys:
+        user.keys.all().delete()
+    return user.keys.count()
 
 
 def _record(detail: str) -> None:

@@ -1,7 +1,8 @@
 """LanceDB's grants and roles, kept as ordinary policies.
 
 A role is the policy of that name, and a role binding attaches it. A grant is one allow statement: in the role's policy,
-or in a policy of the user's or group's own whose name starts with ``grants.``.
+or in a policy of the user's or group's own whose name starts with ``grants.``. As in PostgreSQL, it
+lifts no row filter.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door import decisions
 from lancegate.iam.evaluator import Resource
 from lancegate.iam.models import Group, Policy, User
+from lancegate.iam.statements import PLACEHOLDER
 from lancegate.services.naming import check_name
 
 Subject = User | Group | str  # a string is a role
@@ -38,8 +40,6 @@ PRIVILEGES: dict[str, list[str]] = {
     "CREATE_DATABASE": [Action.MANAGE_CATALOGS],
     "OWNERSHIP": ["data:*", "table:*", "namespace:*"],
 }
-# A policy needs a statement, and a role may have no grant yet. This matches nothing: the action only goes with "*".
-_NO_GRANTS: Document = {"effect": "deny", "actions": [Action.READ_AUDIT], "resources": ["nothing"]}
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,10 @@ def add_grant(caller: Caller, grant: Grant) -> None:
         if grant.privilege == USAGE:
             return
         statement, policy = _statement(grant.resource, grant.privilege), _policy_of(grant.subject)
-        policy.statements = [each for each in policy.statements if each not in (statement, _NO_GRANTS)] + [statement]
+        policy.statements = [
+            each for each in policy.statements if each != PLACEHOLDER and not _is_same(each, statement)
+        ]
+        policy.statements.append(statement)
         policy.save()
         if not isinstance(grant.subject, str):
             grant.subject.policies.add(policy)
@@ -79,7 +82,7 @@ def remove_grant(caller: Caller, grant: Grant) -> None:
         if grant.privilege == USAGE or policy.pk is None:
             return
         statement = _statement(grant.resource, grant.privilege)
-        policy.statements = [each for each in policy.statements if each != statement] or [_NO_GRANTS]
+        policy.statements = [each for each in policy.statements if not _is_same(each, statement)] or [PLACEHOLDER]
         policy.save()
         _drop_if_idle(policy)
 
@@ -133,11 +136,11 @@ def _policy_of(subject: Subject) -> Policy:
             raise InvalidInput(f"A role's name cannot start with {OWN_POLICY!r}.")
     else:  # with the id, so that a later user of the same name inherits nothing
         name = f"{OWN_POLICY}{type(subject).__name__.lower()}.{subject.name[:100]}.{str(subject.pk)[-12:]}"
-    return Policy.objects.select_for_update().filter(name=name).first() or Policy(name=name, statements=[_NO_GRANTS])
+    return Policy.objects.select_for_update().filter(name=name).first() or Policy(name=name, statements=[PLACEHOLDER])
 
 
 def _drop_if_idle(policy: Policy) -> None:
-    if policy.statements == [_NO_GRANTS] and (policy.name.startswith(OWN_POLICY) or not _holders(policy)):
+    if policy.statements == [PLACEHOLDER] and (policy.name.startswith(OWN_POLICY) or not _holders(policy)):
         policy.delete()
 
 
@@ -152,7 +155,12 @@ def _statement(resource: Resource, privilege: str) -> Document:
         resources = ["*"]
     else:  # a table may bear the same name as a namespace, so this covers only what lies inside
         resources = [f"{resource}.*"]
-    return {"effect": "allow", "actions": PRIVILEGES[privilege], "resources": resources}
+    return {"effect": "allow", "actions": PRIVILEGES[privilege], "resources": resources, "keeps_row_filters": True}
+
+
+def _is_same(statement: Document, grant: Document) -> bool:
+    """A plain allow gives the same privilege, and so is listed and revoked as that grant."""
+    return statement | {"keeps_row_filters": True} == grant
 
 
 def _as_grant(statement: Document) -> tuple[Resource, str] | None:
@@ -161,6 +169,6 @@ def _as_grant(statement: Document) -> tuple[Resource, str] | None:
         with suppress(InvalidInput):
             parse = NamespaceRef.parse if pattern.endswith(".*") else TableRef.parse
             resource = None if pattern == "*" else parse(pattern.removesuffix(".*"))
-            if _statement(resource, privilege) == statement:
+            if _is_same(statement, _statement(resource, privilege)):
                 return resource, privilege
     return None

@@ -60,7 +60,9 @@ def change_user(
     password: str | None = None,
     is_admin: bool | None = None,
     is_active: bool | None = None,
+    revoke_keys: bool = False,
 ) -> User:
+    """A new password, or disabling the user, ends their sessions. Their keys stay unless they are revoked."""
     decisions.require(caller, Action.MANAGE_IAM, detail=f"change the user {name}")
     user = named(User, name)
     if name == caller.user:
@@ -71,6 +73,8 @@ def change_user(
     changed: dict[str, object] = {field: value for field, value in changes.items() if value is not None}
     if attributes is not None:
         changed["attributes"] = checked_attributes(attributes)
+    if is_active not in (None, user.is_active):
+        changed["session_generation"] = user.session_generation + 1
     if password is not None:
         set_password(user, password)
         changed["password"] = user.password
@@ -80,6 +84,8 @@ def change_user(
         user.save(update_fields=list(changed))
         if groups is not None:
             user.groups.set(_groups(groups))
+        if revoke_keys:
+            user.keys.all().delete()
     return user
 
 

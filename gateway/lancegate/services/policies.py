@@ -1,6 +1,8 @@
 """Policies, checked when they are saved, and the question "may this user do this, and why?"."""
 
+import time
 from collections.abc import Sequence
+from typing import Any
 
 from django.db import transaction
 from django.db.models import QuerySet
@@ -32,7 +34,8 @@ def create_policy(
 ) -> Policy:
     decisions.require(caller, Action.MANAGE_IAM, detail=f"create the policy {name}")
     policy_checks.check_against_tables(parse_statements(name, statements))
-    policy = Policy(name=name, statements=statements)
+    policy = Policy(name=name)
+    _set_statements(policy, statements)
     with transaction.atomic():
         save_new(policy)
         _attach(policy, users, groups)
@@ -53,7 +56,7 @@ def change_policy(
     with transaction.atomic():
         policy = named(Policy, name, to_change=True)
         if statements is not None:
-            policy.statements = statements
+            _set_statements(policy, statements)
         policy.save()
         _attach(policy, users, groups)
     return policy
@@ -75,6 +78,12 @@ def explain(caller: Caller, user: str, action: Action, resource: str) -> evaluat
         except InvalidInput as error:
             raise InvalidInput(error.message, field="resource") from error
     return evaluator.decide(load_principal(user), action, target)
+
+
+def _set_statements(policy: Policy, statements: Any) -> None:
+    filters = [each["row_filter"] for each in statements if each.get("row_filter")]
+    policy.statements = statements
+    policy.filters_saved_at = {text: policy.filters_saved_at.get(text, time.time()) for text in filters}
 
 
 def _attach(policy: Policy, users: Sequence[str] | None, groups: Sequence[str] | None) -> None:

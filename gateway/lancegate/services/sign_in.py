@@ -48,7 +48,7 @@ def request_credentials(request: HttpRequest, *, with_cookie: bool) -> Credentia
     return Credentials(session=request.COOKIES.get(settings.SESSION_COOKIE_NAME))
 
 
-def change_own_password(caller: Caller, current: str, new: str) -> User:
+def change_own_password(caller: Caller, current: str, new: str, *, revoke_keys: bool = False) -> User:
     """It takes the current password, so that a stolen key or an open browser is not enough."""
     try:
         user = check_password(caller.user, current, caller.way_in, caller.address)
@@ -57,6 +57,8 @@ def change_own_password(caller: Caller, current: str, new: str) -> User:
     people.set_password(user, new, "new_password")
     log.record(log.Entry(caller, CHANGE_PASSWORD, True))
     user.save(update_fields=["password"])
+    if revoke_keys:
+        user.keys.all().delete()
     return user
 
 
@@ -73,8 +75,9 @@ def check_password(name: str, password: str, way_in: str, address: str) -> User:
         log.record_reads([log.Entry(caller, SIGN_IN, False, detail="Too many failed attempts.")])
         raise Throttled(f"{limit} sign-ins failed within a minute (LANCEGATE_MAX_FAILED_SIGN_INS). Wait and try again.")
     user = auth.authenticate(username=name, password=password)
-    log.record(log.Entry(caller, SIGN_IN, user is not None))
+    log.record(log.Entry(caller, SIGN_IN, isinstance(user, User) and not user.must_sign_in_again))
     if not isinstance(user, User):
         raise Unauthenticated("The name or the password is wrong.")
     attempt.delete()
+    credentials.check_vouched_for(user)
     return user

@@ -15,7 +15,7 @@ from lancegate.core import changes, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, Unauthenticated, Unavailable
-from lancegate.iam.models import Group, User
+from lancegate.iam.models import Group, User, is_too_old
 from lancegate.services import naming, people
 from lancegate.services.sign_in import SIGN_IN
 
@@ -83,17 +83,43 @@ def user_for(claims: Claims) -> User:
     """The account of this identity, made with no rights if it is new, and with the claims that the settings list."""
     outside_id, issued_at = f"{claims['iss']} {claims['sub']}", int(claims["iat"])
     user = User.objects.filter(outside_id=outside_id).first()
-    if user is None or issued_at > user.claims_issued_at:  # an older token must not bring old groups back
+    if user is None or _is_news(user, claims):
         try:
             with locks.hold(f"identity {outside_id}"), transaction.atomic():
                 user = User.objects.filter(outside_id=outside_id).first() or _create(outside_id, claims)
-                if issued_at > user.claims_issued_at:
-                    _apply(user, claims, issued_at)
+                _check_groups_known(user, claims)  # a token that is refused renews nothing
+                _apply(user, claims, issued_at)
         except (AlreadyExists, InvalidInput) as error:
             raise Unauthenticated(f"This identity cannot have an account. {error.message}") from error
+    _check_groups_known(user, claims)
     if not user.is_active:
         raise Unauthenticated(f"The user {user.name!r} is disabled.")
     return user
+
+
+def _named_groups(claims: Claims) -> list[str] | None:
+    """None if the token does not say, as many access tokens do not. That is not the same as having no group."""
+    names = claims.get(settings.OIDC_GROUPS_CLAIM) if settings.OIDC_GROUPS_CLAIM else None
+    return names if names is None or isinstance(names, list) else [names]
+
+
+def _is_news(user: User, claims: Claims) -> bool:
+    """An older token must not bring old groups or attributes back."""
+    known_at = user.claims_issued_at if _named_groups(claims) is None else user.groups_issued_at
+    return int(claims["iat"]) > known_at
+
+
+def _check_groups_known(user: User, claims: Claims) -> None:
+    """A token with no groups leans on the last one that had them, for as long as that can be believed."""
+    claim = settings.OIDC_GROUPS_CLAIM
+    if not claim or _named_groups(claims) is not None or not is_too_old(user.groups_issued_at):
+        return
+    # Entra marks a token so when the user has too many groups for it to hold.
+    if claims.get("hasgroups") or claim in (claims.get("_claim_names") or ()) or user.groups.exists():
+        raise Unauthenticated(
+            f"The token has no {claim!r} claim, and no recent one had, so the groups of {user.name} are not known. "
+            "Sign in with a token that lists them."
+        )
 
 
 def _create(outside_id: str, claims: Claims) -> User:
@@ -105,13 +131,14 @@ def _create(outside_id: str, claims: Claims) -> User:
 
 
 def _apply(user: User, claims: Claims, issued_at: int) -> None:
-    listed = settings.OIDC_ATTRIBUTE_CLAIMS
-    kept = {name: value for name, value in user.attributes.items() if name not in listed}
-    user.attributes = kept | people.checked_attributes(
-        {name: claims[name] for name in listed if claims.get(name) is not None}
-    )
-    user.claims_issued_at = issued_at
-    user.save(update_fields=["attributes", "claims_issued_at"])
-    if settings.OIDC_GROUPS_CLAIM:
-        names = claims.get(settings.OIDC_GROUPS_CLAIM) or []
-        user.groups.set(Group.objects.filter(name__in=names if isinstance(names, list) else [names]))
+    if issued_at > user.claims_issued_at:
+        listed = settings.OIDC_ATTRIBUTE_CLAIMS
+        kept = {name: value for name, value in user.attributes.items() if name not in listed}
+        user.attributes = kept | people.checked_attributes(
+            {name: claims[name] for name in listed if claims.get(name) is not None}
+        )
+        user.claims_issued_at = issued_at
+    if (names := _named_groups(claims)) is not None and issued_at > user.groups_issued_at:
+        user.groups.set(Group.objects.filter(name__in=names))
+        user.groups_issued_at = issued_at
+    user.save(update_fields=["attributes", "claims_issued_at", "groups_issued_at"])

@@ -38,6 +38,7 @@ class PreviewShown(Shown):
 class PasswordChange(Body):
     current_password = exact_text(max_length=1000)
     new_password = exact_text(max_length=1000)
+    revoke_keys = serializers.BooleanField(default=False, help_text="Without this, your API keys go on working.")
 
 
 class ActivityQuery(Query):
@@ -70,7 +71,9 @@ class OwnPassword(View):
     def post(self, request: Request) -> Response:
         """Change your own password, which ends your console sessions."""
         body = self.body(PasswordChange)
-        sign_in.change_own_password(self.caller, body["current_password"], body["new_password"])
+        sign_in.change_own_password(
+            self.caller, body["current_password"], body["new_password"], revoke_keys=body["revoke_keys"]
+        )
         return Response(status=204)
 
 

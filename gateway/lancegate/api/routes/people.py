@@ -24,7 +24,8 @@ class NewUser(UserFields):
 
 
 class UserChange(UserFields):
-    is_active = serializers.BooleanField(required=False)
+    is_active = serializers.BooleanField(required=False, help_text="Disabling ends sessions, and pauses keys.")
+    revoke_keys = serializers.BooleanField(required=False, help_text="A new password leaves keys working without this.")
 
 
 class UserShown(Shown):

@@ -14,7 +14,7 @@ from lance.mem_wal import ShardWriter, evaluate_sharding_spec
 
 from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.core.write_specs import MAX_BUCKETS, Sharding, WriteSpec
-from lancegate.engine.failures import is_lance_failure, plain_message
+from lancegate.engine.failures import is_lance_failure, own_words, plain_message
 from lancegate.engine.memwal import specs, state
 from lancegate.engine.memwal.layout import MemWal, shard_id
 from lancegate.engine.memwal.merging import reading_state
@@ -103,7 +103,7 @@ class Owner:
             if not is_lance_failure(error):
                 raise
             logger.warning("The writer of shard %s of %s failed: %s", shard, self._memwal.dataset.uri, error)
-            if "fenced" in str(error).lower():
+            if "fenced" in own_words(error).lower():
                 raise Unavailable("Another writer has taken over one of the table's buckets. Try again.") from error
             if "Invalid user input" in str(error):
                 raise InvalidInput(plain_message(error)) from error

@@ -18,7 +18,8 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import holds_bytes, is_blob
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import reads, sql
+from lancegate.core.versions import MAIN
+from lancegate.door import reads, references, sql
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.services.sql import searches
@@ -240,7 +241,7 @@ class Select:
 
 
 def open_at(context: Context, ref: TableRef, point: object, *, whole: bool = False) -> OpenTable:
-    """Open what ``VERSION AS OF point`` names: a version of main, or else a tag, or else a branch."""
+    """Open what ``VERSION AS OF point`` names: a version of main, a tag or a branch."""
 
     def opened(at: At) -> OpenTable:
         return open_table(context.caller, ref, Action.SELECT, at, whole=whole, detail="sql")
@@ -249,8 +250,11 @@ def open_at(context: Context, ref: TableRef, point: object, *, whole: bool = Fal
         return opened(At(point))
     if not isinstance(point, str):
         raise InvalidInput(f"VERSION AS OF takes a whole number or the name of a tag or branch, not {point!r}.")
+    kind, _, name = point.partition(":")  # no tag or branch has a colon in its name
+    if name and kind in ("tag", "branch"):
+        return opened(At(tag=name) if kind == "tag" else At(branch=name))
     try:
-        return opened(At(tag=point))
+        tagged = opened(At(tag=point))
     except TagNotFound:
         try:
             return opened(At(branch=point))
@@ -258,6 +262,9 @@ def open_at(context: Context, ref: TableRef, point: object, *, whole: bool = Fal
             if point.isascii() and point.isdigit() and len(point) < 19:
                 return opened(At(int(point)))
             raise VersionNotFound(f"{ref} has no tag or branch {point[:200]!r}.") from None
+    if point == MAIN or any(branch.name == point for branch in references.list_branches(tagged)):
+        raise InvalidInput(f"{ref} has both a tag and a branch {point!r}. Write 'tag:{point}' or 'branch:{point}'.")
+    return tagged
 
 
 def dotted_names(tokens: Tokens) -> Iterator[Tokens]:

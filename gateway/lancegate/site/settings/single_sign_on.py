@@ -8,6 +8,7 @@ OIDC_AUDIENCES: list[str] = env.list("OIDC_AUDIENCES", default=[OIDC_CLIENT_ID])
 OIDC_NAME_CLAIM: str = env.str("OIDC_NAME_CLAIM", "preferred_username")
 OIDC_GROUPS_CLAIM: str = env.str("OIDC_GROUPS_CLAIM", "")
 OIDC_ATTRIBUTE_CLAIMS: list[str] = env.list("OIDC_ATTRIBUTE_CLAIMS", default=[])
+OIDC_RENEW_DAYS: float = env.float("OIDC_RENEW_DAYS", 14)
 
 if OIDC_ISSUER:
     need_extra("oidc", "LANCEGATE_OIDC_ISSUER")
