@@ -77,3 +77,22 @@ def test_the_size_probe_tells_null_from_empty_in_every_format(server, admin, sto
     assert [probe.status_code for probe in probes] == [206, 204, 416, 206]
     assert probes[2].headers["content-range"] == "bytes */0"
     assert admin.connect().open_table(name).fetch_blobs("media", rows).to_pylist() == blobs
+
+
+def test_a_blob_inside_a_struct_is_fetched_under_the_same_rules(server, admin, stranger):
+    blobs = [b"small", noise(200_000), None, b"under a null"]
+    info = pa.StructArray.from_arrays(
+        [pa.array(list("abcd")), lance.blob_array(blobs)],
+        fields=[pa.field("name", pa.string()), lance.blob_field("blob")],
+        mask=pa.array([False, False, False, True]),
+    )
+    name = server.put(pa.table({"id": range(4), "info": info}), data_storage_version="2.2")
+    table = admin.connect().open_table(name)
+    assert table.fetch_blobs("info.blob", [0, 1, 2, 3]).to_pylist() == [*blobs[:3], None]
+    assert table.fetch_blob_files("info.blob", [1])[0].read() == blobs[1]
+
+    filtered = server.person(grant(name, row_filter="id = 0"))
+    masked = server.person(grant(name, masks={"info.blob": "null"}))
+    asked = [(filtered, 0), (filtered, 1), (masked, 0), (stranger, 0)]
+    assert [who.blob(name, key, column="info.blob").status_code for who, key in asked] == [200, 404, 403, 403]
+    assert [admin.blob(name, 0, column=each).status_code for each in ("info.name", "info.blob.uri")] == [400, 400]

@@ -7,7 +7,16 @@ import lance
 import lancedb
 import pyarrow as pa
 import pytest
-from lancedb.query import BooleanQuery, BoostQuery, ColumnOrdering, MatchQuery, MultiMatchQuery, Occur, PhraseQuery
+from lancedb.query import (
+    BooleanQuery,
+    BoostQuery,
+    ColumnOrdering,
+    CombinedFieldsQuery,
+    MatchQuery,
+    MultiMatchQuery,
+    Occur,
+    PhraseQuery,
+)
 
 from tests.support.clients import PROBE, articles, indexed_articles, post, rows_of
 from tests.support.server import grant
@@ -45,6 +54,9 @@ QUERIES = {
     "range": lambda t: t.search(PROBE).distance_range(0.3, 0.9).limit(50).select(["id"]),
     "probes": lambda t: t.search(PROBE).nprobes(1).refine_factor(3).select(["id"]),
     "probe range": lambda t: t.search(PROBE).minimum_nprobes(1).maximum_nprobes(2).limit(150).select(["id"]),
+    "effort": lambda t: t.search(PROBE).nprobes(1).search_effort(1).limit(40).select(["id"]),
+    "least effort": lambda t: t.search(PROBE).nprobes(3).search_effort(0).limit(40).select(["id"]),
+    "accurate": lambda t: t.search(PROBE).approx_mode("accurate").select(["id"]),
     "fast": lambda t: t.search(PROBE).fast_search().limit(1000).select(["id"]),
     "distance in an expression": lambda t: t.search(PROBE).select({"id": "id", "far": "_distance * 2"}),
     "words": lambda t: text(t, "river stone").limit(1000),
@@ -55,6 +67,9 @@ QUERIES = {
     "all terms": lambda t: text(t, MatchQuery("river stone", "body", operator="AND")).limit(1000),
     "boost": lambda t: text(t, BoostQuery(MatchQuery("river", "body"), MatchQuery("stone", "body"))).limit(1000),
     "multi": lambda t: text(t, MultiMatchQuery("river secret4", ["body", "email"], boosts=[1.0, 3.0])).limit(1000),
+    "combined": lambda t: text(t, CombinedFieldsQuery("river secret4", ["body", "email"], boosts=[1.0, 3.0])).limit(
+        1000
+    ),
     "boolean": lambda t: text(
         t, BooleanQuery([(Occur.MUST, MatchQuery("river", "body")), (Occur.MUST_NOT, MatchQuery("stone", "body"))])
     ).limit(1000),
@@ -166,6 +181,10 @@ def nested(depth):
         ({"filter": "nothing = 1"}, 12, "nothing"),
         ({"columns": ["nothing"]}, 12, "nothing"),
         ({"columns": {"x": "id) , (id"}}, 13, "closes nothing"),
+        ({"sample": 0.5}, 13, "sample is not supported"),
+        ({"full_text_query": {"query": {"match": {"terms": "a", "analyzer": "x"}}}}, 13, "match.analyzer is not"),
+        ({"vector": PROBE, "search_effort": 2}, 13, "from 0 to 1"),
+        ({"vector": PROBE, "approx_mode": "wild"}, 13, "approx_mode must be"),
         ({"columns": 3}, 13, "columns must be"),
         ({"order_by": [{"column_name": "nothing"}]}, 12, "nothing"),
         ({"vector": [1, 2]}, 13, "2 dimensions"),
@@ -178,7 +197,7 @@ def nested(depth):
         ({"full_text_query": {"query": {"boolean": {}}}}, 13, "at least one"),
         ({"full_text_query": {"query": nested(70)}}, 13, "LANCEGATE_MAX_FILTER_DEPTH"),
         ({"full_text_query": {"query": {"boolean": {"must": [nested(0)] * 1001}}}}, 13, "1000 clauses"),
-        ({"full_text_query": {"query": {"match": {"terms": "a", "column": "id"}}}}, 13, "Utf8"),
+        ({"full_text_query": {"query": {"match": {"terms": "a", "column": "id"}}}}, 13, "must be string"),
     ],
 )
 def test_a_bad_query_is_told_its_fault(server, admin, name, body, code, cause):

@@ -40,7 +40,6 @@ class BuildForm(forms.Form):
         label="Tokenizer",
         help_text="auto looks at the text, and suits Korean, Chinese and Japanese too.",
     )
-    with_position = forms.BooleanField(required=False, label="Store positions, to search for phrases")
     name = forms.CharField(required=False, help_text="An index of the same name is replaced.")
     more = fields.Json(rows=2, required=False, label="More options, as JSON")
 
@@ -61,7 +60,7 @@ class BuildForm(forms.Form):
         self.fields["name"].widget.attrs["placeholder"] = index_specs.default_name(column)
         others = [name for name in TYPES[kind].parameters if name not in self.fields]
         self.fields["more"].help_text = f"Any of {', '.join(others)}."
-        for name in ("metric", "base_tokenizer", "with_position"):
+        for name in ("metric", "base_tokenizer"):
             if name not in TYPES[kind].parameters:
                 del self.fields[name]
         if not others:

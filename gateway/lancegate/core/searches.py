@@ -1,6 +1,6 @@
 """What a query asks for, whichever way it came in."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -8,6 +8,7 @@ DISTANCE = "_distance"
 SCORE = "_score"
 RELEVANCE = "_relevance_score"
 QUERY_INDEX = "query_index"
+DOC_INDEX = "_doc_index"  # which item of a list matched
 
 METRICS = ("l2", "cosine", "dot", "hamming")
 
@@ -23,6 +24,7 @@ class Match:
     max_expansions: int = 50
     needs_all_terms: bool = False
     prefix_length: int = 0
+    granularity: str | None = None  # "row" or "list_element". None takes the index's.
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,19 @@ class Phrase:
     terms: str
     column: str | None = None
     slop: int = 0
+    granularity: str | None = None
 
 
 @dataclass(frozen=True)
 class MultiMatch:
     """A row scores as its best match does."""
+
+    matches: Sequence[Match]
+
+
+@dataclass(frozen=True)
+class CombinedFields:
+    """One text, searched for in several columns as if they were one (BM25F). Each match names and weighs a column."""
 
     matches: Sequence[Match]
 
@@ -55,7 +65,20 @@ class Boolean:
     must_not: "Sequence[TextQuery]" = ()
 
 
-TextQuery: TypeAlias = Match | Phrase | MultiMatch | Boost | Boolean
+TextQuery: TypeAlias = Match | Phrase | MultiMatch | CombinedFields | Boost | Boolean
+
+
+def leaves(query: TextQuery) -> Iterator[Match | Phrase]:
+    match query:
+        case Match() | Phrase():
+            yield query
+        case MultiMatch() | CombinedFields():
+            yield from query.matches
+        case Boost():
+            yield from (*leaves(query.positive), *leaves(query.negative))
+        case Boolean():
+            for each in (*query.should, *query.must, *query.must_not):
+                yield from leaves(each)
 
 
 def plain_text_query(text: str, column: str | None = None) -> Match | Phrase:
@@ -79,6 +102,8 @@ class Nearest:
     lower_bound: float | None = None
     upper_bound: float | None = None
     use_index: bool = True
+    search_effort: float | None = None  # from 0 to 1
+    approx_mode: str = "normal"  # or "fast" or "accurate"
 
 
 @dataclass(frozen=True)

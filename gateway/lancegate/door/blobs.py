@@ -12,14 +12,24 @@ from functools import partial
 from typing import Any, TypeVar
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from cachetools import FIFOCache
 
 from lancegate.audit import log
 from lancegate.core import media_types
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.columns import holds_bytes, type_name
-from lancegate.core.errors import Conflict, Forbidden, InvalidInput, LancegateError, NotFound, TableUnreadable
+from lancegate.core.column_paths import join_path, split_path
+from lancegate.core.columns import holds_bytes, is_blob, type_name
+from lancegate.core.errors import (
+    ColumnNotFound,
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    LancegateError,
+    NotFound,
+    TableUnreadable,
+)
 from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import all_of
 from lancegate.door import predicates, tables
@@ -74,9 +84,9 @@ class BlobColumn:
 
     def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
         self.table = table = tables._open_unrecorded(caller, ref, Action.SELECT, at, detail="blob")
-        self._column = table.clear_field(column)
-        if not holds_bytes(self._column):
-            raise InvalidInput(f"The column {column!r} holds {type_name(self._column)}, not blobs.", field="column")
+        self._path = split_path(column, table.schema.names)
+        if not holds_bytes(field := _field_at(table, self._path)):
+            raise InvalidInput(f"The column {column!r} holds {type_name(field)}, not blobs.", field="column")
         self._key = key_field(table, key_column)
         self._scope = (table._snapshot.serial, table._rules.row_filter, column, key_column)
         self._locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
@@ -126,7 +136,9 @@ class BlobColumn:
         undecided = set(values)
         with predicates.hiding_row_values(self.table):
             for batch in self._rows_with(values):
-                addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._column.name]
+                addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._path[0]]
+                for name in self._path[1:]:
+                    column = pc.struct_field(column, [name])
                 for row, value in enumerate(keys.key_values(batch[self._key.name])):
                     if value in undecided:
                         cells[value].append((addresses[row], column[row].as_py()))
@@ -138,7 +150,7 @@ class BlobColumn:
 
     def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
         snapshot, rules = self.table._snapshot, self.table._rules
-        cells = blob_maps.Cells(self._column.name, self._key, rules.row_filter)
+        cells = blob_maps.Cells(self._path[0], self._key, rules.row_filter)
         if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
             return mapped
         wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
@@ -164,6 +176,15 @@ class BlobColumn:
             with _lock:
                 _known[self._scope, key] = found
         return found
+
+
+def _field_at(table: tables.OpenTable, path: Sequence[str]) -> pa.Field:
+    field = table.clear_field(path[0])
+    for name in path[1:]:
+        if is_blob(field) or not pa.types.is_struct(field.type) or name not in field.type.names:
+            raise ColumnNotFound(f"There is no column {join_path(path)!r} in {table.ref}.")
+        field = field.type.field(name)
+    return field
 
 
 def _or_error(work: Callable[..., Result], *arguments: object) -> Result | LancegateError:

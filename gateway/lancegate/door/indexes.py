@@ -12,7 +12,18 @@ from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import indexes
 from lancegate.engine.indexes import Index
 
-__all__ = ["Index", "drop_index", "expect_not_in_write_spec", "get_index", "list_indexes", "open_to_inspect", "prewarm"]
+__all__ = [
+    "Index",
+    "drop_index",
+    "expect_not_in_write_spec",
+    "get_index",
+    "is_quick_to_build",
+    "list_indexes",
+    "open_to_inspect",
+    "prewarm",
+]
+
+_ROWS_QUICK_TO_INDEX = 100_000
 
 
 def open_to_inspect(caller: Caller, ref: TableRef, at: At = LATEST, *, detail: str) -> OpenTable:
@@ -61,3 +72,7 @@ def expect_not_in_write_spec(table: OpenTable, name: str) -> None:
 def prewarm(table: OpenTable, name: str) -> None:
     """Load an index into this process's cache, as a search of all of it would."""
     indexes.prewarm(table._snapshot, get_index(table, name).name)
+
+
+def is_quick_to_build(table: OpenTable) -> bool:
+    return indexes.indexable_rows(table._snapshot) <= _ROWS_QUICK_TO_INDEX

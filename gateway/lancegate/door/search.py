@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,14 +12,15 @@ from lancegate.core.actions import Action
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import join_tokens, tokenize
-from lancegate.core.searches import DISTANCE, QUERY_INDEX, RELEVANCE, SCORE, Nearest, Query
-from lancegate.door import predicates, projections, reads, search_targets
+from lancegate.core.searches import DISTANCE, DOC_INDEX, QUERY_INDEX, RELEVANCE, SCORE, Nearest, Query
+from lancegate.door import predicates, projections, reads, search_targets, tokenizers
 from lancegate.door.offsets import ROW_OFFSET, VisibleOffsets
 from lancegate.door.search_targets import text_columns as text_columns
 from lancegate.door.search_targets import vector_columns as vector_columns
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans, searches
+from lancegate.engine import scans, searches, text_search
 from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.snapshots import Snapshot
 
 # Reciprocal rank fusion gives a row 1 / (RRF_K + rank) for each list that it is in. LanceDB uses the same constant.
 RRF_K = 60
@@ -29,6 +31,7 @@ _NO_LIMIT = 2**62
 class _Pass:
     """One reading of the table: a scan, a text search, or a search for one vector."""
 
+    snapshot: Snapshot
     columns: Sequence[str] | Mapping[str, str]
     options: dict[str, Any]
 
@@ -46,7 +49,7 @@ def explain(table: OpenTable, query: Query, *, analyze: bool = False, verbose: b
     table = reads.settled(table)
     search = _Search(table, query, None)
     plan = "\n".join(
-        searches.plan(table._snapshot, search.rows, each.columns, analyze=analyze, verbose=verbose, **each.options)
+        searches.plan(each.snapshot, search.rows, each.columns, analyze=analyze, verbose=verbose, **each.options)
         for each in search.passes()
     )
     return plan if table.sees_locations else searches.without_locations(plan)
@@ -108,14 +111,16 @@ class _Search:
         snapshot = self.table._snapshot
         if self.nearest:
             for vector in self.vectors:
-                yield self._pass(DISTANCE, nearest=searches.nearest_option(snapshot, self.nearest, vector, self.reach))
+                nearest = searches.nearest_option(snapshot, self.nearest, vector, self.reach)
+                yield self._pass(snapshot, DISTANCE, nearest=nearest)
         if self.text:
             limit = None if self.reach is None else searches.at_most_all_rows(snapshot, self.reach)
-            yield self._pass(SCORE, full_text_query=searches.text_option(self.text), limit=limit)
+            searched, text = text_search.prepare(snapshot, self.text, partial(tokenizers.settled, self.table))
+            yield self._pass(searched, SCORE, full_text_query=text, limit=limit)
         if not self.scores:
-            yield self._pass(None, offset=self.offset or None, limit=self.limit, **searches.STREAMING)
+            yield self._pass(snapshot, None, offset=self.offset or None, limit=self.limit, **searches.STREAMING)
 
-    def _pass(self, score: str | None, **options: Any) -> _Pass:
+    def _pass(self, snapshot: Snapshot, score: str | None, **options: Any) -> _Pass:
         added_here = [ROW_ID, *self.scores, *[RELEVANCE] * self.is_hybrid, *[ROW_OFFSET] * self.counts_offsets]
         added_here += [QUERY_INDEX] * (len(self.vectors) > 1)
         columns = self.projection.to_read([score] if score else [], added_here)
@@ -123,7 +128,7 @@ class _Search:
         options |= {"order": self.order, "with_row_id": asked or self.is_hybrid or self.counts_offsets or not columns}
         if score:
             options |= {"prefilter": True, "fast_search": self.query.fast_search or None}
-        return _Pass(columns, options)
+        return _Pass(snapshot, columns, options)
 
     def results(self) -> pa.RecordBatchReader:
         readers = map(self._read, self.passes())
@@ -134,6 +139,8 @@ class _Search:
             return self._finished(fused.schema, fused.to_batches())
         if not self.scores:
             return self._finished(first.schema, first)
+        if self.text and DOC_INDEX in first.schema.names and DOC_INDEX not in self.table.schema.names:
+            self.projection.outputs.setdefault(DOC_INDEX, (DOC_INDEX,))
         if len(self.vectors) < 2:
             return self._finished(first.schema, self._page(first))
         index = pa.field(QUERY_INDEX, pa.int32(), nullable=False)
@@ -147,7 +154,7 @@ class _Search:
     def _read(self, each: _Pass) -> pa.RecordBatchReader:
         check_deadline(self.deadline)
         with predicates.hiding_row_values(self.table):
-            reader = scans.read(self.table._snapshot, self.rows, each.columns, **each.options)
+            reader = scans.read(each.snapshot, self.rows, each.columns, **each.options)
         return reads.governed_stream(self.table, reader)
 
     def _passing(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -175,7 +182,7 @@ class _Search:
 
 def _fuse(by_vector: pa.Table, by_text: pa.Table) -> pa.Table:
     """Each row once, best first, with the scores that it has of ``_distance`` and ``_score``."""
-    places = [{row_id: at for at, row_id in enumerate(each[ROW_ID].to_pylist())} for each in (by_vector, by_text)]
+    places = [_first_places(each[ROW_ID].to_pylist()) for each in (by_vector, by_text)]
     relevance = {
         row_id: sum(1 / (RRF_K + each[row_id] + 1) for each in places if row_id in each) for row_id in chain(*places)
     }
@@ -190,3 +197,11 @@ def _fuse(by_vector: pa.Table, by_text: pa.Table) -> pa.Table:
         .append_column(SCORE, by_text[SCORE].take(in_text))
         .append_column(RELEVANCE, pa.array([relevance[row_id] for row_id in ranked], pa.float32()))
     )
+
+
+def _first_places(row_ids: Sequence[int]) -> dict[int, int]:
+    """A search of list items finds a row once for each item that matches."""
+    places: dict[int, int] = {}
+    for at, row_id in enumerate(row_ids):
+        places.setdefault(row_id, at)
+    return places

@@ -10,10 +10,21 @@ import pyarrow as pa
 from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import contains_blob, is_vector, plain_type
 from lancegate.core.errors import InvalidInput
-from lancegate.core.searches import METRICS, Boolean, Boost, Match, MultiMatch, Nearest, Phrase, TextQuery
+from lancegate.core.searches import (
+    METRICS,
+    Boolean,
+    Boost,
+    CombinedFields,
+    Match,
+    MultiMatch,
+    Nearest,
+    Phrase,
+    TextQuery,
+)
 from lancegate.door.masks import Path
 from lancegate.door.tables import OpenTable
-from lancegate.engine import searches
+from lancegate.engine import text_search
+from lancegate.jobs.models import ACTIVE, Job
 
 _LARGEST_FLOAT32 = 3.4028234e38
 
@@ -32,9 +43,16 @@ def sort_column(table: OpenTable, name: str) -> str:
 
 
 def text_columns(table: OpenTable) -> list[str]:
-    """The columns that have a full-text index and that the caller sees unmasked."""
+    """The columns that the caller sees unmasked and that have a full-text index, or else are being given one."""
     names, clear = table.schema.names, table._rules.clear_schema.names
-    return [name for name in searches.text_indexed_columns(table._snapshot) if split_path(name, names)[0] in clear]
+    columns = text_search.indexed_columns(table._snapshot) or _being_indexed(table)
+    return [name for name in columns if split_path(name, names)[0] in clear]
+
+
+def _being_indexed(table: OpenTable) -> list[str]:
+    builds = Job.objects.filter(table_id=table.id, kind="index", state__in=ACTIVE, options__type="inverted")
+    branch = table.branch or "main"
+    return sorted({job.options["column"] for job in builds if job.options.get("branch", "main") == branch})
 
 
 def vector_columns(table: OpenTable) -> dict[str, int]:
@@ -50,10 +68,10 @@ def aim_text(table: OpenTable, query: TextQuery) -> TextQuery:
         case Phrase():
             phrases = [replace(query, column=column) for column in _columns(table, query.column)]
             return phrases[0] if len(phrases) == 1 else Boolean(should=phrases)
-        case MultiMatch():
+        case MultiMatch() | CombinedFields():
             if not query.matches:
-                raise InvalidInput("A multi-match query needs at least one column.")
-            return MultiMatch([each for match in query.matches for each in _matches(table, match)])
+                raise InvalidInput("A query over several columns needs at least one column.")
+            return replace(query, matches=[each for match in query.matches for each in _matches(table, match)])
         case Boost():
             return replace(query, positive=aim_text(table, query.positive), negative=aim_text(table, query.negative))
         case Boolean():
@@ -72,7 +90,7 @@ def _columns(table: OpenTable, column: str | None) -> list[str]:
         return [clear_column(table, column)]
     if columns := text_columns(table):
         return columns
-    for masked in searches.text_indexed_columns(table._snapshot):
+    for masked in text_search.indexed_columns(table._snapshot):
         clear_column(table, masked)
     raise InvalidInput(f"No column of {table.ref} has a full-text (INVERTED) index. Create one, or name a column.")
 

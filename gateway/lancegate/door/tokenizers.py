@@ -6,6 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
+from lancegate.core.column_paths import split_path
 from lancegate.core.errors import InvalidInput
 from lancegate.door.tables import OpenTable
 from lancegate.engine import indexes
@@ -52,11 +53,16 @@ def _why_unavailable(name: str) -> str:
     return f"base_tokenizer: the dictionary of {name} is not installed. {steps} Or use the tokenizer {instead}."
 
 
-def settled(table: OpenTable, column: str, parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """The parameters, with a tokenizer that finds words in the column's own text unless one was asked for."""
-    chosen = {"base_tokenizer": settings.DEFAULT_TOKENIZER, **parameters}
-    if chosen["base_tokenizer"] not in (AUTO, "ngram"):
-        return chosen
+def settled(table: OpenTable, column: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The parameters, with what was not asked for: a tokenizer that finds words in the column's own text, and the
+    positions that phrases need."""
+    chosen = {"base_tokenizer": settings.DEFAULT_TOKENIZER, **(parameters or {})}
+    if chosen["base_tokenizer"] in (AUTO, "ngram"):
+        _choose_by_sample(table, split_path(column, table.schema.names)[0], chosen)
+    return {"with_position": chosen["base_tokenizer"] != "ngram", **chosen}
+
+
+def _choose_by_sample(table: OpenTable, column: str, chosen: dict[str, Any]) -> None:
     sample = indexes.text_sample(table._snapshot, column, _SAMPLE_ROWS)
     korean = sum(1 for text in sample if _HANGUL.search(text))
     unspaced = bool(korean) or any(map(_HAN_OR_KANA.search, sample))
@@ -68,4 +74,3 @@ def settled(table: OpenTable, column: str, parameters: Mapping[str, Any]) -> dic
         usual = 2 if unspaced else 3  # most words of these languages have two letters
         shortest = chosen.setdefault("min_ngram_length", min(usual, chosen.get("max_ngram_length", usual)))
         chosen.setdefault("max_ngram_length", max(usual, shortest))
-    return chosen

@@ -9,6 +9,7 @@ from typing import Any
 import pyarrow as pa
 from lance import Index as Segment
 from lance.lance import OptimizeIndices
+from lance.query import DocumentGranularity
 
 from lancegate.core.index_types import type_named
 from lancegate.engine import leftovers
@@ -115,6 +116,8 @@ def build_segment(
     if fragment_ids is not None:
         wanted = set(fragment_ids)
         fragments = [fragment for fragment in fragments if fragment.fragment_id in wanted]
+    if "document_granularity" in parameters:
+        parameters = {**parameters, "document_granularity": DocumentGranularity(parameters["document_granularity"])}
     interruptions: list[Exception] = []
 
     def report(rows: int, event: Any) -> None:

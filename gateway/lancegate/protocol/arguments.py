@@ -32,6 +32,11 @@ class Arguments:
     def refuse(self, name: str, expected: str) -> NoReturn:
         raise InvalidInput(f"{self._prefix}{name} must be {expected}.")
 
+    def refuse_others(self, *known: str) -> None:
+        """A field that would change the answer must not be passed over in silence."""
+        if unknown := sorted(name for name in self.values.keys() - set(known) if name in self):
+            raise InvalidInput(f"{self._prefix}{unknown[0][:100]} is not supported by this server.")
+
     def required(self, name: str, value: Value | None) -> Value:
         if value is None:
             raise InvalidInput(f"{self._prefix}{name} is missing.")

@@ -7,15 +7,23 @@ from django.conf import settings
 
 from lancegate.core import searches
 from lancegate.core.errors import InvalidInput
-from lancegate.core.searches import Boolean, Boost, Match, MultiMatch, Nearest, Phrase, Query, TextQuery
+from lancegate.core.searches import Boolean, Boost, CombinedFields, Match, MultiMatch, Nearest, Phrase, Query, TextQuery
 from lancegate.protocol.arguments import Arguments
 
 _LARGEST = 2**31 - 1
 _MAX_FUZZINESS = 10
 _MAX_EXPANSIONS = 100_000
+_OVER_COLUMNS = ("query", "columns", "boost", "operator")
+_FIELDS = (
+    *("identity", "context", "id", "version", "tag", "branch", "use_lsm", "use_rte", "verbose"),  # read by the route
+    *("columns", "filter", "prefilter", "order_by", "offset", "k", "with_row_id", "fast_search", "full_text_query"),
+    *("vector", "vector_column", "distance_type", "nprobes", "minimum_nprobes", "maximum_nprobes", "search_effort"),
+    *("approx_mode", "ef", "refine_factor", "lower_bound", "upper_bound", "bypass_vector_index"),
+)
 
 
 def read_query(body: Arguments) -> Query:
+    body.refuse_others(*_FIELDS)
     order = [
         (each.required_text("column_name"), each.flag("ascending", True), each.flag("nulls_first"))
         for each in body.inners("order_by")
@@ -60,6 +68,8 @@ def _nearest(body: Arguments) -> Nearest | None:
     vectors = values if isinstance(values[0], list) else [values]
     if not all(map(_is_vector, vectors)):
         body.refuse("vector", "a list of finite numbers, or a list of such lists")
+    if (effort := body.number("search_effort")) is not None and not 0 <= effort <= 1:
+        body.refuse("search_effort", "a number from 0 to 1")
     return Nearest(
         vectors=[list(map(float, vector)) for vector in vectors],
         column=body.text("vector_column") or None,
@@ -72,6 +82,8 @@ def _nearest(body: Arguments) -> Nearest | None:
         lower_bound=body.number("lower_bound"),
         upper_bound=body.number("upper_bound"),
         use_index=not body.flag("bypass_vector_index"),
+        search_effort=effort,
+        approx_mode=body.choice("approx_mode", "normal", "fast", "accurate"),
     )
 
 
@@ -115,21 +127,33 @@ class _TextReader:
         if match := node.inner("match"):
             return _match(match)
         if phrase := node.inner("phrase"):
+            phrase.refuse_others("terms", "column", "slop", "document_granularity")
             slop = phrase.integer("slop", 0, _LARGEST) or 0
-            return Phrase(phrase.required_text("terms"), phrase.text("column"), slop)
+            return Phrase(phrase.required_text("terms"), phrase.text("column"), slop, _granularity(phrase))
         if multi := node.inner("multi_match"):
-            return MultiMatch(self._counted(_multi_matches(multi)))
+            multi.refuse_others("match_queries", *_OVER_COLUMNS)
+            return MultiMatch(self._counted(list(map(_match, multi.inners("match_queries"))) or _over_columns(multi)))
+        if combined := node.inner("combined_fields"):
+            combined.refuse_others(*_OVER_COLUMNS)
+            return CombinedFields(self._counted(_over_columns(combined)))
         if boost := node.inner("boost"):
+            boost.refuse_others("positive", "negative", "negative_boost")
             sides = self._counted([boost.required(side, boost.inner(side)) for side in ("positive", "negative")])
             positive, negative = (self.read(side, depth + 1) for side in sides)
             return Boost(positive, negative, _or(boost.number("negative_boost"), 0.5))
         if boolean := node.inner("boolean"):
+            boolean.refuse_others("should", "must", "must_not")
             groups = [self._counted(boolean.inners(name)) for name in ("should", "must", "must_not")]
             return Boolean(*([self.read(each, depth + 1) for each in group] for group in groups))
-        raise InvalidInput("A text query must be one of match, phrase, multi_match, boost and boolean.")
+        raise InvalidInput(
+            "A text query must be one of match, phrase, multi_match, combined_fields, boost and boolean."
+        )
 
 
 def _match(match: Arguments) -> Match:
+    match.refuse_others(
+        "terms", "column", "boost", "fuzziness", "max_expansions", "operator", "prefix_length", "document_granularity"
+    )
     is_automatic = match.values.get("fuzziness", 0) is None
     return Match(
         match.required_text("terms"),
@@ -139,17 +163,24 @@ def _match(match: Arguments) -> Match:
         max_expansions=_or(match.integer("max_expansions", 0, _MAX_EXPANSIONS), 50),
         needs_all_terms=match.choice("operator", "Or", "And") == "And",
         prefix_length=match.integer("prefix_length", 0, _LARGEST) or 0,
+        granularity=_granularity(match),
     )
 
 
-def _multi_matches(multi: Arguments) -> list[Match]:
-    if matches := multi.inners("match_queries"):
-        return list(map(_match, matches))
+def _granularity(leaf: Arguments) -> str | None:
+    return leaf.choice("document_granularity", "row", "list_element") if "document_granularity" in leaf else None
+
+
+def _over_columns(multi: Arguments) -> list[Match]:
     text, columns = multi.required_text("query"), multi.texts("columns") or []
     boosts = multi.items("boost") or [1.0] * len(columns)
     if len(boosts) != len(columns) or not _is_vector(boosts):
         multi.refuse("boost", "a number for each column")
-    return [Match(text, column, float(boost)) for column, boost in zip(columns, boosts, strict=True)]
+    needs_all = multi.choice("operator", "Or", "And") == "And"
+    return [
+        Match(text, column, float(boost), needs_all_terms=needs_all)
+        for column, boost in zip(columns, boosts, strict=True)
+    ]
 
 
 def _or(value: Any, default: Any) -> Any:

@@ -15,7 +15,7 @@ from lancegate.protocol import arrow
 from lancegate.protocol.calls import Call
 
 # The level of the protocol, by which LanceDB decides what it may send. It is not the product's version.
-PROTOCOL_LEVEL = {"phalanx-version": "0.5.0"}
+PROTOCOL_LEVEL = {"phalanx-version": "0.6.0"}
 SNAPSHOT_HEADER = "x-lancedb-query-snapshot"
 
 # LanceDB picks its exception by a header. The first match counts.

@@ -31,15 +31,20 @@ def create_index(call: Call) -> dict[str, str]:
     options = {name: value for name, value in call.body.values.items() if name not in _NOT_OPTIONS}
     options |= {"branch": call.branch, "exist_ok": call.either("exist_ok").flag("exist_ok"), "allow_empty": True}
     job = jobs.submit(call.caller, "index", call.table, options, coalesce=True)
-    if not call.is_lancedb:  # the spec gives its clients no way to follow a job, or to learn that it failed
+    # Callers expect a small build to be done on return. The spec's clients cannot follow a job, so they always wait.
+    if not call.is_lancedb or indexes.is_quick_to_build(_inspect(call, "create index")):
         job = jobs.wait(call.caller, job.id, settings.INDEX_WAIT_SECONDS)
         if job.error:
             raise InvalidInput(job.error)
     return {"job_id": str(job.id)}
 
 
+def _inspect(call: Call, detail: str) -> OpenTable:
+    return indexes.open_to_inspect(call.caller, call.table, call.at, detail=detail)
+
+
 def list_indexes(call: Call) -> dict[str, Any]:
-    table = indexes.open_to_inspect(call.caller, call.table, call.at, detail="list indexes")
+    table = _inspect(call, "list indexes")
     rebuilding = _being_built(call, table)
     entries = (
         {
@@ -60,7 +65,7 @@ def list_indexes(call: Call) -> dict[str, Any]:
 
 
 def index_stats(call: Call) -> dict[str, Any]:
-    table = indexes.open_to_inspect(call.caller, call.table, call.at, detail="index statistics")
+    table = _inspect(call, "index statistics")
     index = indexes.get_index(table, call.path["name"])
     statistics = _statistics(call, index, _being_built(call, table))
     return statistics | {"distance_type": index.metric, "num_indices": index.segments}
@@ -97,7 +102,7 @@ def drop_index(call: Call) -> None:
 
 
 def prewarm_index(call: Call) -> None:
-    indexes.prewarm(indexes.open_to_inspect(call.caller, call.table, call.at, detail="prewarm"), call.path["name"])
+    indexes.prewarm(_inspect(call, "prewarm"), call.path["name"])
 
 
 def prewarm_data(call: Call) -> None:
