@@ -161,10 +161,8 @@ class _Translator:
         if analysis.get("base_tokenizer") == "ngram" or settings.get("lance_tokenizer") == "json":
             spellings = [[match.terms.lower() if analysis.get("lower_case", True) else match.terms]]
         else:
-            spellings = [
-                [token.text for token in lance.tokenize(match.terms, **analysis | change)]
-                for change in ({}, {"stem": False})
-            ]
+            ways: list[Settings] = [analysis, analysis | {"stem": False}]
+            spellings = [[token.text for token in lance.tokenize(match.terms, **way)] for way in ways]
         near = [_with_typos(match, words) for words in dict.fromkeys(map(tuple, spellings)) if words]
         return fts.BooleanQuery([(fts.Occur.SHOULD, each) for each in (_match(replace(match, fuzziness=0)), *near)])
 
