@@ -21,7 +21,7 @@ try:
     with commits.turn(table, commits.Change.ROWS) as current:
         print(locks._advisory_locks()._database.connection.info.backend_pid, flush=True)  # noqa: SLF001
         input()
-        writes.insert_in_turn(current, pa.table({"id": [1]}).to_reader())
+        writes._insert(current, pa.table({"id": [1]}).to_reader(), False)  # noqa: SLF001
 except Unavailable:
     print("refused")
 writes.insert(table, pa.table({"id": [2]}).to_reader())

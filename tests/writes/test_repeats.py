@@ -1,15 +1,18 @@
 """A request that breaks off around its commit, and is sent again."""
 
+from dataclasses import replace
+from functools import partial
+
 import lance
 import pyarrow as pa
 import pytest
 
 from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
+from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs, commits, lifecycle, merges, receipts, uploads, writes
+from lancegate.door import catalogs, commits, lifecycle, merges, uploads, writes
 from lancegate.door.tables import open_table
 from lancegate.iam.models import User
 from tests.support.server import fresh_name
@@ -38,17 +41,13 @@ def dataset(table):
     return lance.dataset(Table.objects.get(id=table.id).uri)
 
 
-def send(write):
-    return receipts.once(lambda: "digest", lambda: vars(write()), vars)
+def send(table, write):
+    """One try of the request. Its reply is never kept, as if the process had died just after the commit."""
+    return write(replace(table, caller=replace(table.caller, request=RequestId("digest"))))
 
 
-def crash_after(write):
-    def interrupted():
-        write()
-        raise Crash
-
-    with pytest.raises(Crash):
-        send(interrupted)
+def insert(table):
+    return writes.insert(table, ROWS.to_reader())
 
 
 def bury(table):
@@ -69,19 +68,19 @@ def bury(table):
     ],
 )
 def test_a_write_whose_reply_was_never_kept_is_not_made_again_even_after_a_vacuum(table, write, counts):
-    crash_after(lambda: write(table))
+    send(table, write)
     bury(table)
     with commits.turn(table, commits.Change.UPKEEP):
         dataset(table).cleanup_old_versions(retain_versions=1)
-    assert send(lambda: write(table)) == vars(writes.Written(2, *counts))
+    assert send(table, write) == writes.Written(2, *counts)
     assert dataset(table).version == 3
 
 
 def test_a_write_that_broke_off_before_its_commit_is_made_by_the_repeat(table):
     with pytest.raises(ZeroDivisionError):
-        send(lambda: writes.insert(table, pa.RecordBatchReader.from_batches(ROWS.schema, (1 / 0 for _ in "x"))))
+        send(table, partial(writes.insert, rows=pa.RecordBatchReader.from_batches(ROWS.schema, (1 / 0 for _ in "x"))))
     bury(table)
-    assert [send(lambda: writes.insert(table, ROWS.to_reader()))["version"] for _ in range(2)] == [3, 3]
+    assert [send(table, insert).version for _ in range(2)] == [3, 3]
 
 
 def test_an_upload_that_broke_off_after_its_commit_is_not_committed_again(table, monkeypatch):
@@ -101,8 +100,8 @@ def test_an_upload_that_broke_off_after_its_commit_is_not_committed_again(table,
 
 
 def test_a_repeat_is_refused_if_another_program_has_removed_the_evidence(table):
-    crash_after(lambda: writes.insert(table, ROWS.to_reader()))
+    send(table, insert)
     bury(table)
     dataset(table).cleanup_old_versions(retain_versions=1)
     with pytest.raises(Conflict, match="Look at the table"):
-        send(lambda: writes.insert(table, ROWS.to_reader()))
+        send(table, insert)

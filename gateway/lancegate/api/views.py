@@ -1,12 +1,14 @@
 """What every API view builds on."""
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import Any
 
 from django.db.models import QuerySet
+from django.http import HttpResponseBase
 from drf_spectacular.utils import inline_serializer
 from rest_framework import serializers
+from rest_framework.permissions import SAFE_METHODS
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
@@ -16,6 +18,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At
 from lancegate.core.paging import Page, page_of_rows
+from lancegate.services import repeats
 
 
 class PageQuery(Query):
@@ -42,11 +45,25 @@ def listing(shape: type[Shown]) -> Any:
 
 class View(APIView):
     post_reads = False  # whether "view as" may send its POST
+    has_written = False  # set by such a POST if it wrote after all, so that a repeat of it gets the same reply
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
         if any("\0" in str(value) for value in kwargs.values()):
             raise InvalidInput("The path holds a NUL.")
+        method = request.method.lower()
+        if request.method not in SAFE_METHODS and hasattr(self, method):
+            setattr(self, method, partial(self._once, getattr(self, method)))
+
+    def _once(self, handler: Callable[..., Any], request: Any, **arguments: Any) -> HttpResponseBase:
+        def handle(caller: Caller) -> HttpResponseBase:
+            request.auth = caller
+            response = self.finalize_response(request, handler(request, **arguments))
+            if isinstance(response, Response):
+                response.render()
+            return response
+
+        return repeats.once(request, self.caller, handle, lambda: self.has_written or not self.post_reads)
 
     @property
     def caller(self) -> Caller:

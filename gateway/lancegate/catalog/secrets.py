@@ -1,29 +1,21 @@
-"""The secrets of other services, encrypted under the server's key, so that the database alone gives none away.
-
-Whoever keeps secrets here first asks for an extra that brings ``cryptography``.
-"""
+"""The secrets of other services, encrypted under the server's key, so that the database alone gives none away."""
 
 import functools
 import json
 from base64 import urlsafe_b64encode
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
+from cryptography.fernet import Fernet, InvalidToken
 from django.utils.crypto import salted_hmac
 
 from lancegate.core.errors import TableUnreadable
-
-if TYPE_CHECKING:
-    from cryptography.fernet import Fernet
 
 
 class SecretsLost(TableUnreadable):
     pass
 
 
-def _cipher() -> "Fernet":
-    from cryptography.fernet import Fernet
-
+def _cipher() -> Fernet:
     return Fernet(urlsafe_b64encode(salted_hmac("lancegate.catalog-secrets", b"", algorithm="sha256").digest()))
 
 
@@ -35,11 +27,8 @@ def seal(secrets: Mapping[str, str]) -> str:
 def unseal(sealed: str) -> Mapping[str, str]:
     if not sealed:
         return {}
-    cipher = _cipher()
-    from cryptography.fernet import InvalidToken
-
     try:
-        return dict(json.loads(cipher.decrypt(sealed)))
+        return dict(json.loads(_cipher().decrypt(sealed)))
     except InvalidToken:
         raise SecretsLost(
             "A secret was saved under another LANCEGATE_SECRET_KEY. An admin must enter it again."

@@ -1,10 +1,30 @@
 """Who is asking, and how they came in."""
 
-from dataclasses import dataclass
+import hashlib
+from dataclasses import dataclass, field
 from datetime import datetime
 
 SYSTEM_USER = "system"
 VIEWING_IS_READ_ONLY = "Viewing as another user is read-only."
+
+
+@dataclass
+class RequestId:
+    """Stands for a request that may come again. Each try makes its writes in the same order, as numbered steps."""
+
+    digest: str
+    _writes: int = 0
+
+    @property
+    def step(self) -> str:
+        """The name of the next commit."""
+        return self.step_named("commit") if self._writes else self.digest
+
+    def step_named(self, kind: str) -> str:
+        return hashlib.sha256(f"{self.digest} {kind} {self._writes}".encode()).hexdigest()
+
+    def advance(self) -> None:
+        self._writes += 1
 
 
 @dataclass(frozen=True, slots=True)
@@ -17,6 +37,7 @@ class Caller:
     key_id: str | None = None
     expires_at: datetime | None = None  # when the credential ends
     viewed_by: str = ""  # the admin behind a read-only "view as"
+    request: RequestId | None = field(default=None, compare=False)
 
 
 def system_caller(way_in: str) -> Caller:

@@ -7,12 +7,12 @@ from lancegate.core.errors import Unsupported
 
 _MODULES = {
     "demo": ("av", "bokeh_sampledata", "skimage"),
-    "kafka": ("confluent_kafka", "cryptography"),
+    "kafka": ("confluent_kafka",),
     "oidc": ("allauth",),
-    "polaris": ("boto3", "cryptography"),
+    "polaris": ("boto3",),
     "postgres": ("psycopg",),
     "redis": ("redis",),
-    "s3": ("boto3", "cryptography"),
+    "s3": ("boto3",),
 }
 
 

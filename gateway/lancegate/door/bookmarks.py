@@ -23,7 +23,7 @@ from lancegate.engine import bookmarks as engine
 from lancegate.engine.bookmarks import Mark
 from lancegate.jobs.sinks.models import Bookmark
 
-__all__ = ["InDoubt", "Mark", "Superseded", "append", "move", "read", "settle"]
+__all__ = ["InDoubt", "Mark", "Superseded", "append", "move", "read", "recover"]
 
 
 class Superseded(Conflict):
@@ -54,7 +54,7 @@ def append(table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, not
     """Commit the rows and the note together, if the bookmark is still at ``after``."""
     mark = Mark(after.sequence + 1, note)
 
-    def attempt(current: OpenTable) -> None:
+    def attempt(current: OpenTable) -> commits.Written:
         if _catch_up(current, row := _row(current, sink)) != after:
             raise Superseded
         with engine.MarkedAppend(current._snapshot, settings.SPOOL, current._record.catalog.external_bases) as edit:
@@ -65,12 +65,12 @@ def append(table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, not
             version = edit.commit_marked(current.caller.user, sink, mark)
         with suppress(Superseded):  # another runner has found the commit first
             _copy(row, mark, version)
+        return commits.Written(version, inserted=0 if rows is None else len(rows))
 
     table._expect(Action.INSERT)
     if _row(table, sink).version < table.version:
         read(table, sink)
-    with commits.turn(table, Change.ROWS) as current:
-        writes.retrying(current, attempt)
+    commits.apply(table, Change.ROWS, attempt)
     return mark
 
 
@@ -87,7 +87,7 @@ def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mar
     return Mark(row.sequence, note)
 
 
-def settle(table: OpenTable) -> None:
+def recover(table: OpenTable) -> None:
     """In the table's turn: look up the commits that were interrupted, while their versions are still there."""
     for row in Bookmark.objects.filter(table_id=table.id, pending__isnull=False):
         with suppress(InDoubt, Superseded):

@@ -39,7 +39,7 @@ def clone_table(
     with reserving.holding_name(target):
         if exist_ok and locating.exists(target):
             return
-        with commits.turn(table, Change.REFERENCE) as current, reserving.new_table(catalog, target) as record:
+        with commits.turn(table, Change.REFERENCE) as current, reserving.new_table(caller, catalog, target) as record:
             snapshot = locating.snapshot_of(current._record, at)
             record.renamed_columns = current._record.renamed_columns
             record.save(update_fields=["renamed_columns"])
@@ -50,7 +50,6 @@ def clone_table(
             writes.clone(snapshot, locating.location_of(record), shallow=shallow)
         made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
         authors.record(made, made.version)
-    reserving.announce_new(caller, target, made.version)
 
 
 def source_at(caller: Caller, location: str) -> TableRef:

@@ -14,7 +14,7 @@ from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, child_fields, contains_blob, is_blob, primary_key
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import authors, commits, predicates, writes
+from lancegate.door import commits, predicates, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import alterations, scans
@@ -37,11 +37,7 @@ def open_to_alter(caller: Caller, ref: TableRef, at: At = LATEST, detail: str = 
 
 def _change(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
     writes.expect_whole(table, Action.ALTER_TABLE)
-    with commits.turn(table, Change.SCHEMA) as current:
-        version = writes.retrying(current, attempt)
-        if version != current.version:
-            authors.record(current, version)
-        return version
+    return commits.apply(table, Change.SCHEMA, lambda current: commits.Written(attempt(current))).version
 
 
 def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:

@@ -1,18 +1,31 @@
-"""Our changes to one table take turns, across threads and processes."""
+"""The one path that every change to a table takes.
+
+``turn`` holds the table's write lock, across threads, processes and machines, lets each feature prepare for the change
+or refuse it, and tells webhooks afterwards. ``apply`` is a turn around one commit: it also makes a repeated request
+write once, and does the work again if another program commits first. Below them, the engine's ``Edit`` keeps primary
+keys unique, and ``transactions.commit`` is the one call to Lance.
+"""
 
 import functools
 import logging
+import random
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any
 
+from django.conf import settings
+
 from lancegate.core import locks
-from lancegate.core.errors import InvalidInput, NotFound, TableNotFound
+from lancegate.core.errors import ConcurrentModification, InvalidInput, NotFound, TableNotFound
 from lancegate.core.modules import gather
-from lancegate.door import locating
+from lancegate.core.versions import MAIN
+from lancegate.door import announcements, authors, idempotency, locating
 from lancegate.door.tables import OpenTable
+from lancegate.engine.transactions import Written as Written
+from lancegate.jobs.models import Event
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +40,38 @@ class Change(StrEnum):
     UPKEEP = "upkeep"  # indexes, compaction, vacuum, checkpoints: the rows stay as they are
     RENAME = "rename"
     REMOVE = "remove"  # drop, deregister
+
+
+_MAKE_NO_VERSION = (Change.REFERENCE, Change.RENAME, Change.REMOVE)
+
+Attempt = Callable[[OpenTable], Written]
+
+
+def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool = True) -> Written:
+    """Make one commit. ``attempt`` gets the table's latest version. One that reads a stream cannot be redone."""
+    with turn(table, change) as current:
+        if change is Change.SCHEMA:  # Lance takes no properties for these, so they name no request and no author
+            written = _redone(current, attempt)
+            if written.version != current.version:
+                authors.record(current, written.version)
+            return written
+        if idempotency.is_recorded(table.caller):
+            if earlier := idempotency.earlier_write(table.caller):
+                return earlier
+            current = latest(current)  # finding that out may have taken a version
+        with idempotency.recording(table.id, current.branch, current.version, [(table.caller, None)]):
+            return _redone(current, attempt) if can_redo else attempt(current)
+
+
+def _redone(table: OpenTable, attempt: Attempt) -> Written:
+    """Under the write lock only another program can win a race. Then the work is done again, on what that left."""
+    for number in range(1, settings.WRITE_ATTEMPTS):
+        try:
+            return attempt(table)
+        except ConcurrentModification:
+            time.sleep(random.uniform(0, 0.01 * number))
+            table = latest(table)
+    return attempt(table)
 
 
 @functools.cache
@@ -46,13 +91,19 @@ def turn(table: OpenTable, change: Change) -> Iterator[OpenTable]:
                 surroundings.enter_context(hook(latest(table), change))
             before = latest(table)
             ask_hooks(before, change)
-            yield before
+            with nullcontext() if change in _MAKE_NO_VERSION else announcing(before, change):
+                yield before
         with _after_the_commit(table):
             after = latest(table)  # while no other writer can have moved it
     if after is not None and after.version != before.version:
         with _after_the_commit(table):
             for hook in _hooks("after_commit"):
                 hook(after, change)
+
+
+def announcing(table: OpenTable, change: Change) -> AbstractContextManager[None]:
+    data = {"branch": table.branch or MAIN, "change": change.value, "user": table.caller.user}
+    return announcements.announcing(table._record, Event.TABLE_COMMITTED, table.version, **data)
 
 
 @contextmanager

@@ -18,7 +18,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import ConcurrentModification, Conflict, TableNotFound
 from lancegate.core.names import At, TableRef
-from lancegate.door import commits, decisions, incoming, job_targets, lifecycle, locating, reads, reserving, writes
+from lancegate.door import commits, decisions, incoming, job_targets, lifecycle, locating, reads, reserving
 from lancegate.door.commits import Change
 from lancegate.door.lifecycle import CreateMode
 from lancegate.door.tables import OpenTable, open_table
@@ -84,7 +84,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
             if target.mode is CreateMode.EXIST_OK:
                 return Written(locating.locate(ref, At())[1].version)
             return _into_existing(source, _to_replace(target), schema, work, replaces=True)
-        with reserving.new_table(catalog, ref) as record:
+        with reserving.new_table(caller, catalog, ref) as record:
             # A job that starts again gets another folder: the attempt that lost it may yet remove this one.
             work.remember(unfinished_tables=[*work.notes.get("unfinished_tables", ()), str(record.id)])
             marks = {"id": str(record.id), "rules": _rules_mark(decision), "is_new": True}
@@ -97,7 +97,6 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
             stable = catalog.stable_row_ids if target.stable_row_ids is None else target.stable_row_ids
             location = locating.location_of(record)
             version = copies.create(location, _as_stored(schema), written, caller.user, stable_row_ids=stable)
-    reserving.announce_new(caller, ref, version)
     return Written(version, inserted=copies.row_count(written))
 
 
@@ -123,17 +122,18 @@ def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work:
         at = At(branch=table.branch)
         table = open_table(caller, table.ref, action, at, also=also, whole=replaces, detail=_DETAIL)
 
-        def attempt(current: OpenTable) -> int:
+        def attempt(current: OpenTable) -> Written:
             nonlocal may_be_committed
             may_be_committed = False  # it is only tried again after a lost race
             _expect_as_planned(current, plan)
             may_be_committed = True
             if replaces:
-                return copies.replace(current._snapshot, _as_stored(schema), written, caller.user)
-            return copies.append(current._snapshot, written, caller.user)
+                version = copies.replace(current._snapshot, _as_stored(schema), written, caller.user)
+            else:
+                version = copies.append(current._snapshot, written, caller.user)
+            return Written(version, inserted=copies.row_count(written))
 
-        with commits.turn(table, Change.REPLACE if replaces else Change.ROWS) as current:
-            return Written(writes.retrying(current, attempt), inserted=copies.row_count(written))
+        return commits.apply(table, Change.REPLACE if replaces else Change.ROWS, attempt)
     except BaseException as error:
         if not may_be_committed or isinstance(error, ConcurrentModification):
             discard(table.id, table.branch, outputs)

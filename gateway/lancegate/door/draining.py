@@ -11,7 +11,6 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import Throttled, Unavailable
 from lancegate.door import commits, writer_link
-from lancegate.door.hooks.jobs import announce
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine.memwal import compaction
 from lancegate.engine.memwal.compaction import Targets
@@ -66,9 +65,9 @@ def drain_in_turn(table: OpenTable) -> None:
     table = open_table(system_caller("drain"), table.ref, Action.MAINTAIN, detail=f"drain for {table.caller.user}")
     targets = seal(table)
     while (memwal := table._snapshot.memwal) and compaction.outstanding(memwal, targets):
-        compact_once(table, targets)
+        with commits.announcing(table, commits.Change.UPKEEP):
+            compact_once(table, targets)
         table = commits.latest(table)
-        announce(table, commits.Change.UPKEEP)
 
 
 def caught_up(table: OpenTable) -> OpenTable:

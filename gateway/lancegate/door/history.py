@@ -65,14 +65,17 @@ def restore(table: OpenTable, to: At) -> int:
     Open the table for ``table:Publish`` with ``whole``. ``to`` is a version of that line, or a tag on it.
     """
     expect_whole(table, Action.PUBLISH)
-    with commits.turn(table, commits.Change.REPLACE) as current:
+
+    def attempt(current: OpenTable) -> commits.Written:
         wanted = moved_to(current, to if to.tag or to.branch else At(to.version, branch=current.branch))
         if wanted.branch != current.branch:
             raise InvalidInput(
                 f"That is {point_of(wanted)}, and only a version of {current.branch or MAIN} can be restored here. "
                 "To bring a branch to main, publish it."
             )
-        return history.restore(current._snapshot, wanted.version, author=table.caller.user)
+        return commits.Written(history.restore(current._snapshot, wanted.version, author=table.caller.user))
+
+    return commits.apply(table, commits.Change.REPLACE, attempt).version
 
 
 def moved_to(table: OpenTable, at: At) -> OpenTable:

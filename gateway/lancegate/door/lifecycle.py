@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 
 import pyarrow as pa
 from django.db import transaction
@@ -15,7 +16,18 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, NamePattern, TableRef
-from lancegate.door import clones, commits, decisions, incoming, locating, pointers, reserving, rules, writes
+from lancegate.door import (
+    clones,
+    commits,
+    decisions,
+    idempotency,
+    incoming,
+    locating,
+    pointers,
+    reserving,
+    rules,
+    writes,
+)
 from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
 from lancegate.engine import writes as engine
@@ -50,6 +62,8 @@ def create_table(
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
     conforming.check_new_columns(rows.schema)
     with reserving.holding_name(ref):
+        if earlier := idempotency.earlier_write(caller):
+            return Created(earlier.version, is_new=earlier.version == 1)
         if mode is not CreateMode.CREATE and locating.exists(ref):
             try:
                 return _create_again(caller, ref, rows, mode, ingest)
@@ -59,7 +73,7 @@ def create_table(
                         declared.delete()
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
         fitted = incoming.conformed(rows, rows.schema, vet)
-        with reserving.new_table(catalog, ref, properties) as record:
+        with reserving.new_table(caller, catalog, ref, properties) as record:
             version = engine.create(
                 locating.location_of(record),
                 fitted.schema,
@@ -68,7 +82,6 @@ def create_table(
                 stable_row_ids=catalog.stable_row_ids if stable_row_ids is None else stable_row_ids,
                 ingest=ingest,
             )
-    reserving.announce_new(caller, ref, version)
     return Created(version, is_new=True)
 
 
@@ -76,8 +89,8 @@ def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mod
     if mode is CreateMode.EXIST_OK:
         return Created(locating.locate(ref, LATEST)[1].version, is_new=False)
     table = open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], whole=True, detail="overwrite")
-    with commits.turn(table, Change.REPLACE) as current:
-        return Created(writes.replace_rows(current, rows, rows.schema, ingest=ingest).version, is_new=False)
+    replace = partial(writes.replace_rows, rows=rows, schema=rows.schema, ingest=ingest)
+    return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 
 def _inside_filter(

@@ -58,16 +58,17 @@ def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
         if isinstance(outcome := take(table, rows, plan), Written):
             return outcome
         rows = rows if outcome is None else outcome
-    with commits.turn(table, Change.ROWS) as current:
-        return merge_in_turn(current, rows, plan)
+    with spooled(rows.schema, rows, settings.SPOOL) as source:  # before the write lock, and to read it again
+        return commits.apply(table, Change.ROWS, lambda current: _merge_refitted(current, table, source, plan))
 
 
-def merge_in_turn(current: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
-    current._expect(*_actions(plan))
-    fitted = incoming.for_table(current, rows)
-    plan = _checked(current, plan, fitted.schema)
-    with spooled(fitted.schema, fitted, settings.SPOOL) as source:
-        return writes.retrying(current, lambda latest: _merge(latest, source, plan))
+def _merge_refitted(current: OpenTable, opened: OpenTable, source: Spool, plan: Merge) -> Written:
+    """The table's columns may have changed since it was opened."""
+    if current._snapshot.schema.equals(opened._snapshot.schema, check_metadata=True):
+        return _merge(current, source, plan)
+    fitted = incoming.for_table(current, pa.RecordBatchReader.from_batches(source.schema, source))
+    with spooled(fitted.schema, fitted, settings.SPOOL) as refitted:
+        return _merge(current, refitted, _checked(current, plan, fitted.schema))
 
 
 def _checked(table: OpenTable, plan: Merge, source: pa.Schema) -> Merge:

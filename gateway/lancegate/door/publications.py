@@ -6,10 +6,10 @@ from lancegate.catalog.publishing.models import Publication
 from lancegate.core.errors import Conflict
 from lancegate.core.versions import Branch
 from lancegate.door.tables import OpenTable
-from lancegate.engine import history
+from lancegate.engine import history, transactions
 
 
-def settle(main: OpenTable) -> None:
+def recover(main: OpenTable) -> None:
     """Decide each publish that was interrupted. Only inside a turn, where none can be under way."""
     for pending in Publication.objects.filter(table_id=main.id, main_version=None):
         with suppress(Conflict):  # it stays undecided, which stops that branch alone
@@ -21,9 +21,19 @@ def settle(main: OpenTable) -> None:
 
 
 def _outcome(main: OpenTable, publication: Publication) -> int | None:
-    return publication.main_version or history.find_publication(
-        main._snapshot, str(publication.id), publication.main_version_before
+    if publication.main_version is not None:
+        return publication.main_version
+    search = transactions.find(
+        main._snapshot,
+        publication.main_version_before,
+        lambda noted: noted.get(history.PUBLICATION) == str(publication.id),
     )
+    if search.version is None and not search.is_certain:
+        raise Conflict(
+            "An earlier publish of this branch was interrupted, and the versions of main that would tell whether it "
+            "took effect are gone. Compare the two, and make a new branch for whatever main lacks."
+        )
+    return search.version
 
 
 def latest(main: OpenTable, branch: Branch) -> tuple[int, int] | None:

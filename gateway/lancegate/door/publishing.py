@@ -22,7 +22,7 @@ from lancegate.door.history import moved_to, point_of
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.writes import expect_whole
 from lancegate.engine import history, merge_commits, merge_plans, scans
-from lancegate.engine.writes import AUTHOR
+from lancegate.engine.transactions import AUTHOR
 
 logger = logging.getLogger(__name__)
 

@@ -1,22 +1,18 @@
 """Tags and branches. To change one, open the table's main with no version: the point to name is an argument."""
 
-import logging
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import TypeVar
-
-from django.db import DatabaseError
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import BranchExists, BranchNotFound, Conflict, TagExists, TagNotFound
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN, Branch, Point, Tag, check_branch_name, check_tag_name
-from lancegate.door import clones, commits, publications
+from lancegate.door import announcements, clones, commits, publications
 from lancegate.door.history import moved_to, point_of, with_authors
 from lancegate.door.tables import OpenTable
 from lancegate.engine import references
-from lancegate.jobs import events
-
-logger = logging.getLogger(__name__)
+from lancegate.jobs.models import Event
 
 Reference = TypeVar("Reference", Tag, Branch)
 
@@ -63,8 +59,8 @@ def point_tag(current: OpenTable, name: str, point: Point, *, expected: Point | 
     """For the door's own use, inside a turn. With no ``expected``, the tag must be new."""
     expect_tag(current, name, expected)
     if point != expected:
-        (references.move_tag if expected else references.create_tag)(current._snapshot, name, point)
-        _announce(current, name, point)
+        with _announcing(current, name, point):
+            (references.move_tag if expected else references.create_tag)(current._snapshot, name, point)
     return _shown(current, _tag(current, name))
 
 
@@ -75,19 +71,19 @@ def expect_tag(table: OpenTable, name: str, expected: Point | None) -> None:
         raise Conflict(f"The tag {name!r} has moved: it points {now}, and was expected to point {then}.")
 
 
-def _announce(table: OpenTable, name: str, point: Point | None) -> None:
-    version, branch = (point.version, point.branch or MAIN) if point else (None, None)
-    try:
-        events.emit(events.Event.TAG_MOVED, table.ref, tag=name, version=version, branch=branch, user=table.caller.user)
-    except DatabaseError:
-        logger.exception("The tag %s of %s has moved, but its webhooks were not told", name, table.ref)
+def _announcing(table: OpenTable, name: str, point: Point | None) -> AbstractContextManager[None]:
+    number, branch = (point.version, point.branch or MAIN) if point else (None, None)
+    return announcements.announcing(
+        table._record, Event.TAG_MOVED, table.version, tag=name, version=number, branch=branch, user=table.caller.user
+    )
 
 
 def delete_tag(table: OpenTable, name: str) -> None:
     table._expect(Action.PUBLISH)
     with commits.turn(table, commits.Change.REFERENCE) as current:
-        references.delete_tag(current._snapshot, _tag(current, name).name)
-        _announce(current, name, None)
+        _tag(current, name)
+        with _announcing(current, name, None):
+            references.delete_tag(current._snapshot, name)
 
 
 def list_branches(table: OpenTable) -> list[Branch]:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 
-from django.db import DatabaseError, transaction
+from django.db import transaction
 
 from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, Namespace, Table
@@ -13,9 +13,10 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
 from lancegate.core.names import NamespaceRef, TableRef, check_new_part
-from lancegate.door import decisions, locating, pointers, stores
+from lancegate.core.versions import MAIN
+from lancegate.door import announcements, decisions, idempotency, locating, pointers, stores
 from lancegate.engine import discovery, writes
-from lancegate.jobs import events
+from lancegate.jobs.models import Event
 
 logger = logging.getLogger(__name__)
 
@@ -67,18 +68,23 @@ def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Map
 
 
 @contextmanager
-def new_table(catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | None = None) -> Iterator[Table]:
-    """The block writes the table. If it fails, neither the row nor any file is left."""
+def new_table(
+    caller: Caller, catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | None = None
+) -> Iterator[Table]:
+    """The commit path for a table's first version, which the block writes. If that fails, no row or file is left."""
     claim_name(catalog, ref)
     record = reserve(catalog, ref, Table.State.MISSING, properties)
-    try:
-        yield record
-        with pointers.adding(catalog, ref, record.uri, properties), transaction.atomic():
-            registry.set_state([record.id], Table.State.PRESENT)
-            registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while rows were written
-    except BaseException:
-        _discard(record)
-        raise
+    event = {"branch": MAIN, "change": "create", "user": caller.user}
+    with locks.hold(f"table {record.id}"), announcements.announcing(record, Event.TABLE_COMMITTED, 0, **event):
+        try:
+            with idempotency.recording(record.id, None, 0, [(caller, None)]):
+                yield record
+            with pointers.adding(catalog, ref, record.uri, properties), transaction.atomic():
+                registry.set_state([record.id], Table.State.PRESENT)
+                registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while rows were written
+        except BaseException:
+            _discard(record)
+            raise
 
 
 def _discard(record: Table) -> None:
@@ -90,13 +96,3 @@ def _discard(record: Table) -> None:
         registry.release(record)
     else:
         record.delete()
-
-
-def announce_new(caller: Caller, ref: TableRef, version: int) -> None:
-    """A table's first commit is made outside any turn, whose hooks tell of the others."""
-    try:
-        events.emit(
-            events.Event.TABLE_COMMITTED, ref, version=version, branch="main", change="create", user=caller.user
-        )
-    except DatabaseError:
-        logger.exception("The table %s stands, but webhooks cannot be told of it", ref)

@@ -37,8 +37,7 @@ def apply(table: OpenTable, work_out: Callable[[OpenTable], AbstractContextManag
             version = edit.commit(table.caller.user) if deleted or updated or inserted else current.version
             return Written(version, inserted, updated, deleted)
 
-    with commits.turn(table, commits.Change.ROWS) as current:
-        return writes.retrying(current, attempt)
+    return commits.apply(table, commits.Change.ROWS, attempt)
 
 
 def _old_rows(table: OpenTable, row_ids: pa.Array, also: list[str]) -> pa.Table:

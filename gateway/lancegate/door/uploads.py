@@ -7,7 +7,7 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import asdict
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -19,9 +19,10 @@ from django.utils import timezone
 from lancegate.catalog.models import Upload
 from lancegate.core import conforming, locks, spools
 from lancegate.core.actions import Action
+from lancegate.core.caller import RequestId
 from lancegate.core.errors import InvalidInput, LancegateError, SchemaMismatch, TooLarge
 from lancegate.core.names import At
-from lancegate.door import receipts, staging, writes
+from lancegate.door import staging, writes
 from lancegate.door.staging import Shelf
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
@@ -140,7 +141,7 @@ def complete(table: OpenTable, upload_id: str) -> Written:
             return Written(upload.version or table.version)
         # The commit names the upload, in case we break off before the version is noted.
         digest = hashlib.sha256(f"upload {upload.id} {upload.parts}".encode()).hexdigest()
-        written = Written(**receipts.once(lambda: digest, lambda: asdict(_commit(table, upload)), asdict))
+        written = _commit(replace(table, caller=replace(table.caller, request=RequestId(digest))), upload)
         try:
             Upload.objects.filter(id=upload.id).update(version=written.version, touched_at=timezone.now())
         except DatabaseError:

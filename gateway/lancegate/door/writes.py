@@ -1,11 +1,7 @@
 """Inserts, overwrites, updates and deletes. Each is one commit, or none."""
 
-import random
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import pyarrow as pa
 from django.conf import settings
@@ -14,41 +10,20 @@ from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_key
-from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, TooLarge
+from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, tokenize
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.spools import compacted
 from lancegate.door import commits, decisions, incoming, predicates
 from lancegate.door.commits import Change
+from lancegate.door.commits import Written as Written
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import edits, scans, scratch
 from lancegate.engine import writes as engine
 from lancegate.engine.edits import PLACE, Edit
 from lancegate.engine.scans import ADDRESS
 
-Result = TypeVar("Result")
-
 _VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row
-
-
-@dataclass(frozen=True)
-class Written:
-    version: int
-    inserted: int = 0
-    updated: int = 0
-    deleted: int = 0
-    deferred: int = 0  # rows that are durable, but in no version yet
-
-
-def retrying(table: OpenTable, attempt: Callable[[OpenTable], Result]) -> Result:
-    """Inside a turn only another program can win a race. Then the work is done again, on what that left."""
-    for number in range(1, settings.WRITE_ATTEMPTS):
-        try:
-            return attempt(table)
-        except ConcurrentModification:
-            time.sleep(random.uniform(0, 0.01 * number))
-            table = commits.latest(table)
-    return attempt(table)
 
 
 def start_edit(table: OpenTable) -> Edit:
@@ -65,11 +40,10 @@ def expect_whole(table: OpenTable, *actions: Action) -> None:
 
 def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
     """``ingest`` is as for ``incoming.reference_vetter``."""
-    with commits.turn(table, Change.ROWS) as current:
-        return insert_in_turn(current, rows, ingest=ingest)
+    return commits.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
 
 
-def insert_in_turn(current: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
+def _insert(current: OpenTable, rows: pa.RecordBatchReader, ingest: bool) -> Written:
     current._expect(Action.INSERT)
     fitted = incoming.new_rows(current, rows, ingest=ingest)
     with start_edit(current) as edit:
@@ -94,12 +68,15 @@ def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTab
 def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
     """Replace every row. Rows with other columns or types replace the schema too, which needs ``table:Alter``."""
     expect_whole(table, Action.INSERT, Action.DELETE)
-    with commits.turn(table, Change.REPLACE) as current:
+
+    def attempt(current: OpenTable) -> Written:
         schema = current._snapshot.schema
         if _shape(rows.schema) != _shape(schema):
             decisions.require(table.caller, Action.ALTER_TABLE, table.ref, whole=True, detail="overwrite the schema")
             schema = rows.schema
         return replace_rows(current, rows, schema, ingest=ingest)
+
+    return commits.apply(table, Change.REPLACE, attempt, can_redo=False)
 
 
 def _shape(schema: pa.Schema) -> dict[str, pa.DataType]:
@@ -122,11 +99,10 @@ def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Sche
 
 def delete(table: OpenTable, where: str | None) -> Written:
     """Delete the rows that the caller may see and that pass ``where``."""
-    with commits.turn(table, Change.ROWS) as current:
-        return retrying(current, lambda latest: delete_in_turn(latest, where))
+    return commits.apply(table, Change.ROWS, lambda current: _delete(current, where))
 
 
-def delete_in_turn(current: OpenTable, where: str | None) -> Written:
+def _delete(current: OpenTable, where: str | None) -> Written:
     current._expect(Action.DELETE)
     with start_edit(current) as edit:
         count = sum(edit.delete(batch[ADDRESS]) for batch in places(current, where))
@@ -149,13 +125,10 @@ def update(
     table: OpenTable, assignments: Mapping[str, str], where: str | None = None, *, values: pa.Table | None = None
 ) -> Written:
     """Set columns to SQL expressions, and to the one row of ``values``, in the visible rows that pass ``where``."""
-    with commits.turn(table, Change.ROWS) as current:
-        return retrying(current, lambda latest: update_in_turn(latest, assignments, where, values=values))
+    return commits.apply(table, Change.ROWS, lambda current: _update(current, assignments, where, values))
 
 
-def update_in_turn(
-    table: OpenTable, assignments: Mapping[str, str], where: str | None, *, values: pa.Table | None = None
-) -> Written:
+def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None, values: pa.Table | None) -> Written:
     table._expect(Action.UPDATE, Action.SELECT)
     named = {_column_name(table, name): text for name, text in assignments.items()}
     names = [*named, *([] if values is None else values.column_names)]
@@ -249,8 +222,7 @@ def put_blob(table: OpenTable, column: str, where: str, file: Path) -> Written:
             edit.change(cell.schema, [with_place(cell, found)], ingest=True)
             return Written(edit.commit(table.caller.user), updated=1)
 
-    with commits.turn(table, Change.ROWS) as current:
-        return retrying(current, attempt)
+    return commits.apply(table, Change.ROWS, attempt)
 
 
 def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -> Written:
@@ -262,7 +234,7 @@ def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -
     def refuse_uri(*_: object) -> conforming.Reference:
         raise InvalidInput("A row that comes with a file cannot also hold a blob's URI.")
 
-    with commits.turn(table, Change.ROWS) as current, start_edit(current) as edit:
+    def attempt(current: OpenTable) -> Written:
         stored = current._snapshot.schema
         whole = pa.table(_file_cell(current, column, file))
         if row.num_columns:
@@ -272,8 +244,11 @@ def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -
         conforming.check_complete(whole.schema, stored)
         incoming.check_inside_filter(current, whole)
         incoming.check_no_hidden_keys(current, whole)
-        edit.append(whole.schema, whole.to_batches(), ingest=True)
-        return Written(edit.commit(table.caller.user), inserted=1)
+        with start_edit(current) as edit:
+            edit.append(whole.schema, whole.to_batches(), ingest=True)
+            return Written(edit.commit(table.caller.user), inserted=1)
+
+    return commits.apply(table, Change.ROWS, attempt)
 
 
 def _file_cell(table: OpenTable, column: str, file: Path) -> pa.RecordBatch:

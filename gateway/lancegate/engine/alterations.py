@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.writes import writing
+from lancegate.engine.transactions import writing
 
 
 @dataclass(frozen=True)

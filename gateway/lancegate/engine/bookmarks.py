@@ -9,7 +9,7 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancegate.engine import history, writes
+from lancegate.engine import history, transactions, writes
 from lancegate.engine.edits import Edit
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
@@ -43,15 +43,11 @@ class MarkedAppend(Edit):
 
 def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | None, bool]:
     """The sink's newest mark in the versions after that one, and whether all of those versions are still there."""
-    numbers = [number for number in history.numbers(snapshot) if after < number <= snapshot.version]
-    is_whole = len(numbers) == snapshot.version - after
-    for number in reversed(numbers):
-        with translated():  # a version that cannot be read must not pass for one without a mark
-            noted = history.properties(snapshot.dataset.read_transaction(number))
-        if str(sink) in (text := noted.get(history.BOOKMARK, "")):
-            found = json.loads(text)
-            return Mark(found["sequence"], found["note"]), is_whole
-    return None, is_whole
+    search = transactions.find(snapshot, after, lambda noted: str(sink) in noted.get(history.BOOKMARK, ""), newest=True)
+    if search.version is None:
+        return None, search.is_certain
+    found = json.loads(search.properties[history.BOOKMARK])
+    return Mark(found["sequence"], found["note"]), search.is_certain
 
 
 def holds_any(snapshot: Snapshot, files: Collection[str]) -> bool:
@@ -61,7 +57,7 @@ def holds_any(snapshot: Snapshot, files: Collection[str]) -> bool:
 
 def try_writing(snapshot: Snapshot, rows: pa.Table) -> None:
     """Raises what writing these rows to the table would, for the values that only Lance refuses."""
-    with writes.writing():
+    with transactions.writing():
         lance.write_dataset(
             rows,
             f"memory://{uuid.uuid4().hex}",

@@ -9,9 +9,9 @@ from lance.optimize import Compaction, CompactionTask, RewriteResult
 
 from lancegate.engine import indexes, leftovers
 from lancegate.engine.failures import translated
-from lancegate.engine.races import contested
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.timeline import Timeline
+from lancegate.engine.transactions import writing
 
 _PENDING_REMAPS = "__lance_frag_reuse"
 
@@ -115,7 +115,7 @@ class Plan:
         if not self._rewrites:
             return Committed(0, 0, 0, [])
         dataset = latest.own_dataset()
-        with contested():
+        with writing():
             metrics = Compaction.commit(dataset, self._rewrites, self._options)
         rows = sum(fragment.physical_rows for rewrite in self._rewrites for fragment in rewrite.new_fragments)
         self._rewrites = []

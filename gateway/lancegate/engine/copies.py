@@ -1,7 +1,7 @@
 """Rows that several workers write as fragments, and that one commit then puts into a table."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import lance
@@ -9,7 +9,7 @@ import pyarrow as pa
 from lance.fragment import FragmentMetadata, write_fragments
 
 from lancegate.core.columns import contains_blob
-from lancegate.engine import fragments, writes
+from lancegate.engine import fragments, transactions, writes
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import Location
 
@@ -49,8 +49,9 @@ def needs_newer_format(snapshot: Snapshot, schema: pa.Schema) -> bool:
     return any(map(contains_blob, schema)) and snapshot.dataset.data_storage_version < "2.2"
 
 
-def append(snapshot: Snapshot, written: Iterable[Fragment], author: str) -> int:
-    return _commit(snapshot, lance.LanceOperation.Append(_loaded(written)), author)
+def append(snapshot: Snapshot, written: Sequence[Fragment], author: str) -> int:
+    operation = lance.LanceOperation.Append(_loaded(written))
+    return _commit(snapshot, operation, author, {"inserted": row_count(written)})
 
 
 def replace(snapshot: Snapshot, schema: pa.Schema, written: Iterable[Fragment], author: str) -> int:
@@ -61,18 +62,23 @@ def create(
     location: Location, schema: pa.Schema, written: Iterable[Fragment], author: str, *, stable_row_ids: bool
 ) -> int:
     operation = lance.LanceOperation.Overwrite(schema, _loaded(written))
-    with writes.writing():
-        return lance.LanceDataset.commit(
-            location.lance_uri,
-            lance.Transaction(0, operation, transaction_properties={writes.AUTHOR: author}),
-            storage_options=location.storage_options,
-            enable_stable_row_ids=stable_row_ids,
-            max_retries=0,  # another program's table in this folder must not be overwritten
-        ).version
+    return transactions.commit(
+        location.lance_uri,
+        lance.Transaction(0, operation),
+        author,
+        storage_options=location.storage_options,
+        enable_stable_row_ids=stable_row_ids,
+        max_retries=0,  # another program's table in this folder must not be overwritten
+    )
 
 
-def _commit(snapshot: Snapshot, operation: lance.LanceOperation.BaseOperation, author: str) -> int:
-    return writes.commit(snapshot.own_dataset(), lance.Transaction(snapshot.version, operation), author)
+def _commit(
+    snapshot: Snapshot,
+    operation: lance.LanceOperation.BaseOperation,
+    author: str,
+    counts: transactions.Counts | None = None,
+) -> int:
+    return transactions.commit(snapshot.own_dataset(), lance.Transaction(snapshot.version, operation), author, counts)
 
 
 def _loaded(written: Iterable[Fragment]) -> list[FragmentMetadata]:

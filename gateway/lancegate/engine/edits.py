@@ -21,7 +21,7 @@ from lancegate.core.conforming import writable_field
 from lancegate.core.errors import ConcurrentModification, InvalidInput
 from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
-from lancegate.engine import kept_blobs, leftovers, writes
+from lancegate.engine import kept_blobs, leftovers, transactions, writes
 from lancegate.engine.failures import translated
 from lancegate.engine.scans import ADDRESS, ROW_ID
 from lancegate.engine.snapshots import Snapshot
@@ -93,19 +93,15 @@ class Edit:
             return self._count("updated", self._patch(schema, batches))
         return self._count("updated", self._rewrite(schema, batches, ingest))
 
-    def commit_nothing(self, author: str) -> int:
-        self._appends = True
-        return self.commit(author)
-
     def commit(self, author: str, properties: Mapping[str, str] | None = None) -> int:
-        with writes.writing():
+        with transactions.writing():
             transaction = lance.Transaction(
                 self._dataset.version, self._operation(), transaction_properties=dict(properties or {})
             )
         # Only a lost race proves the files unused: after a failure of storage, nobody knows whether the commit stands.
         files, self._uncommitted_files = self._uncommitted_files, []
         try:
-            return writes.commit(self._dataset, transaction, author, self._counts)
+            return transactions.commit(self._dataset, transaction, author, self._counts)
         except ConcurrentModification:
             self._uncommitted_files = files
             raise

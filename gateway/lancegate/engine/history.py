@@ -8,13 +8,13 @@ from typing import Any
 import lance
 from lance import LanceOperation
 
-from lancegate.core import fences
 from lancegate.core.diffs import IndexShape
-from lancegate.core.errors import ConcurrentModification, Conflict
+from lancegate.core.errors import ConcurrentModification
 from lancegate.core.versions import Point, Version
+from lancegate.engine import transactions
 from lancegate.engine.failures import check_store, is_lance_failure, translated
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.writes import AUTHOR
+from lancegate.engine.transactions import AUTHOR
 
 logger = logging.getLogger(__name__)
 
@@ -118,21 +118,6 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     return _OPERATIONS.get(type(commit.operation).__name__, "housekeeping"), None
 
 
-def find_publication(main: Snapshot, publication: str, after: int) -> int | None:
-    """The version of main that this publish made, if any. Raises if the answer has been cleaned up."""
-    later = [number for number in numbers(main) if number > after]
-    commits = {number: transaction(main, number) for number in later}
-    for number, commit in commits.items():
-        if properties(commit).get(PUBLICATION) == publication:
-            return number
-    if later and commits.get(after + 1) is None:
-        raise Conflict(
-            "An earlier publish of this branch was interrupted, and the versions of main that would tell whether it "
-            "took effect are gone. Compare the two, and make a new branch for whatever main lacks."
-        )
-    return None
-
-
 def latest_in_force(main: Snapshot, versions: Collection[int]) -> int | None:
     """The newest of these versions of main that no restore has undone."""
     reach = main.version
@@ -160,10 +145,5 @@ def indexes(snapshot: Snapshot) -> list[IndexShape]:
 
 def restore(snapshot: Snapshot, version: int, *, author: str) -> int:
     """Commit an earlier version of the snapshot's line as its newest."""
-    dataset = snapshot.own_dataset()
-    commit = lance.Transaction(
-        snapshot.version, LanceOperation.Restore(version), transaction_properties={AUTHOR: author}
-    )
-    fences.check()
-    with translated(ConcurrentModification):
-        return lance.LanceDataset.commit(dataset, commit).version
+    commit = lance.Transaction(snapshot.version, LanceOperation.Restore(version))
+    return transactions.commit(snapshot.own_dataset(), commit, author, {}, fault=ConcurrentModification)

@@ -16,7 +16,7 @@ from lance.fragment import DataFile, DeletionFile, FragmentMetadata, RowIdSequen
 from lancegate.core import fences
 from lancegate.core.columns import contains_blob, is_blob
 from lancegate.core.errors import ConcurrentModification, Conflict
-from lancegate.engine import differences, fragments, merge_lineage
+from lancegate.engine import differences, fragments, merge_lineage, transactions
 from lancegate.engine.blob_locator import Kind
 from lancegate.engine.failures import translated
 from lancegate.engine.fragments import Numbers
@@ -45,9 +45,8 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
         raise
     transaction = lance.Transaction(plan.main.version, operation, transaction_properties=dict(properties))
     try:
-        with translated(Conflict):
-            options = plan.main.location.storage_options
-            return lance.LanceDataset.commit(dataset, transaction, max_retries=0, storage_options=options).version
+        options, author = plan.main.location.storage_options, properties[transactions.AUTHOR]
+        return transactions.commit(dataset, transaction, author, fault=Conflict, max_retries=0, storage_options=options)
     except Conflict as error:
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.") from error

@@ -9,7 +9,7 @@ from lancegate.core.columns import plain_type
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.quoting import all_of
 from lancegate.core.spools import Spool
-from lancegate.engine import keys, scans, writes
+from lancegate.engine import keys, scans, transactions, writes
 from lancegate.engine.edits import PLACE
 from lancegate.engine.scans import ADDRESS, ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
@@ -51,7 +51,7 @@ def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) 
         transaction, counts = builder.execute_uncommitted(rows)
     check_deadline(plan.deadline)
     rows_by_kind = {kind: counts[f"num_{kind}_rows"] for kind in ("inserted", "updated", "deleted")}
-    version = writes.commit(dataset, transaction, author, rows_by_kind)
+    version = transactions.commit(dataset, transaction, author, rows_by_kind)
     return version, counts["num_inserted_rows"], counts["num_updated_rows"], counts["num_deleted_rows"]
 
 

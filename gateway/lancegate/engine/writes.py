@@ -1,11 +1,10 @@
-"""Makes, replaces, copies and removes whole tables, and commits in an author's name."""
+"""Makes, replaces, copies and removes whole tables."""
 
 import logging
 import os
-import re
 import shutil
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,30 +13,14 @@ import pyarrow as pa
 
 from lancegate.core import durable, fences
 from lancegate.core.columns import contains_blob
-from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError
-from lancegate.engine import requests
-from lancegate.engine.failures import check_store, is_lance_failure, translated
+from lancegate.core.errors import InvalidInput
+from lancegate.engine import transactions
+from lancegate.engine.failures import check_store, is_lance_failure
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import Location, from_lance, is_s3
+from lancegate.engine.transactions import AUTHOR, writing
 
 logger = logging.getLogger(__name__)
-
-AUTHOR = "lancegate.user"  # a property of each commit
-
-_CONFLICT = re.compile(r"(Retryable c|C)ommit conflict|Incompatible transaction|Too many concurrent writers")
-
-
-@contextmanager
-def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
-    """As ``translated``, and tells a race that was lost from a fault."""
-    fences.check()
-    with translated(fault):
-        try:
-            yield
-        except (OSError, RuntimeError, ValueError) as error:
-            if _CONFLICT.search(str(error)):
-                raise ConcurrentModification("Another program changed the table meanwhile. Try again.") from error
-            raise
 
 
 @contextmanager
@@ -69,15 +52,6 @@ def blob_options(ingest: bool) -> dict[str, Any]:
     return {"external_blob_mode": "ingest"} if ingest else {"allow_external_blob_outside_bases": True}
 
 
-def commit(
-    dataset: lance.LanceDataset, transaction: lance.Transaction, author: str, counts: Mapping[str, int] | None = None
-) -> int:
-    ours = {AUTHOR: author, **requests.properties(counts)}
-    transaction.transaction_properties = {**(transaction.transaction_properties or {}), **ours}
-    with writing():
-        return lance.LanceDataset.commit(dataset, transaction).version
-
-
 def create(
     location: Location,
     schema: pa.Schema,
@@ -93,7 +67,7 @@ def create(
             location.lance_uri,
             storage_options=location.storage_options,
             enable_stable_row_ids=stable_row_ids,
-            transaction_properties={AUTHOR: author},
+            transaction_properties=transactions.properties(author),
             **blob_options(ingest),
         ).version
 
@@ -111,7 +85,7 @@ def overwrite(
             mode="overwrite",
             storage_options=snapshot.location.storage_options,
             data_storage_version="2.2" if is_too_old else None,
-            transaction_properties={AUTHOR: author, **requests.properties(None)},
+            transaction_properties=transactions.properties(author),
             **blob_options(ingest),
         ).version
 

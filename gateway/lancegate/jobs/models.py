@@ -231,6 +231,18 @@ class Webhook(Owned):
         return self.name
 
 
+class PendingEvent(models.Model):
+    """An event whose change is under way, or was interrupted. Only the table can tell whether it has happened."""
+
+    table_id = models.UUIDField(db_index=True)
+    version_before = models.BigIntegerField()
+    event = models.CharField(max_length=50)
+    data = models.JSONField()
+
+    def __str__(self) -> str:
+        return f"{self.event} of {self.table_id}"
+
+
 class Delivery(models.Model):
     """One event for one webhook: the outbox while it is pending, and the log afterwards."""
 

@@ -1,11 +1,11 @@
-"""Tells a running job where its commits begin and end, and tells webhooks of every commit."""
+"""Tells a running job where its commits begin and end."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
-from lancegate.jobs import events, watching
+from lancegate.jobs import watching
 
 
 def ask_the_job(table: OpenTable, change: Change) -> None:
@@ -22,17 +22,5 @@ def tell_the_job(table: OpenTable, change: Change) -> Iterator[None]:
             watcher.leaving_turn()
 
 
-def announce(table: OpenTable, change: Change) -> None:
-    events.emit(
-        events.Event.TABLE_COMMITTED,
-        table.ref,
-        version=table.version,
-        branch=table.branch or "main",
-        change=change.value,
-        user=table.caller.user,
-    )
-
-
 before_change = [ask_the_job]
 around_change = [tell_the_job]
-after_commit = [announce]

@@ -6,16 +6,15 @@ from typing import NamedTuple
 import lance
 import pyarrow as pa
 import pyarrow.compute as pc
-from lance.commit import CommitConflictError
 from lance.mem_wal import CompactedSsTable
 
-from lancegate.core import fences
 from lancegate.core.columns import primary_key
+from lancegate.core.errors import Conflict, TableUnreadable
 from lancegate.core.quoting import all_of, any_of
+from lancegate.engine import transactions
 from lancegate.engine.keys import key_filter
 from lancegate.engine.memwal.layout import TOMBSTONE, Generation, MemWal
 from lancegate.engine.memwal.merging import newest, reading_state, stored_rows
-from lancegate.engine.writes import AUTHOR
 
 Targets = Mapping[str, int]  # for each shard, a generation
 
@@ -67,10 +66,8 @@ def compact(memwal: MemWal, dataset: lance.LanceDataset, wanted: Targets, *, mos
         try:
             live = rows.filter(pc.invert(rows[TOMBSTONE])).select(schema.names).cast(schema)
             transaction, _ = merge.execute_uncommitted(live)
-            transaction.transaction_properties = {AUTHOR: author}
-            fences.check()
-            lance.LanceDataset.commit(dataset, transaction)
-        except (OSError, CommitConflictError):
+            transactions.commit(dataset, transaction, author, fault=TableUnreadable)
+        except (OSError, Conflict):
             if dataset.latest_version == dataset.version:
                 raise
             return 0  # another program committed first, so the next pass starts from what it left

@@ -18,7 +18,7 @@ def _open_to_insert(call: Call, detail: str) -> OpenTable:
     return open_table(call.caller, call.table, Action.INSERT, call.head, detail=detail)
 
 
-def insert(call: Call) -> Reply:
+def insert(call: Call) -> object:
     overwrite = call.query.choice("mode", "append", "overwrite") == "overwrite"
     if "upload_id" not in call.query:
         return _overwrite(call) if overwrite else _append(call)

@@ -1,11 +1,12 @@
-"""Removes what writes leave behind once it has expired."""
+"""Sees to what writes leave behind."""
 
 from django.conf import settings
 
-from lancegate.door import receipts, uploads
+from lancegate.door import announcements, idempotency, uploads
 from lancegate.worker.duties import Duty
 
 duties = [
     Duty("abandoned uploads", min(settings.UPLOAD_EXPIRY_SECONDS, 600), uploads.remove_expired),
-    Duty("replies kept for repeats", min(settings.REPLAY_SECONDS, 600), receipts.remove_expired),
+    Duty("replies kept for repeats", min(settings.REPLAY_SECONDS, 600), idempotency.remove_expired),
+    Duty("events of interrupted changes", 5, announcements.recover_all),
 ]

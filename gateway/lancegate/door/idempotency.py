@@ -1,0 +1,138 @@
+"""Makes a write once, however often a client that missed the reply, or a job that crashed, asks for it again.
+
+Before a commit, an idempotency record notes the table's version, and the commit names the record. A repeat, or a
+vacuum that would remove the evidence, looks the commit up. Once there is a reply, the record holds that instead.
+"""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from datetime import timedelta
+from typing import TypeVar, cast
+from uuid import UUID
+
+from django.conf import settings
+from django.db import DatabaseError, transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from lancegate.catalog.models import Receipt, Table
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict, Forbidden, InvalidInput, NotFound, TableUnreadable
+from lancegate.core.names import At
+from lancegate.door import locating
+from lancegate.door.tables import OpenTable
+from lancegate.engine import transactions
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.transactions import Counts, Written
+
+logger = logging.getLogger(__name__)
+
+Json = TypeVar("Json")
+
+_UNDECIDED_FOR = timedelta(days=7)  # the write may itself take hours, and the server may then be down for days
+
+
+def earlier_write(caller: Caller) -> Written | None:
+    """What an earlier try of the caller's request committed at this step. The first try must have ended."""
+    if caller.request is None or (record := Receipt.objects.filter(digest=caller.request.step).first()) is None:
+        return None
+    if record.version_before is not None and not _decide(record, _fenced(record, caller.user)):
+        raise Conflict(
+            "This request was interrupted as it committed, and the versions that would tell whether it took effect are "
+            "gone. Look at the table before you send it under another x-request-id."
+        )
+    if record.written is None:
+        return None
+    caller.request.advance()
+    return Written(**record.written)
+
+
+def is_recorded(caller: Caller) -> bool:
+    return caller.request is not None and Receipt.objects.filter(digest=caller.request.step).exists()
+
+
+def _fenced(record: Receipt, author: str) -> Snapshot | None:
+    """The record's table, once the first try's commit can no longer arrive. None if there is no such table."""
+    if (table := Table.objects.filter(id=str(record.table_id)).first()) is None:
+        return None
+    try:
+        snapshot = locating.snapshot_of(table, At(branch=record.branch))
+    except NotFound:
+        return None
+    if snapshot.location.s3 is None or snapshot.version != record.version_before:
+        return snapshot
+    # The commit may still be on its way to the store. An empty one takes the version that it asks for.
+    transactions.commit_nothing(snapshot, author)
+    return locating.snapshot_of(table, At(branch=record.branch))
+
+
+def _decide(record: Receipt, snapshot: Snapshot | None) -> bool:
+    """A record whose commit is found keeps the outcome, and one whose commit never happened goes. False if neither."""
+    is_certain, undecided = True, Receipt.objects.filter(digest=record.digest, version_before__isnull=False)
+    if snapshot is not None:
+        written, is_certain = transactions.find_request(snapshot, record.version_before or 0, record.digest)
+        record.written = written and asdict(written)
+    if record.written is not None:
+        undecided.update(written=record.written, version_before=None)
+    elif is_certain:
+        undecided.delete()
+    return is_certain
+
+
+def recover(table: OpenTable) -> None:
+    """Under the write lock: look up the commits that were interrupted, while their versions are still there."""
+    for record in Receipt.objects.filter(version_before__lt=table.version, table_id=table.id, branch=table.branch):
+        _decide(record, table._snapshot)
+
+
+@contextmanager
+def recording(
+    table_id: UUID, branch: str | None, version: int, writers: list[tuple[Caller, Counts | None]]
+) -> Iterator[None]:
+    """Around the commit after this version. It carries out these callers' requests: with counts, a part for each."""
+    requests = [(caller.request, counts) for caller, counts in writers if caller.request is not None]
+    named: Mapping[str, Counts | None] = {request.step: counts for request, counts in requests}
+    Receipt.objects.bulk_create(
+        Receipt(digest=name, table_id=table_id, branch=branch, version_before=version) for name in named
+    )
+    try:
+        with transactions.naming(named):
+            yield
+    except (InvalidInput, Forbidden, NotFound, Conflict) as error:
+        if not isinstance(error, TableUnreadable):  # only a refusal proves that nothing was committed
+            with suppress(DatabaseError):
+                Receipt.objects.filter(digest__in=named).delete()
+        raise
+    for request, _ in requests:
+        request.advance()
+
+
+def in_database(caller: Caller, write: Callable[[], Json]) -> Json:
+    """For a write to the database alone, which commits together with its record. Gives what the first try gave."""
+    if (request := caller.request) is None:
+        return write()
+    with transaction.atomic():
+        digest = request.step_named("database")
+        if (record := Receipt.objects.filter(digest=digest).first()) is None:
+            record = Receipt.objects.create(digest=digest, reply=write())
+    request.advance()
+    return cast(Json, record.reply)
+
+
+def earlier_reply(digest: str) -> str | None:
+    reply: str | None = Receipt.objects.filter(digest=digest).values_list("reply", flat=True).first()
+    return reply
+
+
+def keep_reply(digest: str, reply: str) -> None:
+    try:
+        Receipt(digest, reply, timezone.now()).save()
+    except DatabaseError as error:
+        logger.warning("A write stands, but its reply cannot be kept for a repeat: %s", error)
+
+
+def remove_expired() -> None:
+    expired = Receipt.objects.filter(created_at__lt=timezone.now() - timedelta(seconds=settings.REPLAY_SECONDS))
+    expired.filter(Q(reply__isnull=False) | Q(created_at__lt=timezone.now() - _UNDECIDED_FOR)).delete()

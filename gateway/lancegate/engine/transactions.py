@@ -1,0 +1,118 @@
+"""The one call that commits a transaction, and the one way to learn later whether an interrupted commit landed.
+
+Whoever may need to know gives the commit a property, and notes the version before it. ``find`` looks for that property.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import lance
+
+from lancegate.core import fences
+from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError
+from lancegate.engine.failures import is_lance_failure, translated
+from lancegate.engine.snapshots import Snapshot
+
+AUTHOR = "lancegate.user"
+REQUESTS = "lancegate.request"  # a line of JSON for each request that the commit carries out
+
+Counts = Mapping[str, int]  # of the rows that are inserted, updated and deleted
+Properties = Mapping[str, str]
+
+_LOST_RACE = re.compile(r"[Cc]ommit conflict|Incompatible transaction|Too many concurrent writers")
+_requests: ContextVar[Mapping[str, Counts | None] | None] = ContextVar("requests", default=None)
+
+
+@dataclass(frozen=True)
+class Written:
+    version: int
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    deferred: int = 0  # rows that are durable, but in no version yet
+
+
+@contextmanager
+def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
+    """Around each call that changes a table. As ``translated``, but it first checks that our locks still hold, and a
+    lost race is a ``ConcurrentModification``: nothing was committed."""
+    fences.check()
+    with translated(fault):
+        try:
+            yield
+        except Exception as error:
+            if is_lance_failure(error) and _LOST_RACE.search(str(error)):
+                raise ConcurrentModification("Another program changed the table meanwhile. Try again.") from error
+            raise
+
+
+@contextmanager
+def naming(requests: Mapping[str, Counts | None]) -> Iterator[None]:
+    """A commit in the block names these requests, each with its own counts or else with those of the whole commit."""
+    token = _requests.set(requests)
+    try:
+        yield
+    finally:
+        _requests.reset(token)
+
+
+def properties(author: str, counts: Counts | None = None) -> dict[str, str]:
+    """What each of our commits says of itself. One that makes or overwrites a table needs no counts."""
+    lines = [json.dumps({"digest": name, "counts": own or counts}) for name, own in (_requests.get() or {}).items()]
+    return {AUTHOR: author, **({REQUESTS: "\n".join(lines)} if lines else {})}
+
+
+def commit(
+    target: lance.LanceDataset | str,
+    transaction: lance.Transaction,
+    author: str,
+    counts: Counts | None = None,
+    *,
+    fault: type[LancegateError] = InvalidInput,
+    **options: Any,
+) -> int:
+    """Returns the new version. ``options`` go to Lance."""
+    transaction.transaction_properties = {**(transaction.transaction_properties or {}), **properties(author, counts)}
+    with writing(fault):
+        return lance.LanceDataset.commit(target, transaction, **options).version
+
+
+def commit_nothing(snapshot: Snapshot, author: str) -> int:
+    return commit(snapshot.own_dataset(), lance.Transaction(snapshot.version, lance.LanceOperation.Append([])), author)
+
+
+@dataclass(frozen=True)
+class Search:
+    version: int | None  # of the commit, if it was found
+    is_certain: bool  # false if a vacuum has removed some of the versions
+    properties: Properties = field(default_factory=dict)
+
+
+def find(snapshot: Snapshot, after: int, is_wanted: Callable[[Properties], object], *, newest: bool = False) -> Search:
+    """The first or the newest commit with such properties, among the snapshot's versions after that one."""
+    with translated():  # a version that cannot be read must not pass for somebody else's
+        dataset = snapshot.dataset
+        left = [entry["version"] for entry in dataset.version_refs() if after < entry["version"] <= snapshot.version]
+        is_whole = len(left) >= snapshot.version - after
+        for number in sorted(left, reverse=newest):
+            found: lance.Transaction | None = dataset.read_transaction(number)
+            if is_wanted(noted := (found and found.transaction_properties) or {}):
+                return Search(number, is_whole, noted)
+    return Search(None, is_whole)
+
+
+def find_request(snapshot: Snapshot, after: int, name: str) -> tuple[Written | None, bool]:
+    """What the commit that names this request wrote for it, and whether that answer is certain."""
+    search = find(snapshot, after, lambda noted: json.dumps(name) in noted.get(REQUESTS, ""))
+    if search.version is None:
+        return None, search.is_certain
+    lines = map(json.loads, search.properties[REQUESTS].splitlines())
+    if (counts := next(line["counts"] for line in lines if line["digest"] == name)) is None:
+        with translated():
+            counts = {"inserted": snapshot.dataset.checkout_version((snapshot.branch, search.version)).count_rows()}
+    return Written(search.version, **counts), True

@@ -1,0 +1,59 @@
+"""Gives a repeated HTTP request its first reply: the same user, ``x-request-id`` and request write once."""
+
+import hashlib
+import json
+from base64 import urlsafe_b64encode
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from cryptography.fernet import Fernet, InvalidToken
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.utils.crypto import salted_hmac
+
+from lancegate.core import locks
+from lancegate.core.caller import Caller, RequestId
+from lancegate.door import idempotency
+
+# Those that change what a request does, or the form of its reply.
+_HEADERS = ("x-request-id", "x-lancedb-database", "x-lancedb-database-prefix", "if-match", "if-none-match", "accept")
+
+
+def once(
+    request: HttpRequest,
+    caller: Caller,
+    handle: Callable[[Caller], HttpResponseBase],
+    has_written: Callable[[], bool] = lambda: True,
+) -> HttpResponseBase:
+    """``handle`` gets the caller with the request's id, which the commit path needs if the first try broke off.
+
+    Only the reply to a write that succeeded is kept: a read is decided anew each time.
+    """
+    if not request.headers.get("x-request-id") or caller.viewed_by:
+        return handle(caller)
+    fingerprint = _fingerprint(request, caller)
+    digest = salted_hmac("lancegate.request-digest", fingerprint, algorithm="sha256").hexdigest()
+    # A reply may hold a secret that is shown once, so only the request itself can open it again.
+    cipher = Fernet(urlsafe_b64encode(salted_hmac("lancegate.reply-key", fingerprint, algorithm="sha256").digest()))
+    with locks.hold(f"request {digest}"):
+        if sealed := idempotency.earlier_reply(digest):
+            with suppress(InvalidToken):
+                head, _, content = cipher.decrypt(sealed).partition(b"\n")
+                return HttpResponse(content, **json.loads(head))
+        response = handle(replace(caller, request=RequestId(digest)))
+        if isinstance(response, HttpResponse) and response.status_code < 300 and has_written():
+            head = json.dumps({"status": response.status_code, "headers": dict(response.items())}).encode()
+            idempotency.keep_reply(digest, cipher.encrypt(head + b"\n" + response.content).decode())
+        return response
+
+
+def _fingerprint(request: HttpRequest, caller: Caller) -> bytes:
+    """The whole request counts, so that a proxy or a script that reuses an id loses no write."""
+    head = [caller.user, request.method, request.get_full_path(), *map(request.headers.get, _HEADERS)]
+    digest, body = hashlib.sha256(json.dumps(head).encode()), request.META["wsgi.input"]
+    position = body.tell()
+    body.seek(0)
+    while piece := body.read(2**20):
+        digest.update(piece)
+    body.seek(position)
+    return digest.digest()
