@@ -1,15 +1,16 @@
 from datetime import datetime, timedelta
 from itertools import pairwise
 
+import lance
 import pytest
 
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.jobs import ended, run_job, submit_job
-from tests.support.server import Server, grant, wait_until
+from tests.support.server import Server, grant, remove_tree, wait_until
 from tests.support.upkeep import append, files_in, fragmented, fragments_of, versions_of
 
 PAUSE = timedelta(seconds=0.3)
-NO_HISTORY = {"older_than_days": 0, "grace_minutes": 0, "old_versions": 1}
+NO_HISTORY = {"vacuum": True, "older_than_days": 0, "grace_minutes": 0, "old_versions": 1}
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +82,7 @@ def test_autopilot_shrinks_a_table_of_small_upserts_and_leaves_the_others(eager)
         dataset.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(customers(1, number))
     size = sum(files_in(eager.location(table)).values())
     wait_until(lambda: findings_of(admin, table) and findings_of(admin, ignored))
-    assert admin.get("jobs", user="system")["results"] == []
+    assert admin.get("jobs", user="system", table=table)["results"] == []
 
     admin.patch(f"tables/{table}/autopilot", enabled=True, **NO_HISTORY)
     wait_until(lambda: not findings_of(admin, table) and not admin.get(f"tables/{table}/health")["findings"], 200)
@@ -96,6 +97,35 @@ def test_autopilot_shrinks_a_table_of_small_upserts_and_leaves_the_others(eager)
     }
     assert admin.get("audit", user="system", table=f"lance.public.{table}")["results"]
     assert eager.dataset(ignored).version == 1
+
+
+def test_by_default_a_table_that_is_written_here_is_kept_up_and_loses_no_history(eager):
+    admin, attached, table = eager.admin, fragmented(eager), eager.put(customers(1000))
+    eager.dataset(table).create_scalar_index("id", "BTREE")
+    (large,) = eager.dataset(table).get_fragments()[0].data_files()
+    lance.write_dataset(customers(200, 1000), eager.location(table), mode="append", max_rows_per_file=5)
+    assert not admin.get(f"tables/{table}/autopilot")["enabled"]
+    admin.post(f"tables/{table}/rows", rows=customers(1, 1200).to_pylist())
+    assert admin.get(f"tables/{table}/autopilot")["enabled"]
+    wait_until(lambda: not admin.get(f"tables/{table}/health")["findings"], 200)
+    dataset = eager.dataset(table)
+    assert (fragments_of(dataset), versions_of(dataset)[0]) == (2, 1)
+    assert dataset.get_fragments()[0].data_files() == [large]
+    assert dataset.to_table().sort_by("id") == customers(1201)
+    assert eager.dataset(attached).version == 1
+
+
+def test_a_table_whose_files_vanish_is_a_finding_until_they_return(server, admin, stranger):
+    table = server.put(customers())
+    admin.get(f"tables/{table}")
+    remove_tree(server.location(table))
+    admin.post("catalogs/lance/refresh", 200)
+    assert list(findings_of(admin, table)) == ["missing_files"]
+    assert f"lance.public.{table} are missing" in server.log.read_text()
+    assert findings_of(stranger, table) == {}
+    server.put(customers(), table)
+    admin.post("catalogs/lance/refresh", 200)
+    assert findings_of(admin, table) == {}
 
 
 def test_failing_compactions_back_off_are_shown_and_do_not_stop_vacuums(eager):

@@ -12,8 +12,8 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import NamespaceRef
-from lancegate.door import decisions, health, vacuum
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.door import decisions, health, repair, vacuum
 from lancegate.door.tables import OpenTable
 from lancegate.services import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
@@ -23,7 +23,7 @@ from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.catalog import address_of
 from lancegate_console.table_pages import render_tab
 
-KINDS = ("optimize", "vacuum", "refresh_indexes", "index", "checkpoint")
+KINDS = ("optimize", "vacuum", "refresh_indexes", "index", "checkpoint", "repair")
 RUNS_SHOWN = 10
 SIZE_LABELS = ("Under 10", "10 to 100", "100 to 1k", "1k to 10k", "10k to 100k", "100k to 1M", "1M or more")
 
@@ -56,6 +56,7 @@ class VacuumForm(forms.Form):
 
 class AutopilotForm(forms.Form):
     enabled = forms.BooleanField(required=False, label="Run upkeep unattended")
+    all_tables = forms.BooleanField(required=False, label="Also for tables that only other programs write")
     optimize = forms.BooleanField(required=False, label="Optimize")
     small_fragments = forms.IntegerField(label="When it would save this many fragments")
     deleted_percent = forms.FloatField(label="Or at this percentage of deleted rows")
@@ -138,12 +139,24 @@ def fix(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return redirect(upkeep_pages.address("table-maintenance", table))
 
 
+@page
+def repair_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    ref = TableRef.parse(name)
+    if request.method == "POST":
+        return redirect("job", jobs.submit(caller, "repair", ref, coalesce=True).id)
+    return render(
+        request, "tables/repair.html", {"ref": ref, "plan": repair.explain(caller, ref), "section": "Catalog"}
+    )
+
+
 def _edit_policy(request: HttpRequest, policy: policies.Policy, save: Any, **context: Any) -> HttpResponse:
     def saved(given: dict[str, Any]) -> HttpResponse:
         messages.success(request, f"Autopilot is {'on' if save(given).enabled else 'off'}.")
         return redirect(context["back"])
 
     form = AutopilotForm(submitted(request), initial=vars(policy))
+    if not context.pop("is_for_catalog", False):
+        del form.fields["all_tables"]
     return attempt(form, saved) or render(request, "autopilot.html", {"form": form, "section": "Catalog", **context})
 
 
@@ -188,6 +201,7 @@ def catalog_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpRe
         title=f"Autopilot for the catalog {name}",
         intro="These hold for each of its tables that has no settings of its own.",
         back=address_of(NamespaceRef(name)),
+        is_for_catalog=True,
     )
 
 
@@ -195,6 +209,7 @@ tabs = [Link("Maintenance", "table-maintenance", "wrench", 60, Action.MAINTAIN)]
 urlpatterns = [
     path("tables/<name>/maintenance", maintenance, name="table-maintenance"),
     path("tables/<name>/maintenance/fix", fix, name="table-fix"),
+    path("tables/<name>/repair", repair_table, name="table-repair"),
     path("tables/<name>/autopilot", table_autopilot, name="table-autopilot"),
     path("tables/<name>/autopilot/reset", reset_autopilot, name="table-autopilot-reset"),
     path("catalog/<name>/autopilot", catalog_autopilot, name="catalog-autopilot"),

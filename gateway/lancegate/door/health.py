@@ -1,4 +1,4 @@
-"""Measures a table's decay from its manifests, without opening a data file."""
+"""Measures a table's decay from its manifests and listings, without opening a data file."""
 
 import bisect
 import math
@@ -11,7 +11,7 @@ from lancegate.core.caller import Caller, system_caller
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import decisions, locating, tables, vacuum
 from lancegate.door.tables import OpenTable
-from lancegate.engine import cleanup, compaction, indexes, timeline
+from lancegate.engine import cleanup, compaction, indexes, sizes, timeline
 
 LANCE_FRAGMENT_ROWS = 2**20  # Lance's own target
 SIZE_STEPS = (10, 100, 1000, 10_000, 100_000, 1_000_000)
@@ -22,6 +22,7 @@ class Measures:
     version: int
     rows: int
     size: int | None
+    damaged_files: int  # data files that are missing or cut short
     fragments: int
     fragment_sizes: list[int]  # how many have fewer rows than each of SIZE_STEPS, and how many more
     needless_fragments: int  # how many fewer there would be after a compaction
@@ -59,9 +60,9 @@ def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retenti
     expect_visible(table)
     snapshot = table._snapshot
     fragments = compaction.fragment_rows(snapshot)
-    sizes = [0] * (len(SIZE_STEPS) + 1)
+    counts = [0] * (len(SIZE_STEPS) + 1)
     for stored, deleted in fragments:
-        sizes[bisect.bisect_right(SIZE_STEPS, stored - deleted)] += 1
+        counts[bisect.bisect_right(SIZE_STEPS, stored - deleted)] += 1
     groups = compaction.Plan(snapshot, compaction.Options(target_rows)).groups
     needed = sum(math.ceil(group.rows / (target_rows or LANCE_FRAGMENT_ROWS)) for group in groups)
     choice = vacuum._choose(table, retention)
@@ -69,9 +70,10 @@ def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retenti
     return Measures(
         version=table.version,
         rows=sum(stored - deleted for stored, deleted in fragments),
-        size=compaction.stored_bytes(snapshot),
+        size=sizes.total(snapshot),
+        damaged_files=sizes.count_damaged(snapshot),
         fragments=len(fragments),
-        fragment_sizes=sizes,
+        fragment_sizes=counts,
         needless_fragments=max(sum(group.fragments for group in groups) - needed, 0),
         deleted_rows=sum(deleted for _, deleted in fragments),
         droppable_rows=sum(group.deleted_rows for group in groups),

@@ -15,6 +15,8 @@ from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work, gave_up, is_large, not_split
 from lancegate.engine import indexes
 
+_SMALL_INDEX_BYTES = 16 * 2**20
+
 
 def _report(work: Work, stage: str, done: float) -> None:
     work.progress(stage.replace("_", " "), index_shares.fraction_of(stage, done))
@@ -98,18 +100,34 @@ def _built(table: OpenTable, name: str, *, changed: bool) -> dict[str, Any]:
     }
 
 
-def refresh(table: OpenTable, name: str | None, work: Work, *, retrain: bool = False) -> dict[str, Any]:
-    """Add the rows that one index, or each that the caller can see, does not cover."""
+def refresh(
+    table: OpenTable, name: str | None, work: Work, *, retrain: bool = False, incremental: bool = False
+) -> dict[str, Any]:
+    """Add the rows that one index, or each that the caller can see, does not cover.
+
+    ``incremental`` passes over an index that would be written anew for the sake of a few rows.
+    """
+
+    def is_due(index: indexes.Index) -> bool:
+        return not incremental or _is_worth_refreshing(index)
+
     table._expect(Action.MAINTAIN)
     if is_large(indexes.indexable_rows(table._snapshot)):
         not_split(work, "it is a refresh. Build the index again to spread the work.")
     if retrain and not work.notes.get("retrained"):
         done = [_refresh(table, name, work, lambda index: True, retrain=True)]
     else:
-        done = [_refresh(table, name, work, lambda index: index.can_be_extended, retrain=False)]
-        done.append(_refresh(commits.latest(table), name, work, _needs_retraining, retrain=True))
+        done = [_refresh(table, name, work, lambda index: index.can_be_extended and is_due(index), retrain=False)]
+        latest = commits.latest(table)
+        done.append(_refresh(latest, name, work, lambda each: _needs_retraining(each) and is_due(each), retrain=True))
     version = max(filter(None, done), default=None)
     return {"indexes": _names(table, name), "refreshed": version is not None, "version": version or table.version}
+
+
+def _is_worth_refreshing(index: indexes.Index) -> bool:
+    """Lance adds a segment to a vector index, and writes any other anew."""
+    is_cheap = (index.metric is not None and index.can_be_extended) or (index.size or 0) <= _SMALL_INDEX_BYTES
+    return is_cheap or (index.rows_unindexed or 0) * 10 >= (index.rows_indexed or 0)
 
 
 def _needs_retraining(index: indexes.Index) -> bool:

@@ -42,6 +42,14 @@ def manifest_marks(root: Location, version: int) -> Marks:
     return {}
 
 
+def version_in_name(name: str) -> int:
+    """The version whose manifest has this file name, or 0 for any other file."""
+    number = name.removesuffix(".manifest")
+    if number == name or not number.isdecimal():
+        return 0
+    return 2**64 - 1 - int(number) if len(number) == _NEWEST_FIRST_DIGITS else int(number)
+
+
 def are_unchanged(table: Location, marks: Marks) -> bool:
     return all(_mark(table.at(uri)) == mark for uri, mark in marks.items())
 

@@ -14,6 +14,7 @@ from lance.dataset import ColumnOrdering
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import all_of
+from lancegate.engine import sizes
 from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.memwal import overlay
 from lancegate.engine.snapshots import Snapshot
@@ -95,7 +96,7 @@ def totals(snapshot: Snapshot) -> Totals:
     with translated():
         version: Any = snapshot.dataset.get_version()
     written_at = version["timestamp"].astimezone(UTC)  # Lance gives naive local time
-    return Totals(count(snapshot, None), int(version["metadata"].get("total_files_size", 0)) or None, written_at)
+    return Totals(count(snapshot, None), sizes.total(snapshot), written_at)
 
 
 def field_ids(snapshot: Snapshot) -> dict[str, int]:

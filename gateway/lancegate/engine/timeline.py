@@ -39,6 +39,8 @@ def change_mark(location: Location) -> str:
     if location.s3 is not None:
         marks = [(path, facts.mark) for folder in ("_versions", "_refs") for path, facts in location.files.walk(folder)]
         return hashlib.sha256(repr(marks).encode()).hexdigest()[:32] if marks else ""
-    states = [file_state(f"{location.uri}/{folder}") for folder in ("_versions", "_refs/tags", "_refs/branches")]
+    states = [
+        file_state(f"{location.uri}/{folder}") for folder in ("_versions", "_refs/tags", "_refs/branches", "data")
+    ]
     is_settled = all(state is None or time.time_ns() - state[2] > CLOCK_GRAIN_NS for state in states)
     return repr(states) if states[0] and is_settled else ""

@@ -40,11 +40,12 @@ class JobRequest:
     caller: Caller
     ref: TableRef
     options: Options
-    existing: OpenTable | None  # None only for a kind that may create its table
+    existing: OpenTable | None  # None only for a kind that may create its table, or that does not open it
+    unopened_id: UUID | None = None
 
     @property
     def table_id(self) -> UUID | None:
-        return self.existing.id if self.existing else None
+        return self.existing.id if self.existing else self.unopened_id
 
     @property
     def table(self) -> OpenTable:
@@ -67,6 +68,7 @@ class JobRequest:
 class JobRun(JobRequest):
     def __init__(self, request: JobRequest, job: Job, until_the_end: ExitStack, do_share: DoShare) -> None:
         super().__init__(request.caller, request.ref, request.options, request.existing)
+        self.unopened_id = request.unopened_id
         self.id, self.attempt, self.notes = job.id, job.attempt, job.notes
         self.was_canceled = False
         self.shares = Coordinator(job, self, do_share)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from uuid import UUID
 
 from rest_framework import serializers
 
@@ -48,9 +49,13 @@ class JobKind:
     clean_up: Callable[[Job], None] | None = None
     share: Callable[[ShareRun], Output] | None = None  # for a kind that splits its work with ``JobRun.shares``
     queued_by: str | None = None  # what alone may queue it, having checked it: then ``POST jobs`` may not
+    # For a table that may not open: decides in place of ``open_table``, and gives the table's id.
+    authorize_by_name: Callable[[Caller, TableRef], UUID] | None = None
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
         detail = f"{self.name} job"
+        if self.authorize_by_name is not None:
+            return JobRequest(caller, ref, options, None, self.authorize_by_name(caller, ref))
         if self.may_create and decisions.may(caller, Action.CREATE_TABLE, ref) and job_targets.find(ref) is None:
             decisions.require(caller, Action.CREATE_TABLE, ref, detail=detail)
             return JobRequest(caller, ref, options, None)

@@ -1,4 +1,4 @@
-"""Index builds and refreshes, compaction and vacuum. Each may run again after a crash, and then finds its work done."""
+"""Index builds and refreshes, compaction, vacuum and repair. Each may run again after a crash."""
 
 from typing import Any
 
@@ -6,12 +6,18 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.core.names import At
-from lancegate.door import index_builds, index_shares, index_specs, indexes, optimize, vacuum
+from lancegate.door import index_builds, index_shares, index_specs, indexes, optimize, repair, vacuum
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output
 from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, ShareRun, read_options
-from lancegate.services.job_kinds.upkeep_options import IndexOptions, OptimizeOptions, RefreshOptions, VacuumOptions
+from lancegate.services.job_kinds.upkeep_options import (
+    IndexOptions,
+    OptimizeOptions,
+    RefreshOptions,
+    RepairOptions,
+    VacuumOptions,
+)
 from lancegate.services.upkeep import checkups
 
 DEFAULT_RETENTION_DAYS = 7
@@ -71,7 +77,7 @@ def _check_refresh(request: JobRequest) -> Options:
 
 
 def _refresh(run: JobRun) -> Options:
-    return index_builds.refresh(_target(run), run.options.get("name"), run, retrain=run.options.get("retrain", False))
+    return index_builds.refresh(_target(run), run.options.get("name"), run, **_without(run.options, "branch", "name"))
 
 
 def _optimize(run: JobRun) -> Options:
@@ -94,6 +100,12 @@ def _vacuum(run: JobRun) -> Options:
     return vacuum.explain(table, retention) if run.options.get("dry_run") else vacuum.vacuum(table, retention, run)
 
 
+def _repair(run: JobRun) -> Options:
+    if run.options.get("dry_run"):
+        return repair.explain(run.caller, run.ref)
+    return repair.repair(run.caller, run.ref, run.point_of_no_return)
+
+
 def _measure_again(job: Job) -> None:
     if job.table_id and job.started_at and not job.options.get("dry_run"):
         checkups.measure_again(job.table_id)
@@ -110,4 +122,11 @@ kinds = [
     _upkeep("refresh_indexes", _check_refresh, _refresh),
     _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize, share=_optimize_share),
     _upkeep("vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, whole=True),
+    _upkeep(
+        "repair",
+        lambda request: read_options(RepairOptions, request.options),
+        _repair,
+        whole=True,
+        authorize_by_name=lambda caller, ref: repair.authorize(caller, ref).id,
+    ),
 ]

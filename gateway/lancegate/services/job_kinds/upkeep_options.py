@@ -100,6 +100,7 @@ class IndexOptions(OnBranch):
 class RefreshOptions(OnBranch):
     name = serializers.CharField(required=False, trim_whitespace=False)
     retrain = _flag()
+    incremental = _flag()
 
 
 class OptimizeOptions(OnBranch):
@@ -109,6 +110,7 @@ class OptimizeOptions(OnBranch):
     window_hours = Amount(MAX_DAYS * 24)
     window_cooldown_minutes = Amount(MAX_DAYS * 24 * 60)
     min_input_files = whole_number(1)
+    incremental = _flag()
     dry_run = _flag()
 
     def validate_window_hours(self, hours: float) -> float:
@@ -126,4 +128,8 @@ class VacuumOptions(OnBranch):
     older_than_days = Amount(MAX_DAYS)
     retain_last = whole_number(1)
     grace_minutes = Amount(MAX_DAYS * 24 * 60)
+    dry_run = _flag()
+
+
+class RepairOptions(serializers.Serializer[Any]):
     dry_run = _flag()

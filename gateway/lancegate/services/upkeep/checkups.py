@@ -43,7 +43,7 @@ def check_up(table: OpenTable) -> Checkup:
 
 
 def sweep() -> int:
-    """Measure the tables that have changed or aged, and count them. Any other costs three ``stat`` calls."""
+    """Measure the tables that have changed or aged, and count them. Any other costs four ``stat`` calls."""
     known = {row[0]: row[1:] for row in Health.objects.values_list("table_id", "mark", "rests_until", "expires_at")}
     stored, now, measured = Policies(), timezone.now(), 0
     for record in _maintainable():

@@ -21,14 +21,16 @@ from lancegate.services.upkeep.policies import Policies, Policy
 
 FAILED_JOBS = "failed_jobs"
 UNREADABLE = "unreadable"
+MISSING_FILES = "missing_files"
 FIXED_BY = {
     "small_fragments": "optimize",
     "deleted_rows": "optimize",
     "unindexed_rows": "refresh_indexes",
     "old_versions": "vacuum",
+    UNREADABLE: "repair",
 }
 FAILURES_SHOWN_FOR = timedelta(days=7)
-_VERBS = {"optimize": "Optimize", "refresh_indexes": "Refresh indexes", "vacuum": "Vacuum"}
+_VERBS = {"optimize": "Optimize", "refresh_indexes": "Refresh indexes", "vacuum": "Vacuum", "repair": "Repair"}
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,14 @@ class Finding:
 
     @property
     def is_failure(self) -> bool:
-        return self.kind in (FAILED_JOBS, UNREADABLE)
+        return self.kind in (FAILED_JOBS, UNREADABLE, MISSING_FILES)
 
 
 def judge(measures: Measures, policy: Policy) -> dict[str, str]:
     """A message for each kind of finding whose threshold is reached."""
     found = {}
+    if count := measures.damaged_files:
+        found[UNREADABLE] = f"{count:,} data file{pluralize(count, ' is,s are')} missing or cut short."
     if measures.needless_fragments >= policy.small_fragments:
         after = measures.fragments - measures.needless_fragments
         found["small_fragments"] = f"{measures.fragments:,} fragments hold what {after:,} could, which slows reads."
@@ -79,8 +83,12 @@ def of_table(
     caller: Caller, ref: TableRef, messages: dict[str, str], policy: Policy, branch: str | None = None
 ) -> list[Finding]:
     def fix(kind: str | None) -> Fix | None:
-        if kind is None or (kind == "vacuum" and not decisions.may(caller, Action.MAINTAIN, ref, whole=True)):
+        if kind is None or (
+            kind in ("vacuum", "repair") and not decisions.may(caller, Action.MAINTAIN, ref, whole=True)
+        ):
             return None
+        if kind == "repair":  # it looks at every branch
+            return Fix(kind, _VERBS[kind])
         return Fix(kind, _VERBS[kind], policy.options_for(kind) | ({"branch": branch} if branch else {}))
 
     return [Finding(ref, kind, message, fix(FIXED_BY.get(kind))) for kind, message in messages.items()]
@@ -108,10 +116,20 @@ def failures(caller: Caller, table_id: UUID | None = None) -> Iterator[Finding]:
             yield Finding(ref, FAILED_JOBS, message, Fix(last.kind, "Try again", last.options))
 
 
+def _lost(caller: Caller) -> Iterator[Finding]:
+    for table in Table.objects.filter(state=Table.State.MISSING, lost_at__isnull=False):
+        if health.may_see(caller, table.ref):
+            message = (
+                f"Its files have been missing since {table.lost_at:%Y-%m-%d %H:%M} UTC. "
+                "Put them back, or drop the table to forget it."
+            )
+            yield Finding(table.ref, MISSING_FILES, message, None)
+
+
 def list_findings(caller: Caller) -> list[Finding]:
     """Of every table that the caller maintains, failures first. It opens none: they are as the last sweep left them."""
     decisions.note_read(caller, Action.MAINTAIN, None, "list findings")
-    found, policies = list(failures(caller)), Policies()
+    found, policies = [*_lost(caller), *failures(caller)], Policies()
     rows = Health.objects.filter(
         findings__isnull=False, table__state=Table.State.PRESENT, table__catalog__read_only=False
     )

@@ -12,6 +12,7 @@ from django.utils import timezone
 from rest_framework import serializers
 
 from lancegate.catalog import registry
+from lancegate.catalog.models import Table
 from lancegate.catalog.upkeep.models import Autopilot, Health
 from lancegate.core import locks
 from lancegate.core.actions import Action
@@ -28,10 +29,11 @@ from lancegate.services.job_kinds.upkeep_options import MAX_DAYS, Amount, whole_
 class Policy:
     """The thresholds also decide a table's findings while autopilot is off."""
 
-    enabled: bool = False
+    enabled: bool = True
+    all_tables: bool = False  # also those that only other programs write
     optimize: bool = True
     refresh_indexes: bool = True
-    vacuum: bool = True
+    vacuum: bool = False
 
     small_fragments: int = 16
     deleted_percent: float = 10
@@ -53,6 +55,11 @@ class Policy:
     def retention(self) -> Retention:
         return Retention(self.older_than_days, self.retain_last, self.grace_minutes)
 
+    def as_for(self, table: Table) -> "Policy":
+        """A table's own policy holds whoever writes it."""
+        is_covered = self.source == "table" or self.all_tables or table.is_written_here
+        return self if is_covered else replace(self, enabled=False)
+
     def options_for(self, kind: str) -> dict[str, Any]:
         if kind == "optimize" and self.target_rows_per_fragment:
             return {"target_rows_per_fragment": self.target_rows_per_fragment}
@@ -61,6 +68,7 @@ class Policy:
 
 class PolicyChange(serializers.Serializer[Any]):
     enabled = serializers.BooleanField(required=False)
+    all_tables = serializers.BooleanField(required=False)
     optimize = serializers.BooleanField(required=False)
     refresh_indexes = serializers.BooleanField(required=False)
     vacuum = serializers.BooleanField(required=False)
@@ -92,7 +100,8 @@ class Policies:
 
 def _policy(row: Autopilot) -> Policy:
     source = "table" if row.table_id else "catalog"
-    return Policy(row.enabled, **row.settings, source=source, changed_by=row.changed_by, changed_at=row.changed_at)
+    settings: dict[str, Any] = {"all_tables": row.enabled} | row.settings  # those saved without it meant every table
+    return Policy(row.enabled, **settings, source=source, changed_by=row.changed_by, changed_at=row.changed_at)
 
 
 def in_force(table_id: UUID | None, catalog: str) -> Policy:
@@ -102,14 +111,19 @@ def in_force(table_id: UUID | None, catalog: str) -> Policy:
 
 def of_table(table: OpenTable) -> Policy:
     health.expect_visible(table)
-    return in_force(table.id, table.ref.catalog)
+    return _as_for(table)
+
+
+def _as_for(table: OpenTable) -> Policy:
+    policy, record = in_force(table.id, table.ref.catalog), registry.find_table(table.ref)
+    return policy.as_for(record) if record else policy
 
 
 def change_for_table(caller: Caller, ref: TableRef, changes: Mapping[str, Any]) -> Policy:
-    """The table's own policy starts as a copy of the one that it followed. Autopilot vacuums, hence ``whole``."""
+    """The table's own policy starts as a copy of the one that it followed. Autopilot may vacuum, hence ``whole``."""
     table = open_table(caller, ref, Action.MAINTAIN, whole=True, detail="change autopilot")
     with locks.hold("autopilot settings"), transaction.atomic():
-        return _save(caller, in_force(table.id, ref.catalog), changes, table_id=table.id)
+        return _save(caller, _as_for(table), changes, table_id=table.id)
 
 
 def reset_for_table(caller: Caller, ref: TableRef) -> None:
@@ -124,7 +138,9 @@ def of_catalog(caller: Caller, name: str) -> Policy:
 
 
 def change_for_catalog(caller: Caller, name: str, changes: Mapping[str, Any]) -> Policy:
+    """Asking for ``enabled`` in so many words is asking for every table, unless ``all_tables`` is given."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"change autopilot of the catalog {name}")
+    changes = {"all_tables": True, **changes} if changes.get("enabled") else changes
     with locks.hold("autopilot settings"), transaction.atomic():
         return _save(caller, in_force(None, name), changes, catalog_id=registry.get_catalog(name).pk)
 

@@ -1,0 +1,19 @@
+"""Notes which tables this server writes, as autopilot leaves the others alone."""
+
+from lancegate.catalog.models import Table
+from lancegate.core import changes
+from lancegate.door.commits import Change
+from lancegate.door.tables import OpenTable
+
+_WRITES = (Change.ROWS, Change.UPSERT, Change.SCHEMA, Change.REPLACE, Change.PUBLISH)
+
+
+def note_written(table: OpenTable, change: Change) -> None:
+    is_checkpoint = change is Change.UPKEEP and table._snapshot.memwal is not None
+    if not table._record.is_written_here and table.branch is None and (change in _WRITES or is_checkpoint):
+        record = Table.objects.filter(id=table.id, is_written_here=False)
+        if record.update(is_written_here=True):
+            changes.announce()
+
+
+after_commit = [note_written]

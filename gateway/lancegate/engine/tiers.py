@@ -1,0 +1,31 @@
+"""Chooses the fragments that are worth rewriting while nothing vacuums, when every rewrite stays on disk."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+GROWTH = 4  # a merge puts each row in a fragment at least this many times the size of its last
+LARGE_BYTES = 64 * 2**20  # merging these saves a reader too little
+
+
+def left_alone(neighbours: Sequence[Any], blob_bytes: Mapping[int, int]) -> list[int]:
+    """Of fragments that Lance would merge, the ids of those that are too large beside the others."""
+    kept, runs = [], [list(neighbours)]
+    while runs:
+        run = runs.pop()
+        large = [place for place, each in enumerate(run) if _bytes(each, blob_bytes) >= LARGE_BYTES]
+        total = sum(map(_rows, run))
+        outsized = large or [place for place, each in enumerate(run) if _rows(each) * GROWTH > total]
+        kept += [run[place] for place in outsized]
+        if outsized:
+            ends = zip([-1, *outsized], [*outsized, len(run)], strict=True)
+            runs += [run[before + 1 : end] for before, end in ends]
+    # Rewriting one that is half deleted frees as much as it writes.
+    return [each.id for each in kept if _rows(each) * 2 > each.physical_rows]
+
+
+def _rows(fragment: Any) -> int:
+    return int((fragment.physical_rows or 0) - (fragment.num_deletions or 0))
+
+
+def _bytes(fragment: Any, blob_bytes: Mapping[int, int]) -> int:
+    return blob_bytes.get(fragment.id, 0) + sum(file.file_size_bytes or 0 for file in fragment.files)
