@@ -7,7 +7,7 @@ from typing import Any, cast
 
 from lance.optimize import Compaction, CompactionTask, RewriteResult
 
-from lancegate.engine import indexes, leftovers
+from lancegate.engine import indexes, leftovers, sizes, tiers
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.timeline import Timeline
@@ -24,6 +24,7 @@ class Options:
     window_hours: float | None = None
     window_cooldown_minutes: float = 0
     min_input_files: int = 1
+    incremental: bool = False  # see ``tiers``
 
 
 @dataclass(frozen=True)
@@ -50,13 +51,6 @@ def fragment_rows(snapshot: Snapshot) -> list[tuple[int, int]]:
         return [(each.physical_rows, each.num_deletions) for each in snapshot.dataset.get_fragments()]
 
 
-def stored_bytes(snapshot: Snapshot) -> int | None:
-    """Old releases recorded no sizes."""
-    with translated():
-        version: Any = snapshot.dataset.get_version()
-    return int(version["metadata"].get("total_files_size", 0)) or None
-
-
 class Plan:
     def __init__(self, snapshot: Snapshot, options: Options) -> None:
         self._snapshot = snapshot
@@ -72,6 +66,11 @@ class Plan:
         self._options = cast(Any, {name: value for name, value in given.items() if value is not None})
         with translated():
             tasks = Compaction.plan(snapshot.dataset, self._options).tasks
+            if options.incremental:
+                blobs = sizes.blobs_by_fragment(snapshot)
+                if kept := [number for task in tasks for number in tiers.left_alone(task.fragments, blobs)]:
+                    self._options["excluded_fragment_ids"] = [*self._options.get("excluded_fragment_ids", ()), *kept]
+                    tasks = Compaction.plan(snapshot.dataset, self._options).tasks
         self._tasks = [task for task in tasks if len(task.fragments) >= options.min_input_files]
         self.groups = [_group(task.fragments) for task in self._tasks]
 

@@ -57,20 +57,21 @@ def _step(table_id: UUID, kind: str) -> Step:
 
 def fly() -> None:
     on = Autopilot.objects.filter(enabled=True)
-    if not on.exists():
-        return
+    asked_for = Q(table__in=on.values("table_id")) | Q(table__catalog__in=on.values("catalog_id"))
+    # What nobody asked for waits a little, as a burst of writes may still be going on.
+    settled = timezone.now() - timedelta(seconds=min(settings.HEALTH_SECONDS / 3, 10))
     with locks.hold("autopilot"):
         active = Job.objects.filter(state__in=ACTIVE, is_maintenance=True)
         room = settings.AUTOPILOT_JOBS - active.filter(origin=WAY_IN).count()
         waiting = (
             Health.objects.filter(findings__isnull=False, table__state=Table.State.PRESENT)
-            .filter(Q(table__in=on.values("table_id")) | Q(table__catalog__in=on.values("catalog_id")))
+            .filter(asked_for | Q(table__is_written_here=True, measured_at__lte=settled))
             .filter(table__catalog__read_only=False)
             .exclude(table__in=active.filter(table_id__isnull=False).values("table_id"))
         )
         policies = Policies()
         for health in list(waiting.select_related("table").order_by("measured_at")) if room > 0 else []:
-            room -= _tend(health, policies.of(health.table_id, health.table.ref.catalog))
+            room -= _tend(health, policies.of(health.table_id, health.table.ref.catalog).as_for(health.table))
             if room == 0:
                 break
 
@@ -92,8 +93,10 @@ def _tend(health: Health, policy: Policy) -> bool:
     if not due:
         return False
     kind = min(due, key=lambda step: step.last_run_at.timestamp() if step.last_run_at else 0).kind
+    # With no vacuum, whatever is rewritten stays on disk twice.
+    options = policy.options_for(kind) | ({} if policy.vacuum else {"incremental": True})
     try:
-        jobs.submit(system_caller(WAY_IN), kind, health.table.ref, policy.options_for(kind), coalesce=True)
+        jobs.submit(system_caller(WAY_IN), kind, health.table.ref, options, coalesce=True)
     except LancegateError as error:
         logger.warning("Autopilot cannot queue %s for %s: %s", kind, health.table, error.message)
         return False
