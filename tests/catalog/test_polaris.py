@@ -100,11 +100,27 @@ def test_creating_renaming_and_dropping_move_the_pointer(admin, s3, polaris, war
     polaris.point("sales.eu.delta", f"{warehouse}/delta", "delta")
     call(admin, f"table/{catalog}$sales$eu$delta/declare", 409)
     call(admin, f"table/{catalog}$sales$eu$u/drop")
-    assert (list(polaris.locations()), s3.keys(warehouse)) == (["sales.eu.delta"], [])
+    assert (list(polaris.locations()), s3.keys(uri)) == (["sales.eu.delta"], [])
+    sql.status(admin, f"UNDROP TABLE {catalog}.sales.eu.u")
+    assert lance.dataset(polaris.locations()["sales.eu.u"], storage_options=s3.storage_options).count_rows() == 3
+    sql.status(admin, f"DROP TABLE {catalog}.sales.eu.u PURGE")
+    assert s3.keys(warehouse) == []
     assert "not a Lance table" in call(admin, f"namespace/{catalog}$sales$eu/drop", 409)["error"]
     polaris.tables.clear()
     call(admin, f"namespace/{catalog}$sales/drop", behavior="cascade")
     assert polaris.namespaces == {("main",)}
+
+
+@pytest.mark.parametrize("kind", ["delta", "tables", "views"])
+def test_a_cascade_takes_nothing_if_polaris_would_refuse_the_namespace(admin, s3, polaris, warehouse, connect, kind):
+    polaris.point("sales.t", put(s3, f"{warehouse}/t"))
+    polaris.point("sales.eu.other", f"{warehouse}/other", kind)
+    if kind != "delta":
+        del polaris.tables["sales", "eu", "other"]
+        polaris.iceberg["sales", "eu", "other"] = kind
+    catalog, files = connect()["name"], s3.keys(warehouse)
+    assert "not a Lance table" in admin.delete(f"namespaces/{catalog}.sales?cascade=true", 409)["error"]
+    assert (listed(admin, catalog), s3.keys(warehouse)) == (["sales.t"], files)
 
 
 def test_a_pointer_cannot_lend_our_keys_to_another_place(server, admin, s3, polaris, warehouse, connect, attach):

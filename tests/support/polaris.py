@@ -26,6 +26,7 @@ class Polaris(Loopback):
     def __init__(self):
         super().__init__()
         self.namespaces, self.tables, self.tokens = set(), {}, {}
+        self.iceberg = {}  # by name: "tables" or "views"
         self.token_seconds, self.instead = 3600, lambda request: None
 
     @property
@@ -59,6 +60,10 @@ class Polaris(Loopback):
         match route:
             case ["GET", "v1", "config"] if request.query.get("warehouse") == CATALOG:
                 return reply({"defaults": {}, "overrides": {"prefix": PREFIX}})
+            case ["GET", "v1", prefix, "namespaces", namespace, "tables" | "views" as kind] if prefix == PREFIX:
+                path = tuple(namespace.split("\x1f"))
+                names = sorted(name[-1] for name, each in self.iceberg.items() if (name[:-1], each) == (path, kind))
+                return _page(request, "identifiers", [{"namespace": path, "name": name} for name in names])
             case [method, "v1", prefix, "namespaces", *rest] if prefix == PREFIX:
                 return self._namespaces(request, method, *rest)
             case [method, "polaris", "v1", prefix, "namespaces", namespace, "generic-tables", *rest] if (
@@ -92,7 +97,7 @@ class Polaris(Loopback):
             return failure(404, "NoSuchNamespaceException")
         if method == "GET":
             return _page(request, "namespaces", sorted(each for each in self.namespaces if each[:-1] == path))
-        if any(each[:-1] == path for each in (*self.namespaces, *self.tables)):
+        if any(each[:-1] == path for each in (*self.namespaces, *self.tables, *self.iceberg)):
             return failure(409, "NamespaceNotEmptyException")
         self.namespaces.remove(path)
         return 204, {}, b""

@@ -5,9 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 from django import forms
+from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
+from django.template.defaultfilters import pluralize
 from django.urls import path, reverse
 
 from lancegate.catalog import registry
@@ -16,6 +18,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
 from lancegate.core.type_names import parse_field, with_primary_key
 from lancegate.door import lifecycle, listings, namespaces
+from lancegate.services.upkeep import findings
 from lancegate_console import fields
 from lancegate_console.pages import attempt, page, submitted
 from lancegate_console.screens.catalog import address_of
@@ -63,6 +66,12 @@ def _typed_name_form(request: HttpRequest, name: str) -> forms.Form:
     return form
 
 
+def _fate() -> str:
+    if not (days := settings.TRASH_DAYS):
+        return "is deleted from storage, for good"
+    return f"goes to the trash, from where it can be brought back for {days:g} day{pluralize(days)}"
+
+
 def _within(request: HttpRequest) -> NamespaceRef:
     return NamespaceRef.parse(request.GET.get("in") or DEFAULT_CATALOG)
 
@@ -107,7 +116,9 @@ def drop_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
     ref = TableRef.parse(name)
     form = _typed_name_form(request, ref.name)
-    intro = f"Every row, version, tag and branch of {ref} is deleted from storage. This cannot be undone."
+    intro = f"Every row, version, tag and branch of {ref} {_fate()}."
+    if any(each.table == ref for each in findings.lost(caller)):
+        intro = f"The files of {ref} are missing, so it is only forgotten."
     context = {"title": f"Drop {ref.name}?", "intro": intro, "button": "Drop the table", "is_destructive": True}
     return attempt(form, drop) or _form_page(request, form, back=reverse("table-data", args=[ref]), **context)
 
@@ -148,7 +159,7 @@ def drop_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     tables = [str(each.ref) for each in islice(listings.usable_tables(caller, ref), NAMES_SHOWN + 1)]
     inside = tables or list(map(str, listings.list_namespaces(caller, ref)))
     more = " and more" if len(inside) > NAMES_SHOWN else ""
-    intro = f"All that it holds is deleted from storage, for good: {', '.join(inside[:NAMES_SHOWN])}{more}."
+    intro = f"All that it holds {_fate()}: {', '.join(inside[:NAMES_SHOWN])}{more}."
     form = _typed_name_form(request, ref.parts[-1])
     context = {"title": f"Drop {ref}?", "intro": intro if inside else "It is empty.", "button": "Drop the namespace"}
     return attempt(form, drop) or _form_page(request, form, back=address_of(ref), is_destructive=True, **context)

@@ -102,6 +102,17 @@ class Polaris:
             return []
         return list(filter(is_usable_part, (_typed(_typed(each, dict).get("name"), str) for each in listed)))
 
+    def holds_iceberg(self, namespace: Path) -> bool:
+        """Whether it has an Iceberg table or view that we may see."""
+        for kind in ("tables", "views"):
+            try:
+                if any(self._pages(f"{self._route()}/{_segment(namespace)}/{kind}", "identifiers", {})):
+                    return True
+            except Refused as error:
+                if error.answer not in _OUT_OF_SIGHT:
+                    raise
+        return False
+
     def load(self, namespace: Path, name: str) -> GenericTable | None:
         """None if there is none that we may see."""
         try:

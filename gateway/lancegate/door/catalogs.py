@@ -4,7 +4,6 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 
 from django.conf import settings
 from django.db import transaction
@@ -18,8 +17,8 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NamespaceExists
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamePattern, check_new_part, join_name
-from lancegate.door import decisions, locating, pointers, stores
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, check_new_part, join_name
+from lancegate.door import decisions, locating, pointers, renaming, stores, trash
 from lancegate.engine.snapshots import has_versions
 from lancegate.iam.renames import carry_statements
 
@@ -147,6 +146,7 @@ def _discover(catalog: Catalog) -> None:
     """The catalog is saved by now, so a store that fails here only puts its tables off until the next sweep."""
     try:
         locating.sweep(catalog)
+        trash.adopt(catalog)
     except LancegateError as error:
         logger.warning("Cannot look for tables in the catalog %s: %s", catalog, error.message)
         registry.ensure_namespaces(catalog, [catalog.default_place])
@@ -201,12 +201,9 @@ def _rename(catalog: Catalog, name: str) -> None:
             renamed = Concat(Value(new), Substr(field, len(old) + 1), output_field=TextField())
             rows.filter(**{f"{field}__isnull": False}).update(**{field: renamed})
 
-    def moved(resource: str) -> str:
-        pattern = NamePattern.parse(resource)
-        is_ours = pattern.parts[0] == catalog.name and not (pattern.is_prefix and len(pattern.parts) == 1)
-        return str(replace(pattern, parts=(name, *pattern.parts[1:]))) if is_ours else resource
-
+    moved = renaming.within((catalog.name,), (name,))
     carry_statements(moved)
+    renaming.carry_webhooks(moved)
     catalog.name = name
 
 
@@ -224,10 +221,11 @@ def refresh(caller: Caller, name: str) -> Catalog:
 
 
 def detach(caller: Caller, name: str) -> None:
-    """Forget the catalog and its names. Its tables stay where they are."""
+    """Forget the catalog and its names. Its tables and its trash stay where they are."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"detach the catalog {name}")
     if name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {name!r} is the default one and cannot be detached.")
+    trash.settle(registry.get_catalog(name))
     with transaction.atomic():
         registry.get_catalog(name).delete()
 

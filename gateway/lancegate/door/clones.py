@@ -2,29 +2,40 @@
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
-from lancegate.catalog.models import Catalog, Clone, Table
+from lancegate.catalog.addresses import is_within, store_name
+from lancegate.catalog.models import Catalog, Clone, DroppedTable, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import authors, commits, decisions, locating, reserving, stores, tables
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.engine import writes
+from lancegate.engine.clones import sources_of
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import from_lance, is_s3
 
 
 @dataclass(frozen=True)
 class Dependent:
-    """A shallow clone, and the version whose files it reads. That is unknown for a clone that was made elsewhere."""
+    """A shallow clone, and the version whose files it reads, if that is known."""
 
-    name: str
+    table: Table
     branch: str | None
     version: int | None
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.table.state == Table.State.DROPPED
+
+    @property
+    def name(self) -> str:
+        return str(self.table.dropped if self.is_dropped else self.table)
 
 
 def clone_table(
@@ -65,20 +76,57 @@ def source_at(caller: Caller, location: str) -> TableRef:
 
 
 def dependents(table: OpenTable) -> list[Dependent]:
-    return _dependents(table.id, ())
+    return readers(table._record)
 
 
-def _dependents(table_id: UUID, besides: Collection[UUID]) -> list[Dependent]:
-    links = Clone.objects.filter(source_id=table_id).exclude(table__state=Table.State.RELEASED)
-    return [
-        Dependent(str(link.table), link.branch, link.version)
-        for link in links.select_related("table__catalog").order_by("table__full_name")
-        if link.table_id not in besides and has_versions(locating.location_of(link.table))
-    ]
+def readers(record: Table) -> list[Dependent]:
+    """The clones that were made or registered here, and those that were learned from their manifests."""
+    links = Clone.objects.filter(source_id=record.id).select_related("table__catalog")
+    found = [Dependent(link.table, link.branch, link.version) for link in links]
+    is_dropped = record.state == Table.State.DROPPED
+    uri = (stores.root_of(record.catalog) / (record.dropped.origin if is_dropped else record.path)).uri
+    others = Table.objects.filter(reads_from__0__isnull=False).exclude(sources__source_id=record.id)
+    # Another table may lie where a dropped one did, and clones outside the trash are then that one's.
+    for other in (others.filter(state=Table.State.DROPPED) if is_dropped else others).select_related("catalog"):
+        for root, version in other.reads_from or ():
+            if is_within(root, uri) and other != record:
+                found.append(Dependent(other, root.removeprefix(uri).removeprefix("/tree/") or None, version))
+    return sorted((each for each in found if _is_alive(each.table)), key=lambda each: each.name)
 
 
-def check_none_depend(record: Table, besides: Collection[UUID] = ()) -> None:
-    if names := list(dict.fromkeys(each.name for each in _dependents(record.id, besides))):
+def _is_alive(clone: Table) -> bool:
+    if clone.state == Table.State.DROPPED:
+        return clone.dropped.stage != DroppedTable.Stage.PURGING
+    return clone.state != Table.State.RELEASED and has_versions(locating.location_of(clone))
+
+
+def learn_around(catalog: Catalog) -> None:
+    """Before files go: find the clones that other programs and servers have made on this catalog's store."""
+    for each in Catalog.objects.all():
+        if _store_of(each) == _store_of(catalog):
+            with suppress(TableUnreadable):
+                locating.find_new(each)
+            for record in each.tables.filter(reads_from__isnull=True, state=Table.State.PRESENT):
+                learn(record)
+
+
+def _store_of(catalog: Catalog) -> str | None:
+    return store_name(catalog.options.get("s3.endpoint")) if catalog.is_on_s3 else None
+
+
+def learn(record: Table) -> None:
+    """A table's sources are fixed when it is made, so its manifests are read for this only once."""
+    if record.reads_from is None:
+        with suppress(TableNotFound, TableUnreadable):
+            Table.objects.filter(id=record.id).update(reads_from=sources_of(stores.snapshot_of(record, LATEST)))
+
+
+def check_none_depend(record: Table, besides: Collection[UUID] = (), *, for_good: bool = False) -> None:
+    """A clone that is in the trash only keeps its source from being deleted ``for_good``."""
+    found = [each for each in readers(record) if each.table.id not in besides]
+    if names := ", ".join(dict.fromkeys(each.name for each in found if not each.is_dropped)):
+        raise Conflict(f"{record} cannot be dropped while shallow clones read its files. Drop {names} first.")
+    if for_good and (names := ", ".join(dict.fromkeys(each.name for each in found))):
         raise Conflict(
-            f"{record} cannot be dropped while shallow clones read its files. Drop {', '.join(names)} first."
+            f"The table cannot be purged while shallow clones in the trash need its files. Purge {names} first."
         )

@@ -7,6 +7,7 @@ from enum import StrEnum
 from functools import partial
 
 import pyarrow as pa
+from django.conf import settings
 from django.db import transaction
 
 from lancegate.catalog import registry
@@ -15,7 +16,7 @@ from lancegate.core import conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound, TableUnreadable
-from lancegate.core.names import LATEST, NamePattern, TableRef
+from lancegate.core.names import LATEST, TableRef
 from lancegate.door import (
     clones,
     commits,
@@ -24,15 +25,18 @@ from lancegate.door import (
     incoming,
     locating,
     pointers,
+    protection,
+    renaming,
     reserving,
     rules,
+    trash,
     writes,
 )
 from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
 from lancegate.engine import writes as engine
+from lancegate.engine.snapshots import has_versions
 from lancegate.iam.evaluator import Decision
-from lancegate.iam.renames import carry_statements
 
 
 class CreateMode(StrEnum):
@@ -105,13 +109,16 @@ def _inside_filter(
 
 @contextmanager
 def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
-    """The table's turn and its row, for taking its name away. One that is unreadable or only declared can go too."""
+    """The table's turn and its row, for taking its name away. One that cannot be opened can go too."""
     with ExitStack() as held:
         try:
             table = open_table(caller, ref, Action.DROP_TABLE, whole=True, detail=detail)
         except (TableUnreadable, TableNotFound) as error:
             record = registry.find_table(ref)
-            if record is None or (isinstance(error, TableNotFound) and record.state != Table.State.DECLARED):
+            is_lost = change is Change.REMOVE and record is not None and record.lost_at is not None
+            if record is None or not (
+                isinstance(error, TableUnreadable) or record.state == Table.State.DECLARED or is_lost
+            ):
                 raise
             reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
             held.enter_context(locks.hold(f"table {record.id}"))
@@ -121,20 +128,36 @@ def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> 
         own = Table.objects.select_related("catalog").filter(id=table_id, full_name=str(ref)).first()
         if own is None:
             raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
+        if change is Change.REMOVE:
+            check_not_protected(caller, own)
         yield own
 
 
-def drop_table(caller: Caller, ref: TableRef) -> None:
-    """Delete the table's files, with all its versions and branches."""
-    with parting_with(caller, ref, Change.REMOVE, "drop") as record:
-        clones.check_none_depend(record)
+def check_not_protected(caller: Caller, record: Table) -> None:
+    if record.state != Table.State.MISSING and protection.is_protected(record.id):
+        decisions.refuse(caller, Action.DROP_TABLE, record.ref, "It is protected. Lift its protection first.")
+
+
+def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: trash.Cascade | None = None) -> None:
+    """Move the table to the trash or, with ``purge``, delete its files. One whose files are missing is forgotten."""
+    purge = purge or not settings.TRASH_DAYS
+    if cascade is None and decisions.may(caller, Action.DROP_TABLE, ref, whole=True) and locating.exists(ref):
+        clones.learn_around(registry.get_catalog(ref.catalog))  # before the turn, for which writers wait
+    with parting_with(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
+        location = locating.location_of(record)
+        if record.state == Table.State.MISSING and not has_versions(location):
+            with pointers.removing(record):
+                return registry.free_name(record)
+        clones.check_none_depend(record, cascade.tables if cascade else (), for_good=purge)
+        if not purge and has_versions(location):
+            return trash.put(record, caller.user, cascade)
         with pointers.removing(record):
-            engine.remove(locating.location_of(record))
+            engine.remove(location)
             record.delete()
 
 
 def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
-    """No file moves. The policy statements that name the table exactly go with it."""
+    """No file moves. The policy statements and webhooks that name the table exactly go with it."""
     decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
     if target.catalog != ref.catalog:
         raise InvalidInput("A table cannot be renamed into another catalog. Clone it there instead.", field="name")
@@ -144,9 +167,4 @@ def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
             record.full_name, record.namespace_name = str(target), str(target.namespace)
             record.save(update_fields=["full_name", "namespace_name"])
             registry.ensure_namespaces(record.catalog, [target.namespace])
-            _carry_statements(ref, target)
-
-
-def _carry_statements(old: TableRef, new: TableRef) -> None:
-    exact = NamePattern(old.parts, is_prefix=False)
-    carry_statements(lambda name: str(new) if NamePattern.parse(name) == exact else name)
+            renaming.follow_table(ref, target)

@@ -1,12 +1,14 @@
 """Creates, renames and drops namespaces. One with an empty path is a catalog, as it is to the Namespace clients."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
+from django.conf import settings
 from django.db import transaction
+from django.utils import timezone
 
 from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -19,7 +21,18 @@ from lancegate.core.errors import (
     TableNotFound,
 )
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
-from lancegate.door import catalogs, clones, decisions, lifecycle, locating, pointers, reserving, stores
+from lancegate.door import (
+    catalogs,
+    clones,
+    decisions,
+    lifecycle,
+    locating,
+    pointers,
+    renaming,
+    reserving,
+    stores,
+    trash,
+)
 from lancegate.door.lifecycle import CreateMode
 from lancegate.engine import discovery, writes
 
@@ -44,7 +57,7 @@ def create_namespace(
             return dict(existing.properties)
         else:
             decisions.require(caller, Action.DROP_NAMESPACE, ref, detail="overwrite")
-            _empty(caller, catalog, ref, cascade=True)
+            _empty(caller, catalog, ref, cascade=True, is_kept=True)
         _save(catalog, ref, properties or {})
     return dict(properties or {})
 
@@ -104,7 +117,9 @@ def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], lis
     )
 
 
-def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: list[Table]) -> None:
+def _require_for_all(
+    caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Sequence[Table | DroppedTable]
+) -> None:
     """What is refused is not named, as the caller may not know that it exists."""
     if not all(decisions.may(caller, Action.DROP_TABLE, each.ref, whole=True) for each in tables):
         reason = f"It needs {Action.DROP_TABLE}, and {Action.SELECT} with no filter or mask, on every table inside."
@@ -113,17 +128,22 @@ def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], 
         decisions.refuse(caller, Action.DROP_NAMESPACE, ref, "It is not allowed on every namespace inside.")
 
 
-def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool) -> None:
+def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool, is_kept: bool = False) -> None:
+    """Whatever could stop it is checked before anything goes."""
     inner, tables = _contents(catalog, ref)
     if (inner or tables) and not cascade:
         raise NamespaceNotEmpty(f"The namespace {ref} is not empty. Drop what it holds first, or ask for a cascade.")
     _require_for_all(caller, ref, inner, tables)
-    going = {table.id for table in tables}
+    going = trash.Cascade(ref, {table.id for table in tables}, timezone.now())
+    emptied = [each.ref for each in inner] + [ref] * (bool(ref.path) and not is_kept)
+    pointers.check_nothing_else(catalog, emptied, {table.ref for table in tables})
+    clones.learn_around(catalog)
     for table in tables:
-        clones.check_none_depend(table, besides=going)
+        lifecycle.check_not_protected(caller, table)
+        clones.check_none_depend(table, going.tables, for_good=not settings.TRASH_DAYS)
     for table in tables:
         with suppress(TableNotFound):
-            lifecycle.drop_table(caller, table.ref)
+            lifecycle.drop_table(caller, table.ref, cascade=going)
     for each in inner:
         decisions.require(caller, Action.DROP_NAMESPACE, each.ref, detail="drop")
     _forget(catalog, [each.ref for each in reversed(inner)])
@@ -164,7 +184,12 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
         reserving.check_namespace(catalog, target.parent)
         if Namespace.objects.filter(full_name=str(target)).exists():
             raise NamespaceExists(f"The namespace {target} already exists.", field="name")
-        _require_for_all(caller, ref, inner, tables)
+        dropped = [
+            each
+            for each in trash.entries().filter(table__catalog=catalog)
+            if each.ref.path[: len(ref.path)] == ref.path
+        ]
+        _require_for_all(caller, ref, inner, [*tables, *dropped])
         old = [Namespace.objects.get(full_name=str(ref)), *inner]
         new = [NamespaceRef(ref.catalog, moved(each.ref.path)) for each in old]
         names = {table.ref: TableRef(ref.catalog, moved(table.ref.path), table.ref.name) for table in tables}
@@ -177,6 +202,10 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
             check_new_part(name.name, "table")
         for each, name_there in zip(old, new, strict=True):
             _save(catalog, name_there, each.properties)
+        with transaction.atomic():
+            for entry in dropped:
+                trash.rename(entry, TableRef(ref.catalog, moved(entry.ref.path), entry.ref.name))
+            renaming.carry_webhooks(renaming.within(ref.parts, target.parts))
         for name, new_name in names.items():
             lifecycle.rename_table(caller, name, new_name)
         _forget(catalog, [each.ref for each in reversed(old)])

@@ -6,7 +6,7 @@ would follow it.
 
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
@@ -19,6 +19,7 @@ from lancegate.core.errors import (
     Conflict,
     InvalidInput,
     LancegateError,
+    NamespaceNotEmpty,
     TableExists,
     TableNotFound,
     TableUnreadable,
@@ -232,6 +233,15 @@ def _own_pointer(record: Table) -> GenericTable:
 def add_namespace(catalog: Catalog, ref: NamespaceRef, properties: Mapping[str, str]) -> None:
     if catalog.is_polaris:
         _client(catalog).create_namespace(ref.path, properties)
+
+
+def check_nothing_else(catalog: Catalog, refs: Iterable[NamespaceRef], tables: Collection[TableRef]) -> None:
+    """Polaris would refuse to drop a namespace that holds more than these tables."""
+    ours = {(table.path, table.name) for table in tables}
+    for ref in refs if catalog.is_polaris else ():
+        client = _client(catalog)
+        if client.holds_iceberg(ref.path) or any((ref.path, name) not in ours for name in client.table_names(ref.path)):
+            raise NamespaceNotEmpty(f"In Polaris, {ref} holds what is not a Lance table. Nothing was dropped.")
 
 
 def remove_namespace(catalog: Catalog, ref: NamespaceRef) -> None:

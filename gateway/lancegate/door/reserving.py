@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, contextmanager
 from django.db import transaction
 
 from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, Namespace, Table
+from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -46,6 +46,10 @@ def claim_name(catalog: Catalog, ref: TableRef) -> None:
     """Raise unless a table can take this name. Its lock must be held."""
     check_new_part(ref.name, "table")
     check_namespace(catalog, ref.namespace)
+    check_name_free(catalog, ref)
+
+
+def check_name_free(catalog: Catalog, ref: TableRef) -> None:
     if locating.exists(ref):
         raise TableExists(f"The table {ref} already exists.")
     pointers.check_free(catalog, ref)
@@ -56,15 +60,25 @@ def claim_name(catalog: Catalog, ref: TableRef) -> None:
 def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
     """A row for the name, with a folder that no table has or had."""
     with locks.hold(f"folders {catalog.name}"):
-        paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
         return Table.objects.create(
             catalog=catalog,
             full_name=str(ref),
             namespace_name=str(ref.namespace),
-            path=next(path for path in paths if not catalog.tables.filter(path=path).exists()),
+            path=unused_path(catalog, ref),
             state=state,
             properties=dict(properties or {}),
         )
+
+
+def unused_path(catalog: Catalog, ref: TableRef) -> str:
+    """Under the lock of the catalog's folders. A dropped table that works nowhere else keeps its place."""
+    paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
+    return next(
+        path
+        for path in paths
+        if not catalog.tables.filter(path=path).exists()
+        and not DroppedTable.objects.filter(table__catalog=catalog, origin=path, needs_origin=True).exists()
+    )
 
 
 @contextmanager

@@ -54,6 +54,7 @@ def _expect_possible(table: OpenTable) -> None:
         decision = decisions.weigh(table.caller, Action.MAINTAIN, table.ref, whole=True)
         if not decision.allowed:
             table._refuse(decision.reason)
+    clones.learn_around(table._record.catalog)
     if unknown := sorted({clone.name for clone in clones.dependents(table) if clone.version is None}):
         raise Conflict(
             f"{table.ref} cannot be vacuumed: {', '.join(unknown)} reads its files, and was cloned elsewhere "

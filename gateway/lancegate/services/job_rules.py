@@ -78,14 +78,16 @@ def delete(caller: Caller, model: type[AnyRule], name: str) -> None:
 def save(caller: Caller, rule: AnyRule, order: JobOrder | None) -> RuleView[AnyRule]:
     """Check the job as if the caller submitted it now. With no ``order`` the rule keeps its job."""
     check_name(rule.name, _noun(type(rule)))
-    if order is not None:
+    # A form sends the job as it was. One that can no longer work can still be switched off.
+    is_only_switched_off = not rule.enabled and rule.table_id is not None and order == view(caller, rule).job
+    if order is not None and not is_only_switched_off:
         if order.kind not in usable_kinds():
             raise InvalidInput(f"kind: Use one of {', '.join(usable_kinds())}.", field="kind")
         job = jobs.prepare(caller, order.kind, order.table, order.options)
         # The options stay as typed, so that defaults are worked out from the table as it is each time.
         rule.kind, rule.options = order.kind, dict(order.options)
         rule.table_id, rule.table_name = job.table_id, job.table_name
-    elif rule.enabled:  # one that can no longer work can still be switched off
+    elif rule.enabled:
         jobs.prepare(caller, rule.kind, owners.target_ref(rule), rule.options, rule.table_id)
     owners.give_to(caller, rule)
     rule.last_error = None

@@ -25,6 +25,10 @@ class OnBranch(Query):
     branch = serializers.CharField(required=False, help_text="The default is main.")
 
 
+class DropTableQuery(Query):
+    purge = serializers.BooleanField(default=False, help_text="Delete its files at once.")
+
+
 class NewName(Body):
     name = serializers.CharField(help_text="A full dotted name.")
 
@@ -145,10 +149,10 @@ class OneTable(tables.OneTable):
         lifecycle.rename_table(self.caller, TableRef.parse(name), target)
         return Response({"name": str(target)})
 
-    @extend_schema(responses={204: None})
+    @extend_schema(parameters=[DropTableQuery], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
-        """Drop the table, and delete its files."""
-        lifecycle.drop_table(self.caller, TableRef.parse(name))
+        """Move the table to the trash."""
+        lifecycle.drop_table(self.caller, TableRef.parse(name), **self.query(DropTableQuery))
         return Response(status=204)
 
 

@@ -13,7 +13,7 @@ from django.utils import timezone
 from lancegate.catalog.models import Table
 from lancegate.catalog.upkeep.models import Health
 from lancegate.core.errors import LancegateError, TableNotFound
-from lancegate.door import health
+from lancegate.door import clones, health
 from lancegate.door.health import Measures
 from lancegate.door.tables import OpenTable
 from lancegate.services.upkeep import findings, policies
@@ -70,6 +70,7 @@ def _measure(record: Table, policy: Policy) -> None:
     version: int | None = None
     expires_at: datetime = started + RETRY_UNREADABLE
     try:
+        clones.learn(record)  # now, so that a drop or a vacuum has few left to read
         measures = health.measure(health.open_unattended(record.ref), policy.target_rows_per_fragment, policy.retention)
     except TableNotFound:
         return

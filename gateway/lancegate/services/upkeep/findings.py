@@ -116,7 +116,7 @@ def failures(caller: Caller, table_id: UUID | None = None) -> Iterator[Finding]:
             yield Finding(ref, FAILED_JOBS, message, Fix(last.kind, "Try again", last.options))
 
 
-def _lost(caller: Caller) -> Iterator[Finding]:
+def lost(caller: Caller) -> Iterator[Finding]:
     for table in Table.objects.filter(state=Table.State.MISSING, lost_at__isnull=False):
         if health.may_see(caller, table.ref):
             message = (
@@ -129,7 +129,7 @@ def _lost(caller: Caller) -> Iterator[Finding]:
 def list_findings(caller: Caller) -> list[Finding]:
     """Of every table that the caller maintains, failures first. It opens none: they are as the last sweep left them."""
     decisions.note_read(caller, Action.MAINTAIN, None, "list findings")
-    found, policies = [*_lost(caller), *failures(caller)], Policies()
+    found, policies = [*lost(caller), *failures(caller)], Policies()
     rows = Health.objects.filter(
         findings__isnull=False, table__state=Table.State.PRESENT, table__catalog__read_only=False
     )

@@ -11,7 +11,7 @@ from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor, Script, word_of
-from lancegate.services.sql.statements import changing, defining, inserting, showing, staging, upkeep
+from lancegate.services.sql.statements import changing, defining, inserting, showing, staging, trash, upkeep
 
 Statement = Callable[[Context, Cursor], Rows]
 
@@ -25,6 +25,7 @@ _READING: dict[str, Statement] = {
     **dict.fromkeys(("SHOW CATALOGS", "SHOW DATABASES"), showing.catalogs),
     **dict.fromkeys(("SHOW SCHEMAS", "SHOW NAMESPACES"), showing.schemas),
     "SHOW TABLES": showing.tables,
+    "SHOW DROPPED TABLES": trash.show,
     **dict.fromkeys(("SHOW INDEXES", "SHOW INDEX"), showing.indexes),
     "SHOW VERSIONS": showing.versions,
     "SHOW TAGS": showing.tags,
@@ -40,6 +41,9 @@ _STATEMENTS: dict[str, Statement] = {
     **dict.fromkeys(("CREATE TABLE", "CREATE OR REPLACE TABLE"), defining.create_table),
     "ALTER TABLE": defining.alter_table,
     "DROP TABLE": defining.drop_table,
+    "UNDROP TABLE": trash.undrop_table,
+    **dict.fromkeys(("UNDROP SCHEMA", "UNDROP NAMESPACE"), trash.undrop_schema),
+    "PURGE TABLE": trash.purge_table,
     **dict.fromkeys(("CREATE SCHEMA", "CREATE NAMESPACE"), defining.create_schema),
     **dict.fromkeys(("DROP SCHEMA", "DROP NAMESPACE"), defining.drop_schema),
     **dict.fromkeys(("CREATE INDEX", "CREATE OR REPLACE INDEX"), upkeep.create_index),

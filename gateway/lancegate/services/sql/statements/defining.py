@@ -119,11 +119,12 @@ def _key_column(fields: list[pa.Field], name: str) -> str:
 def drop_table(context: Context, cursor: Cursor) -> Rows:
     missing_ok = cursor.accept("IF", "EXISTS")
     ref = context.read_table(cursor)
+    purge = cursor.accept("PURGE")
     cursor.end()
     context.refuse_while_staging()
     context.begin_commit()
     with suppress(*[TableNotFound] * missing_ok):
-        lifecycle.drop_table(context.caller, ref)
+        lifecycle.drop_table(context.caller, ref, purge=purge)
     return context.status(ref)
 
 

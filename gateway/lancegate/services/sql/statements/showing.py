@@ -23,12 +23,16 @@ from lancegate.services.sql.statements import upkeep
 _TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.int64(), pa.bool_(), pa.timestamp("us", "UTC")
 
 
-def _listing(context: Context, cursor: Cursor, columns: list[str], rows: Iterator[tuple[str, ...]]) -> Rows:
-    """An optional LIKE applies to the last column."""
+def like(context: Context, cursor: Cursor, schema: pa.Schema, rows: Iterator[tuple[Any, ...]], column: str) -> Rows:
+    """The rows whose ``column`` passes an optional LIKE."""
     pattern = context.read_constant(cursor, "a pattern") if cursor.accept("LIKE") else "%"
     cursor.end()
-    found = Rows.of(pa.schema([(name, _TEXT) for name in columns]), rows)
-    return Rows(found.schema, [each.filter(pc.match_like(each[columns[-1]], str(pattern))) for each in found.batches])
+    found = Rows.of(schema, rows)
+    return Rows(schema, [each.filter(pc.match_like(each[column], str(pattern))) for each in found.batches])
+
+
+def _listing(context: Context, cursor: Cursor, columns: list[str], rows: Iterator[tuple[str, ...]]) -> Rows:
+    return like(context, cursor, pa.schema([(name, _TEXT) for name in columns]), rows, columns[-1])
 
 
 def catalogs(context: Context, cursor: Cursor) -> Rows:
@@ -44,13 +48,18 @@ def schemas(context: Context, cursor: Cursor) -> Rows:
     return _listing(context, cursor, ["catalog", "schema"], ((ref.catalog, join_name(ref.path)) for ref in found))
 
 
-def tables(context: Context, cursor: Cursor) -> Rows:
+def read_place(context: Context, cursor: Cursor) -> NamespaceRef:
+    """An optional FROM, with a catalog or a schema."""
     within = NamespaceRef(context.request.namespace.catalog)
     if cursor.accept_any("FROM", "IN"):
         first, *path = cursor.dotted_name("a schema's name")
         is_catalog = path or any(each.name == first for each in listings.list_catalogs(context.caller))
         within = NamespaceRef(first, tuple(path)) if is_catalog else NamespaceRef(within.catalog, (first,))
-    refs = (each.ref for each in listings.usable_tables(context.caller, within))
+    return within
+
+
+def tables(context: Context, cursor: Cursor) -> Rows:
+    refs = (each.ref for each in listings.usable_tables(context.caller, read_place(context, cursor)))
     rows = ((ref.catalog, join_name(ref.path), ref.name) for ref in refs)
     return _listing(context, cursor, ["catalog", "schema", "table"], rows)
 

@@ -1,0 +1,54 @@
+"""Keeps what refers to a table by its name on that table: policy statements, webhooks and the trash."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from lancegate.catalog.models import DroppedTable
+from lancegate.core.names import NamePattern, TableRef
+from lancegate.iam.renames import carry_statements, extend_statements
+from lancegate.jobs.models import Webhook
+
+
+def follow_table(old: TableRef, new: TableRef) -> None:
+    """Call it in the transaction that renames. A table of the old name that is in the trash keeps its rules."""
+    if DroppedTable.objects.filter(table__catalog__name=old.catalog, name=list(old.parts[1:])).exists():
+        extend_statements(old, new)
+    else:
+        carry_statements(_exactly(old, new))
+    carry_webhooks(_exactly(old, new))
+
+
+def share_rules(old: TableRef, new: TableRef) -> None:
+    """For a dropped table that changes its name. The old one keeps its rules, as another table may have it by now."""
+    if old != new:
+        extend_statements(old, new)
+        moved = _exactly(old, new)
+        _rewrite_webhooks(lambda name: [name, moved(name)])
+
+
+def carry_webhooks(moved: Callable[[str], str]) -> None:
+    _rewrite_webhooks(lambda name: [moved(name)])
+
+
+def _rewrite_webhooks(rewritten: Callable[[str], list[str]]) -> None:
+    for webhook in Webhook.objects.select_for_update():
+        tables = list(dict.fromkeys(name for each in webhook.tables for name in rewritten(each)))
+        if tables != webhook.tables:
+            webhook.tables = tables
+            webhook.save(update_fields=["tables"])
+
+
+def _exactly(old: TableRef, new: TableRef) -> Callable[[str], str]:
+    exact = NamePattern(old.parts, is_prefix=False)
+    return lambda name: str(new) if NamePattern.parse(name) == exact else name
+
+
+def within(old: tuple[str, ...], new: tuple[str, ...]) -> Callable[[str], str]:
+    """Moves the names and patterns that lie inside a catalog or a namespace."""
+
+    def moved(name: str) -> str:
+        pattern = NamePattern.parse(name)
+        is_inside = pattern.parts[: len(old)] == old and not (pattern.is_prefix and len(pattern.parts) == len(old))
+        return str(replace(pattern, parts=(*new, *pattern.parts[len(old) :]))) if is_inside else name
+
+    return moved
