@@ -87,7 +87,7 @@ def test_a_default_index_stores_positions(server, admin):
 def test_an_index_is_there_when_create_index_returns_and_can_tell_list_items_apart(server, admin):
     table = admin.connect().open_table(server.put(NOTES))
     table.create_index("docs.text", config=FTS(document_granularity="list_element"))
-    assert len(list(table.list_indices())) == 1
+    assert [index.columns for index in table.list_indices()] == [["docs.text"]]
     hits = table.search("alpha", query_type="fts").to_list()
     assert sorted((hit["id"], hit["_doc_index"]) for hit in hits) == [(1, [0]), (2, [1])]
 

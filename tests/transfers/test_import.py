@@ -3,6 +3,7 @@ import json
 import os
 import time
 import uuid
+import zipfile
 from datetime import timedelta
 
 import lance
@@ -150,3 +151,16 @@ def test_expired_uploads_and_abandoned_bodies_are_removed(settings, tmp_path):
     with spool.new_file() as current:
         spool.remove_abandoned()
         assert [str(path) for path in tmp_path.glob("body-*")] == [current.name]
+
+
+@pytest.mark.sample
+def test_archives_of_rows_and_of_pictures_are_imported_by_the_job(server, admin):
+    def zipped(name, content):
+        with zipfile.ZipFile(sink := io.BytesIO(), "w") as archive:
+            archive.writestr(name, content)
+        return {"a.zip": sink.getvalue()}
+
+    orders, pictures = fresh_name(), fresh_name()
+    assert import_files(admin, orders, zipped("orders.csv", ORDERS))["result"]["rows"] == 2
+    assert import_files(admin, pictures, zipped("in/a.png", picture()))["result"]["rows"] == 1
+    assert admin.blob(pictures, "in/a.png", column="blob", key_column="name").content == picture()

@@ -1,21 +1,25 @@
 """Files as people save them give the same rows as a clean one, or a message that names the cause."""
 
 import csv
+import gzip
 import io
 import json
 import re
+import tarfile
+import zipfile
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import lance
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lancegate.core.errors import InvalidInput
-from lancegate.services.imports import readers
+from lancegate.core.errors import InvalidInput, TooLarge
+from lancegate.services.imports import archives, previews, readers
 from lancegate.services.imports.chunks import CHUNK_ROWS, File
 from lancegate.services.imports.options import ReadOptions
 from lancegate.services.imports.plans import Planner
@@ -47,11 +51,12 @@ def read(tmp_path_factory):
             files.append(File(each, path, path.write_bytes(data.encode() if isinstance(data, str) else data)))
         options = ReadOptions(**options)
         planner = Planner(options, target)
-        for chunk in readers.read(files, options, planner.notes):
-            planner.add(chunk)
-        plan = planner.plan()
-        read.notes = plan.notes
-        return pa.Table.from_batches(plan.batches(readers.read(files, options, [])), plan.schema)
+        with archives.unpacked(files, options) as unpacked:
+            for chunk in readers.read(unpacked.files, options, planner.notes):
+                planner.add(chunk)
+            plan = planner.plan()
+            read.notes, read.files = plan.notes, files
+            return pa.Table.from_batches(plan.batches(readers.read(unpacked.files, options, [])), plan.schema)
 
     return read
 
@@ -131,7 +136,6 @@ def test_a_doubtful_file_names_the_option_that_settles_it(read, content, message
         ("a.csv", 'a,b\nx,1\n"y,2\nz,3\n', "line 3: a quoted value is not closed"),
         ("a.csv", dated("2024-01-31", "2024-02-30"), "line 3: '2024-02-30' does not fit"),
         ("a.csv", "t\n2024-01-01T10:00:00Z\n2024-01-01T10:00:00\n", "line 3: .* no time zone"),
-        ("a.csv", "n\n0.5\n9007199254740993\n", "line 3: .*lose its last digits"),
         ("a.csv", "a,a\nx,y\n", "two columns are named 'a'"),
         ("a.csv", " \n\n", "a.csv is empty"),
         ("a.jsonl", '{"a": 1}\n\n{"a": 2,}\n', "line 3: this is not valid JSON"),
@@ -143,7 +147,11 @@ def test_a_doubtful_file_names_the_option_that_settles_it(read, content, message
         ("a.json", '[\n{"a": 1},\n\n{"a": }]', "line 4: this is not valid JSON"),
         ("a.parquet", CLEAN, "a.parquet cannot be read as Parquet"),
         ("a.arrow", "", "a.arrow cannot be read as Arrow"),
-        ("a.xlsx", "PK", "save a spreadsheet as CSV"),
+        ("a.xls", "old", "Save a spreadsheet as .xlsx or CSV"),
+        ("a.xlsx", "PK", "a.xlsx is damaged"),
+        ("a.csv.gz", gzip.compress(CLEAN.encode(), mtime=0)[:-12], "a.csv.gz is damaged"),
+        ("a.zip", CLEAN, "a.zip is damaged"),
+        ("a.tar.gz", CLEAN, "a.tar.gz is damaged"),
     ],
 )
 def test_a_fault_is_reported_where_it_is(read, name, content, message):
@@ -164,6 +172,10 @@ def test_rows_far_down_decide_types_too(read):
         ("9007199254740993 1", [9007199254740993, 1], None),
         ("99999999999999999999 1", ["99999999999999999999", "1"], "lose some of its digits"),
         ("+4930123456 +4930123457", ["+4930123456", "+4930123457"], None),
+        ("12345678901234567.89 2", [Decimal("12345678901234567.89"), 2], "a float would lose"),
+        ("0.5 9007199254740993", [Decimal("0.5"), 9007199254740993], "a float would lose"),
+        ("0.10000000000000001 1.000000000000000056e-01 2.50000000000000000000", [0.1, 0.1, 2.5], None),
+        (f"0.{'3' * 40} 1", [f"0.{'3' * 40}", "1"], "lose some of its digits"),
         ("1.234 5.678", [1.234, 5.678], None),
         ("192.168.100.200 192.168.100.201", ["192.168.100.200", "192.168.100.201"], "only if decimal_mark"),
         ("1.5 007", ["1.5", "007"], "would not stay the same"),
@@ -201,6 +213,7 @@ def test_columns_are_matched_to_a_table_by_name_in_any_case(read):
         "id,unit_price\n1,3000000000\n": "line 2: '3000000000' does not fit",
         "id,note\n1,a\n,b\n": "line 3: an empty value",
         "id,colour\n1,red\n": "column 'colour', and the table does not",
+        "id,unit_price\n1,1e400\n": "line 2: '1e400' does not fit",
         "id,ID\n1,2\n": "would both be 'id'",
     }.items():
         with pytest.raises(InvalidInput, match=message):
@@ -276,3 +289,120 @@ def test_any_text_is_read_or_refused_by_name(read, text, name):
     except InvalidInput as error:
         outcome = name in error.message or "no columns" in error.message
     assert outcome
+
+
+@given(st.lists(st.text('a ,"\n\t', max_size=4), min_size=1, max_size=5), st.booleans())
+def test_quoted_text_comes_back_exactly(read, texts, alone):
+    rows = [[text] if alone else [7, text, "x"] for text in ["text", *texts]]
+    csv.writer(saved := io.StringIO(), quoting=csv.QUOTE_NONNUMERIC).writerows(rows)
+    assert read(saved.getvalue(), header_line=1, separator=",")["text"].to_pylist() == texts
+
+
+def test_only_unquoted_values_are_trimmed_or_null(read):
+    rows = read('a,n,b\n" x ", "1", y \n"","",\t\n"",2,z\n"","",""\n"","",w\n')
+    assert rows.to_pydict() == {"a": [" x ", "", ""], "n": [1, 2, None], "b": ["y", "z", "w"]}
+    assert read.notes == []
+
+
+def test_a_long_number_in_json_keeps_its_digits_and_a_float_column_refuses_a_long_integer(read):
+    rows = read('{"n": 12345678901234567.89, "x": 0.30000000000000004}\n{"n": 1.5}', "a.jsonl")
+    assert rows.to_pydict() == {"n": [Decimal("12345678901234567.89"), Decimal("1.5")], "x": [0.1 + 0.2, None]}
+    with pytest.raises(InvalidInput, match=r"line 2: .*lose its last digits"):
+        read("n\n9007199254740993\n", types={"n": "float64"})
+
+
+@pytest.mark.parametrize("store_schema", [False, True])
+def test_the_times_of_spark_keep_their_year_and_their_nanoseconds(read, store_schema):
+    def saved(**columns):
+        options = {"use_deprecated_int96_timestamps": True, "store_schema": store_schema}
+        pq.write_table(pa.table(columns), sink := io.BytesIO(), **options)
+        return read(sink.getvalue(), "a.parquet")
+
+    far = [datetime.fromisoformat(text) for text in ("9999-12-31", "1500-01-01 00:00:00.000001")]
+    fine = pa.array([1, None], pa.timestamp("ns"))
+    assert saved(at=far, inside=[[{"at": far[0]}], None]).to_pydict() == {"at": far, "inside": [[{"at": far[0]}], None]}
+    assert saved(at=fine)["at"].combine_chunks() == fine
+    with pytest.raises(InvalidInput, match="No type holds both"):
+        saved(far=far, fine=fine)
+
+
+def zipped(members):
+    with zipfile.ZipFile(sink := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return sink.getvalue()
+
+
+def tarred(members):
+    with tarfile.open(fileobj=(sink := io.BytesIO()), mode="w:gz") as archive:
+        link = tarfile.TarInfo("link.csv")
+        link.type, link.linkname = tarfile.SYMTYPE, "elsewhere.csv"
+        archive.addfile(link)
+        for name, content in members.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return sink.getvalue()
+
+
+def workbook(**sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(sink := io.BytesIO())
+    return sink.getvalue()
+
+
+SHEET = [["Orders"], [], list(ROWS[0]), *(list(row.values()) for row in ROWS)]
+PACKED = {
+    "a.csv.gz": gzip.compress(CLEAN[:50].encode()) + gzip.compress(CLEAN[50:].encode()),
+    "A.CSV.ZST": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "a.zip": zipped({"in/": "", "in/a.csv": CLEAN, "__MACOSX/in/._a.csv": "junk", ".DS_Store": "junk"}),
+    "a.tar.gz": tarred({"../../a.csv": CLEAN.encode()}),
+    "a.tgz": tarred({"./a.csv.gz": gzip.compress(CLEAN.encode())}),
+    "a.xlsx": workbook(orders=SHEET),
+    "workbook.zip": zipped({"a.xlsx": workbook(orders=SHEET)}),
+}
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_a_packed_file_or_a_workbook_reads_like_a_clean_one(read, name):
+    assert read(PACKED[name], name).equals(read(CLEAN))
+    read(PACKED[name], name)
+    assert previews.preview(read.files, ReadOptions(), None).rows.to_pylist() == ROWS
+
+
+def test_a_workbook_keeps_its_cells_and_asks_which_sheet(read):
+    at = datetime.fromisoformat("2024-01-31 09:30")
+    content = workbook(North=[["a", "at", "n"], [' say "x",\ny ', at, 1.234], ["z"]], South=[["a"], ["b"]])
+    with pytest.raises(InvalidInput, match=r"'North', 'South'\. Set sheet"):
+        read(content, "a.xlsx")
+    assert read(content, "a.xlsx", sheet="north", separator=";").to_pydict() == {
+        "a": [' say "x",\ny ', "z"],
+        "at": [at, None],
+        "n": [1.234, None],
+    }
+
+
+def test_an_archive_of_pictures_gives_a_row_for_each_unless_it_is_itself_to_be_stored(read):
+    content = zipped({"x/a.png": "a", "b.png": "bb"})
+    assert read(content, "a.zip").select(["name", "size"]).to_pydict() == {"name": ["x/a.png", "b.png"], "size": [1, 2]}
+    assert read(content, "a.zip", format="files")["name"].to_pylist() == ["a.zip"]
+    assert read({"a.zip": content, "b.xlsx": "x", "c.pdf": "x"})["name"].to_pylist() == ["a.zip", "b.xlsx", "c.pdf"]
+
+
+@pytest.mark.parametrize("name", PACKED)
+def test_what_unpacks_to_too_much_is_refused(read, settings, name):
+    settings.MAX_UNPACKED_BYTES = 60
+    with pytest.raises(TooLarge, match="LANCEGATE_MAX_UNPACKED_BYTES"):
+        read(PACKED[name], name)
+
+
+def test_a_preview_unpacks_only_the_start(tmp_path, settings):
+    settings.MAX_UNPACKED_BYTES = 40 * 2**20
+    path = tmp_path / "a"
+    file = File("a.csv.gz", path, path.write_bytes(gzip.compress(b"n,text\n" + b"1,words\n" * 6_000_000, 1)))
+    shown = previews.preview([file], ReadOptions(), None)
+    assert (shown.rows[:1].to_pylist(), shown.count) == ([{"n": 1, "text": "words"}], None)

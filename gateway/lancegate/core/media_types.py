@@ -35,3 +35,8 @@ def _is_text(head: bytes) -> bool:
     except UnicodeDecodeError:
         return False
     return True
+
+
+def is_hidden_file(name: str) -> bool:
+    """Whether a file or folder is one that an operating system leaves among people's own."""
+    return (name.startswith(".") and name != "..") or name.lower() in ("thumbs.db", "desktop.ini", "__macosx")

@@ -11,6 +11,7 @@ from lance import Index as Segment
 from lance.lance import OptimizeIndices
 from lance.query import DocumentGranularity
 
+from lancegate.core.column_paths import with_list_items, without_list_items
 from lancegate.core.index_types import type_named
 from lancegate.engine import leftovers
 from lancegate.engine.failures import translated
@@ -51,20 +52,20 @@ def describe(snapshot: Snapshot) -> list[Index]:
     rows = indexable_rows(snapshot)
     with translated():
         found = _described(snapshot)
-    return [_index(each, rows) for each in sorted(found, key=lambda each: each.name)]
+    return [_index(each, rows, snapshot.schema) for each in sorted(found, key=lambda each: each.name)]
 
 
 def _described(snapshot: Snapshot) -> list[Any]:
     return [each for each in snapshot.dataset.describe_indices() if not each.name.startswith(INTERNAL_PREFIX)]
 
 
-def _index(found: Any, rows: int) -> Index:
+def _index(found: Any, rows: int, schema: pa.Schema) -> Index:
     details = {name: value for name, value in (found.details or {}).items() if name != "runtime_hints"}
     times = [segment.created_at.astimezone(UTC) for segment in found.segments if segment.created_at]
     return Index(
         name=found.name,
         type=type_named(found.index_type) or found.index_type.lower(),
-        columns=tuple(found.field_names),
+        columns=tuple(without_list_items(schema, name) for name in found.field_names),
         uuid=str(found.segments[0].uuid),
         created_at=min(times, default=None),
         metric=details.get("metric_type", "").lower() or None,
@@ -175,8 +176,9 @@ class Build:
     def commit(self) -> int:
         """Through the version that was read, so that Lance sees what has happened since. Returns the new one."""
         dataset = self._snapshot.own_dataset()
+        column = with_list_items(dataset.schema, self._column)
         with contested():
-            return dataset.commit_existing_index_segments(self._name, self._column, [*self._segments]).version
+            return dataset.commit_existing_index_segments(self._name, column, [*self._segments]).version
 
     def discard(self) -> None:
         for segment in self._segments:

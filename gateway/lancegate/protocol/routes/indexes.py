@@ -7,6 +7,7 @@ from typing import Any
 from django.conf import settings
 
 from lancegate.core.actions import Action
+from lancegate.core.column_paths import with_list_items
 from lancegate.core.errors import InvalidInput
 from lancegate.core.searches import Query
 from lancegate.door import indexes, search
@@ -50,7 +51,7 @@ def list_indexes(call: Call) -> dict[str, Any]:
         {
             "index_name": index.name,
             "index_uuid": index.uuid,
-            "columns": index.columns,
+            "columns": [with_list_items(table.schema, column) for column in index.columns],
             "status": "indexing" if index.name in rebuilding else "done",
             "created_at": index.created_at and index.created_at.isoformat(),
             "index_details": json.dumps(index.details),

@@ -4,7 +4,7 @@ import io
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, BinaryIO, TextIO, TypeAlias
 
 import pyarrow as pa
@@ -25,6 +25,11 @@ class File:
     path: Path
     size: int
     fetch: Callable[[], BinaryIO] | None = field(default=None, compare=False)  # for one that is not on this machine
+    is_sheet: bool = False  # a workbook's, which the server has saved as CSV
+
+    @property
+    def suffix(self) -> str:
+        return suffix_of(self.name)
 
     def open(self) -> BinaryIO:
         return self.fetch() if self.fetch else self.path.open("rb")
@@ -53,6 +58,10 @@ class Chunk:
 
     def place(self, row: int) -> str:
         return f"{self.file.name}, {self.unit} {self.positions[row]}" if self.unit else self.file.name
+
+
+def suffix_of(name: str) -> str:
+    return PurePosixPath(name).suffix.lower().removeprefix(".")
 
 
 def problem(file: File, line: int, message: str, field: str | None = None) -> InvalidInput:

@@ -196,12 +196,17 @@ def _require(passed: pa.Array, advice: str = "") -> None:
         raise Misfit(advice) if advice else ValueError()
 
 
+def plain_numbers(values: pa.Array, mark: str) -> pa.Array:
+    """Spelled as Arrow and Python read them."""
+    if pc.all(matches(values, r"-?[0-9]+(?:\.[0-9]+)?" if mark == "." else "-?[0-9]+")).as_py():
+        return values
+    _require(matches(values, spellings.number(mark)))
+    values = pc.replace_substring_regex(values, rf"^\+|[{spellings.OTHER_MARK[mark]}{spellings.GROUPING}]", "")
+    return pc.replace_substring(pc.replace_substring(values, mark, "."), spellings.MINUS, "-")
+
+
 def _numbers(values: pa.Array, kind: pa.DataType, mark: str) -> pa.Array:
-    is_plain = pc.all(matches(values, r"-?[0-9]+(?:\.[0-9]+)?" if mark == "." else "-?[0-9]+")).as_py()
-    if not is_plain:
-        _require(matches(values, spellings.number(mark)))
-        values = pc.replace_substring_regex(values, rf"^\+|[{spellings.OTHER_MARK[mark]}{spellings.GROUPING}]", "")
-        values = pc.replace_substring(pc.replace_substring(values, mark, "."), spellings.MINUS, "-")
+    values = plain_numbers(values, mark)
     if pa.types.is_integer(kind):
         if pc.all(matches(values, "-?[0-9]+")).as_py():
             return values.cast(kind)

@@ -20,7 +20,7 @@ from lancegate.services.imports.chunks import (
     problem,
     shown,
 )
-from lancegate.services.imports.layouts import Layout, Record, find_layout, records
+from lancegate.services.imports.layouts import Layout, Quoted, Record, find_layout, records
 from lancegate.services.imports.options import ReadOptions
 
 _TOTAL = re.compile(r"(?:grand |sub)?totals?:?|(?:sum|summe|gesamt|totale|totaal):?", re.IGNORECASE)
@@ -71,7 +71,7 @@ def _watching_for_totals(file: File, rows: Iterator[Record], options: ReadOption
     for record in rows:
         yield record
     if record is not None and options.footer_rows is None:
-        label, *others = filter(None, map(str.strip, record[1]))
+        label, *others = list(filter(None, map(str.strip, record[1]))) or [""]
         if _TOTAL.fullmatch(label) and others and all(map(spellings.is_value, others)):
             message = "this looks like a row of totals. Set footer_rows to 1 to leave it out, or to 0 to keep it."
             raise problem(file, record[0], message, "footer_rows")
@@ -80,8 +80,11 @@ def _watching_for_totals(file: File, rows: Iterator[Record], options: ReadOption
 def _chunk(file: File, held: list[Record], layout: Layout, options: ReadOptions, bytes_done: int) -> Chunk:
     columns: dict[str, Cells] = {}
     for index, name in layout.names.items():
-        values = pa.array([fields[index] for _, fields in held], pa.string())
-        if options.trim:
-            values = pc.utf8_trim_whitespace(values)
-        columns[name] = Text(pc.if_else(pc.equal(values, ""), None, values))
+        cells = [fields[index] for _, fields in held]
+        written = pa.array(cells, pa.string())
+        values = pc.utf8_trim_whitespace(written) if options.trim else written
+        values = pc.if_else(pc.equal(values, ""), None, values)
+        if Quoted in map(type, cells):
+            values = pc.if_else(pa.array([type(cell) is Quoted for cell in cells]), written, values)
+        columns[name] = Text(values)
     return Chunk(file, columns, [line for line, _ in held], bytes_done, separator=layout.separator)

@@ -79,11 +79,17 @@ class Inference:
         return pa.timestamp("ns" if survey.counts["nanoseconds"] else "us", "UTC" if has_zone else None)
 
     def _type_of_numbers(self, survey: Survey) -> pa.DataType:
-        is_whole = survey.fits_all(f"integer{self._mark(survey)}")
-        if is_whole and survey.overflows:
-            self._note(survey, "stays text, because a number type would lose some of its digits.")
-            return pa.string()
-        return pa.int64() if is_whole else pa.float64()
+        mark = self._mark(survey)
+        is_whole, digits = survey.fits_all(f"integer{mark}"), survey.digits[mark]
+        if is_whole and not survey.overflows:
+            return pa.int64()
+        if not is_whole and digits.fit_a_float:
+            return pa.float64()
+        if not is_whole and digits.fit_a_decimal and digits.before_mark + digits.after_mark <= 38:
+            self._note(survey, "is a decimal, because a float would lose some of its digits.")
+            return pa.decimal128(38, digits.after_mark)
+        self._note(survey, "stays text, because a number type would lose some of its digits.")
+        return pa.string()
 
     def _explain_text(self, survey: Survey, best: str) -> None:
         """A stray value among numbers or dates is a mistake. Many of them mean that the column is text."""

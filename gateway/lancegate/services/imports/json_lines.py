@@ -1,6 +1,7 @@
 """Reads JSON Lines, and a file that is one array of objects."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -9,6 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
+from lancegate.services.imports import spellings
 from lancegate.services.imports.chunks import (
     CHUNK_BYTES,
     CHUNK_ROWS,
@@ -27,6 +29,7 @@ from lancegate.services.imports.options import ReadOptions
 
 Record = tuple[int, Any]
 
+_LONG = re.compile("[0-9.]{17}")
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
 
 
@@ -69,6 +72,7 @@ def _parse(file: File, line: int, text: str) -> Any:
         value = _decoder.decode(text.rstrip())
         if _SURROGATE_ESCAPE.search(text):
             json.dumps(value, ensure_ascii=False).encode()
+        _keep_digits(value, text)
     except json.JSONDecodeError as error:
         message = f"this is not valid JSON, with one object a line ({error.msg}: character {error.colno})."
         raise problem(file, line + error.lineno - 1, message) from error
@@ -79,6 +83,22 @@ def _parse(file: File, line: int, text: str) -> Any:
     except ValueError as error:
         raise problem(file, line, f"{error}.") from error
     return value
+
+
+def _keep_digits(value: Any, text: str) -> None:
+    """Put back the numbers that parsing has rounded. Those inside arrays and objects stay floats."""
+    rows = value if isinstance(value, list) else [value]
+    if not any(isinstance(row, dict) and float in map(type, row.values()) for row in rows) or not _LONG.search(text):
+        return
+    written = json.loads(text, parse_float=str)
+    for row, as_written in zip(rows, written if isinstance(written, list) else [written], strict=True):
+        for key, number in row.items() if isinstance(row, dict) else ():
+            if type(number) is float and math.isfinite(number) and not spellings.fits_a_float(as_written[key]):
+                row[key] = _Digits(as_written[key])
+
+
+class _Digits(str):
+    """A number that no float holds."""
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -34,10 +34,21 @@ class Layout:
     notes: list[str]
 
 
+class Quoted(str):
+    """A value whose quotes matter: without them it would be trimmed, or null."""
+
+
 def records(file: File, lines: Iterable[str], separator: str, options: ReadOptions, skip: int = 0) -> Iterator[Record]:
     """The records that hold something, after ``skip`` lines that need not be CSV."""
+    unparsed: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for line in islice(lines, skip, None):
+            unparsed.append(line)
+            yield line
+
     reader = csv.reader(
-        islice(lines, skip, None),
+        noted(),
         delimiter=separator,
         quoting=csv.QUOTE_MINIMAL if options.quotes else csv.QUOTE_NONE,
         skipinitialspace=options.trim,
@@ -46,12 +57,36 @@ def records(file: File, lines: Iterable[str], separator: str, options: ReadOptio
     start = skip + 1
     try:
         for fields in reader:
-            if fields and (fields[0].strip() or "".join(fields).strip()):
+            text = "".join(unparsed)
+            unparsed.clear()
+            if options.quotes and '"' in text:
+                _mark_quoted(text, fields, options.trim)
+            if _holds_something(fields):
                 yield start, fields
             start = skip + reader.line_num + 1
     except csv.Error as error:
         message = "a quoted value is not closed, or has text after its closing quote."
         raise problem(file, start, f"{message} If quotes are ordinary text here, turn quotes off.", "quotes") from error
+
+
+def _mark_quoted(text: str, fields: list[str], skips_spaces: bool) -> None:
+    """The ``csv`` module does not say which values were quoted, so they are looked up in the record's text."""
+    at = 0
+    for index, field in enumerate(fields):
+        while skips_spaces and text.startswith(" ", at):
+            at += 1
+        if text.startswith('"', at):
+            at += field.count('"') + 2
+            if not field or field != field.strip():
+                fields[index] = Quoted(field)
+        at += len(field) + 1
+
+
+def _holds_something(fields: list[str]) -> bool:
+    """Programs that quote every value write an empty row as ``"","",""``."""
+    if fields and (fields[0].strip() or "".join(fields).strip()):
+        return True
+    return any(type(field) is Quoted and (field or len(fields) == 1) for field in fields)
 
 
 def find_layout(file: File, options: ReadOptions, usual_separator: str) -> Layout:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
 
-FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "files")
+FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "files")
 SKIP = "skip"  # in place of a type: leave the column out
 TYPES = {
     "string": pa.string(),
@@ -31,6 +31,7 @@ _DECIMAL = re.compile(r"decimal\(([0-9]{1,2}), ?([0-9]{1,2})\)")
 @dataclass(frozen=True)
 class ReadOptions:
     format: str | None = None
+    sheet: str | None = None
     encoding: str = "utf-8"
     separator: str | None = None
     header_line: int | None = None  # 0 when there is no header

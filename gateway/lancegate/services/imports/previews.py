@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lancegate.core.columns import contains_blob, is_binary, is_blob
 from lancegate.core.errors import InvalidInput
-from lancegate.services.imports import readers
+from lancegate.services.imports import archives, readers
 from lancegate.services.imports.chunks import CHUNK_BYTES, Chunk, File
 from lancegate.services.imports.options import SKIP, ReadOptions, spell_type
 from lancegate.services.imports.plans import Planner
@@ -37,10 +37,18 @@ class Preview:
 
 
 def preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | None) -> Preview:
+    try:
+        with archives.unpacked(files, options, sample=True) as unpacked:
+            return _preview(unpacked.files, options, target, unpacked.is_whole)
+    except InvalidInput as error:
+        return Preview([], error)
+
+
+def _preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | None, has_all_files: bool) -> Preview:
     planner = Planner(options, target)
     chunks: list[Chunk] = []
     rows = size = 0
-    is_whole = True
+    is_whole = has_all_files
     try:
         for chunk in readers.read(files, options, planner.notes):
             chunks.append(chunk)
@@ -61,7 +69,7 @@ def preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | Non
         for source, name in plan.names.items()
     ]
     shown = [each.name for each in plan.schema if not (contains_blob(each) or is_binary(each.type))]
-    count = len(files) if chunks[0].schema is readers.FILES_SCHEMA else rows if is_whole else None
+    count = len(files) if chunks[0].schema is readers.FILES_SCHEMA and has_all_files else rows if is_whole else None
     return Preview(columns, None, table.select(shown)[:SHOWN_ROWS], count, chunks[0].separator, plan.notes)
 
 

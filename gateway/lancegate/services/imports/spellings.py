@@ -2,12 +2,14 @@
 
 import functools
 import re
+from decimal import Decimal
 
 BOOLEAN = r"(?i:true|false)"
 NOT_AVAILABLE = ("n/a", "na", "#n/a", "null", "none", r"\n")  # in lower case; they stay as they are in text
 # Digits that are a label: as a number they would lose a zero, a plus sign or their last digits.
 CODE = r"[-+]?0[0-9]+|\+[0-9]{7,}"
 LONG_INTEGER = r"[-+]?[0-9]{16,}"
+MANY_DIGITS = r"[^0-9]*(?:[0-9][^0-9eE]*){16}.*"  # a float keeps any number of fewer
 VECTOR = r"\[[-+0-9.eE\s]+(?:,[-+0-9.eE\s]+){7,}\]"
 
 GROUPING = " '\u2019\u00a0\u202f"
@@ -42,6 +44,18 @@ def integer(mark: str) -> str:
 def number(mark: str) -> str:
     digits = rf"(?:{integer(mark)}(?:[{mark}][0-9]*)?|{_SIGN}[{mark}][0-9]+)"
     return rf"{digits}(?:[eE][-+]?[0-9]+)?|{_SIGN}(?i:nan|inf|infinity)"
+
+
+def fits_a_float(plain: str) -> bool:
+    """Whether the nearest float, written with as many digits, is this very number."""
+    if repr(nearest := float(plain)) == plain:
+        return True
+    try:
+        exact = Decimal(plain)
+    except ArithmeticError:  # an exponent beyond all reason
+        return False
+    digits = len("".join(map(str, exact.as_tuple().digits)).rstrip("0"))
+    return Decimal(f"{nearest:.{max(digits - 1, 0)}e}") == exact
 
 
 @functools.cache

@@ -1,6 +1,7 @@
 """Gathers what one column's cells could mean, over all files, before any of them is converted."""
 
 from collections import Counter
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from lancegate.core.errors import InvalidInput
 from lancegate.services.imports import spellings
 from lancegate.services.imports.chunks import Chunk, Text, shown
-from lancegate.services.imports.conversion import json_array, located, matches, stated_values, without
+from lancegate.services.imports.conversion import json_array, located, matches, plain_numbers, stated_values, without
 from lancegate.services.imports.options import ReadOptions
 
 MARKS = (".", ",")
@@ -41,6 +42,25 @@ class Example(NamedTuple):
         return f"{self.place}: {shown(self.value)}"
 
 
+@dataclass
+class Digits:
+    """What the numbers of a column need, under one reading of its decimal mark."""
+
+    before_mark: int = 1
+    after_mark: int = 0
+    fit_a_float: bool = True
+    fit_a_decimal: bool = True  # none has an exponent, or is NaN or infinite
+
+    def add(self, plain: pa.Array) -> None:
+        if self.fit_a_float:
+            long = plain.filter(matches(plain, spellings.MANY_DIGITS))
+            self.fit_a_float = all(map(spellings.fits_a_float, long.to_pylist()))
+        parts = pc.extract_regex(plain, r"^-?(?P<before>[0-9]*)\.?(?P<after>[0-9]*)$")
+        self.fit_a_decimal &= not parts.null_count
+        before, after = (pc.max(pc.binary_length(part)).as_py() or 0 for part in parts.flatten())
+        self.before_mark, self.after_mark = max(self.before_mark, before), max(self.after_mark, after)
+
+
 class Survey:
     def __init__(self, name: str, options: ReadOptions) -> None:
         self.name, self._options = name, options
@@ -52,6 +72,7 @@ class Survey:
         self.filled = 0
         self.not_available = 0
         self.overflows = False
+        self.digits = {mark: Digits() for mark in MARKS}
         self.counts: Counter[str] = Counter()
         self.first_match: dict[str, Example] = {}
         self.first_misfit: dict[str, Example] = {}
@@ -105,7 +126,7 @@ class Survey:
         values = stated_values(texts)
         filled = len(values) - values.null_count
         self.filled += filled
-        self.not_available += values.null_count - texts.null_count
+        self.not_available += values.null_count - texts.null_count - matches(texts, r"\s*").true_count
         if not filled:
             return
         self.all_quoted &= quoted
@@ -114,6 +135,8 @@ class Survey:
         if found["."] or found[","]:
             for key, pattern in _OF_NUMBERS.items():
                 found[key] = self._count(chunk, values, key, pattern)
+            for mark in filter(self.fits_all, MARKS):
+                self.digits[mark].add(plain_numbers(values.drop_null(), mark))
             if found["long"]:
                 digits = values.filter(matches(values, "[-+]?[0-9]{19,}")).to_pylist()
                 self.overflows |= any(len(each) > 20 or not -(2**63) <= int(each) < 2**63 for each in digits)

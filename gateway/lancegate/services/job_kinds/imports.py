@@ -14,7 +14,7 @@ from lancegate.core.errors import InvalidInput, TableExists, TableNotFound
 from lancegate.core.names import At, TableRef, check_new_part
 from lancegate.door import lifecycle, listings, writes
 from lancegate.door.tables import OpenTable
-from lancegate.services.imports import previews, readers
+from lancegate.services.imports import archives, previews, readers
 from lancegate.services.imports.chunks import Chunk, File
 from lancegate.services.imports.options import FORMATS, ReadOptions
 from lancegate.services.imports.plans import Planner
@@ -29,6 +29,7 @@ class ImportOptions(serializers.Serializer[Any]):
     mode = serializers.ChoiceField(["create", "append"], required=False, help_text="The default is whichever applies.")
     branch = serializers.CharField(required=False)
     format = serializers.ChoiceField(FORMATS, required=False)
+    sheet = serializers.CharField(required=False, trim_whitespace=False)
     encoding = serializers.CharField(required=False)
     separator = serializers.CharField(required=False, trim_whitespace=False)
     header_line = serializers.IntegerField(required=False, min_value=0, max_value=10_000)
@@ -61,7 +62,9 @@ def _target(request: JobRequest, options: Options) -> OpenTable | None:
 
 def _check(request: JobRequest) -> Options:
     options = read_options(ImportOptions, request.options)
-    readers.formats_of(store.files_of(request.caller, options["upload"]), _read_options(options))
+    files, reading = store.files_of(request.caller, options["upload"]), _read_options(options)
+    if not archives.needs_unpacking(files, reading):
+        readers.formats_of(files, reading)
     # Settled now, so that a table that appears while the job waits is not added to by surprise.
     return options | {"mode": "create" if _target(request, options) is None else "append"}
 
@@ -87,11 +90,12 @@ def _run(job: JobRun) -> dict[str, Any]:
     # A job that was submitted twice then finds the upload gone, and does not add its rows again.
     with locks.hold(f"upload {store.find(job.caller, job.options['upload']).id}"):
         files, options = store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
-        if readers.formats_of(files, options)[0] != "files":
-            return _import(job, files, options, ingest=False)
-        # Only the rows that the server itself makes, one for each file, may name files to take in.
-        with store.on_this_machine(files) as copies:
-            return _import(job, copies, options, ingest=True)
+        with archives.unpacked(files, options, on_progress=lambda: job.progress("unpacking", 0)) as unpacked:
+            if readers.formats_of(unpacked.files, options)[0] != "files":
+                return _import(job, unpacked.files, options, ingest=False)
+            # Only the rows that the server itself makes, one for each file, may name files to take in.
+            with store.on_this_machine(unpacked.files) as copies:
+                return _import(job, copies, options, ingest=True)
 
 
 def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest: bool) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from urllib.parse import quote
 
 import click
 
+from lancegate.core.media_types import is_hidden_file
 from lancegate.site.remote import Remote, Unreachable, echo_json, key_option, url_option, wait_option
 
 PIECE = 2**20
-_LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
 
 
 @click.command("import")
@@ -22,13 +22,14 @@ _LEFT_BY_WINDOWS = ("thumbs.db", "desktop.ini")
 @click.option("--preview", is_flag=True, help="Print the columns and first rows, and import nothing.")
 @click.option("--mode", type=click.Choice(["create", "append"]), help="Fail unless the table is new, or exists.")
 @click.option("--branch", help="Add to this branch.")
-@click.option("--format", help="csv, tsv, jsonl, parquet, arrow, or files for a row each. By default, from the names.")
+@click.option("--format", help="csv, tsv, jsonl, parquet, arrow, xlsx, or files for a row each. Default: by name.")
+@click.option("--sheet", help="Of a workbook that has several.")
 @click.option("--encoding", help="Of text files. The default is utf-8.")
 @click.option("--separator", help="One character, or the word tab.")
 @click.option("--header-line", type=int, help="The line that names the columns, or 0 if none does.")
 @click.option("--footer-rows", type=int, help="How many rows to leave out at the end of each file.")
 @click.option("--quotes/--no-quotes", default=None, help="Whether double quotes enclose values.")
-@click.option("--trim/--no-trim", default=None, help="Whether to remove the spaces around values.")
+@click.option("--trim/--no-trim", default=None, help="Whether to remove the spaces around unquoted values.")
 @click.option("--decimal-mark", type=click.Choice([".", ","]))
 @click.option("--date-order", type=click.Choice(["dmy", "mdy"]))
 @click.option("--time-zone", help="Of times that name none, such as Europe/Paris.")
@@ -91,9 +92,9 @@ def _under(top: Path) -> Iterator[tuple[str, Path]]:
         raise click.FileError(str(error.filename), error.strerror)
 
     for folder, folders, names in os.walk(top, onerror=refuse):
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = sorted(name for name in folders if not is_hidden_file(name))
         for name in sorted(names):
-            if not name.startswith(".") and name.lower() not in _LEFT_BY_WINDOWS:
+            if not is_hidden_file(name):
                 yield Path(folder, name).relative_to(top).as_posix(), Path(folder, name)
 
 
