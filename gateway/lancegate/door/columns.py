@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import pyarrow as pa
+from django.conf import settings
 
 from lancegate.catalog.models import Table
 from lancegate.core import conforming
@@ -12,12 +13,12 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, child_fields, contains_blob, is_blob, primary_key
-from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
+from lancegate.core.errors import ColumnNotFound, Conflict, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import commits, predicates, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import alterations, scans
+from lancegate.engine import alterations, primary_keys, scans
 from lancegate.engine.alterations import Alteration as Alteration
 
 # These say how stored bytes are to be read. Setting one on a struct would turn its values into blob descriptors.
@@ -97,8 +98,8 @@ def alter(table: OpenTable, wanted: Sequence[Alteration]) -> int:
         before = Table.objects.get(id=table.id).renamed_columns
         _note_renames(table, [*before, *(pair for pair in renames if pair not in before)], before)
         try:
-            return alterations.alter_columns(current._snapshot, checked)
-        except InvalidInput:
+            return alterations.alter_columns(current._snapshot, checked, settings.SPOOL)
+        except (InvalidInput, Conflict):
             if commits.latest(current).version == current.version:
                 _note_renames(table, before, None)
             raise
@@ -125,6 +126,19 @@ def drop(table: OpenTable, paths: Sequence[str]) -> int:
     return _change(table, attempt)
 
 
+def drop_primary_key(table: OpenTable) -> int:
+    """Its columns, their values and any index stay."""
+
+    def attempt(current: OpenTable) -> int:
+        if not primary_keys.Key(current.schema):
+            raise InvalidInput(f"{current.ref} has no primary key.")
+        if current._snapshot.memwal is not None:
+            raise Conflict(f"The LSM write spec of {current.ref} needs its primary key. Turn that off first.")
+        return primary_keys.drop(current._snapshot, current.caller.user)
+
+    return _change(table, attempt)
+
+
 def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> int:
     """Replacing a field's metadata leaves the keys that hold its type and the primary key as they are."""
     if not updates:
@@ -143,7 +157,7 @@ def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> i
                 lasting = (*_TYPE_KEYS, PRIMARY_KEY.decode())
                 values.update(dict.fromkeys(key for key in (*present, *values) if not key.startswith(lasting)))
             values.update(update.values)
-        return alterations.update_field_metadata(current._snapshot, merged)
+        return alterations.update_field_metadata(current._snapshot, merged, settings.SPOOL)
 
     return _change(table, attempt)
 

@@ -19,12 +19,13 @@ from typing import Any
 from django.conf import settings
 
 from lancegate.core import locks
-from lancegate.core.errors import ConcurrentModification, InvalidInput, NotFound, TableNotFound
+from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, TableNotFound
 from lancegate.core.modules import gather
 from lancegate.core.versions import MAIN
 from lancegate.door import announcements, authors, idempotency, locating
 from lancegate.door.tables import OpenTable
 from lancegate.engine.transactions import Written as Written
+from lancegate.engine.unique_keys import RepeatedKey
 from lancegate.jobs.models import Event
 
 logger = logging.getLogger(__name__)
@@ -60,7 +61,12 @@ def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool 
                 return earlier
             current = latest(current)  # finding that out may have taken a version
         with idempotency.recording(table.id, current.branch, current.version, [(table.caller, None)]):
-            return _redone(current, attempt) if can_redo else attempt(current)
+            try:
+                return _redone(current, attempt) if can_redo else attempt(current)
+            except RepeatedKey as error:
+                if current.masks:  # an update may have left part of the key as it was
+                    raise Conflict(error.discreet) from None
+                raise
 
 
 def _redone(table: OpenTable, attempt: Attempt) -> Written:

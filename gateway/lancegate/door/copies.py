@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from django.conf import settings
 
 from lancegate.catalog.models import Table
 from lancegate.core import conforming
@@ -27,9 +28,11 @@ from lancegate.door.writes import Written
 from lancegate.engine import copies, indexes
 from lancegate.engine import writes as engine_writes
 from lancegate.engine.snapshots import has_versions
+from lancegate.engine.unique_keys import RepeatedKey
 from lancegate.iam.evaluator import Decision
 
 _DETAIL = "sql copy"
+_LEGACY_KEYS = "in the legacy storage format, primary keys are checked as the rows are written."
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
     if source._record.catalog.read_only and source._snapshot.fresh_rows():
         return "the source has fresh rows, which cannot be checkpointed in a read-only catalog."
     if isinstance(target, OpenTable):
+        if primary_key(target.schema) and copies.is_legacy(target._snapshot):
+            return _LEGACY_KEYS
         has_hidden_keys = target.is_filtered and primary_key(target.schema)
         return "under a row filter, primary keys are checked while no other writer runs." if has_hidden_keys else None
     if target.mode is CreateMode.CREATE:
@@ -66,6 +71,8 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
         return "the name belongs to a table that is only declared." if locating.exists(target.ref) else None
     if target.mode is CreateMode.OVERWRITE and copies.needs_newer_format(_to_replace(target)._snapshot, schema):
         return "blobs need a newer storage format than the table has."
+    if target.mode is CreateMode.OVERWRITE and primary_key(schema) and copies.is_legacy(_to_replace(target)._snapshot):
+        return _LEGACY_KEYS
     return None
 
 
@@ -96,7 +103,9 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
             work.about_to_commit()
             stable = catalog.stable_row_ids if target.stable_row_ids is None else target.stable_row_ids
             location = locating.location_of(record)
-            version = copies.create(location, _as_stored(schema), written, caller.user, stable_row_ids=stable)
+            version = copies.create(
+                location, _as_stored(schema), written, caller.user, settings.SPOOL, stable_row_ids=stable
+            )
     return Written(version, inserted=copies.row_count(written))
 
 
@@ -128,14 +137,14 @@ def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work:
             _expect_as_planned(current, plan)
             may_be_committed = True
             if replaces:
-                version = copies.replace(current._snapshot, _as_stored(schema), written, caller.user)
+                version = copies.replace(current._snapshot, _as_stored(schema), written, caller.user, settings.SPOOL)
             else:
-                version = copies.append(current._snapshot, written, caller.user)
+                version = copies.append(current._snapshot, written, caller.user, settings.SPOOL)
             return Written(version, inserted=copies.row_count(written))
 
         return commits.apply(table, Change.REPLACE if replaces else Change.ROWS, attempt)
     except BaseException as error:
-        if not may_be_committed or isinstance(error, ConcurrentModification):
+        if not may_be_committed or isinstance(error, ConcurrentModification | RepeatedKey):
             discard(table.id, table.branch, outputs)
         raise
 

@@ -85,6 +85,7 @@ def create_table(
                 author=caller.user,
                 stable_row_ids=catalog.stable_row_ids if stable_row_ids is None else stable_row_ids,
                 ingest=ingest,
+                spool_folder=settings.SPOOL,
             )
     return Created(version, is_new=True)
 

@@ -94,7 +94,8 @@ def check_merge_key(table: OpenTable, columns: set[str]) -> None:
 
 
 def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
-    if table.is_restricted or any(map(contains_blob, table.schema)):
+    has_blobs = any(map(contains_blob, table.schema))
+    if table.is_restricted or has_blobs or merges.could_repeat_keys(table._snapshot, source, plan, settings.SPOOL):
         with writes.start_edit(table) as edit:
             return _merge_by_steps(table, source, plan, edit)
     if plan.update and plan.update_where is not None:
@@ -105,7 +106,7 @@ def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
 
 
 def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) -> Written:
-    """Lance's own merge would evaluate conditions on hidden rows, and load every blob of a row that it updates."""
+    """Lance's own merge would evaluate conditions on hidden rows, load the blobs of rows, and let keys repeat."""
     condition = None
     if plan.update and plan.update_where is not None:
         condition = merge_conditions.parse(table, plan.update_where, source.schema)

@@ -93,7 +93,14 @@ def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Sche
             sizes.append(len(batch))
             yield batch
 
-    version = engine.overwrite(current._snapshot, fitted.schema, counted(), author=current.caller.user, ingest=ingest)
+    version = engine.overwrite(
+        current._snapshot,
+        fitted.schema,
+        counted(),
+        author=current.caller.user,
+        ingest=ingest,
+        spool_folder=settings.SPOOL,
+    )
     return Written(version, inserted=sum(sizes))
 
 

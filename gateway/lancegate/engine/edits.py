@@ -21,10 +21,11 @@ from lancegate.core.conforming import writable_field
 from lancegate.core.errors import ConcurrentModification, InvalidInput
 from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
-from lancegate.engine import kept_blobs, leftovers, transactions, writes
+from lancegate.engine import kept_blobs, leftovers, primary_keys, transactions, writes
 from lancegate.engine.failures import translated
 from lancegate.engine.scans import ADDRESS, ROW_ID
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.unique_keys import NewKeys
 
 PLACE = pa.schema([(ROW_ID, pa.uint64()), (ADDRESS, pa.uint64())])  # how a batch says which rows it changes
 
@@ -48,7 +49,10 @@ def in_slices(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Recor
 
 
 class Edit:
-    """Use it in a ``with`` block, which removes the new data files unless they were committed."""
+    """Use it in a ``with`` block, which removes the new data files unless they were committed.
+
+    It commits nothing that would repeat a primary key.
+    """
 
     def __init__(self, snapshot: Snapshot, spool_folder: Path, external_bases: Sequence[str]) -> None:
         self._snapshot, self._spool_folder, self._external_bases = snapshot, spool_folder, external_bases
@@ -62,15 +66,20 @@ class Edit:
         self._appends = False
         self._counts = {"inserted": 0, "updated": 0, "deleted": 0}
         self._uncommitted_files: list[str] = []
+        self._keys = NewKeys(snapshot.schema, spool_folder)
+        self._leaving: list[pa.Array] = []  # the addresses of rows that are deleted or get another key
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._keys.close()
         leftovers.remove_data_files(self._snapshot, self._uncommitted_files)
 
     def delete(self, addresses: pa.Array) -> int:
         self._remove(addresses)
+        if self._keys.key:
+            self._leaving.append(addresses)
         return self._count("deleted", len(addresses))
 
     def _count(self, kind: str, rows: int) -> int:
@@ -85,15 +94,31 @@ class Edit:
 
     def append(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
         self._appends = True
-        return self._count("inserted", sum(each.physical_rows for each in self._write(schema, batches, ingest)))
+        written = self._write(schema, self._keys.passing(batches), ingest)
+        return self._count("inserted", sum(each.physical_rows for each in written))
 
     def change(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
         """Give rows new values in the columns of ``schema``. Each batch holds those and the columns of ``PLACE``."""
+        if set(schema.names) & set(self._keys.key.columns):
+            batches = map(self._noting_keys, batches)
         if any(map(contains_blob, self._snapshot.schema)) and not any(map(contains_blob, schema)):
             return self._count("updated", self._patch(schema, batches))
         return self._count("updated", self._rewrite(schema, batches, ingest))
 
+    def _noting_keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Only a key that changes is new, so a row whose key the table already repeats can still be edited."""
+        key = self._keys.key
+        old = take(self._snapshot, batch[ROW_ID], key.columns)
+        new = key.of(pa.table({name: (batch if name in batch.schema.names else old)[name] for name in key.columns}))
+        if len(batch):
+            differs = primary_keys.differ(key.of(old), new)
+            self._keys.add(new.filter(differs))
+            self._leaving.append(batch[ADDRESS].filter(differs))
+        return batch
+
     def commit(self, author: str, properties: Mapping[str, str] | None = None) -> int:
+        leaving = pa.chunked_array(self._leaving, pa.uint64()).combine_chunks()
+        self._keys.check_last(self._snapshot, (lambda found: pc.is_in(found, leaving)) if len(leaving) else None)
         with transactions.writing():
             transaction = lance.Transaction(
                 self._dataset.version, self._operation(), transaction_properties=dict(properties or {})

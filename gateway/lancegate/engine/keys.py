@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Hashable, Iterable
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancegate.core.columns import is_binary, is_blob, is_text, plain_type, type_name
 from lancegate.core.errors import InvalidInput
@@ -62,6 +63,13 @@ def key_values(column: pa.Array | pa.ChunkedArray) -> list[Hashable]:
 def key_filter(field: pa.Field, values: Iterable[Hashable]) -> str:
     kind = plain_type(field.type)
     return f"{quote_column(field.name)} IN ({', '.join(_literal(kind, value) for value in values)})"
+
+
+def range_filter(field: pa.Field, values: pa.ChunkedArray) -> str:
+    """From the least of these values to the greatest."""
+    kind, ends = plain_type(field.type), pc.min_max(values)
+    low, high = (_literal(kind, each) for each in key_values(pa.array([ends["min"], ends["max"]], values.type)))
+    return f"{quote_column(field.name)} >= {low} AND {quote_column(field.name)} <= {high}"
 
 
 def _literal(kind: pa.DataType, value: Hashable) -> str:

@@ -20,8 +20,10 @@ from lancegate.engine import differences, fingerprints, fragments
 from lancegate.engine.differences import Effort, Identity, Part, Side
 from lancegate.engine.fingerprints import DIGEST, Digests
 from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, Numbers
+from lancegate.engine.primary_keys import Key
 from lancegate.engine.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.unique_keys import NewKeys, RepeatedKey
 
 _START_AGAIN = "Make a new branch from main and apply the change there."
 
@@ -107,9 +109,26 @@ def plan(base: Snapshot, main: Snapshot, head: Snapshot, folder: str) -> Plan:
         result.keeps_row_ids = is_descendant or not result.mains_new
     if (key := primary_key(main.schema)) and (count := keys_on_both_sides(result, key)):
         raise Conflict(f"Main and the branch have both written {_rows(count)} with the same primary key.")
+    _refuse_new_repeats(result, base, folder)
     if changes_schema:
         result.form = _form_of_schema_change(result)
     return result
+
+
+def _refuse_new_repeats(result: Plan, base: Snapshot, folder: str) -> None:
+    """Another program may have written the branch. Repeats that main already has do not count."""
+    head, written = result.head, [piece.fragment.id for piece in result.branchs_new]
+    with NewKeys(head.schema, folder) as new:
+        if not (new.key and written):
+            return
+        for piece in new.key.read(head.dataset, fragments=list(map(head.dataset.get_fragment, written))):
+            new.add(piece.drop_columns(ADDRESS))
+        try:
+            new.check(head, lambda found: pa.array(np.isin(np.asarray(found) >> np.uint64(OFFSET_BITS), written)))
+        except RepeatedKey:
+            old = Key(base.schema)
+            if new.key.count_repeats(head.dataset) > (old.count_repeats(base.dataset) if old else 0):
+                raise
 
 
 def _rows(count: int) -> str:

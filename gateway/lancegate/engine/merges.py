@@ -1,7 +1,9 @@
 """Joins incoming rows to a table's by key, or leaves the whole merge to Lance."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import pyarrow as pa
 
@@ -11,8 +13,10 @@ from lancegate.core.quoting import all_of
 from lancegate.core.spools import Spool
 from lancegate.engine import keys, scans, transactions, writes
 from lancegate.engine.edits import PLACE
+from lancegate.engine.primary_keys import can_be_looked_up
 from lancegate.engine.scans import ADDRESS, ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.unique_keys import NewKeys, RepeatedKey
 
 SOURCE_ROW = "source row"
 _LOOKUP_LIMIT = 10_000  # up to this many keys are asked for by name, which an index answers without a scan
@@ -33,6 +37,24 @@ class Merge:
     use_index: bool = True
     use_lsm: bool | None = None
     deadline: float | None = None  # past it, nothing is committed
+
+
+def could_repeat_keys(snapshot: Snapshot, source: Spool, plan: Merge, spool_folder: Path) -> bool:
+    """Lance's merge keeps a primary key unique only if it is on that key, and no two incoming rows share one."""
+    with NewKeys(snapshot.schema, spool_folder) as new:
+        if not new.key or not (plan.insert or plan.update):
+            return False
+        if not set(new.key.columns) & set(source.schema.names):
+            return False
+        is_exact = all(len(path) == 1 and can_be_looked_up(field) for path, field in new.key.parts.items())
+        if set(plan.on) != set(new.key.columns) or not is_exact:
+            return True
+        deque(new.passing(source), maxlen=0)
+        try:
+            new.check()
+        except RepeatedKey:
+            return True
+    return False
 
 
 def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> tuple[int, int, int, int]:

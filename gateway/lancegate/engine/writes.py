@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import lance
@@ -14,7 +15,7 @@ import pyarrow as pa
 from lancegate.core import durable, fences
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
-from lancegate.engine import transactions
+from lancegate.engine import transactions, unique_keys
 from lancegate.engine.failures import check_store, is_lance_failure
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import Location, from_lance, is_s3
@@ -60,8 +61,9 @@ def create(
     author: str,
     stable_row_ids: bool,
     ingest: bool,
+    spool_folder: Path,
 ) -> int:
-    with feeding(schema, batches) as rows:
+    with feeding(schema, unique_keys.unique(schema, batches, spool_folder)) as rows:
         return lance.write_dataset(
             rows,
             location.lance_uri,
@@ -73,12 +75,18 @@ def create(
 
 
 def overwrite(
-    snapshot: Snapshot, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, author: str, ingest: bool
+    snapshot: Snapshot,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    *,
+    author: str,
+    ingest: bool,
+    spool_folder: Path,
 ) -> int:
     dataset = snapshot.own_dataset()
     has_blob_v2 = any(contains_blob(field) and field.type.num_fields for field in schema)
     is_too_old = has_blob_v2 and dataset.data_storage_version < "2.2"
-    with feeding(schema, batches) as rows:
+    with feeding(schema, unique_keys.unique(schema, batches, spool_folder)) as rows:
         return lance.write_dataset(
             rows,
             dataset,

@@ -8,7 +8,6 @@ from weakref import WeakKeyDictionary
 
 import lance
 import pyarrow as pa
-import pyarrow.compute as pc
 from cachetools import cached
 
 from lancegate.core.columns import contains_blob, primary_key, type_name
@@ -16,6 +15,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.failures import translated
 from lancegate.engine.memwal.layout import INDEX_NAME, TOMBSTONE, MemWal
+from lancegate.engine.primary_keys import Key
+from lancegate.engine.transactions import writing
 
 Result = TypeVar("Result")
 
@@ -116,9 +117,9 @@ def enable(dataset: lance.LanceDataset, spec: WriteSpec) -> None:
         raise InvalidInput(message, field="maintained_indexes")
     if dataset.data_storage_version == "0.1":
         raise InvalidInput("The table is in Lance's legacy storage format. Copy it to a new table first.")
-    with translated():
-        if _has_duplicate_keys(dataset):
-            raise InvalidInput("The table has duplicate primary keys. Leave one row for each key first.")
+    if Key(dataset.schema).count_repeats(dataset):
+        raise InvalidInput("The table has duplicate primary keys. Leave one row for each key first.")
+    with writing():
         options: dict[str, Any] = {**sharding[spec.mode], **spec.writer_numbers()}
         dataset.initialize_mem_wal(maintained_indexes=indexes, **options)
 
@@ -134,24 +135,8 @@ def carry_over(old: MemWal, dataset: lance.LanceDataset) -> None:
     enable(dataset, replace(spec, maintained_indexes=indexes, writer_config_defaults=settings))
 
 
-def _has_duplicate_keys(dataset: lance.LanceDataset) -> bool:
-    """Lance sorts the keys, spilling to disk if it must, so that only neighbours need comparing."""
-    key = primary_key(dataset.schema)
-    last: list[pa.RecordBatch] = []
-    for batch in dataset.scanner(columns=key, order_by=[*key]).to_batches():
-        if batch.num_rows:
-            keys = pa.Table.from_batches([*last, batch])
-            same = pc.equal(keys[0][1:], keys[0][:-1])
-            for column in keys.columns[1:]:
-                same = pc.and_(same, pc.equal(column[1:], column[:-1]))
-            if pc.any(same).as_py():
-                return True
-            last = [batch[-1:]]
-    return False
-
-
 def disable(memwal: MemWal, dataset: lance.LanceDataset) -> None:
     """Lance drops fresh rows with the index, so the table must be drained and its writers held off."""
-    with translated():
+    with writing():
         dataset.drop_index(INDEX_NAME)
         memwal.files.delete_folder(memwal.root)
