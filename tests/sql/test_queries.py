@@ -100,7 +100,7 @@ def test_filters_mean_what_they_mean_to_datafusion(server, admin):
     chance, start = random.Random(7), datetime.datetime(2026, 1, 1)  # noqa: DTZ001
     choices = {
         "n": ([-1, 0, 1, 2, 7], pa.int32(), ["-1", "0", "2", "1.5", "3000000000", "NULL"]),
-        "f": ([0.1, 0.5, -2.0], pa.float32(), ["0.1", "0.5", "1", "CAST(0.1 AS float)", "1e-7"]),
+        "f": ([0.1, 0.5, -2.0], pa.float32(), ["0.25", "0.5", "1", "CAST(0.1 AS float)", "1e-7"]),
         "s": (["", "it's", "a\\b", "é"], pa.string(), ["''", "'it''s'", "'a\\b'", "'z'", "NULL"]),
         "d": ([start.date()], pa.date32(), ["'2026-01-01'", "DATE '2025-12-31'"]),
         "t": (

@@ -1,6 +1,6 @@
 """What kind of values a column holds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import pyarrow as pa
 
@@ -17,6 +17,35 @@ def plain_type(kind: pa.DataType) -> pa.DataType:
 
 def child_fields(kind: pa.DataType) -> list[pa.Field]:
     return [kind.field(number) for number in range(kind.num_fields)]
+
+
+def _changed(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
+    """With the change made to each field inside its structs and lists."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(change, kind)))
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        return field.with_type((pa.list_ if pa.types.is_list(kind) else pa.large_list)(change(kind.value_field)))
+    return field
+
+
+def with_wide_keys(field: pa.Field) -> pa.Field:
+    """pandas sizes a dictionary's keys for one frame's categories. Rows of several frames need more."""
+    kind = field.type
+    if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
+        return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
+    return _changed(field, with_wide_keys)
+
+
+def widened(schema: pa.Schema) -> pa.Schema:
+    """As a new table stores these columns, and as any table's are read."""
+    return pa.schema(map(with_wide_keys, schema), schema.metadata)
+
+
+def with_optional_fields(field: pa.Field) -> pa.Field:
+    """Under a null struct, Lance gives null for a required field too, which Arrow's own checks refuse."""
+    is_struct = pa.types.is_struct(field.type)
+    return _changed(field, lambda inner: with_optional_fields(inner.with_nullable(True) if is_struct else inner))
 
 
 def extension_name(field: pa.Field) -> str:

@@ -11,11 +11,14 @@ from lancegate.core.tokens import Group, Item, Kind, Token, split, word
 MAX_EFFORT = 30_000  # in visits to an operator or a call, each of which takes the planner some tens of microseconds
 MAX_GROWTH = 100_000  # in characters or items made for each one of a row
 
+LONG_CHAIN = 64  # operators. A longer chain of these is planned as a tree of halves, or refused when it is normalized.
+
+_HALVED, _HALVINGS = ("+", "-", "*", "||"), 10
 _PLAIN_TOKEN = 1 / 1024
 # How many times what is in the brackets is gone through. The parser reads these again as plain calls when they fail,
 _REPEATS = dict.fromkeys(
     (
-        *("ARRAY", "CAST", "CEIL", "CONVERT", "EXISTS", "EXTRACT", "FLOOR", "MAP", "MATCH", "NOT", "OVERLAY"),
+        *("ARRAY", "CAST", "CEIL", "CONVERT", "EXISTS", "EXTRACT", "FLOOR", "MAP", "MATCH", "OVERLAY"),
         *("SAFE_CAST", "STRUCT", "SUBSTR", "SUBSTRING", "TRY_CAST", "LOCALTIME", "LOCALTIMESTAMP"),
         *("CURRENT_DATE", "CURRENT_TIME", "CURRENT_TIMESTAMP"),
     ),
@@ -56,11 +59,12 @@ def _of_list(items: list[Item]) -> _Cost:
 
 
 def _of_run(run: list[Item]) -> _Cost:
-    size, effort, growth = 0.0, 0.0, 1.0
+    size, effort, growth, chained = 0.0, 0.0, 1.0, 0
     for position, item in enumerate(run):
         before = run[position - 1] if position else None
         if isinstance(item, Group):
-            is_call = isinstance(before, Token) and before.kind in (Kind.WORD, Kind.BACKTICKED) and word(before) != "IN"
+            is_call = isinstance(before, Token) and before.kind in (Kind.WORD, Kind.BACKTICKED)
+            is_call = is_call and word(run[position - 1]) not in ("IN", "NOT")
             cost = _of_call(before.value.upper(), item) if isinstance(before, Token) and is_call else None
             cost = cost or _of_list(item.items)
             size, effort, growth = size + cost.size, effort + cost.effort, growth + cost.growth - 1
@@ -69,7 +73,8 @@ def _of_run(run: list[Item]) -> _Cost:
             effort += size
         elif before is not None and item.kind is Kind.SYMBOL and item.text not in (".", "::"):
             size += 1
-            effort += size
+            chained += item.text in _HALVED
+            effort += min(size, _HALVINGS) if item.text in _HALVED and chained > LONG_CHAIN else size
     return _Cost(size, effort, growth)
 
 

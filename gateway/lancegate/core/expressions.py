@@ -14,10 +14,10 @@ from django.conf import settings
 from lancegate.core.effort import check_effort
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_column, quote_string
-from lancegate.core.regrouping import LONG_CHAIN, regrouped, with_lists_apart
 from lancegate.core.tokens import Kind as Kind
 from lancegate.core.tokens import Token as Token
-from lancegate.core.tokens import flattened, nested
+from lancegate.core.tokens import join_tokens as join_tokens
+from lancegate.core.tokens import nested
 
 _TOKEN = re.compile(
     r"""
@@ -36,7 +36,6 @@ _TOKEN = re.compile(
 _FORBIDDEN = re.compile(r"[\x00\ud800-\udfff]")
 _CLOSERS = {"(": ")", "[": "]"}
 _KINDS = {kind.value: kind for kind in Kind}
-_DEEP = 10  # levels of brackets
 
 
 def tokenize(text: str) -> list[Token]:
@@ -45,18 +44,15 @@ def tokenize(text: str) -> list[Token]:
         raise InvalidInput(f"The expression is over {settings.MAX_FILTER_BYTES} bytes (LANCEGATE_MAX_FILTER_BYTES).")
     if _FORBIDDEN.search(text):
         raise InvalidInput("The expression holds a NUL or an unpaired surrogate.")
-    tokens, depth, operators = _within_limits(_scan(text))
+    tokens = _within_limits(scan(text))
     if not tokens:
         raise InvalidInput("The expression is empty.")
-    items = nested(tokens)
-    if depth > _DEEP or operators > LONG_CHAIN:
-        items = regrouped(items)
-        tokens = list(flattened(items))
-    check_effort(items)
+    check_effort(nested(tokens))
     return tokens
 
 
-def _scan(text: str) -> Iterator[Token]:
+def scan(text: str) -> Iterator[Token]:
+    """The tokens of text that has been checked already."""
     position = 0
     while position < len(text):
         match = _TOKEN.match(text, position)
@@ -69,11 +65,8 @@ def _scan(text: str) -> Iterator[Token]:
             yield Token(_KINDS[match.lastgroup], match[0])
 
 
-def _within_limits(tokens: Iterable[Token]) -> tuple[list[Token], int, int]:
-    """The tokens, their depth and their count of operators.
-
-    Lance recurses once for each operator and overflows its stack on long chains. Lists cost it no depth.
-    """
+def _within_limits(tokens: Iterable[Token]) -> list[Token]:
+    """Lance recurses once for each operator and overflows its stack on long chains. Lists cost it no depth."""
     max_depth, max_operators = settings.MAX_FILTER_DEPTH, settings.MAX_FILTER_OPERATORS
     closers: list[str] = []
     kept: list[Token] = []
@@ -106,11 +99,7 @@ def _within_limits(tokens: Iterable[Token]) -> tuple[list[Token], int, int]:
         kept.append(token)
     if closers:
         raise InvalidInput(f"The expression lacks a closing {closers[-1]}.")
-    return kept, depth, operators
-
-
-def join_tokens(tokens: Iterable[Token]) -> str:
-    return " ".join(quote_string(token.value) if token.kind is Kind.DOUBLE_QUOTED else token.text for token in tokens)
+    return kept
 
 
 def tokenize_row_filter(text: str) -> list[Token]:
@@ -145,11 +134,6 @@ def fill_row_filter(text: str, variables: Mapping[str, object]) -> str | None:
         else:
             pieces.append(f"[{joined}]" if isinstance(value, list) and before != ["IN", "("] else joined)
     return " ".join(pieces)
-
-
-def runnable_row_filter(filled: str) -> str:
-    """What Lance is given for a filter that ``fill_row_filter`` made."""
-    return join_tokens(flattened(with_lists_apart(nested(_scan(filled)))))
 
 
 def _literal(value: object) -> str | None:

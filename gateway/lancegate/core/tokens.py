@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
+from lancegate.core.quoting import quote_string
+
 
 class Kind(StrEnum):
     STRING = "string"
@@ -38,15 +40,17 @@ class Group(NamedTuple):
 
 Item = Token | Group
 
+_PAIRS = {")": "()", "]": "[]", "}": "{}"}
+
 
 def nested(tokens: Iterable[Token]) -> list[Item]:
     """The brackets must be balanced."""
     levels: list[list[Item]] = [[]]
     for token in tokens:
-        if token.text in ("(", "["):
+        if token.text in ("(", "[", "{"):
             levels.append([])
-        elif token.text in (")", "]"):
-            group = Group(levels.pop(), "()" if token.text == ")" else "[]")
+        elif token.text in _PAIRS:
+            group = Group(levels.pop(), _PAIRS[token.text])
             levels[-1].append(group)
         else:
             levels[-1].append(token)
@@ -61,6 +65,10 @@ def flattened(items: Iterable[Item]) -> Iterator[Token]:
             yield Token(Kind.SYMBOL, item.brackets[1])
         else:
             yield item
+
+
+def join_tokens(tokens: Iterable[Token]) -> str:
+    return " ".join(quote_string(token.value) if token.kind is Kind.DOUBLE_QUOTED else token.text for token in tokens)
 
 
 def word(item: Item) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import Kind, Token, join_tokens, tokenize
+from lancegate.core.expressions import Kind, Token, tokenize
 from lancegate.core.quoting import quote_column
 from lancegate.door.tables import OpenTable
-from lancegate.engine import edits, scans, scratch
+from lancegate.engine import edits, filters, scans, scratch
 
 _SIDES = ("source", "target")
 _NAMES = (Kind.WORD, Kind.BACKTICKED, Kind.DOUBLE_QUOTED)
@@ -42,7 +42,8 @@ def _tokens(table: OpenTable, text: str) -> list[Token]:
 
 
 def for_lance(table: OpenTable, text: str) -> str:
-    return f"({join_tokens(_tokens(table, text))})"
+    row = pa.struct(table.schema)
+    return filters.filter_text(pa.schema((side, row) for side in _SIDES), _tokens(table, text))
 
 
 def parse(table: OpenTable, text: str, source: pa.Schema) -> Condition:
@@ -61,17 +62,16 @@ def parse(table: OpenTable, text: str, source: pa.Schema) -> Condition:
             position += 2
         flattened.append(token)
         position += 1
-    condition = Condition(f"({join_tokens(flattened)})", {side: list(fields[side]) for side in _SIDES})
     flat = [
         pa.field(f"{side} {name}", scratch.without_bytes(pa.nulls(0, field.type), field).type)
         for side in _SIDES
         for name, field in fields[side].items()
     ]
     try:
-        scans.plan_filter(pa.schema(flat), condition.text)
+        planned = filters.planned_filter(pa.schema(flat), flattened)
     except ColumnNotFound as error:
         raise ColumnNotFound(f"{error.message} In a merge's condition, write source.name or target.name.") from error
-    return condition
+    return Condition(planned, {side: list(fields[side]) for side in _SIDES})
 
 
 def _resolve(token: Token, schema: pa.Schema, side: str) -> pa.Field:

@@ -6,11 +6,11 @@ from contextlib import suppress
 import pyarrow as pa
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
-from lancegate.core.expressions import Kind, tokenize_row_filter
+from lancegate.core.expressions import Kind, scan, tokenize_row_filter
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import locating, masks
-from lancegate.engine import scans
+from lancegate.engine import filters, scans
 from lancegate.iam.statements import Statement
 
 
@@ -54,7 +54,7 @@ def _check_row_filter(text: str, schemas: dict[TableRef, pa.Schema]) -> None:
         raise InvalidInput(f"row_filter: {problem}")
     for ref, schema in schemas.items():
         try:
-            scans.plan_filter(schema, filled)
+            filters.planned_filter(schema, list(scan(filled)))
         except InvalidInput as error:
             if isinstance(error, ColumnNotFound) or all(token.kind is not Kind.VARIABLE for token in tokens):
                 raise InvalidInput(f"The row_filter does not fit {ref}. {error.message}") from error

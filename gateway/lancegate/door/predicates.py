@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,13 +10,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import contains_blob, is_text
+from lancegate.core.columns import contains_blob, is_text, plain_type
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import Kind, Token, join_tokens, tokenize
+from lancegate.core.expressions import Kind, Token, tokenize
 from lancegate.core.quoting import all_of, quote_column
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans
+from lancegate.engine import filters, scans
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.scans import ROW_ID, Rows
 
@@ -35,30 +35,33 @@ class Predicate:
 def check_filter(table: OpenTable, text: str) -> Predicate:
     """Refuse a filter that is malformed, is not a boolean or names a masked column."""
     tokens = _checked_tokens(table, text)
-    fenced = f"({join_tokens(tokens)})"
-    _plan(table, tokens, lambda schema: scans.plan_filter(schema, fenced))
-    return Predicate(fenced, _is_harmless(tokens, table._rules.clear_schema))
+    planned = _plan(table, tokens, lambda schema: filters.planned_filter(schema, tokens))
+    return Predicate(planned, _is_harmless(tokens, table._rules.clear_schema))
 
 
 def check_as_projection(table: OpenTable, text: str, scores: Sequence[str] = ()) -> str:
     """As ``check_filter``, for a filter that will be read as a column of booleans."""
     tokens = _checked_tokens(table, text)
-    fenced = f"({join_tokens(tokens)})"
-    _plan(table, tokens, lambda schema: scans.plan_filter(_with_scores(schema, scores), fenced))
-    return _as_projection(table, fenced, scores)
+    return _plan(table, tokens, lambda schema: filters.planned_filter(_with_scores(schema, scores), tokens))
 
 
 def check_expressions(
-    table: OpenTable, expressions: Mapping[str, str], scores: Sequence[str] = ()
+    table: OpenTable, expressions: Mapping[str, str], scores: Sequence[str] = (), *, are_stored: bool = False
 ) -> tuple[dict[str, str], pa.Schema]:
     """As ``check_filter``, for named expressions of any type. Returns their safe text and their types.
 
-    ``scores`` are columns that a search adds, which the expressions may use too.
+    ``scores`` are columns that a search adds, which the expressions may use too. ``are_stored`` says that each is
+    the new value of the column of its name.
     """
     tokens = {name: _checked_tokens(table, text) for name, text in expressions.items()}
-    checked = {name: f"({join_tokens(each)})" for name, each in tokens.items()}
-    everything = [token for each in tokens.values() for token in each]
-    return checked, _plan(table, everything, lambda each: scans.plan_expressions(_with_scores(each, scores), checked))
+    kinds = {name: plain_type(table.field(name).type) for name in expressions if are_stored}
+
+    def plan(columns: pa.Schema) -> tuple[dict[str, str], pa.Schema]:
+        schema = _with_scores(columns, scores)
+        checked = {name: filters.value_text(schema, each, kinds.get(name)) for name, each in tokens.items()}
+        return checked, scans.plan_expressions(schema, checked)
+
+    return _plan(table, [token for each in tokens.values() for token in each], plan)
 
 
 def _with_scores(schema: pa.Schema, scores: Sequence[str]) -> pa.Schema:
@@ -87,20 +90,10 @@ def matching_rows(
 def _passing_row_ids(table: OpenTable, predicate: Predicate) -> Iterator[pa.Array]:
     """Lance evaluates every part of a filter on hidden rows too, where a failing cast or division would give their
     values away. A projection only runs on rows that passed the filter, so the predicate goes there."""
-    columns = {_PASSES: _as_projection(table, predicate.text)}
+    columns = {_PASSES: predicate.text}
     with hiding_row_values(table):
         for batch in scans.read(table._snapshot, Rows(table._rules.row_filter), columns, with_row_id=True):
             yield pc.filter(batch[ROW_ID], batch[_PASSES].cast(pa.bool_()))
-
-
-def _as_projection(table: OpenTable, text: str, scores: Sequence[str] = ()) -> str:
-    """Lance lets ``regexp_match`` stand for a boolean in a filter, but not in a projection."""
-    schema = _with_scores(table._rules.clear_schema, scores)
-    with suppress(InvalidInput):
-        if not pa.types.is_list(scans.plan_expressions(schema, {_PASSES: text}).types[0]):
-            return text
-    like = Token(Kind.WORD, "regexp_like")
-    return join_tokens(like if token.text.lower() == "regexp_match" else token for token in tokenize(text))
 
 
 @contextmanager

@@ -12,11 +12,11 @@ from cachetools import LRUCache
 from lancegate.catalog.models import Table
 from lancegate.core.actions import Mask
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import runnable_row_filter
+from lancegate.core.expressions import scan
 from lancegate.core.names import LATEST
 from lancegate.core.quoting import all_of, any_of
 from lancegate.door import locating, masks
-from lancegate.engine import scans
+from lancegate.engine import filters, scans
 from lancegate.engine.snapshots import Snapshot
 from lancegate.iam.evaluator import Decision
 
@@ -57,15 +57,15 @@ def fit(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
 
 
 def row_filter_for(decision: Decision, schema: pa.Schema) -> str | None:
-    groups = (map(runnable_row_filter, group) for group in decision.row_filters)
-    return all_of(*(any_of(text for text in group if _fits(schema, text)) for group in groups))
+    groups = ((_planned(schema, text) for text in group) for group in decision.row_filters)
+    return all_of(*(any_of(filter(None, group)) for group in groups))
 
 
-def _fits(schema: pa.Schema, row_filter: str) -> bool:
+def _planned(schema: pa.Schema, row_filter: str) -> str | None:
+    """None if it does not fit these columns."""
     with suppress(InvalidInput):
-        scans.plan_filter(schema, f"({row_filter})")
-        return True
-    return False
+        return filters.planned_filter(schema, list(scan(row_filter)))
+    return None
 
 
 def _renames(record: Table, snapshot: Snapshot) -> tuple[tuple[str, str], ...]:

@@ -11,14 +11,14 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import join_tokens, tokenize
+from lancegate.core.expressions import tokenize
 from lancegate.core.searches import DISTANCE, DOC_INDEX, QUERY_INDEX, RELEVANCE, SCORE, Nearest, Query
 from lancegate.door import predicates, projections, reads, search_targets, tokenizers
 from lancegate.door.offsets import ROW_OFFSET, VisibleOffsets
 from lancegate.door.search_targets import text_columns as text_columns
 from lancegate.door.search_targets import vector_columns as vector_columns
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans, searches, text_search
+from lancegate.engine import filters, scans, searches, text_search
 from lancegate.engine.scans import ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
 
@@ -57,7 +57,7 @@ def explain(table: OpenTable, query: Query, *, analyze: bool = False, verbose: b
 
 def filter_rows(rows: pa.Table, where: str) -> pa.Table:
     """Apply a caller's filter to rows that they may already see, such as a job's log."""
-    return searches.filter_in_memory(rows, f"({join_tokens(tokenize(where))})")
+    return searches.filter_in_memory(rows, filters.filter_text(rows.schema, tokenize(where)))
 
 
 class _Search:

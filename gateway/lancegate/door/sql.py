@@ -5,20 +5,23 @@ ever meets a hidden value.
 """
 
 import functools
+import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from django.conf import settings
 
 from lancegate.core import searches
 from lancegate.core.actions import Action
-from lancegate.core.columns import contains_blob, is_blob, plain_type
+from lancegate.core.columns import contains_blob, is_blob, plain_type, with_optional_fields, with_wide_keys
 from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.quoting import all_of
 from lancegate.core.searches import DISTANCE, RELEVANCE, SCORE
+from lancegate.core.storing import ready_to_store
 from lancegate.door import predicates, reads, search, sql_blobs
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
@@ -57,7 +60,7 @@ class Scan:
             return sql_blobs.blob_field(field.name, as_bytes=field.name in self._blob_bytes)
         if field.name in self._nested_blobs:
             field = reads.scan(self.table, columns=[field.name], limit=0).schema.field(0)
-        return field.remove_metadata()
+        return with_optional_fields(with_wide_keys(field)).remove_metadata()
 
     def pushed(self, conditions: list[Condition]) -> tuple[str | None, list[Condition]]:
         """The filter that Lance is given, and the conditions that are tested afterwards."""
@@ -187,11 +190,30 @@ def _passing(batch: pa.RecordBatch, conditions: list[Condition]) -> pa.RecordBat
 def _shaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if not schema:
         return batch.select([])
-    return pa.RecordBatch.from_arrays([batch[field.name].cast(field.type) for field in schema], schema=schema)
+    return pa.RecordBatch.from_arrays([_as_source(batch[field.name], field.type) for field in schema], schema=schema)
 
 
-def plan(text: str, sources: Mapping[str, Scan], parameters: Mapping[str, pa.Scalar]) -> Query:
-    return Query(text, sources, parameters, settings.SQL_MEMORY_BYTES)
+def _as_source(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """DataFusion takes a NaN with a minus sign for the smallest number, and for another value than other NaNs."""
+    values = values if values.type == kind else values.cast(kind)
+    if pa.types.is_struct(kind) and kind.num_fields:
+        children = [_as_source(values.field(place), field.type) for place, field in enumerate(kind)]
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
+    if kind in (pa.float32(), pa.float64()) and pc.any(is_nan := pc.is_nan(values)).as_py():
+        return pc.if_else(is_nan, pa.scalar(math.nan, kind), values)
+    return values
+
+
+def plan(
+    text: str,
+    sources: Mapping[str, Scan],
+    parameters: Mapping[str, pa.Scalar],
+    *,
+    explain: str = "",
+    storing: Sequence[pa.Field | None] = (),
+) -> Query:
+    kinds = [None if field is None else plain_type(field.type) for field in storing]
+    return Query(text, sources, parameters, settings.SQL_MEMORY_BYTES, explain=explain, storing=kinds)
 
 
 def cast(values: pa.Array, field: pa.Field) -> pa.Array:
@@ -201,8 +223,8 @@ def cast(values: pa.Array, field: pa.Field) -> pa.Array:
         return values
     if values.null_count == len(values):
         return pa.nulls(len(values), kind)
+    storage = ready_to_store(values.storage if isinstance(values, pa.ExtensionArray) else values, field)
     try:
-        storage = values.storage if isinstance(values, pa.ExtensionArray) else values
         return sql.cast(storage, plain_type(kind), settings.SQL_MEMORY_BYTES).cast(kind)
     except (InvalidInput, pa.ArrowException) as error:
         raise InvalidInput(f"A value does not fit the column {field.name!r}: {error}") from error

@@ -1,20 +1,26 @@
 """Reads rows. Filters and expressions reach this module already checked."""
 
 import functools
+import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import lance
 import pyarrow as pa
+import pyarrow.compute as pc
+from cachetools import cached
 from lance._dataset.scanner import serialize_row_addrs
 from lance.dataset import ColumnOrdering
 
+from lancegate.core.columns import widened
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import all_of
 from lancegate.engine import sizes
+from lancegate.engine import sorting
 from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.memwal import overlay
 from lancegate.engine.snapshots import Snapshot
@@ -22,6 +28,7 @@ from lancegate.engine.snapshots import Snapshot
 ROW_ID = "_rowid"
 ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
 _LEGACY_FORMAT = "0.1"
+_SORTED_AT_ONCE = 8192  # rows
 SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"})
 
 
@@ -61,6 +68,11 @@ def read(
     **options: Any,
 ) -> pa.RecordBatchReader:
     """Stream rows. ``order`` holds (column, ascending, nulls first); ``options`` go to Lance's scanner."""
+    is_narrow = _has_narrow_keys(snapshot)
+    if order and _needs_own_sort(snapshot, order, options):
+        return _in_order(snapshot, rows, columns, order, options)
+    if is_narrow:
+        options["late_materialization"] = False  # it would join dictionaries that outgrow their keys
     if snapshot.dataset.data_storage_version == _LEGACY_FORMAT:
         rows = rows.for_legacy_format()
         if ROW_ID in (rows.filter or "") and not options.get("with_row_id") and ROW_ID not in columns:
@@ -79,11 +91,65 @@ def read(
         with translated():
             reader = snapshot.dataset.scanner(**options).to_reader()
 
+    schema = widened(reader.schema) if is_narrow else reader.schema
+
     def batches() -> Iterator[pa.RecordBatch]:
         with translated(EvaluationFailed):
-            yield from reader
+            yield from (batch.cast(schema) for batch in reader) if is_narrow else reader
 
-    return pa.RecordBatchReader.from_batches(reader.schema, batches())
+    return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+@cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())
+def _has_narrow_keys(snapshot: Snapshot) -> bool:
+    return bool(widened(snapshot.schema) != snapshot.schema)
+
+
+def _needs_own_sort(snapshot: Snapshot, order: Sequence[sorting.Ordering], options: Mapping[str, Any]) -> bool:
+    """Lance breaks ties anew for each limit, puts some NaNs first, and cannot join dictionaries with narrow keys."""
+    if options.get("nearest") or options.get("full_text_query"):
+        return False
+    if options.get("limit") is not None or options.get("offset") or _has_narrow_keys(snapshot):
+        return True
+    return any(map(pa.types.is_floating, plan_expressions(snapshot.schema, _sort_keys(order)).types))
+
+
+def _sort_keys(order: Sequence[sorting.Ordering]) -> dict[str, str]:
+    return {f"_lancegate_sort_{number}": sorting.expression(path) for number, (path, *_) in enumerate(order)}
+
+
+def _in_order(
+    snapshot: Snapshot,
+    rows: Rows,
+    columns: Sequence[str] | Mapping[str, str],
+    order: Sequence[sorting.Ordering],
+    options: dict[str, Any],
+) -> pa.RecordBatchReader:
+    """Sorts the keys alone, and then reads the rows that are asked for."""
+    offset, limit = options.pop("offset", None) or 0, options.pop("limit", None)
+    end = None if limit is None else offset + limit
+    keys = read(snapshot, rows, _sort_keys(order), with_row_id=True)
+    schema = read(snapshot, Rows(), columns, limit=0, **options).schema
+
+    def row_ids() -> pa.Array:
+        if not any(map(pa.types.is_nested, keys.schema.types)):
+            return sorting.first_row_ids(keys, order, end)
+        # PyArrow sorts no lists. With no limit, Lance gives the same order each time.
+        whole = read(snapshot, rows, [], order=order, with_row_id=True).read_all()
+        return whole[ROW_ID].combine_chunks()[:end]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with translated(EvaluationFailed):
+            wanted = row_ids()[offset:]
+            for start in range(0, len(wanted), _SORTED_AT_ONCE):
+                part = wanted[start : start + _SORTED_AT_ONCE]
+                found = read(snapshot, Rows(None, part.to_pylist()), columns, **options | {"with_row_id": True})
+                table = found.read_all()
+                yield from (
+                    table.take(pc.index_in(part, table[ROW_ID].combine_chunks())).select(schema.names).to_batches()
+                )
+
+    return pa.RecordBatchReader.from_batches(schema, batches())
 
 
 def count(snapshot: Snapshot, filter: str | None) -> int:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.columns import contains_blob, is_blob
+from lancegate.core.storing import can_lose, ready_to_store
 from lancegate.engine.failures import EvaluationFailed, translated
 
 _NUMBER = "lancegate row number"
@@ -55,9 +56,17 @@ def passing(rows: pa.Table, filter: str) -> pa.Array:
 
 
 def assigned(rows: pa.Table, assignments: Mapping[str, str]) -> pa.Table:
-    """The assigned columns after an update of these rows, with Lance's own casts."""
+    """The assigned columns after an update of these rows, with Lance's own casts where those lose nothing."""
+    watched = {name: text for name, text in assignments.items() if can_lose(rows.schema.field(name).type)}
     with translated(EvaluationFailed):
         dataset = _in_memory(rows)
-        dataset.update(dict(assignments))
-        updated = dataset.to_table(columns=[_NUMBER, *assignments])
-    return updated.take(pc.sort_indices(updated[_NUMBER])).drop_columns(_NUMBER)
+        computed = dataset.to_table(columns=watched, with_row_id=True) if watched else pa.table({})
+    done = {name: ready_to_store(computed[name].combine_chunks(), rows.schema.field(name)) for name in watched}
+    done = {name: values for name, values in done.items() if values.type == rows.schema.field(name).type}
+    if rest := {name: text for name, text in assignments.items() if name not in done}:
+        with translated(EvaluationFailed):
+            dataset.update(rest)
+            updated = dataset.to_table(columns=[_NUMBER, *rest])
+        updated = updated.take(pc.sort_indices(updated[_NUMBER]))
+        done |= {name: updated[name] for name in rest}
+    return pa.table(done)

@@ -6,7 +6,7 @@ DataFusion cannot be stopped from outside and can crash, so use this only in a p
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -16,6 +16,8 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
+from lancegate.core.normalizing import queries
+from lancegate.core.normalizing.parser import UnreadableError
 from lancegate.engine.failures import is_lance_failure, is_panic, own_words
 from lancegate.engine.sql_conditions import Condition, split_conditions
 
@@ -23,6 +25,7 @@ _NO_LIMIT = 2**62
 _QUERIES_ONLY = datafusion.SQLOptions().with_allow_ddl(False).with_allow_dml(False).with_allow_statements(False)
 _OPTIONS = {
     "datafusion.sql_parser.recursion_limit": "400",  # the caller has applied the limit on depth
+    "datafusion.execution.time_zone": "UTC",  # with none, TIMESTAMP WITH TIME ZONE has no zone
     # Arrow's view types are newer than many clients.
     "datafusion.sql_parser.map_string_types_to_utf8view": "false",
     "datafusion.optimizer.expand_views_at_output": "true",
@@ -43,6 +46,7 @@ _WHOLE_INPUT = {
     **dict.fromkeys(("Inner Join", "Left Join", "Right Join", "Full Join", "Cross Join"), "a join"),
 }
 _CLOCK = re.compile(r"\b(?:now|today|current_\w+)\(")
+_UNION = re.compile(r"\bunion\b", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile("Resources exhausted|Not enough memory to continue")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
@@ -108,23 +112,66 @@ def _context(memory_bytes: int) -> datafusion.SessionContext:
     return context
 
 
+@functools.lru_cache(maxsize=1024)
+def _result_type(call: str, arguments: tuple[pa.DataType, ...], memory_bytes: int) -> pa.DataType:
+    context = _context(memory_bytes)
+    columns = {f"c{number}": pa.nulls(0, kind) for number, kind in enumerate([*arguments, pa.int8()])}
+    try:
+        context.register_record_batches("arguments", [[pa.record_batch(columns)]])
+        return context.sql_with_options(f"SELECT {call} FROM arguments", _QUERIES_ONLY).schema().types[0]
+    except Exception:  # planning the query itself will say what is wrong
+        return pa.null()
+    finally:
+        context.deregister_table("arguments")
+
+
 def _byte_length(values: pa.Array) -> pa.Array:
     return pc.binary_length(values)
 
 
 class Query:
-    """A planned query. Nothing is read until its batches are asked for."""
+    """A planned query. Nothing is read until its batches are asked for.
+
+    ``explain`` is put before the text. ``storing`` has the type of the column that each output is for, if any.
+    """
 
     def __init__(
-        self, text: str, sources: Mapping[str, Source], parameters: Mapping[str, pa.Scalar], memory_bytes: int
+        self,
+        text: str,
+        sources: Mapping[str, Source],
+        parameters: Mapping[str, pa.Scalar],
+        memory_bytes: int,
+        *,
+        explain: str = "",
+        storing: Sequence[pa.DataType | None] = (),
     ) -> None:
         self._failures: list[BaseException] = []
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
-        self._text, self._parameters, self._memory_bytes = text, dict(parameters), memory_bytes
+        self.parameters, self._memory_bytes = parameters, memory_bytes
+        self._names: list[str] = []
+        schemas = {name: source.schema for name, source in sources.items()}
         with self._translated():
-            self._frame = self._plan()
+            try:
+                normal, has_derived_names = queries.normalized(text, self, schemas, storing)
+                self._text = explain + normal
+                self._frame = self._plan(self._text)
+            except Exception as error:
+                self._plan(explain + text)  # a mistake is best told in the caller's own words
+                if isinstance(error, UnreadableError):
+                    raise InvalidInput("The query has a form that is not supported.") from None
+                raise
+        if has_derived_names and not explain and not storing and (as_written := self.describe(text)):
+            self._names = as_written.names
 
-    def _plan(self) -> datafusion.DataFrame:
+    def describe(self, query: str) -> pa.Schema | None:
+        with suppress(Exception):
+            return self._schema_of(self._plan(query), query)
+        return None
+
+    def result_type(self, call: str, arguments: Sequence[pa.DataType]) -> pa.DataType:
+        return _result_type(call, tuple(arguments), self._memory_bytes)
+
+    def _plan(self, text: str) -> datafusion.DataFrame:
         context = _context(self._memory_bytes)
         try:
             for name, table in self._tables.items():
@@ -133,15 +180,22 @@ class Query:
                     fenced = context.table(name).limit(_NO_LIMIT)
                     context.deregister_table(name)
                     context.register_view(name, fenced)
-            return context.sql_with_options(self._text, _QUERIES_ONLY, param_values=self._parameters or None)
+            return context.sql_with_options(text, _QUERIES_ONLY, param_values=dict(self.parameters) or None)
         finally:
             for name in self._tables:
                 context.deregister_table(name)
 
-    @property
+    def _schema_of(self, frame: datafusion.DataFrame, text: str) -> pa.Schema:
+        """Until it is optimized, a union claims the types of its first branch."""
+        if _UNION.search(text):
+            frame = _context(self._memory_bytes).create_dataframe_from_logical_plan(frame.optimized_logical_plan())
+        return frame.schema().remove_metadata()
+
+    @functools.cached_property
     def schema(self) -> pa.Schema:
         with self._translated():
-            return self._frame.schema().remove_metadata()
+            schema = self._schema_of(self._frame, self._text)
+        return pa.schema(map(pa.Field.with_name, schema, self._names)) if self._names else schema
 
     def why_not_piecewise(self) -> str | None:
         """None if running the query on each piece of its source in turn gives the rows that it gives on the whole."""
@@ -188,10 +242,13 @@ class Query:
             willing = sum(table.takes_conditions for table in self._tables.values())
             try:
                 return self._frame.execute_stream()
-            except Exception:
+            except Exception as error:
+                if "TypeError" in str(error):  # it cannot hand a condition with a constant null in it to PyArrow
+                    for table in self._tables.values():
+                        table.takes_conditions, table.limit = False, None
                 if willing == sum(table.takes_conditions for table in self._tables.values()):
                     raise
-            self._frame = self._plan()
+            self._frame = self._plan(self._text)
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -209,7 +266,7 @@ class Query:
 def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     """What a plan produces may differ from what it promised in which fields can be null."""
     return pa.RecordBatch.from_arrays(
-        [c.cast(f.type) for c, f in zip(batch.columns, schema, strict=True)], schema=schema
+        [c if c.type == f.type else c.cast(f.type) for c, f in zip(batch.columns, schema, strict=True)], schema=schema
     )
 
 

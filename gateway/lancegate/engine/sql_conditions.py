@@ -51,6 +51,7 @@ class _Node:
     given: pc.Expression
     condition: Condition
     parts: tuple["_Node", ...] = ()  # of an AND
+    is_float: bool = False
 
 
 def split_conditions(expression: pc.Expression | None, schema: pa.Schema) -> list[Condition] | None:
@@ -63,7 +64,7 @@ def split_conditions(expression: pc.Expression | None, schema: pa.Schema) -> lis
         stored = pa.ipc.open_file(data)
         listing = stored.schema.to_string(truncate_metadata=False).rpartition("-- schema metadata --")[2]
         steps = iter(_STEP.findall(listing))
-        root = _read(next(steps), steps, stored.get_batch(0))
+        root = _read(next(steps), steps, stored.get_batch(0), schema)
         tested = [schema.field(name) for name in root.condition.columns]
         if not tested or not root.given.equals(expression):
             return None
@@ -81,10 +82,11 @@ def _conjuncts(node: _Node) -> Iterator[Condition]:
         yield from _conjuncts(part)
 
 
-def _read(step: tuple[str, str], steps: Iterator[tuple[str, str]], values: pa.RecordBatch) -> _Node:
+def _read(step: tuple[str, str], steps: Iterator[tuple[str, str]], values: pa.RecordBatch, schema: pa.Schema) -> _Node:
     kind, name = step
     if kind == "field_ref":
-        return _Node(pc.field(name), Condition(pc.field(name), frozenset([name]), quote_column(name)))
+        condition = Condition(pc.field(name), frozenset([name]), quote_column(name))
+        return _Node(pc.field(name), condition, is_float=pa.types.is_floating(schema.field(name).type))
     if kind == "literal":
         value = values.column(int(name))[0]
         return _Node(pc.scalar(value), Condition(pc.scalar(value), frozenset(), literal_text(value)))
@@ -93,18 +95,28 @@ def _read(step: tuple[str, str], steps: Iterator[tuple[str, str]], values: pa.Re
         if step[0] == "options":
             options = values.column(int(step[1]))[0]
         else:
-            arguments.append(_read(step, steps, values))
+            arguments.append(_read(step, steps, values, schema))
     if name == "is_in" and options is not None:
         return _membership(arguments[0], options["value_set"].values)
     form, build = _UNARY.get(name) or (f"{{}} {_INFIX[name][0]} {{}}", _INFIX[name][1])
     inner = [each.condition for each in arguments]
     texts = [each.text for each in inner]
+    tests = [each.test for each in inner]
     condition = Condition(
-        build(*(each.test for each in inner)),
+        _of_floats(name, *tests) if name in _INFIX and any(each.is_float for each in arguments) else build(*tests),
         functools.reduce(operator.or_, (each.columns for each in inner)),
         None if None in texts else f"({form.format(*texts)})",
     )
     return _Node(build(*(each.given for each in arguments)), condition, (*arguments,) if name == "and_kleene" else ())
+
+
+def _of_floats(name: str, left: pc.Expression, right: pc.Expression) -> pc.Expression:
+    """PyArrow makes every comparison with a NaN false. In SQL it equals itself, and is above every other number."""
+    same = (left == right) | (pc.is_nan(left) & pc.is_nan(right))
+    above = (left > right) | (pc.is_nan(left) & ~pc.is_nan(right))
+    below = (left < right) | (pc.is_nan(right) & ~pc.is_nan(left))
+    tests = {"equal": same, "greater": above, "less": below}
+    return (tests | {"not_equal": ~same, "less_equal": ~above, "greater_equal": ~below})[name]
 
 
 def _membership(subject: _Node, members: pa.Array) -> _Node:
@@ -133,6 +145,9 @@ def literal_text(value: pa.Scalar) -> str | None:
         return None if "\0" in value.as_py() else quote_string(value.as_py())
     if pa.types.is_date32(kind):
         return f"date '{value.cast(pa.string())}'"
-    if pa.types.is_timestamp(kind) and kind.tz in (None, "UTC"):
-        return f"timestamp({_DIGITS[kind.unit]}) '{value.cast(pa.timestamp(kind.unit)).cast(pa.string())}'"
+    if pa.types.is_decimal(kind):
+        return f"{value.as_py():f}"
+    if pa.types.is_timestamp(kind):
+        clock = value.cast(pa.timestamp(kind.unit)).cast(pa.string())
+        return f"timestamp({_DIGITS[kind.unit]}) '{clock}{'Z' if kind.tz else ''}'"
     return None

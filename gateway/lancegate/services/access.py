@@ -9,7 +9,7 @@ from django.db.models import Q
 from lancegate.core.actions import TABLE_ACTIONS, Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError
-from lancegate.core.expressions import fill_row_filter, runnable_row_filter
+from lancegate.core.expressions import fill_row_filter
 from lancegate.core.names import TableRef
 from lancegate.door import decisions, listings, reads
 from lancegate.door.tables import open_table
@@ -106,6 +106,6 @@ def _preview(caller: Caller, statement: Statement, ref: TableRef, user: User | N
             return replace(preview, total=total, problem="The filter depends on the user. Attach one to see a count.")
         if where is None:
             return replace(preview, admitted=0, total=total, problem="The user lacks an attribute that it needs.")
-        return replace(preview, admitted=reads.count(table, runnable_row_filter(where)), total=total)
+        return replace(preview, admitted=reads.count(table, where), total=total)
     except LancegateError as error:
         return replace(preview, problem=error.message)

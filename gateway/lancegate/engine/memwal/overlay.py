@@ -10,9 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.dataset import ColumnOrdering
 
-from lancegate.core.columns import plain_type
 from lancegate.core.errors import Unavailable
-from lancegate.core.quoting import quote_column
+from lancegate.engine import sorting
 from lancegate.engine.memwal.fresh import Layer
 
 Options = dict[str, Any]  # of Lance's scanner
@@ -98,32 +97,17 @@ def _with_columns(options: Options, paths: Sequence[str]) -> tuple[Options, list
     """The same query giving these columns too, and the names under which it gives them."""
     columns = options["columns"]
     if isinstance(columns, dict):
-        added = {f"_lancegate_sort_{number}": _expression(path) for number, path in enumerate(paths)}
+        added = {f"_lancegate_sort_{number}": sorting.expression(path) for number, path in enumerate(paths)}
         return options | {"columns": columns | added}, list(added)
     return options | {"columns": list(dict.fromkeys([*columns, *paths]))}, list(paths)
 
 
-def _expression(path: str) -> str:
-    return path if "`" in path else ".".join(map(quote_column, path.split(".")))
-
-
 def _sort_positions(rows: pa.Table, names: Sequence[str], order: Sequence[ColumnOrdering]) -> pa.Array:
-    """A stable sort in Lance's order, in which NaN is the largest number and each column places its own nulls."""
-    keys: list[tuple[pa.ChunkedArray, bool]] = []
-    for name, ordering in zip(names, order, strict=True):
-        keys += _sort_keys(rows[name], ordering)
-    table = pa.table({str(number): values for number, (values, _) in enumerate(keys)})
-    directions = ["ascending" if ascending else "descending" for _, ascending in keys]
-    return pc.sort_indices(table, list(zip(table.column_names, directions, strict=True)))
-
-
-def _sort_keys(values: pa.ChunkedArray, ordering: ColumnOrdering) -> list[tuple[pa.ChunkedArray, bool]]:
-    keys = [(values.is_null(), not ordering.nulls_first)]
-    values = values.cast(plain_type(values.type))
-    if pa.types.is_floating(values.type):
-        values = values.cast(pa.float64())
-        keys.append((pc.is_nan(values), ordering.ascending))
-    return [*keys, (values, ordering.ascending)]
+    keys = (
+        sorting.sort_keys(rows[name], ascending=each.ascending, nulls_first=each.nulls_first)
+        for name, each in zip(names, order, strict=True)
+    )
+    return sorting.positions(list(chain.from_iterable(keys)))
 
 
 def _sorted(

@@ -6,7 +6,7 @@ expression as the caller wrote it. A table that was missed would simply not exis
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -43,9 +43,10 @@ class _Mention:
 
 
 class Select:
-    """A parsed query. ``plan`` opens its tables."""
+    """A parsed query. ``plan`` opens its tables. ``storing`` has the column that each output is for, if any."""
 
     def __init__(self, context: Context, script: Script, tokens: Tokens) -> None:
+        self.storing: Sequence[pa.Field | None] = ()
         self._context, self._script, self._tokens = context, script, tokens
         self._plain = without_extensions(script, tokens)
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
@@ -81,13 +82,14 @@ class Select:
             self.sources[f"source_{number}"] = scan(mention.table, blob_bytes, **options)
         self._rename_tables(mentions)
         parameters = self._bind_parameters()
+        text = "".join(piece for _, piece in self._pieces())
         try:
-            query = sql.plan(explain + "".join(text for _, text in self._pieces()), self.sources, parameters)
+            query = sql.plan(text, self.sources, parameters, explain=explain, storing=self.storing)
         except sql.QuerySyntaxError as error:
             self._point_at(error, explain)
         if mentions and self._tree.find(exp.Limit, exp.Fetch):
-            # What a CTE holds is scanned once for each use of it, each with a limit of its own.
-            once = [not mention.node.find_ancestor(exp.CTE) for mention in mentions]
+            # What a CTE or an expression holds may be scanned several times, each with a limit of its own.
+            once = [not mention.node.find_ancestor(exp.CTE, exp.Condition) for mention in mentions]
             query.push_limits(list(itertools.compress(self.sources, once)))
         return query
 

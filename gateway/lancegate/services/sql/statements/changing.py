@@ -12,7 +12,7 @@ from lancegate.door.tables import OpenTable
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, quote_name, without_extensions, word_of
-from lancegate.services.sql.statements.inserting import check_count, check_distinct, column_named, exact_text
+from lancegate.services.sql.statements.inserting import check_count, check_distinct, column_named
 from lancegate.services.sql.statements.rewrites import Clause, Rewrite, Target
 from lancegate.services.sql.statements.staging import open_to_write
 
@@ -47,7 +47,7 @@ def _read_assignments(cursor: Cursor, target: Target, *stop_words: str) -> list[
 def _assigned(script: Script, table: OpenTable, assignments: list[tuple[str, Tokens]]) -> dict[str, str]:
     fields = [table.clear_field(column_named(table, name).name) for name, _ in assignments]
     check_distinct(fields)
-    return {each.name: exact_text(script, value, each) for each, (_, value) in zip(fields, assignments, strict=True)}
+    return {each.name: script.source(value) for each, (_, value) in zip(fields, assignments, strict=True)}
 
 
 def _read_joined(cursor: Cursor, keyword: str) -> tuple[str, str]:
@@ -166,7 +166,7 @@ def merge(context: Context, cursor: Cursor) -> Rows:
             fields = [column_named(table, name) for name in when.names] or list(table.schema) * bool(when.values)
             check_distinct(fields)
             check_count(len(when.values), fields)
-            texts = (exact_text(script, *each) for each in zip(when.values, fields, strict=True))
+            texts = map(script.source, when.values)
             values = {each.name: _scoped(text, scope) for each, text in zip(fields, texts, strict=True)}
         clauses.append(Clause(when.action, tests[when.side] + condition, values))
     before, after = f"{joined} {join} JOIN ", f" ON ({script.source(on)})"

@@ -1,7 +1,6 @@
 """INSERT, and how a query's values become a table's."""
 
 import pyarrow as pa
-from sqlglot.tokens import TokenType
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import is_blob
@@ -10,7 +9,7 @@ from lancegate.door import sql
 from lancegate.door.tables import OpenTable
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
-from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
+from lancegate.services.sql.script import Cursor
 from lancegate.services.sql.statements import copying
 from lancegate.services.sql.statements.copying import Copy
 from lancegate.services.sql.statements.staging import open_to_write
@@ -33,15 +32,6 @@ def check_distinct(fields: list[pa.Field]) -> None:
         raise SchemaMismatch(f"The column {twice[0]!r} is given twice.")
 
 
-def exact_text(script: Script, tokens: Tokens, field: pa.Field) -> str:
-    """A value's text. DataFusion would read a number with a point as a float, and so lose digits of a decimal."""
-    is_number = all(token.token_type is TokenType.NUMBER or word_of(token) == "." for token in tokens[1:])
-    is_number &= tokens[0].token_type is TokenType.NUMBER or (word_of(tokens[0]) in ("-", ".") and len(tokens) > 1)
-    if is_number and pa.types.is_decimal(field.type):
-        return "'" + "".join(token.text for token in tokens) + "'"
-    return script.source(tokens)
-
-
 def insert(context: Context, cursor: Cursor) -> Rows:
     return copying.run(context, read_insert(context, cursor))
 
@@ -56,9 +46,7 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
     table = open_to_write(context, ref, [Action.INSERT])
     fields = [column_named(table, name) for name in names] or list(table.schema)
     check_distinct(fields)
-    if word_of(tokens[0]) == "VALUES" and any(pa.types.is_decimal(field.type) for field in fields):
-        script = Script(_exact_values(Cursor(cursor.script, tokens, 1), fields))
-        query = Select(context, script, script.tokens)
+    query.storing = fields
 
     def fit(given: Rows) -> Rows:
         check_count(len(given.schema), fields)
@@ -75,14 +63,3 @@ def check_count(count: int, fields: list[pa.Field]) -> None:
     if count != len(fields):
         names = ", ".join(field.name for field in fields)
         raise SchemaMismatch(f"Each row has {count} values, for the {len(fields)} columns {names}.")
-
-
-def _exact_values(cursor: Cursor, fields: list[pa.Field]) -> str:
-    def row() -> str:
-        values = cursor.bracketed(lambda: cursor.until(","))
-        check_count(len(values), fields)
-        return f"({', '.join(exact_text(cursor.script, *each) for each in zip(values, fields, strict=True))})"
-
-    rows = cursor.separated(row)
-    cursor.end()
-    return f"VALUES {', '.join(rows)}"

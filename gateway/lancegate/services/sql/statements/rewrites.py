@@ -67,15 +67,17 @@ class Rewrite:
     def _columns(self, action: Action) -> list[str]:
         return list(dict.fromkeys(name for each in self._clauses if each.action is action for name in each.values))
 
+    def _assigned(self, clause: Clause) -> dict[str, str]:
+        kept = self._columns(Action.UPDATE) if clause.action is Action.UPDATE else []
+        return {name: f"{self._target.alias}.{quote_name(name)}" for name in kept} | clause.values
+
     def _script(self) -> tuple[Script, int]:
         """The query, and where in it the target is named."""
         tests = [f"WHEN {each.test} THEN {number}" for number, each in enumerate(self._clauses) if each.test]
         choice = f"CASE {' '.join(tests)} END" if tests else "0"
         outputs = [f"{self._target.alias}.{ROW_ID}", f"{choice} AS {_CLAUSE}"]
         for number, clause in enumerate(self._clauses):
-            kept = self._columns(Action.UPDATE) if clause.action is Action.UPDATE else []
-            values = {name: f"{self._target.alias}.{quote_name(name)}" for name in kept} | clause.values
-            for name, text in values.items():
+            for name, text in self._assigned(clause).items():
                 # An expression must not run, and perhaps fail, on the rows of other clauses.
                 value = f"CASE WHEN {choice} = {number} THEN ({text}) END" if tests and not _is_column(text) else text
                 outputs.append(f"({value}) AS {quote_name(f'{number} {name}')}")
@@ -86,7 +88,9 @@ class Rewrite:
     def _work_out(self, settled: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
         script, place = self._script()
         self._context.opened.clear()  # what was opened before the turn may be out of date
-        found = Select(self._context, script, script.tokens).rows(for_copying=True, held=settled | {place: table})
+        query = Select(self._context, script, script.tokens)
+        query.storing = [None, None, *(table.field(name) for each in self._clauses for name in self._assigned(each))]
+        found = query.rows(for_copying=True, held=settled | {place: table})
         with ExitStack() as stack:
             spool = stack.enter_context(spooled(found.schema, found.for_disk(), settings.SPOOL))
             deleted, updated = (self._row_ids(spool, action) for action in (Action.DELETE, Action.UPDATE))

@@ -10,13 +10,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import join_tokens, runnable_row_filter, tokenize
+from lancegate.core.expressions import tokenize
 from lancegate.core.quoting import any_of
-from lancegate.core.regrouping import regrouped
-from lancegate.core.tokens import flattened, nested
+from lancegate.engine import filters
 
+SCHEMA = pa.schema(
+    {"a": pa.bool_(), "b": pa.bool_(), "n": pa.int64(), "f": pa.float64(), "s": pa.string()}
+    | {"st": pa.struct({"or": pa.bool_()})}
+)
 TESTS = [
-    *("a", "b", "NOT a", "a IS NULL", "a IS NOT TRUE", "a = b", "(a) = ((b))", "st.or", "a IS DISTINCT FROM b"),
+    *("a", "b", "NOT a", "a IS NULL", "a IS NOT TRUE", "a = b", "(a) = ((b))", "st.or", "(a IS DISTINCT FROM b)"),
     *("n BETWEEN 1 AND 2", "n NOT BETWEEN 1 AND 1", "n NOT IN (1, NULL)", "n IN ((2))", "coalesce(a OR b, NOT a)"),
 ]
 CONDITIONS = st.recursive(
@@ -32,8 +35,8 @@ CONDITIONS = st.recursive(
 def table():
     truths = [True, False, None]
     cases = itertools.product(truths, truths, [1, 2, None])
-    rows = [{"a": a, "b": b, "n": n, "s": "x", "st": {"or": b}} for a, b, n in cases]
-    return lance.write_dataset(pa.Table.from_pylist(rows), "memory://regrouping")
+    rows = [{"a": a, "b": b, "n": n, "f": 1e16, "s": "x", "st": {"or": b}} for a, b, n in cases]
+    return lance.write_dataset(pa.Table.from_pylist(rows, SCHEMA), "memory://normalizing")
 
 
 def evaluated(table, text):
@@ -41,12 +44,16 @@ def evaluated(table, text):
 
 
 def checked(text):
-    return join_tokens(tokenize(text))
+    return filters.value_text(SCHEMA, tokenize(text))
+
+
+def runnable_row_filter(text):
+    return filters.filter_text(SCHEMA, tokenize(text))
 
 
 @given(CONDITIONS)
-def test_a_regrouped_condition_has_the_same_value_on_every_row(table, text):
-    assert evaluated(table, join_tokens(flattened(regrouped(nested(tokenize(text)))))) == evaluated(table, text)
+def test_a_normalized_condition_has_the_same_value_on_every_row(table, text):
+    assert evaluated(table, checked(text)) == evaluated(table, text)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +65,7 @@ def test_conditions_may_be_nested_as_deep_as_the_limit_says(table, levels):
     text = "n = 1"
     for level in itertools.islice(itertools.cycle(levels), 64):
         text = level.format(text)
-    assert table.count_rows(f"(((({checked(text)}))))") == table.count_rows("n = 1")
+    assert table.count_rows(f"((({runnable_row_filter(text)})))") == table.count_rows("n = 1")
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -68,6 +75,12 @@ def test_a_long_sum_keeps_its_value(table, seed):
     text = "n" + "".join(f" {choose('+-')} {choose(terms)}" for _ in range(70))
     assert checked(text).count("(") > text.count("(") + 30
     assert evaluated(table, checked(text)) == evaluated(table, text)
+
+
+def test_a_long_sum_of_floats_is_added_from_left_to_right_or_refused(table):
+    assert set(evaluated(table, checked("f" + " + 1" * 200))) == {1e16}
+    with pytest.raises(InvalidInput, match="in order"):
+        checked("f" + " + 1" * 900)
 
 
 @pytest.mark.parametrize("text", ["n" + " - 1" * 999 + " = -998", "n" + " * 1" * 999 + " = 1"], ids=["-", "*"])

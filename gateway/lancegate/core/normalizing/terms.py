@@ -1,0 +1,144 @@
+"""A piece of an expression: the text that the engine is given for it, and what is known of its value."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from enum import IntEnum, auto
+from fractions import Fraction
+from functools import cached_property
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from lancegate.core.errors import InvalidInput
+from lancegate.core.quoting import quote_string
+from lancegate.core.tokens import Group, Token
+
+_LONGEST_REPEATED = 20_000  # characters. Text that is written twice at each level grows without bound.
+_UNKNOWN = pa.null()
+
+
+class Level(IntEnum):
+    """How tightly an operator binds."""
+
+    OR = auto()
+    AND = auto()
+    NOT = auto()
+    IS = auto()
+    COMPARISON = auto()
+    MATCH = auto()
+    BIT_OR = auto()
+    BIT_XOR = auto()
+    BIT_AND = auto()
+    OTHER = auto()
+    SUM = auto()
+    PRODUCT = auto()
+    SIGN = auto()
+    ATOM = auto()
+
+
+class Moment(NamedTuple):
+    """Seconds since 1970, or since midnight for a time of day. Without an offset, they are read off a wall clock."""
+
+    seconds: Fraction
+    has_offset: bool = False
+
+
+@dataclass
+class Term:
+    text: str
+    # Arrow's null type stands for one that is not known. Asking the engine takes time, so may be put off.
+    kind: pa.DataType | Callable[[], pa.DataType] = _UNKNOWN
+    level: Level = Level.ATOM
+    constant: Decimal | Moment | str | None = None
+    is_null: bool = False
+    column: str | None = None  # its name, if it is nothing but a column
+    exact: "Term | None" = None  # as a decimal, if only a literal's point makes it a float
+    unchecked: "Term | None" = None  # before the check for overflow or NaN, which one chain of arithmetic needs once
+    choices: "tuple[Sequence[Term], Callable[[Sequence[Term]], Term]] | None" = None  # a CASE's values, and its maker
+    bound: int | None = None  # of a whole number's size, if less than its type allows
+    # Of a condition:
+    as_filter: str | None = None  # true of the same rows, but perhaps false for unknown, and fit for an index
+    opposite: "Term | None" = None
+    parts: tuple["Term", ...] = ()  # of an AND or an OR
+    joined_by: str = ""
+    depth: int = 0
+
+    @cached_property
+    def type(self) -> pa.DataType:
+        kind = self.kind() if callable(self.kind) else self.kind
+        return kind.value_type if pa.types.is_dictionary(kind) else kind
+
+    def operand(self, level: Level = Level.ATOM) -> str:
+        """The text, in brackets if it binds less tightly than this."""
+        return self.text if self.level >= level else f"({self.text})"
+
+    def repeatable(self) -> str:
+        """As ``operand``, for text that will be written more than once."""
+        if len(self.text) > _LONGEST_REPEATED:
+            raise InvalidInput("The expression would take too long to plan. Nest its casts or lists less deeply.")
+        return self.operand()
+
+
+@dataclass
+class Subquery(Term):
+    """``select`` writes one over the same rows, from its output and perhaps a condition, which may use ``value``."""
+
+    value: Term = field(kw_only=True)
+    select: Callable[[str, str | None], str] = field(kw_only=True)
+    is_correlated: bool = False
+
+
+class Scope:
+    """What the names in an expression stand for, and how its engine differs from the other."""
+
+    is_lance = False
+
+    def column(self, path: Sequence[Token]) -> pa.DataType:
+        raise NotImplementedError
+
+    def result_type(self, call: str, arguments: Sequence[pa.DataType]) -> pa.DataType:
+        """The type of ``call``, in which the columns ``c0``, ``c1``… have these types."""
+        raise NotImplementedError
+
+    def variable(self, token: Token) -> Term:
+        return Term(token.text)
+
+    def subquery(self, group: Group) -> Subquery | None:
+        return None
+
+    def finished(self, term: Term) -> Term:
+        """Sees each term before it becomes a part of another."""
+        return term
+
+
+def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
+    """That of a field inside a struct. A name may differ in letter case, if no field has it exactly."""
+    for name in names:
+        if not pa.types.is_struct(kind):
+            return _UNKNOWN
+        if (place := kind.get_field_index(name)) < 0:
+            place = next((place for place, each in enumerate(kind.names) if each.lower() == name.lower()), -1)
+        kind = kind.field(place).type if place >= 0 else _UNKNOWN
+    return kind
+
+
+def type_text(kind: pa.DataType) -> str:
+    """As ``arrow_cast`` names a number's or a time's type."""
+    if pa.types.is_timestamp(kind):
+        return f'Timestamp({kind.unit}, "{kind.tz}")' if kind.tz else f"Timestamp({kind.unit})"
+    if pa.types.is_time(kind):
+        return f"Time{kind.bit_width}({kind.unit})"
+    if pa.types.is_decimal(kind):
+        return f"Decimal{kind.bit_width}({kind.precision}, {kind.scale})"
+    if pa.types.is_integer(kind):
+        return f"{'U' * pa.types.is_unsigned_integer(kind)}Int{kind.bit_width}"
+    return f"{'Date' if pa.types.is_date(kind) else 'Float'}{kind.bit_width}"
+
+
+def typed(text: str, kind: pa.DataType) -> Term:
+    return Term(f"arrow_cast({text}, {quote_string(type_text(kind))})", kind)
+
+
+def converted(term: Term, kind: pa.DataType) -> Term:
+    return term if term.type == kind else typed(term.text, kind)

@@ -1,0 +1,58 @@
+"""Puts rows in one order whatever page is asked for: ties go by row id, and every NaN is the largest number."""
+
+from collections.abc import Iterable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core.columns import plain_type
+from lancegate.core.quoting import quote_column
+
+Ordering = tuple[str, bool, bool]  # a column, whether it ascends, and whether nulls come first
+
+_GATHERED = 2**17  # rows, before those that cannot be on the page are dropped
+
+
+def expression(path: str) -> str:
+    return path if "`" in path else ".".join(map(quote_column, path.split(".")))
+
+
+def sort_keys(values: pa.ChunkedArray, *, ascending: bool, nulls_first: bool) -> list[tuple[pa.ChunkedArray, bool]]:
+    """Columns that PyArrow can sort by, each with whether it ascends."""
+    values = values.cast(plain_type(values.type))
+    keys = [(values.is_null(), not nulls_first)] if values.null_count else []
+    if pa.types.is_floating(values.type):
+        values = values.cast(pa.float64())
+        is_nan = pc.is_nan(values)
+        keys.append((is_nan.fill_null(False), ascending))
+        values = pc.if_else(is_nan, 0.0, values)
+    return [*keys, (values, ascending)]
+
+
+def positions(keys: Sequence[tuple[pa.ChunkedArray, bool]], most: int | None = None) -> pa.Array:
+    """Without ``most``, the sort is stable."""
+    table = pa.table({str(number): values for number, (values, _) in enumerate(keys)})
+    order = [(str(number), "ascending" if ascends else "descending") for number, (_, ascends) in enumerate(keys)]
+    return pc.sort_indices(table, order) if most is None else pc.select_k_unstable(table, most, order)
+
+
+def first_row_ids(batches: Iterable[pa.RecordBatch], order: Sequence[Ordering], most: int | None) -> pa.Array:
+    """Each batch holds a column for each ordering, and then the row id."""
+
+    def first(rows: pa.Table) -> pa.Table:
+        keys = [
+            key
+            for values, (_, ascending, nulls_first) in zip(rows.columns, order, strict=False)
+            for key in sort_keys(values, ascending=ascending, nulls_first=nulls_first)
+        ]
+        return rows.take(positions([*keys, (rows.columns[-1], True)], most if most and most < len(rows) else None))
+
+    kept: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        kept.append(batch)
+        if most is not None and (count := count + len(batch)) > max(2 * most, _GATHERED):
+            kept, count = first(pa.Table.from_batches(kept).combine_chunks()).to_batches(), most
+    if not kept:
+        return pa.array([], pa.uint64())
+    return first(pa.Table.from_batches(kept)).columns[-1].combine_chunks()[:most]
