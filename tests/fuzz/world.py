@@ -145,6 +145,18 @@ class World(ExitStack):
     def namespace(self):
         return self.admin.post("namespaces", name=f"lance.{fresh_name()}")["name"].removeprefix("lance.")
 
+    def dropped(self):
+        name = self.table()
+        table_id = self.admin.get(f"tables/{name}")["id"]
+        self.admin.delete(f"tables/{name}")
+        return table_id
+
+    def cascaded(self):
+        name = self.namespace()
+        self.admin.post("tables", name=f"lance.{name}.t", columns=[{"name": "id", "type": "int64"}])
+        self.admin.delete(f"namespaces/lance.{name}?cascade=true")
+        return name
+
     def job(self):
         return self.admin.post("jobs", 202, kind="vacuum", table=self["table"])["id"]
 

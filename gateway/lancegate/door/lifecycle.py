@@ -15,7 +15,7 @@ from lancegate.catalog.models import Table
 from lancegate.core import conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TableNotFound, TableUnreadable
+from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import (
     clones,
@@ -121,7 +121,8 @@ def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> 
                 isinstance(error, TableUnreadable) or record.state == Table.State.DECLARED or is_lost
             ):
                 raise
-            reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
+            if not is_lost or record.catalog.is_polaris:  # forgetting a table changes no storage
+                reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
             held.enter_context(locks.hold(f"table {record.id}"))
             table_id = record.id
         else:
@@ -146,7 +147,9 @@ def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: t
         clones.learn_around(registry.get_catalog(ref.catalog))  # before the turn, for which writers wait
     with parting_with(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
         location = locating.location_of(record)
-        if record.state == Table.State.MISSING and not has_versions(location):
+        if record.state == Table.State.MISSING:
+            if has_versions(location):
+                raise Conflict(f"The files of {ref} have just come back. Nothing was dropped.")
             with pointers.removing(record):
                 return registry.free_name(record)
         clones.check_none_depend(record, cascade.tables if cascade else (), for_good=purge)

@@ -81,12 +81,17 @@ def put(record: Table, user: str, cascade: Cascade | None) -> None:
         expires_at=now + timedelta(days=settings.TRASH_DAYS),
     )
     slot_of(record).prepare(location)
-    with pointers.removing(record), transaction.atomic():
-        record.full_name, record.state = None, Table.State.DROPPED
-        record.save(update_fields=["full_name", "state"])
-        entry.save()
+    try:
+        with pointers.removing(record), transaction.atomic():
+            record.full_name, record.state = None, Table.State.DROPPED
+            record.save(update_fields=["full_name", "state"])
+            entry.save()
+    except LancegateError:  # Polaris is down, or says no
+        slot_of(record).clear()
+        raise
+    is_late = cascade is not None and (now - cascade.began_at).total_seconds() > MOVING_SECONDS
     with _finished_later(entry):
-        take_in(entry, 0 if cascade and timezone.now() - cascade.began_at > timedelta(seconds=30) else MOVING_SECONDS)
+        take_in(entry, 0 if is_late else MOVING_SECONDS)
 
 
 def take_in(entry: DroppedTable, seconds: float) -> None:
@@ -109,7 +114,11 @@ def set_stage(entry: DroppedTable, stage: Stage, path: str) -> None:
 def bring_back(entry: DroppedTable) -> None:
     """Finish a return, under the lock of the new name and then the table's. If the name is refused, it is undone."""
     record, target = entry.table, returning_as(entry)
-    slot_of(record).give_back(stores.location_of(record))
+    if not (slot := slot_of(record)).give_back(stores.location_of(record)):
+        set_stage(
+            entry, *((Stage.ARRIVING, record.path) if slot.is_arriving() else (Stage.KEPT, _path_in_trash(record.id)))
+        )
+        raise Conflict(f"Another program made a table where {entry} was returning to. It is still in the trash.")
     try:
         reserving.check_name_free(record.catalog, target)
         with pointers.adding(record.catalog, target, record.uri, record.properties), transaction.atomic():
@@ -161,11 +170,14 @@ def purge(entry: DroppedTable) -> None:
 
 def settle(catalog: Catalog) -> None:
     """Before the catalog is forgotten: no table may be left half in one place and half in another."""
-    unsettled = entries().filter(table__catalog=catalog).exclude(stage=Stage.KEPT)
-    for each in [] if catalog.read_only else list(unsettled):
+    unsettled = entries().filter(table__catalog=catalog, table__catalog__read_only=False).exclude(stage=Stage.KEPT)
+    for each in list(unsettled):
         _tend(each)
     if moving := unsettled.first():
-        raise Conflict(f"The files of the dropped table {moving} are still being moved. Try again when that is done.")
+        raise Conflict(
+            f"The files of the dropped table {moving} are still being moved. Try again later, "
+            "or make the catalog read-only to leave them as they are."
+        )
 
 
 def tend() -> None:

@@ -5,7 +5,7 @@ A dropped table is there for those who could drop it, by the rules on the name t
 
 import os
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from uuid import UUID
 
 from django.db import transaction
@@ -21,8 +21,6 @@ from lancegate.core.paging import Page, take_page
 from lancegate.door import clones, decisions, listings, locating, renaming, reserving, trash
 from lancegate.door.trash import Stage
 from lancegate.engine.snapshots import has_versions
-from lancegate.iam import evaluator
-from lancegate.iam.principals import load_principal
 
 Which = TableRef | UUID  # a name means the table that was last dropped under it
 
@@ -36,9 +34,8 @@ class Contents:
 
 
 def _is_theirs(caller: Caller, ref: TableRef) -> bool:
-    """The evaluator is asked directly, as looking is allowed while viewing as another user."""
-    principal = load_principal(caller.user)
-    return all(evaluator.decide(principal, each, ref).is_unrestricted for each in (Action.DROP_TABLE, Action.SELECT))
+    """Whoever views as another user sees that user's trash, and cannot change it."""
+    return decisions.may(replace(caller, viewed_by=""), Action.DROP_TABLE, ref, whole=True)
 
 
 def _newest_first(catalog: str | None = None) -> Iterator[DroppedTable]:

@@ -133,7 +133,7 @@ def _damaged_file(dataset: lance.LanceDataset, sizes: dict[str, int]) -> str | N
             return str(path)
     if any(folder.startswith("_indices/") for folder in empty):
         segments = (f"_indices/{segment.uuid}" for index in dataset.describe_indices() for segment in index.segments)
-        return next(filter(None, map(empty.get, segments)), None)
+        return next((empty[each] for each in segments if each in empty), None)
     return None
 
 

@@ -46,7 +46,7 @@ class Slot:
 
     def take(self, origin: Location, seconds: float) -> bool:
         """Whether all files have arrived. However few ``seconds`` are given, no table is left at the origin."""
-        if not self._trash.files.facts(self._listing):
+        if not self.is_arriving():
             if self.folder.files.exists() or _renamed(origin, self.folder):
                 return True
             self._list(origin)
@@ -63,23 +63,44 @@ class Slot:
         return True
 
     def is_displaced_at(self, origin: Location) -> bool:
-        """While files arrive: whether another table has been made where they come from."""
-        if not self._trash.files.facts(self._listing):
+        """Whether another table has been made where these files come from, or are to go."""
+        if not self.is_arriving():
             return self.folder.files.exists() and has_versions(origin)
         manifests = {f"_versions/{name}" for name in origin.files.names("_versions") if name.endswith(".manifest")}
         return bool(manifests.difference(self._left_at(origin)))
 
-    def give_back(self, target: Location) -> None:
+    def give_back(self, target: Location) -> bool:
+        """False if another table has been made there meanwhile. The slot is then as it was."""
         if target.files.exists() or not _renamed(self.folder, target):
             there = {path: facts.size for path, facts in target.files.walk()}
             lacking = [path for path, facts in self.folder.files.walk() if there.get(path) != facts.size]
             head, history, rest = _in_order(lacking)
-            for paths in (rest, head, history):  # the table appears whole, and at its latest version
-                _each(lambda path: target.files.copy(self.folder.files.uri(path), path), paths)
+            self._copy_to(target, rest)
+            if not self._may_return_to(target):
+                if not self.is_arriving():
+                    _each(target.files.delete, _in_order([path for path, _ in self.folder.files.walk()])[2])
+                return False
+            self._copy_to(target, head)  # the table appears whole, and at its latest version
+            self._copy_to(target, history)
         try:
             self.clear()
         except TableUnreadable as error:  # keys that may not delete must not keep a table in the trash
             logger.warning("Cannot remove %s: %s", self.folder.uri, error.message)
+        return True
+
+    def _copy_to(self, target: Location, paths: Sequence[str]) -> None:
+        _each(lambda path: target.files.copy(self.folder.files.uri(path), path), paths)
+
+    def _may_return_to(self, target: Location) -> bool:
+        """Whether the manifests there, if any, are this table's own: not yet taken, or already given back."""
+        head = _in_order([f"_versions/{name}" for name in self.folder.files.names("_versions")])[0]
+        if not head or target.files.read(head[0]) == self.folder.files.read(head[0]):
+            return True
+        return not self.is_displaced_at(target)
+
+    def is_arriving(self) -> bool:
+        """Whether files are being taken one by one."""
+        return self._trash.files.facts(self._listing) is not None
 
     def destroy(self, origin: Location) -> None:
         """Delete the files that are here, and those that have yet to come."""
