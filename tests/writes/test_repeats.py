@@ -1,20 +1,29 @@
 """A request that breaks off around its commit, and is sent again."""
 
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from unittest import mock
 
 import lance
 import pyarrow as pa
 import pytest
+from django.db import OperationalError
 
 from lancegate.catalog.models import Table
+from lancegate.core import fences
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, RequestId
-from lancegate.core.errors import Conflict
-from lancegate.core.names import TableRef
-from lancegate.door import catalogs, commits, lifecycle, merges, uploads, writes
+from lancegate.core.errors import Conflict, Unavailable
+from lancegate.core.names import At, TableRef
+from lancegate.core.versions import Point
+from lancegate.door import announcements, catalogs, commits, lifecycle, merges, references, uploads, writes
 from lancegate.door.tables import open_table
 from lancegate.iam.models import User
+from lancegate.jobs.models import Delivery, Webhook
+from lancegate.services import job_attempts, jobs
+from lancegate.services.job_kinds.copies import options_of
+from lancegate.services.sql.messages import Request
 from tests.support.server import fresh_name
 
 ADMIN = Caller("admin", "test")
@@ -105,3 +114,81 @@ def test_a_repeat_is_refused_if_another_program_has_removed_the_evidence(table):
     dataset(table).cleanup_old_versions(retain_versions=1)
     with pytest.raises(Conflict, match="Look at the table"):
         send(table, insert)
+
+
+@contextmanager
+def dying(moment, error=Crash):
+    """Just "before" or "after" Lance commits."""
+    commit = lance.LanceDataset.commit
+
+    def interrupted(*arguments, **options):
+        if moment == "after":
+            commit(*arguments, **options)
+        raise error
+
+    with mock.patch.object(lance.LanceDataset, "commit", interrupted), pytest.raises(error):
+        yield
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+def test_a_job_that_died_around_its_commit_succeeds_and_writes_once(table, moment):
+    request = Request(ADMIN, f"INSERT INTO {table.ref} SELECT * FROM {table.ref} WHERE n = 0")
+    job = jobs.prepare(ADMIN, "insert", table.ref, options_of(request, "INSERT", None), is_vouched=True)
+    job.state = "running"
+    job.save()
+    with dying(moment, OperationalError):
+        job_attempts.attempt(job.number, job.attempt)
+    bury(table)
+    job_attempts.attempt(job.number, job.attempt)
+    job.refresh_from_db()
+    assert (job.state, job.error, job.result["rows_affected"]) == ("succeeded", None, 2)
+    assert dataset(table).count_rows() == 5
+
+
+def test_a_repeated_request_finds_the_table_and_the_job_that_it_made(table):
+    def caller(name):
+        return replace(ADMIN, request=RequestId(name))
+
+    ref = TableRef.parse(fresh_name())
+    assert [lifecycle.create_table(caller("a"), ref, ROWS.to_reader()).version for _ in range(2)] == [1, 1]
+    with mock.patch("lancegate.jobs.broker.send"):
+        assert len({jobs.submit(caller("b"), "optimize", ref).id for _ in range(2)}) == 1
+
+
+@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("who_comes_next", [lambda table: announcements.recover_all(), insert])
+def test_a_webhook_is_told_once_of_a_commit_whose_process_died(table, moment, who_comes_next):
+    Webhook.objects.create(name="hook", events=["table.committed"], tables=["*"])
+    with dying(moment):
+        insert(table)
+    assert not Delivery.objects.exists()
+    who_comes_next(table)
+    announcements.recover_all()
+    told = [each.payload["data"]["version"] for each in Delivery.objects.order_by("number")]
+    assert told == list(range(2, dataset(table).version + 1))
+
+
+def test_a_webhook_is_told_of_a_new_table_and_a_tag_whose_process_died(table):
+    Webhook.objects.create(name="hook", events=["table.committed", "tag.moved"], tables=["*"])
+    ref = TableRef.parse(fresh_name())
+    with mock.patch.object(announcements, "_decide", side_effect=Crash):
+        with pytest.raises(Crash):
+            references.create_tag(open_table(ADMIN, table.ref, Action.PUBLISH), "v")
+        with pytest.raises(Crash):
+            lifecycle.create_table(ADMIN, ref, ROWS.to_reader())
+    announcements.recover_all()
+    told = {(each.event, each.payload["data"]["table"]) for each in Delivery.objects.all()}
+    assert told == {("tag.moved", str(table.ref)), ("table.committed", str(ref))}
+
+
+def test_a_tag_is_not_moved_once_the_write_lock_is_lost(table):
+    insert(table)
+    handle = open_table(ADMIN, table.ref, Action.PUBLISH)
+    references.create_tag(handle, "v", At(1))
+    with (
+        commits.turn(handle, commits.Change.REFERENCE) as current,
+        fences.raised(lambda: False),
+        pytest.raises(Unavailable),
+    ):
+        references.point_tag(current, "v", Point(None, 2), expected=Point(None, 1))
+    assert dataset(table).tags.get_version("v") == 1

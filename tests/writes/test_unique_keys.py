@@ -4,6 +4,7 @@ import random
 import uuid
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import partial
 
 import lance
 import pyarrow as pa
@@ -155,7 +156,7 @@ def test_random_writes_are_refused_exactly_when_they_would_repeat_a_key(has_blob
         elif kind == "delete":
             after, write = (
                 [each for each in old if each[0][0] != limit],
-                lambda: writes.delete(rig.open(), f"id = {limit}"),
+                partial(writes.delete, rig.open(), f"id = {limit}"),
             )
         elif kind == "by_n":
             numbers[0] = old[0][1] if old else numbers[0]
@@ -263,7 +264,8 @@ def test_dropping_the_key_keeps_the_columns_and_their_index():
     columns.drop_primary_key(rig.open())
     rig.insert(id=[1], part=["a"], at=[{"x": 5}])
     assert rig.dataset.to_table().to_pylist() == [{"id": 1, "part": "a", "at": {"x": 5}}] * 2
-    assert not primary_key(rig.dataset.schema) and not rig.dataset.lance_schema.unenforced_primary_key()
+    assert not primary_key(rig.dataset.schema)
+    assert not rig.dataset.lance_schema.unenforced_primary_key()
     assert [index.name for index in rig.dataset.describe_indices()] == ["id_idx"]
     with pytest.raises(InvalidInput, match="no primary key"):
         columns.drop_primary_key(rig.open())

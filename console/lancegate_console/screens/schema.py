@@ -96,10 +96,26 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
+@page
+def drop_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table, back = _open(request, caller, name)
+    if not (key := primary_key(table.schema)):
+        return redirect(back)
+    return confirm(
+        request,
+        title=f"Drop the primary key of {table.ref.name}?",
+        consequence=f"Several rows may then have the same {' and '.join(key)}. No column or value is removed.",
+        button="Drop the key",
+        back=back,
+        action=partial(columns.drop_primary_key, table),
+    )
+
+
 tabs = [Link("Schema", "table-schema", "columns-3", 30)]
 urlpatterns = [
     path("tables/<name>/schema", schema, name="table-schema"),
     path("tables/<name>/schema/add", add, name="column-new"),
     path("tables/<name>/schema/rename", rename, name="column-rename"),
     path("tables/<name>/schema/drop", drop, name="column-drop"),
+    path("tables/<name>/schema/drop-key", drop_key, name="key-drop"),
 ]

@@ -8,11 +8,11 @@ from django.conf import settings
 from django.http import HttpResponse, HttpResponseBase, StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.api.downloads import download
 from lancegate.api.parsing import Body, Shown
+from lancegate.api.views import View
 from lancegate.core.cells import json_rows
 from lancegate.core.columns import type_name
 from lancegate.core.errors import TooLarge
@@ -48,16 +48,19 @@ RESPONSES = {
 }
 
 
-def answer(request: Request, statement: messages.Request, options: dict[str, Any]) -> HttpResponseBase:
+def answer(view: View, statement: messages.Request, options: dict[str, Any]) -> HttpResponseBase:
+    request, has_left = view.request, running.hang_up_check(view.request.META)
     as_json = "format" not in options and ARROW_STREAM not in request.headers.get("accept", "")
     max_rows = options.get("max_rows")
     is_capped = as_json and (max_rows is None or max_rows > settings.SQL_JSON_ROWS)
     result = running.run(
         replace(statement, max_rows=settings.SQL_JSON_ROWS if is_capped else max_rows),
         query_id=options.get("query_id"),
-        has_left=running.hang_up_check(request.META),
+        has_left=has_left,
         wait=lambda _: options.get("wait", True),
     )
+    # For a client that has hung up, a job was not waited for. Its repeat finds that job, and waits.
+    view.has_written = result.report.has_written and not (result.report.job_id and has_left())
     if "format" in options:
         return download(exports.export_rows(result.reader(), options["format"], "query"))
     if not as_json:

@@ -21,6 +21,7 @@ import pyarrow as pa
 
 from lancegate.client import blob_batches, blobs
 from lancegate.client.errors import ClientError, JobFailed, Unreachable, check
+from lancegate.client.retries import RETRIES, Body, RetryingClient
 
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
 CHUNK_SIZE = 2**20
@@ -33,13 +34,23 @@ class Session:
     """``SET`` lasts as long as this object. Give two objects one ``name`` to share it. Threads may share a session.
 
     ``timeout`` bounds connecting and each wait for a blob's bytes. The server bounds how long a statement runs.
+    A call whose reply is lost, or that meets a busy server, is sent again up to ``retries`` times. It writes once.
     """
 
     def __init__(
-        self, url: str, token: str, *, catalog: str = "lance", name: str | None = None, timeout: float = 60
+        self,
+        url: str,
+        token: str,
+        *,
+        catalog: str = "lance",
+        name: str | None = None,
+        timeout: float = 60,
+        retries: int = RETRIES,
     ) -> None:
         self.name, self.catalog = name or uuid.uuid4().hex, catalog
-        self._http = httpx.Client(base_url=url, headers={"authorization": f"Bearer {token.strip()}"}, timeout=timeout)
+        self._http = RetryingClient(
+            retries, base_url=url, headers={"authorization": f"Bearer {token.strip()}"}, timeout=timeout
+        )
         self._is_named, self._has_settings = name is not None, False
         self._patient = httpx.Timeout(None, connect=timeout)
 
@@ -72,9 +83,9 @@ class Session:
 
     def export(self, statement: str, sink: IO[bytes], format: str, parameters: Parameters = None) -> None:
         """Stream the statement's rows to a file as ``csv``, ``jsonl`` or ``parquet``."""
-        with self._call(
-            "POST", "/api/v1/sql", json=self._statement(statement, parameters) | {"format": format}
-        ) as reply:
+        body = self._statement(statement, parameters) | {"format": format}
+        with self._reaching(), self._http.stream("POST", "/api/v1/sql", json=body, timeout=self._patient) as reply:
+            check(reply)
             for chunk in reply.iter_bytes():
                 sink.write(chunk)
 
@@ -199,7 +210,7 @@ class Session:
             query["values"] = json.dumps(_plain(values), default=lambda raw: base64.b64encode(raw).decode())
         with ExitStack() as stack:
             file = stack.enter_context(open(data, "rb")) if isinstance(data, str | os.PathLike) else data
-            content = file if isinstance(file, bytes) else iter(lambda: file.read(CHUNK_SIZE), b"")
+            content = file if isinstance(file, bytes) else _body_of(file)
             headers = {"content-type": "application/octet-stream"}
             return self._json("PUT", blobs.PATH, params=query, content=content, headers=headers)
 
@@ -230,27 +241,39 @@ class Session:
         """The rows, and the id of the job that the statement has queued."""
         query_id = uuid.uuid4().hex
         try:
-            with self._call(
-                "POST", route, json=body | {"query_id": query_id}, headers={"accept": ARROW_STREAM}
-            ) as reply:
-                return pa.ipc.open_stream(reply.read()).read_all(), reply.headers.get("x-job-id")
+            reply = self._call("POST", route, json=body | {"query_id": query_id}, headers={"accept": ARROW_STREAM})
+            return pa.ipc.open_stream(reply.content).read_all(), reply.headers.get("x-job-id")
         except KeyboardInterrupt:
-            with suppress(ClientError), self._call("POST", f"/api/v1/sql/{query_id}/cancel"):
-                pass
+            with suppress(httpx.TransportError):
+                self._http.post(f"/api/v1/sql/{query_id}/cancel")
             raise
 
     def _json(self, method: str, route: str, **request: Any) -> dict[str, Any]:
-        with self._call(method, route, **request) as reply:
-            return dict(json.loads(reply.read()))
+        return dict(self._call(method, route, **request).json())
+
+    def _call(self, method: str, route: str, **request: Any) -> httpx.Response:
+        with self._reaching():
+            check(reply := self._http.call(method, route, timeout=self._patient, **request))
+        return reply
 
     @contextmanager
-    def _call(self, method: str, route: str, **request: Any) -> Iterator[httpx.Response]:
+    def _reaching(self) -> Iterator[None]:
         try:
-            with self._http.stream(method, route, timeout=self._patient, **request) as reply:
-                check(reply)
-                yield reply
+            yield
         except httpx.TransportError as error:
             raise Unreachable(f"Cannot reach the server at {self._http.base_url}: {error}") from error
+
+
+def _body_of(file: IO[bytes]) -> Body | Iterator[bytes]:
+    if not (hasattr(file, "seekable") and file.seekable()):
+        return iter(lambda: file.read(CHUNK_SIZE), b"")
+    start = file.tell()
+
+    def pieces() -> Iterator[bytes]:
+        file.seek(start)
+        yield from iter(lambda: file.read(CHUNK_SIZE), b"")
+
+    return Body(pieces)
 
 
 def _given(**values: Any) -> dict[str, Any]:

@@ -5,15 +5,14 @@ vacuum that would remove the evidence, looks the commit up. Once there is a repl
 """
 
 import logging
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import timedelta
-from typing import TypeVar, cast
 from uuid import UUID
 
 from django.conf import settings
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError
 from django.db.models import Q
 from django.utils import timezone
 
@@ -28,8 +27,6 @@ from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.transactions import Counts, Written
 
 logger = logging.getLogger(__name__)
-
-Json = TypeVar("Json")
 
 _UNDECIDED_FOR = timedelta(days=7)  # the write may itself take hours, and the server may then be down for days
 
@@ -109,16 +106,18 @@ def recording(
         request.advance()
 
 
-def in_database(caller: Caller, write: Callable[[], Json]) -> Json:
-    """For a write to the database alone, which commits together with its record. Gives what the first try gave."""
-    if (request := caller.request) is None:
-        return write()
-    with transaction.atomic():
-        digest = request.step_named("database")
-        if (record := Receipt.objects.filter(digest=digest).first()) is None:
-            record = Receipt.objects.create(digest=digest, reply=write())
-    request.advance()
-    return cast(Json, record.reply)
+def earlier_job(caller: Caller) -> UUID | None:
+    """The job that an earlier try of the caller's request queued at this step."""
+    if caller.request is None:
+        return None
+    job_id = Receipt.objects.filter(digest=caller.request.step_named("job")).values_list("reply", flat=True).first()
+    return None if job_id is None else UUID(job_id)
+
+
+def record_job(caller: Caller, job_id: UUID) -> None:
+    """In the transaction that saves the job."""
+    if caller.request is not None:
+        Receipt(caller.request.step_named("job"), str(job_id), timezone.now()).save()
 
 
 def earlier_reply(digest: str) -> str | None:

@@ -1,6 +1,6 @@
 """Inserts, overwrites, updates and deletes. Each is one commit, or none."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -210,12 +210,18 @@ def with_place(values: pa.RecordBatch, place: pa.RecordBatch) -> pa.RecordBatch:
     return values
 
 
-def put_blob(table: OpenTable, column: str, where: str, file: Path) -> Written:
-    """Copy a file that the server itself has made into one row's cell, without holding it in memory."""
+def put_blob(
+    table: OpenTable, column: str, where: str, file: Path, check: Callable[[], None] = lambda: None
+) -> Written:
+    """Copy a file that the server itself has made into one row's cell, without holding it in memory.
+
+    ``check`` runs under the write lock, and may raise to refuse.
+    """
     table._expect(Action.UPDATE, Action.SELECT)
 
     def attempt(current: OpenTable) -> Written:
         current.clear_field(column)
+        check()
         cell = _file_cell(current, column, file)
         found = None
         for batch in places(current, where, incoming.filter_columns(current)):
@@ -232,7 +238,9 @@ def put_blob(table: OpenTable, column: str, where: str, file: Path) -> Written:
     return commits.apply(table, Change.ROWS, attempt)
 
 
-def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -> Written:
+def insert_with_file(
+    table: OpenTable, row: pa.Table, column: str, file: Path, check: Callable[[], None] = lambda: None
+) -> Written:
     """Insert one row, whose blob in ``column`` is copied in as by ``put_blob``."""
     table._expect(Action.INSERT)
     if len(row) != 1 or column in row.column_names:
@@ -242,6 +250,7 @@ def insert_with_file(table: OpenTable, row: pa.Table, column: str, file: Path) -
         raise InvalidInput("A row that comes with a file cannot also hold a blob's URI.")
 
     def attempt(current: OpenTable) -> Written:
+        check()
         stored = current._snapshot.schema
         whole = pa.table(_file_cell(current, column, file))
         if row.num_columns:

@@ -16,8 +16,8 @@ from lancegate.core.index_types import type_named
 from lancegate.engine import leftovers
 from lancegate.engine.failures import translated
 from lancegate.engine.memwal import specs
-from lancegate.engine.races import contested
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.transactions import writing
 
 INTERNAL_PREFIX = "__lance_"
 
@@ -177,7 +177,7 @@ class Build:
         """Through the version that was read, so that Lance sees what has happened since. Returns the new one."""
         dataset = self._snapshot.own_dataset()
         column = with_list_items(dataset.schema, self._column)
-        with contested():
+        with writing():
             return dataset.commit_existing_index_segments(self._name, column, [*self._segments]).version
 
     def discard(self) -> None:
@@ -207,14 +207,14 @@ class Refresh:
         return all(result is None for result in self._results)
 
     def commit(self) -> int:
-        with contested():
+        with writing():
             OptimizeIndices.commit(self._dataset, self._results, self._options)
         return self._dataset.version
 
 
 def drop(snapshot: Snapshot, name: str) -> int:
     dataset = snapshot.own_dataset()
-    with contested():
+    with writing():
         dataset.drop_index(name)
     return dataset.version
 

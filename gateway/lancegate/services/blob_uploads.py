@@ -1,18 +1,19 @@
 """Stores a request's body in one cell, or in a new row, in one commit."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, InvalidInput, NotFound, PreconditionFailed
+from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, PreconditionFailed
 from lancegate.core.names import At, TableRef
-from lancegate.door import reads, writes
+from lancegate.door import idempotency, reads, writes
 from lancegate.door.blobs import BlobColumn
 from lancegate.door.row_keys import row_key
 from lancegate.door.tables import OpenTable, open_table
@@ -46,25 +47,51 @@ def store(caller: Caller, upload: BlobUpload) -> writes.Written:
         if upload.if_match:
             raise InvalidInput("If-Match needs key_column and key_value.")
         return _insert(caller, upload, {})
-    # Whether a key is taken is something read, so it needs the right to read.
-    table_id = open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL).id
-    with locks.hold(f"blob upload {table_id}"):  # two uploads under one new key must not both add a row
-        table = open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
-        key, named = row_key(table, *upload.key), f"{upload.key.column} = {upload.key.value[:100]!r}"
-        matching = reads.count(table, key.where)
-        if matching > 1:
-            raise Conflict(f"More than one row has {named}. Use a column that is unique.")
-        if not matching:
-            if key.cell is None:
-                raise NotFound(f"{table.ref} has no row where {named}.")
-            if upload.if_match:
-                raise PreconditionFailed(f"{table.ref} has no row where {named}, and If-Match asks for one.")
-            return _insert(caller, upload, {upload.key.column: key.cell})
-        if upload.only_if_new:
-            raise PreconditionFailed(f"{table.ref} already has a row where {named}.")
-        _check_unchanged(caller, upload, upload.key)
-        table = open_table(caller, upload.table, Action.UPDATE, upload.at, also=[Action.SELECT], detail=_DETAIL)
-        return writes.put_blob(table, upload.column, key.where, upload.body)
+    while True:
+        with suppress(_RowCameOrWent):
+            return _store_by_key(caller, upload, upload.key)
+
+
+class _RowCameOrWent(ConcurrentModification):
+    """Between the choice of an insert or an update, and the write lock."""
+
+
+def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> writes.Written:
+    def look() -> OpenTable:
+        """Whether a key is taken is something read, so it needs the right to read."""
+        return open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
+
+    def check() -> None:
+        if _count_checked(look(), upload, given) != matching:
+            raise _RowCameOrWent("The row was added or deleted meanwhile.")
+        if matching:
+            _check_unchanged(caller, upload, given)
+
+    table = look()
+    key = row_key(table, *given)
+    # What the first try of a repeated request has written must not make the repeat fail its conditions.
+    matching = (
+        reads.count(table, key.where) if idempotency.is_recorded(caller) else _count_checked(table, upload, given)
+    )
+    if not matching:
+        return _insert(caller, upload, {given.column: key.cell}, check)
+    table = open_table(caller, upload.table, Action.UPDATE, upload.at, also=[Action.SELECT], detail=_DETAIL)
+    return writes.put_blob(table, upload.column, key.where, upload.body, check)
+
+
+def _count_checked(table: OpenTable, upload: BlobUpload, given: Key) -> int:
+    """How many rows have the key, if the upload's conditions allow that many."""
+    key, named = row_key(table, *given), f"{given.column} = {given.value[:100]!r}"
+    matching = reads.count(table, key.where)
+    if matching > 1:
+        raise Conflict(f"More than one row has {named}. Use a column that is unique.")
+    if matching and upload.only_if_new:
+        raise PreconditionFailed(f"{table.ref} already has a row where {named}.")
+    if not matching and key.cell is None:
+        raise NotFound(f"{table.ref} has no row where {named}.")
+    if not matching and upload.if_match:
+        raise PreconditionFailed(f"{table.ref} has no row where {named}, and If-Match asks for one.")
+    return matching
 
 
 def _check_unchanged(caller: Caller, upload: BlobUpload, key: Key) -> None:
@@ -75,7 +102,9 @@ def _check_unchanged(caller: Caller, upload: BlobUpload, key: Key) -> None:
         raise PreconditionFailed("The blob's ETag is not one that If-Match names.")
 
 
-def _insert(caller: Caller, upload: BlobUpload, key: dict[str, pa.Array]) -> writes.Written:
+def _insert(
+    caller: Caller, upload: BlobUpload, key: dict[str, pa.Array], check: Callable[[], None] = lambda: None
+) -> writes.Written:
     table = open_table(caller, upload.table, Action.INSERT, upload.at, detail=_DETAIL)
     for name in upload.values:
         if table.field(name).name in (upload.column, *key):
@@ -83,7 +112,7 @@ def _insert(caller: Caller, upload: BlobUpload, key: dict[str, pa.Array]) -> wri
     nulls = {each.name: pa.nulls(1) for each in table.schema if each.nullable and each.name != upload.column}
     cells = nulls | _cells(table, upload) | key
     row = pa.table(cells) if cells else pa.table({upload.column: [None]}).select([])  # one row, of no columns
-    return writes.insert_with_file(table, row, upload.column, upload.body)
+    return writes.insert_with_file(table, row, upload.column, upload.body, check)
 
 
 def _cells(table: OpenTable, upload: BlobUpload) -> dict[str, pa.Array]:

@@ -5,6 +5,7 @@ import json
 import logging
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
@@ -12,9 +13,10 @@ from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
+from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
 from lancegate.core.outages import known_cause
-from lancegate.door import job_targets, work
+from lancegate.door import idempotency, job_targets, work
 from lancegate.jobs import owners, shares, states, watching
 from lancegate.jobs.models import Job, Phase, Share, State
 from lancegate.services import job_splits
@@ -36,6 +38,8 @@ def attempt(number: int, attempt: int) -> None:
     run = None
     with ExitStack() as until_the_end:
         try:
+            if _has_written(job):
+                return
             _settle_last_attempt(job)
             if job.cancel_requested and job.phase == Phase.WORKING:
                 states.finish(job, State.CANCELED)
@@ -84,6 +88,30 @@ def _do_share(job: Job, pk: int, attempt: int, on_progress: Callable[[], None]) 
         work.discard(share.split.table_id, share.split.branch, [output])
 
 
+def _request_id(job: Job) -> RequestId | None:
+    return RequestId(f"job {job.id}") if find_kind(job.kind).recover else None
+
+
+def _has_written(job: Job) -> bool:
+    """If the last attempt's commit landed, the job has succeeded. If it did not, the job can start again."""
+    recover, caller = find_kind(job.kind).recover, Caller(job.user, WAY_IN, request=_request_id(job))
+    if job.phase == Phase.WORKING or recover is None:
+        return False
+    with commit_lock(job):
+        if not idempotency.is_recorded(caller):
+            return False
+        written = idempotency.earlier_write(caller)
+    if written is None:
+        job.phase = Phase.WORKING
+        states.held(job).update(phase=job.phase)
+    elif table_id := job.table_id or job_targets.find(owners.shown_ref(job)):
+        states.held(job).update(table_id=table_id, phase=Phase.COMMITTED)
+        states.finish(job, State.SUCCEEDED, result=_as_json(recover(job, written)))
+        clean_up(pk=job.pk)
+        return True
+    return False
+
+
 def _settle_last_attempt(job: Job) -> None:
     if job.phase == Phase.WORKING:
         return
@@ -99,7 +127,8 @@ def _settle_last_attempt(job: Job) -> None:
 
 def _authorize(job: Job) -> JobRequest:
     ref = owners.target_ref(job)
-    request = find_kind(job.kind).authorize(owners.acting_as_owner(job, WAY_IN), ref, job.options)
+    caller = replace(owners.acting_as_owner(job, WAY_IN), request=_request_id(job))
+    request = find_kind(job.kind).authorize(caller, ref, job.options)
     found = request.table_id
     if job.table_id is None and found is not None and job.phase == Phase.WORKING:
         raise TableExists(f"Another table has taken the name {ref} since the job was queued.")

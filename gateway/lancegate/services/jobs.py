@@ -21,7 +21,7 @@ from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFou
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.door import decisions, listings
+from lancegate.door import decisions, idempotency, listings
 from lancegate.iam.principals import load_principal
 from lancegate.jobs import owners, states
 from lancegate.jobs.models import Job, LogLine, Phase, Share, State
@@ -70,7 +70,14 @@ def submit(
     caller: Caller, kind: str, ref: TableRef, options: Mapping[str, Any] | None = None, *, coalesce: bool = False
 ) -> JobView:
     """Check the request and queue it. With ``coalesce``, the caller's identical job is given if one is still queued."""
-    return _own_view(caller, enqueue(prepare(caller, kind, ref, options or {}), coalesce=coalesce))
+    job = queued_before(caller) or enqueue(prepare(caller, kind, ref, options or {}), by=caller, coalesce=coalesce)
+    return _own_view(caller, job)
+
+
+def queued_before(caller: Caller) -> Job | None:
+    """The job that an earlier try of the same request has queued."""
+    job_id = idempotency.earlier_job(caller)
+    return None if job_id is None else Job.objects.filter(id=job_id).first()
 
 
 def prepare(
@@ -112,14 +119,17 @@ def _check_storable(options: Mapping[str, Any]) -> None:
     check_no_nul(dict(options), "options")
 
 
-def enqueue(job: Job, *, coalesce: bool = False, quiet: timedelta = timedelta()) -> Job:
-    """``quiet`` holds the job back until no identical request has come for that long, or for a minute at most."""
+def enqueue(job: Job, *, by: Caller | None = None, coalesce: bool = False, quiet: timedelta = timedelta()) -> Job:
+    """``quiet`` holds the job back until no identical request has come for that long, or for a minute at most.
+
+    A repeat of the request of ``by`` finds the job with ``queued_before``. One request queues one job.
+    """
     job.due_at = timezone.now() + quiet
     if coalesce:
         with locks.hold(f"queue {job.table_id}"):
-            job = _join_twin(job) or _save(job)
+            job = _join_twin(job) or _save(job, by)
     else:
-        _save(job)
+        _save(job, by)
     transaction.on_commit(lambda: states.dispatch(pk=job.pk))
     return job
 
@@ -134,11 +144,14 @@ def _join_twin(job: Job) -> Job | None:
     return None
 
 
-def _save(job: Job) -> Job:
+def _save(job: Job, by: Caller | None) -> Job:
     limit = settings.MAX_QUEUED_JOBS_PER_USER
     if Job.objects.filter(state=State.QUEUED, user_id=job.user_id).count() >= limit:
         raise Throttled(f"{job.user} already has {limit} queued jobs, the limit set by MAX_QUEUED_JOBS_PER_USER.")
-    job.save()
+    with transaction.atomic():
+        job.save()
+        if by is not None:
+            idempotency.record_job(by, job.id)
     return job
 
 

@@ -46,11 +46,13 @@ class Remote:
     def __init__(self, url: str, key: str) -> None:
         import httpx
 
+        from lancegate.client.retries import RetryingClient
+
         self.url, key = url.rstrip("/"), key.strip()
         if not (key.isascii() and key.isprintable()):
             raise click.UsageError("The API key holds characters that no key has.")
         try:
-            self.http = httpx.Client(
+            self.http = RetryingClient(
                 base_url=f"{self.url}/api/v1/", headers={"x-api-key": key}, timeout=httpx.Timeout(600, connect=10)
             )
         except httpx.InvalidURL as error:
@@ -61,7 +63,7 @@ class Remote:
         import httpx
 
         try:
-            reply = self.http.request(method, route, **request)
+            reply = self.http.call(method, route, **request)
         except httpx.HTTPError as error:
             raise Unreachable(f"Cannot reach the server at {self.url}: {error}") from error
         failure = Unreachable if reply.status_code in (502, 503, 504) else click.ClickException

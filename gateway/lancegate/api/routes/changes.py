@@ -201,6 +201,14 @@ class OneColumn(View):
         return Response(status=204)
 
 
+class PrimaryKey(View):
+    @extend_schema(parameters=[OnBranch], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Let rows repeat the key from now on. Its columns stay."""
+        columns.drop_primary_key(_open_to_alter(self, name, "drop the primary key"))
+        return Response(status=204)
+
+
 class Rows(tables.Rows):
     @extend_schema(parameters=[OnBranch], request=NewRows, responses={201: WrittenShown})
     def post(self, request: Request, name: str) -> Response:
@@ -235,5 +243,6 @@ urlpatterns = [
     path("tables/<str:name>/clones", Clones.as_view()),
     path("tables/<str:name>/columns", Columns.as_view()),
     path("tables/<str:name>/columns/<path:column>", OneColumn.as_view()),
+    path("tables/<str:name>/primary-key", PrimaryKey.as_view()),
     path("tables/<str:name>/rows", Rows.as_view()),
 ]

@@ -83,7 +83,7 @@ class CallRetriever(View):
     def post(self, request: Request, name: str) -> HttpResponseBase:
         """Run it with your own rights."""
         body = self.body(RetrieverCall)
-        return sql_results.answer(request, retrievers.call(self.caller, name, body["parameters"]), body)
+        return sql_results.answer(self, retrievers.call(self.caller, name, body["parameters"]), body)
 
 
 urlpatterns = [

@@ -59,7 +59,7 @@ class Sql(View):
         schema = split_name(body["schema"]) if "schema" in body else ()
         place = registry.with_default(NamespaceRef(body["catalog"], schema))
         statement = messages.Request(self.caller, body["sql"], _parameters(body), body.get("session"), place)
-        return sql_results.answer(request, statement, body)
+        return sql_results.answer(self, statement, body)
 
 
 class CancelSql(View):

@@ -15,6 +15,7 @@ from lancegate.iam.evaluator import Resource
 from lancegate.iam.models import Group, User
 from lancegate.protocol import ids
 from lancegate.protocol.calls import Call
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.routing import Handler, Route
 from lancegate.services import grants
 from lancegate.services.grants import Grant, Subject
@@ -145,7 +146,9 @@ def _route(path: str, handler: Handler) -> Route:
         grants.permit_looking(call.caller, path)  # first, or an error would tell a stranger who exists
         return handler(call)
 
-    return Route("POST", f"/admin/authz/{path}", for_managers)
+    return Route(
+        "POST", f"/admin/authz/{path}", replayed(for_managers) if path.endswith(("/add", "/delete")) else for_managers
+    )
 
 
 routes = [

@@ -9,6 +9,7 @@ from lancegate.core.names import LATEST, At
 from lancegate.door import diffs, publishing, reads, references
 from lancegate.door.diffs import Comparison
 from lancegate.protocol.calls import Call
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.replies import json_reply
 from lancegate.protocol.routing import table_route
 
@@ -93,10 +94,12 @@ def _publish(call: Call, *, done: str, failed: str) -> object:
     return reply | ({"status": "ready"} if dry_run else {"status": done, "mainVersionAfter": outcome.version})
 
 
+@replayed
 def cherry_pick(call: Call) -> object:
     return _publish(call, done="cherryPicked", failed="failed")
 
 
+@replayed
 def merge(call: Call) -> object:
     """The older name of the route, with its own words for how it ended."""
     return _publish(call, done="merged", failed="rejected")

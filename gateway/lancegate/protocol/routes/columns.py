@@ -77,6 +77,7 @@ def update_field_metadata(call: Call) -> Reply:
     return {"version": version, "fields": columns.field_metadata(table, [each.path for each in updates])}
 
 
+@replayed
 def update_schema_metadata(call: Call) -> Reply:
     """The body is the metadata itself, so a key named ``branch`` in it names no branch."""
     at = At(branch=call.query.text("branch") or None)

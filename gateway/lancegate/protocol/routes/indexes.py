@@ -16,6 +16,7 @@ from lancegate.door.tables import OpenTable, open_table
 from lancegate.jobs.models import ACTIVE, Job
 from lancegate.protocol.calls import Call
 from lancegate.protocol.paging import page_reply, page_token
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.routing import table_route
 from lancegate.services import jobs
 
@@ -28,6 +29,7 @@ _KNOWN_SINCE_0_42 = {"NGRAM", "RTREE"}
 _PYTHON_CLIENT = re.compile(r"LanceDB-Python-Client/([0-9]{1,9})\.([0-9]{1,9})")
 
 
+@replayed
 def create_index(call: Call) -> dict[str, str]:
     options = {name: value for name, value in call.body.values.items() if name not in _NOT_OPTIONS}
     options |= {"branch": call.branch, "exist_ok": call.either("exist_ok").flag("exist_ok"), "allow_empty": True}
@@ -96,6 +98,7 @@ def _type_name(call: Call, index: Index) -> str:
     return name if is_known or not call.is_lancedb else "Unknown"
 
 
+@replayed
 def drop_index(call: Call) -> None:
     name = call.path["name"]
     table = open_table(call.caller, call.table, Action.MAINTAIN, call.head, detail=f"drop the index {name[:200]}")

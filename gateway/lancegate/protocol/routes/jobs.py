@@ -17,6 +17,7 @@ from lancegate.door import search
 from lancegate.protocol import arrow, ids
 from lancegate.protocol.calls import Call
 from lancegate.protocol.job_results import client_result
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.replies import arrow_reply
 from lancegate.protocol.routing import Route
 from lancegate.services import jobs
@@ -108,6 +109,7 @@ def cancel_job(call: Call) -> dict[str, str]:
     return {"job_id": _job_id(call)}
 
 
+@replayed
 def retry_job(call: Call) -> dict[str, str]:
     return {"job_id": str(jobs.retry(call.caller, _job_id(call)).id)}
 

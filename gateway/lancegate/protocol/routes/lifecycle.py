@@ -11,6 +11,7 @@ from lancegate.door.lifecycle import CreateMode
 from lancegate.protocol import ids
 from lancegate.protocol.arguments import Arguments
 from lancegate.protocol.calls import Call
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.routes.describe import wants_credentials
 from lancegate.protocol.routing import namespace_route, table_route
 
@@ -30,11 +31,13 @@ def _namespace(call: Call, action: Action) -> NamespaceRef:
     return call.namespace
 
 
+@replayed
 def create_namespace(call: Call) -> Reply:
     ref, properties = _namespace(call, Action.CREATE_NAMESPACE), call.body.text_map("properties")
     return {"properties": namespaces.create_namespace(call.caller, ref, _mode(call.body), properties)}
 
 
+@replayed
 def drop_namespace(call: Call) -> None:
     namespaces.drop_namespace(
         call.caller,
@@ -49,6 +52,7 @@ def _json_in_query(call: Call, name: str) -> dict[str, str]:
     return Arguments({name: parse_json(text.encode()) if text else None}).text_map(name) or {}
 
 
+@replayed
 def create_table(call: Call) -> Reply:
     properties, stable = (
         _json_in_query(call, "properties"),
@@ -70,12 +74,14 @@ def _located(location: str | None) -> Reply:
     return {} if location is None else {"location": location}
 
 
+@replayed
 def drop_table(call: Call) -> Reply:
     location = registering.location(call.caller, call.table)
     lifecycle.drop_table(call.caller, call.table)
     return {"id": call.id, **_located(location)}
 
 
+@replayed
 def rename_table(call: Call) -> None:
     name, namespace = call.body.required_text("new_table_name"), call.body.texts("new_namespace_id")
     if namespace is None:
@@ -96,6 +102,7 @@ def _clone_source(call: Call) -> TableRef:
     return call.table_named(ids.split_id(text, call.delimiter))
 
 
+@replayed
 def clone_table(call: Call) -> None:
     clones.clone_table(
         call.caller,
@@ -107,6 +114,7 @@ def clone_table(call: Call) -> None:
     )
 
 
+@replayed
 def declare_table(call: Call) -> Reply:
     properties = call.body.text_map("properties") or {}
     location, options = vending.declare_table(
@@ -115,6 +123,7 @@ def declare_table(call: Call) -> Reply:
     return {"location": location, "properties": properties, **({"storage_options": options} if options else {})}
 
 
+@replayed
 def register_table(call: Call) -> Reply:
     properties = call.body.text_map("properties") or {}
     location = registering.register_table(
@@ -127,6 +136,7 @@ def register_table(call: Call) -> Reply:
     return {"location": location, "properties": properties}
 
 
+@replayed
 def deregister_table(call: Call) -> Reply:
     return {"id": call.id, **_located(registering.deregister_table(call.caller, call.table))}
 

@@ -12,6 +12,7 @@ from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.door import lsm
 from lancegate.door.tables import open_table
 from lancegate.protocol.calls import Call
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.replies import json_reply
 from lancegate.protocol.routing import table_route
 from lancegate.services import checkpoints
@@ -23,6 +24,7 @@ def _main_of(call: Call) -> TableRef:
     return call.table
 
 
+@replayed
 def set_spec(call: Call) -> None:
     table = open_table(call.caller, call.table, Action.ALTER_TABLE, call.head, detail="set write spec")
     sharding = call.body.required("sharding", call.body.inner("sharding"))
@@ -38,6 +40,7 @@ def set_spec(call: Call) -> None:
     lsm.set_spec(table, spec)
 
 
+@replayed
 def unset_spec(call: Call) -> None:
     lsm.unset_spec(open_table(call.caller, call.table, Action.ALTER_TABLE, call.head, detail="unset write spec"))
 

@@ -11,6 +11,7 @@ from lancegate.core.versions import Branch, Tag, Version
 from lancegate.door import history, references
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.protocol.calls import Call
+from lancegate.protocol.repeats import replayed
 from lancegate.protocol.routing import table_route
 
 Named = TypeVar("Named", Tag, Branch)
@@ -62,6 +63,7 @@ def describe_version(call: Call) -> object:
     return {"version": _version(history.describe_version(call.open_to_read("describe version")))}
 
 
+@replayed
 def restore(call: Call) -> object:
     table = open_table(call.caller, call.table, Action.PUBLISH, call.head, whole=True, detail="restore")
     return {"version": history.restore(table, call.at)}
@@ -80,16 +82,19 @@ def tag_version(call: Call) -> object:
     return _present(version=tag.version, branch=tag.branch)
 
 
+@replayed
 def create_tag(call: Call) -> None:
     name = call.body.required_text("tag")
     references.create_tag(_open(call, Action.PUBLISH, f"create tag {name[:100]}"), name, call.at)
 
 
+@replayed
 def move_tag(call: Call) -> None:
     name = call.body.required_text("tag")
     references.move_tag(_open(call, Action.PUBLISH, f"move tag {name[:100]}"), name, call.at)
 
 
+@replayed
 def delete_tag(call: Call) -> None:
     name = call.body.required_text("tag")
     references.delete_tag(_open(call, Action.PUBLISH, f"delete tag {name[:100]}"), name)
@@ -109,12 +114,14 @@ def list_branches(call: Call) -> object:
     return _present(branches=branches, page_token=page.next_after)
 
 
+@replayed
 def create_branch(call: Call) -> None:
     name = call.body.required_text("name")
     source = At(call.body.integer("from_version"), branch=call.body.text("from_branch") or None)
     references.create_branch(_open(call, Action.BRANCH, f"create branch {name[:100]}"), name, source)
 
 
+@replayed
 def delete_branch(call: Call) -> None:
     name = call.body.required_text("name")
     references.delete_branch(_open(call, Action.BRANCH, f"delete branch {name[:100]}"), name)

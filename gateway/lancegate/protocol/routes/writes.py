@@ -44,6 +44,7 @@ def _overwrite(call: Call) -> Reply:
     return {"version": written.version, "num_inserted_rows": written.inserted}
 
 
+@replayed
 def begin_upload(call: Call) -> Reply:
     return {"upload_id": uploads.begin(_open_to_insert(call, "begin an upload"))}
 
@@ -53,6 +54,7 @@ def complete_upload(call: Call) -> Reply:
     return {"version": uploads.complete(table, call.query.required_text("upload_id")).version}
 
 
+@replayed
 def abort_upload(call: Call) -> None:
     uploads.abort(_open_to_insert(call, "abort an upload"), call.query.required_text("upload_id"))
 

@@ -16,6 +16,7 @@ from lancegate.core.names import TableRef
 from lancegate.door import decisions, job_targets
 from lancegate.door.tables import open_table
 from lancegate.door.work import Output
+from lancegate.door.writes import Written
 from lancegate.jobs.models import Job
 from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, ShareRun
 
@@ -44,6 +45,8 @@ class JobKind:
     whole: bool = False  # as for ``open_table``; the built-in user is exempt
     maintenance: bool = False  # such jobs on one table take turns
     repeatable: bool = False  # whether it may run again after a crash that came during or after its commit
+    # For a job that is one write: its result, if it crashed after the commit that wrote this.
+    recover: Callable[[Job, Written], Mapping[str, Any]] | None = None
     may_create: bool = False  # if the table does not exist, ``table:Create`` is needed instead of ``action``
     # Called after the job has ended in any way, even if its process was killed. It may be called twice.
     clean_up: Callable[[Job], None] | None = None

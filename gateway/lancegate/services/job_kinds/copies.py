@@ -8,8 +8,9 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.packing import pack, unpack
 from lancegate.door import copies, decisions
 from lancegate.door.work import Output
-from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, ShareRun
-from lancegate.services.sql.messages import Request
+from lancegate.door.writes import Written
+from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, ShareRun
+from lancegate.services.sql.messages import STATUS, Request
 
 
 def options_of(request: Request, operation: str, branch: str | None) -> Options:
@@ -38,6 +39,11 @@ def _share(share: ShareRun) -> Output:
     return copy_jobs.run_share(share, request_of(share))
 
 
+def _recover(job: Job, written: Written) -> Options:
+    row = ("ok", job.options["operation"], job.table_name, job.options.get("branch"), written.version, written.inserted)
+    return dict(zip(STATUS.names, row, strict=True))
+
+
 class _ByName(JobKind):
     """CREATE TABLE means a name, whichever table has it by then. Its mode says what becomes of that table."""
 
@@ -50,6 +56,7 @@ _BOTH: dict[str, Any] = {
     "check": lambda request: request.options,
     "run": _run,
     "share": _share,
+    "recover": _recover,
     "queued_by": "a SQL statement",
 }
 INSERT = JobKind("insert", Action.INSERT, **_BOTH)

@@ -18,7 +18,7 @@ from lancegate.services.imports import archives, previews, readers
 from lancegate.services.imports.chunks import Chunk, File
 from lancegate.services.imports.options import FORMATS, ReadOptions
 from lancegate.services.imports.plans import Planner
-from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, read_options
 from lancegate.services.uploads import store
 
 SURVEY_SHARE = 0.4  # of the progress bar
@@ -110,6 +110,7 @@ def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest:
     for note in plan.notes:
         job.log(note)
 
+    job.remember(result={"rows": count, "files": len(files), "created": table is None, "notes": plan.notes})
     chunks = _reported(job, files, readers.read(files, options, []), "writing", SURVEY_SHARE, 1)
     rows = pa.RecordBatchReader.from_batches(plan.schema, plan.batches(chunks))
     if table is None:
@@ -117,9 +118,13 @@ def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest:
         version = lifecycle.create_table(job.caller, job.ref, rows, ingest=ingest).version
     else:
         version = writes.insert(table, rows, ingest=ingest).version
+    return _finish(job, writes.Written(version))
+
+
+def _finish(job: Job | JobRun, written: writes.Written) -> dict[str, Any]:
     store.remove(job.options["upload"])
-    return {"rows": count, "files": len(files), "version": version, "created": table is None, "notes": plan.notes}
+    return {**job.notes["result"], "version": written.version}
 
 
-IMPORT = JobKind("import", Action.INSERT, _check, _run, may_create=True)
+IMPORT = JobKind("import", Action.INSERT, _check, _run, may_create=True, recover=_finish)
 kinds = [IMPORT]

@@ -53,6 +53,7 @@ class Report:
     rows: int = 0
     is_cut_short: bool = False  # by ``max_rows`` or ``max_bytes``
     operation: str = "SELECT"
+    has_written: bool = False
     job_id: UUID | None = None
     is_copy: bool = False  # its job is an INSERT or a CREATE TABLE AS, and stands for the statement itself
     restricted: list[str] = field(default_factory=list)  # the tables that were read under a row filter or a mask

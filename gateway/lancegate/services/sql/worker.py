@@ -44,6 +44,7 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
     def begin_commit() -> None:
         entrance.send(Signal.COMMITTING)
         entrance.recv()  # the entrance may have chosen to stop this process just before
+        context.report.has_written = True
 
     context = Context(request, begin_commit)
     try:

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -99,10 +100,12 @@ def _under(top: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _send(remote: Remote, upload: str, files: dict[str, Path]) -> None:
+    from lancegate.client.retries import Body
+
     total = sum(path.stat().st_size for path in files.values())
     with click.progressbar(length=max(total, 1), label="upload", file=sys.stderr) as bar:
         for name, path in files.items():
-            remote.call("PUT", f"{upload}/files/{quote(name)}", content=_pieces(path, bar.update))
+            remote.call("PUT", f"{upload}/files/{quote(name)}", content=Body(partial(_pieces, path, bar.update)))
 
 
 def _pieces(path: Path, report: Callable[[int], None]) -> Iterator[bytes]:

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from uuid import UUID
 
 import pyarrow as pa
 
 from lancegate.core.errors import TooLarge
-from lancegate.door import copies, lifecycle, sql, writes
+from lancegate.door import copies, idempotency, lifecycle, sql, writes
 from lancegate.door.lifecycle import CreateMode
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
@@ -38,8 +39,14 @@ class Copy:
 
 
 def run(context: Context, copy: Copy) -> Rows:
+    """A repeated request goes the way that its first try went."""
+    if job := jobs.queued_before(context.caller):
+        context.begin_commit()
+        return _queued(context, job.id)
     rows = copy.rows()
-    is_large = any(copies.is_worth_a_job(scan.table) for scan in copy.scans)
+    is_large = any(copies.is_worth_a_job(scan.table) for scan in copy.scans) and not idempotency.is_recorded(
+        context.caller
+    )
     if is_large and not presence.absent([states.WORKER]) and (queued := _queue(context, copy)):
         return queued
     written = write(copy.target, rows, context.begin_commit)
@@ -54,8 +61,12 @@ def _queue(context: Context, copy: Copy) -> Rows | None:
     except TooLarge:  # the statement and its parameters do not fit into a job's options
         return None
     context.begin_commit()
-    context.report.job_id, context.report.is_copy = jobs.enqueue(job).id, True
-    return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job.id)]])
+    return _queued(context, jobs.enqueue(job, by=context.caller).id)
+
+
+def _queued(context: Context, job_id: UUID) -> Rows:
+    context.report.job_id, context.report.is_copy = job_id, True
+    return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job_id)]])
 
 
 def write(target: copies.Target, given: Rows, begin_commit: Callable[[], None]) -> Written:

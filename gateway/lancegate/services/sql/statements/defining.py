@@ -164,14 +164,18 @@ def alter_table(context: Context, cursor: Cursor) -> Rows:
             return staging.change_reference(
                 context, cursor, ref, what, context.read_label(cursor, "a name"), is_lenient
             )
-    if (verb := cursor.accept_any(*_ALTERATIONS)) is None:
-        cursor.fail("ADD, DROP, RENAME or ALTER")
-    cursor.accept_any("COLUMN", "COLUMNS")
-    change = _ALTERATIONS[verb](context, cursor)
+    change = columns.drop_primary_key if cursor.accept("DROP", "PRIMARY KEY") else _read_change(context, cursor)
     cursor.end()
     table = staging.open_to_write(context, ref, [Action.ALTER_TABLE, Action.SELECT], whole=True)
     context.begin_commit()
     return context.status(ref, branch=table.branch, version=change(table))
+
+
+def _read_change(context: Context, cursor: Cursor) -> Change:
+    if (verb := cursor.accept_any(*_ALTERATIONS)) is None:
+        cursor.fail("ADD, DROP, RENAME or ALTER")
+    cursor.accept_any("COLUMN", "COLUMNS")
+    return _ALTERATIONS[verb](context, cursor)
 
 
 def _rename(context: Context, cursor: Cursor, ref: TableRef) -> Rows:

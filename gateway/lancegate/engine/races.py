@@ -1,3 +1,0 @@
-from lancegate.engine.transactions import writing as contested
-
-__all__ = ["contested"]
