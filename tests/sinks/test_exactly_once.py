@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Unsupported
+from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
+from lancegate.core.type_names import with_primary_key
 from lancegate.door import bookmarks, catalogs, commits, lifecycle, vacuum
 from lancegate.door.tables import open_table
 from lancegate.engine.bookmarks import MarkedAppend
@@ -33,6 +34,7 @@ pytestmark = pytest.mark.local
 
 ADMIN = Caller("admin", "test")
 IDS = pa.schema({"id": pa.int64()})
+KEYED = with_primary_key([pa.field("id", pa.int64()), pa.field("n", pa.int64())], ["id"])
 REAL_COMMIT = MarkedAppend.commit_marked
 
 
@@ -58,11 +60,11 @@ def crashing(moment, commit=1):
 
 
 class Rig:
-    def __init__(self, values=(), schema=IDS):
+    def __init__(self, values=(), schema=IDS, mode="insert", **options):
         self.ref = TableRef.parse(fresh_name())
-        lifecycle.create_table(ADMIN, self.ref, schema.empty_table().to_reader())
+        lifecycle.create_table(ADMIN, self.ref, schema.empty_table().to_reader(), **options)
         self.sink = managing.create_sink(
-            ADMIN, fresh_name(), table=str(self.ref), brokers=["127.0.0.1:1"], topic="t", enabled=False
+            ADMIN, fresh_name(), table=str(self.ref), brokers=["127.0.0.1:1"], topic="t", enabled=False, mode=mode
         )
         texts = (value if isinstance(value, bytes) else json.dumps(value).encode() for value in values)
         self.log = [Record("0", offset, value=text) for offset, text in enumerate(texts)]
@@ -220,6 +222,28 @@ def test_random_crashes_put_each_record_in_one_table_once():
     rig.run()
     assert rig.dead() == [number for number, value in enumerate(values) if value == b"bad"]
     assert rig.ids() == [number for number, value in enumerate(values) if value != b"bad"]
+
+
+@pytest.mark.parametrize("mode", ["insert", "upsert"])
+def test_a_repeated_key_is_a_dead_letter_or_replaces_its_row_whatever_crashes(mode):
+    chance = random.Random(3)
+    values = [{"id": chance.randrange(8), "n": number} for number in range(30)]
+    rig = Rig([*values, {"n": 0}], KEYED, mode, stable_row_ids=True)
+    rig.run(4)
+    rig.dataset().create_scalar_index("n", "BTREE")
+    for _ in range(6):
+        with crashing(chance.choice(["before", "after"]), commit=chance.randint(1, 3)):
+            rig.run(chance.randint(1, 6))
+    rig.run()
+    kept = {each["id"]: each["n"] for each in (values if mode == "upsert" else reversed(values))}
+    stored = rig.dataset().to_table(filter="n >= 0").to_pylist()
+    assert sorted((row["id"], row["n"]) for row in stored) == sorted(kept.items())
+    assert rig.dead() == ([30] if mode == "upsert" else sorted({*range(31)} - {*kept.values()}))
+
+
+def test_upserts_need_a_primary_key():
+    with pytest.raises(InvalidInput, match="need a primary key"):
+        Rig(mode="upsert")
 
 
 def test_no_record_can_block_a_sink():

@@ -13,7 +13,7 @@ from django.views.decorators.http import require_POST
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
-from lancegate.jobs.sinks.models import Edge, Sink
+from lancegate.jobs.sinks.models import Edge, Mode, Sink
 from lancegate.services.sinks import client, managing
 from lancegate_console import fields
 from lancegate_console.navigation import Link
@@ -52,6 +52,12 @@ class SinkForm(forms.Form):
         label="Dead-letter table", required=False, help_text="For bad records. The default is TABLE_dead_letters."
     )
     start_from = forms.ChoiceField(choices=[("earliest", "The oldest record"), ("latest", "New records only")])
+    mode = forms.TypedChoiceField(
+        label="If a primary key is already in the table",
+        required=False,
+        empty_value=Mode.INSERT.value,
+        choices=[("insert", "Insert only: the record is a dead letter"), ("upsert", "Upsert: it replaces that row")],
+    )
     commit_rows = forms.IntegerField(label="Commit at this many records", initial=Sink().commit_rows)
     commit_seconds = forms.FloatField(label="Or after this many seconds", initial=Sink().commit_seconds)
     ignore_unknown_fields = forms.BooleanField(label="Ignore fields that the table lacks", required=False)

@@ -15,15 +15,17 @@ from django.db import IntegrityError
 from django.utils import timezone
 
 from lancegate.core.actions import Action
-from lancegate.core.errors import Conflict
+from lancegate.core.columns import primary_key
+from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door import commits, incoming, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.engine import bookmarks as engine
 from lancegate.engine.bookmarks import Mark
+from lancegate.engine.unique_keys import RepeatedKey
 from lancegate.jobs.sinks.models import Bookmark
 
-__all__ = ["InDoubt", "Mark", "Superseded", "append", "move", "read", "recover"]
+__all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upsert", "move", "read", "recover"]
 
 
 class Superseded(Conflict):
@@ -50,8 +52,13 @@ def read(table: OpenTable, sink: UUID) -> Mark:
         return _catch_up(commits.latest(table), _row(table, sink))
 
 
-def append(table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, note: dict[str, Any]) -> Mark:
-    """Commit the rows and the note together, if the bookmark is still at ``after``."""
+def append(
+    table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, note: dict[str, Any], *, upsert: bool = False
+) -> Mark:
+    """Commit the rows and the note together, if the bookmark is still at ``after``.
+
+    With ``upsert``, each row replaces any earlier one with its primary key.
+    """
     mark = Mark(after.sequence + 1, note)
 
     def attempt(current: OpenTable) -> commits.Written:
@@ -60,7 +67,11 @@ def append(table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, not
         with engine.MarkedAppend(current._snapshot, settings.SPOOL, current._record.catalog.external_bases) as edit:
             if rows is not None:
                 fitted = incoming.new_rows(current, rows.to_reader())
-                edit.append(fitted.schema, writes._with_keys_checked(current, fitted))
+                batches = writes._with_keys_checked(current, fitted)
+                if upsert:
+                    check_upsert(current)
+                    batches = iter(edit.make_way(pa.Table.from_batches(batches, fitted.schema)).to_batches())
+                edit.append(fitted.schema, batches)
             _update(row, pending={"note": note, "files": edit.files})
             version = edit.commit_marked(current.caller.user, sink, mark)
         with suppress(Superseded):  # another runner has found the commit first
@@ -72,6 +83,14 @@ def append(table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, not
         read(table, sink)
     commits.apply(table, Change.ROWS, attempt)
     return mark
+
+
+def check_upsert(table: OpenTable) -> None:
+    """A row is replaced whole, so no column may be masked."""
+    table._expect(Action.INSERT, Action.UPDATE, Action.SELECT)
+    if not primary_key(table.schema):
+        raise InvalidInput(f"Upserts need a primary key, and {table.ref} has none.", field="mode")
+    incoming.check_unmasked(table, table.schema.names)
 
 
 def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mark:

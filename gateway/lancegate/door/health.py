@@ -1,4 +1,4 @@
-"""Measures a table's decay from its manifests and listings, without opening a data file."""
+"""Measures a table's decay from its manifests and listings. The only data that it reads is the primary key."""
 
 import bisect
 import math
@@ -9,7 +9,7 @@ from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.names import LATEST, TableRef
-from lancegate.door import decisions, locating, tables, vacuum
+from lancegate.door import decisions, key_upkeep, locating, tables, vacuum
 from lancegate.door.tables import OpenTable
 from lancegate.engine import cleanup, compaction, indexes, sizes, timeline
 
@@ -23,6 +23,7 @@ class Measures:
     rows: int
     size: int | None
     damaged_files: int  # data files that are missing or cut short
+    repeats: key_upkeep.Repeats | None
     fragments: int
     fragment_sizes: list[int]  # how many have fewer rows than each of SIZE_STEPS, and how many more
     needless_fragments: int  # how many fewer there would be after a compaction
@@ -67,17 +68,22 @@ def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retenti
     needed = sum(math.ceil(group.rows / (target_rows or LANCE_FRAGMENT_ROWS)) for group in groups)
     choice = vacuum._choose(table, retention)
     removable = cleanup.explain(snapshot, choice.versions) if choice.versions else None
+    damaged = sizes.count_damaged(snapshot)
+    unindexed = {index.name: index.rows_unindexed or 0 for index in indexes.describe(snapshot)}
+    if not damaged and (missing := key_upkeep.missing_index(table)):
+        unindexed[missing.name] = indexes.indexable_rows(snapshot)
     return Measures(
         version=table.version,
         rows=sum(stored - deleted for stored, deleted in fragments),
         size=sizes.total(snapshot),
-        damaged_files=sizes.count_damaged(snapshot),
+        damaged_files=damaged,
+        repeats=None if damaged else key_upkeep.repeats(table),
         fragments=len(fragments),
         fragment_sizes=counts,
         needless_fragments=max(sum(group.fragments for group in groups) - needed, 0),
         deleted_rows=sum(deleted for _, deleted in fragments),
         droppable_rows=sum(group.deleted_rows for group in groups),
-        unindexed_rows={index.name: index.rows_unindexed or 0 for index in indexes.describe(snapshot)},
+        unindexed_rows=unindexed,
         versions=choice.total,
         old_versions=removable.versions if removable else 0,
         reclaimable_bytes=removable.bytes if removable else 0,

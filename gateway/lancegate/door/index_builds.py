@@ -8,7 +8,7 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.door import authors, commits, index_shares, index_specs, reads
+from lancegate.door import authors, commits, index_shares, index_specs, key_upkeep, reads
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.indexes import get_index, list_indexes
 from lancegate.door.tables import OpenTable
@@ -22,7 +22,7 @@ def _report(work: Work, stage: str, done: float) -> None:
     work.progress(stage.replace("_", " "), index_shares.fraction_of(stage, done))
 
 
-def build(table: OpenTable, spec: IndexSpec, work: Work) -> dict[str, Any]:
+def build(table: OpenTable, spec: IndexSpec, work: Work, *, may_split: bool = True) -> dict[str, Any]:
     table._expect(Action.MAINTAIN)
     if work.notes.get("segment") in indexes.segment_ids(table._snapshot):
         work.log("The last attempt had already committed the index.")
@@ -33,7 +33,7 @@ def build(table: OpenTable, spec: IndexSpec, work: Work) -> dict[str, Any]:
         if index_specs.is_needless(table, spec):
             return _built(table, spec.name, changed=False)
         try:
-            _commit(table, _train(table, spec, work), work)
+            _commit(table, _train(table, spec, work, may_split), work)
         except ConcurrentModification:
             work.log("Another writer rewrote the rows that were read. Building again.")
             table = commits.latest(table)
@@ -42,7 +42,7 @@ def build(table: OpenTable, spec: IndexSpec, work: Work) -> dict[str, Any]:
     raise gave_up("build")
 
 
-def _train(table: OpenTable, spec: IndexSpec, work: Work) -> indexes.Build:
+def _train(table: OpenTable, spec: IndexSpec, work: Work, may_split: bool) -> indexes.Build:
     work.progress("preparing", 0.01)
     fewest = index_specs.fewest_rows(spec)
     too_few = InvalidInput(
@@ -57,7 +57,7 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work) -> indexes.Build:
     work.log(f"Building {spec.type} on {spec.column} from version {table.version}{f', with {shown}' if shown else ''}.")
     report = functools.partial(_report, work)
     try:
-        if (built := index_shares.build(table, spec, parameters, work)) is None:
+        if not may_split or (built := index_shares.build(table, spec, parameters, work)) is None:
             segment = indexes.build_segment(table._snapshot, spec.name, spec.column, spec.type, parameters, report)
             built = indexes.Build(table._snapshot, spec.name, spec.column, [segment])
     except InvalidInput as error:
@@ -105,6 +105,7 @@ def refresh(
 ) -> dict[str, Any]:
     """Add the rows that one index, or each that the caller can see, does not cover.
 
+    Without a name, it also builds the index that a large table's primary key lacks.
     ``incremental`` passes over an index that would be written anew for the sake of a few rows.
     """
 
@@ -114,13 +115,18 @@ def refresh(
     table._expect(Action.MAINTAIN)
     if is_large(indexes.indexable_rows(table._snapshot)):
         not_split(work, "it is a refresh. Build the index again to spread the work.")
+    if name is None and (missing := key_upkeep.missing_index(table)):
+        key_built = build(table, missing, work, may_split=False)["version"]
+        table = commits.latest(table)
+    else:
+        key_built = None
     if retrain and not work.notes.get("retrained"):
         done = [_refresh(table, name, work, lambda index: True, retrain=True)]
     else:
         done = [_refresh(table, name, work, lambda index: index.can_be_extended and is_due(index), retrain=False)]
         latest = commits.latest(table)
         done.append(_refresh(latest, name, work, lambda each: _needs_retraining(each) and is_due(each), retrain=True))
-    version = max(filter(None, done), default=None)
+    version = max(filter(None, [key_built, *done]), default=None)
     return {"indexes": _names(table, name), "refreshed": version is not None, "version": version or table.version}
 
 

@@ -1,17 +1,20 @@
 """Parts JSON objects into the rows that a caller may insert into a table and the rest, each with its reason."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.json_rows import rows_from_json
-from lancegate.door import incoming
+from lancegate.door import incoming, reads
 from lancegate.door.tables import OpenTable
-from lancegate.engine import bookmarks
+from lancegate.engine import bookmarks, unique_keys
+from lancegate.engine.primary_keys import Key
 
 _AT_ONCE = 1024
 
@@ -22,8 +25,13 @@ class Sifted:
     refused: dict[int, str]
 
 
-def sift(table: OpenTable, objects: Mapping[int, dict[str, Any]], *, ignore_unknown: bool, trial: bool) -> Sifted:
-    """``trial`` also writes the rows to memory, which is slower and finds the values that only Lance refuses."""
+def sift(
+    table: OpenTable, objects: Mapping[int, dict[str, Any]], *, ignore_unknown: bool, trial: bool, upsert: bool = False
+) -> Sifted:
+    """``trial`` also writes the rows to memory, which is slower and finds the values that only Lance refuses.
+
+    Unless they are for an ``upsert``, rows are refused whose primary key the table or an earlier row has.
+    """
     table._expect(Action.INSERT)
     schema = table._snapshot.schema
     names = set(schema.names)
@@ -38,6 +46,8 @@ def sift(table: OpenTable, objects: Mapping[int, dict[str, Any]], *, ignore_unkn
             refused[number] = "The record has none of the table's columns."
     columns = dict.fromkeys(name for _, values in known for name in values)
 
+    key, keys = Key(pa.schema([]) if upsert else schema), list[pa.Table]()
+
     def accepted(part: list[tuple[int, dict[str, Any]]]) -> list[pa.Table]:
         """Halves a part that is refused until the records at fault stand alone."""
         try:
@@ -51,7 +61,15 @@ def sift(table: OpenTable, objects: Mapping[int, dict[str, Any]], *, ignore_unkn
                 return accepted(part[: len(part) // 2]) + accepted(part[len(part) // 2 :])
             refused[part[0][0]] = getattr(error, "message", "The record is nested too deeply.")
             return []
+        if key:
+            keys.append(key.of(fitted))
         return [rows]
 
     parts = [rows for start in range(0, len(known), _AT_ONCE) for rows in accepted(known[start : start + _AT_ONCE])]
-    return Sifted(pa.concat_tables(parts) if parts else None, refused)
+    if not keys:
+        return Sifted(pa.concat_tables(parts) if parts else None, refused)
+    is_new = unique_keys.are_new(reads.settled(table)._snapshot, pa.concat_tables(keys))
+    numbers = [number for number, _ in known if number not in refused]
+    for number in itertools.compress(numbers, pc.invert(is_new).to_pylist()):
+        refused[number] = f"Its primary key ({key}) is already in the table."
+    return Sifted(pa.concat_tables(parts).filter(is_new) or None, refused)

@@ -9,9 +9,10 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancegate.engine import history, transactions, writes
+from lancegate.engine import history, primary_keys, transactions, unique_keys, writes
 from lancegate.engine.edits import Edit
 from lancegate.engine.failures import translated
+from lancegate.engine.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
 
@@ -30,6 +31,13 @@ class MarkedAppend(Edit):
     def files(self) -> list[str]:
         return [file.path for fragment in self._new for file in fragment.files]
 
+    def make_way(self, rows: pa.Table) -> pa.Table:
+        """Delete the table's rows that have the key of one of these. Returns the last of these for each key."""
+        keys = self._keys.key.of(rows)
+        for found in unique_keys.holders(self._snapshot, keys):
+            self.delete(found[ADDRESS].combine_chunks())
+        return rows.filter(primary_keys.is_nth(keys, "max"))
+
     def commit_marked(self, author: str, sink: uuid.UUID, mark: Mark) -> int:
         self._fence = 2**31 + sink.int % 2**30
         text = json.dumps({"sink": str(sink), "sequence": mark.sequence, "note": mark.note})
@@ -38,7 +46,8 @@ class MarkedAppend(Edit):
     def _operation(self) -> lance.LanceOperation.BaseOperation:
         # Appends never conflict, but two updates that remove the same fragment do. No table has a fragment with an id
         # this high, so nothing is removed, and no other writer is in the way.
-        return lance.LanceOperation.Update(removed_fragment_ids=[self._fence], new_fragments=self._new)
+        changed, removed = self._changed_fragments()
+        return lance.LanceOperation.Update([*removed, self._fence], list(changed.values()), self._new)
 
 
 def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | None, bool]:

@@ -201,7 +201,8 @@ class Edit:
             fields += field.children()
         return [field.id() for field in fields]
 
-    def _operation(self) -> lance.LanceOperation.BaseOperation:
+    def _changed_fragments(self) -> tuple[dict[int, FragmentMetadata], list[int]]:
+        """Those that stay, by id, and the ids of those that go whole."""
         changed, removed = dict(self._patched), []
         for fragment_id, pieces in self._deleted.items():
             fragment = self._fragment(fragment_id)
@@ -211,6 +212,10 @@ class Edit:
                 removed.append(fragment_id)
             else:
                 changed.setdefault(fragment_id, rest).deletion_file = rest.deletion_file
+        return changed, removed
+
+    def _operation(self) -> lance.LanceOperation.BaseOperation:
+        changed, removed = self._changed_fragments()
         if self._appends and not (changed or removed):
             return lance.LanceOperation.Append(self._new)
         if not (self._new or self._patched):

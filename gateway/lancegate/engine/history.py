@@ -40,6 +40,8 @@ _OPERATIONS = {
     "Rewrite": "compact",
     "Clone": "fork",
 }
+# pylance gives those that it has no class for, such as a compaction's reservation of fragments, as BaseOperation.
+_ADD_NO_KEYS = ("Delete", "Rewrite", "CreateIndex", "UpdateConfig", "BaseOperation")
 
 
 def numbers(snapshot: Snapshot) -> list[int]:
@@ -107,8 +109,8 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     if commit is None:
         return "unknown", None
     noted = properties(commit)
-    if BOOKMARK in noted:
-        return "append", None
+    if BOOKMARK in noted and isinstance(update := commit.operation, LanceOperation.Update):
+        return "update" if update.updated_fragments or len(update.removed_fragment_ids) > 1 else "append", None
     if PUBLISHED_BRANCH in noted and noted.get(PUBLISHED_VERSION, "").isdecimal():
         return "publish", Point(noted[PUBLISHED_BRANCH], int(noted[PUBLISHED_VERSION]))
     if isinstance(commit.operation, LanceOperation.Restore):
@@ -116,6 +118,16 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     if isinstance(commit.operation, LanceOperation.Overwrite) and point.version == 1:
         return "create", None
     return _OPERATIONS.get(type(commit.operation).__name__, "housekeeping"), None
+
+
+def keeps_keys_unique(snapshot: Snapshot, after: int) -> bool:
+    """Whether each commit since that version either passed our check of keys, or can have added no key."""
+    for number in range(snapshot.version, after, -1):
+        commit = transaction(snapshot, number)
+        kind = commit and type(commit.operation).__name__
+        if kind == "Restore" or not (kind in _ADD_NO_KEYS or AUTHOR in properties(commit)):
+            return False
+    return snapshot.version >= after
 
 
 def latest_in_force(main: Snapshot, versions: Collection[int]) -> int | None:

@@ -19,8 +19,7 @@ from lance.dataset import ColumnOrdering
 from lancegate.core.columns import widened
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import all_of
-from lancegate.engine import sizes
-from lancegate.engine import sorting
+from lancegate.engine import sizes, sorting
 from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.memwal import overlay
 from lancegate.engine.snapshots import Snapshot

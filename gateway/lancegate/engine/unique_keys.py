@@ -124,6 +124,12 @@ def holders(snapshot: Snapshot, keys: pa.Table) -> Iterator[pa.Table]:
     return iter(found)
 
 
+def are_new(snapshot: Snapshot, keys: pa.Table) -> pa.Array:
+    """For each key, whether neither the table nor an earlier one of them has it."""
+    held = pa.concat_tables([keys[:0], *(found.drop_columns(ADDRESS) for found in holders(snapshot, keys))])
+    return pc.and_not(primary_keys.is_nth(keys, "min"), primary_keys.is_among(keys, held))
+
+
 def unique(schema: pa.Schema, batches: Iterable[pa.RecordBatch], folder: Path) -> Iterator[pa.RecordBatch]:
     """All the rows of a table that is made or overwritten. Reading raises, before it ends, if a key repeats."""
     with NewKeys(schema, folder) as keys:

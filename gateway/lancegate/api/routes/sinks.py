@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from lancegate.api.parsing import Body, Shown, names
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.jobs.sinks.models import Edge, Sink
+from lancegate.jobs.sinks.models import Edge, Mode, Sink
 from lancegate.services.sinks import client, managing
 
 BROKERS = "Addresses as host:port."
@@ -23,6 +23,9 @@ class SinkChange(Body):
         help_text=f"Any of {', '.join(client.SETTINGS)}. A secret given as {client.HIDDEN} stays as it was.",
     )
     dead_letter_table = serializers.CharField(required=False, help_text="Made if it is not there.")
+    mode = serializers.ChoiceField(
+        Mode.values, required=False, help_text="With upsert, a record replaces the row with its primary key."
+    )
     commit_rows = serializers.IntegerField(required=False)
     commit_seconds = serializers.FloatField(required=False)
     ignore_unknown_fields = serializers.BooleanField(required=False)
@@ -61,6 +64,7 @@ class SinkShown(Shown):
     table = serializers.CharField()
     dead_letter_table = serializers.CharField()
     start_from = serializers.CharField()
+    mode = serializers.CharField()
     commit_rows = serializers.IntegerField()
     commit_seconds = serializers.FloatField()
     ignore_unknown_fields = serializers.BooleanField()

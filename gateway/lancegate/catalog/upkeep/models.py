@@ -10,6 +10,7 @@ class Health(models.Model):
     mark = models.TextField()  # while the table's files give the same one, nothing has been committed
     version = models.BigIntegerField(null=True)
     findings = models.JSONField(null=True)  # their messages by kind; null for none, so that a query can skip it
+    repeats = models.JSONField(null=True)  # the last count of repeated primary keys, which is costly
     measured_at = models.DateTimeField()
     rests_until = models.DateTimeField()  # a table that is costly to measure is measured less often
     expires_at = models.DateTimeField()  # versions age even when nothing changes

@@ -15,6 +15,11 @@ class Edge(models.TextChoices):
     LATEST = "latest"
 
 
+class Mode(models.TextChoices):
+    INSERT = "insert"
+    UPSERT = "upsert"  # a record replaces the row with its primary key
+
+
 class Sink(Owned):
     """Its tables go by id, as a job's does. Their names are kept to say which one was dropped."""
 
@@ -28,6 +33,7 @@ class Sink(Owned):
     dead_letter_table_id = models.UUIDField()
     dead_letter_table_name = models.TextField()
     start_from = models.CharField(max_length=10, choices=Edge, default=Edge.EARLIEST)
+    mode = models.CharField(max_length=10, choices=Mode, default=Mode.INSERT)
     commit_rows = models.PositiveIntegerField(default=10_000)
     commit_seconds = models.FloatField(default=10)
     ignore_unknown_fields = models.BooleanField(default=False)

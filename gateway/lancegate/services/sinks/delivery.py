@@ -20,7 +20,7 @@ from lancegate.door import bookmarks, decisions, sifting
 from lancegate.door.bookmarks import Mark
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.jobs import owners
-from lancegate.jobs.sinks.models import Edge, Sink
+from lancegate.jobs.sinks.models import Edge, Mode, Sink
 from lancegate.services.sinks.topics import Record
 
 WAY_IN = "sink"
@@ -43,9 +43,13 @@ DEAD_LETTERS = pa.schema(
 
 def open_target(caller: Caller, sink: Sink, table_id: UUID, saved_name: str) -> OpenTable:
     name = owners.name_now(table_id)
-    table = name and open_table(caller, TableRef.parse(name), Action.INSERT, detail=f"sink {sink}")
+    upserts = sink.mode == Mode.UPSERT and table_id == sink.table_id
+    also = [Action.UPDATE, Action.SELECT] if upserts else []
+    table = name and open_table(caller, TableRef.parse(name), Action.INSERT, also=also, detail=f"sink {sink}")
     if not table or table.id != table_id:
         raise TableNotFound(f"The table {saved_name} has been dropped.")
+    if upserts:
+        bookmarks.check_upsert(table)
     return table
 
 
@@ -79,18 +83,19 @@ class Delivery:
     def commit(self, records: Sequence[Record], positions: Mapping[str, int]) -> None:
         try:
             self._commit(records, positions, trial=False)
-        except InvalidInput:  # Lance refused a value, or the schema has just changed
+        except (InvalidInput, bookmarks.RepeatedKey):  # Lance refused a value, or the schema or a key has just come
             self._commit(records, positions, trial=True)
 
     def _commit(self, records: Sequence[Record], positions: Mapping[str, int], *, trial: bool) -> None:
         sink, table = self._sink, self._table()
         objects, refused = self._parsed(records)
-        sifted = sifting.sift(table, objects, ignore_unknown=sink.ignore_unknown_fields, trial=trial)
+        upsert = sink.mode == Mode.UPSERT
+        sifted = sifting.sift(table, objects, ignore_unknown=sink.ignore_unknown_fields, trial=trial, upsert=upsert)
         if refused := refused | sifted.refused:
             self._reject([(records[number], reason) for number, reason in sorted(refused.items())])
         count = self._mark.note.get("rows", 0) + len(objects) - len(sifted.refused)
         note = self._mark.note | {"topic": sink.topic, "offsets": self.offsets | dict(positions), "rows": count}
-        self._mark = bookmarks.append(table, sink.id, sifted.rows, self._mark, note)
+        self._mark = bookmarks.append(table, sink.id, sifted.rows, self._mark, note, upsert=upsert)
 
     def _parsed(self, records: Sequence[Record]) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
         """The records that hold a JSON object, and why others do not, by their number in the batch."""

@@ -68,6 +68,7 @@ def _measure(record: Table, policy: Policy) -> None:
     # The mark is taken first, so that a commit during the measuring voids it.
     started, mark = timezone.now(), health.change_mark(record)
     version: int | None = None
+    repeats = None
     expires_at: datetime = started + RETRY_UNREADABLE
     try:
         clones.learn(record)  # now, so that a drop or a vacuum has few left to read
@@ -80,11 +81,11 @@ def _measure(record: Table, policy: Policy) -> None:
         logger.exception("Cannot measure %s", record)
         found = {findings.UNREADABLE: "The table could not be measured. The server's log has the details."}
     else:
-        found, version = findings.judge(measures, policy), measures.version
+        found, version, repeats = findings.judge(measures, policy), measures.version, measures.repeats
         expires_at = min(filter(None, [measures.ages_at, started + LONGEST_UNSEEN]))
     if policies.in_force(record.id, record.catalog.name) != policy:
         return
-    values = {"mark": mark, "version": version, "findings": found or None, "expires_at": expires_at}
+    values = {"mark": mark, "version": version, "findings": found or None, "repeats": repeats, "expires_at": expires_at}
     times = {"measured_at": started, "rests_until": started + (timezone.now() - started) * REST_FACTOR}
     with suppress(IntegrityError):  # the table has just been dropped
         Health.objects.update_or_create(table_id=record.id, defaults=values | times)
