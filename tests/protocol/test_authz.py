@@ -39,7 +39,7 @@ def test_a_role_is_a_policy_and_reaches_the_members_of_a_group(server, admin, au
     assert not may_read(person, name)
     authz.add_acl(subject=Subject.role(role), object=Object.namespace(database="lance"), privilege="SELECT")
     assert may_read(person, name)
-    assert admin.get(f"policies/{role}")["statements"] == [grant("lance.public.*")]
+    assert admin.get(f"policies/{role}")["statements"] == [grant("lance.public.*", keeps_row_filters=True)]
     principal = authz.get_principal(Subject.principal_name(person.name))
     assert (principal.roles, [group.name for group in principal.groups]) == ([role], [team])
     group = authz.get_group(Subject.group_id(principal.groups[0].id))
@@ -54,6 +54,13 @@ def test_a_filtered_statement_is_neither_shown_as_a_grant_nor_revoked_as_one(ser
     person, table = server.person(grant(name, **NORTH_ONLY)), Object.table(database="lance", name=name)
     assert list(authz.list_acls(object=table)) == []
     authz.delete_acl(subject=Subject.role(person.name), object=table, privilege="SELECT")
+    assert post(person, name, "count_rows").json() == 10
+
+
+def test_a_grant_lifts_no_row_filter(server, authz):
+    name = server.put(customers())
+    person, table = server.person(grant(name, **NORTH_ONLY)), Object.table(database="lance", name=name)
+    authz.add_acl(subject=Subject.principal_name(person.name), object=table, privilege="SELECT")
     assert post(person, name, "count_rows").json() == 10
 
 

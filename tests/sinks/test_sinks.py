@@ -104,6 +104,17 @@ def test_records_become_rows_and_bad_ones_dead_letters_with_a_reason(new_sink, k
     assert "sink" in {entry["way_in"] for entry in admin.list_all("audit", table=f"lance.public.{sink.table}")}
 
 
+def test_dead_letters_are_only_for_those_who_see_all_of_their_table(new_sink, kafka, server):
+    sink = new_sink(kafka.topic())
+    letters = f"{sink.table}_dead_letters"
+    everything = server.person(grant(letters), grant(sink.table))
+    others = [server.person(grant(letters)), server.person(grant(letters), grant(sink.table, row_filter="id > 0"))]
+    server.admin.delete(sink.route)
+    assert everything.rows(letters) == []
+    for person in others:
+        assert "dead letters" in person.get(f"tables/{letters}/rows", 403)["error"]
+
+
 def test_it_commits_by_count_and_on_stop_and_goes_on_where_it_ended(new_sink, kafka):
     kafka.send(topic := kafka.topic(), rows(12))
     sink = new_sink(topic, commit_rows=5, commit_seconds=3600)

@@ -7,7 +7,7 @@ from lancegate.catalog.publishing.models import Publication
 from lancegate.core.checks import Checks, ChecksFailed
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.core.names import At
-from lancegate.door import commits, history
+from lancegate.door import commits, history, lineage
 from tests.support.branches import by_id
 from tests.support.data import clips, customers, noise
 
@@ -181,7 +181,8 @@ def test_a_rename_is_published_in_a_step_of_its_own(staging):
     table.branch.delete("id = 0")
     refused(table, "renamed or replaced the column 'email'")
     table.publish(version=renamed)
-    assert Table.objects.get(full_name=str(table.ref)).renamed_columns == [["email", "address"]]
+    known = lineage.catch_up(Table.objects.get(full_name=str(table.ref)))
+    assert known.names_for("email", known.fields) == ({"email", "address"}, set())
     staged = by_id(table.branch)
     table.publish()
     table.leave_only_main()

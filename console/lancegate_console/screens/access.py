@@ -1,22 +1,24 @@
 """Who can use a table, viewing the console as one of them, and a user's own account."""
 
+from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
+from django.urls import path, reverse
 from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
+from lancegate.door import decisions, rule_findings
 from lancegate.iam.credentials import VIEW_AS
 from lancegate.services import access, api_keys, people, sign_in
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, page, submitted
+from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import open_for_reading, render_tab
 
 
@@ -33,6 +35,23 @@ def table_access(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
     holders = access.holders(caller, TableRef.parse(name))
     table = open_for_reading(request, caller, name, "describe")
     return render_tab(request, table, "Access", "tables/access.html", {"holders": holders})
+
+
+@page
+def confirm_columns(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    ref = TableRef.parse(name)
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "list findings")
+    doubts = [each.message for each in rule_findings.find(caller) if each.resource == ref]
+    return confirm(
+        request,
+        title=f"Confirm the columns of {ref}?",
+        consequence=f"{' '.join(doubts)} Once you confirm, columns that are masked only to be safe are shown, and row "
+        "filters read the columns that now bear their names. If one of them must stay hidden, "
+        "name it in the policy first.",
+        button="Confirm",
+        back=reverse("overview"),
+        action=partial(rule_findings.confirm_columns, caller, ref),
+    )
 
 
 @require_POST
@@ -69,6 +88,7 @@ def account(request: HttpRequest, caller: Caller) -> HttpResponse:
 tabs = [Link("Access", "table-access", "shield", 80, Action.MANAGE_IAM)]
 urlpatterns = [
     path("tables/<name>/access", table_access, name="table-access"),
+    path("tables/<name>/confirm-columns", confirm_columns, name="table-confirm-columns"),
     path("people/users/<name>/view-as", begin_viewing, name="view-as"),
     path("view-as/end", end_viewing, name="view-as-end"),
     path("account", account, name="account"),

@@ -107,7 +107,7 @@ class Table(models.Model):
     namespace_name = models.TextField()
     path = models.TextField()  # from the catalog's root, or absolute if it was registered from elsewhere
     state = models.CharField(max_length=20, choices=State, default=State.PRESENT)
-    # [old, new] for each column that was renamed here, so that a mask on either name covers both.
+    # [old, new] for the renames of columns that its ``ColumnHistory`` starts from. Nothing is added to it.
     renamed_columns = models.JSONField(default=list)
     properties = models.JSONField(default=dict)
     created_at = models.DateTimeField(auto_now_add=True)

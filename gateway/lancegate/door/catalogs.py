@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from uuid import UUID
 
 from django.conf import settings
 from django.db import transaction
@@ -11,16 +12,17 @@ from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
 
 from lancegate.catalog import addresses, registry, roots, secrets
+from lancegate.catalog.lineage import detached
 from lancegate.catalog.models import Catalog, Table
 from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NamespaceExists
-from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, check_new_part, join_name
+from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, check_new_part, join_name
 from lancegate.door import decisions, locating, pointers, renaming, stores, trash
 from lancegate.engine.snapshots import has_versions
-from lancegate.iam.renames import carry_statements
+from lancegate.iam.renames import carry_statements, check_nothing_lifted
 
 logger = logging.getLogger(__name__)
 
@@ -56,8 +58,9 @@ def attach(
     _set_options(catalog, options or {})
     catalog.external_bases = _bases(external_bases)
     _connect(catalog, write=not read_only)
-    _save(catalog, is_moved=True)
+    brought_back = _save(catalog, is_moved=True)
     _discover(catalog)
+    detached.forget_missing(catalog, brought_back)
     return catalog
 
 
@@ -105,8 +108,11 @@ def _connect(catalog: Catalog, *, write: bool) -> None:
     pointers.probe(catalog)
 
 
-def _save(catalog: Catalog, *, is_moved: bool, name: str | None = None) -> None:
-    """Save it if none of its places overlaps another's. ``is_moved`` is for a new root or a new endpoint."""
+def _save(catalog: Catalog, *, is_moved: bool, name: str | None = None) -> set[UUID]:
+    """Save it if none of its places overlaps another's. ``is_moved`` is for a new root or a new endpoint.
+
+    Returns the ids of the tables that an earlier catalog at this root had.
+    """
     root = stores.root_of(catalog) if is_moved else None
     is_in_table = root is not None and (has_versions(root) or stores.is_inside_table(root))
     elsewhere = stores.rivals_elsewhere(catalog) if is_moved else set()
@@ -131,6 +137,7 @@ def _save(catalog: Catalog, *, is_moved: bool, name: str | None = None) -> None:
         if name is not None and name != catalog.name:
             _rename(catalog, name)
         catalog.save()
+        return detached.bring_back(catalog) if before is None else set()
 
 
 def _pass_on_keys(before: Catalog, after: Catalog) -> None:
@@ -192,6 +199,10 @@ def _rename(catalog: Catalog, name: str) -> None:
     if catalog.name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {catalog.name!r} is the default one and cannot be renamed.", field="name")
     _check_free(name)
+    moved = renaming.within((catalog.name,), (name,))
+    tables = [table.ref for table in catalog.tables.filter(full_name__isnull=False)]
+    tables += [entry.ref for entry in trash.entries().filter(table__catalog=catalog)]
+    check_nothing_lifted(NamespaceRef(catalog.name), NamespaceRef(name), moved, tables)
     old, new = join_name([catalog.name]), join_name([name])
     for rows, fields in (
         (catalog.tables.all(), ("full_name", "namespace_name")),
@@ -201,7 +212,6 @@ def _rename(catalog: Catalog, name: str) -> None:
             renamed = Concat(Value(new), Substr(field, len(old) + 1), output_field=TextField())
             rows.filter(**{f"{field}__isnull": False}).update(**{field: renamed})
 
-    moved = renaming.within((catalog.name,), (name,))
     carry_statements(moved)
     renaming.carry_webhooks(moved)
     catalog.name = name
@@ -221,13 +231,14 @@ def refresh(caller: Caller, name: str) -> Catalog:
 
 
 def detach(caller: Caller, name: str) -> None:
-    """Forget the catalog and its names. Its tables and its trash stay where they are."""
+    """Its tables and its trash stay where they are, and keep their ids and names for the next catalog there."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"detach the catalog {name}")
     if name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {name!r} is the default one and cannot be detached.")
     trash.settle(registry.get_catalog(name))
     with transaction.atomic():
-        registry.get_catalog(name).delete()
+        detached.remember(catalog := registry.get_catalog(name))
+        catalog.delete()
 
 
 def prepare_default(root: str | None, *, move_root: bool = False) -> Catalog:

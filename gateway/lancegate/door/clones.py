@@ -12,7 +12,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import authors, commits, decisions, locating, reserving, stores, tables
+from lancegate.door import authors, commits, decisions, lineage, locating, reserving, stores, tables
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
 from lancegate.engine import writes
@@ -52,13 +52,12 @@ def clone_table(
             return
         with commits.turn(table, Change.REFERENCE) as current, reserving.new_table(caller, catalog, target) as record:
             snapshot = locating.snapshot_of(current._record, at)
-            record.renamed_columns = current._record.renamed_columns
-            record.save(update_fields=["renamed_columns"])
             if shallow:
                 inherited = Clone.objects.filter(table_id=table.id).values_list("source_id", "branch", "version")
                 for source_id, branch, version in [(table.id, snapshot.branch, snapshot.version), *inherited]:
                     Clone.objects.create(table=record, source_id=source_id, branch=branch, version=version)
             writes.clone(snapshot, locating.location_of(record), shallow=shallow)
+            lineage.pass_on(current._record, snapshot, record)
         made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
         authors.record(made, made.version)
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.catalog.models import Table
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -15,7 +14,7 @@ from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, child_fields, contains_blob, is_blob, primary_key
 from lancegate.core.errors import ColumnNotFound, Conflict, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import commits, predicates, writes
+from lancegate.door import commits, lineage, predicates, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine import alterations, primary_keys, scans
@@ -50,6 +49,8 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
         for name in writes.columns_named(current.schema, checked.values()):
             if contains_blob(current.field(name)):
                 raise InvalidInput(f"A new column cannot be computed from the blob column {name!r}.")
+        sources = {name: writes.columns_named(current.schema, [text]) for name, text in checked.items()}
+        lineage.note_new_columns(current._record, sources)
         return alterations.add_columns(current._snapshot, checked)
 
     return _change(table, attempt)
@@ -60,6 +61,7 @@ def add_empty(table: OpenTable, schema: pa.Schema) -> int:
 
     def attempt(current: OpenTable) -> int:
         _check_new(current, schema)
+        lineage.note_new_columns(current._record, dict.fromkeys(schema.names, ()))
         return alterations.add_columns(current._snapshot, pa.schema(map(conforming.writable_field, schema)))
 
     return _change(table, attempt)
@@ -85,31 +87,17 @@ def alter(table: OpenTable, wanted: Sequence[Alteration]) -> int:
         raise InvalidInput("Give each column a new name, a new type, or whether it may be null.")
 
     def attempt(current: OpenTable) -> int:
-        renames, checked = [], []
+        checked = []
         for each in wanted:
             steps, field = _find(current, each.path)
             if each.data_type is not None and (contains_blob(field) or contains_blob(pa.field("", each.data_type))):
                 raise InvalidInput(f"{each.path!r} cannot be cast, as blobs cannot become or come from another type.")
             if each.rename is not None:
                 _check_free(each.rename, ())
-                renames.append([".".join(steps), ".".join([*steps[:-1], each.rename])])
             checked.append(replace(each, path=join_path(steps)))
-        # Noted first, so that there is no moment at which the new name is unmasked.
-        before = Table.objects.get(id=table.id).renamed_columns
-        _note_renames(table, [*before, *(pair for pair in renames if pair not in before)], before)
-        try:
-            return alterations.alter_columns(current._snapshot, checked, settings.SPOOL)
-        except (InvalidInput, Conflict):
-            if commits.latest(current).version == current.version:
-                _note_renames(table, before, None)
-            raise
+        return alterations.alter_columns(current._snapshot, checked, settings.SPOOL)
 
     return _change(table, attempt)
-
-
-def _note_renames(table: OpenTable, renames: list[list[str]], known: list[list[str]] | None) -> None:
-    if renames != known:
-        Table(id=table.id, renamed_columns=renames).save(update_fields=["renamed_columns"], force_update=True)
 
 
 def drop(table: OpenTable, paths: Sequence[str]) -> int:

@@ -8,11 +8,26 @@ from lancegate.audit import log
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden
+from lancegate.core.names import TableRef
+from lancegate.door import dead_letters
 from lancegate.iam import evaluator
-from lancegate.iam.evaluator import Decision, Resource
+from lancegate.iam.evaluator import Decision, Principal, Resource
 from lancegate.iam.principals import load_principal
 
 _READING = (Action.SELECT, Action.READ_AUDIT)
+
+
+def decide(principal: Principal, action: Action, resource: Resource) -> Decision:
+    """What the policies say, except that dead letters are only for those who see all of their table."""
+    decision = evaluator.decide(principal, action, resource)
+    if decision.allowed and action is Action.SELECT and not principal.is_admin and isinstance(resource, TableRef):
+        sources = dead_letters.sources_of(resource)
+        if not all(evaluator.decide(principal, action, source).is_unrestricted for source in sources):
+            return Decision(
+                False,
+                f"It holds a sink's dead letters, which need {action} with no filter or mask on the sink's table.",
+            )
+    return decision
 
 
 def weigh(
@@ -26,14 +41,14 @@ def weigh(
     principal = load_principal(caller.user)
     if caller.viewed_by and any(each not in _READING for each in (action, *also)):
         return Decision(False, VIEWING_IS_READ_ONLY)
-    decision = evaluator.decide(principal, action, resource)
+    decision = decide(principal, action, resource)
     for other in also:
-        extra = evaluator.decide(principal, other, resource)
+        extra = decide(principal, other, resource)
         if not extra.allowed:
             return replace(extra, reason=f"It also needs {other}. {extra.reason}")
         decision = evaluator.narrowed(decision, extra)
     if whole and decision.allowed:
-        reading = evaluator.decide(principal, Action.SELECT, resource)
+        reading = decide(principal, Action.SELECT, resource)
         if not (decision.is_unrestricted and reading.is_unrestricted):
             return Decision(False, f"It also needs {Action.SELECT} with no row filter and no mask.")
     return decision

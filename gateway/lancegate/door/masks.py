@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,30 +18,13 @@ LAST4_MIN_LENGTH = 8
 Path = tuple[str, ...]  # a column, then fields inside it
 
 
-def bind(masks: Mapping[str, Mask], schema: pa.Schema, renames: Iterable[Sequence[str]]) -> dict[Path, Mask]:
-    """The columns and nested fields of this schema that are masked.
-
-    Names match in any letter case and through every rename: masking too much is the safe mistake.
-    """
-    pairs = [(old.casefold(), new.casefold()) for old, new in renames]
+def bind(masks: Mapping[str, Mask], schema: pa.Schema) -> dict[Path, Mask]:
+    """The columns and nested fields of this schema that are masked, given masks by case-folded name."""
     bound: dict[Path, Mask] = {}
-    for name, mask in masks.items():
-        names = _other_names(name.replace("`", "").casefold(), pairs)
-        for path, dotted in _paths(schema, (), ""):
-            if dotted in names:
-                bound[path] = mask.or_stricter(bound.get(path))
+    for path, dotted in _paths(schema, (), "") if masks else ():
+        if dotted in masks:
+            bound[path] = masks[dotted].or_stricter(bound.get(path))
     return bound
-
-
-def _other_names(name: str, renames: list[tuple[str, str]]) -> set[str]:
-    names = {name}
-    for _ in renames:  # each round follows at least one more rename
-        before = len(names)
-        for one, other in [*renames, *((new, old) for old, new in renames)]:
-            names |= {other + known[len(one) :] for known in names if f"{known}.".startswith(f"{one}.")}
-        if len(names) == before:
-            break
-    return names
 
 
 def _paths(fields: Iterable[pa.Field], outer: Path, prefix: str) -> Iterable[tuple[Path, str]]:

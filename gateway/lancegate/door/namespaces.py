@@ -35,6 +35,7 @@ from lancegate.door import (
 )
 from lancegate.door.lifecycle import CreateMode
 from lancegate.engine import discovery, writes
+from lancegate.iam.renames import check_nothing_lifted
 
 
 def create_namespace(
@@ -200,12 +201,14 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
             decisions.refuse(caller, Action.CREATE_NAMESPACE, target, "Not everything inside may be created there.")
         for name in names:
             check_new_part(name.name, "table")
+        check_nothing_lifted(ref, target, renaming.within(ref.parts, target.parts), [*names, *(e.ref for e in dropped)])
         for each, name_there in zip(old, new, strict=True):
             _save(catalog, name_there, each.properties)
         with transaction.atomic():
+            renaming.begin_namespace(ref, target)
             for entry in dropped:
                 trash.rename(entry, TableRef(ref.catalog, moved(entry.ref.path), entry.ref.name))
-            renaming.carry_webhooks(renaming.within(ref.parts, target.parts))
         for name, new_name in names.items():
             lifecycle.rename_table(caller, name, new_name)
+        renaming.finish_namespace(ref, target)
         _forget(catalog, [each.ref for each in reversed(old)])

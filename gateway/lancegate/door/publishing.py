@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 from django.conf import settings
 from django.db import DatabaseError
 
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed, Finding
@@ -158,8 +157,6 @@ def _prepare(main: OpenTable, gate: _Gate) -> tuple[Published, merge_plans.Plan]
 
 def _commit(main: OpenTable, head: OpenTable, plan: merge_plans.Plan) -> int:
     branch = references.find_branch(main, str(head.branch))
-    if plan.changes_schema:
-        _note_renames(main, head)
     publication = publications.begin(main, branch, head.version)
     properties = {
         AUTHOR: main.caller.user,
@@ -175,15 +172,6 @@ def _commit(main: OpenTable, head: OpenTable, plan: merge_plans.Plan) -> int:
     except DatabaseError:
         logger.exception("The publish to %s stands, and will be noted at its next turn", main.ref)
     return version
-
-
-def _note_renames(main: OpenTable, head: OpenTable) -> None:
-    """A mask must follow a column that another program renamed on the branch."""
-    renames = map(list, scans.renames(main._snapshot, head._snapshot))
-    record = Table.objects.get(id=main.id)
-    if unknown := [pair for pair in renames if pair not in record.renamed_columns]:
-        record.renamed_columns += unknown
-        record.save(update_fields=["renamed_columns"])
 
 
 def publish_tag(

@@ -2,13 +2,14 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from lancegate.core.actions import Action
+from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed
 from lancegate.core.errors import BranchExists, BranchNotFound, Conflict, TagExists, TagNotFound
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN, Branch, Point, Tag, check_branch_name, check_tag_name
-from lancegate.door import announcements, clones, commits, publications
+from lancegate.door import announcements, checks, clones, commits, decisions, protection, publications, reads
 from lancegate.door.history import moved_to, point_of, with_authors
 from lancegate.door.tables import OpenTable
 from lancegate.engine import references
@@ -41,18 +42,54 @@ def _tag(table: OpenTable, name: str) -> Tag:
 def create_tag(table: OpenTable, name: str, target: At = LATEST) -> Tag:
     table._expect(Action.PUBLISH)
     check_tag_name(name)
+    _check_free(table, name)
+    passed = _pass_saved_checks(table, name, target)
     with commits.turn(table, commits.Change.REFERENCE) as current:
-        if name in references.tags(current._snapshot):
-            raise TagExists(f"The tag {name!r} already exists.", field="name")
-        return point_tag(current, name, point_of(moved_to(current, target)), expected=None)
+        _check_free(current, name)
+        return point_tag(current, name, _pass_saved_checks(current, name, target, passed).point, expected=None)
+
+
+def _check_free(table: OpenTable, name: str) -> None:
+    if name in references.tags(table._snapshot):
+        raise TagExists(f"The tag {name!r} already exists.", field="name")
 
 
 def move_tag(table: OpenTable, name: str, target: At, *, expected: Point | None = None) -> Tag:
     """With ``expected``, only if the tag still points there."""
     table._expect(Action.PUBLISH)
+    _tag(table, name)
+    passed = _pass_saved_checks(table, name, target)
     with commits.turn(table, commits.Change.REFERENCE) as current:
         before = _tag(current, name)
-        return point_tag(current, name, point_of(moved_to(current, target)), expected=expected or before.point)
+        point = _pass_saved_checks(current, name, target, passed).point
+        return point_tag(current, name, point, expected=expected or before.point)
+
+
+class _Passed(NamedTuple):
+    point: Point
+    manifests: object  # which tell it from the same point of a branch that was made again
+    saved: Checks
+    tagged: Point | None
+
+
+def _pass_saved_checks(table: OpenTable, name: str, target: At, earlier: _Passed | None = None) -> _Passed:
+    """Readers trust a tag, however it got where it is. The checks run before the write lock is taken, and under it
+    again only if something has changed since."""
+    source, tag = moved_to(table, point_of(moved_to(table, target)).at), references.tags(table._snapshot).get(name)
+    passed = _Passed(
+        point_of(source), source._snapshot.manifests, protection.saved_checks(table), tag.point if tag else None
+    )
+    if passed.saved == NO_CHECKS or passed == earlier:
+        return passed
+    if not decisions.may(table.caller, Action.PUBLISH, table.ref, whole=True):
+        table._refuse(f"Its saved checks read every row, which needs {Action.SELECT} with no row filter and no mask.")
+    source = replace(source, actions=(Action.PUBLISH, Action.SELECT))
+    before = reads.count(moved_to(source, tag.point.at)) if tag else 0
+    findings = checks.of_rows(source, passed.saved, is_saved=True)
+    findings += checks.of_counts(passed.saved, before, reads.count(source), is_saved=True)
+    if not all(finding.passed for finding in findings):
+        raise ChecksFailed(findings)
+    return passed
 
 
 def point_tag(current: OpenTable, name: str, point: Point, *, expected: Point | None) -> Tag:

@@ -3,25 +3,44 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from lancegate.catalog.models import DroppedTable
-from lancegate.core.names import NamePattern, TableRef
-from lancegate.iam.renames import carry_statements, extend_statements
+from django.db import transaction
+
+from lancegate.catalog.models import DroppedTable, Namespace, Table
+from lancegate.core.names import NamePattern, NamespaceRef, TableRef
+from lancegate.iam.renames import carry_statements, check_nothing_lifted, extend_statements
 from lancegate.jobs.models import Webhook
 
 
 def follow_table(old: TableRef, new: TableRef) -> None:
     """Call it in the transaction that renames. A table of the old name that is in the trash keeps its rules."""
+    check_nothing_lifted(old, new, _exactly(old, new))
     if DroppedTable.objects.filter(table__catalog__name=old.catalog, name=list(old.parts[1:])).exists():
         extend_statements(old, new)
     else:
-        carry_statements(_exactly(old, new))
+        is_shared = Namespace.objects.filter(full_name=str(old)).exists()
+        carry_statements(_exactly(old, new), lambda name: is_shared)
     carry_webhooks(_exactly(old, new))
+
+
+def begin_namespace(old: NamespaceRef, new: NamespaceRef) -> None:
+    """Its tables move one by one, so until ``finish_namespace`` the statements name both places."""
+    carry_statements(within(old.parts, new.parts), lambda name: True)
+    carry_webhooks(within(old.parts, new.parts))
+
+
+@transaction.atomic
+def finish_namespace(old: NamespaceRef, new: NamespaceRef) -> None:
+    is_shared = Table.objects.filter(full_name=str(old)).exists()
+    carry_statements(
+        within(old.parts, new.parts), lambda name: is_shared and NamePattern.parse(name).parts == old.parts
+    )
 
 
 def share_rules(old: TableRef, new: TableRef) -> None:
     """For a dropped table that changes its name. The old one keeps its rules, as another table may have it by now."""
     if old != new:
         extend_statements(old, new)
+        check_nothing_lifted(old, new, lambda name: name)
         moved = _exactly(old, new)
         _rewrite_webhooks(lambda name: [name, moved(name)])
 

@@ -4,7 +4,7 @@ import re
 import threading
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pyarrow as pa
 from cachetools import LRUCache
@@ -15,8 +15,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import scan
 from lancegate.core.names import LATEST
 from lancegate.core.quoting import all_of, any_of
-from lancegate.door import locating, masks
-from lancegate.engine import filters, scans
+from lancegate.door import lineage, locating, masks
+from lancegate.engine import filters
 from lancegate.engine.snapshots import Snapshot
 from lancegate.iam.evaluator import Decision
 
@@ -41,13 +41,26 @@ _lock = threading.Lock()
 
 
 def fit(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
-    renames = _renames(record, snapshot) if decision.masks else ()
-    key = (snapshot.serial, decision.row_filters, tuple(decision.masks.items()), renames)
+    history = None if decision.is_unrestricted else lineage.stored(record.id)
+    head = snapshot if decision.is_unrestricted or snapshot.at == LATEST else locating.snapshot_of(record, LATEST)
+    statements = [
+        (each.resources, each.row_filter, each.filter_saved_at, *each.masks.items()) for each in decision.statements
+    ]
+    key = (
+        snapshot.serial,
+        head.serial,
+        history and history.revision,
+        record.full_name,
+        decision.row_filters,
+        *statements,
+    )
     with _lock:
         rules = _fitted.get(key)
     if rules is None:
         schema = snapshot.schema
-        bound = masks.bind(decision.masks, schema, renames)
+        if not decision.is_unrestricted:
+            decision = _as_named_in(lineage.view(record, snapshot), decision, record)
+        bound = masks.bind(decision.masks, schema)
         seen = [masks.masked_field(field, bound, (field.name,)) for field in schema]
         clear = [field for field in schema if all(path[0] != field.name for path in bound)]
         rules = Rules(row_filter_for(decision, schema), bound, pa.schema(seen, schema.metadata), pa.schema(clear))
@@ -68,9 +81,11 @@ def _planned(schema: pa.Schema, row_filter: str) -> str | None:
     return None
 
 
-def _renames(record: Table, snapshot: Snapshot) -> tuple[tuple[str, str], ...]:
-    """The renames made here, and those that field ids show between this version and main's latest."""
-    renames = [(old, new) for old, new in record.renamed_columns]
-    if snapshot.at != LATEST:
-        renames += scans.renames(snapshot, locating.snapshot_of(record, LATEST))
-    return tuple(renames)
+def _as_named_in(view: lineage.View, decision: Decision, record: Table) -> Decision:
+    """Masks go by every name that their columns may have. A filter that would test other columns admits nothing."""
+    misleading = {name for statement in decision.statements for name in view.misleading_names(statement)}
+    row_filters = tuple(
+        tuple(text for text in group if not (misleading and lineage.names_in(text, misleading)))
+        for group in decision.row_filters
+    )
+    return replace(decision, row_filters=row_filters, masks=view.masks(decision.statements, record.ref))

@@ -22,7 +22,8 @@ _PATH = re.compile(r"(?:\w+://)?/?(?:[^\s/,'\"]+/){2,}[^\s,'\"]*")
 _NO_FIELD = re.compile(r"No field named (.+?)\.(?:\s|$)|Column (.+?) (?:not found|does not exist)")
 # Some of DataFusion's complaints about an expression's types arrive as an internal error inside an IO error.
 _STORAGE = re.compile(
-    r"LanceError\(IO\)(?!: (?:Internal error|(?:[\w ]+ error: )*$))|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error"
+    r"LanceError\(IO\)(?!: (?:Internal error|(?:[\w ]+ error: )*$))"
+    r"|Not found: |[Cc]orrupt|Object at location|os error|Generic S3 error"
 )
 _TASK_PANICKED = re.compile(r"Task was aborted|producer terminated before end of stream")
 _DISK_FULL = re.compile(r"(?:No space left on device|Disk quota exceeded) \(os error \d+\)")

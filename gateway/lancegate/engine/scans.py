@@ -169,13 +169,6 @@ def field_ids(snapshot: Snapshot) -> dict[str, int]:
     return {field.name(): field.id() for field in snapshot.dataset.lance_schema.fields()}
 
 
-def renames(before: Snapshot, after: Snapshot) -> list[tuple[str, str]]:
-    """The old and the new name of each top-level column that has one it did not have before."""
-    then = field_ids(before)
-    new_names = {number: name for name, number in field_ids(after).items() if name not in then}
-    return [(name, new_names[number]) for name, number in then.items() if number in new_names]
-
-
 def plan_filter(schema: pa.Schema, filter: str) -> None:
     """Raise unless the filter is a boolean over these columns. It is tried on an empty table, so reveals no row."""
     with translated():

@@ -15,7 +15,7 @@ import lance
 
 from lancegate.core import fences
 from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError
-from lancegate.engine.failures import is_lance_failure, translated
+from lancegate.engine.failures import is_lance_failure, own_words, translated
 from lancegate.engine.snapshots import Snapshot
 
 AUTHOR = "lancegate.user"
@@ -46,7 +46,7 @@ def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if is_lance_failure(error) and _LOST_RACE.search(str(error)):
+            if is_lance_failure(error) and _LOST_RACE.search(own_words(error)):
                 raise ConcurrentModification("Another program changed the table meanwhile. Try again.") from error
             raise
 

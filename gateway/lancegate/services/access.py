@@ -47,7 +47,7 @@ def holders(caller: Caller, table: TableRef) -> list[Holder]:
     decisions.require_to_look(caller, Action.MANAGE_IAM, f"list who can use {table}")
     found = []
     for principal in load_all_principals():
-        decided = {each: evaluator.decide(principal, each, table) for each in Action if each in TABLE_ACTIONS}
+        decided = {each: decisions.decide(principal, each, table) for each in Action if each in TABLE_ACTIONS}
         statements = {str(statement): statement for decision in decided.values() for statement in decision.statements}
         if principal.is_admin or statements:
             allowed = [action for action, decision in decided.items() if decision.allowed]

@@ -46,7 +46,7 @@ def create_admin(password: str | None, key: str | None) -> NewAccount | None:
 
 
 def reset_password(name: str, password: str, *, revoke_keys: bool = False) -> int:
-    """Also ends the user's console sessions, and lifts a sign-in limit on the account. Counts the keys that are left."""
+    """Also ends the user's console sessions and lifts a sign-in limit on the account. Counts the keys left."""
     user = naming.named(User, name)
     people.set_password(user, password)
     _record(f"reset the password of {name}")

@@ -15,7 +15,6 @@ from lancegate.door import decisions, policy_checks
 from lancegate.iam import evaluator
 from lancegate.iam.models import Group, Policy, User
 from lancegate.iam.principals import load_principal
-from lancegate.iam.statements import parse_statements
 from lancegate.services.naming import all_named, named, save_new
 
 
@@ -33,7 +32,7 @@ def create_policy(
     caller: Caller, name: str, *, statements: object, users: Sequence[str] = (), groups: Sequence[str] = ()
 ) -> Policy:
     decisions.require(caller, Action.MANAGE_IAM, detail=f"create the policy {name}")
-    policy_checks.check_against_tables(parse_statements(name, statements))
+    policy_checks.check(name, statements)
     policy = Policy(name=name)
     _set_statements(policy, statements)
     with transaction.atomic():
@@ -52,7 +51,7 @@ def change_policy(
 ) -> Policy:
     decisions.require(caller, Action.MANAGE_IAM, detail=f"change the policy {name}")
     if statements is not None:
-        policy_checks.check_against_tables(parse_statements(name, statements))
+        policy_checks.check(name, statements, stored=named(Policy, name).statements)
     with transaction.atomic():
         policy = named(Policy, name, to_change=True)
         if statements is not None:
@@ -77,7 +76,7 @@ def explain(caller: Caller, user: str, action: Action, resource: str) -> evaluat
             target = NamespaceRef.parse(resource) if action in NAMESPACE_ACTIONS else TableRef.parse(resource)
         except InvalidInput as error:
             raise InvalidInput(error.message, field="resource") from error
-    return evaluator.decide(load_principal(user), action, target)
+    return decisions.decide(load_principal(user), action, target)
 
 
 def _set_statements(policy: Policy, statements: Any) -> None:

@@ -9,6 +9,7 @@ from lancegate.api.routes.policies import DecisionShown
 from lancegate.api.views import View, listing
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
+from lancegate.door import rule_findings
 from lancegate.services import access, activity, sign_in
 
 
@@ -59,6 +60,14 @@ class TableAccess(View):
         return self.page(HolderShown, Page(access.holders(self.caller, TableRef.parse(name)), None))
 
 
+class ConfirmColumns(View):
+    @extend_schema(request=None, responses={204: None})
+    def post(self, request: Request, name: str) -> Response:
+        """End an `uncertain_columns` finding: the table's rules mean its columns as they are now named."""
+        rule_findings.confirm_columns(self.caller, TableRef.parse(name))
+        return Response(status=204)
+
+
 class PolicyPreviews(View):
     @extend_schema(request=UnsavedPolicy, responses=listing(PreviewShown))
     def post(self, request: Request) -> Response:
@@ -86,6 +95,7 @@ class Activity(View):
 
 urlpatterns = [
     path("tables/<str:name>/access", TableAccess.as_view()),
+    path("tables/<str:name>/confirm-columns", ConfirmColumns.as_view()),
     path("policy-previews", PolicyPreviews.as_view()),
     path("me/password", OwnPassword.as_view()),
     path("activity", Activity.as_view()),

@@ -46,6 +46,7 @@ class FindingShown(Shown):
     kind = serializers.CharField()
     message = serializers.CharField()
     fix = FindingFix(allow_null=True, help_text="The job to queue for the table.")
+    policy = serializers.CharField(allow_null=True, help_text="For a rule: its policy. `table` may then be a pattern.")
 
 
 class FragmentCount(Shown):

@@ -14,7 +14,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import TableRef
-from lancegate.door import bookmarks, decisions, lifecycle, protection
+from lancegate.door import bookmarks, dead_letters, decisions, lifecycle, protection
 from lancegate.door.bookmarks import Mark
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.jobs import owners
@@ -177,6 +177,7 @@ def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = 
     except LancegateError as error:
         error.field = "dead_letter_table"
         raise
+    dead_letters.link(dead.id, table.id, table.ref)
     owners.give_to(caller, sink)
     values |= {"dead_letter_table_id": dead.id, "dead_letter_table_name": str(dead.ref), "table_name": str(table.ref)}
     values |= {"user": sink.user, "user_id": sink.user_id, "revision": uuid.uuid4(), "error": "", "error_since": None}

@@ -13,8 +13,8 @@ from lancegate.catalog.models import Table
 from lancegate.catalog.upkeep.models import Health
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import TableRef
-from lancegate.door import decisions, health
+from lancegate.core.names import NamePattern, TableRef
+from lancegate.door import decisions, health, rule_findings
 from lancegate.door.health import Measures
 from lancegate.jobs.models import Job, State
 from lancegate.services.upkeep.policies import Policies, Policy
@@ -44,10 +44,11 @@ class Fix:
 
 @dataclass(frozen=True)
 class Finding:
-    table: TableRef
+    table: TableRef | NamePattern  # a pattern only for a rule that fits nothing
     kind: str
     message: str
     fix: Fix | None  # None if no job would help, or the caller may not run it
+    policy: str | None = None  # for a finding about a rule
 
     @property
     def title(self) -> str:
@@ -126,10 +127,17 @@ def lost(caller: Caller) -> Iterator[Finding]:
             yield Finding(table.ref, MISSING_FILES, message, None)
 
 
+def of_rules(caller: Caller) -> list[Finding]:
+    return [Finding(each.resource, each.kind, each.message, None, each.policy) for each in rule_findings.find(caller)]
+
+
 def list_findings(caller: Caller) -> list[Finding]:
-    """Of every table that the caller maintains, failures first. It opens none: they are as the last sweep left them."""
+    """Of every table that the caller maintains, and of the rules if they manage those, failures first.
+
+    A table's are as the last sweep left them.
+    """
     decisions.note_read(caller, Action.MAINTAIN, None, "list findings")
-    found, policies = [*lost(caller), *failures(caller)], Policies()
+    found, policies = [*lost(caller), *failures(caller), *of_rules(caller)], Policies()
     rows = Health.objects.filter(
         findings__isnull=False, table__state=Table.State.PRESENT, table__catalog__read_only=False
     )
@@ -137,4 +145,6 @@ def list_findings(caller: Caller) -> list[Finding]:
         ref = TableRef.parse(str(name))
         if health.may_see(caller, ref):
             found += of_table(caller, ref, messages or {}, policies.of(table_id, ref.catalog))
-    return sorted(found, key=lambda finding: (not finding.is_failure, finding.table.parts, finding.kind))
+    return sorted(
+        found, key=lambda finding: (not finding.is_failure, not finding.policy, finding.table.parts, finding.kind)
+    )

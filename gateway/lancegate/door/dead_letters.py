@@ -1,0 +1,33 @@
+"""A dead-letter table holds whole records, which no row filter or mask of their own table could be applied to."""
+
+from collections import defaultdict
+from uuid import UUID
+
+from lancegate.catalog.lineage.models import DeadLetterSource
+from lancegate.catalog.models import Table
+from lancegate.core import changes
+from lancegate.core.names import TableRef
+
+
+def link(dead_letters: UUID, source: UUID, source_name: TableRef) -> None:
+    """Before the first record is written."""
+    DeadLetterSource.objects.update_or_create(
+        table_id=dead_letters, source_id=source, defaults={"source_name": str(source_name)}
+    )
+    changes.announce()
+
+
+def sources_of(ref: TableRef) -> list[TableRef]:
+    """The tables whose records this one holds. One that is gone goes by the name that it had."""
+    return _all_sources(None).get(str(ref), [])
+
+
+@changes.cached_until_change
+def _all_sources(_: None) -> dict[str | None, list[TableRef]]:
+    links = list(DeadLetterSource.objects.all())
+    ids = {each for link in links for each in (link.table_id, link.source_id)}
+    names = dict(Table.objects.filter(id__in=ids).values_list("id", "full_name"))
+    sources = defaultdict(list)
+    for each in links:
+        sources[names.get(each.table_id)].append(TableRef.parse(names.get(each.source_id) or each.source_name))
+    return sources

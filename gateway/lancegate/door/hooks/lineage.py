@@ -1,0 +1,17 @@
+"""Follows a table's columns around the changes that move them, or that remove the versions which would tell."""
+
+from contextlib import suppress
+
+from lancegate.core.errors import LancegateError
+from lancegate.door import lineage
+from lancegate.door.commits import Change
+from lancegate.door.tables import OpenTable
+
+
+def follow(table: OpenTable, change: Change) -> None:
+    if change in (Change.SCHEMA, Change.REPLACE, Change.PUBLISH, Change.UPKEEP) and table.branch is None:
+        with suppress(LancegateError):  # the next restricted read tries again, and fails closed
+            lineage.catch_up(table._record)
+
+
+before_change = after_commit = [follow]
