@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.jobs import ended, run_job, submit_job
-from tests.support.server import Server, grant, remove_tree, wait_until
+from tests.support.server import Server, fresh_name, grant, remove_tree, wait_until
 from tests.support.upkeep import append, files_in, fragmented, fragments_of, versions_of
 
 PAUSE = timedelta(seconds=0.3)
@@ -113,6 +113,13 @@ def test_by_default_a_table_that_is_written_here_is_kept_up_and_loses_no_history
     assert dataset.get_fragments()[0].data_files() == [large]
     assert dataset.to_table().sort_by("id") == customers(1201)
     assert eager.dataset(attached).version == 1
+
+
+def test_autopilot_is_on_for_a_new_table_and_not_for_its_shallow_clone(admin):
+    table, clone = fresh_name(), fresh_name()
+    admin.connect().create_table(table, customers())
+    admin.post(f"tables/{table}/clones", name=clone)
+    assert [admin.get(f"tables/{name}/autopilot")["enabled"] for name in (table, clone)] == [True, False]
 
 
 def test_a_table_whose_files_vanish_is_a_finding_until_they_return(server, admin, stranger):

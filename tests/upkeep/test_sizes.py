@@ -4,6 +4,7 @@ from types import SimpleNamespace
 import lance
 import pytest
 
+from lancegate.door import index_builds
 from lancegate.engine import tiers
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.server import fresh_name, grant
@@ -60,3 +61,12 @@ def test_large_blobs_and_a_few_deleted_rows_are_not_worth_a_rewrite():
     rows = [fragment(number, 1) for number in range(8)]
     assert sorted(tiers.left_alone(rows, dict.fromkeys(range(8), tiers.LARGE_BYTES))) == list(range(8))
     assert (tiers.left_alone([fragment(0, 100, 20)], {}), tiers.left_alone([fragment(0, 100, 60)], {})) == ([0], [])
+
+
+@pytest.mark.parametrize(
+    ("size", "unindexed", "metric", "is_due"),
+    [(2**20, 1, None, True), (2**30, 99, None, False), (2**30, 100, None, True), (2**30, 1, "l2", True)],
+)
+def test_a_large_index_is_written_anew_only_for_a_tenth_more_rows(size, unindexed, metric, is_due):
+    index = SimpleNamespace(size=size, rows_indexed=1000, rows_unindexed=unindexed, metric=metric, can_be_extended=True)
+    assert index_builds._is_worth_refreshing(index) == is_due

@@ -95,6 +95,8 @@ def new_table(
                 yield record
             with pointers.adding(catalog, ref, record.uri, properties), transaction.atomic():
                 registry.set_state([record.id], Table.State.PRESENT)
+                # Autopilot would copy the files that a shallow clone only borrows.
+                Table.objects.filter(id=record.id).update(is_written_here=not record.sources.exists())
                 registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while rows were written
         except BaseException:
             _discard(record)
