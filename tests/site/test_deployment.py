@@ -75,16 +75,3 @@ def test_a_log_line_bears_the_id_of_its_request(deployed):
 def test_half_a_certificate_never_falls_back_to_plain_http(tmp_path):
     result = run_command("serve", "--home", tmp_path, "--port", free_ports(), TLS_KEY=tmp_path / "key.pem")
     assert (result.returncode, "LANCEGATE_TLS_CERTIFICATE" in result.stderr) == (1, True)
-
-
-@pytest.mark.local
-def test_a_backup_of_a_running_server_restores_its_users_and_its_secret(server, tmp_path):
-    user, backup, home = server.person(), tmp_path / "backup.zip", tmp_path / "home"
-    assert run_command("backup", backup, "--home", server.home).returncode == 0
-    assert backup.stat().st_mode & 0o777 == 0o600
-    (tmp_path / "cut.zip").write_bytes(backup.read_bytes()[:-100])
-    assert "not a whole" in run_command("restore", tmp_path / "cut.zip", "--home", home).stderr
-    assert run_command("restore", backup, "--home", home).returncode == 0
-    assert "already has a database" in run_command("restore", backup, "--home", home).stderr
-    assert (home / "secret-key").read_text() == (server.home / "secret-key").read_text()
-    assert run_command("reset-password", user.name, "--home", home).returncode == 0

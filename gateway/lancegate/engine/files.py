@@ -117,7 +117,7 @@ class LocalFiles(Files):
 
     def walk(self, folder: str = "") -> Iterator[tuple[str, FileFacts]]:
         top = self.uri(folder)
-        for parent, _, names in os.walk(top):
+        for parent, _, names in os.walk(top, onerror=_unless_absent):
             for path in (os.path.relpath(f"{parent}/{name}", top) for name in names):
                 if facts := self.facts(os.path.join(folder, path)):
                     yield path, facts
@@ -183,3 +183,9 @@ class LocalFiles(Files):
         target = Path(self.uri(path))
         durable.make_folders(target.parent)
         return target
+
+
+def _unless_absent(error: OSError) -> None:
+    """A folder that cannot be read must not pass for an empty one."""
+    if not isinstance(error, _ABSENT):
+        raise error

@@ -1,0 +1,182 @@
+"""Copies whole tables out and back in, for the operator of the server's own machine, who has its secret key anyway.
+
+A backup is also made just before an upgrade, so only those columns are asked for that every release's database has.
+"""
+
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+from uuid import UUID
+
+from django.conf import settings
+
+from lancegate.audit import log
+from lancegate.catalog import addresses, options, registry
+from lancegate.catalog.models import Catalog, DroppedTable, Table
+from lancegate.core import durable, locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import system_caller
+from lancegate.core.errors import Conflict, InvalidInput, Unavailable
+from lancegate.core.names import TableRef
+from lancegate.door import locating, stores
+from lancegate.engine import discovery, table_files
+from lancegate.engine.snapshots import has_versions
+from lancegate.engine.storage import Files as Files
+from lancegate.engine.storage import Location
+from lancegate.engine.table_files import TableFile as TableFile
+from lancegate.engine.table_files import Vanished
+
+Kept = TypeVar("Kept")
+
+_TRIES = 4
+_LOCK_WAIT_SECONDS = 3600  # a vacuum of a large table takes long
+
+
+@dataclass(frozen=True)
+class Source:
+    """A table as the database had it. LanceDB's own list of a root's tables is one too, with no name."""
+
+    id: str
+    catalog: str
+    path: str
+    name: str | None = None
+
+    def __str__(self) -> str:
+        return self.name or f"{self.catalog}: {self.path}"
+
+
+def _catalogs() -> dict[str, Catalog]:
+    rows = Catalog.objects.only("name", "impl", "stored_root", "options", "sealed_secrets")
+    return {catalog.name: catalog for catalog in rows}
+
+
+def adopt_new_tables() -> None:
+    """Those that other programs wrote while no server was looking."""
+    for catalog in Catalog.objects.all():
+        if not catalog.is_on_s3:
+            locating.find_new(catalog)
+
+
+def sources(*, include_s3: bool) -> list[Source]:
+    catalogs = {name: each for name, each in _catalogs().items() if include_s3 or not each.is_on_s3}
+    rows = Table.objects.filter(catalog__name__in=catalogs).exclude(state=Table.State.DECLARED).order_by("id")
+    columns = rows.values_list("id", "catalog__name", "path", "full_name")
+    found = [Source(str(key), catalog, path, name) for key, catalog, path, name in columns]
+    for name, catalog in catalogs.items():
+        if has_versions(stores.root_of(catalog) / discovery.MANIFEST):
+            found.append(Source(str(UUID(int=catalog.pk)), name, discovery.MANIFEST))
+    return found
+
+
+def count_on_s3() -> int:
+    return Table.objects.filter(catalog__stored_root__startswith=addresses.S3, state=Table.State.PRESENT).count()
+
+
+def record(sources: Iterable[Source], detail: str) -> None:
+    caller = system_caller("command")
+    log.record(
+        *(log.Entry(caller, Action.DIRECT_STORAGE, True, str(each), UUID(each.id), detail=detail) for each in sources)
+    )
+
+
+def copy_out(source: Source, keep: Callable[[TableFile, Iterator[bytes], int], Kept]) -> list[Kept]:
+    """Give ``keep`` each file of one version of the table, its history and its fresh rows, and their total size.
+
+    Writers wait only while files are listed. If a vacuum or a drop then takes some away, the table is listed again, and
+    what is new is copied. The last time, little is left, and the locks are held to the end.
+    """
+    kept: dict[tuple[str, str], Kept] = {}
+    for tries_left in reversed(range(_TRIES)):
+        with ExitStack() as writing, ExitStack() as deleting, suppress(Vanished):
+            writing.enter_context(locks.hold(f"table {source.id}", _LOCK_WAIT_SECONDS))
+            deleting.enter_context(locks.hold(f"vacuum {source.id}", _LOCK_WAIT_SECONDS))
+            if (location := _where_now(source)) is None or not has_versions(location):
+                return []
+            listed = table_files.heads(files := location.files)
+            if tries_left:
+                writing.close()
+            listed += table_files.rest(files)
+            if tries_left:
+                deleting.close()
+            size, is_whole = sum(file.facts.size for file in listed), True
+            for file in listed:
+                if (file.path, file.facts.mark) not in kept:
+                    try:
+                        kept[file.path, file.facts.mark] = keep(file, table_files.pieces(files, file), size)
+                    except Vanished:
+                        # Under the locks, only the files of a write that was given up can go.
+                        is_whole &= not tries_left and not table_files.version_of(file.path)
+            if is_whole and (not tries_left or _where_now(source) == location):
+                return [kept[key] for file in listed if (key := (file.path, file.facts.mark)) in kept]
+    raise Unavailable(f"Another program keeps deleting files of {source}. Try again.")
+
+
+def _where_now(source: Source) -> Location | None:
+    if (catalog := _catalogs().get(source.catalog)) is None:
+        return None
+    if source.path == discovery.MANIFEST:
+        return stores.root_of(catalog) / source.path
+    if (row := Table.objects.filter(id=source.id).values_list("path", "state").first()) is None:
+        return None
+    path, state = row
+    if state == Table.State.DROPPED:
+        stage = DroppedTable.objects.filter(pk=UUID(source.id)).values_list("stage", flat=True).first()
+        if stage in (DroppedTable.Stage.ARRIVING, DroppedTable.Stage.RETURNING):
+            raise Unavailable(f"{source} is being moved to or from the trash. Try again when that is done.")
+    return stores.root_of(catalog) / path
+
+
+def copy_in(source: Source, files: Mapping[str, Callable[[], Iterable[bytes]]], old_home: str) -> bool:
+    """Put the table back where it was, unless a table is there."""
+    if (catalog := _catalogs().get(source.catalog)) is None:
+        raise InvalidInput(f"{source} belongs to the catalog {source.catalog!r}. Attach that first.")
+    location = stores.root_of(catalog) / source.path
+    with locks.hold(f"table {source.id}"):
+        if has_versions(location):
+            return False
+        _give_name_back(source, catalog)
+        for path in sorted(files, key=table_files.restoring_order):
+            if ".." in path.split("/"):
+                raise InvalidInput(f"The backup names a file outside {source}.")
+            write(location.files, path, table_files.rebased(path, files[path](), old_home, str(settings.HOME)))
+    return True
+
+
+def _give_name_back(source: Source, catalog: Catalog) -> None:
+    """Before the files are there: discovery would name a renamed table after its folder, where other rules apply."""
+    if source.name is None or Table.objects.filter(catalog=catalog, path=source.path).exists():
+        return
+    if Table.objects.filter(full_name=source.name).exists():
+        raise Conflict(f"Another table is now named {source.name}. Rename or drop it first.")
+    registry.give_name(catalog, TableRef.parse(source.name), source.path, Table.State.MISSING)
+
+
+def write(files: Files, path: str, content: Iterable[bytes]) -> None:
+    """The file appears whole, or not at all."""
+    with ExitStack() as when_written:
+        if files.uri("").startswith(addresses.S3):
+            draft = Path(when_written.enter_context(tempfile.TemporaryDirectory(dir=settings.SPOOL)), "file")
+        else:
+            durable.make_folders((target := Path(files.uri(path))).parent)
+            draft = when_written.enter_context(durable.replacing(target))
+        with draft.open("wb") as file:
+            file.writelines(content)
+        if files.uri("").startswith(addresses.S3):
+            files.put_file(draft, path)
+
+
+def files_at(place: str) -> Files:
+    """A folder, or a prefix on the store that the ``LANCEGATE_S3_`` variables describe."""
+    if "://" not in place:
+        return Location(os.path.abspath(place)).files
+    given = {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
+    store = Catalog(name="backup", stored_root=addresses.s3_uri(place, "target"))
+    try:
+        store.set_options(options.merged({}, given, is_on_s3=True, is_polaris=False))
+    except InvalidInput as error:
+        raise InvalidInput(options.as_variables(error.message)) from None
+    return stores.root_of(store).files
