@@ -115,7 +115,7 @@ class Clients:
     def insert_by_sql(self, chance):
         ids = self._new_ids("plain")
         values = ", ".join(str(tuple(row.values())) for row in model.rows(ids).to_pylist())
-        self._write("plain", ids, 0, self._ask, "/api/v1/sql", json={"sql": f"INSERT INTO plain VALUES {values}"})
+        self._write("plain", ids, 0, self._insist, "/api/v1/sql", json={"sql": f"INSERT INTO plain VALUES {values}"})
 
     def upsert(self, chance):
         ids, step = chance.sample(range(LSM_KEYS), 4), next(self._steps)

@@ -13,7 +13,7 @@ import pytest
 
 from tests.soak import faults, model
 from tests.soak.clients import Clients, NoAnswer
-from tests.support import kafka
+from tests.support import disks, kafka
 from tests.support.cluster import Services
 from tests.support.s3_proxy import Proxy
 from tests.support.server import Server, wait_until
@@ -153,6 +153,13 @@ def one_machine(folder, held, request):
     return server, full_disks(held, home=server.home, root=server.root), None
 
 
+def one_machine_that_loses_power(folder, held, request):
+    disk = held.enter_context(disks.Disk(folder / "disk"))
+    server = OwnServer(disk.folder, **SETTINGS)
+    cuts = {"cut the power": disks.NOTHING, "cut the power after the journal": disks.JOURNAL}
+    return server, {name: partial(faults.power_cut, server, disk, survives) for name, survives in cuts.items()}, None
+
+
 def postgresql_redis_and_s3(folder, held, request):
     s3 = request.getfixturevalue("s3")
     own, proxy = held.enter_context(Services(folder)), held.enter_context(Proxy(s3))
@@ -163,7 +170,9 @@ def postgresql_redis_and_s3(folder, held, request):
     return server, full_disks(held, home=server.home) | faults.of_store(s3, proxy) | stops, s3.storage_options
 
 
-@pytest.mark.parametrize("set_up", [one_machine, postgresql_redis_and_s3] if SECONDS else [postgresql_redis_and_s3])
+@pytest.mark.parametrize(
+    "set_up", [one_machine, one_machine_that_loses_power] * bool(SECONDS) + [postgresql_redis_and_s3]
+)
 def test_nothing_is_lost_doubled_or_leaked_and_the_server_recovers_by_itself(set_up, tmp_path, request):
     with ExitStack() as held:
         server, outages, storage_options = set_up(tmp_path, held, request)

@@ -186,7 +186,8 @@ def test_repeats_that_a_table_already_holds_can_be_edited_and_removed():
     assert rig.ids() == [1, 2, 3]
 
 
-def test_a_key_that_another_program_adds_during_an_insert_is_seen():
+def test_a_key_that_another_program_adds_during_an_insert_is_seen(monkeypatch):
+    monkeypatch.setattr(writes, "SMALL_BYTES", 0)
     rig = Rig(keyed({"id": [1]}))
 
     def rows():

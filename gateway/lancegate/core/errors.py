@@ -140,3 +140,8 @@ class Unavailable(LancegateError):
 class DiskFull(Unavailable):
     def __init__(self, message: str = "The server's disk is full.", *, field: str | None = None) -> None:
         super().__init__(message, field=field)
+
+
+def is_refusal(error: BaseException) -> bool:
+    """Whether a write that raised this has certainly not been made. After a failure of storage, nobody knows."""
+    return isinstance(error, InvalidInput | Forbidden | NotFound | Conflict) and not isinstance(error, TableUnreadable)

@@ -10,7 +10,7 @@ import functools
 import logging
 import random
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from enum import StrEnum
@@ -67,6 +67,18 @@ def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool 
                 if current.masks:  # an update may have left part of the key as it was
                     raise Conflict(error.discreet) from None
                 raise
+
+
+def apply_together(inserts: Sequence[tuple[OpenTable, int]], attempt: Attempt) -> list[Written]:
+    """Make one commit of several requests' inserts, each given as its handle and its number of rows.
+
+    They are of one user, with the same rights. None of them may be a repeat, which ``apply`` must look up.
+    """
+    with turn(inserts[0][0], Change.ROWS) as current:
+        writers = [(table.caller, {"inserted": rows}) for table, rows in inserts]
+        with idempotency.recording(current.id, current.branch, current.version, writers):
+            version = _redone(current, attempt).version
+    return [Written(version, inserted=rows) for _, rows in inserts]
 
 
 def _redone(table: OpenTable, attempt: Attempt) -> Written:

@@ -5,7 +5,7 @@ vacuum that would remove the evidence, looks the commit up. Once there is a repl
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import timedelta
@@ -18,7 +18,7 @@ from django.utils import timezone
 
 from lancegate.catalog.models import Receipt, Table
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, Forbidden, InvalidInput, NotFound, TableUnreadable
+from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
 from lancegate.door import locating
 from lancegate.door.tables import OpenTable
@@ -86,7 +86,7 @@ def recover(table: OpenTable) -> None:
 
 @contextmanager
 def recording(
-    table_id: UUID, branch: str | None, version: int, writers: list[tuple[Caller, Counts | None]]
+    table_id: UUID, branch: str | None, version: int, writers: Sequence[tuple[Caller, Counts | None]]
 ) -> Iterator[None]:
     """Around the commit after this version. It carries out these callers' requests: with counts, a part for each."""
     requests = [(caller.request, counts) for caller, counts in writers if caller.request is not None]
@@ -97,8 +97,8 @@ def recording(
     try:
         with transactions.naming(named):
             yield
-    except (InvalidInput, Forbidden, NotFound, Conflict) as error:
-        if not isinstance(error, TableUnreadable):  # only a refusal proves that nothing was committed
+    except Exception as error:
+        if is_refusal(error):
             with suppress(DatabaseError):
                 Receipt.objects.filter(digest__in=named).delete()
         raise

@@ -1,7 +1,9 @@
 """What rows must pass on their way into a table: its types, the caller's row filter, and the rules for blob URIs."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -65,13 +67,30 @@ def conformed(rows: pa.RecordBatchReader, schema: pa.Schema, vet: VetReference) 
     fitted = conforming.fitted_schema(rows.schema, schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        try:
+        with _reading():
             for batch in rows:
                 yield conforming.conformed(batch, fitted, vet)
-        except (pa.ArrowInvalid, OSError) as error:
-            raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
 
     return Batches(fitted, batches())
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
+
+
+def whole_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
+    """All the rows if they take no more than this, and otherwise a reader that still gives them all."""
+    batches, size = [], 0
+    with _reading():
+        for batch in filter(len, rows):
+            batches.append(batch)
+            if (size := size + batch.nbytes) > most_bytes:
+                return pa.RecordBatchReader.from_batches(rows.schema, itertools.chain(batches, rows))
+    return pa.Table.from_batches(batches, rows.schema)
 
 
 def for_table(

@@ -2,15 +2,15 @@
 
 import logging
 import time
-from itertools import chain
 
 import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core.actions import Action
+from lancegate.core.batching import Batcher
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled
-from lancegate.door import commits, draining, incoming, writer_link
+from lancegate.door import commits, draining, incoming, writer_link, writes
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
 from lancegate.engine.memwal import specs
@@ -28,14 +28,23 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
             raise _refusal(reason)
         return reader
     table._expect(Action.INSERT, Action.UPDATE, Action.SELECT)
-    batches, size = [], 0
-    for batch in reader:
-        batches.append(batch)
-        if (size := size + batch.nbytes) > (limit := settings.LSM_MAX_UPSERT_BYTES):
-            if plan.use_lsm:
-                raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")
-            return pa.RecordBatchReader.from_batches(reader.schema, chain(batches, reader))
-    return _send(table, pa.Table.from_batches(batches, reader.schema))
+    rows = incoming.whole_if_small(reader, limit := settings.LSM_MAX_UPSERT_BYTES)
+    if not isinstance(rows, pa.Table):
+        if plan.use_lsm:
+            raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")
+        return rows
+    if table.is_restricted or rows.nbytes > writes.SMALL_BYTES:
+        return _send(table, rows)
+    return _small_upserts.submit(writes.alike(table, rows), (table, rows))
+
+
+def _send_together(upserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
+    """They share one entry in the log, and its syncs."""
+    _send(upserts[0][0], pa.concat_tables(rows for _, rows in upserts))
+    return [Written(0, deferred=len(rows)) for _, rows in upserts]
+
+
+_small_upserts = Batcher(_send_together)
 
 
 def _refusal(reason: str) -> InvalidInput:

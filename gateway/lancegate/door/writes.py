@@ -1,6 +1,6 @@
 """Inserts, overwrites, updates and deletes. Each is one commit, or none."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pyarrow as pa
@@ -8,13 +8,14 @@ from django.conf import settings
 
 from lancegate.core import conforming
 from lancegate.core.actions import Action
+from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_key
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, tokenize
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.spools import compacted
-from lancegate.door import commits, decisions, incoming, predicates
+from lancegate.door import commits, decisions, idempotency, incoming, predicates
 from lancegate.door.commits import Change
 from lancegate.door.commits import Written as Written
 from lancegate.door.tables import OpenTable, open_table
@@ -23,6 +24,7 @@ from lancegate.engine import writes as engine
 from lancegate.engine.edits import PLACE, Edit
 from lancegate.engine.scans import ADDRESS
 
+SMALL_BYTES = 2**20
 _VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row
 
 
@@ -39,8 +41,31 @@ def expect_whole(table: OpenTable, *actions: Action) -> None:
 
 
 def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
-    """``ingest`` is as for ``incoming.reference_vetter``."""
+    """``ingest`` is as for ``incoming.reference_vetter``.
+
+    Small inserts that one user sends while the table is being written share the next commit, and its syncs.
+    """
+    table._expect(Action.INSERT)
+    if not (ingest or table.is_restricted or idempotency.is_recorded(table.caller)):
+        rows = incoming.whole_if_small(rows, SMALL_BYTES)
+        if isinstance(rows, pa.Table):
+            return _small_inserts.submit(alike(table, rows), (table, rows))
     return commits.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
+
+
+def alike(table: OpenTable, rows: pa.Table) -> Hashable:
+    """Equal for the writes of unrestricted callers that one of their handles can make for all."""
+    caller = table.caller
+    return table.id, table.ref, table._snapshot.at, caller.user, caller.key_id, rows.schema.serialize().to_pybytes()
+
+
+def _insert_together(inserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
+    whole = pa.concat_tables(rows for _, rows in inserts)
+    counts = [(table, len(rows)) for table, rows in inserts]
+    return commits.apply_together(counts, lambda current: _insert(current, whole.to_reader(), ingest=False))
+
+
+_small_inserts = Batcher(_insert_together)
 
 
 def _insert(current: OpenTable, rows: pa.RecordBatchReader, ingest: bool) -> Written:
