@@ -64,6 +64,12 @@ def judge(measures: Measures, policy: Policy) -> dict[str, str]:
     found = {}
     if count := measures.damaged_files:
         found[UNREADABLE] = f"{count:,} data file{pluralize(count, ' is,s are')} missing or cut short."
+    if (repeats := measures.repeats) and repeats["rows"]:
+        count, key = repeats["rows"], repeats["key"]
+        found["repeated_keys"] = (
+            f"{count:,} row{pluralize(count, ' repeats,s repeat')} the primary key ({key}) of another. "
+            "Change or delete the repeats, or drop the key."
+        )
     if measures.needless_fragments >= policy.small_fragments:
         after = measures.fragments - measures.needless_fragments
         found["small_fragments"] = f"{measures.fragments:,} fragments hold what {after:,} could, which slows reads."
