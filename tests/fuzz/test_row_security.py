@@ -28,14 +28,19 @@ TESTS = [
     *("tenant = 'north'", "tenant <> 'north'", "tenant IS NULL", "tenant LIKE 'o''%'", "length(tenant) > 5"),
     *("level > 0", "level IS NOT NULL", "level BETWEEN 1 AND 2", "level IN (0, 1)"),
     *("coalesce(level, 1) = 1", "(level = 1) IS NOT TRUE", "id % 2 = 0", "id > level"),
+    *(
+        "level NOT IN (1, 7)",
+        "level IN (0, NULL)",
+        "level NOT IN (1, NULL)",
+        "level NOT IN (id, 7)",
+        "level IN (id, 7)",
+    ),
 ]
 ATTRIBUTES = {"tenant": "o'south", "levels": [0, 2]}
 IN_POSTGRES = {"${user.tenant}": "'o''south'", "${user.levels}": "(0, 2)"}
-# A caller's own condition is Lance's to read, which merges two lists of one column wrongly. A rule's is not.
 IN_RULES = [
     *TESTS,
-    *("tenant = ${user.tenant}", "level IN ${user.levels}", "level NOT IN ${user.levels}", "level NOT IN (1, 7)"),
-    *("level IN (0, NULL)", "level NOT IN (1, NULL)", "level NOT IN (id, 7)", "level IN (id, 7)"),
+    *("tenant = ${user.tenant}", "level IN ${user.levels}", "level NOT IN ${user.levels}"),
 ]
 COMMANDS = ["SELECT", "INSERT", "UPDATE", "DELETE"]
 REFUSED, FAILED = "refused", "failed"

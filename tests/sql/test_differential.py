@@ -42,8 +42,6 @@ class World:
 def outcome(reply, read):
     """None for a refusal."""
     assert reply.status_code in (200, 400), reply.text
-    if reply.status_code != 200 and os.environ.get("SHOW"):
-        print("REFUSED", reply.text[:300], reply.request.content[:500])
     return read(reply.content).read_all() if reply.status_code == 200 else None
 
 

@@ -143,7 +143,7 @@ class Writer(random.Random):
         """Its text, and whether the order of its rows is fixed."""
         table, family, where = f"{self.table} t", self.family(), self.condition(1)
         value, key = self.value(family, 2), self.value(self.family())
-        match self.randrange(9):
+        match self.randrange(12):
             case 0:
                 return f"SELECT id, {value} AS v, {self.condition()} AS c FROM {table}", False
             case 1:
@@ -169,6 +169,13 @@ class Writer(random.Random):
             case 7:
                 frame = f"OVER (PARTITION BY {key} ORDER BY {value} NULLS LAST)"
                 return f"SELECT id, rank() {frame} AS place, min({value}) {frame} AS low FROM {table}", False
+            case 8:
+                number = self.value(self.choice(["whole", "decimal", "float"]))
+                return f"SELECT b, sum({number}), max({value}) FROM {table} GROUP BY b ORDER BY 2 NULLS LAST, 1", True
+            case 9:
+                frame = "OVER (ORDER BY id ROWS BETWEEN 2 PRECEDING AND CURRENT ROW)"
+                number = self.choice(["a", "price", "floor(f)"])
+                return f"SELECT id, sum({number}) {frame}, min({value}) {frame}, max(f) {frame} FROM {table}", False
         inner = f"SELECT id, {self.test()} AS p, {self.test()} AS q, {value} AS v FROM {table}"
         test = f"NOT (p AND q) OR v {self.choice(OPERATORS)} {self.literal(family)}"
         return f"WITH w AS ({inner}) SELECT id FROM w WHERE {test}", False

@@ -14,6 +14,7 @@ from lancegate.core.columns import (
     is_text,
     plain_type,
     type_name,
+    with_optional_fields,
 )
 from lancegate.core.errors import InvalidInput, SchemaMismatch
 
@@ -153,11 +154,15 @@ def _values(values: pa.Array, field: pa.Field, vet: VetReference) -> pa.Array:
     values = values.storage if isinstance(values, pa.ExtensionArray) else values
     if is_blob(field):
         return _blobs(values, field, vet)
-    if not contains_blob(field):
+    # Arrow's cast refuses a required field that is null only because its struct is.
+    if not contains_blob(field) and with_optional_fields(field).type == kind:
         return values.cast(kind)
     if pa.types.is_struct(kind):
         given = dict(zip(values.type.names, values.flatten(), strict=True))
         children = [_values(given.get(child.name, pa.nulls(len(values))), child, vet) for child in kind]
+        for child, own in zip(kind, children, strict=True):
+            if not child.nullable and own.null_count > values.null_count:
+                raise SchemaMismatch(f"The field {child.name!r} of {field.name!r} cannot be null.")
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
     lengths = pc.list_value_length(values).fill_null(0).cast(pa.int64())
     offsets = pa.concat_arrays([pa.array([0], pa.int64()), pc.cumulative_sum(lengths)])

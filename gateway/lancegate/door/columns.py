@@ -11,7 +11,15 @@ from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, child_fields, contains_blob, is_blob, primary_key
+from lancegate.core.columns import (
+    BLOB_EXTENSION,
+    PRIMARY_KEY,
+    child_fields,
+    contains_blob,
+    is_blob,
+    primary_key,
+    widened,
+)
 from lancegate.core.errors import ColumnNotFound, Conflict, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import commits, lineage, predicates, writes
@@ -62,7 +70,7 @@ def add_empty(table: OpenTable, schema: pa.Schema) -> int:
     def attempt(current: OpenTable) -> int:
         _check_new(current, schema)
         lineage.note_new_columns(current._record, dict.fromkeys(schema.names, ()))
-        return alterations.add_columns(current._snapshot, pa.schema(map(conforming.writable_field, schema)))
+        return alterations.add_columns(current._snapshot, pa.schema(map(conforming.writable_field, widened(schema))))
 
     return _change(table, attempt)
 

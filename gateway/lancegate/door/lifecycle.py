@@ -15,6 +15,7 @@ from lancegate.catalog.models import Table
 from lancegate.core import conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.columns import widened
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import (
@@ -76,7 +77,7 @@ def create_table(
                     with pointers.removing(declared):
                         declared.delete()
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
-        fitted = incoming.conformed(rows, rows.schema, vet)
+        fitted = incoming.conformed(rows, widened(rows.schema), vet)
         with reserving.new_table(caller, catalog, ref, properties) as record:
             version = engine.create(
                 locating.location_of(record),
@@ -94,7 +95,7 @@ def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mod
     if mode is CreateMode.EXIST_OK:
         return Created(locating.locate(ref, LATEST)[1].version, is_new=False)
     table = open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], whole=True, detail="overwrite")
-    replace = partial(writes.replace_rows, rows=rows, schema=rows.schema, ingest=ingest)
+    replace = partial(writes.replace_rows, rows=rows, schema=widened(rows.schema), ingest=ingest)
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 

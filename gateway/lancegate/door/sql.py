@@ -197,7 +197,7 @@ def _as_source(values: pa.Array, kind: pa.DataType) -> pa.Array:
     """DataFusion takes a NaN with a minus sign for the smallest number, and for another value than other NaNs."""
     values = values if values.type == kind else values.cast(kind)
     if pa.types.is_struct(kind) and kind.num_fields:
-        children = [_as_source(values.field(place), field.type) for place, field in enumerate(kind)]
+        children = [_as_source(child, field.type) for child, field in zip(values.flatten(), kind, strict=True)]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
     if kind in (pa.float32(), pa.float64()) and pc.any(is_nan := pc.is_nan(values)).as_py():
         return pc.if_else(is_nan, pa.scalar(math.nan, kind), values)
@@ -216,9 +216,14 @@ def plan(
     return Query(text, sources, parameters, settings.SQL_MEMORY_BYTES, explain=explain, storing=kinds)
 
 
+def value_field(field: pa.Field) -> pa.Field:
+    """The column as ``cast`` fills it. Which values may be null is checked when they are written."""
+    return pa.field(field.name, pa.large_binary() if is_blob(field) else with_optional_fields(field).type)
+
+
 def cast(values: pa.Array, field: pa.Field) -> pa.Array:
     """The values as those of this column, by SQL's rules. A blob column takes plain bytes."""
-    kind = pa.large_binary() if is_blob(field) else field.type
+    kind = value_field(field).type
     if values.type == kind:
         return values
     if values.null_count == len(values):

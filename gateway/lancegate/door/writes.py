@@ -10,9 +10,9 @@ from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_key
+from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_key, widened
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
-from lancegate.core.expressions import Kind, tokenize
+from lancegate.core.expressions import Kind, scan
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.spools import compacted
 from lancegate.door import commits, decisions, idempotency, incoming, predicates
@@ -98,14 +98,14 @@ def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = Fa
         schema = current._snapshot.schema
         if _shape(rows.schema) != _shape(schema):
             decisions.require(table.caller, Action.ALTER_TABLE, table.ref, whole=True, detail="overwrite the schema")
-            schema = rows.schema
+            schema = widened(rows.schema)
         return replace_rows(current, rows, schema, ingest=ingest)
 
     return commits.apply(table, Change.REPLACE, attempt, can_redo=False)
 
 
 def _shape(schema: pa.Schema) -> dict[str, pa.DataType]:
-    return {field.name: conforming.writable_field(field).type for field in schema}
+    return {field.name: conforming.writable_field(field).type for field in widened(schema)}
 
 
 def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema, *, ingest: bool) -> Written:
@@ -167,7 +167,7 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
     if not names or len(set(names)) < len(names) or len(named) < len(assignments):
         raise InvalidInput("Name at least one column to update, and each only once.")
     incoming.check_unmasked(table, names)
-    checked = predicates.check_expressions(table, named)[0] if named else {}
+    checked = predicates.check_expressions(table, named, are_stored=True)[0] if named else {}
     stored = table._snapshot.schema
     schema = pa.schema(conforming.writable_field(field) for field in stored if field.name in names)
     computed = pa.schema(field for field in schema if field.name in checked)
@@ -195,7 +195,7 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
 
 
 def columns_named(schema: pa.Schema, expressions: Iterable[str]) -> list[str]:
-    tokens = (token for text in expressions for token in tokenize(text))
+    tokens = (token for text in expressions for token in scan(text))
     words = {token.value.casefold() for token in tokens if token.kind in (Kind.WORD, Kind.BACKTICKED)}
     return [name for name in schema.names if name.casefold() in words]
 

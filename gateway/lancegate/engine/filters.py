@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.normalizing import conditions, literals, parser
+from lancegate.core.normalizing.cursor import UnreadableError
 from lancegate.core.normalizing.terms import Scope, Term, field_type
 from lancegate.core.tokens import Token, join_tokens, nested
 from lancegate.engine import scans
@@ -39,7 +40,7 @@ def _normalized(schema: pa.Schema, tokens: Sequence[Token], finish: Callable[[Te
         return f"({finish(parser.read(_Columns(schema), nested(tokens)))})"
     except RecursionError:
         raise InvalidInput("Lance's parser cannot follow calls or arithmetic that are nested this deep.") from None
-    except parser.UnreadableError:
+    except UnreadableError:
         scans.plan_expressions(schema, {"value": f"({join_tokens(tokens)})"})  # Lance can say more of what is wrong
         raise InvalidInput("The expression has a form that is not supported here. Use a SQL statement.") from None
 

@@ -27,7 +27,7 @@ from lancegate.engine.snapshots import Snapshot
 ROW_ID = "_rowid"
 ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
 _LEGACY_FORMAT = "0.1"
-_SORTED_AT_ONCE = 8192  # rows
+_FIRST_READ, _BYTES_AT_ONCE = 128, 32 * 2**20  # of sorted rows, which are read by their ids
 SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"})
 
 
@@ -140,13 +140,15 @@ def _in_order(
     def batches() -> Iterator[pa.RecordBatch]:
         with translated(EvaluationFailed):
             wanted = row_ids()[offset:]
-            for start in range(0, len(wanted), _SORTED_AT_ONCE):
-                part = wanted[start : start + _SORTED_AT_ONCE]
-                found = read(snapshot, Rows(None, part.to_pylist()), columns, **options | {"with_row_id": True})
+            count = _FIRST_READ
+            with_ids: dict[str, Any] = options | {"with_row_id": True}
+            while len(wanted):
+                part, wanted = wanted[:count], wanted[count:]
+                found = read(snapshot, Rows(None, part.to_pylist()), columns, **with_ids)
                 table = found.read_all()
-                yield from (
-                    table.take(pc.index_in(part, table[ROW_ID].combine_chunks())).select(schema.names).to_batches()
-                )
+                places = pc.index_in(part, table[ROW_ID].combine_chunks())
+                yield from table.take(places).select(schema.names).to_batches()
+                count = max(min(8 * count, count * _BYTES_AT_ONCE // max(table.nbytes, 1)), 1)
 
     return pa.RecordBatchReader.from_batches(schema, batches())
 

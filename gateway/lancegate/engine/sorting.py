@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import plain_type
+from lancegate.core.columns import is_text, plain_type
 from lancegate.core.quoting import quote_column
 
 Ordering = tuple[str, bool, bool]  # a column, whether it ascends, and whether nulls come first
 
-_GATHERED = 2**17  # rows, before those that cannot be on the page are dropped
+_GATHERED = 2**14  # rows, before those that cannot be on the page are dropped
 
 
 def expression(path: str) -> str:
@@ -36,8 +36,20 @@ def positions(keys: Sequence[tuple[pa.ChunkedArray, bool]], most: int | None = N
     return pc.sort_indices(table, order) if most is None else pc.select_k_unstable(table, most, order)
 
 
+def _not_after(batch: pa.RecordBatch, last: pa.Scalar, *, ascending: bool) -> pa.RecordBatch:
+    """Without the rows whose first key alone puts them past the page."""
+    kind = last.type
+    if not (pa.types.is_primitive(kind) or is_text(kind)) or kind in (pa.null(), pa.float16()):
+        return batch
+    is_after = (pc.greater if ascending else pc.less)(batch.column(0), last)
+    return batch.filter(pc.invert(is_after.fill_null(False)))
+
+
 def first_row_ids(batches: Iterable[pa.RecordBatch], order: Sequence[Ordering], most: int | None) -> pa.Array:
     """Each batch holds a column for each ordering, and then the row id."""
+
+    if most == 0:
+        return pa.array([], pa.uint64())
 
     def first(rows: pa.Table) -> pa.Table:
         keys = [
@@ -45,14 +57,17 @@ def first_row_ids(batches: Iterable[pa.RecordBatch], order: Sequence[Ordering], 
             for values, (_, ascending, nulls_first) in zip(rows.columns, order, strict=False)
             for key in sort_keys(values, ascending=ascending, nulls_first=nulls_first)
         ]
-        return rows.take(positions([*keys, (rows.columns[-1], True)], most if most and most < len(rows) else None))
+        return rows.take(
+            positions([*keys, (rows.columns[-1], True)], most if most is not None and most < len(rows) else None)
+        )
 
     kept: list[pa.RecordBatch] = []
-    count = 0
+    count, last = 0, None
     for batch in batches:
-        kept.append(batch)
-        if most is not None and (count := count + len(batch)) > max(2 * most, _GATHERED):
-            kept, count = first(pa.Table.from_batches(kept).combine_chunks()).to_batches(), most
+        kept.append(batch if last is None else _not_after(batch, last, ascending=order[0][1]))
+        if most is not None and (count := count + len(kept[-1])) > max(2 * most, _GATHERED):
+            best = first(pa.Table.from_batches(kept).combine_chunks())
+            kept, count, last = best.to_batches(), most, best.column(0)[-1]
     if not kept:
         return pa.array([], pa.uint64())
     return first(pa.Table.from_batches(kept)).columns[-1].combine_chunks()[:most]

@@ -17,7 +17,7 @@ import pyarrow.dataset
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
 from lancegate.core.normalizing import queries
-from lancegate.core.normalizing.parser import UnreadableError
+from lancegate.core.normalizing.cursor import UnreadableError
 from lancegate.engine.failures import is_lance_failure, is_panic, own_words
 from lancegate.engine.sql_conditions import Condition, split_conditions
 
@@ -46,7 +46,7 @@ _WHOLE_INPUT = {
     **dict.fromkeys(("Inner Join", "Left Join", "Right Join", "Full Join", "Cross Join"), "a join"),
 }
 _CLOCK = re.compile(r"\b(?:now|today|current_\w+)\(")
-_UNION = re.compile(r"\bunion\b", re.IGNORECASE)
+_MIXES_TYPES = re.compile(r"\b(?:union|case)\b", re.IGNORECASE)
 _OUT_OF_MEMORY = re.compile("Resources exhausted|Not enough memory to continue")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
@@ -186,8 +186,8 @@ class Query:
                 context.deregister_table(name)
 
     def _schema_of(self, frame: datafusion.DataFrame, text: str) -> pa.Schema:
-        """Until it is optimized, a union claims the types of its first branch."""
-        if _UNION.search(text):
+        """Until it is optimized, a UNION or a CASE claims the types of its first branch."""
+        if _MIXES_TYPES.search(text):
             frame = _context(self._memory_bytes).create_dataframe_from_logical_plan(frame.optimized_logical_plan())
         return frame.schema().remove_metadata()
 

@@ -19,7 +19,7 @@ _LONGEST_IN_ORDER = 256  # Lance's planner takes time by the square of a chain's
 _QUOTIENT_SCALE, _ADDED_BY_DIVISION = 16, 4
 _EXACTLY = decimal.Context(prec=MAX_DIGITS, traps=[])
 _FOLDS = {"+": _EXACTLY.add, "-": _EXACTLY.subtract, "*": _EXACTLY.multiply}
-_WIDE = pa.decimal128(20, 0)
+WIDE = pa.decimal128(20, 0)
 
 Step = tuple[str, Term]
 
@@ -109,7 +109,7 @@ def _whole(operator: str, left: Term, right: Term) -> Term:
         return replace(
             _written(operator, converted(left, pa.int64()), converted(right, pa.int64()), pa.int64()), bound=bound
         )
-    wide = _written(operator, left.unchecked or converted(left, _WIDE), right.unchecked or right, _WIDE)
+    wide = _written(operator, left.unchecked or converted(left, WIDE), right.unchecked or right, WIDE)
     if is_unsigned:
         return replace(wide, kind=pa.decimal128(MAX_DIGITS, 0))
     return replace(typed(wide.text, pa.int64()), unchecked=wide)
@@ -118,7 +118,7 @@ def _whole(operator: str, left: Term, right: Term) -> Term:
 def _decimal(operator: str, left: Term, right: Term) -> Term | None:
     """None if the result has more digits after its point than a decimal can hold."""
     left, right = (term.exact or term for term in (left, right))
-    left, right = (converted(term, _WIDE) if pa.types.is_integer(term.type) else term for term in (left, right))
+    left, right = (converted(term, WIDE) if pa.types.is_integer(term.type) else term for term in (left, right))
     scale = max(left.type.scale, right.type.scale)
     if operator == "*":
         scale = left.type.scale + right.type.scale

@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from lancegate.core.columns import is_text
 from lancegate.core.normalizing import literals
+from lancegate.core.normalizing.aggregates import extreme
 from lancegate.core.normalizing.arithmetic import with_one_nan
 from lancegate.core.normalizing.terms import Level, Scope, Subquery, Term
 
@@ -156,7 +157,9 @@ def within(scope: Scope, subject: Term, items: Sequence[Term]) -> Term:
                 literals.as_float(each, kind).text for each in ([value] if value else [value, value.copy_negate()])
             ]
         elif (count := literals.steps(value, kind)).denominator == 1 and int(count) in literals.step_range(kind):
-            texts.append(literals.of_steps(int(count), kind).text)
+            # Lance reads a plain number exactly beside a decimal column, and far sooner than a cast.
+            is_plain = scope.is_lance and subject.column and pa.types.is_decimal128(kind)
+            texts.append(f"{value:f}" if is_plain else literals.of_steps(int(count), kind).text)
     tests = [among(exact, ", ".join(texts)) if texts else _settled(exact, answer=False)]
     if any(item.is_null for item in others):
         tests.append(_unknown())
@@ -179,13 +182,6 @@ def among(subject: Term, constants: str) -> Term:
     guarded = f"{outside} AND {text} IS NOT NULL" if subject.column else None
     opposite = Term(hidden(outside), pa.bool_(), as_filter=guarded)
     return Term(hidden(inside), pa.bool_(), as_filter=inside, opposite=opposite)
-
-
-def extreme(term: Term, *, is_least: bool) -> str:
-    """In groups, ``min`` and ``max`` start from the largest finite float, and keep a NaN or not by the rows' order."""
-    if not pa.types.is_floating(term.type):
-        return f"{'min' if is_least else 'max'}({term.text})"
-    return f"first_value({term.repeatable()} ORDER BY {term.operand()} {'ASC' if is_least else 'DESC'} NULLS LAST)"
 
 
 def in_query(subject: Term, operator: str, query: Subquery) -> Term:

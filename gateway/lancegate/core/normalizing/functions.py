@@ -7,7 +7,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from lancegate.core.normalizing import conditions, literals
+from lancegate.core.normalizing import aggregates, conditions, literals
 from lancegate.core.normalizing.arithmetic import with_one_nan
 from lancegate.core.normalizing.terms import Level, Scope, Term, converted, typed
 
@@ -17,7 +17,9 @@ _CHOICES = {"COALESCE", "IFNULL", "NVL", "GREATEST", "LEAST"}
 _SEARCHES_IN_LISTS = {"ARRAY_HAS", "ARRAY_CONTAINS", "LIST_HAS", "LIST_CONTAINS"}
 # They give an instant, which without a zone would be read off the wall clock of any zoned column beside it.
 _INSTANTS = re.compile(r"NOW|CURRENT_TIMESTAMP|FROM_UNIXTIME|TO_TIMESTAMP\w*")
-_MAKE_NAN = re.compile(r"SUM|AVG|MEAN|MEDIAN|SQRT|LN|LOG\d*|POW(ER)?|A?(SIN|COS|TAN|COT)H?|STDDEV\w*|(CO)?VAR\w*|CORR")
+_MAKE_NAN = re.compile(
+    r"SUM|AVG|MEAN|MEDIAN|STDDEV\w*|(CO)?VAR\w*|CORR|SQRT|LN|LOG\d*|POW(ER)?|A?(SIN|COS|TAN|COT)H?|\w+_DISTANCE"
+)
 _TIMESTAMP = re.compile(r"(?:TIMESTAMP|DATETIME)(TZ)?(?: \( ([0369]) \))?( WITH TIME ZONE| WITHOUT TIME ZONE)?")
 _UNITS = {"0": "s", "3": "ms", "6": "us", "9": "ns"}
 
@@ -41,7 +43,7 @@ def written(scope: Scope, pieces: Sequence[Piece]) -> Term:
 
 def spaced(texts: Sequence[str]) -> str:
     tight = (
-        f"{text}" if text in (")", "]", ",") or before[-1:] in "([" else f" {text}"
+        text if text in (")", "]", ",") or before[-1:] in "([" else f" {text}"
         for before, text in zip(["", *texts], texts, strict=False)
     )
     return "".join(tight)
@@ -53,7 +55,8 @@ def chosen(scope: Scope, values: Sequence[Term], build: Callable[[Sequence[Term]
     def result(terms: Sequence[Term]) -> Term:
         kinds = list(dict.fromkeys(term.type for term in terms if not term.is_null))
         if len(kinds) == 1:
-            return Term(build(terms), kinds[0])
+            bounds = [term.bound for term in terms if not term.is_null]
+            return Term(build(terms), kinds[0], bound=None if None in bounds else max(filter(None, bounds), default=0))
         call = f"coalesce({', '.join(f'c{number}' for number in range(len(kinds)))})"
         return Term(build(terms), lambda: scope.result_type(call, kinds))
 
@@ -78,8 +81,8 @@ def call(scope: Scope, name: str, inside: Sequence[Piece], after: Sequence[str])
     if key in ("REGEXP_LIKE", "REGEXP_MATCH") and len(arguments) > 1:
         inside = [pattern(piece) if piece is arguments[1] else piece for piece in inside]
     if not scope.is_lance and len(arguments) == 1:
-        if key in ("MIN", "MAX") and pa.types.is_floating(arguments[0].type) and "OVER" not in after:
-            return Term(spaced([conditions.extreme(arguments[0], is_least=key == "MIN"), *after]), arguments[0].type)
+        if term := aggregates.rewritten(key, arguments[0], after, is_distinct="DISTINCT" in inside):
+            return term
         if "DISTINCT" in inside:
             inside = [conditions.unsigned_zero(piece) if isinstance(piece, Term) else piece for piece in inside]
     term = written(scope, [f"{name}(", *inside, ")", *after])
@@ -87,7 +90,7 @@ def call(scope: Scope, name: str, inside: Sequence[Piece], after: Sequence[str])
         return instant(term, is_clock=not arguments)
     if key in _SEARCHES_IN_LISTS:  # the planner makes a list of a search in constants
         return replace(term, text=conditions.hidden(term.text)) if arguments and not arguments[0].column else term
-    return with_one_nan(term) if _MAKE_NAN.fullmatch(key) else term
+    return with_one_nan(term) if not scope.is_lance and _MAKE_NAN.fullmatch(key) else term
 
 
 def _nullif(value: Term, other: Term) -> str:
@@ -116,11 +119,11 @@ def pattern(term: Term) -> Term:
 
 def cast(scope: Scope, term: Term, type_name: str, function: str = "CAST") -> Term:
     name = type_name.upper()
-    plain = written(scope, [f"{function}(", term, f"AS {type_name})"])
-    if name in ("DATE", "TIME") or _TIMESTAMP.fullmatch(name):
-        return _as_moment(term, name, is_lenient=function != "CAST") or plain
-    if term.is_null:
-        return plain
+    is_moment = name in ("DATE", "TIME") or _TIMESTAMP.fullmatch(name)
+    if is_moment and (moment := _as_moment(term, name, is_lenient=function != "CAST")):
+        return moment
+    if is_moment or term.is_null:
+        return written(scope, [f"{function}(", term, f"AS {type_name})"])
     kind = scope.result_type(f"CAST(c0 AS {type_name})", [pa.int8()])
     if literals.is_exact(kind):
         term = term.exact or term

@@ -7,6 +7,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta, tzinfo
 from decimal import Decimal
 from fractions import Fraction
+from functools import lru_cache
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import pyarrow as pa
@@ -53,7 +54,7 @@ def _as_decimal(value: Decimal) -> Term | None:
     digits = max(len(whole.lstrip("0")) + len(fraction), 1)
     if digits > MAX_DIGITS or not value.is_finite():
         return None
-    return replace(typed(f"'{value:f}'", pa.decimal128(digits, len(fraction))), constant=value)
+    return typed(f"'{value:f}'", pa.decimal128(digits, len(fraction)), value)
 
 
 def undiminished(term: Term) -> Term:
@@ -62,6 +63,7 @@ def undiminished(term: Term) -> Term:
     return term.exact if is_long and term.exact else term
 
 
+@lru_cache(maxsize=256)
 def _zone(name: str) -> tzinfo:
     if offset := _OFFSET.fullmatch(name):
         return datetime.strptime(f"{offset[1]}{offset[2] or '00'}{offset[3] or ''}", "%z").tzinfo or UTC
@@ -122,6 +124,7 @@ def steps(value: Decimal | Moment, kind: pa.DataType) -> Fraction:
     return (_in_zone(value.seconds, zone) if zone else value.seconds) * PER_SECOND[kind.unit]
 
 
+@lru_cache(maxsize=256)
 def step_range(kind: pa.DataType) -> range:
     if pa.types.is_decimal(kind):
         return range(1 - 10**kind.precision, 10**kind.precision)
@@ -147,11 +150,11 @@ def as_float(value: Decimal, kind: pa.DataType) -> Term:
     if not math.isfinite(near):
         if value.is_finite():
             raise InvalidInput(f"The number {value:.6e} is too large for a float.")
-        return replace(typed(f"'{near}'", kind), constant=value)
+        return typed(f"'{near}'", kind, value)
     if kind.bit_width < 64 and abs(near) <= _LARGEST[kind.bit_width] and not 0 < abs(near) < 1e-45:
-        return replace(typed(repr(near), kind), constant=value)
+        return typed(repr(near), kind, value)
     plain = Term(repr(near), pa.float64(), Level.SIGN if value.is_signed() else Level.ATOM, value)
-    return plain if kind.bit_width == 64 else replace(typed(plain.text, pa.float64()), constant=value)
+    return plain if kind.bit_width == 64 else typed(plain.text, pa.float64(), value)
 
 
 def unit_for(value: Moment, at_least: str) -> str:

@@ -1,5 +1,6 @@
 """Reads an expression, by PostgreSQL's order of operators. What it does not know is left for the engine to judge."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -7,7 +8,8 @@ from functools import partial
 import pyarrow as pa
 
 from lancegate.core.columns import is_text
-from lancegate.core.normalizing import arithmetic, conditions, functions, literals
+from lancegate.core.normalizing import arithmetic, conditions, functions, literals, tuples
+from lancegate.core.normalizing.cursor import Cursor, UnreadableError, listed, verbatim
 from lancegate.core.normalizing.functions import Piece, spaced
 from lancegate.core.normalizing.terms import Level, Scope, Term
 from lancegate.core.tokens import Group, Item, Kind, Token, flattened, word
@@ -38,14 +40,6 @@ _UNITS = {"YEAR", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND", "MILLISECO
 _CASTS = ("CAST", "TRY_CAST", "SAFE_CAST")
 
 
-class UnreadableError(Exception):
-    """The tokens are no expression, or one of a form that is not known here."""
-
-
-def verbatim(items: Sequence[Item]) -> str:
-    return " ".join(token.text for token in flattened(items))
-
-
 def read(scope: Scope, items: Sequence[Item]) -> Term:
     parser = Parser(scope, items)
     term = parser.expression()
@@ -54,42 +48,10 @@ def read(scope: Scope, items: Sequence[Item]) -> Term:
     return term
 
 
-def listed(items: Sequence[Item]) -> list[Sequence[Item]]:
-    commas = [place for place, item in enumerate(items) if isinstance(item, Token) and item.text == ","]
-    return [items[start + 1 : end] for start, end in zip([-1, *commas], [*commas, len(items)], strict=True)]
-
-
-class Parser:
+class Parser(Cursor):
     def __init__(self, scope: Scope, items: Sequence[Item]) -> None:
-        self.scope, self.items, self.position = scope, items, 0
-
-    @property
-    def next(self) -> Item | None:
-        return self.items[self.position] if self.position < len(self.items) else None
-
-    def word(self, ahead: int = 0) -> str:
-        return word(self.items[self.position + ahead]) if self.position + ahead < len(self.items) else ""
-
-    def accept(self, *words: str) -> bool:
-        if is_there := all(self.word(ahead) == each for ahead, each in enumerate(words)):
-            self.position += len(words)
-        return is_there
-
-    def expect(self, *words: str) -> None:
-        if not self.accept(*words):
-            raise UnreadableError
-
-    def take(self) -> Item:
-        if (item := self.next) is None:
-            raise UnreadableError
-        self.position += 1
-        return item
-
-    def group(self, brackets: str = "()") -> Group | None:
-        if isinstance(item := self.next, Group) and item.brackets == brackets:
-            self.position += 1
-            return item
-        return None
+        super().__init__(items)
+        self.scope = scope
 
     def pieces(self, *, is_order: bool = False) -> list[Piece]:
         """All that is left: expressions, with any words between them."""
@@ -142,7 +104,8 @@ class Parser:
             operator = "SIMILAR TO"
         right = self.expression(Level.BIT_OR if _LEVELS.get(operator) is not Level.COMPARISON else Level.MATCH)
         if operator in conditions.OPPOSITE:
-            return conditions.compared(self.scope, operator, left, right)
+            compare = tuples.compare if left.fields and right.fields else conditions.compared
+            return compare(self.scope, operator, left, right)
         if operator == "<=>":
             return conditions.negated(conditions.distinct(self.scope, left, right))
         if operator == "BETWEEN":
@@ -171,7 +134,8 @@ class Parser:
             return conditions.in_query(left, "=", query)
         if left.constant is None and _are_ready(group.items, left.type):
             return conditions.among(left, "".join(token.text for token in flattened(group.items)))
-        return conditions.within(self.scope, left, [read(self.scope, each) for each in listed(group.items)])
+        items = [read(self.scope, each) for each in listed(group.items)]
+        return (tuples.within if left.fields else conditions.within)(self.scope, left, items)
 
     def _quantified(self, operator: str, left: Term) -> Term:
         quantifier = word(self.take())
@@ -213,7 +177,7 @@ class Parser:
                 inside = Parser(self.scope, group.items).pieces()
                 base = Term(term.operand(), term.kind)
                 element = functions.written(self.scope, [base, "[", *inside, "]"])
-                term = replace(element, column=term.column and element.text)
+                term = element if self.scope.is_lance else arithmetic.with_one_nan(element)
             elif self.accept("."):
                 term = functions.written(self.scope, [Term(term.operand(), term.kind), ".", verbatim([self.take()])])
             elif self.accept("AT", "TIME", "ZONE"):
@@ -252,12 +216,14 @@ class Parser:
     def _bracketed(self, group: Group) -> Term:
         if group.brackets == "()" and (query := self.scope.subquery(group)):
             return query
-        if group.brackets == "{}" or (group.brackets == "[]" and _is_flat(group)):
+        if group.brackets == "[]" and _is_flat(group):
             return Term(verbatim([group]))
         pieces = Parser(self.scope, group.items).pieces()
         if group.brackets == "()" and len(pieces) == 1 and isinstance(pieces[0], Term):
             return pieces[0]
-        return functions.written(self.scope, [group.brackets[0], *pieces, group.brackets[1]])
+        term = functions.written(self.scope, [group.brackets[0], *pieces, group.brackets[1]])
+        is_tuple = group.brackets == "()" and all(each == "," for each in pieces[1::2])
+        return replace(term, fields=[each for each in pieces if isinstance(each, Term)]) if is_tuple else term
 
     def _special(self, name: str) -> Term | None:
         if name == "NULL":
@@ -276,6 +242,8 @@ class Parser:
             return Term(f"(INTERVAL {verbatim(self.items[start : self.position])})", pa.month_day_nano_interval())
         if name == "ARRAY" and (group := self.group("[]")):
             return self._bracketed(group)
+        if name == "MAP" and (group := self.group("{}")):
+            return Term(f"MAP {self._bracketed(group).text}")
         if name in _CASTS and (group := self.group()):
             inner = Parser(self.scope, group.items)
             term = inner.expression()
@@ -374,6 +342,8 @@ def _are_ready(items: Sequence[Item], kind: pa.DataType) -> bool:
         return False
     if is_text(kind):
         return all(value.kind is Kind.STRING for value in values)
+    if pa.types.is_float64(kind):
+        return all(value.kind is Kind.NUMBER and 0 < float(value.text) < math.inf for value in values)
     if not pa.types.is_integer(kind):
         return False
     longest = len(str(literals.step_range(kind).stop)) - 1

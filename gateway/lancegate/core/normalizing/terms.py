@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -56,6 +56,7 @@ class Term:
     exact: "Term | None" = None  # as a decimal, if only a literal's point makes it a float
     unchecked: "Term | None" = None  # before the check for overflow or NaN, which one chain of arithmetic needs once
     choices: "tuple[Sequence[Term], Callable[[Sequence[Term]], Term]] | None" = None  # a CASE's values, and its maker
+    fields: Sequence["Term"] = ()  # of several values in brackets
     bound: int | None = None  # of a whole number's size, if less than its type allows
     # Of a condition:
     as_filter: str | None = None  # true of the same rows, but perhaps false for unknown, and fit for an index
@@ -123,7 +124,12 @@ def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
     return kind
 
 
-def type_text(kind: pa.DataType) -> str:
+@lru_cache(maxsize=256)
+def _quoted_type(kind: pa.DataType) -> str:
+    return quote_string(_type_text(kind))
+
+
+def _type_text(kind: pa.DataType) -> str:
     """As ``arrow_cast`` names a number's or a time's type."""
     if pa.types.is_timestamp(kind):
         return f'Timestamp({kind.unit}, "{kind.tz}")' if kind.tz else f"Timestamp({kind.unit})"
@@ -136,8 +142,8 @@ def type_text(kind: pa.DataType) -> str:
     return f"{'Date' if pa.types.is_date(kind) else 'Float'}{kind.bit_width}"
 
 
-def typed(text: str, kind: pa.DataType) -> Term:
-    return Term(f"arrow_cast({text}, {quote_string(type_text(kind))})", kind)
+def typed(text: str, kind: pa.DataType, constant: Decimal | None = None) -> Term:
+    return Term(f"arrow_cast({text}, {_quoted_type(kind)})", kind, constant=constant)
 
 
 def converted(term: Term, kind: pa.DataType) -> Term:

@@ -3,7 +3,6 @@
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import is_blob
 from lancegate.core.errors import SchemaMismatch
 from lancegate.door import sql
 from lancegate.door.tables import OpenTable
@@ -19,11 +18,6 @@ def column_named(table: OpenTable, name: str) -> pa.Field:
     """The column of this name, or else of this name in another letter case."""
     alike = [each for each in table.schema.names if each.lower() == name.lower()]
     return table.field(alike[0] if len(alike) == 1 else name)
-
-
-def value_field(field: pa.Field) -> pa.Field:
-    """The column as ``sql.cast`` fills it. The door says which values may be null."""
-    return pa.field(field.name, pa.large_binary() if is_blob(field) else field.type)
 
 
 def check_distinct(fields: list[pa.Field]) -> None:
@@ -50,7 +44,7 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
 
     def fit(given: Rows) -> Rows:
         check_count(len(given.schema), fields)
-        schema = pa.schema(map(value_field, fields))
+        schema = pa.schema(map(sql.value_field, fields))
         return Rows(
             schema,
             (pa.record_batch(list(map(sql.cast, each.columns, fields)), schema=schema) for each in given.batches),

@@ -22,7 +22,6 @@ from lancegate.door.tables import OpenTable
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Script, is_name, quote_name, word_of
-from lancegate.services.sql.statements.inserting import value_field
 
 _CLAUSE = "clause"
 
@@ -121,7 +120,7 @@ class Rewrite:
     def _values(self, table: OpenTable, spool: Spool, action: Action) -> Rows:
         fields = [table.field(name) for name in self._columns(action)]
         place = [pa.field(ROW_ID, pa.uint64())] if action is Action.UPDATE else []
-        schema = pa.schema([*map(value_field, fields), *place])
+        schema = pa.schema([*map(sql.value_field, fields), *place])
 
         def shaped(number: int, rows: pa.RecordBatch) -> pa.RecordBatch:
             given = dict(zip(rows.schema.names, rows.columns, strict=True))
