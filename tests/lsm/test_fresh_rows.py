@@ -36,12 +36,6 @@ def photo(person, name, key):
     return person.blob(name, key, column="photo")
 
 
-def test_an_upsert_waits_for_no_receipt(server, table):
-    before = server.execute("SELECT digest FROM catalog_receipt")
-    upsert(table, keyed([2], "again"))
-    assert set(server.execute("SELECT digest FROM catalog_receipt")) <= set(before)
-
-
 @pytest.mark.sample
 def test_every_way_in_sees_an_upsert_at_once(server, admin, name, table):
     version = server.dataset(name).version

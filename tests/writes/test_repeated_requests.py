@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pyarrow as pa
 import pytest
+from pyarrow import flight
 
 from lancegate.client import Session, Unreachable, retries
+from lancegate.flight import protobuf
 from tests.support.relay import Relay
 from tests.support.server import free_ports, fresh_name, grant, run_command
 from tests.support.writes import send, stored
@@ -62,6 +64,17 @@ def test_a_repeat_never_gives_another_users_reply_or_an_old_read(server, admin, 
     assert run(person, count).json()["results"] == [{"n": 3}]
     admin.delete(f"policies/{person.name}")
     assert run(person, count).status_code == 403
+
+
+def test_a_statement_that_is_repeated_over_flight_writes_once(server, admin):
+    name = server.put(pa.table({"id": [0]}))
+    command = protobuf.pack("CommandStatementQuery", f"INSERT INTO {name} VALUES (1)".encode())
+    headers = [(b"x-api-key", admin.key.encode()), (b"x-request-id", name.encode())]
+    with flight.connect(f"grpc://127.0.0.1:{server.port + 1}") as client:
+        replies = [
+            client.do_get(flight.Ticket(command), flight.FlightCallOptions(headers=headers)).read_all() for _ in "ab"
+        ]
+    assert (replies[0], server.dataset(name).count_rows()) == (replies[1], 2)
 
 
 class LosingReplies(Relay):

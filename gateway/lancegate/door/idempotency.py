@@ -12,7 +12,7 @@ from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
-from django.db import DatabaseError
+from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import Q
 from django.utils import timezone
 
@@ -126,10 +126,23 @@ def earlier_reply(digest: str) -> str | None:
 
 
 def keep_reply(digest: str, reply: str) -> None:
+    """It waits for no sync. If a power cut takes it, a repeat is where it would be after a crash just before this."""
     try:
-        Receipt(digest, reply, timezone.now()).save()
-    except DatabaseError as error:
+        with _unsynced():
+            Receipt(digest, reply, timezone.now()).save()
+    except (DatabaseError, InterfaceError) as error:
         logger.warning("A write stands, but its reply cannot be kept for a repeat: %s", error)
+
+
+@contextmanager
+def _unsynced() -> Iterator[None]:
+    is_sqlite = connection.vendor == "sqlite"
+    with connection.cursor() as cursor:
+        cursor.execute("PRAGMA synchronous=NORMAL" if is_sqlite else "SET synchronous_commit TO off")
+        try:
+            yield
+        finally:
+            cursor.execute("PRAGMA synchronous=FULL" if is_sqlite else "RESET synchronous_commit")
 
 
 def remove_expired() -> None:

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pyarrow as pa
 from cachetools import LRUCache
+from lance.fragment import FragmentMetadata
 
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
@@ -86,7 +87,7 @@ def _catch_up(known: _Known, snapshot: Snapshot, key: Key) -> None:
     known.files = set(present)
 
 
-def _files(fragment: fragments.FragmentMetadata) -> Hashable:
+def _files(fragment: FragmentMetadata) -> Hashable:
     return *(file.path for file in fragment.files), *fragments.overlays(fragment)
 
 

@@ -184,7 +184,8 @@ def column_to_index(snapshot: Snapshot, indexed: Sequence[str]) -> str | None:
 def drop(snapshot: Snapshot, author: str) -> int:
     """Lance refuses to change the key's metadata, but takes a projection onto the same fields without it."""
     dataset = snapshot.own_dataset()
-    make, (metadata, *described) = dataset.lance_schema.__reduce__()  # type: ignore[misc]
+    pickled: Any = dataset.lance_schema.__reduce__()
+    make, (metadata, *described) = pickled
     fields = [Message(each) for each in described]
     for field in fields:
         field.set_messages(

@@ -1,9 +1,10 @@
 """Who makes a Flight call, what its headers ask for, and how its errors are told."""
 
+import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -15,9 +16,10 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
 from lancegate.core.outages import known_cause
+from lancegate.core.packing import pack
 from lancegate.flight.headers import HEADERS
 from lancegate.iam.credentials import Credentials, presented_key
-from lancegate.services import sign_in
+from lancegate.services import repeats, sign_in
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Mode, Report, Request
 
@@ -42,6 +44,7 @@ class Call:
     caller: Caller
     headers: Mapping[str, str]
     context: flight.ServerCallContext
+    _runs: Iterator[int] = field(default_factory=itertools.count)  # one call may run a statement for many rows
 
     def run(self, sql: str, parameters: Mapping[str, pa.Array] | None = None, mode: Mode = Mode.RUN) -> running.Result:
         named = self.headers.get("namespace-path", "")
@@ -49,7 +52,11 @@ class Call:
         is_root = not named or (named == DEFAULT_NAMESPACE and "lancedb-sql-protocol" in self.headers)
         path = () if is_root else tuple(named.split("$"))
         place = registry.with_default(NamespaceRef(self.headers.get("database") or DEFAULT_CATALOG, path))
-        request = Request(self.caller, sql, parameters or {}, self.headers.get(SESSION_HEADER), place, mode)
+        caller, session = self.caller, self.headers.get(SESSION_HEADER)
+        if request_id := self.headers.get("x-request-id"):
+            values = {name: pack(value) for name, value in (parameters or {}).items()}
+            caller = repeats.identified(caller, request_id, next(self._runs), sql, values, session, str(place))
+        request = Request(caller, sql, parameters or {}, session, place, mode)
         return running.run(request, has_left=self.context.is_cancelled, wait=self._waits_for)
 
     def _waits_for(self, report: Report) -> bool:

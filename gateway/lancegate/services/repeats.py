@@ -32,7 +32,7 @@ def once(
     if not request.headers.get("x-request-id") or caller.viewed_by:
         return handle(caller)
     fingerprint = _fingerprint(request, caller)
-    digest = salted_hmac("lancegate.request-digest", fingerprint, algorithm="sha256").hexdigest()
+    digest = _digest(fingerprint)
     # A reply may hold a secret that is shown once, so only the request itself can open it again.
     cipher = Fernet(urlsafe_b64encode(salted_hmac("lancegate.reply-key", fingerprint, algorithm="sha256").digest()))
     with locks.hold(f"request {digest}"):
@@ -45,6 +45,16 @@ def once(
             head = json.dumps({"status": response.status_code, "headers": dict(response.items())}).encode()
             idempotency.keep_reply(digest, cipher.encrypt(head + b"\n" + response.content).decode())
         return response
+
+
+def identified(caller: Caller, *request: object) -> Caller:
+    """For a way in that keeps no replies. ``request`` is all that tells it apart, as JSON values."""
+    return replace(caller, request=RequestId(_digest(json.dumps([caller.user, *request]).encode())))
+
+
+def _digest(fingerprint: bytes) -> str:
+    """Keyed, as a request may hold a password."""
+    return salted_hmac("lancegate.request-digest", fingerprint, algorithm="sha256").hexdigest()
 
 
 def _fingerprint(request: HttpRequest, caller: Caller) -> bytes:
