@@ -15,6 +15,7 @@ from django.utils.cache import add_never_cache_headers
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
+from lancegate.audit import log
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound
 from lancegate.core.paging import Page, page_of_rows
@@ -65,6 +66,7 @@ def page(
             access.check_method(caller, str(request.method), post_reads=getattr(view, "post_reads", False))
             response = view(request, caller, *args, **kwargs)
         except LancegateError as error:
+            log.fail(error)
             response = error_page(request, error)
         add_never_cache_headers(response)
         return response
@@ -104,7 +106,8 @@ def attempt(form: forms.Form, action: Callable[[dict[str, Any]], HttpResponse]) 
     if not form.is_valid():
         return None
     try:
-        return action(form.cleaned_data)
+        with log.attempting():
+            return action(form.cleaned_data)
     except LancegateError as error:
         form.add_error(error.field if error.field in form.fields else None, error.message)
         return None

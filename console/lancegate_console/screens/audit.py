@@ -1,5 +1,6 @@
 """The audit log."""
 
+import json
 from typing import Any
 
 from django import forms
@@ -8,7 +9,7 @@ from django.shortcuts import render
 from django.urls import path
 
 from lancegate.api.downloads import download
-from lancegate.audit.models import Outcome
+from lancegate.audit.models import AuditEvent, Outcome, Result
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
@@ -22,15 +23,34 @@ class AuditForm(forms.Form):
     table = forms.CharField(required=False)
     action = forms.CharField(required=False, widget=forms.TextInput({"list": "actions"}))
     outcome = forms.ChoiceField(required=False, choices=[("", "Any"), *Outcome.choices])
+    result = forms.ChoiceField(required=False, choices=[("", "Any"), *Result.choices])
+    key_column = forms.CharField(required=False, label="Blob's key column")
+    key_value = forms.CharField(required=False, strip=False, label="Blob's key")
+    key = forms.UUIDField(required=False, label="API key's id")
     since = forms.DateTimeField(required=False, label="From (UTC)", widget=forms.TextInput({"type": "datetime-local"}))
     until = forms.DateTimeField(required=False, label="Until (UTC)", widget=forms.TextInput({"type": "datetime-local"}))
+
+
+def _differences(event: AuditEvent) -> list[tuple[str, str, str]]:
+    """Each field that a change touched, with what it was and what it became."""
+
+    def shown(value: object) -> str:
+        return "" if value is None else json.dumps(value, ensure_ascii=False)
+
+    before, after = event.before or {}, event.after or {}
+    return [
+        (name, shown(before.get(name)), shown(after.get(name)))
+        for name in before | after
+        if before.get(name) != after.get(name)
+    ]
 
 
 @page
 def audit(request: HttpRequest, caller: Caller) -> HttpResponse:
     def show(asked: dict[str, Any]) -> HttpResponse:
         found = asked_page(request, audit_trail.search(caller, **asked))
-        return render(request, "audit.html", context | {"page": found})
+        records = [(event, _differences(event)) for event in found.items]
+        return render(request, "audit.html", context | {"page": found, "records": records})
 
     decisions.require_to_look(caller, Action.READ_AUDIT, "")
     form = AuditForm(request.GET)

@@ -7,10 +7,11 @@ from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
+from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
-from lancegate.door import reads, search
+from lancegate.door import decisions, reads, search
 from lancegate.door.tables import OpenTable
 from lancegate_console import grid
 from lancegate_console.navigation import Link
@@ -80,6 +81,7 @@ def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRes
         "pinned": urlencode(pinned(table)),
         "has_vectors": bool(search.vector_columns(table)),
         "key": _key_query(table, rows[0]),
+        "may_audit": decisions.may(caller, Action.READ_AUDIT),
     }
     return render_tab(
         request, table, "Data", "tables/row.html" if is_fragment(request) else "tables/row_page.html", context

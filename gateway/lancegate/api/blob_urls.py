@@ -17,7 +17,7 @@ from lancegate.blobs.replies import SAFETY_HEADERS
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import TableRef
-from lancegate.door.blobs import BlobColumn
+from lancegate.door.blobs import BlobColumn, asking_for
 from lancegate.services import blob_uploads, spool, thumbnails
 
 
@@ -94,7 +94,8 @@ class Thumbnail(View):
         """A small picture of a blob that you may read. It is a 415 if the blob is no picture, or too large."""
         query = self.query(ThumbnailQuery)
         ref, at = TableRef.parse(query["table"]), point_in_history(query)
-        column = BlobColumn(self.caller, ref, at, query["column"], query["key_column"])
+        with asking_for(ref, query["column"], query["key_column"], [query["key_value"]]):
+            column = BlobColumn(self.caller, ref, at, query["column"], query["key_column"])
         headers = {name.decode(): value.decode() for name, value in SAFETY_HEADERS}
         found = thumbnails.thumbnail(column, query["key_value"], query["size"])
         if found is None:

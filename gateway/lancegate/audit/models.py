@@ -10,6 +10,15 @@ class Outcome(models.TextChoices):
     DENIED = "denied"
 
 
+class Result(models.TextChoices):
+    """What came of an allowed action. There is none while it runs, nor if its process died first."""
+
+    SERVED = "served"
+    NOT_FOUND = "not_found"
+    DONE = "done"
+    FAILED = "failed"
+
+
 class AuditEvent(models.Model):
     """Names are kept as text, so that a record outlives the user and the table that it speaks of."""
 
@@ -26,11 +35,21 @@ class AuditEvent(models.Model):
     address = models.CharField(max_length=64, blank=True)
     detail = models.TextField(blank=True)
     count = models.BigIntegerField(default=1)
+    result = models.CharField(max_length=10, choices=Result, null=True)
+    key = models.UUIDField(null=True)  # the id of the API key
+    rows = models.BigIntegerField(null=True)  # that a write inserted, updated or deleted
+    before = models.JSONField(null=True)
+    after = models.JSONField(null=True)
+    # Of a blob.
+    column = models.TextField(null=True)
+    key_column = models.TextField(null=True)
+    key_value = models.TextField(null=True)
 
     class Meta:
         indexes = [
             models.Index(fields=["user", "id"]),
             models.Index(fields=["table", "id"]),
+            models.Index(fields=["table_id", "table"], name="audit_names_of_tables"),
             models.Index(fields=["time"], condition=models.Q(outcome="denied"), name="audit_denials"),
             models.Index(fields=["id"], condition=models.Q(outcome="denied"), name="audit_denials_in_order"),
             models.Index(fields=["action", "id"], condition=NOT_A_READ, name="audit_actions"),

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from itertools import takewhile
 from typing import TypeVar
@@ -10,6 +11,7 @@ from typing import TypeVar
 from django.db import close_old_connections
 
 from lancegate.core import changes
+from lancegate.core.errors import LancegateError
 from lancegate.door.blobs import BlobColumn, Found
 
 Result = TypeVar("Result")
@@ -86,7 +88,11 @@ class OpenColumns:
         # Whatever is under way by now began after this request arrived.
         if key not in self._opening:
             self._opening[key] = asyncio.create_task(self._open_anew(key, open_column))
-        return await asyncio.shield(self._opening[key])
+            return await asyncio.shield(self._opening[key])
+        with suppress(LancegateError):
+            return await asyncio.shield(self._opening[key])
+        stamp = changes.stamp()  # that refusal is on record for another request's blob, so this one asks for itself
+        return Lookups(await in_thread(open_column), stamp)
 
     async def _open_anew(self, key: Hashable, open_column: Callable[[], BlobColumn]) -> Lookups:
         self._open.pop(key, None)

@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from lancegate.audit import traffic
@@ -47,6 +47,7 @@ async def send_blob(
     asked_range: bytes | None,
     extra_headers: list[Header],
     with_body: bool,
+    on_refusal: Callable[[], Awaitable[None]],
 ) -> None:
     """The first bytes are read before any header goes out, so a missing file or store can still be answered."""
     etag = blob.etag.encode()
@@ -54,6 +55,8 @@ async def send_blob(
     headers = [*extra_headers, (b"etag", etag), (b"accept-ranges", b"bytes"), (b"x-blob-size", b"%d" % blob.size)]
     if status == 304:
         return await send_whole(send, status, headers)
+    if status in (412, 416):
+        await on_refusal()
     if status == 412:
         return await send_error(send, PreconditionFailed("The blob's ETag is not one that If-Match names."), headers)
     if status == 416:

@@ -1,7 +1,7 @@
 """``GET`` and ``HEAD /admin/lance/blob``, as a thin ASGI route in front of Django."""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from django.conf import settings
@@ -16,7 +16,7 @@ from lancegate.core.errors import InvalidInput, LancegateError, TableUnreadable,
 from lancegate.door.blobs import BlobColumn
 from lancegate.door.tables import OpenTable
 from lancegate.iam.credentials import Credentials, presented_key
-from lancegate.services import sign_in
+from lancegate.services import blob_links, sign_in
 
 logger = logging.getLogger(__name__)
 
@@ -84,24 +84,36 @@ async def _answer(
     if blob is None:
         return await send_whole(send, 204, reply_headers)
     asked_range = headers.get(b"range")
-    if asked_range and query.range:
-        raise InvalidInput("Give either a Range header or offset and length, not both.")
-    await replies.send_blob(
-        receive,
-        send,
-        blob,
-        user=lookups.column.table.caller.user,
-        request_headers=headers,
-        asked_range=asked_range or query.range,
-        extra_headers=reply_headers,
-        with_body=scope["method"] == "GET",
-    )
+
+    def note_unsent() -> Awaitable[None]:
+        return in_thread(partial(lookups.column.note_unsent, query.key))
+
+    try:
+        if asked_range and query.range:
+            raise InvalidInput("Give either a Range header or offset and length, not both.")
+        await replies.send_blob(
+            receive,
+            send,
+            blob,
+            user=lookups.column.table.caller.user,
+            request_headers=headers,
+            asked_range=asked_range or query.range,
+            extra_headers=reply_headers,
+            with_body=scope["method"] == "GET",
+            on_refusal=note_unsent,
+        )
+    except (LancegateError, OSError):
+        await note_unsent()
+        raise
 
 
 def _open_column(query: BlobQuery, headers: Headers, address: str) -> BlobColumn:
-    if query.signer is not None:
-        return query.where.open(query.signer.as_caller(address))
-    return query.where.open(sign_in.authenticate(credentials_in(headers), WAY_IN, address))
+    with query.where.asking_for([query.key]):
+        if query.signer is None:
+            return query.where.open(sign_in.authenticate(credentials_in(headers), WAY_IN, address))
+        with sign_in.recording_failure(blob_links.WAY_IN, address):
+            caller = query.signer.as_caller(address)
+        return query.where.open(caller)
 
 
 def credentials_in(headers: Headers) -> Credentials:

@@ -63,7 +63,7 @@ class Lineage:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
-        typed = {
+        typed: dict[str, Any] = {
             "fields": tuple(Field(*each) for each in stored["fields"]),
             "steps": tuple(tuple(Move(*move) for move in step) for step in stored["steps"]),
             "handovers": tuple(Handover(*each) for each in stored["handovers"]),

@@ -18,6 +18,7 @@ from typing import Any
 
 from django.conf import settings
 
+from lancegate.audit import log
 from lancegate.core import locks
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, TableNotFound
 from lancegate.core.modules import gather
@@ -55,6 +56,7 @@ def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool 
             written = _redone(current, attempt)
             if written.version != current.version:
                 authors.record(current, written.version)
+            log.note_commit(str(table.ref), written.version, None)
             return written
         if idempotency.is_recorded(table.caller):
             if earlier := idempotency.earlier_write(table.caller):
@@ -62,11 +64,19 @@ def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool 
             current = latest(current)  # finding that out may have taken a version
         with idempotency.recording(table.id, current.branch, current.version, [(table.caller, None)]):
             try:
-                return _redone(current, attempt) if can_redo else attempt(current)
+                written = _redone(current, attempt) if can_redo else attempt(current)
             except RepeatedKey as error:
                 if current.masks:  # an update may have left part of the key as it was
                     raise Conflict(error.discreet) from None
                 raise
+    return audited(table, written)
+
+
+def audited(table: OpenTable, written: Written) -> Written:
+    """Complete the write's audit record. Call it on the request's own thread, even if the commit was shared."""
+    rows = written.inserted + written.updated + written.deleted + written.deferred
+    log.note_commit(str(table.ref), written.version, rows)
+    return written
 
 
 def apply_together(inserts: Sequence[tuple[OpenTable, int]], attempt: Attempt) -> list[Written]:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from typing import NoReturn
 
 from lancegate.audit import log
+from lancegate.audit.models import Result
+from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden
@@ -65,8 +67,22 @@ def require(
     decision = weigh(caller, action, resource, whole=whole)
     if not decision.allowed:
         refuse(caller, action, resource, decision.reason, detail)
-    log.record(log.Entry(caller, action, True, str(resource or ""), detail=detail))
+    log.record(entry(caller, action, True, resource, detail))
     return decision
+
+
+def require_to_manage(caller: Caller, detail: str) -> int:
+    """As ``require``, for a change to a user, group or policy. It gives the id of the record."""
+    decision = weigh(caller, Action.MANAGE_IAM)
+    if not decision.allowed:
+        refuse(caller, Action.MANAGE_IAM, None, decision.reason, detail)
+    return log.record(entry(caller, Action.MANAGE_IAM, True, None, detail))[0]
+
+
+def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail: str) -> log.Entry:
+    """With the id of the table that has the name, by which the record is found after a rename."""
+    record = registry.find_table(resource) if isinstance(resource, TableRef) else None
+    return log.Entry(caller, action, allowed, str(resource or ""), record.id if record else None, detail=detail)
 
 
 def require_to_look(caller: Caller, action: Action, detail: str) -> None:
@@ -79,10 +95,10 @@ def require_to_look(caller: Caller, action: Action, detail: str) -> None:
 
 def note_read(caller: Caller, action: str, resource: Resource, detail: str = "") -> None:
     """Record a read that anyone may make, as it only shows what is theirs."""
-    log.record_reads([log.Entry(caller, action, True, str(resource or ""), detail=detail)])
+    log.record_reads([entry(caller, action, True, resource, detail)._replace(result=Result.SERVED)])
 
 
 def refuse(caller: Caller, action: Action, resource: Resource, reason: str, detail: str = "") -> NoReturn:
-    log.record_reads([log.Entry(caller, action, False, str(resource or ""), detail=f"{detail} {reason}".strip())])
+    log.record_refusal(entry(caller, action, False, resource, f"{detail} {reason}".strip()))
     target = f" on {resource}" if resource else ""
     raise Forbidden(f"{caller.user} is not allowed {action}{target}. {reason}")

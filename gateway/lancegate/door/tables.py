@@ -10,6 +10,7 @@ import pyarrow as pa
 from django.utils import timezone
 
 from lancegate.audit import log
+from lancegate.audit.models import Result
 from lancegate.catalog.models import Table
 from lancegate.core import changes
 from lancegate.core.actions import Action, Mask
@@ -100,8 +101,8 @@ class OpenTable:
     def _refuse(self, reason: str) -> NoReturn:
         decisions.refuse(self.caller, self.actions[0], self.ref, reason)
 
-    def _entry(self, action: Action, detail: str) -> log.Entry:
-        return log.Entry(self.caller, action, True, str(self.ref), self.id, self.version, self.branch, detail)
+    def _entry(self, action: Action, detail: str, result: Result | None = None) -> log.Entry:
+        return log.Entry(self.caller, action, True, str(self.ref), self.id, self.version, self.branch, detail, result)
 
     def _governed_schema(self, schema: pa.Schema) -> pa.Schema:
         return pa.schema([masks.masked_field(f, self._rules.masks, (f.name,)) for f in schema], schema.metadata)
@@ -134,7 +135,7 @@ def open_table(
     """
     table = _open_unrecorded(caller, ref, action, at, also=also, whole=whole, detail=detail)
     if table.actions == (Action.SELECT,):
-        log.record_reads([table._entry(action, detail)])
+        log.record_reads([table._entry(action, detail, Result.SERVED)])
     else:
         log.record(*(table._entry(each, detail) for each in table.actions))
     return table
@@ -158,7 +159,8 @@ def _open_unrecorded(
     try:
         record, snapshot = locating.locate(ref, at)
     except LancegateError as error:
-        decisions.note_read(caller, action, ref, f"{detail} {error.message}".strip())
+        entry = decisions.entry(caller, action, True, ref, f"{detail} {error.message}".strip())
+        log.record_refusal(entry._replace(result=log.result_of(error)))
         raise
     actions = tuple(dict.fromkeys((action, *also)))
     if record.catalog.read_only and any(each not in _LEAVE_STORAGE_ALONE for each in actions):

@@ -34,8 +34,8 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
             raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")
         return rows
     if table.is_restricted or rows.nbytes > writes.SMALL_BYTES:
-        return _send(table, rows)
-    return _small_upserts.submit(writes.alike(table, rows), (table, rows))
+        return commits.audited(table, _send(table, rows))
+    return commits.audited(table, _small_upserts.submit(writes.alike(table, rows), (table, rows)))
 
 
 def _send_together(upserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:

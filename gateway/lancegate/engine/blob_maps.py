@@ -39,10 +39,11 @@ class Cells:
     column: str
     key: pa.Field
     row_filter: str | None
+    also: tuple[str, ...] = ()  # other columns of those rows
 
     def read(self, snapshot: Snapshot, filter: str | None, **options: Any) -> pa.RecordBatchReader:
         by_row_id = self.key.name == scans.ROW_ID
-        columns = list(dict.fromkeys([self.column] if by_row_id else [self.column, self.key.name]))
+        columns = list(dict.fromkeys([self.column, *([] if by_row_id else [self.key.name]), *self.also]))
         return scans.read(
             snapshot, scans.Rows(filter), columns, with_row_address=True, with_row_id=by_row_id, **options
         )

@@ -2,6 +2,8 @@
 
 import math
 import time
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 
@@ -11,7 +13,7 @@ from django.core import signing
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden, InvalidInput, Unauthenticated
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.blobs import BlobColumn
+from lancegate.door.blobs import BlobColumn, asking_for
 from lancegate.iam.models import ApiKey, User
 
 WAY_IN = "link"
@@ -29,6 +31,9 @@ class ColumnAddress:
 
     def open(self, caller: Caller) -> BlobColumn:
         return BlobColumn(caller, self.table, self.at, self.column, self.key_column)
+
+    def asking_for(self, keys: Iterable[str]) -> AbstractContextManager[None]:
+        return asking_for(self.table, self.column, self.key_column, keys)
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +60,9 @@ def make_token(caller: Caller, where: ColumnAddress, key: str, expires_in: int) 
         raise InvalidInput(message, field="expires_in")
     if caller.viewed_by:
         raise Forbidden(VIEWING_IS_READ_ONLY)
-    where.open(caller).get(key)
+    with where.asking_for([key]):
+        column = where.open(caller)
+    column.get(key)
     ends = min(time.time() + expires_in, caller.expires_at.timestamp() if caller.expires_at else math.inf)
     signer = Signer(str(User.objects.get(name=caller.user).id), caller.key_id, ends)
     claims = [astuple(signer), str(where.table), where.column, where.key_column, astuple(where.at), key]

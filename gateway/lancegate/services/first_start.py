@@ -11,7 +11,7 @@ from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.iam import credentials
 from lancegate.iam.models import SignInAttempt, User
-from lancegate.services import naming, people
+from lancegate.services import iam_changes, naming, people
 
 ADMIN = "admin"
 MIN_KEY_LENGTH = 32
@@ -41,7 +41,7 @@ def create_admin(password: str | None, key: str | None) -> NewAccount | None:
     admin.set_password(password or made_up)
     admin.save()
     _, secret = credentials.issue_key(admin, label="first key", secret=key)
-    _record(f"create the user {ADMIN}")
+    log.note_change(_record(f"create the user {ADMIN}"), None, iam_changes.state(User, ADMIN))
     return NewAccount(ADMIN, made_up, None if key else secret)
 
 
@@ -49,13 +49,13 @@ def reset_password(name: str, password: str, *, revoke_keys: bool = False) -> in
     """Also ends the user's console sessions and lifts a sign-in limit on the account. Counts the keys left."""
     user = naming.named(User, name)
     people.set_password(user, password)
-    _record(f"reset the password of {name}")
-    user.save(update_fields=["password"])
-    SignInAttempt.objects.filter(account=name).delete()
-    if revoke_keys:
-        user.keys.all().delete()
+    with iam_changes.recorded(_record(f"reset the password of {name}"), User, name):
+        user.save(update_fields=["password"])
+        SignInAttempt.objects.filter(account=name).delete()
+        if revoke_keys:
+            user.keys.all().delete()
     return user.keys.count()
 
 
-def _record(detail: str) -> None:
-    log.record(log.Entry(Caller(SYSTEM_USER, "command"), Action.MANAGE_IAM, True, detail=detail))
+def _record(detail: str) -> int:
+    return log.record(log.Entry(Caller(SYSTEM_USER, "command"), Action.MANAGE_IAM, True, detail=detail))[0]

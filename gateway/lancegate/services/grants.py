@@ -10,8 +10,6 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from django.db import transaction
-
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -21,6 +19,7 @@ from lancegate.door import decisions
 from lancegate.iam.evaluator import Resource
 from lancegate.iam.models import Group, Policy, User
 from lancegate.iam.statements import PLACEHOLDER
+from lancegate.services.iam_changes import recorded
 from lancegate.services.naming import check_name
 
 Subject = User | Group | str  # a string is a role
@@ -63,7 +62,7 @@ def list_grants(caller: Caller) -> Iterator[Grant]:
 
 
 def add_grant(caller: Caller, grant: Grant) -> None:
-    with _changing(caller, f"grant {_in_words(grant)}"):
+    with _changing(caller, grant.subject, f"grant {_in_words(grant)}"):
         if grant.privilege == USAGE:
             return
         statement, policy = _statement(grant.resource, grant.privilege), _policy_of(grant.subject)
@@ -77,7 +76,7 @@ def add_grant(caller: Caller, grant: Grant) -> None:
 
 
 def remove_grant(caller: Caller, grant: Grant) -> None:
-    with _changing(caller, f"revoke {_in_words(grant)}"):
+    with _changing(caller, grant.subject, f"revoke {_in_words(grant)}"):
         policy = _policy_of(grant.subject)
         if grant.privilege == USAGE or policy.pk is None:
             return
@@ -94,14 +93,14 @@ def list_bindings(caller: Caller) -> list[tuple[User | Group, str]]:
 
 
 def add_binding(caller: Caller, holder: User | Group, role: str) -> None:
-    with _changing(caller, f"give the role {role[:150]} to {holder.name}"):
+    with _changing(caller, role, f"give the role {role[:150]} to {holder.name}"):
         policy = _policy_of(role)
         policy.save()
         holder.policies.add(policy)
 
 
 def remove_binding(caller: Caller, holder: User | Group, role: str) -> None:
-    with _changing(caller, f"take the role {role[:150]} from {holder.name}"):
+    with _changing(caller, role, f"take the role {role[:150]} from {holder.name}"):
         if (policy := _policy_of(role)).pk is not None:
             holder.policies.remove(policy)
             _drop_if_idle(policy)
@@ -113,9 +112,9 @@ def roles_of(*holders: User | Group) -> list[str]:
 
 
 @contextmanager
-def _changing(caller: Caller, detail: str) -> Iterator[None]:
-    decisions.require(caller, Action.MANAGE_IAM, detail=detail)
-    with locks.hold("grants"), transaction.atomic():
+def _changing(caller: Caller, subject: Subject, detail: str) -> Iterator[None]:
+    event = decisions.require_to_manage(caller, detail)
+    with locks.hold("grants"), recorded(event, Policy, _policy_name(subject)):
         yield
 
 
@@ -128,14 +127,18 @@ def _holders(policy: Policy) -> list[User | Group]:
     return [*policy.users.all(), *policy.groups.all()]
 
 
+def _policy_name(subject: Subject) -> str:
+    if not isinstance(subject, str):  # with the id, so that a later user of the same name inherits nothing
+        return f"{OWN_POLICY}{type(subject).__name__.lower()}.{subject.name[:100]}.{str(subject.pk)[-12:]}"
+    check_name(subject, "role")
+    if subject.startswith(OWN_POLICY):
+        raise InvalidInput(f"A role's name cannot start with {OWN_POLICY!r}.")
+    return subject
+
+
 def _policy_of(subject: Subject) -> Policy:
     """Not saved yet, if it is new."""
-    if isinstance(subject, str):
-        check_name(name := subject, "role")
-        if name.startswith(OWN_POLICY):
-            raise InvalidInput(f"A role's name cannot start with {OWN_POLICY!r}.")
-    else:  # with the id, so that a later user of the same name inherits nothing
-        name = f"{OWN_POLICY}{type(subject).__name__.lower()}.{subject.name[:100]}.{str(subject.pk)[-12:]}"
+    name = _policy_name(subject)
     return Policy.objects.select_for_update().filter(name=name).first() or Policy(name=name, statements=[PLACEHOLDER])
 
 

@@ -13,6 +13,7 @@ from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
+from lancegate.audit import log
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
 from lancegate.core.outages import known_cause
@@ -44,9 +45,10 @@ def attempt(number: int, attempt: int) -> None:
             if job.cancel_requested and job.phase == Phase.WORKING:
                 states.finish(job, State.CANCELED)
                 return
-            run = JobRun(_authorize(job), job, until_the_end, functools.partial(_do_share, job))
-            with watching.watched_by(run):
-                result = _as_json(find_kind(job.kind).run(run))
+            with log.attempting():
+                run = JobRun(_authorize(job), job, until_the_end, functools.partial(_do_share, job))
+                with watching.watched_by(run):
+                    result = _as_json(find_kind(job.kind).run(run))
         except DATABASE_AWAY:
             raise  # as a crash, after which the job is queued again
         except BaseException as error:  # a panic in Lance is no Exception
@@ -74,9 +76,10 @@ def _do_share(job: Job, pk: int, attempt: int, on_progress: Callable[[], None]) 
         return
     run = None
     try:
-        run, do = ShareRun(_authorize(job), share, on_progress), find_kind(job.kind).share
-        assert do is not None
-        output = do(run)
+        with log.attempting():
+            run, do = ShareRun(_authorize(job), share, on_progress), find_kind(job.kind).share
+            assert do is not None
+            output = do(run)
     except BaseException as error:
         cause = (run and run.interruption) or error
         if isinstance(cause, DATABASE_AWAY):

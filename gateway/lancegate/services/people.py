@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
-from django.db import transaction
 from django.db.models import QuerySet
 
 from lancegate.core import locks
@@ -16,6 +15,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door import decisions
 from lancegate.iam.models import Group, User
+from lancegate.services.iam_changes import recorded
 from lancegate.services.naming import all_named, check_name, named, save_new
 
 _ATTRIBUTE = re.compile(r"[\w-]{1,100}")
@@ -42,10 +42,10 @@ def create_user(
     is_admin: bool = False,
 ) -> User:
     """Groups that do not exist yet are made. With no password, the user can only come in with a key."""
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"create the user {name}")
+    event = decisions.require_to_manage(caller, f"create the user {name}")
     user = User(name=name, attributes=checked_attributes(attributes or {}), is_admin=is_admin)
     set_password(user, password)
-    with transaction.atomic():
+    with recorded(event, User, name):
         save_new(user)
         user.groups.set(_groups(groups))
     return user
@@ -63,7 +63,7 @@ def change_user(
     revoke_keys: bool = False,
 ) -> User:
     """A new password, or disabling the user, ends their sessions. Their keys stay unless they are revoked."""
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"change the user {name}")
+    event = decisions.require_to_manage(caller, f"change the user {name}")
     user = named(User, name)
     if name == caller.user:
         same_groups = groups is None or set(groups) == {group.name for group in user.groups.all()}
@@ -80,7 +80,7 @@ def change_user(
         changed["password"] = user.password
     for field, value in changed.items():
         setattr(user, field, value)
-    with _keeping_an_admin():
+    with _keeping_an_admin(event, name):
         user.save(update_fields=list(changed))
         if groups is not None:
             user.groups.set(_groups(groups))
@@ -90,8 +90,8 @@ def change_user(
 
 
 def delete_user(caller: Caller, name: str) -> None:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"delete the user {name}")
-    with _keeping_an_admin():
+    event = decisions.require_to_manage(caller, f"delete the user {name}")
+    with _keeping_an_admin(event, name):
         named(User, name).delete()
 
 
@@ -115,32 +115,33 @@ def get_group(caller: Caller, name: str) -> Group:
 
 
 def create_group(caller: Caller, name: str, *, users: Sequence[str] = ()) -> Group:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"create the group {name}")
+    event = decisions.require_to_manage(caller, f"create the group {name}")
     if caller.user in users:
         _refuse_own_change(caller)
     group = Group(name=name)
-    with transaction.atomic():
+    with recorded(event, Group, name):
         save_new(group)
         group.users.set(all_named(User, users, "users"))
     return group
 
 
 def change_group(caller: Caller, name: str, *, users: Sequence[str]) -> Group:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"change the group {name}")
+    event = decisions.require_to_manage(caller, f"change the group {name}")
     group = named(Group, name)
     if (caller.user in users) != group.users.filter(name=caller.user).exists():
         _refuse_own_change(caller)
-    with transaction.atomic():
+    with recorded(event, Group, name):
         named(Group, name, to_change=True).users.set(all_named(User, users, "users"))
     return group
 
 
 def delete_group(caller: Caller, name: str) -> None:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"delete the group {name}")
+    event = decisions.require_to_manage(caller, f"delete the group {name}")
     group = named(Group, name)
     if group.users.filter(name=caller.user).exists():
         _refuse_own_change(caller)
-    group.delete()
+    with recorded(event, Group, name):
+        group.delete()
 
 
 def _refuse_own_change(caller: Caller) -> None:
@@ -148,8 +149,8 @@ def _refuse_own_change(caller: Caller) -> None:
 
 
 @contextmanager
-def _keeping_an_admin() -> Iterator[None]:
-    with locks.hold("admins"), transaction.atomic():
+def _keeping_an_admin(event: int, name: str) -> Iterator[None]:
+    with locks.hold("admins"), recorded(event, User, name):
         yield
         if not User.objects.filter(is_admin=True, is_active=True).exists():
             raise Conflict("The last admin cannot be removed, disabled or demoted. Make another admin first.")

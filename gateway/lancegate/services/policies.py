@@ -4,7 +4,6 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 
 from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action
@@ -15,6 +14,7 @@ from lancegate.door import decisions, policy_checks
 from lancegate.iam import evaluator
 from lancegate.iam.models import Group, Policy, User
 from lancegate.iam.principals import load_principal
+from lancegate.services.iam_changes import recorded
 from lancegate.services.naming import all_named, named, save_new
 
 
@@ -31,11 +31,11 @@ def get_policy(caller: Caller, name: str) -> Policy:
 def create_policy(
     caller: Caller, name: str, *, statements: object, users: Sequence[str] = (), groups: Sequence[str] = ()
 ) -> Policy:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"create the policy {name}")
+    event = decisions.require_to_manage(caller, f"create the policy {name}")
     policy_checks.check(name, statements)
     policy = Policy(name=name)
     _set_statements(policy, statements)
-    with transaction.atomic():
+    with recorded(event, Policy, name):
         save_new(policy)
         _attach(policy, users, groups)
     return policy
@@ -49,10 +49,10 @@ def change_policy(
     users: Sequence[str] | None = None,
     groups: Sequence[str] | None = None,
 ) -> Policy:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"change the policy {name}")
+    event = decisions.require_to_manage(caller, f"change the policy {name}")
     if statements is not None:
         policy_checks.check(name, statements, stored=named(Policy, name).statements)
-    with transaction.atomic():
+    with recorded(event, Policy, name):
         policy = named(Policy, name, to_change=True)
         if statements is not None:
             _set_statements(policy, statements)
@@ -62,8 +62,9 @@ def change_policy(
 
 
 def delete_policy(caller: Caller, name: str) -> None:
-    decisions.require(caller, Action.MANAGE_IAM, detail=f"delete the policy {name}")
-    named(Policy, name).delete()
+    event = decisions.require_to_manage(caller, f"delete the policy {name}")
+    with recorded(event, Policy, name):
+        named(Policy, name).delete()
 
 
 def explain(caller: Caller, user: str, action: Action, resource: str) -> evaluator.Decision:

@@ -1,6 +1,8 @@
 """Checks credentials at every entrance, and records the ones that fail."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import timedelta
 
 from django.conf import settings
@@ -15,6 +17,7 @@ from lancegate.iam import credentials
 from lancegate.iam.credentials import Credentials
 from lancegate.iam.models import SignInAttempt, User
 from lancegate.services import people
+from lancegate.services.iam_changes import recorded
 
 SIGN_IN = "auth:SignIn"  # these three are only labels in the audit log
 CHANGE_PASSWORD = "auth:ChangePassword"
@@ -29,14 +32,20 @@ def client_address(request: HttpRequest) -> str:
 
 
 def authenticate(presented: Credentials, way_in: str, address: str) -> Caller:
-    try:
+    with recording_failure(way_in, address):
         if settings.OIDC_ISSUER and presented.key and _JWT.fullmatch(presented.key):
             from lancegate.services import single_sign_on  # its libraries are an extra
 
             return single_sign_on.identify(presented.key, way_in, address)
         return credentials.identify(presented, way_in, address)
+
+
+@contextmanager
+def recording_failure(way_in: str, address: str) -> Iterator[None]:
+    try:
+        yield
     except Unauthenticated as error:
-        log.record_reads([log.Entry(Caller("", way_in, address), AUTHENTICATE, False, detail=error.message)])
+        log.record_refusal(log.Entry(Caller("", way_in, address), AUTHENTICATE, False, detail=error.message))
         raise
 
 
@@ -55,10 +64,11 @@ def change_own_password(caller: Caller, current: str, new: str, *, revoke_keys: 
     except Unauthenticated as error:
         raise InvalidInput("The current password is wrong.", field="current_password") from error
     people.set_password(user, new, "new_password")
-    log.record(log.Entry(caller, CHANGE_PASSWORD, True))
-    user.save(update_fields=["password"])
-    if revoke_keys:
-        user.keys.all().delete()
+    (event,) = log.record(log.Entry(caller, CHANGE_PASSWORD, True))
+    with recorded(event, User, user.name):
+        user.save(update_fields=["password"])
+        if revoke_keys:
+            user.keys.all().delete()
     return user
 
 

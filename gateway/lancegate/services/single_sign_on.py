@@ -16,7 +16,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, Unauthenticated, Unavailable
 from lancegate.iam.models import Group, User, is_too_old
-from lancegate.services import naming, people
+from lancegate.services import iam_changes, naming, people
 from lancegate.services.sign_in import SIGN_IN
 
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
@@ -86,9 +86,12 @@ def user_for(claims: Claims) -> User:
     if user is None or _is_news(user, claims):
         try:
             with locks.hold(f"identity {outside_id}"), transaction.atomic():
-                user = User.objects.filter(outside_id=outside_id).first() or _create(outside_id, claims)
+                user = User.objects.filter(outside_id=outside_id).first()
+                before = iam_changes.state(User, user.name) if user else None
+                user = user or _create(outside_id, claims)
                 _check_groups_known(user, claims)  # a token that is refused renews nothing
                 _apply(user, claims, issued_at)
+                _record_change(user, before)
         except (AlreadyExists, InvalidInput) as error:
             raise Unauthenticated(f"This identity cannot have an account. {error.message}") from error
     _check_groups_known(user, claims)
@@ -126,8 +129,14 @@ def _create(outside_id: str, claims: Claims) -> User:
     user = User(name=str(claims.get(settings.OIDC_NAME_CLAIM) or claims["sub"]), outside_id=outside_id)
     user.set_unusable_password()
     naming.save_new(user)
-    log.record(log.Entry(Caller(SYSTEM_USER, "oidc"), Action.MANAGE_IAM, True, detail=f"create the user {user.name}"))
     return user
+
+
+def _record_change(user: User, before: object) -> None:
+    if (after := iam_changes.state(User, user.name)) != before:
+        detail = f"{'change' if before else 'create'} the user {user.name}"
+        (event,) = log.record(log.Entry(Caller(SYSTEM_USER, "oidc"), Action.MANAGE_IAM, True, detail=detail))
+        log.note_change(event, before, after)
 
 
 def _apply(user: User, claims: Claims, issued_at: int) -> None:

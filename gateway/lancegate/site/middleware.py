@@ -1,10 +1,13 @@
 import re
 import secrets
 from collections.abc import Callable
+from http import HTTPStatus
 
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
+from lancegate.audit import log
+from lancegate.audit.models import Result
 from lancegate.protocol.views import dispatch
 from lancegate.site import logs
 
@@ -26,6 +29,19 @@ def request_id(handle: Handler) -> Handler:
         finally:
             logs.current_request.reset(token)
         response["x-request-id"] = chosen
+        return response
+
+    return respond
+
+
+def audit_results(handle: Handler) -> Handler:
+    """The reply's status says what came of the actions that the request was allowed."""
+
+    def respond(request: HttpRequest) -> HttpResponse:
+        with log.attempting():
+            response = handle(request)
+            if response.status_code >= HTTPStatus.BAD_REQUEST:
+                log.fail(Result.NOT_FOUND if response.status_code == HTTPStatus.NOT_FOUND else Result.FAILED)
         return response
 
     return respond

@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from django.db import close_old_connections, connection
 
+from lancegate.audit import log
 from lancegate.core.loading import loading
 from lancegate.core.modules import gather
 from lancegate.jobs import presence
@@ -37,7 +38,8 @@ def run() -> None:
 def _repeat(duty: Duty) -> None:
     while True:
         try:
-            duty.run()
+            with log.attempting():
+                duty.run()
         except Exception:
             logger.exception("The duty %r failed, and will run again", duty.name)
         if duty.every_seconds > 5:  # PostgreSQL allows few connections, so a duty that rests longer gives its own back

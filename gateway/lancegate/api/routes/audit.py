@@ -6,9 +6,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.api.downloads import AnyAccept, download
-from lancegate.api.parsing import Query, Shown
+from lancegate.api.parsing import Query, Shown, exact_text
 from lancegate.api.views import PageQuery, View, listing
-from lancegate.audit.models import Outcome
+from lancegate.audit.models import Outcome, Result
 from lancegate.services import audit_trail, exports
 
 
@@ -17,6 +17,11 @@ class AuditQuery(Query):
     table = serializers.CharField(required=False)
     action = serializers.CharField(required=False)
     outcome = serializers.ChoiceField(Outcome.values, required=False)
+    result = serializers.ChoiceField(Result.values, required=False)
+    key = serializers.UUIDField(required=False, help_text="The id of an API key.")
+    column = exact_text(required=False, help_text="A blob column.")
+    key_column = exact_text(required=False, help_text="With `table`, a row's records whichever key each reader used.")
+    key_value = exact_text(required=False, allow_blank=True)
     since = serializers.DateTimeField(required=False)
     until = serializers.DateTimeField(required=False)
 
@@ -36,6 +41,14 @@ class AuditRecord(Shown):
     address = serializers.CharField()
     detail = serializers.CharField()
     count = serializers.IntegerField(help_text="How often the same thing happened in the minute from `time`.")
+    result = serializers.CharField(allow_null=True, help_text="served, not_found, done or failed. A denial has none.")
+    key = serializers.UUIDField(allow_null=True, help_text="The id of the API key that was used.")
+    rows = serializers.IntegerField(allow_null=True, help_text="How many a write inserted, updated or deleted.")
+    before = serializers.JSONField(allow_null=True, help_text="A user, group or policy before it was changed.")
+    after = serializers.JSONField(allow_null=True)
+    column = serializers.CharField(allow_null=True, help_text="Of a blob, as are the next two.")
+    key_column = serializers.CharField(allow_null=True)
+    key_value = serializers.CharField(allow_null=True)
 
 
 class Audit(View):

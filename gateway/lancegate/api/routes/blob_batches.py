@@ -49,7 +49,8 @@ class BlobBatches(View):
         """
         body = self.body(BlobBatch)
         where = ColumnAddress(TableRef.parse(name), body["column"], body["key_column"], point_in_history(body))
-        column = where.open(self.caller)
+        with where.asking_for(body["keys"]):
+            column = where.open(self.caller)
         pieces = blob_batches.stream(column, where.column, body["keys"])
         headers = {"Cache-Control": "no-store", "X-Table-Version": str(column.table.version)}
         return StreamingHttpResponse(pieces, content_type=ARROW_STREAM, headers=headers)

@@ -10,7 +10,7 @@ from django.http.response import HttpResponseBase
 
 from lancegate.audit import traffic
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
-from lancegate.door.blobs import Blob, BlobColumn
+from lancegate.door.blobs import Blob, BlobColumn, asking_for
 from lancegate.door.reads import ROW_ID
 from lancegate.protocol import arrow
 from lancegate.protocol.calls import Call
@@ -28,27 +28,24 @@ class _Wanted(NamedTuple):
 
 
 def fetch_blobs(call: Call) -> HttpResponseBase:
-    column = _open(call)
     row_ids = call.body.required("row_ids", call.body.items("row_ids"))
     if not all(type(each) is int and 0 <= each <= _LARGEST_ROW_ID for each in row_ids):
         call.body.refuse("row_ids", "a list of row ids")
-    return _reply(call, column, call.body.required_text("column"), list(map(_Wanted, row_ids)))
+    return _reply(call, call.body.required_text("column"), list(map(_Wanted, row_ids)))
 
 
 def fetch_blob_ranges(call: Call) -> HttpResponseBase:
-    column = _open(call)
     wanted = [
         _Wanted(*(each.required_integer(name, 0, _LARGEST_ROW_ID) for name in _Wanted._fields))
         for each in call.body.inners("ranges")
     ]
-    return _reply(call, column, "value", wanted)
+    return _reply(call, "value", wanted)
 
 
-def _open(call: Call) -> BlobColumn:
-    return BlobColumn(call.caller, call.table, call.at, call.body.required_text("column"), ROW_ID)
-
-
-def _reply(call: Call, column: BlobColumn, name: str, wanted: Sequence[_Wanted]) -> HttpResponseBase:
+def _reply(call: Call, name: str, wanted: Sequence[_Wanted]) -> HttpResponseBase:
+    asked = call.body.required_text("column")
+    with asking_for(call.table, asked, ROW_ID, (str(each.row_id) for each in wanted)):
+        column = BlobColumn(call.caller, call.table, call.at, asked, ROW_ID)
     headers = version_headers(column.table, call.header(SNAPSHOT_HEADER))
     schema = pa.schema([(name, pa.large_binary())])
     batches = (pa.record_batch([values], schema=schema) for values in _in_pieces(_values(column, wanted)))

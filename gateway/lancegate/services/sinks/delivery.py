@@ -11,6 +11,7 @@ from uuid import UUID
 import pyarrow as pa
 from django.utils import timezone
 
+from lancegate.audit import log
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound
@@ -63,6 +64,7 @@ def still_ahead(dead: Mark, offsets: Mapping[str, int]) -> dict[str, list[int]]:
 class Delivery:
     """One run's view of the sink's two bookmarks. After any error, make a new one and read the topic from there."""
 
+    @log.attempting()
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
         self._mark = bookmarks.read(self._table(), sink.id)
@@ -72,6 +74,7 @@ class Delivery:
     def offsets(self) -> dict[str, int]:
         return dict(self._mark.note.get("offsets", {}))
 
+    @log.attempting()
     def adopt(self, ranges: Mapping[str, tuple[int, int]]) -> None:
         """Fix where partitions that are new to the sink begin. Only those that it finds first can begin at the end."""
         at_end = self._mark.note.get("from", self._sink.start_from) == Edge.LATEST
@@ -86,6 +89,7 @@ class Delivery:
         except (InvalidInput, bookmarks.RepeatedKey):  # Lance refused a value, or the schema or a key has just come
             self._commit(records, positions, trial=True)
 
+    @log.attempting()
     def _commit(self, records: Sequence[Record], positions: Mapping[str, int], *, trial: bool) -> None:
         sink, table = self._sink, self._table()
         objects, refused = self._parsed(records)

@@ -11,6 +11,7 @@ from typing import IO
 import pyarrow as pa
 from django.db import close_old_connections
 
+from lancegate.audit import log
 from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
 from lancegate.services.sql import statements
@@ -48,8 +49,9 @@ def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report 
 
     context = Context(request, begin_commit)
     try:
-        rows = statements.execute(context)
-        context.report.rows = Rows(rows.schema, _at_most(rows, context)).write_to(file)
+        with log.attempting():
+            rows = statements.execute(context)
+            context.report.rows = Rows(rows.schema, _at_most(rows, context)).write_to(file)
         context.report.restricted = sorted({str(each.ref) for each in context.opened.values() if each.is_restricted})
     except LancegateError as error:
         return error.plain()

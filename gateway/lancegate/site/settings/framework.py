@@ -34,6 +34,7 @@ MIDDLEWARE = [
     "lancegate.site.middleware.request_id",
     "lancegate.site.middleware.secure_cookies",
     "django.middleware.security.SecurityMiddleware",
+    "lancegate.site.middleware.audit_results",
     "lancegate.site.middleware.protocol_routes",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
