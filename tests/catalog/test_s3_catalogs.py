@@ -153,6 +153,8 @@ def test_tables_are_made_renamed_cloned_and_dropped(admin, s3, attach):
     assert "clones" in call(admin, f"table/{name}$second/drop", 409)["error"]
     for table in ("copy", "second", "deep"):
         call(admin, f"table/{name}${table}/drop")
+    for dropped in reversed(admin.list_all("trash", within=name)):
+        admin.delete(f"trash/{dropped['id']}")
     assert {key.split("/")[1] for key in s3.keys(root)} == {"first-2.lance"}
 
 
