@@ -2,20 +2,21 @@
 
 import logging
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
+from lancegate.audit import log
 from lancegate.catalog import registry
 from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
-from lancegate.core.names import NamespaceRef, TableRef, check_new_part
+from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
 from lancegate.core.versions import MAIN
 from lancegate.door import announcements, decisions, idempotency, locating, pointers, stores
-from lancegate.engine import discovery, writes
+from lancegate.engine import discovery, scans, writes
 from lancegate.jobs.models import Event
 
 logger = logging.getLogger(__name__)
@@ -101,6 +102,9 @@ def new_table(
         except BaseException:
             _discard(record)
             raise
+    with suppress(LancegateError):
+        made = stores.snapshot_of(record, LATEST)
+        log.note_commit(str(ref), made.version, scans.count(made, None))
 
 
 def _discard(record: Table) -> None:

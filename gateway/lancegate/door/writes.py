@@ -49,7 +49,7 @@ def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False
     if not (ingest or table.is_restricted or idempotency.is_recorded(table.caller)):
         rows = incoming.whole_if_small(rows, SMALL_BYTES)
         if isinstance(rows, pa.Table):
-            return _small_inserts.submit(alike(table, rows), (table, rows))
+            return commits.audited(table, _small_inserts.submit(alike(table, rows), (table, rows)))
     return commits.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
 
 
