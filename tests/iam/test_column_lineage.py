@@ -159,9 +159,22 @@ def test_a_mask_whose_column_vanished_with_all_history_covers_every_column(staff
     staff.rule("scratch.public.later", masks={"email": "null"})
     staff.location = staff.root / "public" / "later.lance"
     lance.write_dataset(ROWS, staff.location)
-    rename_then_vacuum(staff)
+    staff.overwrite(ROWS.rename_columns({"email": "contact"}))
+    staff.vacuum()
     assert "secret" not in str(seen(ref=TableRef("scratch", ("public",), "later")))
     assert "uncertain_columns" in findings()
+
+
+@pytest.mark.parametrize("storage", ["2.0", "2.1"])
+@pytest.mark.parametrize("change", ["rename", "swap", "cast", "struct", "list"])
+def test_data_files_tell_of_a_rename_whose_versions_went_before_the_server_looked(staff, change, storage):
+    staff.rule("scratch.public.l*", masks=MASKS)
+    staff.location = staff.root / "public" / "later.lance"
+    lance.write_dataset(ROWS, staff.location, data_storage_version=storage)
+    CERTAIN[change](staff)
+    staff.vacuum()
+    rows = seen(ref=TableRef("scratch", ("public",), "later"))
+    assert ("secret" in str(rows), rows[0]["tenant"]) == (False, "north")
 
 
 @pytest.mark.parametrize("way", ["swap", "reuse"])

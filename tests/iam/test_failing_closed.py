@@ -48,6 +48,14 @@ def test_a_rename_under_a_wider_allow_is_refused(server, admin, space):
     assert len(person.rows(f"{space}.staff")) == 10
 
 
+def test_a_table_that_is_registered_again_under_another_name_keeps_its_rules(server, admin):
+    table, other = server.put(customers()), fresh_name()
+    person = server.person(grant("lance.*"), deny(table))
+    location = post(admin, table, "deregister").json()["location"]
+    assert post(admin, other, "register", location=location).is_success
+    person.get(f"tables/{other}/rows", 403)
+
+
 def test_a_table_keeps_its_name_id_and_rules_through_a_detach(server, admin, root):
     catalog = fresh_name("c")
     options = {"name": catalog, "impl": "dir", "root": str(root), **getattr(getattr(root, "store", 0), "settings", {})}

@@ -8,6 +8,7 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
+from lancegate.catalog.lineage.models import FormerName
 from lancegate.catalog.models import Catalog, Clone, Namespace, Table
 from lancegate.core import changes
 from lancegate.core.errors import NamespaceNotFound
@@ -107,6 +108,8 @@ def free_name(gone: Table) -> None:
 
 def release(table: Table) -> None:
     """Take a table's name away, and keep discovery from giving its location another."""
+    if table.full_name:
+        FormerName.objects.update_or_create(table_id=table.id, defaults={"name": table.ref.parts[1:]})
     table.full_name, table.state = None, Table.State.RELEASED
     table.save(update_fields=["full_name", "state"])
 

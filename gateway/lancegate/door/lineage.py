@@ -138,9 +138,11 @@ def catch_up(record: Table, amend: Callable[[Lineage], Lineage] = lambda lineage
 
 
 def _inherited(record: Table, head: Snapshot, start: Outline) -> Lineage:
-    """What is known before the table's own history: the renames noted on its row, and a shallow clone's sources'."""
+    """What is known before the table's own history: from its row, its data files and a shallow clone's sources."""
     steps = [(Move([old.casefold()], [new.casefold()], True),) for old, new in record.renamed_columns]
     lineage = Lineage(start.fields, tuple(steps), starts_late=start.version > 1)
+    if lineage.starts_late and (written := schema_history.fields_as_written(head, start.version)):
+        lineage = replace(lineage, fields=written).after([Change(start.fields, Ids.UNKNOWN, start.time)])
     roots = writes.borrowed_roots(head)
     others = Table.objects.filter(state=Table.State.PRESENT).exclude(id=record.id).select_related("catalog")
     for source in others if roots else ():

@@ -27,6 +27,7 @@ from lancegate.core.errors import (
 )
 from lancegate.core.names import LATEST, NamespaceRef, TableRef
 from lancegate.door import stores
+from lancegate.door.renaming import follow_location
 from lancegate.engine import writes
 from lancegate.engine.snapshots import has_versions
 
@@ -143,7 +144,8 @@ def _adopt(catalog: Catalog, ref: TableRef, uri: str) -> Table | None:
     sources = _sources(catalog, uri)
     with roots.holding(), transaction.atomic():
         roots.check_table_location(uri, catalog)
-        return registry.give_name(catalog, ref, roots.stored_path(catalog, uri), Table.State.PRESENT, sources=sources)
+        follow_location(catalog, path := roots.stored_path(catalog, uri), ref)
+        return registry.give_name(catalog, ref, path, Table.State.PRESENT, sources=sources)
 
 
 def _sources(catalog: Catalog, uri: str) -> list[Table]:

@@ -9,7 +9,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound
 from lancegate.core.names import LATEST, TableRef, check_new_part
-from lancegate.door import decisions, lifecycle, locating, pointers, reserving, stores
+from lancegate.door import decisions, lifecycle, locating, pointers, renaming, reserving, stores
 from lancegate.door.commits import Change
 from lancegate.engine import discovery, writes
 from lancegate.engine.snapshots import has_versions
@@ -153,4 +153,5 @@ def _name(
     with pointers.adding(catalog, ref, folder.uri, properties), roots.holding():
         roots.check_table_location(folder.uri, catalog)  # again, now that no other can be saved meanwhile
         path = roots.stored_path(catalog, folder.uri)
+        renaming.follow_location(catalog, path, ref)
         return stores.address_of(registry.give_name(catalog, ref, path, state, properties, sources))

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 from django.db import transaction
 
-from lancegate.catalog.models import DroppedTable, Namespace, Table
+from lancegate.catalog.lineage.models import FormerName
+from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core.names import NamePattern, NamespaceRef, TableRef
 from lancegate.iam.renames import carry_statements, check_nothing_lifted, extend_statements
 from lancegate.jobs.models import Webhook
@@ -43,6 +44,14 @@ def share_rules(old: TableRef, new: TableRef) -> None:
         check_nothing_lifted(old, new, lambda name: name)
         moved = _exactly(old, new)
         _rewrite_webhooks(lambda name: [name, moved(name)])
+
+
+def follow_location(catalog: Catalog, path: str, new: TableRef) -> None:
+    """Before a location that was deregistered is named again. That is a rename in two steps."""
+    released = catalog.tables.filter(path=path, state=Table.State.RELEASED)
+    for former in FormerName.objects.filter(table_id__in=released.values("id")):
+        with transaction.atomic():
+            extend_statements(TableRef(catalog.name, tuple(former.name[:-1]), former.name[-1]), new)
 
 
 def carry_webhooks(moved: Callable[[str], str]) -> None:

@@ -4,7 +4,7 @@ import os
 from uuid import UUID
 
 from lancegate.catalog import addresses, registry
-from lancegate.catalog.lineage.models import ColumnHistory, DeadLetterSource, DetachedTable
+from lancegate.catalog.lineage.models import ColumnHistory, DeadLetterSource, DetachedTable, FormerName
 from lancegate.catalog.models import Catalog, Table
 from lancegate.core.names import TableRef
 
@@ -60,6 +60,6 @@ def forget_missing(catalog: Catalog, brought_back: set[UUID]) -> None:
 
 def remove_leftovers() -> None:
     """What was known of tables that are gone for good."""
-    for model in (ColumnHistory, DeadLetterSource):
+    for model in (ColumnHistory, DeadLetterSource, FormerName):
         rows = model.objects.exclude(table_id__in=Table.objects.values("id"))
         rows.exclude(table_id__in=DetachedTable.objects.values("table_id")).delete()

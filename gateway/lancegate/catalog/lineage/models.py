@@ -29,6 +29,16 @@ class DetachedTable(models.Model):
         return self.path
 
 
+class FormerName(models.Model):
+    """The name that a table had when it was deregistered, here or in Polaris. Its rules follow it to its next one."""
+
+    table_id = models.UUIDField(primary_key=True)
+    name = models.JSONField()  # its parts after the catalog's
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+
 class DeadLetterSource(models.Model):
     """A table holds whole records that were meant for another. That stays so when their sink is deleted."""
 
