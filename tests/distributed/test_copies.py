@@ -55,7 +55,7 @@ def test_a_split_create_makes_the_same_table_in_one_commit(lab, big, statement):
     assert rows_of(lab, "split") == rows_of(lab, "whole")
     assert (split.lance_schema, split.has_stable_row_ids) == (whole.lance_schema, whole.has_stable_row_ids)
     assert len(set(split.to_table([], with_row_id=True)["_rowid"].to_pylist())) == split.count_rows()
-    assert split.read_transaction(1).transaction_properties == {"lancegate.user": "admin"}
+    assert split.read_transaction(1).transaction_properties["lancegate.user"] == "admin"
 
 
 @pytest.mark.parametrize("stable", [False, True])

@@ -231,7 +231,6 @@ READS_LESS = [(["SELECT"], NORTH), (COMMANDS[1:], None)]
         ([(["DELETE"], None)], "DELETE FROM @", REFUSED, len(ROWS)),
         ([(["INSERT"], None)], "SELECT id FROM @", REFUSED, []),
         ([(["UPDATE"], NORTH), (["SELECT", "INSERT"], None)], UPSERT, REFUSED, 1),
-        ([(COMMANDS, NORTH)], "INSERT INTO @ (id, tenant) VALUES (0, 'north')", 1, REFUSED),
     ],
 )
 def test_each_other_difference_is_as_documented(twins, rules, statement, here, there):

@@ -22,7 +22,7 @@ FIXED = (
     *("url", "brokers", "impl", "root", "lance.warehouse", "s3.endpoint", "s3.stsEndpoint", "s3.pathStyle"),
     *("polaris.uri", "polaris.allowed-locations"),
 )
-ARROW = ipc_stream(keyed([1, 70]))
+ARROW = ipc_stream(keyed([70, 71]))
 
 
 @dataclass(frozen=True)
