@@ -69,4 +69,4 @@ def test_large_blobs_and_a_few_deleted_rows_are_not_worth_a_rewrite():
 )
 def test_a_large_index_is_written_anew_only_for_a_tenth_more_rows(size, unindexed, metric, is_due):
     index = SimpleNamespace(size=size, rows_indexed=1000, rows_unindexed=unindexed, metric=metric, can_be_extended=True)
-    assert index_builds._is_worth_refreshing(index) == is_due
+    assert index_builds._is_worth_refreshing(index) == is_due  # noqa: SLF001

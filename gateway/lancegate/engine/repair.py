@@ -126,11 +126,11 @@ def _damaged_file(dataset: lance.LanceDataset, sizes: dict[str, int]) -> str | N
         for file in fragment.files:
             if file.base_id is None and sizes.get(path := f"data/{file.path}", 0) < (file.file_size_bytes or 1):
                 return path
-            if blob := empty.get(f"data/{file.path.removesuffix('.lance')}"):
-                return blob
+            if (blobs := f"data/{file.path.removesuffix('.lance')}") in empty:
+                return empty[blobs]
         deletions = fragment.deletion_file
-        if deletions and deletions.base_id is None and not sizes.get(path := deletions.path(fragment.id)):
-            return str(path)
+        if deletions and deletions.base_id is None and not sizes.get(path := str(deletions.path(fragment.id))):
+            return path
     if any(folder.startswith("_indices/") for folder in empty):
         segments = (f"_indices/{segment.uuid}" for index in dataset.describe_indices() for segment in index.segments)
         return next((empty[each] for each in segments if each in empty), None)

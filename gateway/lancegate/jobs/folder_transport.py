@@ -29,7 +29,7 @@ class Channel(filesystem.Channel):
                 content = path.read_bytes()
                 path.unlink()
                 payload = json.loads(content)
-                virtual.Message(payload, channel=self)  # type: ignore[no-untyped-call]
+                virtual.Message(payload, channel=self)
             except (OSError, ValueError, LookupError, TypeError):  # another worker took it, or it is damaged
                 continue
             return payload
