@@ -70,7 +70,8 @@ def _preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | No
     ]
     shown = [each.name for each in plan.schema if not (contains_blob(each) or is_binary(each.type))]
     count = len(files) if chunks[0].schema is readers.FILES_SCHEMA and has_all_files else rows if is_whole else None
-    return Preview(columns, None, table.select(shown)[:SHOWN_ROWS], count, chunks[0].separator, plan.notes)
+    separator = None if chunks[0].file.is_sheet else chunks[0].separator
+    return Preview(columns, None, table.select(shown)[:SHOWN_ROWS], count, separator, plan.notes)
 
 
 def _type_name(column: pa.Field) -> str:
