@@ -11,8 +11,6 @@ from functools import partial
 
 import psutil
 
-from tests.support.server import wait_until
-
 DISK_BYTES, BALLAST_BYTES = 2**32, 2**24
 # Each kind of process, by a part of its command line. Those that others start come first, as they end with them.
 PROCESSES = {
@@ -97,9 +95,7 @@ def supervisor_killed(server):
 @contextmanager
 def power_cut(server, disk, survives):
     """The machine that holds the home and the tables goes down, and comes up again."""
-    processes = server.processes()
     server.crash()
-    wait_until(lambda: not any(map(_is_running, processes)))
     disk.cut_power(survives)
     yield
     server.start()

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.server import wait_until
+
 _SHUT_DOWN = 0x8004587D  # EXT4_IOC_SHUTDOWN
 # What still reaches the disk as it goes down. File contents in the page cache never do.
 JOURNAL, NOTHING = 1, 2
@@ -36,12 +38,12 @@ class Disk:
         subprocess.run(["mount", "-o", "loop", self._image, self.folder], check=True, capture_output=True)
 
     def cut_power(self, survives):
-        """Afterwards the folder holds what had reached the disk. No process may have a file of it open."""
+        """Afterwards the folder holds what had reached the disk. It waits for those who use it to end."""
         assert self.folder.is_mount()  # or this would stop the machine's own disk
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             fcntl.ioctl(descriptor, _SHUT_DOWN, struct.pack("I", survives))
         finally:
             os.close(descriptor)
-        subprocess.run(["umount", self.folder], check=True)
+        wait_until(lambda: subprocess.run(["umount", self.folder], capture_output=True).returncode == 0)
         self._mount()
