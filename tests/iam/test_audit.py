@@ -101,6 +101,8 @@ def test_a_row_id_is_traced_in_the_version_that_was_read(server, admin):
     server.dataset(table).update({"tenant": "'west'"}, "number = 1")
     assert trace(admin, table, key_column="number", key_value=1) == [("admin", "served")]
     assert trace(admin, table, key_column="number", key_value=0) == []
+    admin.blob(table, 1, key_column="number")
+    assert len(trace(admin, table, key_column="_rowid", key_value=1, key_version=1)) == 2
     auditor = server.person(grant("x", "audit:Read") | {"resources": ["*"]})
     assert trace(auditor, table, key_column="tenant", key_value="west") == []  # it would confirm a guess
 

@@ -14,7 +14,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import clones, columns, reads, rule_findings
 from lancegate.door.tables import open_table
-from lancegate.iam.models import User
+from lancegate.iam.models import Policy, User
 from lancegate.services import policies
 from tests.support.server import grant
 
@@ -71,6 +71,7 @@ def seen(at=LATEST, ref=STAFF):
 
 
 def findings():
+    rule_findings.review(Policy.objects.get())
     return [each.kind for each in rule_findings.find(ADMIN)]
 
 

@@ -27,6 +27,8 @@ class AuditForm(forms.Form):
     key_column = forms.CharField(required=False, label="Blob's key column")
     key_value = forms.CharField(required=False, strip=False, label="Blob's key")
     key = forms.UUIDField(required=False, label="API key's id")
+    key_version = forms.IntegerField(required=False, min_value=0, max_value=2**63 - 1, widget=forms.HiddenInput)
+    key_branch = forms.CharField(required=False, widget=forms.HiddenInput)
     since = forms.DateTimeField(required=False, label="From (UTC)", widget=forms.TextInput({"type": "datetime-local"}))
     until = forms.DateTimeField(required=False, label="Until (UTC)", widget=forms.TextInput({"type": "datetime-local"}))
 

@@ -234,7 +234,10 @@ def _fit_to_store(text: str) -> str:
 
 
 def _detail(entry: Entry) -> str:
-    return entry.detail if entry.blob is None else "blob {} where {} = {} {}".format(*entry.blob, entry.detail).strip()
+    if entry.blob is None:
+        return entry.detail
+    reason = entry.detail.removeprefix("blob ")
+    return "blob {} where {} = {}".format(*entry.blob) + (reason and f": {reason}")
 
 
 def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:

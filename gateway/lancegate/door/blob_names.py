@@ -47,7 +47,7 @@ def keys_of_row(caller: Caller, table: Table, asked: Key, used: Collection[tuple
     by_row_id = [at for column, at in newest_first if column == scans.ROW_ID and asked.column != scans.ROW_ID]
     by_others = [at for column, at in newest_first if column not in same and asked.column != scans.ROW_ID]
     give_up, has_seen_row = time.monotonic() + SECONDS, False
-    for number, at in enumerate(dict.fromkeys([LATEST, *by_others])):
+    for number, at in enumerate(dict.fromkeys([At(asked.version, branch=asked.branch), *by_others])):
         if has_seen_row and number > _RECENT_VERSIONS and at not in by_row_id:
             continue
         if time.monotonic() > give_up:

@@ -1,6 +1,7 @@
 """Finds stored rules that fit nothing, or that hide more than they say because a column's fate is unknown."""
 
 import logging
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 FITS_NOTHING = "rule_fits_nothing"
 UNCERTAIN_COLUMNS = "uncertain_columns"
+REST_FACTOR = 20  # with many policies, a sweep still takes only this fraction of the time
 
 
 class RuleFinding(NamedTuple):
@@ -35,23 +37,41 @@ def find(caller: Caller) -> list[RuleFinding]:
     """They quote policies, and so are for those who manage them."""
     if not decisions.may(caller, Action.MANAGE_IAM):
         return []
-    found: list[RuleFinding] = []
-    binding = []
-    for name, documents, saved_at in Policy.objects.order_by("name").values_list(
-        "name", "statements", "filters_saved_at"
-    ):
-        for statement, document in zip(parse_statements(name, documents, saved_at), documents, strict=True):
-            if document != PLACEHOLDER:
-                found += _misfits(statement, document)
-            if statement.allows and statement.restricts:
-                binding.append(statement)
-    if binding:
-        doubted = ColumnHistory.objects.filter(has_doubts=True).values("table_id")
-        for table in Table.objects.filter(id__in=doubted, state=Table.State.PRESENT):
-            if row := lineage.stored(table.id):
-                for statement in (each for each in binding if each.covers(table.ref.parts)):
-                    found += _doubts(statement, table.ref, lineage.last_seen(row))
+    found = [
+        RuleFinding(FITS_NOTHING, name, NamePattern.parse(resource), message)
+        for name, misfits in Policy.objects.order_by("name").values_list("name", "misfits")
+        for resource, message in misfits
+    ]
+    doubted = {row.table_id: row for row in ColumnHistory.objects.filter(has_doubts=True)}
+    ids = ColumnHistory.objects.filter(has_doubts=True).values("table_id")
+    binding = [each for each in load_all_statements() if each.allows and each.restricts]
+    for table in Table.objects.filter(id__in=ids, state=Table.State.PRESENT):
+        row = doubted.get(table.id)
+        for statement in binding:
+            if row and statement.covers(table.ref.parts):
+                found += _doubts(statement, table.ref, lineage.last_seen(row))
     return found
+
+
+def review(policy: Policy) -> None:
+    """Store which of its rules fit nothing. That takes a look at tables, which a list of findings must not wait for."""
+    statements = parse_statements(policy.name, policy.statements)
+    misfits = [
+        [str(each.resource), each.message]
+        for statement, document in zip(statements, policy.statements, strict=True)
+        if document != PLACEHOLDER
+        for each in _misfits(statement, document)
+    ]
+    if misfits != policy.misfits:
+        Policy.objects.filter(pk=policy.pk, updated_at=policy.updated_at).update(misfits=misfits)
+
+
+def sweep() -> None:
+    started = time.monotonic()
+    _follow_new_tables()
+    for policy in Policy.objects.all():
+        review(policy)
+    time.sleep((time.monotonic() - started) * REST_FACTOR)
 
 
 def _misfits(statement: Statement, document: dict[str, object]) -> Iterator[RuleFinding]:
@@ -110,7 +130,7 @@ def confirm_columns(caller: Caller, ref: TableRef) -> None:
     lineage.catch_up(locating.locate(ref, LATEST)[0], Lineage.without_doubts)
 
 
-def follow_new_tables() -> None:
+def _follow_new_tables() -> None:
     """Note the columns of each table that a mask or filter has come to cover, before a vacuum can take its past."""
     patterns = {each for rule in load_all_statements() if rule.allows and rule.restricts for each in rule.resources}
     known = set(ColumnHistory.objects.values_list("table_id", flat=True)) if patterns else set()

@@ -43,6 +43,8 @@ def search(
     column: str = "",
     key_column: str = "",
     key_value: str = "",
+    key_version: int | None = None,
+    key_branch: str = "",
     since: datetime | None = None,
     until: datetime | None = None,
 ) -> QuerySet[AuditEvent]:
@@ -66,7 +68,8 @@ def search(
     if column:
         found = found.filter(Q(column=column) | Q(column=None, detail__startswith=f"blob {column} where "))
     if key_column:
-        found = found.filter(_of_row(caller, record, blob_names.Key(key_column, key_value), found))
+        point = (key_branch or None, key_version) if key_column == reads.ROW_ID else (None, None)
+        found = found.filter(_of_row(caller, record, blob_names.Key(key_column, key_value, *point), found))
     elif key_value:
         raise InvalidInput("Give key_column too.", field="key_column")
     return found.filter(NOT_A_READ) if action and action != Action.SELECT else found  # SQLite needs it to use the index

@@ -10,7 +10,7 @@ from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door import decisions, policy_checks
+from lancegate.door import decisions, policy_checks, rule_findings
 from lancegate.iam import evaluator
 from lancegate.iam.models import Group, Policy, User
 from lancegate.iam.principals import load_principal
@@ -38,6 +38,7 @@ def create_policy(
     with recorded(event, Policy, name):
         save_new(policy)
         _attach(policy, users, groups)
+    rule_findings.review(policy)
     return policy
 
 
@@ -58,6 +59,7 @@ def change_policy(
             _set_statements(policy, statements)
         policy.save()
         _attach(policy, users, groups)
+    rule_findings.review(policy)
     return policy
 
 

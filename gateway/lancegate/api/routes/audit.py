@@ -22,6 +22,10 @@ class AuditQuery(Query):
     column = exact_text(required=False, help_text="A blob column.")
     key_column = exact_text(required=False, help_text="With `table`, a row's records whichever key each reader used.")
     key_value = exact_text(required=False, allow_blank=True)
+    key_version = serializers.IntegerField(
+        required=False, min_value=0, max_value=2**63 - 1, help_text="The version in which a `_rowid` names the row."
+    )
+    key_branch = serializers.CharField(required=False)
     since = serializers.DateTimeField(required=False)
     until = serializers.DateTimeField(required=False)
 

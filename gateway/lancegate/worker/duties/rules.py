@@ -1,8 +1,8 @@
-"""Keeps what masks and row filters need to follow their columns."""
+"""Keeps what masks and row filters need to follow their columns, and finds the rules that fit nothing."""
 
 from django.conf import settings
 
 from lancegate.door import rule_findings
 from lancegate.worker.duties import Duty
 
-duties = [Duty("column lineage", settings.HEALTH_SECONDS, rule_findings.follow_new_tables)]
+duties = [Duty("rules", settings.HEALTH_SECONDS, rule_findings.sweep)]
