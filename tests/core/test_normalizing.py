@@ -159,3 +159,25 @@ def test_a_row_filters_plain_list_still_uses_an_index():
     indexed.create_scalar_index("n", "BTREE")
     text = runnable_row_filter("n IN (1, -2, 3, 4) AND NOT n IN (3, 5)")
     assert "ScalarIndexQuery" in indexed.scanner(filter=text).explain_plan()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("raw IN (X'00', X'01', X'02', X'03')", "n IN (CAST('1' AS bigint), arrow_cast(2, 'Int64'), 3, 4)"),
+        *("array_has_any(tags, ['a', 'b'])", "array_has(tags, 'a')", "NOT (n = 1 OR n BETWEEN 3 AND 4)"),
+    ],
+)
+def test_other_everyday_filters_still_use_their_index(text):
+    data = pa.table({"n": range(9), "raw": [bytes([n]) for n in range(9)], "tags": [["a"]] * 9})
+    indexed = lance.write_dataset(data, "memory://everyday", mode="overwrite")
+    for column, kind in (("n", "BTREE"), ("raw", "BTREE"), ("tags", "LABEL_LIST")):
+        indexed.create_scalar_index(column, kind)
+    assert "ScalarIndexQuery" in indexed.scanner(filter=filters.filter_text(data.schema, tokenize(text))).explain_plan()
+
+
+def test_no_rewriting_makes_an_expression_that_would_stall_lance(table):
+    assert table.count_rows(checked("n" + "::int" * 400 + " = 1")) == table.count_rows("n = 1")
+    for text in ("n" + "::float::int" * 200, "n" + " IS NULL" * 400, "(" * 40 + "a" + ") IN (true, b)" * 40):
+        with pytest.raises(InvalidInput):
+            checked(text)

@@ -68,6 +68,8 @@ def _of_run(run: list[Item]) -> _Cost:
             cost = _of_call(before.value.upper(), item) if isinstance(before, Token) and is_call else None
             cost = cost or _of_list(item.items)
             size, effort, growth = size + cost.size, effort + cost.effort, growth + cost.growth - 1
+        elif word(item) == "IN":
+            size *= 2
         elif word(item) == "BETWEEN":
             size = 3 * size + 1
             effort += size

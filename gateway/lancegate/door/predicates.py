@@ -140,7 +140,7 @@ def _plan(table: OpenTable, tokens: list[Token], plan: Callable[[pa.Schema], Pla
     except InvalidInput as error:
         if "recursion limit exceeded" not in str(error.__cause__):
             raise
-        raise InvalidInput("Lance's parser cannot follow calls or arithmetic that are nested this deep.") from error
+        raise InvalidInput(filters.TOO_DEEP) from error
 
 
 # A filter's shape has a letter for each token: lower case for a column and upper case for a literal of that type

@@ -1,8 +1,10 @@
 """The one way from the tokens of a filter or an expression to the text that Lance is given."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import accumulate
 
 import pyarrow as pa
 
@@ -13,18 +15,31 @@ from lancegate.core.normalizing.terms import Scope, Term, field_type
 from lancegate.core.tokens import Token, join_tokens, nested
 from lancegate.engine import scans
 
+TOO_DEEP = "Lance's parser cannot follow calls or arithmetic that are nested this deep."
+
+_DEEPEST = 50  # levels of brackets. Lance would give up too, but can take long to.
+_BRACKETS = {"(": 1, ")": -1}
+_QUOTED_OR_BRACKET = re.compile(r"'[^']*'|`[^`]*`|[()]")
+_MOST_CALLS = 1000  # whose types one expression needs, each of which Lance takes a millisecond to tell
+
 
 class _Columns(Scope):
     is_lance = True
 
     def __init__(self, schema: pa.Schema) -> None:
+        self._asked: set[object] = set()
         self._row = pa.struct([*schema, *((name, pa.uint64()) for name in scans.SYSTEM_COLUMNS - set(schema.names))])
 
     def column(self, path: Sequence[Token]) -> pa.DataType:
         return field_type(self._row, [token.value for token in path])
 
     def result_type(self, call: str, arguments: Sequence[pa.DataType]) -> pa.DataType:
-        return _result_type(call, tuple(arguments))
+        self._asked.add(question := (call, tuple(arguments)))
+        if len(self._asked) > _MOST_CALLS:
+            raise InvalidInput(
+                f"The expression would take too long to plan. It has over {_MOST_CALLS} different calls."
+            )
+        return _result_type(*question)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -37,12 +52,15 @@ def _result_type(call: str, arguments: tuple[pa.DataType, ...]) -> pa.DataType:
 
 def _normalized(schema: pa.Schema, tokens: Sequence[Token], finish: Callable[[Term], str]) -> str:
     try:
-        return f"({finish(parser.read(_Columns(schema), nested(tokens)))})"
+        text = f"({finish(parser.read(_Columns(schema), nested(tokens)))})"
     except RecursionError:
-        raise InvalidInput("Lance's parser cannot follow calls or arithmetic that are nested this deep.") from None
+        raise InvalidInput(TOO_DEEP) from None
     except UnreadableError:
         scans.plan_expressions(schema, {"value": f"({join_tokens(tokens)})"})  # Lance can say more of what is wrong
         raise InvalidInput("The expression has a form that is not supported here. Use a SQL statement.") from None
+    if max(accumulate(_BRACKETS.get(each, 0) for each in _QUOTED_OR_BRACKET.findall(text))) > _DEEPEST:
+        raise InvalidInput(TOO_DEEP)
+    return text
 
 
 def filter_text(schema: pa.Schema, tokens: Sequence[Token]) -> str:

@@ -13,7 +13,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_text
+from lancegate.core.columns import is_binary, is_text
 from lancegate.core.normalizing import literals
 from lancegate.core.normalizing.aggregates import extreme
 from lancegate.core.normalizing.arithmetic import with_one_nan
@@ -40,6 +40,11 @@ def hidden(text: str) -> str:
     return f"nullif({text}, {_UNKNOWN})"
 
 
+def guarded(text: str, opposite: str) -> Term:
+    """A condition that is a list, or that the planner may make one of."""
+    return Term(hidden(text), pa.bool_(), as_filter=text, opposite=Term(hidden(opposite), pa.bool_()))
+
+
 def as_filter(term: Term) -> str:
     return term.as_filter or term.text
 
@@ -47,7 +52,7 @@ def as_filter(term: Term) -> str:
 def truth(term: Term) -> Term:
     """Lance lets ``regexp_match`` stand for a condition, but makes it false of a null."""
     if term.level is Level.ATOM and term.text[:13].lower() == "regexp_match(":
-        return Term(f"regexp_like({term.text[13:]}", pa.bool_())
+        return guarded(text := f"regexp_like({term.text[13:]}", f"NOT {text}")
     return _unknown() if term.is_null else term
 
 
@@ -140,15 +145,21 @@ def unsigned_zero(term: Term) -> Term:
 
 
 def between(scope: Scope, subject: Term, low: Term, high: Term) -> Term:
-    subject.repeatable()
+    subject.repeatable(in_lance=scope.is_lance)
     return joined("AND", [compared(scope, ">=", subject, low), compared(scope, "<=", subject, high)])
+
+
+def _needs_no_fitting(kind: pa.DataType, item: Term) -> bool:
+    return not pa.types.is_floating(kind) and (item.type == kind or is_binary(kind))
 
 
 def within(scope: Scope, subject: Term, items: Sequence[Term]) -> Term:
     texts, others = [], []
     exact = subject.exact or subject
     for item in items:
-        if item.is_null or not _takes(scope, exact, item):
+        if item.is_fixed and _needs_no_fitting(exact.type, item):
+            texts.append(item.text)
+        elif item.is_null or not _takes(scope, exact, item):
             others.append(item)
         elif (value := literals.value_for(item, kind := exact.type)) is None:
             texts.append(item.text)
@@ -164,7 +175,7 @@ def within(scope: Scope, subject: Term, items: Sequence[Term]) -> Term:
     if any(item.is_null for item in others):
         tests.append(_unknown())
     if others := [item for item in others if not item.is_null]:
-        subject.repeatable()
+        subject.repeatable(in_lance=scope.is_lance)
         *sides, side = map(unsigned_zero, comparable([*others, subject]))
         listed = ", ".join(each.text for each in sides)
         one = side.operand(_SIDE)
@@ -179,8 +190,8 @@ def among(subject: Term, constants: str) -> Term:
     """None of the constants is null, and each has the subject's type."""
     text = subject.operand(_SIDE)
     inside, outside = f"{text} IN ({constants})", f"{text} NOT IN ({constants})"
-    guarded = f"{outside} AND {text} IS NOT NULL" if subject.column else None
-    opposite = Term(hidden(outside), pa.bool_(), as_filter=guarded)
+    known = f"{outside} AND {text} IS NOT NULL" if subject.column else None
+    opposite = Term(hidden(outside), pa.bool_(), as_filter=known)
     return Term(hidden(inside), pa.bool_(), as_filter=inside, opposite=opposite)
 
 

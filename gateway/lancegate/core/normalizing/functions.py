@@ -4,9 +4,11 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 import pyarrow as pa
 
+from lancegate.core.errors import InvalidInput
 from lancegate.core.normalizing import aggregates, conditions, literals
 from lancegate.core.normalizing.arithmetic import with_one_nan
 from lancegate.core.normalizing.terms import Level, Scope, Term, converted, typed
@@ -21,6 +23,7 @@ _MAKE_NAN = re.compile(
     r"SUM|AVG|MEAN|MEDIAN|STDDEV\w*|(CO)?VAR\w*|CORR|SQRT|LN|LOG\d*|POW(ER)?|A?(SIN|COS|TAN|COT)H?|\w+_DISTANCE"
 )
 _TIMESTAMP = re.compile(r"(?:TIMESTAMP|DATETIME)(TZ)?(?: \( ([0369]) \))?( WITH TIME ZONE| WITHOUT TIME ZONE)?")
+_HALF = "% 2.0) = 0.5)::double"  # ends the test for a half that is to be rounded towards zero
 _UNITS = {"0": "s", "3": "ms", "6": "us", "9": "ns"}
 
 
@@ -88,8 +91,11 @@ def call(scope: Scope, name: str, inside: Sequence[Piece], after: Sequence[str])
     term = written(scope, [f"{name}(", *inside, ")", *after])
     if _INSTANTS.fullmatch(key):
         return instant(term, is_clock=not arguments)
-    if key in _SEARCHES_IN_LISTS:  # the planner makes a list of a search in constants
-        return replace(term, text=conditions.hidden(term.text)) if arguments and not arguments[0].column else term
+    if key == "REGEXP_LIKE" or (key in _SEARCHES_IN_LISTS and arguments and not arguments[0].column):
+        return conditions.guarded(term.text, f"NOT {term.text}")
+    if key == "ARROW_CAST" and len(arguments) == 2 and all(each.constant is not None for each in arguments):
+        kind = partial(scope.result_type, f"arrow_cast(c0, {arguments[1].text})", [arguments[0].type])
+        return Term(term.text, kind, is_fixed=True)
     return with_one_nan(term) if not scope.is_lance and _MAKE_NAN.fullmatch(key) else term
 
 
@@ -123,13 +129,15 @@ def cast(scope: Scope, term: Term, type_name: str, function: str = "CAST") -> Te
     if is_moment and (moment := _as_moment(term, name, is_lenient=function != "CAST")):
         return moment
     if is_moment or term.is_null:
-        return written(scope, [f"{function}(", term, f"AS {type_name})"])
+        lookup = written(scope, [f"{function}(", term, f"AS {type_name})"])
+        return Term(_cast_text(scope, function, term, type_name), lookup.kind)
     kind = scope.result_type(f"CAST(c0 AS {type_name})", [pa.int8()])
     if literals.is_exact(kind):
         term = term.exact or term
     if pa.types.is_integer(kind):
-        term = _rounded(term)
-    result = Term(f"{function}({term.text} AS {type_name})", kind)
+        term = _rounded(scope, term)
+    is_fixed = function == "CAST" and (term.constant is not None or term.is_fixed)
+    result = Term(_cast_text(scope, function, term, type_name), kind, is_fixed=is_fixed)
     if function == "CAST" and pa.types.is_decimal(kind) and isinstance(literals.value_for(term, kind), Decimal):
         value = literals.value_for(term, kind)
         is_kept = value is not None and literals.steps(value, kind).denominator == 1
@@ -139,19 +147,28 @@ def cast(scope: Scope, term: Term, type_name: str, function: str = "CAST") -> Te
     return result
 
 
+def _cast_text(scope: Scope, function: str, term: Term, type_name: str) -> str:
+    """Lance's parser goes through a ``CAST(`` twice when it fails, and so doubles its work at each level."""
+    if scope.is_lance and function == "CAST":
+        return f"{term.operand()}::{type_name}"
+    return f"{function}({term.text} AS {type_name})"
+
+
 def _kept(term: Term) -> Term:
     """Beside a constant, the planner would drop a cast that loses digits."""
     return Term(f"nullif({term.text}, NULL)", term.type)
 
 
-def _rounded(term: Term) -> Term:
+def _rounded(scope: Scope, term: Term) -> Term:
     """As PostgreSQL's cast to a whole number: a decimal's half goes away from zero, and a float's to the even side."""
     if pa.types.is_decimal(term.type):
         return Term(f"round({term.text})", term.type)
     if not pa.types.is_floating(term.type):
         return term
+    if scope.is_lance and _HALF in term.text:
+        raise InvalidInput("The expression casts floats to whole numbers inside one another. Use a SQL statement.")
     value = converted(term, pa.float64()).repeatable()
-    return Term(f"round({value}) - signum({value}) * CAST(abs({value} % 2.0) = 0.5 AS double)", pa.float64(), Level.SUM)
+    return Term(f"round({value}) - signum({value}) * (abs({value} {_HALF}", pa.float64(), Level.SUM)
 
 
 def _as_moment(term: Term, name: str, *, is_lenient: bool) -> Term | None:

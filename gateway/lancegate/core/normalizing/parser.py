@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import groupby
 
 import pyarrow as pa
 
@@ -31,10 +32,9 @@ _LEVELS = {
     **dict.fromkeys(("||", "<<", ">>", "@>", "<@", "&&", "->", "->>", "~~", "~~*", "!~~", "!~~*"), Level.OTHER),
     **arithmetic.LEVELS,
 }
-# What stands between the expressions of a call or of a clause such as ORDER BY.
-_KEYWORDS = {
-    *("ALL", "AS", "ASC", "BOTH", "BY", "DESC", "DISTINCT", "FOR", "FROM", "LEADING", "NULLS", "PLACING", "TRAILING"),
-}
+# What can stand before a value in a call or in a clause such as ORDER BY. Any other word there names a column.
+_KEYWORDS = {"ALL", "BOTH", "BY", "DISTINCT", "FROM", "LEADING", "TRAILING"}
+_IN_ORDERS = ("ASC", "DESC", "NULLS")  # what another keyword may follow
 _TYPE_WORDS = {"PRECISION", "VARYING", "UNSIGNED"}
 _UNITS = {"YEAR", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND", "MILLISECOND", "MICROSECOND", "NANOSECOND"}
 _CASTS = ("CAST", "TRY_CAST", "SAFE_CAST")
@@ -58,12 +58,15 @@ class Parser(Cursor):
         pieces: list[Piece] = []
         while (item := self.next) is not None:
             current = self.word()
-            if current in ("ROWS", "RANGE", "GROUPS") and is_order and self.word(1) not in (",", "ASC", "DESC", ""):
+            last = pieces[-1] if pieces else ""
+            if is_order and current in ("ROWS", "RANGE", "GROUPS") and last not in ("BY", ","):
                 return [*pieces, verbatim(self.items[self.position :])]
-            follows_value = bool(pieces) and (isinstance(pieces[-1], Term) or pieces[-1] == "NULLS")
+            follows_value = isinstance(last, Term) or last in _IN_ORDERS
             is_sign = isinstance(item, Token) and item.kind is Kind.SYMBOL and current not in ("-", "+", "~")
-            if current and (follows_value or is_sign or current in _KEYWORDS or self.word(1) in ("BY", "=>")):
-                pieces.append(current if current in _KEYWORDS else verbatim([item]))
+            is_keyword = current in _KEYWORDS and (self.word(1) not in _LEVELS or self.word(1) in ("-", "+", "*"))
+            is_keyword = is_keyword and not self.scope.is_lance
+            if current and (follows_value or is_sign or is_keyword or self.word(1) in ("BY", "=>")):
+                pieces.append(current if current in _KEYWORDS or current in _IN_ORDERS else verbatim([item]))
                 self.position += 1
             else:
                 pieces.append(conditions.unsigned_zero(self.expression()) if is_order else self.expression())
@@ -113,8 +116,7 @@ class Parser(Cursor):
             return conditions.between(self.scope, left, right, self.expression(Level.BIT_OR))
         subject, pattern = left.operand(), (functions.pattern(right) if operator in _REGEX else right).operand()
         if operator in _REGEX:  # the planner makes a list of ``^(a|b)$``
-            text, opposite = (conditions.hidden(f"{subject} {each} {pattern}") for each in (operator, _REGEX[operator]))
-            return conditions.pair(text, opposite, Level.ATOM)
+            return conditions.guarded(f"{subject} {operator} {pattern}", f"{subject} {_REGEX[operator]} {pattern}")
         pattern += f" ESCAPE {verbatim([self.take()])}" if self.accept("ESCAPE") else ""
         return conditions.pair(f"{subject} {operator} {pattern}", f"{subject} NOT {operator} {pattern}", Level.IS)
 
@@ -164,8 +166,8 @@ class Parser(Cursor):
         while self.word() in ("-", "+", "~"):
             signs.append(word(self.take()))
         term = self._suffixed(self._primary())
-        for sign in reversed(signs):
-            if sign != "+":
+        for sign, run in groupby(sign for sign in reversed(signs) if sign != "+"):
+            if len(list(run)) % 2:
                 term = arithmetic.negative(term) if sign == "-" else Term(f"~{term.operand()}", term.kind, Level.SIGN)
         return term
 
@@ -208,7 +210,7 @@ class Parser(Cursor):
         if item.kind is Kind.VARIABLE:
             return self.scope.variable(item)
         if item.kind is Kind.BYTES:
-            return Term(item.text)
+            return Term(item.text, is_fixed=True)
         if item.kind is Kind.SYMBOL:
             raise UnreadableError
         return self._special(word(item)) or self._named(item)
@@ -229,7 +231,7 @@ class Parser(Cursor):
         if name == "NULL":
             return literals.null()
         if name in ("TRUE", "FALSE"):
-            return Term(name.lower(), pa.bool_())
+            return Term(name.lower(), pa.bool_(), is_fixed=True)
         if name == "CURRENT_TIMESTAMP" and not self.scope.is_lance and not isinstance(self.next, Group):
             return functions.instant(Term(name), is_clock=True)
         if name == "CURRENT_DATE" and not self.scope.is_lance and not isinstance(self.next, Group):
@@ -259,8 +261,8 @@ class Parser(Cursor):
         if isinstance(text := self.next, Token) and text.kind is Kind.STRING:
             self.position += 1
             term = functions.cast(self.scope, literals.string(text.value), type_name)
-            is_rewritten = not term.text.startswith("CAST(")
-            return term if is_rewritten else Term(f"{type_name} {text.text}", term.kind)
+            is_rewritten = not term.text.endswith((f"AS {type_name})", f"::{type_name}"))
+            return term if is_rewritten else Term(f"{type_name} {text.text}", term.kind, is_fixed=True)
         self.position = start
         return None
 

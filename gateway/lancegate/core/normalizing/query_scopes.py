@@ -9,7 +9,7 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_text
+from lancegate.core.columns import is_binary, is_text
 from lancegate.core.normalizing import literals
 from lancegate.core.normalizing.terms import Moment, Scope, Subquery, Term, field_type
 from lancegate.core.tokens import Group, Kind, Token, word
@@ -114,8 +114,8 @@ class QueryScope(Scope):
         kind = value.type
         if not value.is_valid:
             return literals.null() if pa.types.is_null(kind) else Term(token.text, kind, is_null=True)
-        term = Term(token.text, kind)
-        if pa.types.is_float64(kind):
+        term = Term(token.text, kind, is_fixed=pa.types.is_boolean(kind) or is_binary(kind))
+        if pa.types.is_floating(kind):
             number = Decimal(repr(value.as_py()))
             return literals.number(repr(value.as_py())) if number.is_finite() else literals.as_float(number, kind)
         if is_text(kind) or literals.is_exact(kind):

@@ -14,7 +14,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_string
 from lancegate.core.tokens import Group, Token
 
-_LONGEST_REPEATED = 20_000  # characters. Text that is written twice at each level grows without bound.
+# In characters. Text that is written twice at each level grows without bound, and Lance cannot be stopped.
+_LONGEST_REPEATED, _LONGEST_IN_LANCE = 2**22, 20_000
 _UNKNOWN = pa.null()
 
 
@@ -52,6 +53,7 @@ class Term:
     level: Level = Level.ATOM
     constant: Decimal | Moment | str | None = None
     is_null: bool = False
+    is_fixed: bool = False  # a constant that is not null, and whose value only the engine reads
     column: str | None = None  # its name, if it is nothing but a column
     exact: "Term | None" = None  # as a decimal, if only a literal's point makes it a float
     unchecked: "Term | None" = None  # before the check for overflow or NaN, which one chain of arithmetic needs once
@@ -74,9 +76,9 @@ class Term:
         """The text, in brackets if it binds less tightly than this."""
         return self.text if self.level >= level else f"({self.text})"
 
-    def repeatable(self) -> str:
+    def repeatable(self, *, in_lance: bool = False) -> str:
         """As ``operand``, for text that will be written more than once."""
-        if len(self.text) > _LONGEST_REPEATED:
+        if len(self.text) > (_LONGEST_IN_LANCE if in_lance else _LONGEST_REPEATED):
             raise InvalidInput("The expression would take too long to plan. Nest its casts or lists less deeply.")
         return self.operand()
 
