@@ -109,6 +109,67 @@ def test_a_folder_gets_only_what_is_new_and_gives_back_one_table(live, tmp_path)
     assert other in succeeds("backup", "verify", folder)
 
 
+def test_keep_deletes_neither_other_files_nor_the_last_copy_of_a_lost_table(live, tmp_path):
+    others = [tmp_path / "tables/public/t.lance/data/0.lance", tmp_path / "backups/photos/cat.jpg"]
+    for path in others:
+        path.parent.mkdir(parents=True)
+        path.write_text("mine")
+    name = live.put(customers())
+    succeeds("backup", tmp_path, "--home", live.home)
+    (first,) = tmp_path.glob("backups/2*")
+    shutil.rmtree(live.location(name))
+    succeeds("backup", tmp_path, "--home", live.home, "--keep", 1)
+    assert [path.read_text() for path in others] == ["mine", "mine"]
+    succeeds("restore", tmp_path, "--home", live.home, "--table", name, "--at", first.name)
+    assert len(live.admin.rows(name)) == 20
+
+
+def test_tables_are_restored_whatever_became_of_their_names_and_folders(live, tmp_path):
+    names = [live.put(customers()) for _ in range(4)]
+    displaced, renamed, dropped, purged = names
+    live.dataset(displaced).create_branch("wip").delete("id < 5")
+    reader = live.person(grant("lance.public.*"), {**grant(dropped), "effect": "deny"})
+    old_id = live.admin.get(f"tables/{purged}")["id"]
+    succeeds("backup", tmp_path / "b.zip", "--home", live.home)
+    run(live.admin, f"DROP TABLE {purged} PURGE; DROP TABLE {displaced} PURGE; CREATE TABLE {displaced} (x INT)")
+    for name in (displaced, renamed, dropped):
+        run(live.admin, f"ALTER TABLE {name} RENAME TO {name}_2")
+    run(live.admin, f"DROP TABLE {dropped}_2")
+
+    said = succeeds("restore", tmp_path / "b.zip", "--home", live.home, *(f"--table={name}" for name in names))
+    assert "Restored 3 tables" in said
+    assert f"(now lance.public.{renamed}_2)" in said
+    assert len(sql.rows(live.admin, f"SELECT * FROM {displaced} VERSION AS OF 'wip'")) == 15
+    assert (len(live.admin.rows(displaced)), live.admin.rows(f"{displaced}_2")) == (20, [])
+    assert live.admin.get(f"tables/{purged}")["id"] == old_id
+    assert len(live.admin.rows(dropped)) == 20
+    reader.get(f"tables/{dropped}/rows", 403)
+
+
+@pytest.mark.parametrize("has_checkpoint", [False, True])
+def test_upserts_go_on_after_their_table_is_restored_under_a_running_writer(live, tmp_path, has_checkpoint):
+    name = enabled_table(live, sharding="unsharded")
+
+    def upsert(key):
+        assert post_upsert(live.admin, name, keyed([key])).is_success
+
+    def fresh_keys():
+        return sorted(key for key in notes(live.admin.rows(name)) if key >= 100)
+
+    upsert(100)
+    succeeds("backup", tmp_path / "b.zip", "--home", live.home)
+    if has_checkpoint:
+        run(live.admin, f"CHECKPOINT {name}")
+    upsert(101)
+    upsert(102)
+    shutil.rmtree(live.location(name))
+    succeeds("restore", tmp_path / "b.zip", "--home", live.home, "--table", name)
+    upsert(103)
+    assert fresh_keys() == [100, 103]
+    run(live.admin, f"CHECKPOINT {name}")
+    assert fresh_keys() == [100, 103]
+
+
 def test_verify_and_restore_notice_damage(live, tmp_path):
     name, whole = live.put(customers()), tmp_path / "whole.zip"
     succeeds("backup", whole, "--home", live.home)

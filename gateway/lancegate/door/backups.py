@@ -6,23 +6,25 @@ A backup is also made just before an upgrade, so only those columns are asked fo
 import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from django.conf import settings
+from django.db import transaction
 
 from lancegate.audit import log
 from lancegate.catalog import addresses, options, registry
+from lancegate.catalog.lineage.models import ColumnHistory
 from lancegate.catalog.models import Catalog, DroppedTable, Table
 from lancegate.core import durable, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
-from lancegate.core.errors import Conflict, InvalidInput, Unavailable
+from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.core.names import TableRef
-from lancegate.door import locating, stores
+from lancegate.door import locating, pointers, renaming, reserving, stores
 from lancegate.engine import discovery, table_files
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import Files as Files
@@ -31,6 +33,7 @@ from lancegate.engine.table_files import TableFile as TableFile
 from lancegate.engine.table_files import Vanished
 
 Kept = TypeVar("Kept")
+Contents = Mapping[str, Callable[[], Iterable[bytes]]]  # by path, a way to read each of a table's files
 
 _TRIES = 4
 _LOCK_WAIT_SECONDS = 3600  # a vacuum of a large table takes long
@@ -91,6 +94,8 @@ def copy_out(source: Source, keep: Callable[[TableFile, Iterator[bytes], int], K
     """
     kept: dict[tuple[str, str], Kept] = {}
     for tries_left in reversed(range(_TRIES)):
+        with locks.hold(f"vacuum {source.id}", _LOCK_WAIT_SECONDS):
+            pass  # wait for one that is under way, without holding up writers meanwhile
         with ExitStack() as writing, ExitStack() as deleting, suppress(Vanished):
             writing.enter_context(locks.hold(f"table {source.id}", _LOCK_WAIT_SECONDS))
             deleting.enter_context(locks.hold(f"vacuum {source.id}", _LOCK_WAIT_SECONDS))
@@ -130,29 +135,69 @@ def _where_now(source: Source) -> Location | None:
     return stores.root_of(catalog) / path
 
 
-def copy_in(source: Source, files: Mapping[str, Callable[[], Iterable[bytes]]], old_home: str) -> bool:
-    """Put the table back where it was, unless a table is there."""
+def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
+    """Put the table back under its name. If it or another of that name is there, give that one's name instead."""
     if (catalog := _catalogs().get(source.catalog)) is None:
         raise InvalidInput(f"{source} belongs to the catalog {source.catalog!r}. Attach that first.")
-    location = stores.root_of(catalog) / source.path
-    with locks.hold(f"table {source.id}"):
-        if has_versions(location):
-            return False
-        _give_name_back(source, catalog)
+    if any(".." in path.split("/") for path in files):
+        raise InvalidInput(f"The backup names a file outside {source}.")
+    root = stores.root_of(catalog)
+
+    def fill(location: Location) -> None:
         for path in sorted(files, key=table_files.restoring_order):
-            if ".." in path.split("/"):
-                raise InvalidInput(f"The backup names a file outside {source}.")
-            write(location.files, path, table_files.rebased(path, files[path](), old_home, str(settings.HOME)))
-    return True
+            content = table_files.rebased(path, files[path](), old_home, str(settings.HOME))
+            write(location.files, path, table_files.rebased(path, content, (root / source.path).uri, location.uri))
+
+    with reserving.holding_name(TableRef.parse(source.name)) if source.name else nullcontext():
+        is_known = Table.objects.filter(catalog=catalog, path=source.path, full_name=source.name).exists()
+        if source.name and not is_known:
+            return _copy_in_anew(source, catalog, fill)
+        with locks.hold(f"table {source.id}"):
+            # Nothing would ever delete the files of a dropped table that has since left the trash.
+            if not (is_known or source.path == discovery.MANIFEST) or has_versions(root / source.path):
+                return str(source)
+            fill(root / source.path)
+    return None
 
 
-def _give_name_back(source: Source, catalog: Catalog) -> None:
-    """Before the files are there: discovery would name a renamed table after its folder, where other rules apply."""
-    if source.name is None or Table.objects.filter(catalog=catalog, path=source.path).exists():
-        return
-    if Table.objects.filter(full_name=source.name).exists():
-        raise Conflict(f"Another table is now named {source.name}. Rename or drop it first.")
-    registry.give_name(catalog, TableRef.parse(source.name), source.path, Table.State.MISSING)
+def _copy_in_anew(source: Source, catalog: Catalog, fill: Callable[[Location], None]) -> str | None:
+    """Into a database that has moved on since the backup."""
+    ref = TableRef.parse(str(source))
+    former = Table.objects.filter(id=source.id).select_related("catalog").first()
+    if former and former.full_name and has_versions(stores.location_of(former)):
+        return former.full_name  # its rules went with it, and would not cover a copy under its old name
+    if locating.exists(ref):
+        return str(ref)
+    reserving.check_name_free(catalog, ref)
+    # The name comes before the files: discovery would name a renamed table after its folder, where other rules apply.
+    record = _reserve(source, catalog, ref)
+    with locks.hold(f"table {record.id}"), pointers.adding(catalog, ref, record.uri, None):
+        fill(stores.location_of(record))
+        registry.set_state([record.id], Table.State.PRESENT)
+        registry.ensure_namespaces(catalog, [ref.namespace])
+    return None
+
+
+def _reserve(source: Source, catalog: Catalog, ref: TableRef) -> Table:
+    """Its old id and its old folder, each unless another table has it."""
+    with locks.hold(f"folders {catalog.name}"), transaction.atomic():
+        former = Table.objects.filter(id=source.id).first()
+        if former and former.state == Table.State.DROPPED:
+            renaming.share_rules(former.dropped.ref, ref)
+        elif former and former.full_name:
+            renaming.share_rules(former.ref, ref)
+        is_taken = reserving.is_spoken_for(catalog, source.path) or has_versions(stores.root_of(catalog) / source.path)
+        record = catalog.tables.create(
+            id=uuid4() if former else source.id,
+            full_name=str(ref),
+            namespace_name=str(ref.namespace),
+            path=reserving.unused_path(catalog, ref) if is_taken else source.path,
+            state=Table.State.MISSING,
+        )
+        if former and (columns := ColumnHistory.objects.filter(table_id=former.id).first()):
+            columns.table_id = record.id  # masks follow the renames that its versions no longer show
+            columns.save()
+    return record
 
 
 def write(files: Files, path: str, content: Iterable[bytes]) -> None:

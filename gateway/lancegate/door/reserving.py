@@ -72,14 +72,15 @@ def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Map
 
 
 def unused_path(catalog: Catalog, ref: TableRef) -> str:
-    """Under the lock of the catalog's folders. A dropped table that works nowhere else keeps its place."""
+    """Under the lock of the catalog's folders."""
     paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
-    return next(
-        path
-        for path in paths
-        if not catalog.tables.filter(path=path).exists()
-        and not DroppedTable.objects.filter(table__catalog=catalog, origin=path, needs_origin=True).exists()
-    )
+    return next(path for path in paths if not is_spoken_for(catalog, path))
+
+
+def is_spoken_for(catalog: Catalog, path: str) -> bool:
+    """A dropped table that works nowhere else keeps its place."""
+    waiting = DroppedTable.objects.filter(table__catalog=catalog, origin=path, needs_origin=True)
+    return catalog.tables.filter(path=path).exists() or waiting.exists()
 
 
 @contextmanager

@@ -120,7 +120,7 @@ def rebased(path: str, content: Iterable[bytes], old: str, new: str) -> Iterable
         return [data]
     for base in bases:
         for before, after in ((old, new), (f"file://{quote(old)}", f"file://{quote(new)}")):
-            if (place := base.raw(_PATH).decode()).startswith(f"{before}/"):
+            if (place := base.raw(_PATH).decode()) == before or place.startswith(f"{before}/"):
                 base.set_raw(_PATH, (after + place.removeprefix(before)).encode())
     manifest.set_messages(_BASE_PATHS, bases)
     message = bytes(manifest)

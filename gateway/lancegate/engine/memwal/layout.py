@@ -144,6 +144,9 @@ class MemWal:
     def _manifest_path(self, shard: str, version: int) -> str:
         return f"{self.root}/{shard}/manifest/{_bit_reversed(version)}.binpb"
 
+    def manifest_facts(self, shard: str, version: int) -> FileFacts | None:
+        return self.files.facts(self._manifest_path(shard, version))
+
     def _newest_manifest(self, shard: str) -> Message | None:
         is_used = bool(self.files.facts(self._entry_path(shard, 1)))  # asked first: a manifest precedes any entry
         version = 0
@@ -217,6 +220,10 @@ class MemWal:
             shard,
             lambda each: each.set_integer(_CURRENT_GENERATION, max(each.integer(_CURRENT_GENERATION), number + 1)),
         )
+
+    def fence(self, shard: str, epoch: int) -> None:
+        """Keep a writer of this epoch from sealing the shard."""
+        self._amend_manifest(shard, lambda each: each.set_integer(_EPOCH, max(each.integer(_EPOCH), epoch + 1)))
 
     def delete_generations(self, shard: str, through: int) -> None:
         """The manifest forgets them first, as LanceDB opens whatever it lists. Folders of killed seals go too."""

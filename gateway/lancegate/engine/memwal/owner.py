@@ -16,8 +16,9 @@ from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.core.write_specs import MAX_BUCKETS, Sharding, WriteSpec
 from lancegate.engine.failures import is_lance_failure, own_words, plain_message
 from lancegate.engine.memwal import specs, state
-from lancegate.engine.memwal.layout import MemWal, shard_id
+from lancegate.engine.memwal.layout import Manifest, MemWal, shard_id
 from lancegate.engine.memwal.merging import reading_state
+from lancegate.engine.storage import FileFacts
 
 logger = logging.getLogger(__name__)
 
@@ -28,6 +29,7 @@ _ONLY_SHARD = shard_id(Sharding.UNSHARDED, pa.NA)
 class Owner:
     def __init__(self, memwal: MemWal) -> None:
         self._writers: dict[str, ShardWriter] = {}
+        self._claims: dict[str, tuple[Manifest, FileFacts | None]] = {}  # what opening each writer wrote
         self._memwal = memwal
         self._backlog: int | None = None
 
@@ -40,9 +42,21 @@ class Owner:
         if memwal is self._memwal:
             return
         old, self._memwal, self._backlog = self._memwal, memwal, None
+        if self._were_files_replaced():
+            # A writer would go on after a gap in the restored log, and its closing would cover entries it never had.
+            for shard in self._writers:
+                memwal.fence(shard, self._claims[shard][0].writer_epoch)
+            self.close()
         is_alike = old.details == memwal.details and old.schema.equals(memwal.schema)
         for shard in self._writers.keys() - (memwal.shards() if is_alike else ()):
             self._discard(shard)
+
+    def _were_files_replaced(self) -> bool:
+        """As by a restore from a backup. That takes in every shard, so one of them tells."""
+        if (shard := next(iter(self._writers), None)) is None:
+            return False
+        manifest, facts = self._claims[shard]
+        return self._memwal.manifest_facts(shard, manifest.version) != facts
 
     def put(self, rows: pa.Table) -> int:
         """Durable when it returns, and atomic for each shard. Returns about how many bytes now await compaction."""
@@ -124,7 +138,10 @@ class Owner:
             # generations look compacted.
             memwal.dataset.mem_wal_writer(shard, **settings).close()
             memwal.number_generations_after(shard, watermark)
-        return memwal.dataset.mem_wal_writer(shard, **settings)
+        writer = memwal.dataset.mem_wal_writer(shard, **settings)
+        claimed = memwal.manifest(shard)
+        self._claims[shard] = claimed, memwal.manifest_facts(shard, claimed.version)
+        return writer
 
     def _discard(self, shard: str) -> None:
         """Closing ends the writer's timers. If it fails, the log still holds every row."""

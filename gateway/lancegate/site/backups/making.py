@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
@@ -31,7 +32,7 @@ class Made:
     name: str = ""
     tables: int = 0
     new_bytes: int = 0
-    missing: list[str] = field(default_factory=list)
+    missing: dict[str, str] = field(default_factory=dict)  # names, by id
     left_on_s3: int = 0
 
 
@@ -40,7 +41,8 @@ def make(place: str, *, tables: bool, include_s3: bool, keep: int | None, progre
     database.check_exists()
     if keep and not stores.is_folder(place):
         raise InvalidInput("--keep is for a folder or an S3 prefix. End a new folder's name with a slash.")
-    with locks.hold(f"backup {place}"), stores.new(place) as store:
+    however_spelled = place.rstrip("/") if "://" in place else os.path.realpath(place)
+    with locks.hold(f"backup {however_spelled}"), stores.new(place) as store:
         made = Made(str(store), left_on_s3=backups.count_on_s3() if tables and not include_s3 else 0)
         progress("the database", 0)
         sources, entries = _copy_database(store, partial(backups.sources, include_s3=include_s3) if tables else list)
@@ -51,12 +53,12 @@ def make(place: str, *, tables: bool, include_s3: bool, keep: int | None, progre
                 listed = _write(store, stores.list_name(source.id), [json.dumps(files).encode()])
                 contents.append({"source": asdict(source), "list": listed, "size": sum(each["size"] for each in files)})
             elif source.name:
-                made.missing.append(source.name)
+                made.missing[source.id] = source.name
         header = {"format": FORMAT, "made_at": datetime.now(UTC).isoformat(), "home": str(settings.HOME)}
         store.write(CONTENTS, [json.dumps(header | {"files": entries, "tables": contents}, indent=1).encode()])
         made.tables = sum(each["source"]["name"] is not None for each in contents)
         if keep and isinstance(store, stores.FolderStore):
-            store.prune(keep)
+            store.prune(keep, made.missing)
     return made
 
 

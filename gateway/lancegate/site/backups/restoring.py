@@ -86,9 +86,11 @@ class Backup:
         for table in chosen.values():
             source = Source(**table["source"])
             files = {entry["path"]: partial(self._read, entry) for entry in self._files_of(table)}
-            was_absent = backups.copy_in(source, files, self._home)
-            if source.name:
-                (restored.tables if was_absent else restored.left_alone).append(source.name)
+            there = backups.copy_in(source, files, self._home)
+            if source.name and there is None:
+                restored.tables.append(source.name)
+            elif source.name:
+                restored.left_alone.append(source.name if there == source.name else f"{source.name} (now {there})")
         return restored
 
     def _matching(self, pattern: str) -> list[dict[str, Any]]:

@@ -6,6 +6,7 @@ for each table. These name the objects in ``tables/``, which the backups of one 
 
 import json
 import os
+import re
 import tempfile
 import zipfile
 import zlib
@@ -24,6 +25,9 @@ CONTENTS = "contents.json"
 OBJECTS = "tables"
 PIECE = 8 * 2**20
 _BACKUPS = "backups"
+# The folder may hold other things too, such as a home's own tables. Only what is named so is ever deleted.
+_BACKUP_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
+_TABLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
 
 class Damaged(InvalidInput):
@@ -122,16 +126,23 @@ class FolderStore(Store):
 
     def finished(self) -> list["FolderStore"]:
         """Oldest first."""
-        every = (FolderStore(self._files, name) for name in self._files.folders(_BACKUPS))
+        every = (FolderStore(self._files, name) for name in self._begun())
         return [each for each in every if each.has(CONTENTS)]
 
-    def prune(self, keep: int) -> None:
-        """Delete all but the newest backups, and then the objects that none of those needs."""
-        kept = self.finished()[-keep:]
-        for name in set(self._files.folders(_BACKUPS)) - {each.name for each in kept}:
+    def _begun(self) -> list[str]:
+        return list(filter(_BACKUP_NAME.fullmatch, self._files.folders(_BACKUPS)))
+
+    def prune(self, keep: int, lost: Iterable[str]) -> None:
+        """Keep the newest backups, and the last that holds each of the ``lost`` tables. Delete all that only the others
+        need."""
+        kept = (finished := self.finished())[-keep:]
+        for table_id in lost:
+            kept += [each for each in finished if each.has(list_name(table_id))][-1:]
+        kept = list(dict.fromkeys(kept))
+        for name in set(self._begun()) - {each.name for each in kept}:
             self._files.delete(f"{_BACKUPS}/{name}/{CONTENTS}")
             self._files.delete_folder(f"{_BACKUPS}/{name}")
-        for table_id in self._files.folders(OBJECTS):
+        for table_id in filter(_TABLE_ID.fullmatch, self._files.folders(OBJECTS)):
             lists = [each.read_json(list_name(table_id)) for each in kept if each.has(list_name(table_id))]
             needed, folder = {entry["object"] for entries in lists for entry in entries}, f"{OBJECTS}/{table_id}"
             self._files.delete(*{f"{folder}/{path}" for path, _ in self._files.walk(folder)} - needed)

@@ -63,7 +63,7 @@ def make(target: str, home: Path, tables: bool, include_s3: bool, keep: int | No
     if made.left_on_s3:
         click.echo(f"{made.left_on_s3:,} tables on S3 are not in it. --include-s3 takes them in.")
     if made.missing:
-        click.echo(f"These have no files, and are not in it: {', '.join(made.missing)}.", err=True)
+        click.echo(f"These have no files, and are not in it: {', '.join(made.missing.values())}.", err=True)
 
 
 def _has_key(home: Path) -> bool:
