@@ -188,3 +188,21 @@ def test_categories_that_differ_by_batch_can_be_filtered_sorted_and_changed(serv
     assert rows(admin, f"SELECT * FROM {name} ORDER BY town") == everything
     admin.connect().open_table(name).update(values_sql={"id": "id + 1"})
     assert values(admin, f"SELECT town FROM {name} ORDER BY id") == [row["town"] for row in everything]
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        "target.zoned < '2025-05-06 14:00:00+02:00'",
+        "target.price * 1.1 < 109999.989",
+        "target.f * 1 < source.f",
+        "coalesce(target.id IN (1, 7), false) AND CAST(target.price AS int) = 20",
+    ],
+)
+def test_a_merges_condition_means_what_a_filter_does(server, admin, where):
+    zoned = pa.array([NOON - dt.timedelta(hours=1), NOON], KINDS["zoned"])
+    prices = pa.array([Decimal("19.99"), Decimal("99999.99")], KINDS["price"])
+    name = server.put(pa.table({"id": [1, 2], "zoned": zoned, "price": prices, "f": [0.0, -math.nan]}))
+    merge = admin.connect().open_table(name).merge_insert("id").when_matched_update_all(where=where)
+    merge.execute(pa.table({"id": [1, 2], "f": [5.0, 5.0]}))
+    assert values(admin, f"SELECT id FROM {name} WHERE f = 5") == [1]

@@ -41,11 +41,6 @@ def _tokens(table: OpenTable, text: str) -> list[Token]:
     return tokens
 
 
-def for_lance(table: OpenTable, text: str) -> str:
-    row = pa.struct(table.schema)
-    return filters.filter_text(pa.schema((side, row) for side in _SIDES), _tokens(table, text))
-
-
 def parse(table: OpenTable, text: str, source: pa.Schema) -> Condition:
     tokens, flattened = _tokens(table, text), []
     fields: dict[str, dict[str, pa.Field]] = {side: {} for side in _SIDES}

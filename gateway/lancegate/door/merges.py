@@ -95,18 +95,16 @@ def check_merge_key(table: OpenTable, columns: set[str]) -> None:
 
 def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
     has_blobs = any(map(contains_blob, table.schema))
-    if table.is_restricted or has_blobs or merges.could_repeat_keys(table._snapshot, source, plan, settings.SPOOL):
+    has_condition = plan.update_where is not None or plan.delete_where is not None
+    needs_steps = table.is_restricted or has_blobs or has_condition
+    if needs_steps or merges.could_repeat_keys(table._snapshot, source, plan, settings.SPOOL):
         with writes.start_edit(table) as edit:
             return _merge_by_steps(table, source, plan, edit)
-    if plan.update and plan.update_where is not None:
-        plan = replace(plan, update_where=merge_conditions.for_lance(table, plan.update_where))
-    if plan.delete_unmatched and plan.delete_where is not None:
-        plan = replace(plan, delete_where=predicates.check_filter(table, plan.delete_where).text)
     return Written(*merges.merge_in_lance(table._snapshot, source, plan, table.caller.user))
 
 
 def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) -> Written:
-    """Lance's own merge would evaluate conditions on hidden rows, load the blobs of rows, and let keys repeat."""
+    """Lance's own merge cannot run every condition, and would read hidden rows, load blobs and let keys repeat."""
     condition = None
     if plan.update and plan.update_where is not None:
         condition = merge_conditions.parse(table, plan.update_where, source.schema)

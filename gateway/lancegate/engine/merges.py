@@ -58,18 +58,18 @@ def could_repeat_keys(snapshot: Snapshot, source: Spool, plan: Merge, spool_fold
 
 
 def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> tuple[int, int, int, int]:
-    """The new version, and how many rows were inserted, updated and deleted."""
+    """For a plan with no condition. The new version, and how many rows were inserted, updated and deleted."""
     dataset = snapshot.own_dataset()
     with writes.feeding(source.schema, source) as rows:
         builder = dataset.merge_insert(list(plan.on)).use_index(plan.use_index)
         if plan.update:
-            builder.when_matched_update_all(plan.update_where)
+            builder.when_matched_update_all()
         if plan.delete_matched:
             builder.when_matched_delete()
         if plan.insert:
             builder.when_not_matched_insert_all()
         if plan.delete_unmatched:
-            builder.when_not_matched_by_source_delete(plan.delete_where)
+            builder.when_not_matched_by_source_delete()
         transaction, counts = builder.execute_uncommitted(rows)
     check_deadline(plan.deadline)
     rows_by_kind = {kind: counts[f"num_{kind}_rows"] for kind in ("inserted", "updated", "deleted")}
