@@ -241,3 +241,23 @@ def test_a_listing_beside_upserts_has_a_log_with_no_gap(live):
     finally:
         stop.set()
         writer.join()
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_restore_that_was_cut_short_is_finished_by_the_next(tmp_path):
+    for _ in range(3):
+        lance.write_dataset(customers(2), tmp_path / "kept", mode="append")
+    contents = {
+        path: [(tmp_path / "kept" / path).read_bytes()] for path, _ in Location(f"{tmp_path}/kept").files.walk()
+    }
+    files = {path: content.copy for path, content in contents.items()}
+    oldest = next(path for path in files if table_files.version_of(path) == 1)
+    catalog = Catalog.objects.create(name="c", stored_root=str(tmp_path / "root"))
+    source = backups.Source(
+        str(catalog.tables.create(path="t.lance", full_name="c.public.t").id), "c", "t.lance", "c.public.t"
+    )
+
+    with pytest.raises(ZeroDivisionError):
+        backups.copy_in(source, files | {oldest: lambda: 1 / 0}, "")
+    assert [backups.copy_in(source, files, "") for _ in range(2)] == [None, "c.public.t"]
+    assert [each["version"] for each in lance.dataset(tmp_path / "root/t.lance").versions()] == [1, 2, 3]

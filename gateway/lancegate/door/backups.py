@@ -36,6 +36,7 @@ Kept = TypeVar("Kept")
 Contents = Mapping[str, Callable[[], Iterable[bytes]]]  # by path, a way to read each of a table's files
 
 _TRIES = 4
+_UNFINISHED = "_restoring"  # a file in a table's folder until all the others are there
 _LOCK_WAIT_SECONDS = 3600  # a vacuum of a large table takes long
 
 
@@ -144,9 +145,14 @@ def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
     root = stores.root_of(catalog)
 
     def fill(location: Location) -> None:
-        for path in sorted(files, key=table_files.restoring_order):
+        paths = sorted(files, key=table_files.restoring_order)
+        if has_versions(location):  # it was cut short among the older versions, which come last
+            paths = [path for path in paths if table_files.version_of(path) and not location.files.facts(path)]
+        write(location.files, _UNFINISHED, [])
+        for path in paths:
             content = table_files.rebased(path, files[path](), old_home, str(settings.HOME))
             write(location.files, path, table_files.rebased(path, content, (root / source.path).uri, location.uri))
+        location.files.delete(_UNFINISHED)
 
     with reserving.holding_name(TableRef.parse(source.name)) if source.name else nullcontext():
         is_known = Table.objects.filter(catalog=catalog, path=source.path, full_name=source.name).exists()
@@ -154,7 +160,8 @@ def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
             return _copy_in_anew(source, catalog, fill)
         with locks.hold(f"table {source.id}"):
             # Nothing would ever delete the files of a dropped table that has since left the trash.
-            if not (is_known or source.path == discovery.MANIFEST) or has_versions(root / source.path):
+            is_whole = has_versions(root / source.path) and not (root / source.path).files.facts(_UNFINISHED)
+            if is_whole or not (is_known or source.path == discovery.MANIFEST):
                 return str(source)
             fill(root / source.path)
     return None

@@ -7,7 +7,6 @@ for each table. These name the objects in ``tables/``, which the backups of one 
 import json
 import os
 import re
-import tempfile
 import zipfile
 import zlib
 from abc import ABC, abstractmethod
@@ -168,11 +167,10 @@ def new(place: str) -> Iterator[Store]:
         return
     if os.path.lexists(place):
         raise Conflict(f"{place} already exists.")
-    with tempfile.NamedTemporaryFile(dir=Path(place).parent) as file:  # in place only once it is whole
-        with zipfile.ZipFile(file, "w") as archive:
+    with durable.replacing(Path(place)) as draft:
+        draft.touch(0o600)
+        with zipfile.ZipFile(draft, "w") as archive:
             yield ZipStore(archive, place)
-        file.flush()
-        durable.link(file.name, Path(place))
 
 
 @contextmanager
