@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tests.support.lsm import KEY
 from tests.support.server import Server, fresh_name
 
-ROWS, APPENDED, CALLS, SHOWN = 10_000_000, 1000, 240, 10
+ROWS, APPENDED, CALLS, SHOWN = 10_000_000, 1000, 120, 10
 numbers = np.random.default_rng(0)
 KINDS = {
     "ascending integers": lambda first, count: pa.arange(first, first + count),
