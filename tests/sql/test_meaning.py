@@ -206,3 +206,29 @@ def test_a_merges_condition_means_what_a_filter_does(server, admin, where):
     merge = admin.connect().open_table(name).merge_insert("id").when_matched_update_all(where=where)
     merge.execute(pa.table({"id": [1, 2], "f": [5.0, 5.0]}))
     assert values(admin, f"SELECT id FROM {name} WHERE f = 5") == [1]
+
+
+def test_a_caret_is_never_taken_for_an_exclusive_or(admin, typed):
+    for reply in (send(admin, f"DELETE FROM {typed} WHERE n ^ 2 = 11"), send(admin, "SELECT 2 ^ 3")):
+        assert reply.status_code == 400
+        assert "power(a, b)" in reply.text
+    assert values(admin, f"SELECT id FROM {typed} WHERE power(n, 2) = 81") == [1]
+
+
+@pytest.mark.parametrize("where", ["town SIMILAR TO 'ort'", "town NOT SIMILAR TO 'P%'"])
+def test_similar_to_is_never_taken_for_a_regular_expression(server, admin, where):
+    name = server.put(pa.table({"town": ["Porto"]}))
+    for reply in (send(admin, f"DELETE FROM {name} WHERE {where}"), post(admin, name, "delete", predicate=where)):
+        assert reply.status_code == 400
+        assert "regexp_like" in reply.text
+    assert values(admin, f"SELECT town FROM {name}") == ["Porto"]
+
+
+def test_operators_on_bits_go_from_left_to_right(admin):
+    found = rows(admin, "SELECT 1 | 2 & 2 AS a, 1 | 2 << 1 AS b, 6 & 3 + 1 AS c, 6 & 3 = 2 AS d")
+    assert found == [{"a": 2, "b": 6, "c": 4, "d": True}]
+
+
+def test_a_cast_to_text_of_a_given_length_cuts_it(admin):
+    found = rows(admin, "SELECT CAST('Évora' AS varchar(2)) AS a, 1234::varchar(9) AS b, NULL::varchar(2) AS c")
+    assert found == [{"a": "Év", "b": "1234", "c": None}]

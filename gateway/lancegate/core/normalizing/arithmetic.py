@@ -61,6 +61,8 @@ def _is_number(term: Term) -> bool:
 
 
 def combined(scope: Scope, operator: str, left: Term, right: Term) -> Term:
+    if operator == "^":  # a power in PostgreSQL, and an exclusive or in DataFusion
+        raise InvalidInput("The operator ^ is not supported. For a power, write power(a, b).")
     if operator not in LEVELS:
         first = left.text if left.joined_by == operator else left.operand()
         kinds = [left.type, right.type]

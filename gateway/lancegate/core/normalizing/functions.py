@@ -23,6 +23,7 @@ _MAKE_NAN = re.compile(
     r"SUM|AVG|MEAN|MEDIAN|STDDEV\w*|(CO)?VAR\w*|CORR|SQRT|LN|LOG\d*|POW(ER)?|A?(SIN|COS|TAN|COT)H?|\w+_DISTANCE"
 )
 _TIMESTAMP = re.compile(r"(?:TIMESTAMP|DATETIME)(TZ)?(?: \( ([0369]) \))?( WITH TIME ZONE| WITHOUT TIME ZONE)?")
+_SHORT_TEXT = re.compile(r"(?:VARCHAR|CHAR|CHARACTER)(?: VARYING)? \( (\d+) \)")
 _HALF = "% 2.0) = 0.5)::double"  # ends the test for a half that is to be rounded towards zero
 _UNITS = {"0": "s", "3": "ms", "6": "us", "9": "ns"}
 
@@ -138,6 +139,8 @@ def cast(scope: Scope, term: Term, type_name: str, function: str = "CAST") -> Te
         term = _rounded(scope, term)
     is_fixed = function == "CAST" and (term.constant is not None or term.is_fixed)
     result = Term(_cast_text(scope, function, term, type_name), kind, is_fixed=is_fixed)
+    if not scope.is_lance and (short := _SHORT_TEXT.fullmatch(name)):  # DataFusion ignores the length
+        return written(scope, ["left(", result, ",", literals.number(short[1]), ")"])
     if function == "CAST" and pa.types.is_decimal(kind) and isinstance(literals.value_for(term, kind), Decimal):
         value = literals.value_for(term, kind)
         is_kept = value is not None and literals.steps(value, kind).denominator == 1

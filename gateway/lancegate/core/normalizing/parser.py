@@ -9,6 +9,7 @@ from itertools import groupby
 import pyarrow as pa
 
 from lancegate.core.columns import is_text
+from lancegate.core.errors import InvalidInput
 from lancegate.core.normalizing import arithmetic, conditions, functions, literals, tuples
 from lancegate.core.normalizing.cursor import Cursor, UnreadableError, listed, verbatim
 from lancegate.core.normalizing.functions import Piece, spaced
@@ -25,10 +26,7 @@ _LEVELS = {
     "IS": Level.IS,
     **dict.fromkeys((*conditions.OPPOSITE, *_SPELLINGS, "<=>"), Level.COMPARISON),
     **dict.fromkeys(("IN", "BETWEEN", "LIKE", "ILIKE", "SIMILAR", *_REGEX), Level.MATCH),
-    "|": Level.BIT_OR,
-    "^": Level.BIT_XOR,
-    "#": Level.BIT_XOR,
-    "&": Level.BIT_AND,
+    **dict.fromkeys(("|", "&", "#", "^"), Level.OTHER),  # as in PostgreSQL, none binds more tightly than another
     **dict.fromkeys(("||", "<<", ">>", "@>", "<@", "&&", "->", "->>", "~~", "~~*", "!~~", "!~~*"), Level.OTHER),
     **arithmetic.LEVELS,
 }
@@ -104,7 +102,8 @@ class Parser(Cursor):
             return self._quantified(operator, left)
         if operator == "SIMILAR":
             self.expect("TO")
-            operator = "SIMILAR TO"
+            # DataFusion takes the pattern for a regular expression, in which % and _ are plain characters.
+            raise InvalidInput("SIMILAR TO is not supported. Use LIKE, or regexp_like(text, pattern).")
         right = self.expression(Level.BIT_OR if _LEVELS.get(operator) is not Level.COMPARISON else Level.MATCH)
         if operator in conditions.OPPOSITE:
             compare = tuples.compare if left.fields and right.fields else conditions.compared

@@ -29,8 +29,6 @@ class Level(IntEnum):
     COMPARISON = auto()
     MATCH = auto()
     BIT_OR = auto()
-    BIT_XOR = auto()
-    BIT_AND = auto()
     OTHER = auto()
     SUM = auto()
     PRODUCT = auto()
