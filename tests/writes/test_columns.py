@@ -139,7 +139,7 @@ def test_the_api_refuses_what_does_not_fit(server, admin, stranger):
 def test_a_cast_that_would_cut_a_value_short_is_refused(server, admin):
     times = {name: pa.array([value], pa.timestamp("ms")) for name, value in (("whole", 2000), ("part", 2700))}
     table = admin.connect().open_table(server.put(pa.table(times)))
-    with pytest.raises(Exception, match="Update those values first"):
+    with pytest.raises(Exception, match="cannot be represented"):
         table.alter_columns({"path": "part", "data_type": pa.timestamp("s")})
     table.alter_columns({"path": "whole", "data_type": pa.timestamp("s")})
     assert server.dataset(table.name).to_table() == pa.table(times | {"whole": pa.array([2], pa.timestamp("s"))})

@@ -8,8 +8,6 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.column_paths import join_path
-from lancegate.core.columns import is_text
-from lancegate.core.errors import InvalidInput
 from lancegate.engine.failures import translated
 from lancegate.engine.primary_keys import Key, comparable
 from lancegate.engine.scans import ADDRESS
@@ -41,8 +39,6 @@ def alter_columns(snapshot: Snapshot, alterations: Sequence[Alteration], spool_f
     )
     given: list[Any] = [{key: value for key, value in each.items() if value is not None} for each in wanted]
     _check_cast_key(snapshot, alterations, spool_folder)
-    for each in alterations:
-        _check_cast_is_exact(snapshot, each)
     with writing():
         dataset.alter_columns(*given)
     return dataset.version
@@ -63,24 +59,6 @@ def _check_cast_key(snapshot: Snapshot, alterations: Sequence[Alteration], spool
                 ]
             keys.add(pa.table(list(map(comparable, cast)), piece.column_names[: len(cast)]))
         keys.check()
-
-
-def _check_cast_is_exact(snapshot: Snapshot, alteration: Alteration) -> None:
-    """Lance would cut a time short, or round a decimal."""
-    kind = alteration.data_type
-    if kind is None or not (pa.types.is_integer(kind) or pa.types.is_decimal(kind) or pa.types.is_temporal(kind)):
-        return
-    with translated():
-        for batch in snapshot.dataset.to_batches(columns=[alteration.path]):
-            if (values := batch[0]).type == kind or pa.types.is_date(kind) or is_text(values.type):
-                return
-            try:
-                values.cast(kind)
-            except pa.ArrowNotImplementedError:  # Lance says whether it can
-                return
-            except pa.ArrowInvalid as error:
-                message = f"{alteration.path!r} cannot be cast to {kind}. {error}. Update those values first."
-                raise InvalidInput(message) from error
 
 
 def drop_columns(snapshot: Snapshot, paths: Sequence[str]) -> int:
