@@ -150,7 +150,7 @@ def test_a_mask_on_the_new_name_reaches_old_versions_branches_and_clones(staff):
     staff.rename(email="contact")
     staff.rule(masks={"contact": "redact"})
     clone = TableRef("scratch", ("public",), "clone")
-    clones.clone_table(ADMIN, STAFF, clone, At(branch="old"), shallow=False)
+    clones.clone_table(ADMIN, STAFF, clone, At(branch="old"))
     staff.main.shallow_clone(str(staff.root / "public" / "foreign.lance"), 1)
     assert seen(At(1))[0]["email"] == seen(At(branch="old"))[0]["mail"] == seen(ref=clone)[0]["mail"] == "***"
     assert seen(ref=TableRef("scratch", ("public",), "foreign"))[0]["email"] == "***"

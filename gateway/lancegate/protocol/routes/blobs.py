@@ -1,6 +1,6 @@
 """Many blobs, or ranges of them, in one Arrow reply. ``protocol/blob_bytes.py`` serves them one at a time."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -28,24 +28,40 @@ class _Wanted(NamedTuple):
 
 
 def fetch_blobs(call: Call) -> HttpResponseBase:
-    row_ids = call.body.required("row_ids", call.body.items("row_ids"))
-    if not all(type(each) is int and 0 <= each <= _LARGEST_ROW_ID for each in row_ids):
-        call.body.refuse("row_ids", "a list of row ids")
-    return _reply(call, call.body.required_text("column"), list(map(_Wanted, row_ids)))
+    return _reply(call, call.body.required_text("column"), _whole_blobs)
 
 
 def fetch_blob_ranges(call: Call) -> HttpResponseBase:
-    wanted = [
+    return _reply(call, "value", _ranges)
+
+
+def _whole_blobs(call: Call) -> list[_Wanted]:
+    row_ids = call.body.required("row_ids", call.body.items("row_ids"))
+    if not all(type(each) is int and 0 <= each <= _LARGEST_ROW_ID for each in row_ids):
+        call.body.refuse("row_ids", "a list of row ids")
+    return list(map(_Wanted, row_ids))
+
+
+def _ranges(call: Call) -> list[_Wanted]:
+    return [
         _Wanted(*(each.required_integer(name, 0, _LARGEST_ROW_ID) for name in _Wanted._fields))
         for each in call.body.inners("ranges")
     ]
-    return _reply(call, "value", wanted)
 
 
-def _reply(call: Call, name: str, wanted: Sequence[_Wanted]) -> HttpResponseBase:
-    asked = call.body.required_text("column")
-    with asking_for(call.table, asked, ROW_ID, (str(each.row_id) for each in wanted)):
-        column = BlobColumn(call.caller, call.table, call.at, asked, ROW_ID)
+def _open(call: Call, wanted: Sequence[_Wanted]) -> BlobColumn:
+    column = call.body.required_text("column")
+    with asking_for(call.table, column, ROW_ID, (str(each.row_id) for each in wanted)):
+        return BlobColumn(call.caller, call.table, call.at, column, ROW_ID)
+
+
+def _reply(call: Call, name: str, parse: Callable[[Call], list[_Wanted]]) -> HttpResponseBase:
+    try:
+        wanted = parse(call)
+    except InvalidInput:  # somebody who may not read the table is told that first
+        _open(call, [])
+        raise
+    column = _open(call, wanted)
     headers = version_headers(column.table, call.header(SNAPSHOT_HEADER))
     schema = pa.schema([(name, pa.large_binary())])
     batches = (pa.record_batch([values], schema=schema) for values in _in_pieces(_values(column, wanted)))
