@@ -43,15 +43,15 @@ def latest_address(table: OpenTable, route: str = "table-data") -> str:
 def controls(table: OpenTable) -> dict[str, bool]:
     """Which changes to offer. The door still decides each one when it is tried."""
 
-    def may(action: Action, *, whole: bool = False) -> bool:
-        return decisions.may(table.caller, action, table.ref, whole=whole)
+    def may(action: Action, *, unrestricted: bool = False) -> bool:
+        return decisions.may(table.caller, action, table.ref, unrestricted=unrestricted)
 
     return {
         "insert": may(Action.INSERT),
         "update": may(Action.UPDATE),
         "delete": may(Action.DELETE),
-        "alter": may(Action.ALTER_TABLE, whole=True),
-        "drop": may(Action.DROP_TABLE, whole=True),
+        "alter": may(Action.ALTER_TABLE, unrestricted=True),
+        "drop": may(Action.DROP_TABLE, unrestricted=True),
         "maintain": may(Action.MAINTAIN),
     }
 

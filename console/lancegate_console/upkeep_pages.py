@@ -31,10 +31,12 @@ def inspected(request: HttpRequest, caller: Caller, name: str, detail: str) -> O
     return indexes.open_to_inspect(caller, TableRef.parse(name), _at(request), detail=detail)
 
 
-def maintained(request: HttpRequest, caller: Caller, name: str, detail: str, *, whole: bool = False) -> OpenTable:
+def maintained(
+    request: HttpRequest, caller: Caller, name: str, detail: str, *, unrestricted: bool = False
+) -> OpenTable:
     """The latest version of the branch that the address names."""
     at = At(branch=_at(request).branch)
-    return open_table(caller, TableRef.parse(name), Action.MAINTAIN, at, whole=whole, detail=detail)
+    return open_table(caller, TableRef.parse(name), Action.MAINTAIN, at, unrestricted=unrestricted, detail=detail)
 
 
 def address(route: str, table: OpenTable, **query: object) -> str:

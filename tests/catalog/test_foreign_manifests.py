@@ -50,7 +50,7 @@ def test_a_past_version_or_a_branch_cannot_bring_in_another_tables_files(other, 
     shutil.copytree(tmp_path / "sound/data", tmp_path / "own.lance/data", dirs_exist_ok=True)
     shutil.copy(min((tmp_path / "sound/_versions").glob("*.manifest")), tmp_path / "own.lance/_versions")
 
-    table = open_table(ADMIN, OWN, Action.PUBLISH, also=[Action.SELECT], whole=True)
+    table = open_table(ADMIN, OWN, Action.PUBLISH, also=[Action.SELECT], unrestricted=True)
     assert table.version == 2
     for attempt in (
         lambda: clones.clone_table(ADMIN, OWN, TableRef.parse("copy"), At(1), shallow=False),

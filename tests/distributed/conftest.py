@@ -10,7 +10,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door import catalogs
 from lancegate.iam.models import Policy, User
-from lancegate.jobs import broker, shares, states
+from lancegate.jobs import broker, partitions, states
 from lancegate.jobs.models import Job, Presence
 from lancegate.services import job_attempts, jobs
 from lancegate.services.sql import statements
@@ -27,17 +27,17 @@ class Lab:
         User.objects.create(name="admin", is_admin=True)
         self.admin, self.sent, self.intrusions = Caller("admin", "test"), [], {}
         monkeypatch.setattr(broker, "send", lambda ids, task=broker.TASK: self.sent.extend((task, id) for id in ids))
-        claim_own = shares.claim_own
+        claim_own = partitions.claim_own
 
         def after_intrusions(job):
-            done = shares.of(job).filter(state="succeeded").count()
+            done = partitions.of(job).filter(state="succeeded").count()
             self.intrusions.pop(done, lambda job: None)(job)
             return claim_own(job)
 
-        monkeypatch.setattr(shares, "claim_own", after_intrusions)
+        monkeypatch.setattr(partitions, "claim_own", after_intrusions)
 
     def when_done(self, count, intrusion):
-        """It is given the job, once that many of its shares are done."""
+        """It is given the job, once that many of its partitions are done."""
         self.intrusions[count] = intrusion
 
     def folder(self, table):
@@ -66,14 +66,14 @@ class Lab:
         return Job.objects.get(id=job_id)
 
     def help(self, job):
-        """Claim a share as another worker would. The result does it."""
-        share = shares.claim_to_help(job.id)
+        """Claim a partition as another worker would. The result does it."""
+        partition = partitions.claim_to_help(job.id)
 
         def do():
-            job_attempts.attempt_share(share.pk, share.attempt)
-            shares.let_go(share)
+            job_attempts.attempt_partition(partition.pk, partition.attempt)
+            partitions.let_go(partition)
 
-        return share, do
+        return partition, do
 
     def run(self, kind, table, /, caller=None, **options):
         return self.work(jobs.submit(caller or self.admin, kind, TableRef.parse(table), options).id)
@@ -99,10 +99,10 @@ class Lab:
     def log(self, job):
         return " ".join(job.lines.order_by("id").values_list("text", flat=True))
 
-    def shares(self, job):
+    def partitions(self, job):
         """How many there were, in a job that must have succeeded."""
         assert job.state == "succeeded", (job.error, self.log(job))
-        return shares.of(job).count()
+        return partitions.of(job).count()
 
 
 @pytest.fixture

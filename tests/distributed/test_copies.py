@@ -49,7 +49,7 @@ def test_a_split_create_makes_the_same_table_in_one_commit(lab, big, statement):
     low = {"parameters": {"low": pa.array([150])}}
     job = lab.sql(statement.format("split"), **low)
     status, _ = lab.unsplit(lambda: lab.send(statement.format("whole"), **low))
-    assert lab.shares(job) == 3
+    assert lab.partitions(job) == 3
     assert job.result == status.to_pylist()[0] | {"name": "lance.public.split", "version": 1}
     split, whole = lab.dataset("split"), lab.dataset("whole")
     assert rows_of(lab, "split") == rows_of(lab, "whole")
@@ -74,18 +74,18 @@ def test_blobs_are_copied_by_create_insert_and_replace(lab, stable):
         ],
         1,
     ):
-        assert lab.shares(lab.sql(statement)) == 3
+        assert lab.partitions(lab.sql(statement)) == 3
         copy = lab.dataset("t")
         ids = copy.to_table(["id"])["id"].to_pylist()
         assert (copy.version, ids_of(lab, "t")) == (version, [n for n in expected if n != 1])
         assert [file.read() for file in copy.take_blobs("media", indices=range(len(ids)))] == [blobs[n] for n in ids]
 
 
-def test_every_share_reads_the_version_that_the_copy_began_with(lab, big):
+def test_every_partition_reads_the_version_that_the_copy_began_with(lab, big):
     before = ids_of(lab, "big")
     lab.when_done(1, lambda job: lab.dataset("big").delete("id >= 500"))
     job = lab.sql("INSERT INTO big (id, tenant) SELECT id + 1000, tenant FROM big")
-    assert (lab.shares(job), job.result["rows_affected"]) == (3, len(before))
+    assert (lab.partitions(job), job.result["rows_affected"]) == (3, len(before))
     assert ids_of(lab, "big") == [n for n in before if n < 500] + [n + 1000 for n in before]
 
 
@@ -93,7 +93,7 @@ def test_a_staged_insert_goes_to_the_branch(lab, big):
     lab.put(customers()[:0], "t")
     lab.send("SET lance.wap.branch = 'staged'", session="s")
     job = lab.sql("INSERT INTO t SELECT * FROM big", session="s")
-    assert (lab.shares(job), job.result["branch"], ids_of(lab, "t")) == (3, "staged", [])
+    assert (lab.partitions(job), job.result["branch"], ids_of(lab, "t")) == (3, "staged", [])
     assert lab.dataset("t").checkout_version(("staged", None)).to_table().sort_by("id") == rows_of(lab, "big")
 
 
@@ -110,7 +110,7 @@ def test_what_needs_all_the_rows_runs_whole_and_the_log_says_why(lab, big):
         "SELECT id FROM big WHERE current_timestamp > '2000-01-01'": "the clock",
     }.items():
         job = lab.sql(f"CREATE OR REPLACE TABLE t AS {query}")
-        assert lab.shares(job) == 0
+        assert lab.partitions(job) == 0
         assert reason in lab.log(job)
         assert ids_of(lab, "t") == sorted(lab.send(query)[0]["id"].to_pylist())
 
@@ -134,17 +134,17 @@ def test_the_modes_of_create_hold(lab, big):
     assert lab.dataset("t").version == 1
 
 
-def test_shares_read_under_the_filter_and_masks_and_tell_no_counts(lab, big):
+def test_partitions_read_under_the_filter_and_masks_and_tell_no_counts(lab, big):
     ada = lab.person(grant("big", **NORTH_ONLY, masks={"email": "redact"}), grant("t", "table:Create data:SelectTable"))
     job = lab.sql("CREATE TABLE t AS SELECT * FROM big WHERE CAST(code AS int) >= 0", ada)  # it fails on hidden rows
     copied = rows_of(lab, "t")
-    assert lab.shares(job) == 3
+    assert lab.partitions(job) == 3
     assert set(copied["email"].to_pylist()) == {"***"}
     assert copied["id"].to_pylist() == [n for n in ids_of(lab, "big") if n % 2 == 0]
-    assert jobs.get(ada, job.id).shares is None
-    assert not jobs.list_shares(ada, job.id)
+    assert jobs.get(ada, job.id).partitions is None
+    assert not jobs.list_partitions(ada, job.id)
     assert "3 shares" not in lab.log(job)
-    assert jobs.get(lab.admin, job.id).shares.succeeded == 3
+    assert jobs.get(lab.admin, job.id).partitions.succeeded == 3
 
 
 @pytest.mark.parametrize("statement", ["INSERT INTO t", "CREATE TABLE u AS"])
@@ -155,7 +155,7 @@ def test_one_row_outside_the_targets_filter_fails_the_whole_copy(lab, big, state
     job = lab.sql(f"{statement} SELECT * FROM big WHERE tenant = 'north' OR id = 599", ada)
     assert (job.error_kind, lab.files("t"), lab.folder("u").exists()) == ("Forbidden", files, False)
     assert not Table.objects.filter(full_name="lance.public.u").exists()
-    assert lab.shares(lab.sql(f"{statement} SELECT * FROM big WHERE tenant = 'north'", ada)) == 3
+    assert lab.partitions(lab.sql(f"{statement} SELECT * FROM big WHERE tenant = 'north'", ada)) == 3
 
 
 def test_a_hidden_rows_key_cannot_be_taken(lab, big):
@@ -176,7 +176,7 @@ def test_a_hidden_rows_key_cannot_be_taken(lab, big):
         ([grant("big", masks={"email": "redact"}), grant("t", "data:InsertTable")], "Conflict"),
     ],
 )
-def test_rights_are_checked_again_by_each_share_and_before_the_commit(lab, big, rights, kind, done):
+def test_rights_are_checked_again_by_each_partition_and_before_the_commit(lab, big, rights, kind, done):
     lab.put(customers()[:0], "t")
     files, ada = lab.files("t"), lab.person(grant("big"), grant("t", "data:InsertTable"))
 
@@ -204,7 +204,7 @@ def test_the_targets_maintainer_sees_neither_the_statement_nor_its_error(lab, bi
     job = lab.sql("INSERT INTO t (id) SELECT CAST(email AS int) FROM big")
     assert "secret" in jobs.get(lab.admin, job.id).error
     seen = jobs.get(lab.person(grant("t", "table:Maintain data:SelectTable")), job.id)
-    assert (seen.state, seen.options, seen.error, seen.shares) == ("failed", None, None, None)
+    assert (seen.state, seen.options, seen.error, seen.partitions) == ("failed", None, None, None)
 
 
 def test_a_stranger_queues_nothing_and_nobody_posts_such_a_job(lab, big):

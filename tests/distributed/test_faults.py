@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from lancegate.catalog.models import Table
 from lancegate.core.errors import Forbidden
-from lancegate.jobs import broker, shares, states
-from lancegate.jobs.models import Job, Share
+from lancegate.jobs import broker, partitions, states
+from lancegate.jobs.models import Job, Partition
 from lancegate.services import job_attempts, jobs
 from tests.support.data import customers
 from tests.support.server import grant
@@ -47,33 +47,33 @@ def assert_done_once(lab, kind):
 
 
 @pytest.mark.parametrize("kind", WORK)
-def test_a_share_that_was_done_twice_counts_once(lab, monkeypatch, kind):
+def test_a_partition_that_was_done_twice_counts_once(lab, monkeypatch, kind):
     def slow_worker(job):
-        share, do = lab.help(job)
-        succeed = shares.succeed
+        partition, do = lab.help(job)
+        succeed = partitions.succeed
 
         def too_late(*arguments):
-            monkeypatch.setattr(shares, "succeed", succeed)
-            fall_silent(Share.objects.filter(pk=share.pk))
-            shares.recover_lost()
+            monkeypatch.setattr(partitions, "succeed", succeed)
+            fall_silent(Partition.objects.filter(pk=partition.pk))
+            partitions.recover_lost()
             lab.help(job)[1]()
             return succeed(*arguments)
 
-        monkeypatch.setattr(shares, "succeed", too_late)
+        monkeypatch.setattr(partitions, "succeed", too_late)
         do()
 
     lab.when_done(1, slow_worker)
     job = WORK[kind](lab)
-    assert [share.attempt for share in jobs.list_shares(lab.admin, job.id)] == [1, 2, 1]
+    assert [partition.attempt for partition in jobs.list_partitions(lab.admin, job.id)] == [1, 2, 1]
     assert "stopped answering" in lab.log(job)
     assert lab.sent.count((broker.HELP_TASK, job.id)) == 3
     assert_done_once(lab, kind)
 
 
 @pytest.mark.parametrize("kind", WORK)
-def test_the_shares_of_a_lost_job_are_kept_for_its_next_attempt(lab, kind):
+def test_the_partitions_of_a_lost_job_are_kept_for_its_next_attempt(lab, kind):
     def lose(job):
-        assert shares.claim_own(job).number == 2  # it dies in the middle of a share of its own
+        assert partitions.claim_own(job).number == 2  # it dies in the middle of a partition of its own
         fall_silent(Job.objects.all())
         states.recover_lost()
 
@@ -81,26 +81,26 @@ def test_the_shares_of_a_lost_job_are_kept_for_its_next_attempt(lab, kind):
     job = WORK[kind](lab)
     assert (job.state, lab.dataset("t").version) == ("queued", 1)
     job = lab.work(job.id)
-    assert [share.attempt for share in jobs.list_shares(lab.admin, job.id)] == [1, 2, 1]
+    assert [partition.attempt for partition in jobs.list_partitions(lab.admin, job.id)] == [1, 2, 1]
     assert_done_once(lab, kind)
 
 
 @pytest.mark.parametrize("kind", WORK)
-def test_a_cancel_stops_every_share_and_leaves_no_file(lab, kind):
+def test_a_cancel_stops_every_partition_and_leaves_no_file(lab, kind):
     files = lab.files("t")
     lab.when_done(1, lambda job: jobs.cancel(lab.admin, job.id))
     job = WORK[kind](lab)
-    assert (job.state, lab.files("t"), shares.claim_to_help(job.id)) == ("canceled", files, None)
-    assert [share.state for share in jobs.list_shares(lab.admin, job.id)][::2] == ["succeeded", "canceled"]
-    assert lab.shares(lab.work(jobs.retry(lab.admin, job.id).id)) == 3
+    assert (job.state, lab.files("t"), partitions.claim_to_help(job.id)) == ("canceled", files, None)
+    assert [partition.state for partition in jobs.list_partitions(lab.admin, job.id)][::2] == ["succeeded", "canceled"]
+    assert lab.partitions(lab.work(jobs.retry(lab.admin, job.id).id)) == 3
     assert_done_once(lab, kind)
 
 
-def test_a_share_that_keeps_crashing_fails_its_job(lab):
+def test_a_partition_that_keeps_crashing_fails_its_job(lab):
     def crash_again_and_again(job):
         for _ in range(3):
-            shares.give_back(share := lab.help(job)[0], "The process of a share ended.", crashed=True)
-        shares.let_go(share)
+            partitions.give_back(partition := lab.help(job)[0], "The process of a share ended.", crashed=True)
+        partitions.let_go(partition)
 
     files = lab.files("t")
     lab.when_done(1, crash_again_and_again)
@@ -114,7 +114,7 @@ def test_a_share_that_keeps_crashing_fails_its_job(lab):
 def test_vacuum_collects_what_a_killed_worker_wrote(lab, monkeypatch, kind):
     def killed_before_it_reports(job):
         with monkeypatch.context() as patch:
-            patch.setattr(shares, "succeed", lambda *_: True)
+            patch.setattr(partitions, "succeed", lambda *_: True)
             lab.help(job)[1]()
         jobs.cancel(lab.admin, job.id)
 
@@ -144,7 +144,7 @@ def test_a_new_table_whose_job_is_killed_leaves_neither_name_nor_folder(lab, mon
         patch.setattr(Table, "delete", lambda record: None)
         job = lab.sql("CREATE TABLE u AS SELECT * FROM big")
     assert lab.files("u"), "another worker may still be writing there"
-    shares.let_go(held[0])
+    partitions.let_go(held[0])
     job_attempts.clean_up(pk=job.pk)
     assert not lab.folder("u").exists()
     assert not Table.objects.filter(full_name="lance.public.u").exists()
@@ -153,21 +153,21 @@ def test_a_new_table_whose_job_is_killed_leaves_neither_name_nor_folder(lab, mon
 def test_a_new_table_is_made_once_by_a_job_that_starts_again(lab):
     lab.when_done(1, lambda job: states.give_back(job, "The worker was stopped.", crashed=False))
     job = lab.work(lab.sql("CREATE TABLE u AS SELECT * FROM big").id)
-    assert (lab.shares(job), job.attempt, lab.dataset("u").to_table()) == (3, 2, lab.dataset("big").to_table())
+    assert (lab.partitions(job), job.attempt, lab.dataset("u").to_table()) == (3, 2, lab.dataset("big").to_table())
 
 
-def test_shares_are_shown_by_the_rules_for_a_jobs_details(lab):
+def test_partitions_are_shown_by_the_rules_for_a_jobs_details(lab):
     upkeep = "table:Maintain data:SelectTable"
     keeper, narrow = lab.person(grant("t", upkeep)), lab.person(grant("t", upkeep, row_filter="id < 5"))
     job = lab.run("index", "t", keeper, column="id")
-    assert [(each.rows, each.shown_worker) for each in jobs.list_shares(keeper, job.id)] == [(200, None)] * 3
-    assert all(each.shown_worker for each in jobs.list_shares(lab.admin, job.id))
-    assert jobs.list_jobs(keeper).items[0].shares.total == 3
-    assert jobs.list_jobs(narrow).items[0].shares is None
+    assert [(each.rows, each.shown_worker) for each in jobs.list_partitions(keeper, job.id)] == [(200, None)] * 3
+    assert all(each.shown_worker for each in jobs.list_partitions(lab.admin, job.id))
+    assert jobs.list_jobs(keeper).items[0].partitions.total == 3
+    assert jobs.list_jobs(narrow).items[0].partitions is None
     for other in (narrow, lab.person()):
         with pytest.raises(Forbidden):
-            jobs.list_shares(other, job.id)
+            jobs.list_partitions(other, job.id)
     own = lab.run("index", "t", narrow, column="tenant")
-    assert lab.shares(own) == 3
-    assert jobs.get(narrow, own.id).shares is None
-    assert not jobs.list_shares(narrow, own.id)
+    assert lab.partitions(own) == 3
+    assert jobs.get(narrow, own.id).partitions is None
+    assert not jobs.list_partitions(narrow, own.id)

@@ -23,8 +23,8 @@ def twins(lab, rows=ROWS, **options):
 
 
 def both_ways(lab, names, kind, **options):
-    assert lab.shares(lab.run(kind, names[0], **options)) == 3
-    assert lab.shares(lab.unsplit(lambda: lab.run(kind, names[1], **options))) == 0
+    assert lab.partitions(lab.run(kind, names[0], **options)) == 3
+    assert lab.partitions(lab.unsplit(lambda: lab.run(kind, names[1], **options))) == 0
     for dataset in (datasets := [lab.dataset(name) for name in names]):
         dataset.validate()
     assert datasets[0].version == datasets[1].version
@@ -40,7 +40,7 @@ def summary(lab, name):
 
 
 @given(st.lists(st.integers(0, 3_000_000), max_size=200), st.none() | st.integers(1, 8))
-def test_every_fragment_is_in_one_share_and_in_order(sizes, at_most):
+def test_every_fragment_is_in_one_partition_and_in_order(sizes, at_most):
     pieces = grouped([Piece(size, number) for number, size in enumerate(sizes)], at_most)
     assert [number for piece in pieces for number in piece.input] == list(range(len(sizes)))
     assert [piece.rows for piece in pieces] == [sum(sizes[number] for number in piece.input) for piece in pieces]
@@ -114,7 +114,7 @@ def test_a_split_vector_index_finds_the_same_neighbours_and_can_be_kept_up(lab, 
     assert nearest(kept, 333, **thorough) == nearest(kept, 333, use_index=False)
 
 
-def test_a_share_without_vectors_is_no_obstacle(lab):
+def test_a_partition_without_vectors_is_no_obstacle(lab):
     values = pa.array(ROWS["vector"].to_pylist()[:400] + [None] * 200, ROWS["vector"].type)
     names = twins(lab, pa.table({"id": range(600), "vector": values}))
     both_ways(lab, names, "index", column="vector", type="ivf_pq")
@@ -131,11 +131,11 @@ def test_what_cannot_be_split_is_built_whole_and_the_log_says_why(lab):
         (lab.put(ROWS, max_rows_per_file=1000), {"column": "id"}, "only one share"),
     ]:
         job = lab.run("index", name, **options)
-        assert (lab.shares(job), job.result["rows_indexed"]) == (0, 600)
+        assert (lab.partitions(job), job.result["rows_indexed"]) == (0, 600)
         assert "It runs on one worker" in lab.log(job)
         assert reason in lab.log(job)
     small = lab.run("index", lab.put(customers(99), max_rows_per_file=10), column="id")
-    assert lab.shares(small) == 0
+    assert lab.partitions(small) == 0
     assert "one worker" not in lab.log(small)
 
 
@@ -176,15 +176,15 @@ def test_rows_that_arrive_during_a_split_build_are_left_for_a_refresh(lab):
     table = lab.put(customers(600))
     lab.when_done(1, lambda job: lab.put(customers(50, 600), table, mode="append"))
     job = lab.run("index", table, column="id")
-    assert (lab.shares(job), job.result["rows_indexed"], job.result["rows_unindexed"]) == (3, 600, 50)
+    assert (lab.partitions(job), job.result["rows_indexed"], job.result["rows_unindexed"]) == (3, 600, 50)
     assert lab.dataset(table).count_rows("id >= 590") == 60
 
 
 def test_a_branch_is_built_and_compacted_apart_from_main(lab):
     table = lab.put(customers(600))
     lab.dataset(table).create_branch("work")
-    assert lab.shares(lab.run("optimize", table, branch="work", target_rows_per_fragment=200)) == 3
-    assert lab.shares(lab.run("index", table, branch="work", column="id")) == 3
+    assert lab.partitions(lab.run("optimize", table, branch="work", target_rows_per_fragment=200)) == 3
+    assert lab.partitions(lab.run("index", table, branch="work", column="id")) == 3
     main, branch = lab.dataset(table), lab.dataset(table).checkout_version(("work", None))
     assert (main.version, fragments_of(branch), branch.describe_indices()[0].num_rows_indexed) == (1, 3, 600)
     assert branch.to_table(filter="id > 10") == main.to_table(filter="id > 10")

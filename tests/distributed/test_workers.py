@@ -1,4 +1,4 @@
-"""A real server and two workers, which with ``--cluster`` share only PostgreSQL, Redis and S3."""
+"""A real server and two workers, which with ``--cluster`` partition only PostgreSQL, Redis and S3."""
 
 import psutil
 import pytest
@@ -15,7 +15,7 @@ SETTINGS = {"SPLIT_MIN_ROWS": 100, "SPLIT_SHARE_ROWS": 100, "JOB_CONCURRENCY": 1
 
 
 @pytest.mark.sample
-def test_two_workers_share_the_work_and_a_lost_share_is_done_again(tmp_path):
+def test_two_workers_partition_the_work_and_a_lost_partition_is_done_again(tmp_path):
     with Server(tmp_path, **SETTINGS) as server, another_worker(server) as second:
         admin, rows = server.admin, customers(SHARES * 100)
         server.put(rows, "big", max_rows_per_file=100)
@@ -27,8 +27,10 @@ def test_two_workers_share_the_work_and_a_lost_share_is_done_again(tmp_path):
         job = {"id": queued["results"][0]["job_id"]}
 
         def holders():
-            running = [share for share in admin.list_all(f"jobs/{job['id']}/shares") if share["state"] == "running"]
-            return len(running) == 2 and {int(share["worker"].rpartition(":")[2]) for share in running}
+            running = [
+                partition for partition in admin.list_all(f"jobs/{job['id']}/shares") if partition["state"] == "running"
+            ]
+            return len(running) == 2 and {int(partition["worker"].rpartition(":")[2]) for partition in running}
 
         ours = {process.pid for process in (second, *server.processes("worker"))}
         assert wait_until(holders, 200) == ours
@@ -37,7 +39,7 @@ def test_two_workers_share_the_work_and_a_lost_share_is_done_again(tmp_path):
         job = ended(ada, job)
         assert (job["state"], job["attempt"], job["progress"]["shares"]) == ("succeeded", 1, None)
         assert any("stopped answering" in line for line in log_of(ada, job))
-        attempts = sorted(share["attempt"] for share in admin.list_all(f"jobs/{job['id']}/shares"))
+        attempts = sorted(partition["attempt"] for partition in admin.list_all(f"jobs/{job['id']}/shares"))
         assert attempts == [1] * (SHARES - 1) + [2]
         assert ada.list_all(f"jobs/{job['id']}/shares") == []
         server.person().get(f"jobs/{job['id']}/shares", 403)

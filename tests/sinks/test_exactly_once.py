@@ -23,7 +23,7 @@ from lancegate.door import bookmarks, catalogs, commits, lifecycle, vacuum
 from lancegate.door.tables import open_table
 from lancegate.engine.bookmarks import MarkedAppend
 from lancegate.iam.models import User
-from lancegate.jobs.sinks.models import Bookmark
+from lancegate.jobs.sinks.models import CommittedOffsets
 from lancegate.services.sinks import managing
 from lancegate.services.sinks.delivery import Delivery
 from lancegate.services.sinks.topics import Record
@@ -157,7 +157,7 @@ def test_a_sink_that_cannot_know_whether_it_committed_waits_to_be_told():
 
 def test_a_database_restored_from_a_backup_repeats_nothing():
     rig = Rig([*rows(3), b"bad", {"id": 3}])
-    backup = list(Bookmark.objects.all())
+    backup = list(CommittedOffsets.objects.all())
     rig.run(4)
     for row in backup:
         row.save()

@@ -98,7 +98,7 @@ def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
         for kind, shape in (("optimize", OptimizeForm), ("vacuum", VacuumForm))
     }
     if posted in offered:
-        target = upkeep_pages.maintained(request, caller, name, posted, whole=posted == "vacuum")
+        target = upkeep_pages.maintained(request, caller, name, posted, unrestricted=posted == "vacuum")
         if response := attempt(offered[posted], partial(run, posted, offered[posted])):
             return response
     return render_tab(request, table, "Maintenance", "tables/maintenance.html", offered | _state(request, table))
@@ -116,7 +116,7 @@ def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
         "running": [job for job in reversed(runs) if job.is_active],
         "followed": next((job for job in runs if str(job.id) == request.GET.get("job") and not job.is_active), None),
         "runs": [job for job in runs if not job.is_active][:RUNS_SHOWN],
-        "is_whole": decisions.may(caller, Action.MAINTAIN, table.ref, whole=True),
+        "is_whole": decisions.may(caller, Action.MAINTAIN, table.ref, unrestricted=True),
         "manages": decisions.may(caller, Action.MANAGE_CATALOGS),
     }
     if not health.may_see(caller, table.ref):

@@ -134,7 +134,7 @@ def publish_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
 @page
 def protect(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    now = protection.get_protection(open_table(caller, ref, Action.SELECT, whole=True, detail="read protection"))
+    now = protection.get_protection(open_table(caller, ref, Action.SELECT, unrestricted=True, detail="read protection"))
 
     def save(values: dict[str, Any]) -> HttpResponse:
         table = protection.open_to_protect(caller, ref)

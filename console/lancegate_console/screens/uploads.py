@@ -28,7 +28,7 @@ def upload(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref, branch = TableRef.parse(name), request.GET.get("branch") or None
     table = open_table(caller, ref, Action.SELECT, At(branch=branch), detail="describe")
     key = {each: request.GET[each] for each in ("key_column", "key_value") if each in request.GET}
-    if not (decision := decisions.weigh(caller, Action.UPDATE if key else Action.INSERT, ref)).allowed:
+    if not (decision := decisions.evaluate(caller, Action.UPDATE if key else Action.INSERT, ref)).allowed:
         raise Forbidden(f"You may not {'change the rows of' if key else 'add rows to'} {ref}. {decision.reason}")
     columns = [field.name for field in table.schema if holds_bytes(field)]
     if not columns:

@@ -47,8 +47,8 @@ def _rights(table: OpenTable) -> dict[str, bool]:
     return {
         "branch": decisions.may(caller, Action.BRANCH, ref),
         "tag": decisions.may(caller, Action.PUBLISH, ref),
-        "publish": decisions.may(caller, Action.PUBLISH, ref, whole=True),
-        "protect": decisions.may(caller, Action.ALTER_TABLE, ref, whole=True),
+        "publish": decisions.may(caller, Action.PUBLISH, ref, unrestricted=True),
+        "protect": decisions.may(caller, Action.ALTER_TABLE, ref, unrestricted=True),
     }
 
 
@@ -91,7 +91,7 @@ def restore(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     line, point = At(branch=wanted.branch), history.point_of(wanted)
 
     def restore_it(_: dict[str, Any]) -> HttpResponse:
-        table = open_table(caller, wanted.ref, Action.PUBLISH, line, whole=True, detail="restore")
+        table = open_table(caller, wanted.ref, Action.PUBLISH, line, unrestricted=True, detail="restore")
         version = history.restore(table, point.at)
         messages.success(request, f"Restored {point} as version {version}.")
         return redirect(timeline_url(wanted.ref, wanted.branch))

@@ -211,7 +211,7 @@ class Upload(models.Model):
         return str(self.id)
 
 
-class Receipt(models.Model):
+class IdempotencyRecord(models.Model):
     """The reply to a write, kept for a client that did not get it and sends the request again."""
 
     digest = models.CharField(max_length=64, primary_key=True)
@@ -223,6 +223,9 @@ class Receipt(models.Model):
     branch = models.TextField(null=True)
     version_before = models.BigIntegerField(null=True, db_index=True)
     written = models.JSONField(null=True)
+
+    class Meta:
+        db_table = "catalog_receipt"
 
     def __str__(self) -> str:
         return self.digest

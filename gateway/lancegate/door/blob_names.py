@@ -40,7 +40,7 @@ def keys_of_row(caller: Caller, table: Table, asked: Key, used: Collection[tuple
     certain, _ = history.names_for(asked.column.casefold(), history.fields)
     same = [asked.column, *(each for each in sorted({*columns, *head.schema.names}) if each.casefold() in certain)]
     is_open = asked.column in (scans.ROW_ID, getattr(naming_field(head.schema), "name", None)) or columns & set(same)
-    if not (is_open or decisions.may(caller, Action.SELECT, table.ref, whole=True)):
+    if not (is_open or decisions.may(caller, Action.SELECT, table.ref, unrestricted=True)):
         return found
     found |= {asked._replace(column=each) for each in same}
     newest_first = sorted(used, key=lambda each: -(each[1].version or 0))

@@ -23,7 +23,7 @@ from lancegate.door.tables import OpenTable
 from lancegate.engine import bookmarks as engine
 from lancegate.engine.bookmarks import Mark
 from lancegate.engine.unique_keys import RepeatedKey
-from lancegate.jobs.sinks.models import Bookmark
+from lancegate.jobs.sinks.models import CommittedOffsets
 
 __all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upsert", "move", "read", "recover"]
 
@@ -108,19 +108,21 @@ def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mar
 
 def recover(table: OpenTable) -> None:
     """In the table's turn: look up the commits that were interrupted, while their versions are still there."""
-    for row in Bookmark.objects.filter(table_id=table.id, pending__isnull=False):
+    for row in CommittedOffsets.objects.filter(table_id=table.id, pending__isnull=False):
         with suppress(InDoubt, Superseded):
             _catch_up(table, row)
 
 
-def _row(table: OpenTable, sink: UUID) -> Bookmark:
+def _row(table: OpenTable, sink: UUID) -> CommittedOffsets:
     try:
-        return Bookmark.objects.get_or_create(sink_id=sink, table_id=table.id, defaults={"version": table.version})[0]
+        return CommittedOffsets.objects.get_or_create(
+            sink_id=sink, table_id=table.id, defaults={"version": table.version}
+        )[0]
     except IntegrityError as error:
         raise Superseded from error
 
 
-def _catch_up(table: OpenTable, row: Bookmark) -> Mark:
+def _catch_up(table: OpenTable, row: CommittedOffsets) -> Mark:
     """Bring the copy up to the table's version."""
     if row.version == table.version and row.pending is None:
         return Mark(row.sequence, row.note)
@@ -137,13 +139,13 @@ def _catch_up(table: OpenTable, row: Bookmark) -> Mark:
     return Mark(row.sequence, row.note)
 
 
-def _copy(row: Bookmark, mark: Mark, version: int) -> None:
+def _copy(row: CommittedOffsets, mark: Mark, version: int) -> None:
     _update(row, sequence=mark.sequence, note=mark.note, version=version, pending=None, committed_at=timezone.now())
 
 
-def _update(row: Bookmark, **values: Any) -> None:
+def _update(row: CommittedOffsets, **values: Any) -> None:
     """Only if nobody else has changed the row since it was read."""
     same = {"sequence": row.sequence, "version": row.version, "pending__isnull": row.pending is None}
-    if not Bookmark.objects.filter(pk=row.pk, **same).update(**values):
+    if not CommittedOffsets.objects.filter(pk=row.pk, **same).update(**values):
         raise Superseded
     vars(row).update(values)

@@ -43,7 +43,7 @@ def clone_table(
 ) -> None:
     """A shallow clone copies no data, and goes on reading its source's files."""
     decisions.require(caller, Action.CREATE_TABLE, target, detail=f"clone from {source}")
-    table = tables.open_table(caller, source, Action.SELECT, whole=True, detail=f"clone to {target}")
+    table = tables.open_table(caller, source, Action.SELECT, unrestricted=True, detail=f"clone to {target}")
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, target)
     if shallow and stores.root_of(catalog).s3 != locating.location_of(table._record).s3:
         raise InvalidInput("A shallow clone needs the same store and keys as its source. Make a deep clone instead.")
@@ -69,7 +69,7 @@ def source_at(caller: Caller, location: str) -> TableRef:
     for catalog in Catalog.objects.all():
         paths = (path, path.removeprefix(f"{catalog.root}/"))
         for table in catalog.tables.filter(path__in=paths, state=Table.State.PRESENT):
-            if table.uri == path and decisions.may(caller, Action.SELECT, table.ref, whole=True):
+            if table.uri == path and decisions.may(caller, Action.SELECT, table.ref, unrestricted=True):
                 return table.ref
     decisions.refuse(caller, Action.SELECT, None, "The source is not the location of a table that they may clone.")
 

@@ -40,11 +40,11 @@ class MetadataUpdate:
 
 
 def open_to_alter(caller: Caller, ref: TableRef, at: At = LATEST, detail: str = "change the schema") -> OpenTable:
-    return open_table(caller, ref, Action.ALTER_TABLE, at, also=[Action.SELECT], whole=True, detail=detail)
+    return open_table(caller, ref, Action.ALTER_TABLE, at, also=[Action.SELECT], unrestricted=True, detail=detail)
 
 
 def _change(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
-    writes.expect_whole(table, Action.ALTER_TABLE)
+    writes.expect_unrestricted(table, Action.ALTER_TABLE)
     return commits.apply(table, Change.SCHEMA, lambda current: commits.Written(attempt(current))).version
 
 

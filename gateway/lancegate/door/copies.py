@@ -1,6 +1,6 @@
-"""Copies a large table's rows into another table in shares, and commits them as one version.
+"""Copies a large table's rows into another table in partitions, and commits them as one version.
 
-Every share opens both tables anew as the requester. All of them and the commit must find the rules that the copy
+Every partition opens both tables anew as the requester. All of them and the commit must find the rules that the copy
 began with: otherwise its rows would be the result of no one statement.
 """
 
@@ -53,7 +53,7 @@ def is_worth_a_job(source: OpenTable) -> bool:
 
 
 def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None:
-    """Why rows of this schema cannot be copied in shares."""
+    """Why rows of this schema cannot be copied in partitions."""
     if len(by_fragments(source)) < 2:
         return "the source's fragments make up only one share."
     if not source._rules.is_steady:
@@ -77,7 +77,7 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
 
 
 def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Written:
-    """The job's side. ``schema`` is that of the rows that each share will give to ``write_share``."""
+    """The job's side. ``schema`` is that of the rows that each partition will give to ``write_partition``."""
     source._expect(Action.SELECT)
     if isinstance(target, OpenTable):
         target._expect(Action.INSERT)
@@ -96,7 +96,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
             work.remember(unfinished_tables=[*work.notes.get("unfinished_tables", ()), str(record.id)])
             marks = {"id": str(record.id), "rules": _rules_mark(decision), "is_new": True}
             plan = _split(source, schema, marks, None, bool(decision.row_filters), work)
-            written = _fragments(work.shares.gather("copying", 0.02, 0.95))
+            written = _fragments(work.partitions.gather("copying", 0.02, 0.95))
             work.progress("committing", 0.95)
             reopen_source(caller, plan)
             _reserved(target, plan)
@@ -111,7 +111,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
 
 def _to_replace(target: NewTable) -> OpenTable:
     also = [Action.CREATE_TABLE]
-    return open_table(target.caller, target.ref, Action.DROP_TABLE, also=also, whole=True, detail="overwrite")
+    return open_table(target.caller, target.ref, Action.DROP_TABLE, also=also, unrestricted=True, detail="overwrite")
 
 
 def _as_stored(schema: pa.Schema) -> pa.Schema:
@@ -119,17 +119,17 @@ def _as_stored(schema: pa.Schema) -> pa.Schema:
 
 
 def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work: Work, *, replaces: bool) -> Written:
-    plan = work.shares.resume()
+    plan = work.partitions.resume()
     if plan is None or (plan["target"], plan["columns"]) != (_marks(table), _columns_mark(schema)):
         plan = _split(source, schema, _marks(table), table, table.is_filtered, work)
-    outputs = work.shares.gather("copying", 0.02, 0.95)
+    outputs = work.partitions.gather("copying", 0.02, 0.95)
     written, caller, may_be_committed = _fragments(outputs), table.caller, False
     try:
         work.progress("committing", 0.95)
         reopen_source(caller, plan)
         action, *also = table.actions
         at = At(branch=table.branch)
-        table = open_table(caller, table.ref, action, at, also=also, whole=replaces, detail=_DETAIL)
+        table = open_table(caller, table.ref, action, at, also=also, unrestricted=replaces, detail=_DETAIL)
 
         def attempt(current: OpenTable) -> Written:
             nonlocal may_be_committed
@@ -152,12 +152,12 @@ def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work:
 def _split(
     source: OpenTable, schema: pa.Schema, marks: dict[str, Any], into: OpenTable | None, is_filtered: bool, work: Work
 ) -> Plan:
-    source = reads.settled(source)  # fresh rows are in no fragment, and in no pinned version
+    source = reads.drained(source)  # fresh rows are in no fragment, and in no pinned version
     pinned = {"table": str(source.ref), "id": str(source.id), "version": source.version, "branch": source.branch}
     plan: Plan = {"source": pinned | {"rules": _rules_mark(source._decision)}, "target": marks}
     plan["columns"] = _columns_mark(schema)
     work.log(f"Reading version {source.version} of {source.ref}.")
-    work.shares.split(plan, by_fragments(source), into, is_filtered=is_filtered or source.is_filtered)
+    work.partitions.split(plan, by_fragments(source), into, is_filtered=is_filtered or source.is_filtered)
     return plan
 
 
@@ -208,7 +208,7 @@ def _reserved(target: NewTable, plan: Plan) -> tuple[Table, Decision]:
 
 
 def reopen_source(caller: Caller, plan: Plan) -> OpenTable:
-    """The one version that every share reads."""
+    """The one version that every partition reads."""
     planned = plan["source"]
     at = At(planned["version"], branch=planned["branch"])
     source = open_table(caller, TableRef.parse(planned["table"]), Action.SELECT, at, detail=_DETAIL)
@@ -216,7 +216,7 @@ def reopen_source(caller: Caller, plan: Plan) -> OpenTable:
     return source
 
 
-def write_share(target: Target, plan: Plan, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Output:
+def write_partition(target: Target, plan: Plan, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Output:
     """The rows pass the checks that they would pass in an insert, an overwrite or a new table."""
     if _columns_mark(schema) != plan["columns"]:
         raise _changed("The query's columns")

@@ -32,12 +32,17 @@ def decide(principal: Principal, action: Action, resource: Resource) -> Decision
     return decision
 
 
-def weigh(
-    caller: Caller, action: Action, resource: Resource = None, *, also: Sequence[Action] = (), whole: bool = False
+def evaluate(
+    caller: Caller,
+    action: Action,
+    resource: Resource = None,
+    *,
+    also: Sequence[Action] = (),
+    unrestricted: bool = False,
 ) -> Decision:
     """What would be decided, without acting on it: for choosing which controls to show.
 
-    The actions in ``also`` must be allowed too, and their restrictions add up. ``whole`` is for whatever would
+    The actions in ``also`` must be allowed too, and their restrictions add up. ``unrestricted`` is for whatever would
     carry data past a rule or destroy hidden rows: the caller must be able to read every row and column.
     """
     principal = load_principal(caller.user)
@@ -49,22 +54,22 @@ def weigh(
         if not extra.allowed:
             return replace(extra, reason=f"It also needs {other}. {extra.reason}")
         decision = evaluator.narrowed(decision, extra)
-    if whole and decision.allowed:
+    if unrestricted and decision.allowed:
         reading = decide(principal, Action.SELECT, resource)
         if not (decision.is_unrestricted and reading.is_unrestricted):
             return Decision(False, f"It also needs {Action.SELECT} with no row filter and no mask.")
     return decision
 
 
-def may(caller: Caller, action: Action, resource: Resource = None, *, whole: bool = False) -> bool:
-    return weigh(caller, action, resource, whole=whole).allowed
+def may(caller: Caller, action: Action, resource: Resource = None, *, unrestricted: bool = False) -> bool:
+    return evaluate(caller, action, resource, unrestricted=unrestricted).allowed
 
 
 def require(
-    caller: Caller, action: Action, resource: Resource = None, *, whole: bool = False, detail: str = ""
+    caller: Caller, action: Action, resource: Resource = None, *, unrestricted: bool = False, detail: str = ""
 ) -> Decision:
     """Decide and record an action that opens no table. Call it before any transaction begins."""
-    decision = weigh(caller, action, resource, whole=whole)
+    decision = evaluate(caller, action, resource, unrestricted=unrestricted)
     if not decision.allowed:
         refuse(caller, action, resource, decision.reason, detail)
     log.record(entry(caller, action, True, resource, detail))
@@ -73,7 +78,7 @@ def require(
 
 def require_to_manage(caller: Caller, detail: str) -> int:
     """As ``require``, for a change to a user, group or policy. It gives the id of the record."""
-    decision = weigh(caller, Action.MANAGE_IAM)
+    decision = evaluate(caller, Action.MANAGE_IAM)
     if not decision.allowed:
         refuse(caller, Action.MANAGE_IAM, None, decision.reason, detail)
     return log.record(entry(caller, Action.MANAGE_IAM, True, None, detail))[0]
@@ -87,7 +92,7 @@ def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail
 
 def require_to_look(caller: Caller, action: Action, detail: str) -> None:
     """As ``require``, for a server action that changes nothing, so that repeats fold into one record."""
-    decision = weigh(caller, action)
+    decision = evaluate(caller, action)
     if not decision.allowed:
         refuse(caller, action, None, decision.reason, detail)
     note_read(caller, action, None, detail)

@@ -14,7 +14,7 @@ _NEED_THE_SCHEMA = (Action.INSERT, Action.UPDATE, Action.DELETE, Action.ALTER_TA
 
 def open_to_describe(caller: Caller, ref: TableRef, at: At) -> OpenTable:
     """Somebody who may only write gets the schema too, unless a statement denies them reading."""
-    reading = decisions.weigh(caller, Action.SELECT, ref)
+    reading = decisions.evaluate(caller, Action.SELECT, ref)
     others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
     action = next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
     return open_table(caller, ref, action, at, detail="describe")

@@ -40,7 +40,7 @@ class Samples:
 
 
 def open_comparison(caller: Caller, ref: TableRef, before: At, after: At, key: Sequence[str] = ()) -> "Comparison":
-    tables = [reads.settled(open_table(caller, ref, Action.SELECT, at, detail="diff")) for at in (before, after)]
+    tables = [reads.drained(open_table(caller, ref, Action.SELECT, at, detail="diff")) for at in (before, after)]
     return Comparison(*(moved_to(table, point_of(table).at) for table in tables), key=key)
 
 

@@ -38,11 +38,11 @@ class Measures:
 
 def may_see(caller: Caller, ref: TableRef) -> bool:
     """Every measure counts the whole table, so no filter or mask may apply."""
-    return decisions.weigh(caller, Action.MAINTAIN, ref).is_unrestricted
+    return decisions.evaluate(caller, Action.MAINTAIN, ref).is_unrestricted
 
 
 def expect_visible(table: OpenTable) -> None:
-    decision = decisions.weigh(table.caller, Action.MAINTAIN, table.ref)
+    decision = decisions.evaluate(table.caller, Action.MAINTAIN, table.ref)
     if not decision.is_unrestricted:
         reason = "A table's upkeep is shown only where no row filter or mask applies."
         decisions.refuse(table.caller, Action.MAINTAIN, table.ref, reason if decision.allowed else decision.reason)

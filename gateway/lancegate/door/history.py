@@ -10,7 +10,7 @@ from lancegate.core.paging import Page, take_page
 from lancegate.core.versions import MAIN, Point, Version
 from lancegate.door import commits, locating
 from lancegate.door.tables import OpenTable
-from lancegate.door.writes import expect_whole
+from lancegate.door.writes import expect_unrestricted
 from lancegate.engine import history, references
 
 
@@ -64,7 +64,7 @@ def restore(table: OpenTable, to: At) -> int:
 
     Open the table for ``table:Publish`` with ``whole``. ``to`` is a version of that line, or a tag on it.
     """
-    expect_whole(table, Action.PUBLISH)
+    expect_unrestricted(table, Action.PUBLISH)
 
     def attempt(current: OpenTable) -> commits.Written:
         wanted = moved_to(current, to if to.tag or to.branch else At(to.version, branch=current.branch))

@@ -16,7 +16,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.catalog.models import Receipt, Table
+from lancegate.catalog.models import IdempotencyRecord, Table
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
@@ -33,7 +33,10 @@ _UNDECIDED_FOR = timedelta(days=7)  # the write may itself take hours, and the s
 
 def earlier_write(caller: Caller) -> Written | None:
     """What an earlier try of the caller's request committed at this step. The first try must have ended."""
-    if caller.request is None or (record := Receipt.objects.filter(digest=caller.request.step).first()) is None:
+    if (
+        caller.request is None
+        or (record := IdempotencyRecord.objects.filter(digest=caller.request.step).first()) is None
+    ):
         return None
     if record.version_before is not None and not _decide(record, _fenced(record, caller.user)):
         raise Conflict(
@@ -47,10 +50,10 @@ def earlier_write(caller: Caller) -> Written | None:
 
 
 def is_recorded(caller: Caller) -> bool:
-    return caller.request is not None and Receipt.objects.filter(digest=caller.request.step).exists()
+    return caller.request is not None and IdempotencyRecord.objects.filter(digest=caller.request.step).exists()
 
 
-def _fenced(record: Receipt, author: str) -> Snapshot | None:
+def _fenced(record: IdempotencyRecord, author: str) -> Snapshot | None:
     """The record's table, once the first try's commit can no longer arrive. None if there is no such table."""
     if (table := Table.objects.filter(id=str(record.table_id)).first()) is None:
         return None
@@ -65,9 +68,9 @@ def _fenced(record: Receipt, author: str) -> Snapshot | None:
     return locating.snapshot_of(table, At(branch=record.branch))
 
 
-def _decide(record: Receipt, snapshot: Snapshot | None) -> bool:
+def _decide(record: IdempotencyRecord, snapshot: Snapshot | None) -> bool:
     """A record whose commit is found keeps the outcome, and one whose commit never happened goes. False if neither."""
-    is_certain, undecided = True, Receipt.objects.filter(digest=record.digest, version_before__isnull=False)
+    is_certain, undecided = True, IdempotencyRecord.objects.filter(digest=record.digest, version_before__isnull=False)
     if snapshot is not None:
         written, is_certain = transactions.find_request(snapshot, record.version_before or 0, record.digest)
         record.written = written and asdict(written)
@@ -80,7 +83,9 @@ def _decide(record: Receipt, snapshot: Snapshot | None) -> bool:
 
 def recover(table: OpenTable) -> None:
     """Under the write lock: look up the commits that were interrupted, while their versions are still there."""
-    for record in Receipt.objects.filter(version_before__lt=table.version, table_id=table.id, branch=table.branch):
+    for record in IdempotencyRecord.objects.filter(
+        version_before__lt=table.version, table_id=table.id, branch=table.branch
+    ):
         _decide(record, table._snapshot)
 
 
@@ -91,8 +96,8 @@ def recording(
     """Around the commit after this version. It carries out these callers' requests: with counts, a part for each."""
     requests = [(caller.request, counts) for caller, counts in writers if caller.request is not None]
     named: Mapping[str, Counts | None] = {request.step: counts for request, counts in requests}
-    Receipt.objects.bulk_create(
-        Receipt(digest=name, table_id=table_id, branch=branch, version_before=version) for name in named
+    IdempotencyRecord.objects.bulk_create(
+        IdempotencyRecord(digest=name, table_id=table_id, branch=branch, version_before=version) for name in named
     )
     try:
         with transactions.naming(named):
@@ -100,7 +105,7 @@ def recording(
     except Exception as error:
         if is_refusal(error):
             with suppress(DatabaseError):
-                Receipt.objects.filter(digest__in=named).delete()
+                IdempotencyRecord.objects.filter(digest__in=named).delete()
         raise
     for request, _ in requests:
         request.advance()
@@ -110,18 +115,22 @@ def earlier_job(caller: Caller) -> UUID | None:
     """The job that an earlier try of the caller's request queued at this step."""
     if caller.request is None:
         return None
-    job_id = Receipt.objects.filter(digest=caller.request.step_named("job")).values_list("reply", flat=True).first()
+    job_id = (
+        IdempotencyRecord.objects.filter(digest=caller.request.step_named("job"))
+        .values_list("reply", flat=True)
+        .first()
+    )
     return None if job_id is None else UUID(job_id)
 
 
 def record_job(caller: Caller, job_id: UUID) -> None:
     """In the transaction that saves the job."""
     if caller.request is not None:
-        Receipt(caller.request.step_named("job"), str(job_id), timezone.now()).save()
+        IdempotencyRecord(caller.request.step_named("job"), str(job_id), timezone.now()).save()
 
 
 def earlier_reply(digest: str) -> str | None:
-    reply: str | None = Receipt.objects.filter(digest=digest).values_list("reply", flat=True).first()
+    reply: str | None = IdempotencyRecord.objects.filter(digest=digest).values_list("reply", flat=True).first()
     return reply
 
 
@@ -129,7 +138,7 @@ def keep_reply(digest: str, reply: str) -> None:
     """It waits for no sync. If a power cut takes it, a repeat is where it would be after a crash just before this."""
     try:
         with _unsynced():
-            Receipt(digest, reply, timezone.now()).save()
+            IdempotencyRecord(digest, reply, timezone.now()).save()
     except (DatabaseError, InterfaceError) as error:
         logger.warning("A write stands, but its reply cannot be kept for a repeat: %s", error)
 
@@ -146,5 +155,7 @@ def _unsynced() -> Iterator[None]:
 
 
 def remove_expired() -> None:
-    expired = Receipt.objects.filter(created_at__lt=timezone.now() - timedelta(seconds=settings.REPLAY_SECONDS))
+    expired = IdempotencyRecord.objects.filter(
+        created_at__lt=timezone.now() - timedelta(seconds=settings.REPLAY_SECONDS)
+    )
     expired.filter(Q(reply__isnull=False) | Q(created_at__lt=timezone.now() - _UNDECIDED_FOR)).delete()

@@ -47,7 +47,7 @@ def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bo
 
     @functools.cache
     def require_storage() -> None:
-        decisions.require(caller, Action.DIRECT_STORAGE, ref, whole=True, detail="write a blob's URI")
+        decisions.require(caller, Action.DIRECT_STORAGE, ref, unrestricted=True, detail="write a blob's URI")
 
     def vet(uri: str, position: int | None, size: int | None) -> Reference:
         require_storage()

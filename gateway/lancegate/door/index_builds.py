@@ -28,7 +28,7 @@ def build(table: OpenTable, spec: IndexSpec, work: Work, *, may_split: bool = Tr
         work.log("The last attempt had already committed the index.")
         return _built(table, spec.name, changed=True)
     for _ in range(settings.UPKEEP_PLANS):
-        table = reads.settled(table)  # a MemWAL may hold all the rows that there are to train on
+        table = reads.drained(table)  # a MemWAL may hold all the rows that there are to train on
         index_specs.check(table, spec)
         if index_specs.is_needless(table, spec):
             return _built(table, spec.name, changed=False)

@@ -1,4 +1,4 @@
-"""Builds a large table's index as one segment for each share, and puts the segments together."""
+"""Builds a large table's index as one segment for each partition, and puts the segments together."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -47,7 +47,7 @@ def build(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], work
     if not is_large(indexes.indexable_rows(table._snapshot)):
         return None
     try:
-        plan = work.shares.resume() or _split(table, spec, parameters, work)
+        plan = work.partitions.resume() or _split(table, spec, parameters, work)
         return _gathered(table, spec, plan, work) if plan else None
     except InvalidInput as error:  # a whole build may succeed, and if not, its error is the one to give
         not_split(work, "Lance could not build it in shares." + ("" if table.is_filtered else f" {error.message}"))
@@ -65,7 +65,7 @@ def _split(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], wor
         dimension = _column_type(table, spec).list_size
         parameters = index_segments.train(table._snapshot, spec.column, dimension, spec.type, parameters)
     plan = {"version": table.version, "parameters": dict(parameters)}
-    work.shares.split(plan, pieces, table, is_filtered=table.is_filtered)
+    work.partitions.split(plan, pieces, table, is_filtered=table.is_filtered)
     return plan
 
 
@@ -92,7 +92,7 @@ def _obstacle(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any]) 
 
 
 def _gathered(table: OpenTable, spec: IndexSpec, plan: Plan, work: Work) -> indexes.Build:
-    outputs = work.shares.gather("building segments", 0.25 if TYPES[spec.type].is_vector else 0.02, 0.85)
+    outputs = work.partitions.gather("building segments", 0.25 if TYPES[spec.type].is_vector else 0.02, 0.85)
     segments = [index_segments.from_json(output["value"]) for output in outputs]
     built = indexes.Build(as_of(table, plan["version"]), spec.name, spec.column, segments)
     try:
@@ -105,7 +105,7 @@ def _gathered(table: OpenTable, spec: IndexSpec, plan: Plan, work: Work) -> inde
     return built
 
 
-def build_share(
+def build_partition(
     table: OpenTable, spec: IndexSpec, plan: Plan, fragment_ids: list[int], on_progress: Callable[[float], None]
 ) -> Output:
     table._expect(Action.MAINTAIN)

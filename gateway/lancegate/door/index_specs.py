@@ -137,7 +137,7 @@ def lance_parameters(table: OpenTable, spec: IndexSpec) -> dict[str, Any]:
     given = dict(spec.parameters)
     if spec.type == "inverted":
         given.pop("lance_tokenizer", None)  # it follows from the column's type
-        return tokenizers.settled(table, spec.path[0], given)
+        return tokenizers.with_defaults(table, spec.path[0], given)
     if TYPES[spec.type].is_vector:
         column = _column(table, spec)
         vector: Any = vector_type(column)

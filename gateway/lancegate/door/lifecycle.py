@@ -94,7 +94,9 @@ def create_table(
 def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mode: CreateMode, ingest: bool) -> Created:
     if mode is CreateMode.EXIST_OK:
         return Created(locating.locate(ref, LATEST)[1].version, is_new=False)
-    table = open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], whole=True, detail="overwrite")
+    table = open_table(
+        caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite"
+    )
     replace = partial(writes.replace_rows, rows=rows, schema=widened(rows.schema), ingest=ingest)
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
@@ -114,7 +116,7 @@ def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> 
     """The table's turn and its row, for taking its name away. One that cannot be opened can go too."""
     with ExitStack() as held:
         try:
-            table = open_table(caller, ref, Action.DROP_TABLE, whole=True, detail=detail)
+            table = open_table(caller, ref, Action.DROP_TABLE, unrestricted=True, detail=detail)
         except (TableUnreadable, TableNotFound) as error:
             record = registry.find_table(ref)
             is_lost = change is Change.REMOVE and record is not None and record.lost_at is not None
@@ -144,7 +146,7 @@ def check_not_protected(caller: Caller, record: Table) -> None:
 def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: trash.Cascade | None = None) -> None:
     """Move the table to the trash or, with ``purge``, delete its files. One whose files are missing is forgotten."""
     purge = purge or not settings.TRASH_DAYS
-    if cascade is None and decisions.may(caller, Action.DROP_TABLE, ref, whole=True) and locating.exists(ref):
+    if cascade is None and decisions.may(caller, Action.DROP_TABLE, ref, unrestricted=True) and locating.exists(ref):
         clones.learn_around(registry.get_catalog(ref.catalog))  # before the turn, for which writers wait
     with parting_with(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
         location = locating.location_of(record)

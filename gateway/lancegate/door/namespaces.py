@@ -122,7 +122,7 @@ def _require_for_all(
     caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Sequence[Table | DroppedTable]
 ) -> None:
     """What is refused is not named, as the caller may not know that it exists."""
-    if not all(decisions.may(caller, Action.DROP_TABLE, each.ref, whole=True) for each in tables):
+    if not all(decisions.may(caller, Action.DROP_TABLE, each.ref, unrestricted=True) for each in tables):
         reason = f"It needs {Action.DROP_TABLE}, and {Action.SELECT} with no filter or mask, on every table inside."
         decisions.refuse(caller, Action.DROP_NAMESPACE, ref, reason)
     if not all(decisions.may(caller, Action.DROP_NAMESPACE, each.ref) for each in inner):

@@ -15,7 +15,7 @@ from lancegate.door.work import Output, Piece, Work, as_of, gave_up, grouped, is
 from lancegate.engine import compaction, indexes, leftovers
 from lancegate.engine.compaction import Options
 
-__all__ = ["Options", "compact", "plan", "rewrite_share"]
+__all__ = ["Options", "compact", "plan", "rewrite_partition"]
 
 # A table that is written without pause would never be compacted. So after a loss, a rewrite that is known to be
 # this quick is done again inside the table's turn.
@@ -56,7 +56,7 @@ def compact(table: OpenTable, options: Options, work: Work) -> dict[str, Any]:
             if is_quick:
                 with commits.turn(table, commits.Change.UPKEEP) as latest:
                     _commit(_rewritten(latest, options, work, outcome), latest, outcome)
-            elif rewritten := _rewritten_in_shares(latest := commits.latest(table), options, work, outcome):
+            elif rewritten := _rewritten_in_partitions(latest := commits.latest(table), options, work, outcome):
                 _commit_in_turn(rewritten, table, outcome)
             elif (rewritten := _rewritten(latest, options, work, outcome)).has_rewrites:
                 is_quick = time.monotonic() - started < QUICK_SECONDS
@@ -85,12 +85,14 @@ def _rewritten(table: OpenTable, options: Options, work: Work, outcome: _Outcome
     return planned
 
 
-def _rewritten_in_shares(table: OpenTable, options: Options, work: Work, outcome: _Outcome) -> compaction.Plan | None:
+def _rewritten_in_partitions(
+    table: OpenTable, options: Options, work: Work, outcome: _Outcome
+) -> compaction.Plan | None:
     """None if the work is better done in one piece."""
     if not is_large(indexes.indexable_rows(table._snapshot)):
         return None
     work.progress("planning", 0.01)
-    if earlier := work.shares.resume():
+    if earlier := work.partitions.resume():
         planned = compaction.Plan(as_of(table, earlier["version"]), options)
     else:
         planned = compaction.Plan(table._snapshot, options)
@@ -100,9 +102,9 @@ def _rewritten_in_shares(table: OpenTable, options: Options, work: Work, outcome
         if len(pieces := grouped(list(tasks))) < 2:
             not_split(work, "the fragments to rewrite make up only one share.")
             return None
-        work.shares.split({"version": table.version}, pieces, table, is_filtered=table.is_filtered)
+        work.partitions.split({"version": table.version}, pieces, table, is_filtered=table.is_filtered)
     outcome.plans += 1
-    planned.adopt(rewrite for output in work.shares.gather("rewriting", 0.05, 0.9) for rewrite in output["value"])
+    planned.adopt(rewrite for output in work.partitions.gather("rewriting", 0.05, 0.9) for rewrite in output["value"])
     try:
         work.progress("committing", 0.9)
     except BaseException:
@@ -111,7 +113,7 @@ def _rewritten_in_shares(table: OpenTable, options: Options, work: Work, outcome
     return planned
 
 
-def rewrite_share(table: OpenTable, tasks: list[str], on_progress: Callable[[float], None]) -> Output:
+def rewrite_partition(table: OpenTable, tasks: list[str], on_progress: Callable[[float], None]) -> Output:
     table._expect(Action.MAINTAIN)
     output = Output(value=[], data_files=[], indexes=[])
     try:

@@ -11,7 +11,7 @@ from lancegate.core.checks import NO_CHECKS, Checks
 from lancegate.core.names import TableRef
 from lancegate.door import checks, commits
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.door.writes import expect_whole
+from lancegate.door.writes import expect_unrestricted
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ def saved_checks(table: OpenTable) -> Checks:
 
 
 def open_to_protect(caller: Caller, ref: TableRef) -> OpenTable:
-    return open_table(caller, ref, Action.ALTER_TABLE, also=[Action.SELECT], whole=True, detail="set protection")
+    return open_table(caller, ref, Action.ALTER_TABLE, also=[Action.SELECT], unrestricted=True, detail="set protection")
 
 
 def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Checks | None = None) -> Protection:
     """Change what is given."""
-    expect_whole(table, Action.ALTER_TABLE)
+    expect_unrestricted(table, Action.ALTER_TABLE)
     values = {} if protected is None else {"protected": protected}
     # In a turn, so that no write or publish that began under the old rules commits after this returns.
     with commits.turn(table, commits.Change.REFERENCE) as current:

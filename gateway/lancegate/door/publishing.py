@@ -19,7 +19,7 @@ from lancegate.door import checks as checking
 from lancegate.door import commits, protection, publications, reads, references
 from lancegate.door.history import moved_to, point_of
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.door.writes import expect_whole
+from lancegate.door.writes import expect_unrestricted
 from lancegate.engine import history, merge_commits, merge_plans, scans
 from lancegate.engine.transactions import AUTHOR
 
@@ -46,7 +46,7 @@ class Published:
 
 def open_to_publish(caller: Caller, ref: TableRef, detail: str, *, dry_run: bool = False) -> OpenTable:
     detail = f"dry run: {detail}" if dry_run else detail
-    return open_table(caller, ref, Action.PUBLISH, also=[Action.SELECT], whole=True, detail=detail[:200])
+    return open_table(caller, ref, Action.PUBLISH, also=[Action.SELECT], unrestricted=True, detail=detail[:200])
 
 
 class _Gate:
@@ -91,12 +91,12 @@ def publish_branch(
 
     ``table`` is from ``open_to_publish``. A dry run gives failed checks as findings, and still raises a conflict.
     """
-    expect_whole(table, Action.PUBLISH)
+    expect_unrestricted(table, Action.PUBLISH)
     references.find_branch(table, name)
     head = moved_to(table, point_of(moved_to(table, At(version, branch=name))).at)
     gate = _Gate(head, checks)
     if dry_run:
-        return _prepare(reads.settled(table), gate)[0]
+        return _prepare(reads.drained(table), gate)[0]
     with commits.turn(table, commits.Change.PUBLISH) as main:
         gate.refresh(main)
         outcome, plan = _prepare(main, gate)
@@ -184,11 +184,11 @@ def publish_tag(
     dry_run: bool = False,
 ) -> Published:
     """Move the tag to a version that passes the checks, if it still points at ``expected``. With None, make it."""
-    expect_whole(table, Action.PUBLISH)
+    expect_unrestricted(table, Action.PUBLISH)
     if expected is None:
         check_tag_name(name)
     references.expect_tag(table, name, expected)
-    point = point_of(reads.settled(moved_to(table, target)))
+    point = point_of(reads.drained(moved_to(table, target)))
     gate = _Gate(moved_to(table, point.at), checks)
     before, after = reads.count(moved_to(table, expected.at)) if expected else 0, reads.count(gate.source)
     if dry_run:

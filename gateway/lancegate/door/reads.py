@@ -43,14 +43,14 @@ def base_only(table: OpenTable) -> OpenTable:
     return replace(table, _snapshot=table._snapshot.base)
 
 
-def settled(table: OpenTable) -> OpenTable:
+def drained(table: OpenTable) -> OpenTable:
     """A handle whose rows are all in the base table, for what cannot be answered with fresh rows laid over it."""
     return draining.caught_up(table) if table._snapshot.fresh_rows() else table
 
 
-def settled_for(table: OpenTable, *texts: str | None) -> OpenTable:
-    """As ``settled``, if one of these filters or columns asks for something that only base rows have."""
-    return settled(table) if has_write_spec(table) and overlay.names_place_in_base(texts) else table
+def drained_for(table: OpenTable, *texts: str | None) -> OpenTable:
+    """As ``drained``, if one of these filters or columns asks for something that only base rows have."""
+    return drained(table) if has_write_spec(table) and overlay.names_place_in_base(texts) else table
 
 
 def scan(
@@ -65,7 +65,7 @@ def scan(
 ) -> pa.RecordBatchReader:
     """Stream rows. A blob column gives descriptors, never bytes."""
     table._expect(Action.SELECT)
-    table = settled_for(table, where)
+    table = drained_for(table, where)
     names = list(dict.fromkeys(table.field(name).name for name in columns)) if columns is not None else None
     for entry in order:
         _check_sortable(table, entry.column)
@@ -100,7 +100,7 @@ def _check_sortable(table: OpenTable, name: str) -> None:
 
 def count(table: OpenTable, where: str | None = None) -> int:
     table._expect(Action.SELECT)
-    table = settled_for(table, where)
+    table = drained_for(table, where)
     rows = predicates.matching_rows(table, where)
     if rows.row_ids is not None:
         return len(rows.row_ids)

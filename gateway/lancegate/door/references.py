@@ -81,7 +81,7 @@ def _pass_saved_checks(table: OpenTable, name: str, target: At, earlier: _Passed
     )
     if passed.saved == NO_CHECKS or passed == earlier:
         return passed
-    if not decisions.may(table.caller, Action.PUBLISH, table.ref, whole=True):
+    if not decisions.may(table.caller, Action.PUBLISH, table.ref, unrestricted=True):
         table._refuse(f"Its saved checks read every row, which needs {Action.SELECT} with no row filter and no mask.")
     source = replace(source, actions=(Action.PUBLISH, Action.SELECT))
     before = reads.count(moved_to(source, tag.point.at)) if tag else 0

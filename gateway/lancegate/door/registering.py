@@ -18,7 +18,7 @@ from lancegate.engine.storage import Location, from_lance
 
 def _require(caller: Caller, ref: TableRef, detail: str) -> Catalog:
     decisions.require(caller, Action.CREATE_TABLE, ref, detail=detail)
-    decisions.require(caller, Action.DIRECT_STORAGE, ref, whole=True, detail=detail)
+    decisions.require(caller, Action.DIRECT_STORAGE, ref, unrestricted=True, detail=detail)
     return reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
 
 
@@ -63,7 +63,7 @@ def declared_location(caller: Caller, ref: TableRef) -> str | None:
 def location(caller: Caller, ref: TableRef) -> str | None:
     """Where the table with this name is, for a caller who may know."""
     record = registry.find_table(ref)
-    if record is None or not decisions.may(caller, Action.DIRECT_STORAGE, ref, whole=True):
+    if record is None or not decisions.may(caller, Action.DIRECT_STORAGE, ref, unrestricted=True):
         return None
     decisions.note_read(caller, Action.DIRECT_STORAGE, ref, "location")
     return stores.address_of(record)
@@ -138,7 +138,7 @@ def _readable_sources(caller: Caller, catalog: Catalog, folder: str) -> list[Tab
     named = Table.objects.filter(state=Table.State.PRESENT).select_related("catalog") if borrowed else []
     sources = [table for table in named if any(addresses.is_within(root, table.uri) for root in borrowed)]
     for source in sources:
-        decisions.require(caller, Action.SELECT, source.ref, whole=True, detail="register a clone")
+        decisions.require(caller, Action.SELECT, source.ref, unrestricted=True, detail="register a clone")
     return sources
 
 

@@ -16,7 +16,7 @@ from lancegate.engine import repair as engine
 
 def authorize(caller: Caller, ref: TableRef) -> Table:
     """What is left out may hold rows that a filter hides, so the caller must be unrestricted."""
-    decisions.require(caller, Action.MAINTAIN, ref, whole=True, detail="repair")
+    decisions.require(caller, Action.MAINTAIN, ref, unrestricted=True, detail="repair")
     record = registry.find_table(ref) if locating.exists(ref) else None
     if record is None or record.state == Table.State.DECLARED:
         raise TableNotFound(f"There is no table {ref}.")

@@ -40,7 +40,7 @@ _fitted: LRUCache[object, Rules] = LRUCache(2048)
 _lock = threading.Lock()
 
 
-def fit(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
+def bind(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
     history = None if decision.is_unrestricted else lineage.stored(record.id)
     head = snapshot if decision.is_unrestricted or snapshot.at == LATEST else locating.snapshot_of(record, LATEST)
     statements = [

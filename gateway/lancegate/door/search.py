@@ -46,7 +46,7 @@ def explain(table: OpenTable, query: Query, *, analyze: bool = False, verbose: b
     """A plan shows filters and row counts, so it is only for those who may read the whole table."""
     if table.is_restricted:
         table._refuse(f"A query plan needs {Action.SELECT} with no row filter and no mask.")
-    table = reads.settled(table)
+    table = reads.drained(table)
     search = _Search(table, query, None)
     plan = "\n".join(
         searches.plan(each.snapshot, search.rows, each.columns, analyze=analyze, verbose=verbose, **each.options)
@@ -64,7 +64,7 @@ class _Search:
     def __init__(self, table: OpenTable, query: Query, deadline: float | None) -> None:
         table._expect(Action.SELECT)
         texts = query.columns.values() if isinstance(query.columns, Mapping) else query.columns or ()
-        table = reads.settled(table) if query.text else reads.settled_for(table, query.where, *texts)
+        table = reads.drained(table) if query.text else reads.drained_for(table, query.where, *texts)
         self.table, self.query, self.deadline = table, query, deadline
         self.nearest: Nearest | None = None
         self.vectors: Sequence[Sequence[Any]] = ()
@@ -115,7 +115,7 @@ class _Search:
                 yield self._pass(snapshot, DISTANCE, nearest=nearest)
         if self.text:
             limit = None if self.reach is None else searches.at_most_all_rows(snapshot, self.reach)
-            searched, text = text_search.prepare(snapshot, self.text, partial(tokenizers.settled, self.table))
+            searched, text = text_search.prepare(snapshot, self.text, partial(tokenizers.with_defaults, self.table))
             yield self._pass(searched, SCORE, full_text_query=text, limit=limit)
         if not self.scores:
             yield self._pass(snapshot, None, offset=self.offset or None, limit=self.limit, **searches.STREAMING)

@@ -20,14 +20,14 @@ _AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
-class Sifted:
+class Validated:
     rows: pa.Table | None
     refused: dict[int, str]
 
 
-def sift(
+def validate(
     table: OpenTable, objects: Mapping[int, dict[str, Any]], *, ignore_unknown: bool, trial: bool, upsert: bool = False
-) -> Sifted:
+) -> Validated:
     """``trial`` also writes the rows to memory, which is slower and finds the values that only Lance refuses.
 
     Unless they are for an ``upsert``, rows are refused whose primary key the table or an earlier row has.
@@ -67,9 +67,9 @@ def sift(
 
     parts = [rows for start in range(0, len(known), _AT_ONCE) for rows in accepted(known[start : start + _AT_ONCE])]
     if not keys:
-        return Sifted(pa.concat_tables(parts) if parts else None, refused)
-    is_new = unique_keys.are_new(reads.settled(table)._snapshot, pa.concat_tables(keys))
+        return Validated(pa.concat_tables(parts) if parts else None, refused)
+    is_new = unique_keys.are_new(reads.drained(table)._snapshot, pa.concat_tables(keys))
     numbers = [number for number, _ in known if number not in refused]
     for number in itertools.compress(numbers, pc.invert(is_new).to_pylist()):
         refused[number] = f"Its primary key ({key}) is already in the table."
-    return Sifted(pa.concat_tables(parts).filter(is_new) or None, refused)
+    return Validated(pa.concat_tables(parts).filter(is_new) or None, refused)

@@ -96,7 +96,7 @@ class Scan:
         early, late = self._blob_bytes & tested, self._blob_bytes.intersection(columns) - tested
         schema = pa.schema([self.schema.field(name) for name in columns])
         if self._blobs.intersection(needed) and ROW_ID not in self.schema.names:
-            self.table = reads.settled(self.table)  # blobs are found by their rows' places in the base table
+            self.table = reads.drained(self.table)  # blobs are found by their rows' places in the base table
         for batch in self._rows(needed, where, None if rest else limit):
             for piece in self._with_bytes(self._with_links(batch), early):
                 passed = _passing(piece, rest)[:limit]

@@ -67,7 +67,7 @@ class OpenTable:
 
     @cached_property
     def sees_locations(self) -> bool:
-        return decisions.may(self.caller, Action.DIRECT_STORAGE, self.ref, whole=True)
+        return decisions.may(self.caller, Action.DIRECT_STORAGE, self.ref, unrestricted=True)
 
     def is_current(self) -> bool:
         """Whether opening the table again would give the same rights and the same version. It does not block."""
@@ -90,7 +90,7 @@ class OpenTable:
 
     @cached_property
     def _rules(self) -> rules.Rules:
-        return rules.fit(self._decision, self._record, self._snapshot)
+        return rules.bind(self._decision, self._record, self._snapshot)
 
     def _expect(self, *actions: Action) -> None:
         """Each door function starts with this, so that a handle opened for one action cannot serve another."""
@@ -126,14 +126,14 @@ def open_table(
     at: At = LATEST,
     *,
     also: Sequence[Action] = (),
-    whole: bool = False,
+    unrestricted: bool = False,
     detail: str = "",
 ) -> OpenTable:
     """Decide on the name, so that a stranger cannot tell whether the table exists, then open it and record that.
 
-    ``also`` and ``whole`` are as for ``decisions.weigh``. ``detail`` says in a word or two what the caller is doing.
+    ``also`` and ``unrestricted`` are as for ``decisions.evaluate``. ``detail`` says in a word or two what the caller is doing.
     """
-    table = _open_unrecorded(caller, ref, action, at, also=also, whole=whole, detail=detail)
+    table = _open_unrecorded(caller, ref, action, at, also=also, unrestricted=unrestricted, detail=detail)
     if table.actions == (Action.SELECT,):
         log.record_reads([table._entry(action, detail, Result.SERVED)])
     else:
@@ -148,12 +148,12 @@ def _open_unrecorded(
     at: At,
     *,
     also: Sequence[Action] = (),
-    whole: bool = False,
+    unrestricted: bool = False,
     detail: str = "",
 ) -> OpenTable:
     """Only refusals and failures are recorded. Whoever calls this records each access before any data leaves."""
     stamp = changes.stamp()
-    decision = decisions.weigh(caller, action, ref, also=also, whole=whole)
+    decision = decisions.evaluate(caller, action, ref, also=also, unrestricted=unrestricted)
     if not decision.allowed:
         decisions.refuse(caller, action, ref, decision.reason, detail)
     try:

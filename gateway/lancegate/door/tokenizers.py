@@ -53,7 +53,7 @@ def _why_unavailable(name: str) -> str:
     return f"base_tokenizer: the dictionary of {name} is not installed. {steps} Or use the tokenizer {instead}."
 
 
-def settled(table: OpenTable, column: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def with_defaults(table: OpenTable, column: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
     """The parameters, with what was not asked for: a tokenizer that finds words in the column's own text, and the
     positions that phrases need."""
     chosen = {"base_tokenizer": settings.DEFAULT_TOKENIZER, **(parameters or {})}

@@ -35,7 +35,7 @@ class Contents:
 
 def _is_theirs(caller: Caller, ref: TableRef) -> bool:
     """Whoever views as another user sees that user's trash, and cannot change it."""
-    return decisions.may(replace(caller, viewed_by=""), Action.DROP_TABLE, ref, whole=True)
+    return decisions.may(replace(caller, viewed_by=""), Action.DROP_TABLE, ref, unrestricted=True)
 
 
 def _newest_first(catalog: str | None = None) -> Iterator[DroppedTable]:
@@ -78,7 +78,7 @@ def _authorized(caller: Caller, which: Which, detail: str) -> DroppedTable:
     entry = describe(caller, which) if isinstance(which, UUID) else None
     ref = entry.ref if entry else which
     assert isinstance(ref, TableRef)
-    decisions.require(caller, Action.DROP_TABLE, ref, whole=True, detail=detail)
+    decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail=detail)
     entry = entry or next((each for each in _newest_first(ref.catalog) if tuple(each.name) == ref.parts[1:]), None)
     if entry is None:
         raise TableNotFound(f"The trash holds no table {ref}.")

@@ -77,7 +77,7 @@ def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatc
     _check_open(upload)
     upload.save(update_fields=["touched_at"])
     if overwrite:
-        writes.expect_whole(table, Action.INSERT, Action.DELETE)
+        writes.expect_unrestricted(table, Action.INSERT, Action.DELETE)
     else:
         conforming.fitted_schema(rows.schema, table._snapshot.schema)
     shelf, part = _shelf(table, upload), hashlib.sha256(part_id.encode()).hexdigest()

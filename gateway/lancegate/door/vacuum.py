@@ -51,7 +51,7 @@ def _expect_possible(table: OpenTable) -> None:
     """History holds rows that a filter hides. The built-in user reads nothing, and acts on a setting of one who may."""
     table._expect(Action.MAINTAIN)
     if table.caller.user != SYSTEM_USER:
-        decision = decisions.weigh(table.caller, Action.MAINTAIN, table.ref, whole=True)
+        decision = decisions.evaluate(table.caller, Action.MAINTAIN, table.ref, unrestricted=True)
         if not decision.allowed:
             table._refuse(decision.reason)
     clones.learn_around(table._record.catalog)

@@ -42,9 +42,9 @@ def for_declared(caller: Caller, ref: TableRef) -> StorageOptions | None:
     if record is None or record.state != Table.State.DECLARED:
         return None
     role = stores.role_of(record.catalog)
-    if role is None or not decisions.may(caller, Action.DIRECT_STORAGE, ref, whole=True):
+    if role is None or not decisions.may(caller, Action.DIRECT_STORAGE, ref, unrestricted=True):
         return None
-    may_write = not record.catalog.read_only and decisions.may(caller, Action.CREATE_TABLE, ref, whole=True)
+    may_write = not record.catalog.read_only and decisions.may(caller, Action.CREATE_TABLE, ref, unrestricted=True)
     return _vend(caller, role, record, Reach.WRITE if may_write else Reach.READ)
 
 
@@ -62,14 +62,14 @@ def declare_table(
 
 def _reach(table: OpenTable) -> Reach:
     caller, ref = table.caller, table.ref
-    others = [decisions.weigh(caller, action, ref) for action in _OTHER_CHANGES]
+    others = [decisions.evaluate(caller, action, ref) for action in _OTHER_CHANGES]
     if (
-        not all(decisions.may(caller, action, ref, whole=True) for action in _ROW_CHANGES)
+        not all(decisions.may(caller, action, ref, unrestricted=True) for action in _ROW_CHANGES)
         or any(each.statements and not each.is_unrestricted for each in others)  # a deny, a filter or a mask
         or _must_change_here(table)
     ):
         return Reach.READ
-    return Reach.DELETE if decisions.may(caller, Action.MAINTAIN, ref, whole=True) else Reach.WRITE
+    return Reach.DELETE if decisions.may(caller, Action.MAINTAIN, ref, unrestricted=True) else Reach.WRITE
 
 
 def _must_change_here(table: OpenTable) -> bool:
@@ -88,7 +88,7 @@ def _vend(caller: Caller, role: sts.Role, record: Table, reach: Reach) -> Storag
     policy = sts.session_policy(role, record.uri, reach, [each.uri for each in sources], ends)
     for each, allowed in ((record, reach), *((source, Reach.READ) for source in sources)):
         detail = f"credentials to {allowed.name.lower()}"
-        decisions.require(caller, Action.DIRECT_STORAGE, each.ref, whole=True, detail=detail)
+        decisions.require(caller, Action.DIRECT_STORAGE, each.ref, unrestricted=True, detail=detail)
     lease = _assume(role, caller.user, policy, seconds)
     return replace(lease, ends=min(lease.ends, ends or lease.ends)).storage_options(record.uri)
 
@@ -99,5 +99,5 @@ def _open_sources(caller: Caller, record: Table) -> list[Table]:
     return [
         source
         for source in sorted(set(sources), key=str)
-        if source.catalog.is_on_s3 and decisions.may(caller, Action.DIRECT_STORAGE, source.ref, whole=True)
+        if source.catalog.is_on_s3 and decisions.may(caller, Action.DIRECT_STORAGE, source.ref, unrestricted=True)
     ]

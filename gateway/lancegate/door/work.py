@@ -1,4 +1,4 @@
-"""What long work needs of the job that runs it, and how it is cut into shares for several workers."""
+"""What long work needs of the job that runs it, and how it is cut into partitions for several workers."""
 
 import itertools
 import math
@@ -25,29 +25,29 @@ class Piece(NamedTuple):
 
 
 class Output(TypedDict):
-    """What a share has made, and the files that hold it."""
+    """What a partition has made, and the files that hold it."""
 
     value: Any
     data_files: list[str]
     indexes: list[str]
 
 
-class Shares(Protocol):
+class Partitions(Protocol):
     def resume(self) -> Plan | None:
-        """The plan of the split that an earlier attempt left unfinished. Its shares go on, and can be gathered."""
+        """The plan of the split that an earlier attempt left unfinished. Its partitions go on, and can be gathered."""
 
     def split(self, plan: Plan, pieces: Sequence[Piece], into: OpenTable | None, *, is_filtered: bool) -> None:
-        """Offer one share for each piece. ``into`` is where they write, unless that table is yet to be made."""
+        """Offer one partition for each piece. ``into`` is where they write, unless that table is yet to be made."""
 
     def gather(self, stage: str, start: float, end: float) -> list[Output]:
-        """Work until every share is done. The outputs are in the pieces' order, and their files are the caller's."""
+        """Work until every partition is done. The outputs are in the pieces' order, and their files are the caller's."""
 
 
 class Work(Protocol):
     notes: Any
 
     @property
-    def shares(self) -> Shares: ...
+    def partitions(self) -> Partitions: ...
 
     def progress(self, stage: str, fraction: float) -> None: ...
 
@@ -76,7 +76,7 @@ def not_split(work: Work, reason: str) -> None:
 
 
 def grouped(pieces: Sequence[Piece], at_most: int | None = None) -> list[Piece]:
-    """Join neighbours into pieces of about a share's size. The input of each is the list of theirs."""
+    """Join neighbours into pieces of about a partition's size. The input of each is the list of theirs."""
     total = sum(piece.rows for piece in pieces) or 1
     count = min(math.ceil(total / max(settings.SPLIT_SHARE_ROWS, 1)), settings.SPLIT_MAX_SHARES, at_most or total)
     groups: dict[int, list[Piece]] = {}

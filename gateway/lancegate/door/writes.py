@@ -32,11 +32,11 @@ def start_edit(table: OpenTable) -> Edit:
     return Edit(table._snapshot, settings.SPOOL, table._record.catalog.external_bases)
 
 
-def expect_whole(table: OpenTable, *actions: Action) -> None:
+def expect_unrestricted(table: OpenTable, *actions: Action) -> None:
     """For what would destroy hidden rows or get round a mask, however the handle was opened."""
     table._expect(*actions)
     for action in actions:
-        if not (decision := decisions.weigh(table.caller, action, table.ref, whole=True)).allowed:
+        if not (decision := decisions.evaluate(table.caller, action, table.ref, unrestricted=True)).allowed:
             table._refuse(decision.reason)
 
 
@@ -87,17 +87,19 @@ def _with_keys_checked(table: OpenTable, batches: Iterable[pa.RecordBatch]) -> I
 
 
 def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTable:
-    return open_table(caller, ref, Action.INSERT, at, also=[Action.DELETE], whole=True, detail="overwrite")
+    return open_table(caller, ref, Action.INSERT, at, also=[Action.DELETE], unrestricted=True, detail="overwrite")
 
 
 def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
     """Replace every row. Rows with other columns or types replace the schema too, which needs ``table:Alter``."""
-    expect_whole(table, Action.INSERT, Action.DELETE)
+    expect_unrestricted(table, Action.INSERT, Action.DELETE)
 
     def attempt(current: OpenTable) -> Written:
         schema = current._snapshot.schema
         if _shape(rows.schema) != _shape(schema):
-            decisions.require(table.caller, Action.ALTER_TABLE, table.ref, whole=True, detail="overwrite the schema")
+            decisions.require(
+                table.caller, Action.ALTER_TABLE, table.ref, unrestricted=True, detail="overwrite the schema"
+            )
             schema = widened(rows.schema)
         return replace_rows(current, rows, schema, ingest=ingest)
 

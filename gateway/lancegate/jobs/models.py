@@ -124,15 +124,15 @@ class LogLine(models.Model):
 
 
 class Split(models.Model):
-    """A job's work, cut into shares. A job that plans again replaces it."""
+    """A job's work, cut into partitions. A job that plans again replaces it."""
 
     job = models.OneToOneField(Job, models.CASCADE, related_name="split")
-    plan = models.JSONField(null=True)  # what all the shares need, such as the version that they read
-    # Where the shares write.
+    plan = models.JSONField(null=True)  # what all the partitions need, such as the version that they read
+    # Where the partitions write.
     table_id = models.UUIDField(null=True)
     branch = models.TextField(null=True)
-    is_filtered = models.BooleanField()  # then the shares' sizes count rows that the requester may not see
-    # While it is open, no commit can refer to the shares' files. Whoever closes it takes them over.
+    is_filtered = models.BooleanField()  # then the partitions' sizes count rows that the requester may not see
+    # While it is open, no commit can refer to the partitions' files. Whoever closes it takes them over.
     is_open = models.BooleanField(default=True, db_index=True)
     sent_at = models.DateTimeField(null=True)  # null once a worker has answered the call for help
 
@@ -140,10 +140,10 @@ class Split(models.Model):
         return f"split of job {self.job_id}"
 
 
-class Share(models.Model):
+class Partition(models.Model):
     """Some fragments' worth of a job. It writes files and never commits, so it is safe to do again."""
 
-    split = models.ForeignKey(Split, models.CASCADE, related_name="shares")
+    split = models.ForeignKey(Split, models.CASCADE, related_name="partitions")
     number = models.PositiveIntegerField()
     rows = models.BigIntegerField()
     input = models.JSONField(null=True)
@@ -153,7 +153,7 @@ class Share(models.Model):
     crashes = models.PositiveIntegerField(default=0)
     worker = models.CharField(max_length=300, null=True)
     started_at = models.DateTimeField(null=True)
-    # Null unless a helping worker's process is at it. A share that its job takes itself lasts as long as the job does.
+    # Null unless a helping worker's process is at it. A partition that its job takes itself lasts as long as the job does.
     heartbeat_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -161,6 +161,9 @@ class Share(models.Model):
     output = models.JSONField(null=True)
     error = models.TextField(null=True)
     error_kind = models.CharField(max_length=50, null=True)
+
+    class Meta:
+        db_table = "jobs_share"
 
     def __str__(self) -> str:
         return f"share {self.number}"
@@ -198,7 +201,7 @@ class Trigger(Rule):
     salt = models.UUIDField(default=uuid.uuid4)
 
 
-class Receipt(models.Model):
+class IdempotencyRecord(models.Model):
     """A delivery to a trigger, kept so that the same ``webhook-id`` gives the same job."""
 
     trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="receipts")

@@ -14,7 +14,7 @@ from django.utils import timezone
 from lancegate.core import errors
 from lancegate.core.errors import LancegateError
 from lancegate.jobs import broker, events, owners, presence
-from lancegate.jobs.models import ACTIVE, Event, Job, LogLine, Phase, Share, State
+from lancegate.jobs.models import ACTIVE, Event, Job, LogLine, Partition, Phase, State
 
 logger = logging.getLogger(__name__)
 
@@ -80,7 +80,7 @@ def claim(job_id: UUID) -> Job | None:
 def finish(
     job: Job, state: State, *, result: Any = None, error: LancegateError | None = None, only_if: Q | None = None
 ) -> bool:
-    """End the job as it was read, and its shares, and put its event in the outbox in the same transaction."""
+    """End the job as it was read, and its partitions, and put its event in the outbox in the same transaction."""
     values: dict[str, Any] = {"result": result, "finished_at": timezone.now(), **stored_error(error)}
     if state == State.SUCCEEDED:
         values |= {"stage": "done", "fraction": 1}
@@ -88,7 +88,7 @@ def finish(
     with transaction.atomic():
         if not row.update(state=state, **values):
             return False
-        stop_shares(job)
+        stop_partitions(job)
         event = Event.JOB_FAILED if state == State.FAILED else Event.JOB_FINISHED
         about = {"job": str(job.id), "kind": job.kind, "state": state.value, "user": job.user, "error": values["error"]}
         events.emit(event, owners.shown_ref(job), **about)
@@ -97,9 +97,9 @@ def finish(
     return True
 
 
-def stop_shares(job: Job) -> None:
+def stop_partitions(job: Job) -> None:
     """A worker that holds one ends its process. Its result, should it still come, is refused."""
-    unfinished = Share.objects.filter(split__job=job, state__in=ACTIVE)
+    unfinished = Partition.objects.filter(split__job=job, state__in=ACTIVE)
     unfinished.update(state=State.CANCELED, finished_at=timezone.now())
 
 
@@ -131,7 +131,7 @@ def given_up(reason: str, crashes: int) -> LancegateError:
 
 
 def silent() -> Q:
-    """For a job or a share whose worker has stopped sending heartbeats."""
+    """For a job or a partition whose worker has stopped sending heartbeats."""
     return Q(heartbeat_at__lt=timezone.now() - timedelta(seconds=settings.JOB_LEASE_SECONDS))
 
 
@@ -152,7 +152,7 @@ def stored_error(error: LancegateError | None) -> dict[str, str | None]:
     return {"error": storable(error.message), "error_kind": type(error.plain()).__name__}
 
 
-def error_of(row: Job | Share) -> LancegateError | None:
+def error_of(row: Job | Partition) -> LancegateError | None:
     """What it failed with, to be raised again in another process."""
     return None if row.error is None else getattr(errors, row.error_kind or "", LancegateError)(row.error)
 

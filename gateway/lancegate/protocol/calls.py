@@ -120,5 +120,5 @@ class Call:
             raise InvalidInput("x-request-timeout-ms must be a whole number.")
         return self._arrived + min(int(budget) / 1000, 86_400)
 
-    def open_to_read(self, detail: str, *, whole: bool = False) -> OpenTable:
-        return open_table(self.caller, self.table, Action.SELECT, self.at, whole=whole, detail=detail)
+    def open_to_read(self, detail: str, *, unrestricted: bool = False) -> OpenTable:
+        return open_table(self.caller, self.table, Action.SELECT, self.at, unrestricted=unrestricted, detail=detail)

@@ -1,4 +1,4 @@
-"""One attempt at a job or a share, in the process that does the work, and the tidying that follows."""
+"""One attempt at a job or a partition, in the process that does the work, and the tidying that follows."""
 
 import functools
 import json
@@ -18,11 +18,11 @@ from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
 from lancegate.core.outages import known_cause
 from lancegate.door import idempotency, job_targets, work
-from lancegate.jobs import owners, shares, states, watching
-from lancegate.jobs.models import Job, Phase, Share, State
+from lancegate.jobs import owners, partitions, states, watching
+from lancegate.jobs.models import Job, Partition, Phase, State
 from lancegate.services import job_splits
 from lancegate.services.job_kinds.base import all_kinds, find_kind
-from lancegate.services.job_runs import Canceled, JobRequest, JobRun, ShareRun, commit_lock, may_have_committed
+from lancegate.services.job_runs import Canceled, JobRequest, JobRun, PartitionRun, commit_lock, may_have_committed
 from lancegate.services.job_splits import DATABASE_AWAY
 
 logger = logging.getLogger(__name__)
@@ -46,7 +46,7 @@ def attempt(number: int, attempt: int) -> None:
                 states.finish(job, State.CANCELED)
                 return
             with log.attempting():
-                run = JobRun(_authorize(job), job, until_the_end, functools.partial(_do_share, job))
+                run = JobRun(_authorize(job), job, until_the_end, functools.partial(_do_partition, job))
                 with watching.watched_by(run):
                     result = _as_json(find_kind(job.kind).run(run))
         except DATABASE_AWAY:
@@ -64,20 +64,20 @@ def attempt(number: int, attempt: int) -> None:
     clean_up(pk=job.pk)
 
 
-def attempt_share(pk: int, attempt: int) -> None:
-    """Do a share that a worker has claimed, for a job that runs elsewhere."""
-    if job := Job.objects.filter(split__shares=pk).first():
-        _do_share(job, pk, attempt, lambda: None)
+def attempt_partition(pk: int, attempt: int) -> None:
+    """Do a partition that a worker has claimed, for a job that runs elsewhere."""
+    if job := Job.objects.filter(split__partitions=pk).first():
+        _do_partition(job, pk, attempt, lambda: None)
 
 
-def _do_share(job: Job, pk: int, attempt: int, on_progress: Callable[[], None]) -> None:
-    share = Share.objects.select_related("split").filter(pk=pk, attempt=attempt, state=State.RUNNING).first()
-    if share is None:
+def _do_partition(job: Job, pk: int, attempt: int, on_progress: Callable[[], None]) -> None:
+    partition = Partition.objects.select_related("split").filter(pk=pk, attempt=attempt, state=State.RUNNING).first()
+    if partition is None:
         return
     run = None
     try:
         with log.attempting():
-            run, do = ShareRun(_authorize(job), share, on_progress), find_kind(job.kind).share
+            run, do = PartitionRun(_authorize(job), partition, on_progress), find_kind(job.kind).partition
             assert do is not None
             output = do(run)
     except BaseException as error:
@@ -85,10 +85,10 @@ def _do_share(job: Job, pk: int, attempt: int, on_progress: Callable[[], None]) 
         if isinstance(cause, DATABASE_AWAY):
             raise cause from None
         if not isinstance(cause, Canceled):
-            shares.fail(share, _explain(job, cause))
+            partitions.fail(partition, _explain(job, cause))
         return
-    if not shares.succeed(share, output):
-        work.discard(share.split.table_id, share.split.branch, [output])
+    if not partitions.succeed(partition, output):
+        work.discard(partition.split.table_id, partition.split.branch, [output])
 
 
 def _request_id(job: Job) -> RequestId | None:
@@ -155,9 +155,9 @@ def _explain(job: Job, error: BaseException) -> LancegateError:
 
 
 def clean_up(**among: Any) -> None:
-    """Tidy up after the jobs that have ended, and whose shares have too."""
+    """Tidy up after the jobs that have ended, and whose partitions have too."""
     ended = Job.objects.filter(state__in=ENDED, is_cleaned_up=False, **among)
-    for job in list(ended.exclude(pk__in=shares.still_writing().values("split__job"))[:100]):
+    for job in list(ended.exclude(pk__in=partitions.still_writing().values("split__job"))[:100]):
         kind = all_kinds().get(job.kind)
         try:
             job_splits.abandon(job)

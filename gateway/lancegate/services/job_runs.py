@@ -19,9 +19,9 @@ from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import job_targets
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs import owners, shares, states
-from lancegate.jobs.models import ACTIVE, Job, Phase, Share, State
-from lancegate.services.job_splits import Coordinator, DoShare
+from lancegate.jobs import owners, partitions, states
+from lancegate.jobs.models import ACTIVE, Job, Partition, Phase, State
+from lancegate.services.job_splits import Coordinator, DoPartition
 
 Options = dict[str, Any]
 
@@ -54,9 +54,11 @@ class JobRequest:
             raise TableNotFound(f"There is no table {self.ref}.")
         return self.existing
 
-    def open(self, action: Action, at: At = LATEST, *, also: Sequence[Action] = (), whole: bool = False) -> OpenTable:
+    def open(
+        self, action: Action, at: At = LATEST, *, also: Sequence[Action] = (), unrestricted: bool = False
+    ) -> OpenTable:
         """The same table for another action, or at another point in its history."""
-        table = open_table(self.caller, self.ref, action, at, also=also, whole=whole, detail="job")
+        table = open_table(self.caller, self.ref, action, at, also=also, unrestricted=unrestricted, detail="job")
         self._expect_same(table.id)
         return table
 
@@ -66,12 +68,12 @@ class JobRequest:
 
 
 class JobRun(JobRequest):
-    def __init__(self, request: JobRequest, job: Job, until_the_end: ExitStack, do_share: DoShare) -> None:
+    def __init__(self, request: JobRequest, job: Job, until_the_end: ExitStack, do_partition: DoPartition) -> None:
         super().__init__(request.caller, request.ref, request.options, request.existing)
         self.unopened_id = request.unopened_id
         self.id, self.attempt, self.notes = job.id, job.attempt, job.notes
         self.was_canceled = False
-        self.shares = Coordinator(job, self, do_share)
+        self.partitions = Coordinator(job, self, do_partition)
         self._job, self._until_the_end = job, until_the_end
         self._reported_at = 0.0
         self._lines = 0
@@ -159,18 +161,18 @@ class JobRun(JobRequest):
         raise Canceled
 
 
-class ShareRun(JobRequest):
-    """One attempt at a share, with the rights that the job's requester has now. It writes files, and never commits."""
+class PartitionRun(JobRequest):
+    """One attempt at a partition, with the rights that the job's requester has now. It writes files, and never commits."""
 
-    def __init__(self, request: JobRequest, share: Share, on_progress: Callable[[], None]) -> None:
+    def __init__(self, request: JobRequest, partition: Partition, on_progress: Callable[[], None]) -> None:
         super().__init__(request.caller, request.ref, request.options, request.existing)
-        self.plan, self.input = share.split.plan, share.input
-        self._share, self._on_progress = share, on_progress
+        self.plan, self.input = partition.split.plan, partition.input
+        self._partition, self._on_progress = partition, on_progress
         self._fraction = self._reported_at = 0.0
         self.interruption: Exception | None = None  # what ``progress`` raised, as Lance and DataFusion wrap that
 
     def progress(self, fraction: float) -> None:
-        """Say how far the share is, from 0 to 1. It is cheap, never goes back, and raises ``Canceled``."""
+        """Say how far the partition is, from 0 to 1. It is cheap, never goes back, and raises ``Canceled``."""
         self._fraction = max(self._fraction, min(fraction, MAX_FRACTION))
         if time.monotonic() - self._reported_at < REPORT_SECONDS:
             return
@@ -182,13 +184,13 @@ class ShareRun(JobRequest):
         self._reported_at = time.monotonic()
 
     def _report(self) -> None:
-        if not shares.held(self._share).update(fraction=self._fraction):
+        if not partitions.held(self._partition).update(fraction=self._fraction):
             raise Canceled
         self._on_progress()
 
     def abort(self, error: LancegateError) -> NoReturn:
-        """As for a job, which fails with its share."""
-        mine = shares.held(self._share).values("split__job")
+        """As for a job, which fails with its partition."""
+        mine = partitions.held(self._partition).values("split__job")
         _fail_and_exit(Job.objects.filter(pk__in=mine, state__in=ACTIVE).first(), error)
 
 

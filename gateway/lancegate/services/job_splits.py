@@ -1,6 +1,6 @@
-"""The side of a split job that offers the shares and waits for them.
+"""The side of a split job that offers the partitions and waits for them.
 
-It takes shares itself while any are left, so it never waits for a worker that may not come.
+It takes partitions itself while any are left, so it never waits for a worker that may not come.
 """
 
 import time
@@ -12,14 +12,14 @@ from django.db import InterfaceError, OperationalError
 from lancegate.door import work
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output, Piece, Plan
-from lancegate.jobs import shares, states
-from lancegate.jobs.models import Job, Share, Split, State
+from lancegate.jobs import partitions, states
+from lancegate.jobs.models import Job, Partition, Split, State
 
 LOOK_SECONDS = 0.1
 DATABASE_AWAY = (OperationalError, InterfaceError)
 
-# Given a share's key and attempt, and what to call as it goes.
-DoShare = Callable[[int, int, Callable[[], None]], None]
+# Given a partition's key and attempt, and what to call as it goes.
+DoPartition = Callable[[int, int, Callable[[], None]], None]
 
 
 class Run(Protocol):
@@ -31,15 +31,15 @@ class Run(Protocol):
 
 
 class Coordinator:
-    """It is the ``Shares`` of ``door.work``, which says what each method does."""
+    """It is the ``Partitions`` of ``door.work``, which says what each method does."""
 
-    def __init__(self, job: Job, run: Run, do_share: DoShare) -> None:
-        self._job, self._run, self._do_share = job, run, do_share
+    def __init__(self, job: Job, run: Run, do_partition: DoPartition) -> None:
+        self._job, self._run, self._do_partition = job, run, do_partition
 
     def resume(self) -> Plan | None:
-        plan: Plan | None = shares.open_split(self._job).values_list("plan", flat=True).first()
+        plan: Plan | None = partitions.open_split(self._job).values_list("plan", flat=True).first()
         if plan is not None:
-            shares.give_back_own(self._job)
+            partitions.give_back_own(self._job)
             self._run.log("Going on with the shares of the last attempt.")
         return plan
 
@@ -49,12 +49,14 @@ class Coordinator:
         if into is not None:
             split.table_id, split.branch = into.id, into.branch
         self._run.log("Split into shares." if is_filtered else f"Split into {len(pieces)} shares.")
-        shares.create(split, [Share(split=split, number=n, **piece._asdict()) for n, piece in enumerate(pieces, 1)])
+        partitions.create(
+            split, [Partition(split=split, number=n, **piece._asdict()) for n, piece in enumerate(pieces, 1)]
+        )
         self._run.check_canceled()
 
     def gather(self, stage: str, start: float, end: float) -> list[Output]:
         def report() -> bool:
-            found = list(shares.of(self._job).values_list("state", "rows", "fraction"))
+            found = list(partitions.of(self._job).values_list("state", "rows", "fraction"))
             done = sum(rows * fraction for _, rows, fraction in found) / max(sum(rows for _, rows, _ in found), 1)
             self._run.progress(stage, start + (end - start) * done)
             return all(state == State.SUCCEEDED for state, _, _ in found)
@@ -66,33 +68,33 @@ class Coordinator:
             while not report():
                 self._run.check_canceled()
                 self._raise_failure()
-                if share := shares.claim_own(self._job):
-                    self._do_share(share.pk, share.attempt, on_progress)
+                if partition := partitions.claim_own(self._job):
+                    self._do_partition(partition.pk, partition.attempt, on_progress)
                 else:
                     time.sleep(LOOK_SECONDS)
-        except DATABASE_AWAY:  # the next attempt goes on with these shares
+        except DATABASE_AWAY:  # the next attempt goes on with these partitions
             raise
         except Exception:
             self._give_up()
             raise
-        outputs: list[Output] = shares.close(self._job)
+        outputs: list[Output] = partitions.close(self._job)
         if not outputs:  # only an attempt that has lost the job gets none
             self._run.check_canceled()
         return outputs
 
     def _raise_failure(self) -> None:
-        failed = shares.of(self._job).filter(state=State.FAILED).order_by("finished_at").first()
+        failed = partitions.of(self._job).filter(state=State.FAILED).order_by("finished_at").first()
         if error := failed and states.error_of(failed):
             raise error
 
     def _give_up(self) -> None:
-        """Afterwards nothing more is written, so the caller may remove the place that the shares wrote to."""
+        """Afterwards nothing more is written, so the caller may remove the place that the partitions wrote to."""
         abandon(self._job)
-        while shares.still_writing().filter(split__job=self._job).exists() and states.held(self._job).exists():
+        while partitions.still_writing().filter(split__job=self._job).exists() and states.held(self._job).exists():
             time.sleep(LOOK_SECONDS)
 
 
 def abandon(job: Job) -> None:
-    """Stop the job's shares if it has any, and remove the files of those that are done."""
-    if place := shares.open_split(job).values_list("table_id", "branch").first():
-        work.discard(*place, shares.close(job))
+    """Stop the job's partitions if it has any, and remove the files of those that are done."""
+    if place := partitions.open_split(job).values_list("table_id", "branch").first():
+        work.discard(*place, partitions.close(job))

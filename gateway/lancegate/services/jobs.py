@@ -24,10 +24,10 @@ from lancegate.core.paging import Page, page_of_rows
 from lancegate.door import decisions, idempotency, listings
 from lancegate.iam.principals import load_principal
 from lancegate.jobs import owners, states
-from lancegate.jobs.models import Job, LogLine, Phase, Share, State
+from lancegate.jobs.models import Job, LogLine, Partition, Phase, State
 from lancegate.services import job_shares
 from lancegate.services.job_kinds.base import JobKind, all_kinds, find_kind
-from lancegate.services.job_shares import ShareCounts
+from lancegate.services.job_shares import PartitionCounts
 
 MAX_OPTIONS_BYTES = 2**20
 MAX_POSTPONEMENT = timedelta(seconds=60)
@@ -63,7 +63,7 @@ class JobView:
     shows_details: bool
     may_cancel: bool
     may_retry: bool
-    shares: ShareCounts | None = None  # None if it is not split, or the caller may not know
+    partitions: PartitionCounts | None = None  # None if it is not split, or the caller may not know
 
 
 def submit(
@@ -158,7 +158,7 @@ def _save(job: Job, by: Caller | None) -> Job:
 def get(caller: Caller, job_id: UUID | str) -> JobView:
     view = _find(caller, job_id)[1]
     decisions.note_read(caller, Action.SELECT, view.table, "job status")
-    return _with_shares(caller, [view])[0]
+    return _with_partitions(caller, [view])[0]
 
 
 def wait(caller: Caller, job_id: UUID | str, seconds: float) -> JobView:
@@ -191,12 +191,14 @@ def list_jobs(
         rows = rows.filter(Q(user_id=owners.user_id(caller.user)) | Q(table_id__in=_readable_tables(caller, rows)))
     found = page_of_rows(rows.order_by("-number"), after=after, limit=limit)
     owners.load_names(found.items)
-    return Page(_with_shares(caller, [view for job in found.items if (view := _view(caller, job))]), found.next_after)
+    return Page(
+        _with_partitions(caller, [view for job in found.items if (view := _view(caller, job))]), found.next_after
+    )
 
 
-def _with_shares(caller: Caller, views: list[JobView]) -> list[JobView]:
+def _with_partitions(caller: Caller, views: list[JobView]) -> list[JobView]:
     counts = job_shares.count([view.number for view in views if view.shows_details], is_admin(caller))
-    return [replace(view, shares=counts.get(view.number)) for view in views]
+    return [replace(view, partitions=counts.get(view.number)) for view in views]
 
 
 def _readable_tables(caller: Caller, rows: QuerySet[Job]) -> list[UUID]:
@@ -214,7 +216,7 @@ def read_log(caller: Caller, job_id: UUID | str) -> QuerySet[LogLine]:
     return job.lines.order_by("id")
 
 
-def list_shares(caller: Caller, job_id: UUID | str) -> QuerySet[Share]:
+def list_partitions(caller: Caller, job_id: UUID | str) -> QuerySet[Partition]:
     """Those of the job's latest split, if the caller may know of them."""
     job, view = _find(caller, job_id)
     if not view.shows_details:
@@ -279,7 +281,7 @@ def is_admin(caller: Caller) -> bool:
 
 def oversees(caller: Caller, ref: TableRef | None) -> bool:
     """Whether the caller is an admin, or may maintain the table and read all of it."""
-    return is_admin(caller) or (ref is not None and decisions.may(caller, Action.MAINTAIN, ref, whole=True))
+    return is_admin(caller) or (ref is not None and decisions.may(caller, Action.MAINTAIN, ref, unrestricted=True))
 
 
 def _may_stop(caller: Caller, job: Job, shows_details: bool) -> bool:
@@ -311,7 +313,7 @@ def _view(caller: Caller, job: Job) -> JobView | None:
     details = is_own or is_overseer
     shows_result = details
     if is_own and not is_overseer and _action_of(job) == Action.MAINTAIN:  # such results count the whole table
-        decision = decisions.weigh(caller, Action.MAINTAIN, owners.shown_ref(job))
+        decision = decisions.evaluate(caller, Action.MAINTAIN, owners.shown_ref(job))
         shows_result = decision.allowed and not decision.row_filters
     can_stop = job.is_active and not job.cancel_requested and job.phase != Phase.COMMITTED
     return JobView(

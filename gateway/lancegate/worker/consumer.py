@@ -1,4 +1,4 @@
-"""The Celery worker. Each task claims a job or shares of one, and watches the process that does the work.
+"""The Celery worker. Each task claims a job or partitions of one, and watches the process that does the work.
 
 Lance is never loaded here, so a job that crashes, or holds the interpreter's lock for minutes, stops neither
 heartbeats nor other jobs.
@@ -15,9 +15,9 @@ from celery import signals
 from django.conf import settings
 from django.db import close_old_connections
 
-from lancegate.jobs import broker, presence, shares, states
+from lancegate.jobs import broker, partitions, presence, states
 from lancegate.worker.job_processes import JobProcesses
-from lancegate.worker.watches import JobWatch, ShareWatch
+from lancegate.worker.watches import JobWatch, PartitionWatch
 
 logger = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ class Worker:
         self._processes = JobProcesses(settings.JOB_SPARE_PROCESSES)
         self._stopping = threading.Event()
         self._slots = threading.Semaphore(settings.JOB_CONCURRENCY)  # one for each of Celery's threads
-        self._share_slots = threading.Semaphore(settings.SHARE_CONCURRENCY)
+        self._partition_slots = threading.Semaphore(settings.SHARE_CONCURRENCY)
 
     def task(self, work: Callable[[UUID], None]) -> Callable[[str], None]:
         def handle(job_id: str) -> None:
@@ -46,16 +46,16 @@ class Worker:
                 JobWatch(job, process, self._stopping).see_through()
 
     def help_job(self, job_id: UUID) -> None:
-        """Take shares until none is left. A worker that has enough of them keeps its other slots for whole jobs."""
-        shares.answer_call(job_id)
-        if not self._share_slots.acquire(blocking=False):
+        """Take partitions until none is left. A worker that has enough of them keeps its other slots for whole jobs."""
+        partitions.answer_call(job_id)
+        if not self._partition_slots.acquire(blocking=False):
             return
         try:
-            while not self._stopping.is_set() and (share := shares.claim_to_help(job_id)):
+            while not self._stopping.is_set() and (partition := partitions.claim_to_help(job_id)):
                 with self._processes.borrow() as process:
-                    ShareWatch(share, process, self._stopping).see_through()
+                    PartitionWatch(partition, process, self._stopping).see_through()
         finally:
-            self._share_slots.release()
+            self._partition_slots.release()
 
     def on_ready(self, **_: Any) -> None:
         threading.Thread(target=self._keep_spares, name="spares", daemon=True).start()

@@ -1,4 +1,4 @@
-"""The process in which jobs and shares run, one after another.
+"""The process in which jobs and partitions run, one after another.
 
 It is started afresh, never forked: Lance hangs after a fork.
 """
@@ -14,7 +14,7 @@ import django
 from lancegate.core.deep_stacks import start_working
 from lancegate.core.loading import loading
 
-Order = tuple[bool, int, int]  # whether it is a share, its row's key, and the attempt
+Order = tuple[bool, int, int]  # whether it is a partition, its row's key, and the attempt
 
 
 def main(descriptor: int) -> None:
@@ -42,9 +42,9 @@ def _serve(orders: "queue.SimpleQueue[Order]", worker: Connection) -> None:
 
         all_kinds()
     while True:
-        is_share, *order = orders.get()
+        is_partition, *order = orders.get()
         close_old_connections()
-        (job_attempts.attempt_share if is_share else job_attempts.attempt)(*order)
+        (job_attempts.attempt_partition if is_partition else job_attempts.attempt)(*order)
         log.flush()
         worker.send("done")
 

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 
-from lancegate.jobs.models import Job, Share
+from lancegate.jobs.models import Job, Partition
 
 IDLE_SECONDS = 60
 # After a job this long a process is replaced, which gives its memory back and costs little by comparison.
@@ -25,10 +25,10 @@ class JobProcess:
         self.idle_since = time.monotonic()
         self.is_busy = False
 
-    def begin(self, work: Job | Share) -> None:
+    def begin(self, work: Job | Partition) -> None:
         self.is_busy = True
         with suppress(OSError):  # ``wait`` finds that it has died
-            self._pipe.send((isinstance(work, Share), work.pk, work.attempt))
+            self._pipe.send((isinstance(work, Partition), work.pk, work.attempt))
 
     def wait(self, seconds: float) -> bool:
         """Whether the attempt is over. If the process is then still ``is_busy``, it has died."""

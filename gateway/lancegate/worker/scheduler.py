@@ -1,4 +1,4 @@
-"""Runs each duty on a thread of its own, so that a slow one delays no other."""
+"""Runs each task on a thread of its own, so that a slow one delays no other."""
 
 import logging
 import signal
@@ -12,7 +12,7 @@ from lancegate.audit import log
 from lancegate.core.loading import loading
 from lancegate.core.modules import gather
 from lancegate.jobs import presence
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
 logger = logging.getLogger(__name__)
 
@@ -21,28 +21,28 @@ ROLE = "scheduler"
 
 def run() -> None:
     with loading():
-        duties: list[Duty] = gather("lancegate.worker.duties", "duties")
+        tasks: list[PeriodicTask] = gather("lancegate.worker.duties", "tasks")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for duty in duties:
-        threading.Thread(target=_repeat, args=[duty], name=duty.name, daemon=True).start()
+    for task in tasks:
+        threading.Thread(target=_repeat, args=[task], name=task.name, daemon=True).start()
     presence.keep_announcing(ROLE)
     with suppress(KeyboardInterrupt):
         threading.Event().wait()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    for duty in duties:
-        if duty.on_stop is not None:
-            duty.on_stop()
-    signal.raise_signal(signal.SIGTERM)  # an ordinary exit would tear Lance down under the duties' threads
+    for task in tasks:
+        if task.on_stop is not None:
+            task.on_stop()
+    signal.raise_signal(signal.SIGTERM)  # an ordinary exit would tear Lance down under the tasks' threads
 
 
-def _repeat(duty: Duty) -> None:
+def _repeat(task: PeriodicTask) -> None:
     while True:
         try:
             with log.attempting():
-                duty.run()
+                task.run()
         except Exception:
-            logger.exception("The duty %r failed, and will run again", duty.name)
-        if duty.every_seconds > 5:  # PostgreSQL allows few connections, so a duty that rests longer gives its own back
+            logger.exception("The duty %r failed, and will run again", task.name)
+        if task.every_seconds > 5:  # PostgreSQL allows few connections, so a task that rests longer gives its own back
             connection.close()
         close_old_connections()
-        time.sleep(duty.every_seconds)
+        time.sleep(task.every_seconds)

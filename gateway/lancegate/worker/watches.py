@@ -1,4 +1,4 @@
-"""How a worker looks after a job or a share while a process of its own does the work."""
+"""How a worker looks after a job or a partition while a process of its own does the work."""
 
 import logging
 import threading
@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 from django.utils import timezone
 
-from lancegate.jobs import shares, states
-from lancegate.jobs.models import Job, Phase, Share, State
+from lancegate.jobs import partitions, states
+from lancegate.jobs.models import Job, Partition, Phase, State
 from lancegate.worker.job_processes import JobProcess
 
 logger = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ HEARTBEAT_SECONDS = 2
 CANCEL_GRACE_SECONDS = 0.8  # for the work to stop by itself, and tidy up
 STOP_GRACE_SECONDS = 4  # for a commit to end when the worker is stopping
 
-Work = TypeVar("Work", Job, Share)
+Work = TypeVar("Work", Job, Partition)
 
 
 class Watch(ABC, Generic[Work]):
@@ -85,16 +85,16 @@ class JobWatch(Watch[Job]):
         states.give_back(self._work, f"The job's process ended ({how}).", crashed=True)
 
 
-class ShareWatch(Watch[Share]):
-    """A share never commits, so its process can be ended at any moment."""
+class PartitionWatch(Watch[Partition]):
+    """A partition never commits, so its process can be ended at any moment."""
 
     def see_through(self) -> None:
         super().see_through()
-        shares.let_go(self._work)
+        partitions.let_go(self._work)
 
     def _has_ended_it(self) -> bool:
-        share = self._work
-        row = Share.objects.filter(pk=share.pk, attempt=share.attempt)
+        partition = self._work
+        row = Partition.objects.filter(pk=partition.pk, attempt=partition.attempt)
         is_unwanted = not row.exclude(state__in=(State.QUEUED, State.CANCELED)).exists()
         if is_unwanted and self._waited("cancel") >= CANCEL_GRACE_SECONDS:
             self._process.end()
@@ -103,9 +103,9 @@ class ShareWatch(Watch[Share]):
             row.exclude(state=State.QUEUED).update(heartbeat_at=timezone.now())
         if self._stopping.is_set():
             self._process.end()
-            shares.give_back(share, "The worker of a share was stopped.", crashed=False)
+            partitions.give_back(partition, "The worker of a share was stopped.", crashed=False)
             return True
         return False
 
     def _on_crash(self, how: str) -> None:
-        shares.give_back(self._work, f"The process of a share ended ({how}).", crashed=True)
+        partitions.give_back(self._work, f"The process of a share ended ({how}).", crashed=True)

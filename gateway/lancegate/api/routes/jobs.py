@@ -33,7 +33,9 @@ class ShareCounts(Shown):
 class JobProgress(Shown):
     stage = serializers.CharField()
     fraction = serializers.FloatField(help_text="It never goes back, and is 1 only on success.")
-    shares = ShareCounts(allow_null=True, help_text="Null unless the job is split, and you may see its shares.")
+    shares = ShareCounts(
+        source="partitions", allow_null=True, help_text="Null unless the job is split, and you may see its shares."
+    )
 
 
 class JobShown(Shown):
@@ -104,7 +106,7 @@ class JobShares(View):
     @extend_schema(parameters=[PageQuery], responses=listing(JobShare))
     def get(self, request: Request, id: str) -> Response:
         """The shares that a job is split into. If it works under a row filter, only admins see any."""
-        return self.rows(JobShare, jobs.list_shares(self.caller, id))
+        return self.rows(JobShare, jobs.list_partitions(self.caller, id))
 
 
 class CancelJob(View):

@@ -115,7 +115,7 @@ class Restore(View):
         if ("version" in body) == ("tag" in body):
             raise InvalidInput("Give the version or the tag to restore.", field="version")
         line = At(branch=body.get("branch"))
-        table = open_table(self.caller, TableRef.parse(name), Action.PUBLISH, line, whole=True, detail="restore")
+        table = open_table(self.caller, TableRef.parse(name), Action.PUBLISH, line, unrestricted=True, detail="restore")
         version = history.restore(table, At(body.get("version"), body.get("tag")))
         return Response(PointShown(Point(table.branch, version)).data)
 

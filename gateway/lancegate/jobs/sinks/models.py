@@ -59,7 +59,7 @@ class Sink(Owned):
         return "failing" if self.error else "running" if has_runner else "starting"
 
 
-class Bookmark(models.Model):
+class CommittedOffsets(models.Model):
     """What a sink noted in its last commit to a table. The table is the truth, and this copy outlives a vacuum."""
 
     sink = models.ForeignKey(Sink, models.CASCADE, related_name="bookmarks")
@@ -71,6 +71,7 @@ class Bookmark(models.Model):
     pending = models.JSONField(null=True)  # the note and the data files of a commit that may have happened
 
     class Meta:
+        db_table = "sinks_bookmark"
         constraints = [models.UniqueConstraint(fields=["sink", "table"], name="one_bookmark_for_each_sink_and_table")]
 
     def __str__(self) -> str:

@@ -41,7 +41,7 @@ def analyze_plan(call: Call) -> str:
 
 def _plan(call: Call, body: Arguments, *, analyze: bool) -> str:
     at = At(body.integer("version"), None, body.text("branch") or call.branch)
-    table = open_table(call.caller, call.table, Action.SELECT, at, whole=True, detail="query plan")
+    table = open_table(call.caller, call.table, Action.SELECT, at, unrestricted=True, detail="query plan")
     return search.explain(table, read_query(body), analyze=analyze, verbose=call.body.flag("verbose"))
 
 

@@ -65,7 +65,7 @@ def describe_version(call: Call) -> object:
 
 @replayed
 def restore(call: Call) -> object:
-    table = open_table(call.caller, call.table, Action.PUBLISH, call.head, whole=True, detail="restore")
+    table = open_table(call.caller, call.table, Action.PUBLISH, call.head, unrestricted=True, detail="restore")
     return {"version": history.restore(table, call.at)}
 
 

@@ -18,7 +18,7 @@ from lancegate.door.tables import open_table
 from lancegate.door.work import Output
 from lancegate.door.writes import Written
 from lancegate.jobs.models import Job
-from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, ShareRun
+from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, PartitionRun
 
 __all__ = [
     "Canceled",
@@ -27,7 +27,7 @@ __all__ = [
     "JobRequest",
     "JobRun",
     "Options",
-    "ShareRun",
+    "PartitionRun",
     "all_kinds",
     "find_kind",
     "read_options",
@@ -42,7 +42,7 @@ class JobKind:
     check: Callable[[JobRequest], Options]
     # Gives the result, as JSON. The message of a ``LancegateError`` becomes the job's error.
     run: Callable[[JobRun], Mapping[str, Any] | None]
-    whole: bool = False  # as for ``open_table``; the built-in user is exempt
+    unrestricted: bool = False  # as for ``open_table``; the built-in user is exempt
     maintenance: bool = False  # such jobs on one table take turns
     repeatable: bool = False  # whether it may run again after a crash that came during or after its commit
     # For a job that is one write: its result, if it crashed after the commit that wrote this.
@@ -50,7 +50,9 @@ class JobKind:
     may_create: bool = False  # if the table does not exist, ``table:Create`` is needed instead of ``action``
     # Called after the job has ended in any way, even if its process was killed. It may be called twice.
     clean_up: Callable[[Job], None] | None = None
-    share: Callable[[ShareRun], Output] | None = None  # for a kind that splits its work with ``JobRun.shares``
+    partition: Callable[[PartitionRun], Output] | None = (
+        None  # for a kind that splits its work with ``JobRun.partitions``
+    )
     queued_by: str | None = None  # what alone may queue it, having checked it: then ``POST jobs`` may not
     # For a table that may not open: decides in place of ``open_table``, and gives the table's id.
     authorize_by_name: Callable[[Caller, TableRef], UUID] | None = None
@@ -62,8 +64,10 @@ class JobKind:
         if self.may_create and decisions.may(caller, Action.CREATE_TABLE, ref) and job_targets.find(ref) is None:
             decisions.require(caller, Action.CREATE_TABLE, ref, detail=detail)
             return JobRequest(caller, ref, options, None)
-        whole = self.whole and caller.user != SYSTEM_USER
-        return JobRequest(caller, ref, options, open_table(caller, ref, self.action, whole=whole, detail=detail))
+        unrestricted = self.unrestricted and caller.user != SYSTEM_USER
+        return JobRequest(
+            caller, ref, options, open_table(caller, ref, self.action, unrestricted=unrestricted, detail=detail)
+        )
 
 
 @functools.cache

@@ -9,7 +9,7 @@ from lancegate.core.packing import pack, unpack
 from lancegate.door import copies, decisions
 from lancegate.door.work import Output
 from lancegate.door.writes import Written
-from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, ShareRun
+from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, PartitionRun
 from lancegate.services.sql.messages import STATUS, Request
 
 
@@ -33,10 +33,10 @@ def _run(job: JobRun) -> Options:
     return copy_jobs.run(job, request_of(job))
 
 
-def _share(share: ShareRun) -> Output:
+def _partition(partition: PartitionRun) -> Output:
     from lancegate.services.sql import copy_jobs
 
-    return copy_jobs.run_share(share, request_of(share))
+    return copy_jobs.run_partition(partition, request_of(partition))
 
 
 def _recover(job: Job, written: Written) -> Options:
@@ -55,7 +55,7 @@ class _ByName(JobKind):
 _BOTH: dict[str, Any] = {
     "check": lambda request: request.options,
     "run": _run,
-    "share": _share,
+    "partition": _partition,
     "recover": _recover,
     "queued_by": "a SQL statement",
 }

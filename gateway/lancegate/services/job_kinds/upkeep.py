@@ -10,7 +10,7 @@ from lancegate.door import index_builds, index_shares, index_specs, indexes, opt
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output
-from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, ShareRun, read_options
+from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, PartitionRun, read_options
 from lancegate.services.job_kinds.upkeep_options import (
     IndexOptions,
     OptimizeOptions,
@@ -61,12 +61,14 @@ def _build(run: JobRun) -> Options:
     return index_builds.build(_target(run), _spec(run.options), run)
 
 
-def _as_planned(share: ShareRun) -> OpenTable:
-    return share.open(Action.MAINTAIN, At(share.plan["version"], branch=share.options.get("branch")))
+def _as_planned(partition: PartitionRun) -> OpenTable:
+    return partition.open(Action.MAINTAIN, At(partition.plan["version"], branch=partition.options.get("branch")))
 
 
-def _build_share(share: ShareRun) -> Output:
-    return index_shares.build_share(_as_planned(share), _spec(share.options), share.plan, share.input, share.progress)
+def _build_partition(partition: PartitionRun) -> Output:
+    return index_shares.build_partition(
+        _as_planned(partition), _spec(partition.options), partition.plan, partition.input, partition.progress
+    )
 
 
 def _check_refresh(request: JobRequest) -> Options:
@@ -85,8 +87,8 @@ def _optimize(run: JobRun) -> Options:
     return optimize.plan(table, options) if run.options.get("dry_run") else optimize.compact(table, options, run)
 
 
-def _optimize_share(share: ShareRun) -> Output:
-    return optimize.rewrite_share(_as_planned(share), share.input, share.progress)
+def _optimize_partition(partition: PartitionRun) -> Output:
+    return optimize.rewrite_partition(_as_planned(partition), partition.input, partition.progress)
 
 
 def retention_of(options: Options) -> vacuum.Retention:
@@ -118,15 +120,15 @@ def _upkeep(name: str, check: Any, run: Any, **traits: Any) -> JobKind:
 
 
 kinds = [
-    _upkeep("index", _check_index, _build, share=_build_share),
+    _upkeep("index", _check_index, _build, partition=_build_partition),
     _upkeep("refresh_indexes", _check_refresh, _refresh),
-    _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize, share=_optimize_share),
-    _upkeep("vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, whole=True),
+    _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize, partition=_optimize_partition),
+    _upkeep("vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, unrestricted=True),
     _upkeep(
         "repair",
         lambda request: read_options(RepairOptions, request.options),
         _repair,
-        whole=True,
+        unrestricted=True,
         authorize_by_name=lambda caller, ref: repair.authorize(caller, ref).id,
     ),
 ]

@@ -94,12 +94,14 @@ class Delivery:
         sink, table = self._sink, self._table()
         objects, refused = self._parsed(records)
         upsert = sink.mode == Mode.UPSERT
-        sifted = sifting.sift(table, objects, ignore_unknown=sink.ignore_unknown_fields, trial=trial, upsert=upsert)
-        if refused := refused | sifted.refused:
+        validated = sifting.validate(
+            table, objects, ignore_unknown=sink.ignore_unknown_fields, trial=trial, upsert=upsert
+        )
+        if refused := refused | validated.refused:
             self._reject([(records[number], reason) for number, reason in sorted(refused.items())])
-        count = self._mark.note.get("rows", 0) + len(objects) - len(sifted.refused)
+        count = self._mark.note.get("rows", 0) + len(objects) - len(validated.refused)
         note = self._mark.note | {"topic": sink.topic, "offsets": self.offsets | dict(positions), "rows": count}
-        self._mark = bookmarks.append(table, sink.id, sifted.rows, self._mark, note, upsert=upsert)
+        self._mark = bookmarks.append(table, sink.id, validated.rows, self._mark, note, upsert=upsert)
 
     def _parsed(self, records: Sequence[Record]) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
         """The records that hold a JSON object, and why others do not, by their number in the batch."""
@@ -161,6 +163,6 @@ class Delivery:
         if (saved := Sink.objects.filter(id=self._sink.id).only("user", "user_id").first()) is None:
             raise bookmarks.Superseded
         caller = owners.acting_as_owner(saved, WAY_IN)
-        if not (decision := decisions.weigh(caller, Action.MANAGE_CATALOGS)).allowed:
+        if not (decision := decisions.evaluate(caller, Action.MANAGE_CATALOGS)).allowed:
             decisions.refuse(caller, Action.MANAGE_CATALOGS, None, decision.reason, f"sink {self._sink}")
         return caller

@@ -18,7 +18,7 @@ from lancegate.door import bookmarks, dead_letters, decisions, lifecycle, protec
 from lancegate.door.bookmarks import Mark
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.jobs import owners
-from lancegate.jobs.sinks.models import Bookmark, Edge, Sink
+from lancegate.jobs.sinks.models import CommittedOffsets, Edge, Sink
 from lancegate.services.naming import check_name, named, taking, to_manage
 from lancegate.services.sinks import client, delivery
 
@@ -66,7 +66,7 @@ def statuses(sinks: Iterable[Sink]) -> list[Status]:
 
 def status(sink: Sink) -> Status:
     marks = {each.table_id: each for each in sink.bookmarks.all()}
-    own, dead = (marks.get(table_id, Bookmark()) for table_id in (sink.table_id, sink.dead_letter_table_id))
+    own, dead = (marks.get(table_id, CommittedOffsets()) for table_id in (sink.table_id, sink.dead_letter_table_id))
     offsets, partitions = own.note.get("offsets", {}), []
     for number in sorted({*offsets, *sink.end_offsets}, key=int):
         offset, end = offsets.get(number), sink.end_offsets.get(number)

@@ -1,4 +1,4 @@
-"""Runs INSERT … SELECT and CREATE TABLE AS in a job: in shares if the query works row by row, and else whole."""
+"""Runs INSERT … SELECT and CREATE TABLE AS in a job: in partitions if the query works row by row, and else whole."""
 
 import sys
 import threading
@@ -16,7 +16,7 @@ from lancegate.door import copies, job_targets
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output, not_split
 from lancegate.door.writes import Written
-from lancegate.services.job_runs import JobRequest, JobRun, ShareRun
+from lancegate.services.job_runs import JobRequest, JobRun, PartitionRun
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Request
 from lancegate.services.sql.pool import CHECK_SECONDS
@@ -44,16 +44,16 @@ def run(job: JobRun, request: Request) -> dict[str, Any]:
     return dict(pa.Table.from_batches(status.batches).to_pylist()[0])
 
 
-def run_share(share: ShareRun, request: Request) -> Output:
-    source = copies.reopen_source(share.caller, share.plan)
-    context = _context(share, request)
+def run_partition(partition: PartitionRun, request: Request) -> Output:
+    source = copies.reopen_source(partition.caller, partition.plan)
+    context = _context(partition, request)
     context.opened = _Only(source)
-    with _guarded(share.abort, None):
-        copy = _read(share, context)
+    with _guarded(partition.abort, None):
+        copy = _read(partition, context)
         rows = copy.rows()
         (scan,) = copy.scans
-        scan.keep_to(share.input, share.progress)
-        return copies.write_share(copy.target, share.plan, rows.schema, rows.batches)
+        scan.keep_to(partition.input, partition.progress)
+        return copies.write_partition(copy.target, partition.plan, rows.schema, rows.batches)
 
 
 class _Only(dict[Any, OpenTable]):

@@ -71,7 +71,7 @@ class Select:
         mentions = self._mentions()
         for mention in mentions:
             table = (held or {}).get(mention.tokens[0].start)
-            mention.table = table or self._open(mention, whole=bool(explain))
+            mention.table = table or self._open(mention, unrestricted=bool(explain))
         fields = [each for mention in mentions for each in mention.table.schema]
         self._match_case({each.name for each in fields})
         blob_bytes = self._blobs_asked_for(fields, for_copying)
@@ -112,7 +112,7 @@ class Select:
             and not mention.version
             and (mention.ref != target.ref or target.branch is not None)
         }
-        return {start: reads.base_only(reads.settled(table)) for start, table in tables.items()}
+        return {start: reads.base_only(reads.drained(table)) for start, table in tables.items()}
 
     def _mentions(self) -> list[_Mention]:
         calls, versions = dict(self._plain.searches), dict(self._plain.versions)
@@ -141,14 +141,14 @@ class Select:
             self._script.fail("VERSION AS OF must follow a table's name.", clause[0].start)
         return sorted(mentions, key=lambda mention: mention.tokens[0].start)
 
-    def _open(self, mention: _Mention, *, whole: bool = False) -> OpenTable:
+    def _open(self, mention: _Mention, *, unrestricted: bool = False) -> OpenTable:
         context, ref = self._context, mention.ref
         point = context.read_constant(Cursor(self._script, mention.version[-1:])) if mention.version else ()
         if (key := (ref, repr(point))) not in context.opened:
             context.opened[key] = (
-                open_at(context, ref, point, whole=whole)
+                open_at(context, ref, point, unrestricted=unrestricted)
                 if mention.version
-                else open_table(context.caller, ref, Action.SELECT, LATEST, whole=whole, detail="sql")
+                else open_table(context.caller, ref, Action.SELECT, LATEST, unrestricted=unrestricted, detail="sql")
             )
         return context.opened[key]
 
@@ -242,11 +242,11 @@ class Select:
         self._script.fail(error.message, self._tokens[-1].end + 1)
 
 
-def open_at(context: Context, ref: TableRef, point: object, *, whole: bool = False) -> OpenTable:
+def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: bool = False) -> OpenTable:
     """Open what ``VERSION AS OF point`` names: a version of main, a tag or a branch."""
 
     def opened(at: At) -> OpenTable:
-        return open_table(context.caller, ref, Action.SELECT, at, whole=whole, detail="sql")
+        return open_table(context.caller, ref, Action.SELECT, at, unrestricted=unrestricted, detail="sql")
 
     if isinstance(point, int) and not isinstance(point, bool):
         return opened(At(point))

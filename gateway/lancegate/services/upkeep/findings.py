@@ -91,7 +91,7 @@ def of_table(
 ) -> list[Finding]:
     def fix(kind: str | None) -> Fix | None:
         if kind is None or (
-            kind in ("vacuum", "repair") and not decisions.may(caller, Action.MAINTAIN, ref, whole=True)
+            kind in ("vacuum", "repair") and not decisions.may(caller, Action.MAINTAIN, ref, unrestricted=True)
         ):
             return None
         if kind == "repair":  # it looks at every branch
@@ -117,7 +117,7 @@ def failures(caller: Caller, table_id: UUID | None = None) -> Iterator[Finding]:
             streaks.pop(work, None)
     for *earlier, last in streaks.values():
         name = last.table_id and names.get(last.table_id)
-        if name and decisions.may(caller, Action.MAINTAIN, ref := TableRef.parse(name), whole=True):
+        if name and decisions.may(caller, Action.MAINTAIN, ref := TableRef.parse(name), unrestricted=True):
             times = f" {len(earlier) + 1} times in a row" if earlier else ""
             message = f"The {last.kind} job failed{times}: {last.error}"
             yield Finding(ref, FAILED_JOBS, message, Fix(last.kind, "Try again", last.options))

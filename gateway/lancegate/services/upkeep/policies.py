@@ -121,14 +121,14 @@ def _as_for(table: OpenTable) -> Policy:
 
 def change_for_table(caller: Caller, ref: TableRef, changes: Mapping[str, Any]) -> Policy:
     """The table's own policy starts as a copy of the one that it followed. Autopilot may vacuum, hence ``whole``."""
-    table = open_table(caller, ref, Action.MAINTAIN, whole=True, detail="change autopilot")
+    table = open_table(caller, ref, Action.MAINTAIN, unrestricted=True, detail="change autopilot")
     with locks.hold("autopilot settings"), transaction.atomic():
         return _save(caller, _as_for(table), changes, table_id=table.id)
 
 
 def reset_for_table(caller: Caller, ref: TableRef) -> None:
     """Follow the catalog again."""
-    table = open_table(caller, ref, Action.MAINTAIN, whole=True, detail="reset autopilot")
+    table = open_table(caller, ref, Action.MAINTAIN, unrestricted=True, detail="reset autopilot")
     Autopilot.objects.filter(table_id=table.id).delete()
     _measure_again(Q(table_id=table.id))
 

@@ -1,11 +1,11 @@
-"""What the scheduler does at intervals. Each module here lists its ``duties``."""
+"""What the scheduler does at intervals. Each module here lists its ``tasks``."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Duty:
+class PeriodicTask:
     """It must be safe to run on several machines at once."""
 
     name: str

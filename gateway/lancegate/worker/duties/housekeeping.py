@@ -6,11 +6,11 @@ from django.contrib.sessions.backends.db import SessionStore
 from lancegate.audit import log
 from lancegate.door import locating
 from lancegate.jobs import presence
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [
-    Duty("discovery", settings.DISCOVERY_SECONDS, locating.sweep_all),
-    Duty("audit retention", 3600, log.remove_expired),
-    Duty("expired sessions", 3600, SessionStore.clear_expired),
-    Duty("departed machines", 3600, presence.forget_old),
+tasks = [
+    PeriodicTask("discovery", settings.DISCOVERY_SECONDS, locating.sweep_all),
+    PeriodicTask("audit retention", 3600, log.remove_expired),
+    PeriodicTask("expired sessions", 3600, SessionStore.clear_expired),
+    PeriodicTask("departed machines", 3600, presence.forget_old),
 ]

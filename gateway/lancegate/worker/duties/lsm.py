@@ -3,9 +3,9 @@
 from django.conf import settings
 
 from lancegate.services import checkpoints
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [
-    Duty("automatic checkpoints", 1, checkpoints.start_due),
-    Duty("MemWAL collection", min(max(settings.LSM_GRACE_SECONDS / 2, 1), 60), checkpoints.collect_garbage),
+tasks = [
+    PeriodicTask("automatic checkpoints", 1, checkpoints.start_due),
+    PeriodicTask("MemWAL collection", min(max(settings.LSM_GRACE_SECONDS / 2, 1), 60), checkpoints.collect_garbage),
 ]

@@ -3,6 +3,6 @@
 from django.conf import settings
 
 from lancegate.door import rule_findings
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [Duty("rules", settings.HEALTH_SECONDS, rule_findings.sweep)]
+tasks = [PeriodicTask("rules", settings.HEALTH_SECONDS, rule_findings.sweep)]

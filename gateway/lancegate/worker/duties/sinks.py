@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 
 from lancegate.jobs.sinks.models import Sink
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
 logger = logging.getLogger(__name__)
 
@@ -51,4 +51,4 @@ class SinkProcess:
 
 _process = SinkProcess()
 
-duties = [Duty("sinks", 1, _process.tend, on_stop=_process.stop)]
+tasks = [PeriodicTask("sinks", 1, _process.tend, on_stop=_process.stop)]

@@ -3,6 +3,6 @@
 from django.conf import settings
 
 from lancegate.door import trash
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [Duty("trash", min(settings.DISCOVERY_SECONDS, 10), trash.tend)]
+tasks = [PeriodicTask("trash", min(settings.DISCOVERY_SECONDS, 10), trash.tend)]

@@ -3,9 +3,9 @@
 from django.conf import settings
 
 from lancegate.services.upkeep import autopilot, checkups
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [
-    Duty("health", settings.HEALTH_SECONDS, checkups.sweep),
-    Duty("autopilot", min(settings.HEALTH_SECONDS, 5), autopilot.fly),
+tasks = [
+    PeriodicTask("health", settings.HEALTH_SECONDS, checkups.sweep),
+    PeriodicTask("autopilot", min(settings.HEALTH_SECONDS, 5), autopilot.fly),
 ]

@@ -1,5 +1,8 @@
 from lancegate.services import spool
 from lancegate.services.uploads import store
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [Duty("expired uploads", 600, store.remove_expired), Duty("abandoned bodies", 3600, spool.remove_abandoned)]
+tasks = [
+    PeriodicTask("expired uploads", 600, store.remove_expired),
+    PeriodicTask("abandoned bodies", 3600, spool.remove_abandoned),
+]

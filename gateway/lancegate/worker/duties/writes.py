@@ -3,10 +3,10 @@
 from django.conf import settings
 
 from lancegate.door import announcements, idempotency, uploads
-from lancegate.worker.duties import Duty
+from lancegate.worker.duties import PeriodicTask
 
-duties = [
-    Duty("abandoned uploads", min(settings.UPLOAD_EXPIRY_SECONDS, 600), uploads.remove_expired),
-    Duty("replies kept for repeats", min(settings.REPLAY_SECONDS, 600), idempotency.remove_expired),
-    Duty("events of interrupted changes", 5, announcements.recover_all),
+tasks = [
+    PeriodicTask("abandoned uploads", min(settings.UPLOAD_EXPIRY_SECONDS, 600), uploads.remove_expired),
+    PeriodicTask("replies kept for repeats", min(settings.REPLAY_SECONDS, 600), idempotency.remove_expired),
+    PeriodicTask("events of interrupted changes", 5, announcements.recover_all),
 ]

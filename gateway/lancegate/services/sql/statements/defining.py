@@ -166,7 +166,7 @@ def alter_table(context: Context, cursor: Cursor) -> Rows:
             )
     change = columns.drop_primary_key if cursor.accept("DROP", "PRIMARY KEY") else _read_change(context, cursor)
     cursor.end()
-    table = staging.open_to_write(context, ref, [Action.ALTER_TABLE, Action.SELECT], whole=True)
+    table = staging.open_to_write(context, ref, [Action.ALTER_TABLE, Action.SELECT], unrestricted=True)
     context.begin_commit()
     return context.status(ref, branch=table.branch, version=change(table))
 

@@ -19,12 +19,16 @@ from lancegate.services.sql.script import Cursor
 SETTING = "lance.wap.branch"
 
 
-def open_to_write(context: Context, ref: TableRef, actions: Sequence[Action], *, whole: bool = False) -> OpenTable:
+def open_to_write(
+    context: Context, ref: TableRef, actions: Sequence[Action], *, unrestricted: bool = False
+) -> OpenTable:
     """The line that this session writes to: main, or its staging branch, which is made on first use."""
     at, detail = At(branch=context.staging_branch), f"sql {context.report.operation.lower()}"
 
     def opened() -> OpenTable:
-        return open_table(context.caller, ref, actions[0], at, also=actions[1:], whole=whole, detail=detail)
+        return open_table(
+            context.caller, ref, actions[0], at, also=actions[1:], unrestricted=unrestricted, detail=detail
+        )
 
     try:
         return opened()

@@ -94,7 +94,7 @@ def vacuum_plan(context: Context, cursor: Cursor) -> str:
     cursor.end()
     options = jobs.prepare(context.caller, "vacuum", ref, given).options
     at, retention = At(branch=options.get("branch")), retention_of(options)
-    table = open_table(context.caller, ref, Action.MAINTAIN, at, whole=True, detail="explain vacuum")
+    table = open_table(context.caller, ref, Action.MAINTAIN, at, unrestricted=True, detail="explain vacuum")
     found, seconds = vacuum_door.explain(table, retention), round(retention.older_than_days * DAY_SECONDS)
     plan = {
         "format_version": 1,
