@@ -11,13 +11,13 @@ django.setup()
 from django.db import connection, transaction  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
-from lancegate.audit.models import AuditEvent  # noqa: E402
-from lancegate.catalog.models import Catalog, Table  # noqa: E402
-from lancegate.catalog.upkeep.models import Health  # noqa: E402
 from lancegate.core import changes  # noqa: E402
 from lancegate.door import health, locating  # noqa: E402
-from lancegate.iam.models import Policy, User  # noqa: E402
-from lancegate.jobs.models import Job  # noqa: E402
+from lancegate.records.audit.models import AuditEvent  # noqa: E402
+from lancegate.records.catalog.models import Catalog, Table  # noqa: E402
+from lancegate.records.iam.models import Policy, User  # noqa: E402
+from lancegate.records.jobs.models import Job  # noqa: E402
+from lancegate.records.upkeep.models import Health  # noqa: E402
 
 NOW = timezone.now()
 META = AuditEvent._meta  # noqa: SLF001

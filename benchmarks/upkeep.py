@@ -48,8 +48,8 @@ def build(server):
 
 
 def sweep(root):
-    from lancegate.catalog.upkeep.models import Health
     from lancegate.door import catalogs
+    from lancegate.records.upkeep.models import Health
     from lancegate.services.upkeep import checkups
 
     catalogs.prepare_default(str(root))

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 from django import forms
 
-from lancegate.catalog.models import Catalog
-from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, POLARIS_OPTIONS, S3_OPTIONS, WAREHOUSE_KEY, Option
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, POLARIS_OPTIONS, S3_OPTIONS, WAREHOUSE_KEY, Option
 from lancegate_console import fields
 
 

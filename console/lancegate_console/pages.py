@@ -15,12 +15,12 @@ from django.utils.cache import add_never_cache_headers
 from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
-from lancegate.audit import log
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.iam import credentials
-from lancegate.iam.models import User
+from lancegate.records.audit import log
+from lancegate.records.iam import credentials
+from lancegate.records.iam.models import User
 from lancegate.services import access, sign_in
 
 WAY_IN = "console"

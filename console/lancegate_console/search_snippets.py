@@ -5,10 +5,10 @@ import shlex
 from dataclasses import asdict
 from urllib.parse import quote
 
-from lancegate.catalog import registry
 from lancegate.core.quoting import quote_string
 from lancegate.core.searches import Nearest
 from lancegate.door.tables import OpenTable
+from lancegate.records.catalog import registry
 from lancegate.services.searching import Search
 
 

@@ -3,13 +3,13 @@ import lance
 import pyarrow as pa
 import pytest
 
-from lancegate.audit import traffic
-from lancegate.catalog.models import Catalog
 from lancegate.client import ServerError, Session, Unreachable
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Throttled, Unavailable
 from lancegate.core.names import TableRef
-from lancegate.iam.models import User
+from lancegate.records.audit import traffic
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.iam.models import User
 from lancegate.services import blob_batches
 from lancegate.services.blob_links import ColumnAddress
 from tests.support import lsm

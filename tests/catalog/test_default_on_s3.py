@@ -6,10 +6,10 @@ from unittest import mock
 import lance
 import pytest
 
-from lancegate.catalog import secrets
 from lancegate.core import extras
 from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.door import catalogs, stores
+from lancegate.records.catalog import secrets
 from tests.support.data import customers
 from tests.support.relay import Relay, s3_error
 from tests.support.server import Server

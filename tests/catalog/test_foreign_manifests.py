@@ -10,8 +10,6 @@ import pyarrow as pa
 import pytest
 from lance.fragment import FragmentMetadata
 
-from lancegate.audit import log
-from lancegate.catalog.models import Catalog
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import TableUnreadable
@@ -19,7 +17,9 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import catalogs, clones, history, publishing
 from lancegate.door.blobs import BlobColumn
 from lancegate.door.tables import open_table
-from lancegate.iam.models import User
+from lancegate.records.audit import log
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.iam.models import User
 
 ADMIN, OWN = Caller("admin", "test"), TableRef.parse("own")
 

@@ -3,9 +3,9 @@ import shutil
 import lance
 import pytest
 
-from lancegate.catalog.models import Table
 from lancegate.core.errors import Conflict
 from lancegate.door import catalogs
+from lancegate.records.catalog.models import Table
 from tests.support.data import customers
 
 pytestmark = pytest.mark.django_db

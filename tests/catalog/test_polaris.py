@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import lance
 import pytest
 
-from lancegate.catalog import polaris as client
 from lancegate.core.errors import Unavailable
+from lancegate.records.catalog import polaris as client
 from tests.support import sql
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.polaris import CATALOG, CLIENT_ID, CLIENT_SECRET, Polaris, failure, reply

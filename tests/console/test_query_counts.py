@@ -5,12 +5,12 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from lancegate.audit import log
 from lancegate.core import changes
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door import catalogs
-from lancegate.iam.models import User
+from lancegate.records.audit import log
+from lancegate.records.iam.models import User
 from lancegate.services import jobs, people, policies
 from tests.support.data import customers
 from tests.support.server import grant

@@ -5,13 +5,13 @@ import pyarrow as pa
 import pytest
 from django.utils import timezone
 
-from lancegate.audit import log, traffic
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door import catalogs
-from lancegate.iam.models import Policy, User
-from lancegate.jobs import broker, partitions, states
-from lancegate.jobs.models import Job, Presence
+from lancegate.records.audit import log, traffic
+from lancegate.records.iam.models import Policy, User
+from lancegate.records.jobs import broker, partitions, states
+from lancegate.records.jobs.models import Job, Presence
 from lancegate.services import job_attempts, jobs
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context

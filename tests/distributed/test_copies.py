@@ -3,11 +3,11 @@
 import pyarrow as pa
 import pytest
 
-from lancegate.catalog.models import Table
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.names import TableRef
-from lancegate.iam.models import Policy
-from lancegate.jobs.models import Job, Presence
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.models import Policy
+from lancegate.records.jobs.models import Job, Presence
 from lancegate.services import jobs
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context

@@ -7,10 +7,10 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
-from lancegate.catalog.models import Table
 from lancegate.core.errors import Forbidden
-from lancegate.jobs import broker, partitions, states
-from lancegate.jobs.models import Job, Partition
+from lancegate.records.catalog.models import Table
+from lancegate.records.jobs import broker, partitions, states
+from lancegate.records.jobs.models import Job, Partition
 from lancegate.services import job_attempts, jobs
 from tests.support.data import customers
 from tests.support.server import grant

@@ -5,8 +5,8 @@ import pyarrow as pa
 import pytest
 from django.utils import timezone
 
-from lancegate.audit import log
-from lancegate.audit.models import AuditEvent
+from lancegate.records.audit import log
+from lancegate.records.audit.models import AuditEvent
 from tests.support import sql, writes
 from tests.support.console import session, submit
 from tests.support.data import NORTH_ONLY, clips, customers

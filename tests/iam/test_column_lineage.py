@@ -8,13 +8,13 @@ import pyarrow as pa
 import pytest
 from django.conf import settings
 
-from lancegate.catalog.models import Catalog
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import clones, columns, reads, rule_findings
 from lancegate.door.tables import open_table
-from lancegate.iam.models import Policy, User
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.iam.models import Policy, User
 from lancegate.services import policies
 from tests.support.server import grant
 

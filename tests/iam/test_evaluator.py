@@ -3,8 +3,8 @@ import pytest
 from lancegate.core.actions import Action, Mask
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.iam.evaluator import Principal, decide, may_enter, may_use
-from lancegate.iam.statements import parse_statements
+from lancegate.records.iam.evaluator import Principal, decide, may_enter, may_use
+from lancegate.records.iam.statements import parse_statements
 from tests.support.server import grant
 
 DOCS = TableRef.parse("lance.public.docs")

@@ -18,7 +18,7 @@ def cancel(person, job, status=200):
 
 
 def deliver_again(server, job):
-    code = f"from lancegate.jobs import broker; broker.send([{job['id']!r}] * 3)"
+    code = f"from lancegate.records.jobs import broker; broker.send([{job['id']!r}] * 3)"
     subprocess.run([sys.executable, "-c", code], env=server.environment(), check=True)
 
 

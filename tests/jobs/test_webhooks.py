@@ -7,7 +7,7 @@ from ipaddress import ip_address
 import pytest
 from standardwebhooks import Webhook
 
-from lancegate.jobs.posting import is_public
+from lancegate.records.jobs.posting import is_public
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.jobs import ended, run_job, submit_script
 from tests.support.server import fresh_name, grant, wait_until

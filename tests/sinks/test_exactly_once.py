@@ -12,7 +12,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, Unsupported
@@ -22,8 +21,9 @@ from lancegate.core.type_names import with_primary_key
 from lancegate.door import bookmarks, catalogs, commits, lifecycle, vacuum
 from lancegate.door.tables import open_table
 from lancegate.engine.bookmarks import MarkedAppend
-from lancegate.iam.models import User
-from lancegate.jobs.sinks.models import CommittedOffsets
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.models import User
+from lancegate.records.sinks.models import CommittedOffsets
 from lancegate.services.sinks import managing
 from lancegate.services.sinks.delivery import Delivery
 from lancegate.services.sinks.topics import Record

@@ -7,10 +7,10 @@ import zipfile
 import lance
 import pytest
 
-from lancegate.catalog.models import Catalog
 from lancegate.door import backups
 from lancegate.engine import table_files
 from lancegate.engine.storage import Location
+from lancegate.records.catalog.models import Catalog
 from tests.support import sql
 from tests.support.data import NORTH_ONLY, clips, customers, noise
 from tests.support.lsm import enabled_table, keyed, notes, post_upsert

@@ -11,10 +11,10 @@ import pyarrow as pa
 import pytest
 from django.utils import timezone
 
-from lancegate.iam.models import User
+from lancegate.records.iam.models import User
+from lancegate.records.uploads.models import Upload
 from lancegate.services import spool
-from lancegate.services.uploads import store
-from lancegate.services.uploads.models import Upload
+from lancegate.services.transfers import upload_store
 from tests.support.data import NORTH_ONLY, clips, customers, noise, picture
 from tests.support.imports import import_files, upload
 from tests.support.jobs import ended, submit_job
@@ -144,7 +144,7 @@ def test_expired_uploads_and_abandoned_bodies_are_removed(settings, tmp_path):
         (settings.UPLOADS / each.id.hex).mkdir(parents=True)
     (multipart := settings.UPLOADS / str(old.id)).mkdir()
     (settings.UPLOADS / uuid.uuid4().hex).mkdir()  # of an upload whose user was deleted
-    store.remove_expired()
+    upload_store.remove_expired()
     assert set(settings.UPLOADS.iterdir()) == {settings.UPLOADS / new.id.hex, multipart}
     (abandoned := tmp_path / "body-left").touch()
     os.utime(abandoned, (0, time.time() - 2 * 24 * 3600))

@@ -12,7 +12,6 @@ import lance
 import pytest
 from django.utils import timezone
 
-from lancegate.catalog.models import DroppedTable, Table
 from lancegate.core.caller import Caller
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import LATEST, TableRef
@@ -20,7 +19,8 @@ from lancegate.door import catalogs, clones, lifecycle, locating, stores, trash,
 from lancegate.engine import trash as engine
 from lancegate.engine.files import LocalFiles
 from lancegate.engine.s3 import S3Files
-from lancegate.iam.models import User
+from lancegate.records.catalog.models import DroppedTable, Table
+from lancegate.records.iam.models import User
 from tests.support.data import customers
 
 ADMIN = Caller("admin", "test")

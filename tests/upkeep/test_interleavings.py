@@ -7,7 +7,6 @@ from datetime import UTC, datetime, timedelta
 import lance
 import pytest
 
-from lancegate.catalog.upkeep.models import Health
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
@@ -18,6 +17,7 @@ from lancegate.door.hooks import vacuum as vacuum_hook
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import open_table
 from lancegate.engine import cleanup, timeline
+from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import checkups
 from tests.support.data import customers
 from tests.support.upkeep import files_in, fragments_of

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 from django.conf import settings
 
-from lancegate.catalog.models import Catalog
-from lancegate.iam.models import User
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.iam.models import User
 from tests.support.branches import OWNER, Staging
 
 

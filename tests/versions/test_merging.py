@@ -2,12 +2,12 @@ import lance
 import pyarrow as pa
 import pytest
 
-from lancegate.catalog.models import Table
-from lancegate.catalog.publishing.models import Publication
 from lancegate.core.checks import Checks, ChecksFailed
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.core.names import At
 from lancegate.door import commits, history, lineage
+from lancegate.records.catalog.models import Table
+from lancegate.records.publishing.models import Publication
 from tests.support.branches import by_id
 from tests.support.data import clips, customers, noise
 

@@ -7,8 +7,8 @@ import pytest
 from lancegate.core.errors import BranchExists, Conflict
 from lancegate.core.names import At, TableRef
 from lancegate.door import clones, references
-from lancegate.jobs.events import Event
-from lancegate.jobs.models import Delivery, Webhook
+from lancegate.records.jobs.events import Event
+from lancegate.records.jobs.models import Delivery, Webhook
 from tests.support.branches import OWNER, STAGE
 from tests.support.data import customers
 

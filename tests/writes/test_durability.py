@@ -16,7 +16,7 @@ from lancegate.core.errors import Conflict, Unavailable
 from lancegate.core.names import At, TableRef
 from lancegate.door import catalogs, commits, lifecycle, publishing, references, writes
 from lancegate.door.tables import open_table
-from lancegate.iam.models import User
+from lancegate.records.iam.models import User
 from tests.support import disks
 from tests.support.data import clips, noise
 from tests.support.server import fresh_name, grant, wait_until

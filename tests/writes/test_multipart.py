@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
-from lancegate.catalog.models import Catalog, Table, Upload
 from lancegate.door import uploads
+from lancegate.records.catalog.models import Catalog, Table, Upload
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.server import grant
 from tests.support.writes import send, stored

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pytest
 from django.db import OperationalError
 
-from lancegate.catalog.models import Table
 from lancegate.core import fences
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, RequestId
@@ -19,8 +18,9 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Point
 from lancegate.door import announcements, catalogs, commits, lifecycle, merges, references, uploads, writes
 from lancegate.door.tables import open_table
-from lancegate.iam.models import User
-from lancegate.jobs.models import Delivery, Webhook
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.models import User
+from lancegate.records.jobs.models import Delivery, Webhook
 from lancegate.services import job_attempts, jobs
 from lancegate.services.job_kinds.copies import options_of
 from lancegate.services.sql.messages import Request
@@ -151,7 +151,7 @@ def test_a_repeated_request_finds_the_table_and_the_job_that_it_made(table):
 
     ref = TableRef.parse(fresh_name())
     assert [lifecycle.create_table(caller("a"), ref, ROWS.to_reader()).version for _ in range(2)] == [1, 1]
-    with mock.patch("lancegate.jobs.broker.send"):
+    with mock.patch("lancegate.records.jobs.broker.send"):
         assert len({jobs.submit(caller("b"), "optimize", ref).id for _ in range(2)}) == 1
 
 

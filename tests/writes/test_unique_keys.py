@@ -10,7 +10,6 @@ import lance
 import pyarrow as pa
 import pytest
 
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import blob_column, primary_key
@@ -20,7 +19,8 @@ from lancegate.core.type_names import with_primary_key
 from lancegate.door import catalogs, clones, columns, history, lifecycle, merges, publishing, references, writes
 from lancegate.door.tables import open_table
 from lancegate.engine import copies, primary_keys, unique_keys
-from lancegate.iam.models import User
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.models import User
 from tests.support.server import fresh_name
 
 pytestmark = pytest.mark.local

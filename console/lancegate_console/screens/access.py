@@ -14,7 +14,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door import decisions, rule_findings
-from lancegate.iam.credentials import VIEW_AS
+from lancegate.records.iam.credentials import VIEW_AS
 from lancegate.services import access, api_keys, people, sign_in
 from lancegate_console import fields
 from lancegate_console.navigation import Link

@@ -9,10 +9,10 @@ from django.shortcuts import render
 from django.urls import path
 
 from lancegate.api.downloads import download
-from lancegate.audit.models import AuditEvent, Outcome, Result
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
+from lancegate.records.audit.models import AuditEvent, Outcome, Result
 from lancegate.services import audit_trail
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, page, valid_query

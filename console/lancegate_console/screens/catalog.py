@@ -8,12 +8,12 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
-from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef
 from lancegate.door import catalogs, decisions, listings
+from lancegate.records.catalog import registry
 from lancegate_console.catalog_forms import KINDS, AttachForm, SettingsForm, kind_of
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted

@@ -9,12 +9,12 @@ from django.shortcuts import render
 from django.template.loader import render_to_string
 from django.urls import path
 
-from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound
 from lancegate.core.names import DEFAULT_CATALOG, TableRef, is_portable_part
 from lancegate.door import decisions, listings
+from lancegate.records.catalog import registry
 from lancegate_console.navigation import Link
 from lancegate_console.pages import page
 

@@ -17,7 +17,7 @@ from lancegate.services import jobs
 from lancegate.services.imports.options import SKIP, TYPES
 from lancegate.services.imports.previews import Preview
 from lancegate.services.job_kinds import imports
-from lancegate.services.uploads import store
+from lancegate.services.transfers import upload_store
 from lancegate_console.pages import attempt, page
 
 TYPE_PREFIX = "type."
@@ -78,7 +78,7 @@ def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     data = request.POST if request.method == "POST" else request.GET
-    files, form = store.files_of(caller, data.get("upload")), OptionsForm(data)
+    files, form = upload_store.files_of(caller, data.get("upload")), OptionsForm(data)
 
     def act(values: dict[str, Any]) -> HttpResponse:
         if "mode" not in data:

@@ -14,7 +14,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door import decisions
-from lancegate.jobs.models import Schedule, Trigger
+from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services import job_rules, schedules, triggers
 from lancegate.services.job_rules import AnyRule, JobOrder, RuleView
 from lancegate_console import fields

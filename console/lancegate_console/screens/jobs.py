@@ -17,7 +17,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.door import decisions
-from lancegate.jobs.models import State
+from lancegate.records.jobs.models import State
 from lancegate.services import jobs
 from lancegate.services.job_kinds.base import all_kinds
 from lancegate_console.navigation import Link

@@ -16,8 +16,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import DEFAULT_CATALOG
 from lancegate.door import listings
+from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
-from lancegate.services.sql.models import Retriever
 from lancegate_console import sql_results
 from lancegate_console.fields import Lines
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, post_reads, submitted

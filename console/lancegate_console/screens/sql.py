@@ -16,10 +16,10 @@ from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.door import listings
 from lancegate.door.tables import open_table
+from lancegate.records.sql.models import Staging
 from lancegate.services import exports, jobs
 from lancegate.services.sql import parameters, running
 from lancegate.services.sql.messages import Mode, Request
-from lancegate.services.sql.models import Staging
 from lancegate_console import sql_results
 from lancegate_console.fields import Json
 from lancegate_console.navigation import Link

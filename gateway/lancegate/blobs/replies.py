@@ -5,12 +5,12 @@ import threading
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
-from lancegate.audit import traffic
 from lancegate.blobs import conditions
 from lancegate.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.blobs.lookups import in_thread
 from lancegate.core.errors import InvalidInput, PreconditionFailed
 from lancegate.door.blobs import Blob, Reader
+from lancegate.records.audit import traffic
 from lancegate.services import downloads
 
 ONE_PIECE = 256 * 1024

@@ -15,7 +15,7 @@ from lancegate.blobs.queries import BlobQuery, parse_query
 from lancegate.core.errors import InvalidInput, LancegateError, TableUnreadable, Unavailable
 from lancegate.door.blobs import BlobColumn
 from lancegate.door.tables import OpenTable
-from lancegate.iam.credentials import Credentials, presented_key
+from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services import blob_links, sign_in
 
 logger = logging.getLogger(__name__)

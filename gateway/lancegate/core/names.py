@@ -111,7 +111,7 @@ class TableRef:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read ``catalog.namespace.table``, or ``namespace.table`` or ``table`` in the default catalog."""
+        """Read ``records.catalog.namespace.table``, or ``namespace.table`` or ``table`` in the default catalog."""
         *outer, name = split_name(text)
         if len(outer) < 2:
             return cls(DEFAULT_CATALOG, tuple(outer), name)

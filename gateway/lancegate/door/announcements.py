@@ -10,15 +10,15 @@ from contextlib import contextmanager, suppress
 
 from django.db import transaction
 
-from lancegate.catalog.models import Table
 from lancegate.core import locks
 from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN
 from lancegate.door import locating
 from lancegate.engine import references, transactions
-from lancegate.jobs import events
-from lancegate.jobs.models import Event, PendingEvent
+from lancegate.records.catalog.models import Table
+from lancegate.records.jobs import events
+from lancegate.records.jobs.models import Event, PendingEvent
 
 logger = logging.getLogger(__name__)
 

@@ -2,11 +2,11 @@
 
 import logging
 
-from lancegate.catalog.models import Commit
 from lancegate.core.names import At
 from lancegate.door import locating
 from lancegate.door.tables import OpenTable
 from lancegate.engine import writes
+from lancegate.records.catalog.models import Commit
 
 logger = logging.getLogger(__name__)
 

@@ -15,10 +15,6 @@ from uuid import UUID, uuid4
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.audit import log
-from lancegate.catalog import addresses, options, registry
-from lancegate.catalog.lineage.models import ColumnHistory
-from lancegate.catalog.models import Catalog, DroppedTable, Table
 from lancegate.core import durable, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
@@ -31,6 +27,10 @@ from lancegate.engine.storage import Files as Files
 from lancegate.engine.storage import Location
 from lancegate.engine.table_files import TableFile as TableFile
 from lancegate.engine.table_files import Vanished
+from lancegate.records.audit import log
+from lancegate.records.catalog import addresses, options, registry
+from lancegate.records.catalog.models import Catalog, DroppedTable, Table
+from lancegate.records.lineage.models import ColumnHistory
 
 Kept = TypeVar("Kept")
 Contents = Mapping[str, Callable[[], Iterable[bytes]]]  # by path, a way to read each of a table's files

@@ -1,10 +1,10 @@
 """Keeps a manifest that a client wrote from turning the catalog's keys on other tables' files."""
 
-from lancegate.catalog.addresses import is_within
-from lancegate.catalog.models import Table
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage import from_lance
+from lancegate.records.catalog.addresses import is_within
+from lancegate.records.catalog.models import Table
 
 
 def check(record: Table, snapshot: Snapshot) -> None:

@@ -5,7 +5,6 @@ from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound, TableUnreadable, TooLarge
@@ -14,6 +13,7 @@ from lancegate.door import decisions, lineage, locating
 from lancegate.door.row_keys import ROW_ID_FIELD, key_text, naming_field
 from lancegate.engine import keys, scans
 from lancegate.engine.snapshots import Snapshot
+from lancegate.records.catalog.models import Table
 
 SECONDS = 20
 _RECENT_VERSIONS = 10  # in which a row's other keys are looked up, as an update may have changed them

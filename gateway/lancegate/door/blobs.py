@@ -15,8 +15,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from cachetools import FIFOCache
 
-from lancegate.audit import log
-from lancegate.audit.models import Result as AuditResult
 from lancegate.core import media_types
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -40,6 +38,8 @@ from lancegate.engine.blob_locator import Locator
 from lancegate.engine.blob_objects import ObjectSpan
 from lancegate.engine.blob_sources import External, FileSpan, InMemory, Source
 from lancegate.engine.blob_sources import Reader as Reader
+from lancegate.records.audit import log
+from lancegate.records.audit.models import Result as AuditResult
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from lancegate.door.tables import OpenTable
 from lancegate.engine import bookmarks as engine
 from lancegate.engine.bookmarks import Mark
 from lancegate.engine.unique_keys import RepeatedKey
-from lancegate.jobs.sinks.models import CommittedOffsets
+from lancegate.records.sinks.models import CommittedOffsets
 
 __all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upsert", "move", "read", "recover"]
 

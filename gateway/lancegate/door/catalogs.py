@@ -11,10 +11,6 @@ from django.db import transaction
 from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
 
-from lancegate.catalog import addresses, registry, roots, secrets
-from lancegate.catalog.lineage import detached
-from lancegate.catalog.models import Catalog, Table
-from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -22,7 +18,11 @@ from lancegate.core.errors import Conflict, InvalidInput, LancegateError, Namesp
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, check_new_part, join_name
 from lancegate.door import decisions, locating, pointers, renaming, stores, trash
 from lancegate.engine.snapshots import has_versions
-from lancegate.iam.renames import carry_statements, check_nothing_lifted
+from lancegate.records.catalog import addresses, registry, roots, secrets
+from lancegate.records.catalog.models import Catalog, Table
+from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
+from lancegate.records.iam.renames import carry_statements, check_nothing_lifted
+from lancegate.records.lineage import detached
 
 logger = logging.getLogger(__name__)
 

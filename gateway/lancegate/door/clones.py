@@ -6,8 +6,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 from uuid import UUID
 
-from lancegate.catalog.addresses import is_within, store_name
-from lancegate.catalog.models import Catalog, Clone, DroppedTable, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
@@ -19,6 +17,8 @@ from lancegate.engine import writes
 from lancegate.engine.clones import sources_of
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import from_lance, is_s3
+from lancegate.records.catalog.addresses import is_within, store_name
+from lancegate.records.catalog.models import Catalog, Clone, DroppedTable, Table
 
 
 @dataclass(frozen=True)

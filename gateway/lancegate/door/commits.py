@@ -18,7 +18,6 @@ from typing import Any
 
 from django.conf import settings
 
-from lancegate.audit import log
 from lancegate.core import locks
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, TableNotFound
 from lancegate.core.modules import gather
@@ -27,7 +26,8 @@ from lancegate.door import announcements, authors, idempotency, locating
 from lancegate.door.tables import OpenTable
 from lancegate.engine.transactions import Written as Written
 from lancegate.engine.unique_keys import RepeatedKey
-from lancegate.jobs.models import Event
+from lancegate.records.audit import log
+from lancegate.records.jobs.models import Event
 
 logger = logging.getLogger(__name__)
 

@@ -12,7 +12,6 @@ from typing import Any
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.catalog.models import Table
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -29,7 +28,8 @@ from lancegate.engine import copies, indexes
 from lancegate.engine import writes as engine_writes
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.unique_keys import RepeatedKey
-from lancegate.iam.evaluator import Decision
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.evaluator import Decision
 
 _DETAIL = "sql copy"
 _LEGACY_KEYS = "in the legacy storage format, primary keys are checked as the rows are written."

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from uuid import UUID
 
-from lancegate.catalog.lineage.models import DeadLetterSource
-from lancegate.catalog.models import Table
 from lancegate.core import changes
 from lancegate.core.names import TableRef
+from lancegate.records.catalog.models import Table
+from lancegate.records.lineage.models import DeadLetterSource
 
 
 def link(dead_letters: UUID, source: UUID, source_name: TableRef) -> None:

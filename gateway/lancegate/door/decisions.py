@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NoReturn
 
-from lancegate.audit import log
-from lancegate.audit.models import Result
-from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden
 from lancegate.core.names import TableRef
 from lancegate.door import dead_letters
-from lancegate.iam import evaluator
-from lancegate.iam.evaluator import Decision, Principal, Resource
-from lancegate.iam.principals import load_principal
+from lancegate.records.audit import log
+from lancegate.records.audit.models import Result
+from lancegate.records.catalog import registry
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.evaluator import Decision, Principal, Resource
+from lancegate.records.iam.principals import load_principal
 
 _READING = (Action.SELECT, Action.READ_AUDIT)
 

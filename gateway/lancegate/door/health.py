@@ -5,13 +5,13 @@ import math
 from dataclasses import dataclass
 from datetime import datetime
 
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import decisions, key_upkeep, locating, tables, vacuum
 from lancegate.door.tables import OpenTable
 from lancegate.engine import cleanup, compaction, indexes, sizes, timeline
+from lancegate.records.catalog.models import Table
 
 LANCE_FRAGMENT_ROWS = 2**20  # Lance's own target
 SIZE_STEPS = (10, 100, 1000, 10_000, 100_000, 1_000_000)

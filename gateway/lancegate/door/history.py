@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from lancegate.catalog.models import Commit
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput, VersionNotFound
 from lancegate.core.names import At
@@ -12,6 +11,7 @@ from lancegate.door import commits, locating
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import expect_unrestricted
 from lancegate.engine import history, references
+from lancegate.records.catalog.models import Commit
 
 
 def list_versions(table: OpenTable, *, after: str = "", limit: int = 100, descending: bool = True) -> Page[Version]:

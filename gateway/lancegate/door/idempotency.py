@@ -16,7 +16,6 @@ from django.db import DatabaseError, InterfaceError, connection
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.catalog.models import IdempotencyRecord, Table
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
@@ -25,6 +24,7 @@ from lancegate.door.tables import OpenTable
 from lancegate.engine import transactions
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.transactions import Counts, Written
+from lancegate.records.catalog.models import IdempotencyRecord, Table
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.catalog.models import Catalog
 from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -23,6 +22,7 @@ from lancegate.door.tables import OpenTable
 from lancegate.engine import merges, scratch
 from lancegate.engine.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
+from lancegate.records.catalog.models import Catalog
 
 OUTSIDE_FILTER = "A row would lie outside the row filter."
 HIDDEN_KEY = "A primary key belongs to a row outside the row filter."

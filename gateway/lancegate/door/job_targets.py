@@ -2,10 +2,10 @@
 
 from uuid import UUID
 
-from lancegate.catalog.models import Table
 from lancegate.core.errors import NotFound
 from lancegate.core.names import At, TableRef
 from lancegate.door import locating
+from lancegate.records.catalog.models import Table
 
 
 def find(ref: TableRef) -> UUID | None:

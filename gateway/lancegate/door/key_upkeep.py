@@ -2,13 +2,13 @@
 
 from typing import TypedDict
 
-from lancegate.catalog.upkeep.models import Health
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.core.column_paths import join_path
 from lancegate.door import index_specs
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
 from lancegate.engine import history, indexes, primary_keys
+from lancegate.records.upkeep.models import Health
 
 _COUNTED_WHILE_ONE_WAITS = 1_000_000  # rows
 

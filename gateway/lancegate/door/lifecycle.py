@@ -10,8 +10,6 @@ import pyarrow as pa
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Table
 from lancegate.core import conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -37,7 +35,9 @@ from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
 from lancegate.engine import writes as engine
 from lancegate.engine.snapshots import has_versions
-from lancegate.iam.evaluator import Decision
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.evaluator import Decision
 
 
 class CreateMode(StrEnum):

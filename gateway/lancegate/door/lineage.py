@@ -8,9 +8,6 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from lancegate.catalog.addresses import is_within
-from lancegate.catalog.lineage.models import ColumnHistory
-from lancegate.catalog.models import Table
 from lancegate.core import changes
 from lancegate.core.actions import Mask
 from lancegate.core.errors import LancegateError, NotFound
@@ -21,7 +18,10 @@ from lancegate.door import locating
 from lancegate.engine import references, schema_history, writes
 from lancegate.engine.schema_history import Outline
 from lancegate.engine.snapshots import Snapshot
-from lancegate.iam.statements import Statement
+from lancegate.records.catalog.addresses import is_within
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.statements import Statement
+from lancegate.records.lineage.models import ColumnHistory
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,6 @@ from uuid import UUID
 
 from django.db.models import Q, QuerySet
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, Namespace, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound
@@ -15,8 +13,10 @@ from lancegate.core.names import NamespaceRef, TableRef, split_name
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions, reads, stores, summaries
 from lancegate.engine.snapshots import has_versions
-from lancegate.iam import evaluator
-from lancegate.iam.principals import load_principal
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, Namespace, Table
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.principals import load_principal
 
 LIST = "catalog:List"  # only a label in the audit log: listing needs no right of its own
 _CHUNK = 500

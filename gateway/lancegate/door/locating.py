@@ -9,8 +9,6 @@ from uuid import UUID
 from django.conf import settings
 from django.db import connection
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
 from lancegate.door import bases, pointers, stores
@@ -18,6 +16,8 @@ from lancegate.door.stores import location_of as location_of
 from lancegate.door.stores import root_of
 from lancegate.engine import discovery
 from lancegate.engine.snapshots import Snapshot, has_versions
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, Table
 
 logger = logging.getLogger(__name__)
 

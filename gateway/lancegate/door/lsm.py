@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from lancegate.catalog.lsm.models import WatchedTable
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
@@ -15,6 +14,7 @@ from lancegate.door.tables import OpenTable, open_table
 from lancegate.engine.memwal import compaction, specs, state
 from lancegate.engine.memwal.layout import MemWal
 from lancegate.engine.memwal.state import Bucket as Bucket
+from lancegate.records.lsm.models import WatchedTable
 
 _MAY_LOOK = (Action.SELECT, Action.MAINTAIN, Action.ALTER_TABLE)
 

@@ -6,14 +6,14 @@ from datetime import timedelta
 from django.conf import settings
 from django.utils import timezone
 
-from lancegate.catalog.lsm.models import WatchedTable
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.names import LATEST
 from lancegate.door import commits, locating
 from lancegate.door.tables import open_table
 from lancegate.engine.memwal import compaction, state
+from lancegate.records.catalog.models import Table
+from lancegate.records.lsm.models import WatchedTable
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,6 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -35,7 +33,9 @@ from lancegate.door import (
 )
 from lancegate.door.lifecycle import CreateMode
 from lancegate.engine import discovery, writes
-from lancegate.iam.renames import check_nothing_lifted
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
+from lancegate.records.iam.renames import check_nothing_lifted
 
 
 def create_namespace(

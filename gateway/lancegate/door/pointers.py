@@ -11,9 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
-from lancegate.catalog import addresses, polaris, registry, roots
-from lancegate.catalog.models import Catalog, Table
-from lancegate.catalog.polaris import LANCE, GenericTable, Polaris
 from lancegate.core import locks
 from lancegate.core.errors import (
     Conflict,
@@ -30,6 +27,9 @@ from lancegate.door import stores
 from lancegate.door.renaming import follow_location
 from lancegate.engine import writes
 from lancegate.engine.snapshots import has_versions
+from lancegate.records.catalog import addresses, polaris, registry, roots
+from lancegate.records.catalog.models import Catalog, Table
+from lancegate.records.catalog.polaris import LANCE, GenericTable, Polaris
 
 logger = logging.getLogger(__name__)
 

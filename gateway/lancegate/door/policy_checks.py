@@ -9,7 +9,6 @@ from typing import Any
 import pyarrow as pa
 from django.db.models import Q
 
-from lancegate.catalog.models import Catalog, Namespace, Table
 from lancegate.core.actions import SERVER_ACTIONS, TABLE_ACTIONS
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.expressions import Kind, scan, tokenize_row_filter
@@ -18,7 +17,8 @@ from lancegate.core.names import DEFAULT_CATALOG, LATEST, NamePattern, TableRef,
 from lancegate.door import lineage, locating, masks
 from lancegate.door.lineage import View
 from lancegate.engine import filters, scans
-from lancegate.iam.statements import PLACEHOLDER, Statement, actions_named, parse_statements
+from lancegate.records.catalog.models import Catalog, Namespace, Table
+from lancegate.records.iam.statements import PLACEHOLDER, Statement, actions_named, parse_statements
 
 _FOLLOWED_AT_ONCE = 50  # tables under a pattern whose columns are noted as it is saved; the scheduler does the rest
 

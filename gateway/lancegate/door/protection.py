@@ -3,7 +3,6 @@
 from dataclasses import asdict, dataclass
 from uuid import UUID
 
-from lancegate.catalog.publishing.models import PublishRules
 from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -12,6 +11,7 @@ from lancegate.core.names import TableRef
 from lancegate.door import checks, commits
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.writes import expect_unrestricted
+from lancegate.records.publishing.models import PublishRules
 
 
 @dataclass(frozen=True)

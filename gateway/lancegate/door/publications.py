@@ -2,11 +2,11 @@
 
 from contextlib import suppress
 
-from lancegate.catalog.publishing.models import Publication
 from lancegate.core.errors import Conflict
 from lancegate.core.versions import Branch
 from lancegate.door.tables import OpenTable
 from lancegate.engine import history, transactions
+from lancegate.records.publishing.models import Publication
 
 
 def recover(main: OpenTable) -> None:

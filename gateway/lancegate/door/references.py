@@ -13,7 +13,7 @@ from lancegate.door import announcements, checks, clones, commits, decisions, pr
 from lancegate.door.history import moved_to, point_of, with_authors
 from lancegate.door.tables import OpenTable
 from lancegate.engine import references
-from lancegate.jobs.models import Event
+from lancegate.records.jobs.models import Event
 
 Reference = TypeVar("Reference", Tag, Branch)
 

@@ -3,8 +3,6 @@
 import os
 from collections.abc import Mapping
 
-from lancegate.catalog import addresses, registry, roots
-from lancegate.catalog.models import Catalog, Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound
@@ -14,6 +12,8 @@ from lancegate.door.commits import Change
 from lancegate.engine import discovery, writes
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import Location, from_lance
+from lancegate.records.catalog import addresses, registry, roots
+from lancegate.records.catalog.models import Catalog, Table
 
 
 def _require(caller: Caller, ref: TableRef, detail: str) -> Catalog:

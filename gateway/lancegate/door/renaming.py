@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from django.db import transaction
 
-from lancegate.catalog.lineage.models import FormerName
-from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core.names import NamePattern, NamespaceRef, TableRef
-from lancegate.iam.renames import carry_statements, check_nothing_lifted, extend_statements
-from lancegate.jobs.models import Webhook
+from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
+from lancegate.records.iam.renames import carry_statements, check_nothing_lifted, extend_statements
+from lancegate.records.jobs.models import Webhook
+from lancegate.records.lineage.models import FormerName
 
 
 def follow_table(old: TableRef, new: TableRef) -> None:

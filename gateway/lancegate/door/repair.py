@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Table
 from lancegate.core import changes, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -12,6 +10,8 @@ from lancegate.core.errors import TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door import decisions, locating, reserving
 from lancegate.engine import repair as engine
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Table
 
 
 def authorize(caller: Caller, ref: TableRef) -> Table:

@@ -6,9 +6,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
-from lancegate.audit import log
-from lancegate.catalog import registry
-from lancegate.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -17,7 +14,10 @@ from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
 from lancegate.core.versions import MAIN
 from lancegate.door import announcements, decisions, idempotency, locating, pointers, stores
 from lancegate.engine import discovery, scans, writes
-from lancegate.jobs.models import Event
+from lancegate.records.audit import log
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
+from lancegate.records.jobs.models import Event
 
 logger = logging.getLogger(__name__)
 

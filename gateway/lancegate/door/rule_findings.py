@@ -5,9 +5,6 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from lancegate.catalog.lineage import detached
-from lancegate.catalog.lineage.models import ColumnHistory
-from lancegate.catalog.models import Namespace, Table
 from lancegate.core.actions import SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
@@ -15,9 +12,12 @@ from lancegate.core.lineage import Lineage
 from lancegate.core.names import LATEST, NamePattern, TableRef
 from lancegate.door import decisions, lineage, locating, policy_checks
 from lancegate.door.lineage import View
-from lancegate.iam.models import Policy
-from lancegate.iam.principals import load_all_statements
-from lancegate.iam.statements import PLACEHOLDER, Statement, parse_statements
+from lancegate.records.catalog.models import Namespace, Table
+from lancegate.records.iam.models import Policy
+from lancegate.records.iam.principals import load_all_statements
+from lancegate.records.iam.statements import PLACEHOLDER, Statement, parse_statements
+from lancegate.records.lineage import detached
+from lancegate.records.lineage.models import ColumnHistory
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from cachetools import LRUCache
 
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Mask
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import scan
@@ -18,7 +17,8 @@ from lancegate.core.quoting import all_of, any_of
 from lancegate.door import lineage, locating, masks
 from lancegate.engine import filters
 from lancegate.engine.snapshots import Snapshot
-from lancegate.iam.evaluator import Decision
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.evaluator import Decision
 
 _VOLATILE = re.compile(r"\b(now|today|current_\w+|random|uuid)\b", re.IGNORECASE)
 

@@ -10,13 +10,13 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from lancegate.catalog.lsm.models import WatchedTable
-from lancegate.catalog.models import Table
 from lancegate.core import changes
 from lancegate.core.errors import TableNotFound, Unavailable
 from lancegate.core.names import LATEST
 from lancegate.door import locating, writer_address
 from lancegate.engine.memwal.owner import Owner
+from lancegate.records.catalog.models import Table
+from lancegate.records.lsm.models import WatchedTable
 
 Result = TypeVar("Result")
 

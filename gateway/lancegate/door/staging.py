@@ -15,10 +15,10 @@ from typing import Any, BinaryIO
 
 from django.conf import settings
 
-from lancegate.catalog.models import Catalog
 from lancegate.core.errors import LancegateError, Unavailable
 from lancegate.door import stores
 from lancegate.engine.storage import Files, Location, is_s3
+from lancegate.records.catalog.models import Catalog
 
 logger = logging.getLogger(__name__)
 

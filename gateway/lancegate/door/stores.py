@@ -8,14 +8,14 @@ from itertools import islice
 
 from django.conf import settings
 
-from lancegate.catalog import addresses, roots
-from lancegate.catalog.models import Catalog, Table
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.core.extras import need_extra
 from lancegate.core.names import At
 from lancegate.engine import sts
 from lancegate.engine.snapshots import Snapshot, Snapshots, has_versions
 from lancegate.engine.storage import FileFacts, Location, S3Access
+from lancegate.records.catalog import addresses, roots
+from lancegate.records.catalog.models import Catalog, Table
 
 
 def check_extra(catalog: Catalog) -> None:

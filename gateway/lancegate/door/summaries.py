@@ -7,12 +7,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from django.conf import settings
 from django.db import close_old_connections
 
-from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, Unavailable
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import reads, tables
+from lancegate.records.catalog import registry
 
 THREADS_PER_CATALOG = 4
 PATIENCE = 5  # a page of one catalog has no other to hold up, and waits this many times as long

@@ -9,9 +9,6 @@ from uuid import UUID
 import pyarrow as pa
 from django.utils import timezone
 
-from lancegate.audit import log
-from lancegate.audit.models import Result
-from lancegate.catalog.models import Table
 from lancegate.core import changes
 from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller
@@ -19,7 +16,10 @@ from lancegate.core.errors import ColumnNotFound, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import decisions, locating, masks, rules
 from lancegate.engine.snapshots import Snapshot
-from lancegate.iam.evaluator import Decision
+from lancegate.records.audit import log
+from lancegate.records.audit.models import Result
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.evaluator import Decision
 
 _LEAVE_STORAGE_ALONE = (Action.SELECT, Action.DIRECT_STORAGE)
 

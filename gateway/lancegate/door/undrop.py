@@ -10,8 +10,6 @@ from uuid import UUID
 
 from django.db import transaction
 
-from lancegate.catalog import roots
-from lancegate.catalog.models import Catalog, DroppedTable, Namespace
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -21,6 +19,8 @@ from lancegate.core.paging import Page, take_page
 from lancegate.door import clones, decisions, listings, locating, renaming, reserving, trash
 from lancegate.door.trash import Stage
 from lancegate.engine.snapshots import has_versions
+from lancegate.records.catalog import roots
+from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace
 
 Which = TableRef | UUID  # a name means the table that was last dropped under it
 

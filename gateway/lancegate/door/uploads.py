@@ -16,7 +16,6 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.utils import timezone
 
-from lancegate.catalog.models import Upload
 from lancegate.core import conforming, locks, spools
 from lancegate.core.actions import Action
 from lancegate.core.caller import RequestId
@@ -26,6 +25,7 @@ from lancegate.door import staging, writes
 from lancegate.door.staging import Shelf
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
+from lancegate.records.catalog.models import Upload
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,6 @@ from cachetools.func import ttl_cache
 from django.conf import settings
 from django.utils import timezone
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import LATEST, TableRef
@@ -17,6 +15,8 @@ from lancegate.door import decisions, protection, registering, stores
 from lancegate.door.tables import OpenTable
 from lancegate.engine import sts
 from lancegate.engine.sts import Reach
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Table
 
 StorageOptions = dict[str, str]
 

@@ -8,13 +8,13 @@ from uuid import UUID
 
 from django.conf import settings
 
-from lancegate.catalog.models import Table
 from lancegate.core.errors import ConcurrentModification, NotFound
 from lancegate.core.names import At
 from lancegate.door import locating
 from lancegate.door.tables import OpenTable
 from lancegate.engine import fragments, leftovers
 from lancegate.engine.snapshots import Snapshot
+from lancegate.records.catalog.models import Table
 
 Plan = dict[str, Any]  # as JSON, like all that passes between workers
 

@@ -5,8 +5,8 @@ import socket
 
 from django.conf import settings
 
-from lancegate.catalog.lsm.models import WriterAddress
-from lancegate.jobs import presence
+from lancegate.records.jobs import presence
+from lancegate.records.lsm.models import WriterAddress
 
 ROLE = "writer"
 

@@ -11,14 +11,14 @@ import pyarrow as pa
 from django.db import connection
 from pyarrow import flight
 
-from lancegate.catalog import registry
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
 from lancegate.core.outages import known_cause
 from lancegate.core.packing import pack
 from lancegate.flight.headers import HEADERS
-from lancegate.iam.credentials import Credentials, presented_key
+from lancegate.records.catalog import registry
+from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services import repeats, sign_in
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Mode, Report, Request

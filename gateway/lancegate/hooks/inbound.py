@@ -8,7 +8,7 @@ from django.http import HttpRequest, JsonResponse
 from django.views.decorators.csrf import csrf_exempt
 
 from lancegate.core.errors import InvalidInput, LancegateError, TooLarge
-from lancegate.jobs import owners
+from lancegate.records.jobs import owners
 from lancegate.services import sign_in, triggers
 
 

@@ -5,7 +5,6 @@ import functools
 from lancegate.blobs import replies, route
 from lancegate.blobs.asgi import Header, Receive, Scope, Send
 from lancegate.blobs.queries import BlobQuery, parameters, point_in_history
-from lancegate.catalog import registry
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
@@ -14,6 +13,7 @@ from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
 from lancegate.protocol import ids, routing
 from lancegate.protocol.replies import PROTOCOL_LEVEL, SNAPSHOT_HEADER, version_headers
+from lancegate.records.catalog import registry
 from lancegate.services.blob_links import ColumnAddress
 
 PATH = "/v1/table/{id}/blob/{column}/{row_id}/bytes"

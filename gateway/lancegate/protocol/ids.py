@@ -5,9 +5,9 @@ With an ``x-lancedb-database`` header, an id lies inside that catalog. Without o
 
 from collections.abc import Sequence
 
-from lancegate.catalog import registry
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
+from lancegate.records.catalog import registry
 
 DELIMITER = "$"
 

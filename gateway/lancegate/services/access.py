@@ -13,10 +13,10 @@ from lancegate.core.expressions import fill_row_filter
 from lancegate.core.names import TableRef
 from lancegate.door import decisions, listings, reads
 from lancegate.door.tables import open_table
-from lancegate.iam import evaluator
-from lancegate.iam.models import User
-from lancegate.iam.principals import load_all_principals
-from lancegate.iam.statements import Statement, parse_statements
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.models import User
+from lancegate.records.iam.principals import load_all_principals
+from lancegate.records.iam.statements import Statement, parse_statements
 from lancegate.services import naming
 
 MAX_PREVIEWS = 20

@@ -8,11 +8,11 @@ from django.db.models import Sum
 from django.db.models.functions import TruncHour
 from django.utils import timezone
 
-from lancegate.audit import log, traffic
-from lancegate.audit.models import AuditEvent, Outcome, Traffic
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
+from lancegate.records.audit import log, traffic
+from lancegate.records.audit.models import AuditEvent, Outcome, Traffic
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from uuid import UUID
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from lancegate.audit import log
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.door import decisions
-from lancegate.iam import credentials
-from lancegate.iam.models import ApiKey, User
+from lancegate.records.audit import log
+from lancegate.records.iam import credentials
+from lancegate.records.iam.models import ApiKey, User
 from lancegate.services import naming, people
 from lancegate.services.iam_changes import recorded
 

@@ -9,15 +9,15 @@ from uuid import UUID
 import pyarrow as pa
 from django.db.models import Q, QuerySet
 
-from lancegate.audit import log
-from lancegate.audit.models import NOT_A_READ, AuditEvent
-from lancegate.catalog import registry
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, TableRef, join_name, split_name
 from lancegate.door import blob_names, decisions, reads
+from lancegate.records.audit import log
+from lancegate.records.audit.models import NOT_A_READ, AuditEvent
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Table
 from lancegate.services import exports
 
 _TEXTS = ("user", "viewed_by", "action", "outcome", "table", "branch", "way_in", "address", "detail")

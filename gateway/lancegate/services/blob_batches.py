@@ -9,10 +9,10 @@ from itertools import chain, islice
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.audit import traffic
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
 from lancegate.door.blobs import Blob, BlobColumn, Found
+from lancegate.records.audit import traffic
 from lancegate.services import downloads
 
 logger = logging.getLogger(__name__)

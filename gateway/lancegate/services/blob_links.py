@@ -14,7 +14,7 @@ from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden, InvalidInput, Unauthenticated
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.blobs import BlobColumn, asking_for
-from lancegate.iam.models import ApiKey, User
+from lancegate.records.iam.models import ApiKey, User
 
 WAY_IN = "link"
 _SALT = "blob link"

@@ -17,7 +17,7 @@ from lancegate.core.errors import LancegateError, Throttled
 from lancegate.core.names import TableRef
 from lancegate.door import lsm, lsm_watch
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs.models import ACTIVE, Job, State
+from lancegate.records.jobs.models import ACTIVE, Job, State
 from lancegate.services import jobs
 from lancegate.services.job_kinds.checkpoint import CHECKPOINT as CHECKPOINT
 from lancegate.services.job_kinds.checkpoint import COMPACT

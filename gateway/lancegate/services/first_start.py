@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from django.db import transaction
 
-from lancegate.audit import log
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import InvalidInput
-from lancegate.iam import credentials
-from lancegate.iam.models import SignInAttempt, User
+from lancegate.records.audit import log
+from lancegate.records.iam import credentials
+from lancegate.records.iam.models import SignInAttempt, User
 from lancegate.services import iam_changes, naming, people
 
 ADMIN = "admin"

@@ -16,9 +16,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door import decisions
-from lancegate.iam.evaluator import Resource
-from lancegate.iam.models import Group, Policy, User
-from lancegate.iam.statements import PLACEHOLDER
+from lancegate.records.iam.evaluator import Resource
+from lancegate.records.iam.models import Group, Policy, User
+from lancegate.records.iam.statements import PLACEHOLDER
 from lancegate.services.iam_changes import recorded
 from lancegate.services.naming import check_name
 

@@ -9,8 +9,8 @@ from typing import Any
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.audit import log
-from lancegate.iam.models import Group, Policy, User
+from lancegate.records.audit import log
+from lancegate.records.iam.models import Group, Policy, User
 
 Model = type[User] | type[Group] | type[Policy]
 

@@ -13,13 +13,13 @@ from django.conf import settings
 from django.core.serializers.json import DjangoJSONEncoder
 from django.utils import timezone
 
-from lancegate.audit import log
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
 from lancegate.core.outages import known_cause
 from lancegate.door import idempotency, job_targets, work
-from lancegate.jobs import owners, partitions, states, watching
-from lancegate.jobs.models import Job, Partition, Phase, State
+from lancegate.records.audit import log
+from lancegate.records.jobs import owners, partitions, states, watching
+from lancegate.records.jobs.models import Job, Partition, Phase, State
 from lancegate.services import job_splits
 from lancegate.services.job_kinds.base import all_kinds, find_kind
 from lancegate.services.job_runs import Canceled, JobRequest, JobRun, PartitionRun, commit_lock, may_have_committed

@@ -7,15 +7,15 @@ from typing import Any, Generic, TypeVar
 
 from django.utils import timezone
 
-from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions
-from lancegate.jobs import owners, states
-from lancegate.jobs.models import Job, Schedule, Trigger
+from lancegate.records.catalog import registry
+from lancegate.records.jobs import owners, states
+from lancegate.records.jobs.models import Job, Schedule, Trigger
 from lancegate.services import jobs
 from lancegate.services.job_kinds.base import all_kinds
 from lancegate.services.naming import check_name, named, taking

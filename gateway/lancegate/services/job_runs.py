@@ -19,8 +19,8 @@ from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import job_targets
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs import owners, partitions, states
-from lancegate.jobs.models import ACTIVE, Job, Partition, Phase, State
+from lancegate.records.jobs import owners, partitions, states
+from lancegate.records.jobs.models import ACTIVE, Job, Partition, Phase, State
 from lancegate.services.job_splits import Coordinator, DoPartition
 
 Options = dict[str, Any]

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from django.db.models import CharField, Count, F, Q, QuerySet, Value
 
-from lancegate.jobs.models import Partition, State
+from lancegate.records.jobs.models import Partition, State
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from django.db import InterfaceError, OperationalError
 from lancegate.door import work
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output, Piece, Plan
-from lancegate.jobs import partitions, states
-from lancegate.jobs.models import Job, Partition, Split, State
+from lancegate.records.jobs import partitions, states
+from lancegate.records.jobs.models import Job, Partition, Split, State
 
 LOOK_SECONDS = 0.1
 DATABASE_AWAY = (OperationalError, InterfaceError)

@@ -13,7 +13,6 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from lancegate.catalog import registry
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
@@ -22,9 +21,10 @@ from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.door import decisions, idempotency, listings
-from lancegate.iam.principals import load_principal
-from lancegate.jobs import owners, states
-from lancegate.jobs.models import Job, LogLine, Partition, Phase, State
+from lancegate.records.catalog import registry
+from lancegate.records.iam.principals import load_principal
+from lancegate.records.jobs import owners, states
+from lancegate.records.jobs.models import Job, LogLine, Partition, Phase, State
 from lancegate.services import job_shares
 from lancegate.services.job_kinds.base import JobKind, all_kinds, find_kind
 from lancegate.services.job_shares import PartitionCounts

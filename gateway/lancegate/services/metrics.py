@@ -10,13 +10,13 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from lancegate.audit.models import AuditEvent, Traffic
-from lancegate.catalog.models import Table
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
-from lancegate.jobs import presence
-from lancegate.jobs.models import Delivery, Job, State
+from lancegate.records.audit.models import AuditEvent, Traffic
+from lancegate.records.catalog.models import Table
+from lancegate.records.jobs import presence
+from lancegate.records.jobs.models import Delivery, Job, State
 
 RECENT = timedelta(minutes=5)
 

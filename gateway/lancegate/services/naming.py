@@ -11,11 +11,11 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.door import decisions
-from lancegate.iam.models import Group, Policy, User
-from lancegate.iam.principals import load_principal
-from lancegate.jobs import owners
-from lancegate.jobs.models import Schedule, Trigger, Webhook
-from lancegate.jobs.sinks.models import Sink
+from lancegate.records.iam.models import Group, Policy, User
+from lancegate.records.iam.principals import load_principal
+from lancegate.records.jobs import owners
+from lancegate.records.jobs.models import Schedule, Trigger, Webhook
+from lancegate.records.sinks.models import Sink
 
 Named = TypeVar("Named", User, Group, Policy, Schedule, Trigger, Webhook, Sink)
 Managed = TypeVar("Managed", Webhook, Sink)

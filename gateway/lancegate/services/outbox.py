@@ -14,9 +14,9 @@ from standardwebhooks import Webhook as Signer
 from lancegate.core.actions import Action
 from lancegate.core.errors import Forbidden, Unauthenticated
 from lancegate.door import decisions
-from lancegate.jobs import owners, posting, states
-from lancegate.jobs.models import Delivery
-from lancegate.jobs.secrets import secret_of
+from lancegate.records.jobs import owners, posting, states
+from lancegate.records.jobs.models import Delivery
+from lancegate.records.jobs.secrets import secret_of
 
 logger = logging.getLogger(__name__)
 

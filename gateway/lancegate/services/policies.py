@@ -11,9 +11,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door import decisions, policy_checks, rule_findings
-from lancegate.iam import evaluator
-from lancegate.iam.models import Group, Policy, User
-from lancegate.iam.principals import load_principal
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.models import Group, Policy, User
+from lancegate.records.iam.principals import load_principal
 from lancegate.services.iam_changes import recorded
 from lancegate.services.naming import all_named, named, save_new
 

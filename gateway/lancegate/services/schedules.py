@@ -9,8 +9,8 @@ from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
-from lancegate.jobs import events, owners
-from lancegate.jobs.models import Schedule
+from lancegate.records.jobs import events, owners
+from lancegate.records.jobs.models import Schedule
 from lancegate.services import job_rules
 from lancegate.services.job_rules import JobOrder, RuleView
 

@@ -10,12 +10,12 @@ from django.contrib import auth
 from django.http import HttpRequest
 from django.utils import timezone
 
-from lancegate.audit import log
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, Throttled, Unauthenticated
-from lancegate.iam import credentials
-from lancegate.iam.credentials import Credentials
-from lancegate.iam.models import SignInAttempt, User
+from lancegate.records.audit import log
+from lancegate.records.iam import credentials
+from lancegate.records.iam.credentials import Credentials
+from lancegate.records.iam.models import SignInAttempt, User
 from lancegate.services import people
 from lancegate.services.iam_changes import recorded
 

@@ -10,12 +10,12 @@ from cachetools import TTLCache, cached
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.audit import log
 from lancegate.core import changes, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, Unauthenticated, Unavailable
-from lancegate.iam.models import Group, User, is_too_old
+from lancegate.records.audit import log
+from lancegate.records.iam.models import Group, User, is_too_old
 from lancegate.services import iam_changes, naming, people
 from lancegate.services.sign_in import SIGN_IN
 

@@ -10,14 +10,14 @@ from django.conf import settings
 from django.utils.crypto import constant_time_compare
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from lancegate.audit import log
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError, Throttled, Unauthenticated, Unavailable
-from lancegate.jobs import owners
-from lancegate.jobs.models import IdempotencyRecord, Job, Trigger
-from lancegate.jobs.secrets import secret_of
+from lancegate.records.audit import log
+from lancegate.records.jobs import owners
+from lancegate.records.jobs.models import IdempotencyRecord, Job, Trigger
+from lancegate.records.jobs.secrets import secret_of
 from lancegate.services import job_rules
 from lancegate.services.job_rules import JobOrder, RuleView
 

@@ -12,9 +12,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import NamePattern
 from lancegate.door import decisions
-from lancegate.jobs import owners, posting
-from lancegate.jobs.models import Delivery, Event, Webhook
-from lancegate.jobs.secrets import secret_of
+from lancegate.records.jobs import owners, posting
+from lancegate.records.jobs.models import Delivery, Event, Webhook
+from lancegate.records.jobs.secrets import secret_of
 from lancegate.services.naming import check_name, named, taking, to_manage
 
 MAX_PATTERNS = 100

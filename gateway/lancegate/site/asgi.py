@@ -13,10 +13,10 @@ with loading():
     django.setup()
 
     import lancegate.site.urls  # noqa: F401  Django would load it during the first request
-    from lancegate.audit import log
     from lancegate.blobs import route
     from lancegate.blobs.asgi import Receive, Scope, Send
     from lancegate.protocol import blob_bytes
+    from lancegate.records.audit import log
     from lancegate.site.bridge import Bridge
 
 _django = Bridge()

@@ -6,7 +6,7 @@ from django.db import DatabaseError
 from django.http import HttpRequest, JsonResponse
 
 from lancegate.core.errors import Unavailable
-from lancegate.jobs import presence
+from lancegate.records.jobs import presence
 from lancegate.site.processes import WEB, all_processes
 from lancegate.site.supervisor import RUNS_EVERY_ROLE
 

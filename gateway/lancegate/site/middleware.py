@@ -6,9 +6,9 @@ from http import HTTPStatus
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
-from lancegate.audit import log
-from lancegate.audit.models import Result
 from lancegate.protocol.views import dispatch
+from lancegate.records.audit import log
+from lancegate.records.audit.models import Result
 from lancegate.site import logs
 
 Handler = Callable[[HttpRequest], HttpResponse]

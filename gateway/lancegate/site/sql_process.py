@@ -17,7 +17,7 @@ def main() -> None:
     with loading():
         django.setup()
 
-        from lancegate.audit import log
+        from lancegate.records.audit import log
         from lancegate.services.sql import worker
 
     def work() -> None:

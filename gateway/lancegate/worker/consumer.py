@@ -15,7 +15,7 @@ from celery import signals
 from django.conf import settings
 from django.db import close_old_connections
 
-from lancegate.jobs import broker, partitions, presence, states
+from lancegate.records.jobs import broker, partitions, presence, states
 from lancegate.worker.job_processes import JobProcesses
 from lancegate.worker.watches import JobWatch, PartitionWatch
 

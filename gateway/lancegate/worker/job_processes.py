@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 
-from lancegate.jobs.models import Job, Partition
+from lancegate.records.jobs.models import Job, Partition
 
 IDLE_SECONDS = 60
 # After a job this long a process is replaced, which gives its memory back and costs little by comparison.

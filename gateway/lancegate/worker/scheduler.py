@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from django.db import close_old_connections, connection
 
-from lancegate.audit import log
 from lancegate.core.loading import loading
 from lancegate.core.modules import gather
-from lancegate.jobs import presence
+from lancegate.records.audit import log
+from lancegate.records.jobs import presence
 from lancegate.worker.duties import PeriodicTask
 
 logger = logging.getLogger(__name__)

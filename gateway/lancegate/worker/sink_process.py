@@ -31,7 +31,7 @@ def main() -> None:
     threading.Thread(target=lambda: ending.append(os.read(sys.stdin.fileno(), 1)), name="input", daemon=True).start()
     with loading():
         django.setup()
-        from lancegate.audit import log
+        from lancegate.records.audit import log
         from lancegate.services.sinks.running import Runner
 
     runners: dict[UUID, Runner] = {}
@@ -57,7 +57,7 @@ def main() -> None:
 
 def _tend(runners: "dict[UUID, Runner]") -> None:
     """A sink that was saved again gets its new runner once the old one has made its last commit."""
-    from lancegate.jobs.sinks.models import Sink
+    from lancegate.records.sinks.models import Sink
     from lancegate.services.sinks.running import Runner
 
     wanted = dict(Sink.objects.filter(enabled=True).values_list("id", "revision"))

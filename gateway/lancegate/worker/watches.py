@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 from django.utils import timezone
 
-from lancegate.jobs import partitions, states
-from lancegate.jobs.models import Job, Partition, Phase, State
+from lancegate.records.jobs import partitions, states
+from lancegate.records.jobs.models import Job, Partition, Phase, State
 from lancegate.worker.job_processes import JobProcess
 
 logger = logging.getLogger(__name__)

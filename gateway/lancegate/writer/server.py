@@ -14,7 +14,7 @@ from django.db import connection
 
 from lancegate.core.errors import LancegateError
 from lancegate.door import writer_address, writer_link
-from lancegate.jobs import presence
+from lancegate.records.jobs import presence
 
 logger = logging.getLogger(__name__)
 

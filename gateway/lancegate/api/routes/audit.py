@@ -8,7 +8,7 @@ from rest_framework.response import Response
 from lancegate.api.downloads import AnyAccept, download
 from lancegate.api.parsing import Query, Shown, exact_text
 from lancegate.api.views import PageQuery, View, listing
-from lancegate.audit.models import Outcome, Result
+from lancegate.records.audit.models import Outcome, Result
 from lancegate.services import audit_trail, exports
 
 

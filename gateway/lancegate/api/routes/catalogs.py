@@ -8,11 +8,11 @@ from rest_framework.response import Response
 
 from lancegate.api.parsing import Body, Shown, names
 from lancegate.api.views import View, listing
-from lancegate.catalog.models import Catalog
-from lancegate.catalog.options import DEFAULT_NAMESPACE_KEY, OPTIONS, WAREHOUSE_KEY, Option
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.door import catalogs, decisions, listings
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, OPTIONS, WAREHOUSE_KEY, Option
 
 
 def _option_field(option: Option) -> serializers.Field[Any, Any, Any, Any]:

@@ -13,7 +13,7 @@ from lancegate.core.cells import json_rows
 from lancegate.core.names import TableRef
 from lancegate.services import spool
 from lancegate.services.job_kinds import imports
-from lancegate.services.uploads import store
+from lancegate.services.transfers import upload_store
 
 
 class NewUpload(Body):
@@ -58,22 +58,24 @@ class Uploads(View):
     @extend_schema(operation_id="uploads_list", parameters=[PageQuery], responses=listing(UploadListed))
     def get(self, request: Request) -> Response:
         """List your uploads that wait to be imported."""
-        return self.rows(UploadListed, store.own(self.caller))
+        return self.rows(UploadListed, upload_store.own(self.caller))
 
     @extend_schema(request=NewUpload, responses={201: UploadShown})
     def post(self, request: Request) -> Response:
         """Begin a set of files. Put files in it, then name it in a job of the kind `import`."""
-        return Response(UploadShown(store.begin(self.caller, TableRef.parse(self.body(NewUpload)["table"]))).data, 201)
+        return Response(
+            UploadShown(upload_store.begin(self.caller, TableRef.parse(self.body(NewUpload)["table"]))).data, 201
+        )
 
 
 class OneUpload(View):
     @extend_schema(responses=UploadShown)
     def get(self, request: Request, id: str) -> Response:
-        return Response(UploadShown(store.find(self.caller, id)).data)
+        return Response(UploadShown(upload_store.find(self.caller, id)).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, id: str) -> Response:
-        store.remove(store.find(self.caller, id).id)
+        upload_store.remove(upload_store.find(self.caller, id).id)
         return Response(status=204)
 
 
@@ -82,7 +84,7 @@ class UploadFile(View):
     def put(self, request: Request, id: str, name: str) -> Response:
         """Add the body as a file, or replace the file of that name."""
         with spool.on_disk(request.META["wsgi.input"]) as body:
-            return Response(UploadedFileShown(store.add_file(self.caller, id, name, body)).data, 201)
+            return Response(UploadedFileShown(upload_store.add_file(self.caller, id, name, body)).data, 201)
 
 
 class ImportPreview(View):

@@ -13,7 +13,7 @@ from lancegate.api.routes.jobs import NewJob
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
-from lancegate.jobs.models import Schedule, Trigger
+from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services import job_rules, schedules, triggers
 from lancegate.services.job_rules import JobOrder, RuleView
 

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from lancegate.api.parsing import Body, Shown
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.core.names import TableRef
-from lancegate.jobs.models import State
+from lancegate.records.jobs.models import State
 from lancegate.services import jobs
 
 

@@ -9,8 +9,8 @@ from lancegate.api import sql_results
 from lancegate.api.downloads import AnyAccept
 from lancegate.api.parsing import Body, Shown, exact_text, names
 from lancegate.api.views import PageQuery, View, listing
+from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
-from lancegate.services.sql.models import Retriever
 
 
 class RetrieverParameter(Body):

@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from lancegate.api.parsing import Body, Shown, names
 from lancegate.api.views import PageQuery, View, listing
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.jobs.sinks.models import Edge, Mode, Sink
+from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.sinks import client, managing
 
 BROKERS = "Addresses as host:port."

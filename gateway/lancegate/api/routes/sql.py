@@ -12,9 +12,9 @@ from rest_framework.response import Response
 from lancegate.api import sql_results
 from lancegate.api.downloads import AnyAccept
 from lancegate.api.views import View
-from lancegate.catalog import registry
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
+from lancegate.records.catalog import registry
 from lancegate.services.sql import messages, parameters, running
 
 

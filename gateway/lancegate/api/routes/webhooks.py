@@ -8,7 +8,7 @@ from rest_framework.response import Response
 
 from lancegate.api.parsing import Body, Query, Shown, names
 from lancegate.api.views import PageQuery, View, listing
-from lancegate.jobs.models import Delivery, Event, Webhook
+from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services import webhooks
 
 EVENTS = f"Any of {', '.join(Event.values)}."

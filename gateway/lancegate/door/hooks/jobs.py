@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
-from lancegate.jobs import watching
+from lancegate.records.jobs import watching
 
 
 def ask_the_job(table: OpenTable, change: Change) -> None:

@@ -1,4 +1,4 @@
-"""``catalog.authz``: grants, role bindings and who is who. A subject may hold an API key, so none is ever repeated."""
+"""``records.catalog.authz``: grants, role bindings and who is who. A subject may hold an API key, so none is ever repeated."""
 
 import json
 from collections.abc import Iterable
@@ -10,13 +10,13 @@ from django.core.exceptions import ValidationError
 from lancegate.core.errors import InvalidInput, NotFound, Unauthenticated
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.paging import take_page
-from lancegate.iam import credentials
-from lancegate.iam.evaluator import Resource
-from lancegate.iam.models import Group, User
 from lancegate.protocol import ids
 from lancegate.protocol.calls import Call
 from lancegate.protocol.repeats import replayed
 from lancegate.protocol.routing import Handler, Route
+from lancegate.records.iam import credentials
+from lancegate.records.iam.evaluator import Resource
+from lancegate.records.iam.models import Group, User
 from lancegate.services import grants
 from lancegate.services.grants import Grant, Subject
 

@@ -8,7 +8,6 @@ import pyarrow as pa
 from django.conf import settings
 from django.http.response import HttpResponseBase
 
-from lancegate.audit import traffic
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
 from lancegate.door.blobs import Blob, BlobColumn, asking_for
 from lancegate.door.reads import ROW_ID
@@ -16,6 +15,7 @@ from lancegate.protocol import arrow
 from lancegate.protocol.calls import Call
 from lancegate.protocol.replies import SNAPSHOT_HEADER, arrow_reply, version_headers
 from lancegate.protocol.routing import table_route
+from lancegate.records.audit import traffic
 
 _LOOKUP = 1024  # rows in one scan. LanceDB asks for no more at once, so any refusal comes before the headers.
 _LARGEST_ROW_ID = 2**64 - 1

@@ -13,11 +13,11 @@ from lancegate.core.searches import Query
 from lancegate.door import indexes, search
 from lancegate.door.indexes import Index
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs.models import ACTIVE, Job
 from lancegate.protocol.calls import Call
 from lancegate.protocol.paging import page_reply, page_token
 from lancegate.protocol.repeats import replayed
 from lancegate.protocol.routing import table_route
+from lancegate.records.jobs.models import ACTIVE, Job
 from lancegate.services import jobs
 
 _NOT_OPTIONS = ("id", "identity", "context")

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 import pyarrow as pa
 from django.http.response import HttpResponseBase
 
-from lancegate.catalog import registry
 from lancegate.core.errors import Conflict, Unsupported
 from lancegate.core.names import DEFAULT_CATALOG, TableRef
 from lancegate.core.paging import all_items, take_page
@@ -20,6 +19,7 @@ from lancegate.protocol.job_results import client_result
 from lancegate.protocol.repeats import replayed
 from lancegate.protocol.replies import arrow_reply
 from lancegate.protocol.routing import Route
+from lancegate.records.catalog import registry
 from lancegate.services import jobs
 from lancegate.services.jobs import JobView
 

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from lancegate.catalog import registry
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, is_portable_part
 from lancegate.door import listings
 from lancegate.protocol import ids
 from lancegate.protocol.calls import Call
 from lancegate.protocol.paging import page_reply, page_token
 from lancegate.protocol.routing import Route, namespace_route
+from lancegate.records.catalog import registry
 
 
 def list_namespaces(call: Call) -> dict[str, Any]:

@@ -1,11 +1,11 @@
 """Adds the demo to a server, through the same door as anything else."""
 
-from lancegate.catalog.models import Catalog
 from lancegate.core.caller import Caller
 from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
 from lancegate.door import catalogs, lifecycle
-from lancegate.iam.models import User
+from lancegate.records.catalog.models import Catalog
+from lancegate.records.iam.models import User
 from lancegate.services import api_keys, first_start, people, policies
 
 CATALOG = "demo"

@@ -17,7 +17,7 @@ from lancegate.door import decisions, job_targets
 from lancegate.door.tables import open_table
 from lancegate.door.work import Output
 from lancegate.door.writes import Written
-from lancegate.jobs.models import Job
+from lancegate.records.jobs.models import Job
 from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, PartitionRun
 
 __all__ = [

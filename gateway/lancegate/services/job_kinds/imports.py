@@ -19,7 +19,7 @@ from lancegate.services.imports.chunks import Chunk, File
 from lancegate.services.imports.options import FORMATS, ReadOptions
 from lancegate.services.imports.plans import Planner
 from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, read_options
-from lancegate.services.uploads import store
+from lancegate.services.transfers import upload_store
 
 SURVEY_SHARE = 0.4  # of the progress bar
 
@@ -62,7 +62,7 @@ def _target(request: JobRequest, options: Options) -> OpenTable | None:
 
 def _check(request: JobRequest) -> Options:
     options = read_options(ImportOptions, request.options)
-    files, reading = store.files_of(request.caller, options["upload"]), _read_options(options)
+    files, reading = upload_store.files_of(request.caller, options["upload"]), _read_options(options)
     if not archives.needs_unpacking(files, reading):
         readers.formats_of(files, reading)
     # Settled now, so that a table that appears while the job waits is not added to by surprise.
@@ -74,7 +74,7 @@ def preview(caller: Caller, ref: TableRef, given: Options) -> tuple[previews.Pre
     request = IMPORT.authorize(caller, ref, given)
     options = read_options(ImportOptions, given)
     table = _target(request, options)
-    files = store.files_of(caller, options["upload"])
+    files = upload_store.files_of(caller, options["upload"])
     return previews.preview(files, _read_options(options), table and table.schema), table is not None
 
 
@@ -88,13 +88,13 @@ def _reported(job: JobRun, files: Sequence[File], chunks: Iterator[Chunk], stage
 
 def _run(job: JobRun) -> dict[str, Any]:
     # A job that was submitted twice then finds the upload gone, and does not add its rows again.
-    with locks.hold(f"upload {store.find(job.caller, job.options['upload']).id}"):
-        files, options = store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
+    with locks.hold(f"upload {upload_store.find(job.caller, job.options['upload']).id}"):
+        files, options = upload_store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
         with archives.unpacked(files, options, on_progress=lambda: job.progress("unpacking", 0)) as unpacked:
             if readers.formats_of(unpacked.files, options)[0] != "files":
                 return _import(job, unpacked.files, options, ingest=False)
             # Only the rows that the server itself makes, one for each file, may name files to take in.
-            with store.on_this_machine(unpacked.files) as copies:
+            with upload_store.on_this_machine(unpacked.files) as copies:
                 return _import(job, copies, options, ingest=True)
 
 
@@ -122,7 +122,7 @@ def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest:
 
 
 def _finish(job: Job | JobRun, written: writes.Written) -> dict[str, Any]:
-    store.remove(job.options["upload"])
+    upload_store.remove(job.options["upload"])
     return {**job.notes["result"], "version": written.version}
 
 

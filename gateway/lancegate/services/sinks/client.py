@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from lancegate.catalog import secrets
 from lancegate.core.errors import InvalidInput
 from lancegate.core.extras import need_extra
+from lancegate.records.catalog import secrets
 
 HIDDEN = "********"
 MAX_BROKERS = 100

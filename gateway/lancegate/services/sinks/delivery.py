@@ -11,7 +11,6 @@ from uuid import UUID
 import pyarrow as pa
 from django.utils import timezone
 
-from lancegate.audit import log
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound
@@ -20,8 +19,9 @@ from lancegate.core.names import TableRef
 from lancegate.door import bookmarks, decisions, sifting
 from lancegate.door.bookmarks import Mark
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs import owners
-from lancegate.jobs.sinks.models import Edge, Mode, Sink
+from lancegate.records.audit import log
+from lancegate.records.jobs import owners
+from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.sinks.topics import Record
 
 WAY_IN = "sink"

@@ -17,8 +17,8 @@ from lancegate.core.names import TableRef
 from lancegate.door import bookmarks, dead_letters, decisions, lifecycle, protection
 from lancegate.door.bookmarks import Mark
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.jobs import owners
-from lancegate.jobs.sinks.models import CommittedOffsets, Edge, Sink
+from lancegate.records.jobs import owners
+from lancegate.records.sinks.models import CommittedOffsets, Edge, Sink
 from lancegate.services.naming import check_name, named, taking, to_manage
 from lancegate.services.sinks import client, delivery
 

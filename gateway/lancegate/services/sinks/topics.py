@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lancegate.core.errors import Conflict, Unavailable
-from lancegate.jobs.sinks.models import Sink
+from lancegate.records.sinks.models import Sink
 from lancegate.services.sinks import client
 
 ASK_SECONDS = 3

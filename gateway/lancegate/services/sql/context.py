@@ -18,8 +18,8 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.door import sql
 from lancegate.door.tables import OpenTable
+from lancegate.records.sql.models import Staging
 from lancegate.services.sql.messages import STATUS, Report, Request
-from lancegate.services.sql.models import Staging
 from lancegate.services.sql.script import Cursor, Script, Tokens
 
 SMALL_BYTES = 2**20

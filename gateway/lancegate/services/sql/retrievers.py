@@ -6,8 +6,6 @@ from typing import Any, NoReturn
 
 import pyarrow as pa
 
-from lancegate.audit import log
-from lancegate.catalog import registry
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
@@ -15,13 +13,15 @@ from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
 from lancegate.door import decisions, listings
-from lancegate.iam.models import User
-from lancegate.iam.principals import load_principal
+from lancegate.records.audit import log
+from lancegate.records.catalog import registry
+from lancegate.records.iam.models import User
+from lancegate.records.iam.principals import load_principal
+from lancegate.records.sql.models import Retriever
 from lancegate.services.naming import taking
 from lancegate.services.sql import parameters as values
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Mode, Request
-from lancegate.services.sql.models import Retriever
 
 MANAGE = "retriever:Manage"  # only labels in the audit log
 CALL = "retriever:Call"

@@ -17,11 +17,11 @@ from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TooLarge
+from lancegate.records.sql.models import Cancellation
 from lancegate.services import jobs
 from lancegate.services.jobs import JobView
 from lancegate.services.sql import pool
 from lancegate.services.sql.messages import STATUS, Report, Request
-from lancegate.services.sql.models import Cancellation
 
 CHUNK_BYTES = 2**20
 MAX_ID_LENGTH = 200

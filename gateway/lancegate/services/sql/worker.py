@@ -11,9 +11,9 @@ from typing import IO
 import pyarrow as pa
 from django.db import close_old_connections
 
-from lancegate.audit import log
 from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
+from lancegate.records.audit import log
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Report, Request, Signal

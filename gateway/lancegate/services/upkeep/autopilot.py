@@ -10,12 +10,12 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.catalog.models import Table
-from lancegate.catalog.upkeep.models import Autopilot, Health
 from lancegate.core import locks
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import LancegateError
-from lancegate.jobs.models import ACTIVE, Job, State
+from lancegate.records.catalog.models import Table
+from lancegate.records.jobs.models import ACTIVE, Job, State
+from lancegate.records.upkeep.models import Autopilot, Health
 from lancegate.services import jobs
 from lancegate.services.upkeep.findings import FIXED_BY
 from lancegate.services.upkeep.policies import Policies, Policy

@@ -10,12 +10,12 @@ from django.db import IntegrityError
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from lancegate.catalog.models import Table
-from lancegate.catalog.upkeep.models import Health
 from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.door import clones, health
 from lancegate.door.health import Measures
 from lancegate.door.tables import OpenTable
+from lancegate.records.catalog.models import Table
+from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import findings, policies
 from lancegate.services.upkeep.findings import Finding
 from lancegate.services.upkeep.policies import Policies, Policy

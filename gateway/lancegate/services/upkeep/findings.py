@@ -9,14 +9,14 @@ from uuid import UUID
 from django.template.defaultfilters import filesizeformat, pluralize
 from django.utils import timezone
 
-from lancegate.catalog.models import Table
-from lancegate.catalog.upkeep.models import Health
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import NamePattern, TableRef
 from lancegate.door import decisions, health, rule_findings
 from lancegate.door.health import Measures
-from lancegate.jobs.models import Job, State
+from lancegate.records.catalog.models import Table
+from lancegate.records.jobs.models import Job, State
+from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep.policies import Policies, Policy
 
 FAILED_JOBS = "failed_jobs"

@@ -11,9 +11,6 @@ from django.db.models import Q
 from django.utils import timezone
 from rest_framework import serializers
 
-from lancegate.catalog import registry
-from lancegate.catalog.models import Table
-from lancegate.catalog.upkeep.models import Autopilot, Health
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -21,6 +18,9 @@ from lancegate.core.names import TableRef
 from lancegate.door import catalogs, decisions, health
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.vacuum import Retention
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Table
+from lancegate.records.upkeep.models import Autopilot, Health
 from lancegate.services.job_kinds.base import read_options
 from lancegate.services.job_kinds.upkeep_options import MAX_DAYS, Amount, whole_number
 

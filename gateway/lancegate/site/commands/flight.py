@@ -23,9 +23,9 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
     """Run the Arrow Flight server alone."""
     startup.load_django(home)
 
-    from lancegate.audit import log
     from lancegate.flight.server import Server
-    from lancegate.jobs import presence
+    from lancegate.records.audit import log
+    from lancegate.records.jobs import presence
 
     stopping = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -122,7 +122,7 @@ def _withdraw(role: str) -> None:
     if not apps.ready:
         django.setup()
 
-    from lancegate.jobs import presence
+    from lancegate.records.jobs import presence
 
     with suppress(DatabaseError):  # the record then lapses by itself
         presence.withdraw(role)

@@ -3,9 +3,9 @@
 from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 
-from lancegate.audit import log
 from lancegate.door import locating
-from lancegate.jobs import presence
+from lancegate.records.audit import log
+from lancegate.records.jobs import presence
 from lancegate.worker.duties import PeriodicTask
 
 tasks = [

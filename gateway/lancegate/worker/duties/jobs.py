@@ -1,6 +1,6 @@
 """Keeps jobs moving whatever becomes of a message or a worker, fires schedules, and sends webhooks."""
 
-from lancegate.jobs import partitions, states
+from lancegate.records.jobs import partitions, states
 from lancegate.services import job_attempts, outbox, schedules
 from lancegate.worker.duties import PeriodicTask
 

@@ -7,7 +7,7 @@ import threading
 import time
 from contextlib import suppress
 
-from lancegate.jobs.sinks.models import Sink
+from lancegate.records.sinks.models import Sink
 from lancegate.worker.duties import PeriodicTask
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from lancegate.door import copies, idempotency, lifecycle, sql, writes
 from lancegate.door.lifecycle import CreateMode
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
-from lancegate.jobs import presence, states
+from lancegate.records.jobs import presence, states
 from lancegate.services import jobs
 from lancegate.services.job_kinds import copies as copy_jobs
 from lancegate.services.sql.context import Context, Rows

@@ -10,9 +10,9 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.versions import check_branch_name
 from lancegate.door import publishing, references
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.iam.models import User
+from lancegate.records.iam.models import User
+from lancegate.records.sql.models import Staging
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.models import Staging
 from lancegate.services.sql.queries import open_at
 from lancegate.services.sql.script import Cursor
 

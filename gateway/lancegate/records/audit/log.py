@@ -1,0 +1,342 @@
+"""Writes audit records. A record is on disk before the call returns; if it cannot be, the call fails."""
+
+import logging
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from datetime import timedelta
+from itertools import chain, takewhile
+from typing import Any, NamedTuple
+from uuid import UUID
+
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, connection, transaction
+from django.utils import timezone
+
+from lancegate.core.caller import Caller
+from lancegate.core.errors import NotFound, Unavailable
+from lancegate.records.audit import traffic
+from lancegate.records.audit.models import AuditEvent, Outcome, Result
+
+logger = logging.getLogger(__name__)
+
+FOLD_SECONDS = 60
+FLUSH_SECONDS = 1
+MAX_OPEN_FOLDS = 100_000
+MAX_DETAIL_LENGTH = 1000
+
+_COLUMNS = (
+    'time, "user", viewed_by, action, outcome, "table", table_id, version, branch, way_in, address, detail, count, '
+    'result, "key", "column", key_column, key_value'
+)
+_INSERT = f"INSERT INTO audit_auditevent ({_COLUMNS}) VALUES {{}} RETURNING id"
+_ROW = f"({', '.join('%s' for _ in _COLUMNS.split(','))})"
+_ROWS_A_STATEMENT = 256
+
+
+class BlobKey(NamedTuple):
+    column: str
+    key_column: str
+    key_value: str
+
+
+class Entry(NamedTuple):
+    """One decision. ``detail`` never holds a secret, a filter or a cell's value, other than a blob's key."""
+
+    caller: Caller
+    action: str
+    allowed: bool
+    table: str = ""
+    table_id: UUID | None = None
+    version: int | None = None
+    branch: str | None = None
+    detail: str = ""
+    result: Result | None = None
+    blob: BlobKey | None = None
+
+    def naming(self, blob: BlobKey, result: Result | None) -> "Entry":
+        return Entry(*self[:-2], result, blob)
+
+
+@dataclass(slots=True)
+class Fold:
+    """A record on disk that stands for repeats of the same entry for a minute."""
+
+    event_id: int
+    ends: float
+    repeats: int = 0
+    is_shared: bool = False  # by more than one read
+
+
+@dataclass
+class Attempt:
+    """The records of one request, statement or job whose result is not known yet."""
+
+    changes: dict[int, Entry] = field(default_factory=dict)  # by the id of the record
+    reads: list[tuple[Entry, Fold]] = field(default_factory=list)
+    failure: Result | None = None
+
+
+_attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
+_asked: ContextVar[tuple[str, Sequence[BlobKey]]] = ContextVar("asked", default=("", ()))
+_lock = threading.Lock()
+_folds: dict[Entry, Fold] = {}  # oldest first
+_unflushed: dict[int, Fold] = {}
+_flusher: threading.Thread | None = None
+
+
+@contextmanager
+def attempting() -> Iterator[None]:
+    """Give each action that is allowed in the block its result: done, unless the block raises or ``fail`` is called."""
+    token = _attempt.set(attempt := Attempt())
+    try:
+        yield
+    except BaseException as error:
+        fail(error)
+        raise
+    finally:
+        _attempt.reset(token)
+        _amend(list(attempt.changes), result=attempt.failure or Result.DONE)
+        if attempt.failure is not None:
+            _take_back(attempt.reads, attempt.failure)
+
+
+def result_of(error: BaseException) -> Result:
+    return Result.NOT_FOUND if isinstance(error, NotFound) else Result.FAILED
+
+
+def fail(cause: BaseException | Result) -> None:
+    """For an entrance that answers a failure instead of raising it. The first cause stands."""
+    if (attempt := _attempt.get()) is not None and attempt.failure is None:
+        attempt.failure = cause if isinstance(cause, Result) else result_of(cause)
+
+
+def note_commit(table: str, version: int | None, rows: int | None) -> None:
+    """A write stands, whatever fails after it. With no version, its rows are durable but in none yet."""
+    if (attempt := _attempt.get()) is not None:
+        ids = [event_id for event_id, entry in attempt.changes.items() if entry.table == table]
+        _amend(ids, result=Result.DONE, rows=rows, **({"version": version} if version else {}))
+        attempt.changes = {event_id: entry for event_id, entry in attempt.changes.items() if entry.table != table}
+
+
+def note_change(event_id: int, before: object, after: object) -> None:
+    """In the transaction that changes a user, group or policy, so that neither stands without the other."""
+    AuditEvent.objects.filter(id=event_id).update(result=Result.DONE, before=before, after=after)
+    if (attempt := _attempt.get()) is not None:
+        transaction.on_commit(lambda: attempt.changes.pop(event_id, None))
+
+
+def _amend(ids: list[int], **values: Any) -> None:
+    """The action is over by now, so a record that cannot be completed stays as it is."""
+    try:
+        if ids:
+            assignments = ", ".join(f'"{name}" = %s' for name in values)
+            with connection.cursor() as cursor:
+                for start in range(0, len(ids), _ROWS_A_STATEMENT):
+                    some = ids[start : start + _ROWS_A_STATEMENT]
+                    statement = (
+                        f"UPDATE audit_auditevent SET {assignments} WHERE id IN ({', '.join(['%s'] * len(some))})"
+                    )
+                    cursor.execute(statement, [*values.values(), *some])
+    except (DatabaseError, InterfaceError) as error:
+        logger.error("The result of an action cannot be written to the audit log: %s", error)
+
+
+def take_back(entry: Entry) -> None:
+    """For a blob that was recorded as served, and then could not be."""
+    with _lock:
+        fold = _folds.get(entry)
+    if fold is not None:
+        _take_back([(entry, fold)], Result.FAILED)
+
+
+def _take_back(reads: list[tuple[Entry, Fold]], failure: Result) -> None:
+    """These reads were recorded as served before they could be, and then failed."""
+    alone, shared = [], []
+    with _lock:
+        for entry, fold in reads:
+            if fold.is_shared:
+                fold.repeats -= 1
+                _unflushed[fold.event_id] = fold
+                shared.append(entry._replace(result=failure))
+            else:
+                fold.ends = 0
+                alone.append(fold.event_id)
+    _amend(alone, result=failure)
+    with suppress(Unavailable):
+        record_reads(shared)
+
+
+def record(*entries: Entry) -> list[int]:
+    """Write a record for each, and give their ids. Call this outside any transaction that a refusal would roll back."""
+    ids = _write((entry, 1) for entry in entries)
+    if (attempt := _attempt.get()) is not None:
+        attempt.changes |= {
+            event_id: entry for event_id, entry in zip(ids, entries, strict=True) if entry.allowed and not entry.result
+        }
+    return ids
+
+
+def record_reads(entries: Iterable[Entry]) -> None:
+    """Record reads or refusals in one commit, folding repeats into the record that is already on disk."""
+    new = Counter(entry for entry in entries if not fold_into_record(entry))
+    if new:
+        ids = _write(new.items())
+        ends = time.monotonic() + FOLD_SECONDS
+        opened = {entry: Fold(each, ends, is_shared=new[entry] > 1) for entry, each in zip(new, ids, strict=True)}
+        for entry, fold in opened.items():
+            _await_result(entry, fold)
+        transaction.on_commit(lambda: _remember(opened))
+
+
+@contextmanager
+def asking_for(table: str, blobs: Sequence[BlobKey]) -> Iterator[None]:
+    """Whatever turns the request away in the block is recorded for each of these blobs."""
+    token = _asked.set((table, blobs))
+    try:
+        yield
+    finally:
+        _asked.reset(token)
+
+
+def record_refusal(entry: Entry) -> None:
+    """For a denial, bad credentials, or a table that cannot be opened."""
+    table, blobs = _asked.get()
+    entry = entry._replace(table=entry.table or table)
+    record_reads([entry.naming(blob, entry.result) for blob in blobs] or [entry])
+
+
+def fold_into_record(entry: Entry) -> bool:
+    """Count a repeat without waiting. False if no record on disk stands for it, and so one must be written."""
+    with _lock:
+        fold = _folds.get(entry)
+        if fold is None or time.monotonic() >= fold.ends:
+            return False
+        fold.repeats += 1
+        fold.is_shared = True
+        _unflushed[fold.event_id] = fold
+    _await_result(entry, fold)
+    return True
+
+
+def _await_result(entry: Entry, fold: Fold) -> None:
+    """A blob's result is known before it is recorded."""
+    if entry.blob is None and entry.result is Result.SERVED and (attempt := _attempt.get()) is not None:
+        attempt.reads.append((entry, fold))
+
+
+def _fit_to_store(text: str) -> str:
+    return text[:MAX_DETAIL_LENGTH].replace("\0", "\ufffd")
+
+
+def _detail(entry: Entry) -> str:
+    if entry.blob is None:
+        return entry.detail
+    reason = entry.detail.removeprefix("blob ")
+    return "blob {} where {} = {}".format(*entry.blob) + (reason and f": {reason}")
+
+
+def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
+    """The records' ids, in order. Plain SQL: through the ORM, a record costs more than serving its blob."""
+    now = connection.ops.adapt_datetimefield_value(timezone.now())
+    rows = [
+        (
+            now,
+            entry.caller.user,
+            entry.caller.viewed_by,
+            str(entry.action),
+            (Outcome.ALLOWED if entry.allowed else Outcome.DENIED).value,
+            entry.table,
+            entry.table_id and entry.table_id.hex,
+            entry.version,
+            entry.branch or "",
+            entry.caller.way_in,
+            entry.caller.address,
+            _fit_to_store(_detail(entry)),
+            count,
+            entry.result and entry.result.value,
+            entry.caller.key_id and entry.caller.key_id.replace("-", ""),
+            *(map(_fit_to_store, entry.blob) if entry.blob else (None, None, None)),
+        )
+        for entry, count in counted
+    ]
+    ids: list[int] = []
+    try:
+        with transaction.atomic() if len(rows) > _ROWS_A_STATEMENT else nullcontext(), connection.cursor() as cursor:
+            for start in range(0, len(rows), _ROWS_A_STATEMENT):
+                some = rows[start : start + _ROWS_A_STATEMENT]
+                cursor.execute(_INSERT.format(", ".join([_ROW] * len(some))), list(chain.from_iterable(some)))
+                ids += sorted(event_id for (event_id,) in cursor.fetchall())
+        return ids
+    except DatabaseError as error:
+        logger.error("The audit log cannot be written: %s", error)
+        _end_all_folds()
+        raise Unavailable("The audit log cannot be written, so nothing is served.") from error
+
+
+def _remember(opened: dict[Entry, Fold]) -> None:
+    global _flusher
+    with _lock:
+        for entry, fold in opened.items():
+            _folds.pop(entry, None)
+            if (
+                len(_folds) < MAX_OPEN_FOLDS
+                and len(entry.detail) + sum(map(len, entry.blob or ())) <= MAX_DETAIL_LENGTH
+            ):
+                _folds[entry] = fold
+        if _flusher is None:
+            _flusher = threading.Thread(target=_flush_for_ever, name="audit-counts", daemon=True)
+            _flusher.start()
+
+
+def _end_all_folds() -> None:
+    """After a failure, no read may lean on an old record: each must prove again that the log takes writes."""
+    with _lock:
+        _folds.clear()
+
+
+def flush() -> None:
+    """Add the repeats that were counted in this process to their records."""
+    with _lock:
+        now = time.monotonic()
+        for entry, _ in list(takewhile(lambda item: item[1].ends <= now, _folds.items())):
+            del _folds[entry]
+        pending = [(fold, fold.repeats) for fold in _unflushed.values()]
+        for fold, _ in pending:
+            fold.repeats = 0
+        _unflushed.clear()
+    if not pending:
+        return
+    try:
+        with transaction.atomic(), connection.cursor() as cursor:
+            # Plain SQL: building hundreds of ORM updates a second would take the CPU from the blob route.
+            statement = "UPDATE audit_auditevent SET count = count + %s WHERE id = %s"
+            cursor.executemany(statement, [(repeats, fold.event_id) for fold, repeats in pending])
+    except DatabaseError as error:
+        logger.error("The audit log's counts cannot be written: %s", error)
+        connection.close()
+        with _lock:
+            for fold, repeats in pending:
+                fold.repeats += repeats
+                _unflushed[fold.event_id] = fold
+        _end_all_folds()
+
+
+def _flush_for_ever() -> None:
+    while True:
+        time.sleep(FLUSH_SECONDS)
+        flush()
+        traffic.flush()
+
+
+def remove_expired() -> None:
+    """Apply the retention setting, in steps short enough not to hold up requests."""
+    if not settings.AUDIT_RETENTION_DAYS:
+        return
+    expired = AuditEvent.objects.filter(time__lt=timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS))
+    while AuditEvent.objects.filter(id__in=expired.values("id")[:5000]).delete()[0]:
+        time.sleep(0.05)

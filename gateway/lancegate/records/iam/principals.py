@@ -1,0 +1,59 @@
+"""Loads what the evaluator needs to know of a user."""
+
+from collections import defaultdict
+
+from django.db.models import Q
+
+from lancegate.core import changes
+from lancegate.core.actions import Action
+from lancegate.core.caller import SYSTEM_USER
+from lancegate.core.errors import Unauthenticated
+from lancegate.core.names import NamePattern
+from lancegate.records.iam.evaluator import Principal
+from lancegate.records.iam.models import Policy, User
+from lancegate.records.iam.statements import Statement, parse_statements
+
+_POLICY = ("name", "statements", "filters_saved_at")
+_UPKEEP = Statement("built-in upkeep", 1, True, frozenset({Action.MAINTAIN}), (NamePattern.parse("*"),))
+SYSTEM = Principal(SYSTEM_USER, statements=(_UPKEEP,))
+
+
+@changes.cached_until_change
+def load_principal(name: str) -> Principal:
+    if name == SYSTEM_USER:
+        return SYSTEM
+    user = User.objects.filter(name=name, is_active=True).first()
+    if user is None:
+        raise Unauthenticated(f"The user {name!r} has been removed or disabled.")
+    return _principals([user], Q(users=user), Q(groups__users=user))[0]
+
+
+def load_all_principals() -> list[Principal]:
+    """Every enabled user, by name, in three queries."""
+    users = list(User.objects.filter(is_active=True).order_by("name"))
+    return _principals(users, Q(users__isnull=False), Q(groups__users__isnull=False))
+
+
+def load_all_statements() -> list[Statement]:
+    """Those of every policy, whether or not anyone holds it."""
+    return [each for row in Policy.objects.order_by("name").values_list(*_POLICY) for each in parse_statements(*row)]
+
+
+def _principals(users: list[User], own: Q, inherited: Q) -> list[Principal]:
+    parsed: dict[str, tuple[Statement, ...]] = {}
+    held: defaultdict[object, set[str]] = defaultdict(set)
+    if not all(user.is_admin for user in users):
+        direct = Policy.objects.filter(own).values_list("users", *_POLICY)
+        through_groups = Policy.objects.filter(inherited).values_list("groups__users", *_POLICY)
+        for user_id, name, *rules in [*direct, *through_groups]:
+            parsed[name] = parsed.get(name) or parse_statements(name, *rules)
+            held[user_id].add(name)
+    return [
+        Principal(
+            user.name,
+            user.is_admin,
+            user.attributes,
+            tuple(statement for name in sorted(held[user.id]) for statement in parsed[name]),
+        )
+        for user in users
+    ]

@@ -1,0 +1,89 @@
+"""Keeps policy statements on what they name when that is renamed. No rename lifts a deny, a filter or a mask."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import Any
+
+from lancegate.core.actions import TABLE_ACTIONS
+from lancegate.core.errors import Conflict
+from lancegate.core.names import NamePattern, NamespaceRef, TableRef
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.evaluator import Principal
+from lancegate.records.iam.models import Policy
+from lancegate.records.iam.principals import load_all_principals, load_all_statements
+from lancegate.records.iam.statements import Statement
+
+Moved = Callable[[str], str]
+
+
+def carry_statements(moved: Moved, keeps_old: Callable[[str], bool] = lambda name: False) -> None:
+    """Pass every statement's resources through ``moved``. Call it in the transaction that renames."""
+
+    def carried(names: list[str]) -> list[str]:
+        later = [each for name in names for each in ([name, moved(name)] if keeps_old(name) else [moved(name)])]
+        return names if later == names else list(dict.fromkeys(later))
+
+    for policy in Policy.objects.select_for_update():
+        statements = [each | {"resources": carried(each["resources"])} for each in policy.statements]
+        if statements != policy.statements:
+            policy.statements = statements
+            policy.save()
+
+
+def check_nothing_lifted(
+    old: TableRef | NamespaceRef, new: TableRef | NamespaceRef, moved: Moved, tables: Iterable[TableRef] = ()
+) -> None:
+    """Raise if a rule would stop binding though statements are carried. ``tables`` are those that a namespace holds."""
+
+    def carried(statement: Statement) -> Statement:
+        return replace(statement, resources=tuple(NamePattern.parse(moved(str(each))) for each in statement.resources))
+
+    def renamed(name: tuple[str, ...]) -> tuple[str, ...]:
+        return (*new.parts, *name[len(old.parts) :])
+
+    refusal = f"{old} cannot be renamed to {new}"
+    tables = [old] if isinstance(old, TableRef) else list(tables)
+    names = [table.parts for table in tables]
+    if isinstance(old, NamespaceRef):
+        names.append((*old.parts, ""))  # for the tables that are yet to come
+    binding = [each for each in load_all_statements() if each.restricts and any(map(each.covers, names))]
+    for statement in binding:
+        later = carried(statement)
+        if any(statement.covers(name) and not later.covers(renamed(name)) for name in names):
+            raise Conflict(f"{refusal}: {statement} would no longer apply. Add the new name to it first.", field="name")
+    filtering = {str(each) for each in binding if each.row_filter is not None}
+    for principal in load_all_principals() if filtering else ():
+        if not filtering.isdisjoint(map(str, principal.statements)):
+            afterwards = replace(principal, statements=tuple(map(carried, principal.statements)))
+            for table in tables:
+                catalog, *path, name = renamed(table.parts)
+                if wider := _wider_allow(principal, table, afterwards, TableRef(catalog, tuple(path), name)):
+                    raise Conflict(f"{refusal}: {wider} would admit rows that a row filter now hides.", field="name")
+
+
+def _wider_allow(principal: Principal, table: TableRef, afterwards: Principal, target: TableRef) -> Statement | None:
+    """Allows add up, so a wider one at the new name lifts a filter that still applies."""
+    for action in TABLE_ACTIONS & {action for each in principal.statements for action in each.actions}:
+        before, after = evaluator.decide(principal, action, table), evaluator.decide(afterwards, action, target)
+        holds = (any(set(each) <= set(group) for each in after.row_filters) for group in before.row_filters)
+        if after.allowed and not all(holds):
+            earlier = set(map(str, before.statements))
+            return next((each for each in after.statements if str(each) not in earlier), after.statements[0])
+    return None
+
+
+def extend_statements(old: TableRef, new: TableRef) -> None:
+    """Make the statements that name ``old``, and every deny, filter and mask that covers it, cover ``new`` too."""
+
+    def extended(statement: dict[str, Any]) -> dict[str, Any]:
+        patterns = list(map(NamePattern.parse, statement["resources"]))
+        restricts = statement["effect"] != "allow" or statement.get("row_filter") or statement.get("masks")
+        binds = any(each.matches(old.parts) and (restricts or not each.is_prefix) for each in patterns)
+        if not binds or any(each.matches(new.parts) for each in patterns):
+            return statement
+        return statement | {"resources": [*statement["resources"], str(new)]}
+
+    for policy in Policy.objects.select_for_update():
+        if (statements := list(map(extended, policy.statements))) != policy.statements:
+            policy.statements = statements
+            policy.save()

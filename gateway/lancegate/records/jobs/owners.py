@@ -1,0 +1,70 @@
+"""Whose a job, schedule, trigger or webhook is, and which table it means. Both go by id, never by name."""
+
+from collections.abc import Iterable
+from uuid import UUID
+
+from lancegate.core import changes
+from lancegate.core.caller import SYSTEM_USER, Caller
+from lancegate.core.errors import TableNotFound, Unauthenticated
+from lancegate.core.names import TableRef
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.models import User
+from lancegate.records.jobs.models import Order, Owned
+
+
+@changes.cached_until_change
+def user_id(name: str) -> UUID | None:
+    if name == SYSTEM_USER:
+        return None
+    found = User.objects.filter(name=name).values_list("id", flat=True).first()
+    if found is None:
+        raise Unauthenticated(f"The user {name!r} has been removed.")
+    return found
+
+
+def owns(caller: Caller, thing: Owned) -> bool:
+    return thing.user_id == user_id(caller.user)
+
+
+def give_to(caller: Caller, thing: Owned) -> None:
+    thing.user, thing.user_id = caller.user, user_id(caller.user)
+
+
+def acting_as_owner(thing: Owned, way_in: str, address: str = "") -> Caller:
+    if thing.user_id is None:
+        return Caller(SYSTEM_USER, way_in, address)
+    user = User.objects.filter(id=thing.user_id, is_active=True).first()
+    if user is None:
+        raise Unauthenticated(f"It acts as the user {thing.user!r}, who has been removed or disabled.")
+    return Caller(user.name, way_in, address)
+
+
+@changes.cached_until_change
+def name_now(table_id: UUID) -> str | None:
+    return Table.objects.filter(id=table_id).values_list("full_name", flat=True).first()
+
+
+def load_names(orders: Iterable[Order]) -> None:
+    """Let ``present_ref`` answer for these without a query each."""
+    load_table_names({order.table_id for order in orders if order.table_id is not None})
+
+
+def load_table_names(ids: set[UUID]) -> None:
+    name_now.fill(lambda: dict.fromkeys(ids) | dict(Table.objects.filter(id__in=ids).values_list("id", "full_name")))
+
+
+def present_ref(order: Order) -> TableRef | None:
+    """What its table is called now. None if that table is gone, or is yet to be made."""
+    name = order.table_id and name_now(order.table_id)
+    return TableRef.parse(name) if name else None
+
+
+def shown_ref(order: Order) -> TableRef:
+    return present_ref(order) or TableRef.parse(order.table_name)
+
+
+def target_ref(order: Order) -> TableRef:
+    """The name to act on."""
+    if order.table_id is not None and present_ref(order) is None:
+        raise TableNotFound(f"The table {order.table_name} has been dropped.")
+    return shown_ref(order)

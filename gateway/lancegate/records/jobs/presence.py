@@ -1,0 +1,65 @@
+"""Which of the server's processes are able to work, as ``/readyz`` reports it."""
+
+import functools
+import hashlib
+import logging
+import socket
+import threading
+import time
+from collections.abc import Iterable
+from datetime import timedelta
+
+from django.conf import settings
+from django.db import DatabaseError, close_old_connections, connection
+from django.db.models import QuerySet
+from django.utils import timezone
+
+from lancegate.records.jobs.models import Presence
+
+logger = logging.getLogger(__name__)
+
+BEAT_SECONDS = 2
+ABSENT_AFTER = timedelta(seconds=10)
+FORGOTTEN_AFTER = timedelta(days=1)  # each new container is a new machine
+
+
+@functools.cache
+def machine() -> str:
+    """A host and a home on it."""
+    return f"{socket.gethostname()[:240]} {hashlib.sha256(bytes(settings.HOME)).hexdigest()[:8]}"
+
+
+def keep_announcing(role: str) -> None:
+    """Say that this process is ready, from now until it ends."""
+
+    def beat() -> None:
+        while True:
+            try:
+                if not Presence.objects.filter(role=role, host=machine()).update(seen_at=timezone.now()):
+                    Presence.objects.get_or_create(role=role, host=machine(), defaults={"seen_at": timezone.now()})
+            except DatabaseError as error:
+                logger.warning("The %s cannot reach the database: %s", role, error)
+                connection.close()
+            time.sleep(BEAT_SECONDS)
+
+    threading.Thread(target=beat, name="presence", daemon=True).start()
+
+
+def withdraw(role: str) -> None:
+    """The process of this role on this machine is known to be gone."""
+    close_old_connections()  # the supervisor's may have been idle since before a restart of the database
+    Presence.objects.filter(role=role, host=machine()).delete()
+
+
+def present() -> QuerySet[Presence]:
+    return Presence.objects.filter(seen_at__gt=timezone.now() - ABSENT_AFTER)
+
+
+def absent(roles: Iterable[str], *, here: bool = False) -> list[str]:
+    """The roles that no machine fills or, with ``here``, that this one does not."""
+    filled = set((present().filter(host=machine()) if here else present()).values_list("role", flat=True))
+    return [role for role in roles if role not in filled]
+
+
+def forget_old() -> None:
+    Presence.objects.filter(seen_at__lt=timezone.now() - FORGOTTEN_AFTER).delete()

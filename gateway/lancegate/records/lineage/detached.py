@@ -1,0 +1,65 @@
+"""Policies name tables. One that was renamed must not come back from a detach under the name of its folder."""
+
+import os
+from uuid import UUID
+
+from lancegate.core.names import TableRef
+from lancegate.records.catalog import addresses, registry
+from lancegate.records.catalog.models import Catalog, Table
+from lancegate.records.lineage.models import ColumnHistory, DeadLetterSource, DetachedTable, FormerName
+
+
+def _root(catalog: Catalog) -> str:
+    store = addresses.store_name(catalog.options.get("s3.endpoint")) if catalog.is_on_s3 else ""
+    return f"{store} {catalog.stored_root}"
+
+
+def remember(catalog: Catalog) -> None:
+    """In the transaction that detaches. Tables outside the root are not found by an attach, and are left out."""
+    tables = catalog.tables.exclude(state=Table.State.DECLARED)
+    DetachedTable.objects.filter(table_id__in=tables.values("id")).delete()
+    DetachedTable.objects.bulk_create(
+        DetachedTable(
+            table_id=table.id,
+            root=_root(catalog),
+            path="" if table.state == Table.State.DROPPED else table.path,
+            name=table.ref.parts[1:] if table.full_name else None,
+            default_namespace=catalog.default_namespace,
+            renamed_columns=table.renamed_columns,
+        )
+        for table in tables
+        if not (os.path.isabs(table.path) or table.path.startswith(addresses.S3))
+    )
+
+
+def bring_back(catalog: Catalog) -> set[UUID]:
+    """In the transaction that attaches, so that discovery never names these locations. Returns the tables' ids."""
+    kept, rows = DetachedTable.objects.filter(root=_root(catalog)), []
+    for each in kept.exclude(path=""):
+        row = Table(id=each.table_id, catalog=catalog, path=each.path, renamed_columns=each.renamed_columns)
+        if each.name is None:
+            row.state = Table.State.RELEASED
+        else:
+            *path, name = each.name
+            is_at_top = "/" not in each.path and path == [each.default_namespace]
+            ref = TableRef(catalog.name, catalog.default_place.path if is_at_top else tuple(path), name)
+            row.full_name, row.namespace_name = str(ref), str(ref.namespace)
+        rows.append(row)
+    Table.objects.bulk_create(rows, ignore_conflicts=True)
+    registry.ensure_namespaces(catalog, {row.ref.namespace for row in rows if row.full_name})
+    kept.delete()
+    return {row.id for row in rows}
+
+
+def forget_missing(catalog: Catalog, brought_back: set[UUID]) -> None:
+    """A table that was deleted while its catalog was detached is not one that the server has lost."""
+    for table in catalog.tables.filter(state=Table.State.MISSING):
+        if table.id in brought_back:
+            registry.free_name(table)
+
+
+def remove_leftovers() -> None:
+    """What was known of tables that are gone for good."""
+    for model in (ColumnHistory, DeadLetterSource, FormerName):
+        rows = model.objects.exclude(table_id__in=Table.objects.values("id"))
+        rows.exclude(table_id__in=DetachedTable.objects.values("table_id")).delete()

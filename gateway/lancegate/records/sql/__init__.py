@@ -1,0 +1,1 @@
+"""Retrievers, and what SQL keeps of its sessions."""

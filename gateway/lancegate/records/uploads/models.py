@@ -1,0 +1,29 @@
+import uuid
+
+from django.conf import settings
+from django.db import models
+
+from lancegate.records.catalog.models import Catalog
+
+
+class Upload(models.Model):
+    id = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    catalog = models.ForeignKey(Catalog, models.CASCADE, null=True, related_name="+")  # whose store holds the files
+    expires_at = models.DateTimeField()
+
+    def __str__(self) -> str:
+        return str(self.id)
+
+
+class UploadedFile(models.Model):
+    upload = models.ForeignKey(Upload, models.CASCADE, related_name="files")
+    name = models.CharField(max_length=500)  # the user's: never part of a path
+    stored_as = models.UUIDField()
+    size = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["upload", "name"], name="one_file_of_a_name")]
+
+    def __str__(self) -> str:
+        return self.name
