@@ -10,11 +10,11 @@ from urllib.parse import urlencode
 import pyarrow as pa
 from django.urls import get_script_prefix
 
-from lancegate.blobs.route import PATH
 from lancegate.core.cells import json_values
 from lancegate.core.columns import holds_bytes, is_binary, is_blob, is_text, is_vector, plain_type, type_name
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
+from lancegate.entrances.blobs.route import PATH
 from lancegate_console.table_pages import pinned
 
 GRID_TEXT_LENGTH = 200

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.blobs.conditions import select
-from lancegate.blobs.queries import content_disposition
+from lancegate.entrances.blobs.conditions import select
+from lancegate.entrances.blobs.queries import content_disposition
 
 TAG = b'"abc"'
 WHOLE = (200, 0, 10)

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import flight
 
-from lancegate.flight import metadata, protobuf
+from lancegate.entrances.flight import metadata, protobuf
 from tests.support.clients import ipc_stream, post
 from tests.support.data import NORTH_ONLY, clips, noise, tenants
 from tests.support.fuzzing import BAD_TEXTS, examples

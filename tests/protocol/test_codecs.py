@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.errors import InvalidInput
-from lancegate.protocol import arrow
-from lancegate.protocol.arguments import Arguments
-from lancegate.protocol.json_schemas import field_from_json, schema_to_json, type_from_json
-from lancegate.protocol.query_bodies import read_query
+from lancegate.entrances.protocol import arrow
+from lancegate.entrances.protocol.arguments import Arguments
+from lancegate.entrances.protocol.json_schemas import field_from_json, schema_to_json, type_from_json
+from lancegate.entrances.protocol.query_bodies import read_query
 from tests.support.clients import ipc_stream
 from tests.support.data import customers
 

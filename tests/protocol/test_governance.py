@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lancedb.query import BooleanQuery, ColumnOrdering, MatchQuery, MultiMatchQuery, Occur, PhraseQuery
 
-from lancegate.protocol import blob_bytes, routing
-from lancegate.protocol.routes import unsupported
+from lancegate.entrances.protocol import blob_bytes, routing
+from lancegate.entrances.protocol.routes import unsupported
 from tests.support.clients import PROBE, WORDS, articles, indexed_articles, ipc_stream, post, rows_of
 from tests.support.console import session
 from tests.support.data import NORTH_ONLY, customers

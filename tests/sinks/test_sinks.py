@@ -60,7 +60,7 @@ def sink_processes(server):
     found = []
     for process in server.processes():
         with suppress(psutil.Error):
-            if "lancegate.worker.sink_process" in process.cmdline():
+            if "lancegate.entrances.worker.sink_process" in process.cmdline():
                 found.append(process)
     return found
 

@@ -9,7 +9,7 @@ import httpx
 import pyarrow as pa
 from pyarrow import csv, flight
 
-from lancegate.flight import protobuf
+from lancegate.entrances.flight import protobuf
 from tests.soak import model
 from tests.soak.model import DELETED, Ledger
 from tests.support.clients import ipc_stream

@@ -14,9 +14,9 @@ import psutil
 DISK_BYTES, BALLAST_BYTES = 2**32, 2**24
 # Each kind of process, by a part of its command line. Those that others start come first, as they end with them.
 PROCESSES = {
-    "job": "lancegate.worker.job_process",
+    "job": "lancegate.entrances.worker.job_process",
     "sql": "lancegate.site.sql_process",
-    "sink": "lancegate.worker.sink_process",
+    "sink": "lancegate.entrances.worker.sink_process",
     "web worker": "--multiprocessing-fork",
     **{role: role for role in ("writer", "worker", "scheduler", "flight", "web")},
 }

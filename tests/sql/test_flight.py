@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pyarrow import flight
 
 from lancegate.core.errors import InvalidInput
-from lancegate.flight import protobuf
+from lancegate.entrances.flight import protobuf
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.server import grant
 

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import flight
 
 from lancegate.client import Session, Unreachable, retries
-from lancegate.flight import protobuf
+from lancegate.entrances.flight import protobuf
 from tests.support.relay import Relay
 from tests.support.server import free_ports, fresh_name, grant, run_command
 from tests.support.writes import send, stored

@@ -8,10 +8,10 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.urls import path
 
-from lancegate.api.downloads import download
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door import decisions
+from lancegate.entrances.api.downloads import download
 from lancegate.records.audit.models import AuditEvent, Outcome, Result
 from lancegate.services import audit_trail
 from lancegate_console.navigation import Link

@@ -6,10 +6,10 @@ from django import forms
 from django.http import HttpRequest
 from django.urls import path
 
-from lancegate.api.downloads import download
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
 from lancegate.door.reads import Order
+from lancegate.entrances.api.downloads import download
 from lancegate.services import exports
 from lancegate_console.pages import page, valid_query
 from lancegate_console.table_pages import AtForm

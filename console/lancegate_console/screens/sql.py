@@ -9,13 +9,13 @@ from django.shortcuts import render
 from django.urls import path
 from django.views.decorators.http import require_POST
 
-from lancegate.api.downloads import download
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.door import listings
 from lancegate.door.tables import open_table
+from lancegate.entrances.api.downloads import download
 from lancegate.records.sql.models import Staging
 from lancegate.services import exports, jobs
 from lancegate.services.sql import parameters, running

@@ -13,9 +13,9 @@ with loading():
     django.setup()
 
     import lancegate.site.urls  # noqa: F401  Django would load it during the first request
-    from lancegate.blobs import route
-    from lancegate.blobs.asgi import Receive, Scope, Send
-    from lancegate.protocol import blob_bytes
+    from lancegate.entrances.blobs import route
+    from lancegate.entrances.blobs.asgi import Receive, Scope, Send
+    from lancegate.entrances.protocol import blob_bytes
     from lancegate.records.audit import log
     from lancegate.site.bridge import Bridge
 

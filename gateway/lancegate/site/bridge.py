@@ -16,9 +16,9 @@ from typing import IO, Any
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 
-from lancegate.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole, wait_for_disconnect
-from lancegate.blobs.route import PATH, credentials_in
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
+from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole, wait_for_disconnect
+from lancegate.entrances.blobs.route import PATH, credentials_in
 from lancegate.services import sign_in, spool
 
 SPOOL_IN_MEMORY = 2**20

@@ -3,7 +3,7 @@
 from django.conf import settings
 from granian.utils.proxies import wrap_asgi_with_proxy_headers
 
-from lancegate.blobs.asgi import Receive, Scope, Send
+from lancegate.entrances.blobs.asgi import Receive, Scope, Send
 from lancegate.site import asgi
 
 

@@ -12,9 +12,9 @@ from lancegate.site import health
 urlpatterns = [
     path("healthz", health.healthz),
     path("readyz", health.readyz),
-    path("api/", include("lancegate.api.urls")),
-    path("hooks/", include("lancegate.hooks.urls")),
-    path("admin/lance/", include("lancegate.api.blob_urls")),
+    path("api/", include("lancegate.entrances.api.urls")),
+    path("hooks/", include("lancegate.entrances.triggers.urls")),
+    path("admin/lance/", include("lancegate.entrances.api.blob_urls")),
     path("", include("lancegate_console.urls")),
 ]
 

@@ -23,7 +23,7 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
     """Run the Arrow Flight server alone."""
     startup.load_django(home)
 
-    from lancegate.flight.server import Server
+    from lancegate.entrances.flight.server import Server
     from lancegate.records.audit import log
     from lancegate.records.jobs import presence
 

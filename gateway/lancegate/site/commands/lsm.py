@@ -17,7 +17,7 @@ def writer(home: Path, host: str, port: int) -> None:
     address = startup.check_port(host, port)
     startup.load_django(home)
 
-    from lancegate.writer.server import run
+    from lancegate.entrances.writer.server import run
 
     run(address, port)
 

@@ -14,7 +14,7 @@ def scheduler(home: Path) -> None:
     """Run the scheduler alone."""
     startup.load_django(home)
 
-    from lancegate.worker.scheduler import run
+    from lancegate.entrances.worker.scheduler import run
 
     run()
 

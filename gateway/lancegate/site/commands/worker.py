@@ -18,7 +18,7 @@ def worker(home: Path) -> None:
 
     from django.conf import settings
 
-    from lancegate.worker.consumer import run
+    from lancegate.entrances.worker.consumer import run
 
     if settings.REDIS_URL:
         need_extra("redis", "LANCEGATE_REDIS_URL")

@@ -94,12 +94,12 @@ CONTENT_SECURITY_POLICY = {
 }
 
 REST_FRAMEWORK = {
-    "DEFAULT_AUTHENTICATION_CLASSES": ["lancegate.api.authentication.CallerAuthentication"],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["lancegate.entrances.api.authentication.CallerAuthentication"],
     "DEFAULT_PERMISSION_CLASSES": [],  # authentication refuses strangers, and the door decides the rest
-    "DEFAULT_PARSER_CLASSES": ["lancegate.api.parsing.BoundedJSONParser"],
+    "DEFAULT_PARSER_CLASSES": ["lancegate.entrances.api.parsing.BoundedJSONParser"],
     "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
     "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
-    "EXCEPTION_HANDLER": "lancegate.api.errors.handle_exception",
+    "EXCEPTION_HANDLER": "lancegate.entrances.api.errors.handle_exception",
     "URL_FORMAT_OVERRIDE": None,
 }
 SPECTACULAR_SETTINGS = {
@@ -114,7 +114,7 @@ SPECTACULAR_SETTINGS = {
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
-    "POSTPROCESSING_HOOKS": ["lancegate.api.openapi.add_errors_and_blob_route"],
+    "POSTPROCESSING_HOOKS": ["lancegate.entrances.api.openapi.add_errors_and_blob_route"],
 }
 
 LOGGING = {

@@ -1,0 +1,110 @@
+"""What is under ``/admin/lance/`` besides downloads, which never reach Django."""
+
+from django.http import HttpResponse, HttpResponseBase
+from django.urls import path
+from django.utils.cache import get_conditional_response
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.errors import InvalidInput
+from lancegate.core.json_text import parse_json
+from lancegate.core.names import TableRef
+from lancegate.door.blobs import BlobColumn, asking_for
+from lancegate.entrances.api.downloads import AnyAccept
+from lancegate.entrances.api.parsing import Shown, exact_text, validated
+from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.blobs.queries import parameters
+from lancegate.entrances.blobs.replies import SAFETY_HEADERS
+from lancegate.services import blob_uploads, spool, thumbnails
+
+
+class ThumbnailQuery(AtQuery):
+    table = serializers.CharField()
+    column = exact_text()
+    key_column = exact_text()
+    key_value = exact_text(allow_blank=True)
+    size = serializers.ChoiceField(thumbnails.SIZES, default=thumbnails.DEFAULT_SIZE, help_text="The longer side.")
+
+
+class UploadQuery(AtQuery):
+    table = serializers.CharField()
+    column = exact_text()
+    key_column = exact_text(required=False, help_text="Without a key, the body goes into a new row.")
+    key_value = exact_text(required=False, allow_blank=True)
+    values = serializers.CharField(default="{}", help_text="A JSON object: the other columns, if the row is new.")
+
+
+class BlobStored(Shown):
+    version = serializers.IntegerField()
+    size = serializers.IntegerField()
+    created = serializers.BooleanField(help_text="Whether a row was added.")
+
+
+class BlobUpload(View):
+    @extend_schema(
+        operation_id="blob_upload",
+        tags=["blobs"],
+        parameters=[UploadQuery],
+        request={"application/octet-stream": OpenApiTypes.BINARY},
+        responses={200: BlobStored, 201: BlobStored},
+    )
+    def put(self, request: Request) -> Response:
+        """Store the body in the cell of the row with this key, or in a new row. Takes If-Match and If-None-Match: *."""
+        query = validated(UploadQuery, parameters(request.META["QUERY_STRING"].encode("latin-1")))
+        if ("key_column" in query) != ("key_value" in query):
+            raise InvalidInput("Give both key_column and key_value, or neither.")
+        if not isinstance(values := parse_json(query["values"]), dict):
+            raise InvalidInput("values must be a JSON object.")
+        if request.headers.get("if-none-match", "*") != "*":
+            raise InvalidInput("On an upload, If-None-Match can only be *.")
+        # Otherwise a part would be stored as the whole blob.
+        if "content-range" in request.headers or {"offset", "length"} & request.query_params.keys():
+            raise InvalidInput("A blob is written whole: an upload takes no Content-Range, offset or length.")
+        if request.content_type.startswith("multipart/form-data"):
+            raise InvalidInput("Send the file's own bytes as the body, not a multipart form.")
+        with spool.on_disk(request.META["wsgi.input"]) as body:
+            upload = blob_uploads.BlobUpload(
+                TableRef.parse(query["table"]),
+                point_in_history(query),
+                query["column"],
+                body,
+                blob_uploads.Key(query["key_column"], query["key_value"]) if "key_column" in query else None,
+                values,
+                request.headers.get("if-match"),
+                "if-none-match" in request.headers,
+            )
+            written = blob_uploads.store(self.caller, upload)
+            stored = {"version": written.version, "size": body.stat().st_size, "created": bool(written.inserted)}
+        return Response(BlobStored(stored).data, 201 if written.inserted else 200)
+
+
+class Thumbnail(View):
+    content_negotiation_class = AnyAccept
+
+    @extend_schema(
+        operation_id="blob_thumbnail",
+        tags=["blobs"],
+        parameters=[ThumbnailQuery],
+        responses={(200, thumbnails.MEDIA_TYPE): OpenApiTypes.BINARY, 204: None, 304: None},
+    )
+    def get(self, request: Request) -> HttpResponseBase:
+        """A small picture of a blob that you may read. It is a 415 if the blob is no picture, or too large."""
+        query = self.query(ThumbnailQuery)
+        ref, at = TableRef.parse(query["table"]), point_in_history(query)
+        with asking_for(ref, query["column"], query["key_column"], [query["key_value"]]):
+            column = BlobColumn(self.caller, ref, at, query["column"], query["key_column"])
+        headers = {name.decode(): value.decode() for name, value in SAFETY_HEADERS}
+        found = thumbnails.thumbnail(column, query["key_value"], query["size"])
+        if found is None:
+            return HttpResponse(status=204, headers=headers)
+        reply = HttpResponse(found.data, thumbnails.MEDIA_TYPE, headers=headers | {"ETag": found.etag})
+        return get_conditional_response(request, found.etag, response=reply) or reply
+
+
+urlpatterns = [
+    path("blob", BlobUpload.as_view(), name="blob-upload"),
+    path("thumbnail", Thumbnail.as_view(), name="thumbnail"),
+]

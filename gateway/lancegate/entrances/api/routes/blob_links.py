@@ -1,0 +1,41 @@
+from urllib.parse import urlencode
+
+from django.urls import get_script_prefix, path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.names import TableRef
+from lancegate.entrances.api.parsing import Body, Shown, exact_text
+from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.blobs.route import PATH
+from lancegate.services import blob_links
+
+
+class NewLink(Body, AtQuery):
+    table = serializers.CharField()
+    column = exact_text()
+    key_column = exact_text()
+    key_value = exact_text(allow_blank=True, max_length=2000)
+    expires_in = serializers.IntegerField(default=3600, help_text="Seconds.")
+
+
+class LinkShown(Shown):
+    url = serializers.URLField()
+    expires_at = serializers.DateTimeField()
+
+
+class Links(View):
+    @extend_schema(request=NewLink, responses={201: LinkShown})
+    def post(self, request: Request) -> Response:
+        """Make a link that gives one blob without credentials, while it lasts and you may read that blob."""
+        body = self.body(NewLink)
+        ref, at = TableRef.parse(body["table"]), point_in_history(body)
+        where = blob_links.ColumnAddress(ref, body["column"], body["key_column"], at)
+        token, expires_at = blob_links.make_token(self.caller, where, body["key_value"], body["expires_in"])
+        url = request.build_absolute_uri(f"{get_script_prefix().rstrip('/')}{PATH}?{urlencode({'link': token})}")
+        return Response(LinkShown({"url": url, "expires_at": expires_at}).data, 201)
+
+
+urlpatterns = [path("blob-links", Links.as_view())]

@@ -1,0 +1,248 @@
+"""Namespaces, tables, columns and rows are made, changed and removed here, on the paths that read them."""
+
+import pyarrow as pa
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.actions import Action
+from lancegate.core.errors import InvalidInput
+from lancegate.core.json_rows import rows_from_json
+from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.core.type_names import parse_field, with_primary_key
+from lancegate.door import clones, columns, lifecycle, namespaces, writes
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
+from lancegate.entrances.api.routes import tables
+from lancegate.entrances.api.views import View, point_in_history
+
+_TYPE_HELP = "Such as int64, string, blob, list<string> or vector<float32, 128>."
+
+
+class OnBranch(Query):
+    branch = serializers.CharField(required=False, help_text="The default is main.")
+
+
+class DropTableQuery(Query):
+    purge = serializers.BooleanField(default=False, help_text="Delete its files at once.")
+
+
+class NewName(Body):
+    name = serializers.CharField(help_text="A full dotted name.")
+
+
+class NewNamespace(NewName):
+    properties = serializers.DictField(child=exact_text(allow_blank=True), required=False)
+
+
+class DropNamespaceQuery(Query):
+    cascade = serializers.BooleanField(default=False, help_text="Drop what it holds too.")
+
+
+class DeclaredColumn(Body):
+    name = exact_text()
+    type = serializers.CharField(help_text=_TYPE_HELP)
+    nullable = serializers.BooleanField(default=True)
+
+
+class NewTable(NewName):
+    columns = DeclaredColumn(many=True)
+    primary_key = names()
+    stable_row_ids = serializers.BooleanField(required=False, help_text="The default is the catalog's setting.")
+
+
+class NewClone(NewName):
+    version = serializers.IntegerField(min_value=0, required=False)
+    tag = serializers.CharField(required=False)
+    branch = serializers.CharField(required=False)
+    shallow = serializers.BooleanField(default=True, help_text="Go on reading the source's files instead of copying.")
+
+
+class NewColumn(Body):
+    name = exact_text()
+    type = serializers.CharField(required=False, help_text=f"For a column of nulls. {_TYPE_HELP}")
+    expression = serializers.CharField(required=False, help_text="SQL that fills the column, instead of a type.")
+
+
+class ColumnChange(Body):
+    name = exact_text(required=False)
+    type = serializers.CharField(required=False, help_text=_TYPE_HELP)
+    nullable = serializers.BooleanField(required=False)
+
+
+class NewRows(Body):
+    rows = serializers.ListField(child=serializers.DictField(), allow_empty=False, help_text="As they are read.")
+
+
+class RowsChange(Body):
+    filter = serializers.CharField(help_text="In Lance's filter syntax. `true` is every row.")
+    values = serializers.DictField(required=False, help_text="The new value of each column.")
+    expressions = serializers.DictField(child=serializers.CharField(), required=False, help_text="Or SQL for it.")
+
+
+class DeleteRowsQuery(OnBranch):
+    filter = serializers.CharField(help_text="In Lance's filter syntax. `true` is every row.")
+
+
+class NameShown(Shown):
+    name = serializers.CharField()
+
+
+class CommitShown(Shown):
+    version = serializers.IntegerField()
+
+
+class WrittenShown(CommitShown):
+    inserted = serializers.IntegerField()
+    updated = serializers.IntegerField()
+    deleted = serializers.IntegerField()
+
+
+class Namespaces(tables.Namespaces):
+    @extend_schema(request=NewNamespace, responses={201: NameShown})
+    def post(self, request: Request) -> Response:
+        body = self.body(NewNamespace)
+        ref = _namespace(body["name"])
+        namespaces.create_namespace(self.caller, ref, properties=body.get("properties"))
+        return Response({"name": str(ref)}, 201)
+
+
+def _namespace(name: str) -> NamespaceRef:
+    if not (ref := NamespaceRef.parse(name)).path:
+        raise InvalidInput(f"Give the namespace's full name, such as lance.{name}.", field="name")
+    return ref
+
+
+class OneNamespace(View):
+    @extend_schema(request=NewName, responses=NameShown)
+    def patch(self, request: Request, name: str) -> Response:
+        """Rename the namespace, and so everything in it."""
+        target = _namespace(self.body(NewName)["name"])
+        namespaces.rename_namespace(self.caller, _namespace(name), target)
+        return Response({"name": str(target)})
+
+    @extend_schema(parameters=[DropNamespaceQuery], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        namespaces.drop_namespace(self.caller, _namespace(name), **self.query(DropNamespaceQuery))
+        return Response(status=204)
+
+
+class Tables(tables.Tables):
+    @extend_schema(request=NewTable, responses={201: NameShown})
+    def post(self, request: Request) -> Response:
+        """Create an empty table."""
+        body = self.body(NewTable)
+        ref = TableRef.parse(body["name"])
+        fields = [parse_field(each["name"], each["type"], each["nullable"]) for each in body["columns"]]
+        nothing = pa.RecordBatchReader.from_batches(with_primary_key(fields, body.get("primary_key", [])), [])
+        lifecycle.create_table(self.caller, ref, nothing, stable_row_ids=body.get("stable_row_ids"))
+        return Response({"name": str(ref)}, 201)
+
+
+class OneTable(tables.OneTable):
+    @extend_schema(request=NewName, responses=NameShown)
+    def patch(self, request: Request, name: str) -> Response:
+        """Rename the table. The policy statements that name it exactly go with it."""
+        target = TableRef.parse(self.body(NewName)["name"])
+        lifecycle.rename_table(self.caller, TableRef.parse(name), target)
+        return Response({"name": str(target)})
+
+    @extend_schema(parameters=[DropTableQuery], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Move the table to the trash."""
+        lifecycle.drop_table(self.caller, TableRef.parse(name), **self.query(DropTableQuery))
+        return Response(status=204)
+
+
+class Clones(View):
+    @extend_schema(request=NewClone, responses={201: NameShown})
+    def post(self, request: Request, name: str) -> Response:
+        body = self.body(NewClone)
+        target = TableRef.parse(body["name"])
+        clones.clone_table(self.caller, TableRef.parse(name), target, point_in_history(body), shallow=body["shallow"])
+        return Response({"name": str(target)}, 201)
+
+
+def _head(view: View) -> At:
+    return point_in_history(view.query(OnBranch))
+
+
+def _open_to_alter(view: View, name: str, detail: str) -> OpenTable:
+    return columns.open_to_alter(view.caller, TableRef.parse(name), _head(view), detail)
+
+
+class Columns(View):
+    @extend_schema(parameters=[OnBranch], request=NewColumn, responses={201: CommitShown})
+    def post(self, request: Request, name: str) -> Response:
+        table, body = _open_to_alter(self, name, "add columns"), self.body(NewColumn)
+        if ("type" in body) == ("expression" in body):
+            raise InvalidInput("Give either a type or an expression.", field="type")
+        if "type" in body:
+            version = columns.add_empty(table, pa.schema([parse_field(body["name"], body["type"])]))
+        else:
+            version = columns.add_computed(table, {body["name"]: body["expression"]})
+        return Response({"version": version}, 201)
+
+
+class OneColumn(View):
+    @extend_schema(parameters=[OnBranch], request=ColumnChange, responses=CommitShown)
+    def patch(self, request: Request, name: str, column: str) -> Response:
+        """Rename or cast the column, or change whether it may be null. Masks follow a rename."""
+        table, body = _open_to_alter(self, name, "alter columns"), self.body(ColumnChange)
+        data_type = parse_field(column, body["type"]).type if "type" in body else None
+        alteration = columns.Alteration(column, body.get("name"), data_type, body.get("nullable"))
+        return Response({"version": columns.alter(table, [alteration])})
+
+    @extend_schema(parameters=[OnBranch], responses={204: None})
+    def delete(self, request: Request, name: str, column: str) -> Response:
+        columns.drop(_open_to_alter(self, name, "drop columns"), [column])
+        return Response(status=204)
+
+
+class PrimaryKey(View):
+    @extend_schema(parameters=[OnBranch], responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Let rows repeat the key from now on. Its columns stay."""
+        columns.drop_primary_key(_open_to_alter(self, name, "drop the primary key"))
+        return Response(status=204)
+
+
+class Rows(tables.Rows):
+    @extend_schema(parameters=[OnBranch], request=NewRows, responses={201: WrittenShown})
+    def post(self, request: Request, name: str) -> Response:
+        """Insert rows, in one commit."""
+        table = open_table(self.caller, TableRef.parse(name), Action.INSERT, _head(self), detail="insert")
+        rows = rows_from_json(self.body(NewRows)["rows"], table.schema)
+        return Response(WrittenShown(writes.insert(table, rows.to_reader())).data, 201)
+
+    @extend_schema(parameters=[OnBranch], request=RowsChange, responses=WrittenShown)
+    def patch(self, request: Request, name: str) -> Response:
+        """Update the rows that pass the filter."""
+        ref = TableRef.parse(name)
+        table = open_table(self.caller, ref, Action.UPDATE, _head(self), also=[Action.SELECT], detail="update")
+        body = self.body(RowsChange)
+        values = rows_from_json([body["values"]], table.schema) if body.get("values") else None
+        written = writes.update(table, body.get("expressions", {}), body["filter"], values=values)
+        return Response(WrittenShown(written).data)
+
+    @extend_schema(parameters=[DeleteRowsQuery], responses={200: WrittenShown})
+    def delete(self, request: Request, name: str) -> Response:
+        """Delete the rows that pass the filter."""
+        ref = TableRef.parse(name)
+        table = open_table(self.caller, ref, Action.DELETE, _head(self), also=[Action.SELECT], detail="delete")
+        return Response(WrittenShown(writes.delete(table, self.query(DeleteRowsQuery)["filter"])).data)
+
+
+urlpatterns = [
+    path("namespaces", Namespaces.as_view()),
+    path("namespaces/<str:name>", OneNamespace.as_view()),
+    path("tables", Tables.as_view()),
+    path("tables/<str:name>", OneTable.as_view()),
+    path("tables/<str:name>/clones", Clones.as_view()),
+    path("tables/<str:name>/columns", Columns.as_view()),
+    path("tables/<str:name>/columns/<path:column>", OneColumn.as_view()),
+    path("tables/<str:name>/primary-key", PrimaryKey.as_view()),
+    path("tables/<str:name>/rows", Rows.as_view()),
+]

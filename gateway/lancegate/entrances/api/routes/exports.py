@@ -1,0 +1,46 @@
+from django.http import StreamingHttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+
+from lancegate.core.names import TableRef
+from lancegate.door.reads import Order
+from lancegate.entrances.api.downloads import AnyAccept, download
+from lancegate.entrances.api.parsing import exact_text, names
+from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.services import exports
+
+
+class ExportQuery(AtQuery):
+    format = serializers.ChoiceField(exports.FORMATS, default="csv")
+    filter = serializers.CharField(required=False, help_text="In Lance's filter syntax.")
+    column = names(help_text="Repeat it for each column. The default is all.")
+    sort = exact_text(required=False)
+    descending = serializers.BooleanField(default=False)
+
+
+class TableExport(View):
+    content_negotiation_class = AnyAccept
+
+    @extend_schema(
+        parameters=[ExportQuery],
+        responses={(200, media_type): OpenApiTypes.BINARY for media_type in exports.MEDIA_TYPES.values()},
+    )
+    def get(self, request: Request, name: str) -> StreamingHttpResponse:
+        """Download the rows that you may see. A blob column gives each blob's size."""
+        query = self.query(ExportQuery)
+        export = exports.export_table(
+            self.caller,
+            TableRef.parse(name),
+            point_in_history(query),
+            query["format"],
+            columns=query.get("column") or None,
+            where=query.get("filter"),
+            order=[Order(query["sort"], not query["descending"])] if "sort" in query else [],
+        )
+        return download(export)
+
+
+urlpatterns = [path("tables/<str:name>/export", TableExport.as_view())]

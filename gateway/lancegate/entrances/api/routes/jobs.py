@@ -1,0 +1,133 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.names import TableRef
+from lancegate.entrances.api.parsing import Body, Shown
+from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.records.jobs.models import State
+from lancegate.services import jobs
+
+
+class NewJob(Body):
+    kind = serializers.CharField()
+    table = serializers.CharField()
+    options = serializers.DictField(default=dict)
+
+
+class JobsQuery(PageQuery):
+    table = serializers.CharField(required=False)
+    kind = serializers.CharField(required=False)
+    state = serializers.ChoiceField(State.values, required=False)
+    user = serializers.CharField(required=False)
+
+
+class ShareCounts(Shown):
+    total = serializers.IntegerField()
+    running = serializers.IntegerField()
+    succeeded = serializers.IntegerField()
+
+
+class JobProgress(Shown):
+    stage = serializers.CharField()
+    fraction = serializers.FloatField(help_text="It never goes back, and is 1 only on success.")
+    shares = ShareCounts(
+        source="partitions", allow_null=True, help_text="Null unless the job is split, and you may see its shares."
+    )
+
+
+class JobShown(Shown):
+    id = serializers.UUIDField()
+    kind = serializers.CharField()
+    table = serializers.CharField()
+    state = serializers.CharField(help_text="queued, running, succeeded, failed or canceled.")
+    progress = JobProgress(source="*")
+    user = serializers.CharField()
+    origin = serializers.CharField(help_text="The way in, or the schedule or trigger, that queued it.")
+    retry_of = serializers.UUIDField(allow_null=True)
+    attempt = serializers.IntegerField()
+    cancel_requested = serializers.BooleanField()
+    created_at = serializers.DateTimeField()
+    started_at = serializers.DateTimeField(allow_null=True)
+    finished_at = serializers.DateTimeField(allow_null=True)
+    options = serializers.DictField(allow_null=True, help_text="For its requester and unrestricted maintainers.")
+    result = serializers.DictField(allow_null=True, help_text="Likewise.")
+    error = serializers.CharField(allow_null=True, help_text="Likewise.")
+
+
+class JobLogLine(Shown):
+    time = serializers.DateTimeField()
+    text = serializers.CharField()
+
+
+class JobShare(Shown):
+    number = serializers.IntegerField()
+    state = serializers.CharField(help_text="As for a job.")
+    fraction = serializers.FloatField()
+    rows = serializers.IntegerField(help_text="How many it reads.")
+    attempt = serializers.IntegerField()
+    worker = serializers.CharField(source="shown_worker", allow_null=True, help_text="Host and process id, for admins.")
+    started_at = serializers.DateTimeField(allow_null=True)
+    finished_at = serializers.DateTimeField(allow_null=True)
+
+
+class Jobs(View):
+    @extend_schema(operation_id="jobs_list", parameters=[JobsQuery], responses=listing(JobShown))
+    def get(self, request: Request) -> Response:
+        """List your jobs and those of the tables that you may read, newest first."""
+        query = self.query(JobsQuery)
+        table = TableRef.parse(query.pop("table")) if "table" in query else None
+        return self.page(JobShown, jobs.list_jobs(self.caller, table=table, **query))
+
+    @extend_schema(request=NewJob, responses={202: JobShown})
+    def post(self, request: Request) -> Response:
+        """Queue a job. Options that cannot work are refused at once."""
+        body = self.body(NewJob)
+        job = jobs.submit(self.caller, body["kind"], TableRef.parse(body["table"]), body["options"])
+        return Response(JobShown(job).data, 202)
+
+
+class OneJob(View):
+    @extend_schema(responses=JobShown)
+    def get(self, request: Request, id: str) -> Response:
+        return Response(JobShown(jobs.get(self.caller, id)).data)
+
+
+class JobLog(View):
+    @extend_schema(parameters=[PageQuery], responses=listing(JobLogLine))
+    def get(self, request: Request, id: str) -> Response:
+        """A job's log, oldest line first."""
+        return self.rows(JobLogLine, jobs.read_log(self.caller, id))
+
+
+class JobShares(View):
+    @extend_schema(parameters=[PageQuery], responses=listing(JobShare))
+    def get(self, request: Request, id: str) -> Response:
+        """The shares that a job is split into. If it works under a row filter, only admins see any."""
+        return self.rows(JobShare, jobs.list_partitions(self.caller, id))
+
+
+class CancelJob(View):
+    @extend_schema(request=None, responses=JobShown)
+    def post(self, request: Request, id: str) -> Response:
+        """Ask a job to stop. It is a 409 if the job has already committed or ended."""
+        return Response(JobShown(jobs.cancel(self.caller, id)).data)
+
+
+class RetryJob(View):
+    @extend_schema(request=None, responses={202: JobShown})
+    def post(self, request: Request, id: str) -> Response:
+        """Queue a failed or canceled job anew, with your rights. The reply is the new job."""
+        return Response(JobShown(jobs.retry(self.caller, id)).data, 202)
+
+
+urlpatterns = [
+    path("jobs", Jobs.as_view()),
+    path("jobs/<str:id>", OneJob.as_view()),
+    path("jobs/<str:id>/log", JobLog.as_view()),
+    path("jobs/<str:id>/shares", JobShares.as_view()),
+    path("jobs/<str:id>/cancel", CancelJob.as_view()),
+    path("jobs/<str:id>/retry", RetryJob.as_view()),
+]

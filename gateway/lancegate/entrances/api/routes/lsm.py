@@ -1,0 +1,127 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.actions import Action
+from lancegate.core.names import TableRef
+from lancegate.core.write_specs import Sharding, WriteSpec
+from lancegate.door import lsm
+from lancegate.door.tables import open_table
+from lancegate.entrances.api.parsing import Body, Shown, exact_text
+from lancegate.entrances.api.routes.jobs import JobShown
+from lancegate.entrances.api.views import View
+from lancegate.services import checkpoints
+
+
+class NewWriteSpec(Body):
+    sharding = serializers.ChoiceField([mode.value for mode in Sharding])
+    column = exact_text(allow_null=True, default=None, help_text="Of the key.")
+    num_buckets = serializers.IntegerField(allow_null=True, default=None)
+    maintained_indexes = serializers.ListField(
+        child=serializers.CharField(), allow_null=True, default=None, help_text="Null for every one that can be."
+    )
+    writer_config_defaults = serializers.DictField(child=serializers.CharField(), default=dict)
+
+
+class WriteSpecShown(Shown):
+    sharding = serializers.CharField(source="mode")
+    column = serializers.CharField(allow_null=True)
+    num_buckets = serializers.IntegerField(allow_null=True)
+    maintained_indexes = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    writer_config_defaults = serializers.DictField(child=serializers.CharField())
+
+
+class GenerationShown(Shown):
+    generation = serializers.IntegerField()
+    rows = serializers.IntegerField()
+    bytes = serializers.IntegerField()
+
+
+class MemtableShown(Shown):
+    rows = serializers.IntegerField()
+    bytes = serializers.IntegerField()
+    batches = serializers.IntegerField()
+
+
+class BucketShown(Shown):
+    shard_id = serializers.CharField()
+    number = serializers.IntegerField(allow_null=True, help_text="Under sharding by bucket.")
+    writer_epoch = serializers.IntegerField()
+    manifest_version = serializers.IntegerField()
+    wal_position = serializers.IntegerField(source="memtable.end")
+    sealed_wal_position = serializers.IntegerField(source="replay_after")
+    memtable = MemtableShown()
+    generations = GenerationShown(many=True, help_text="Sealed, and not yet in the base table.")
+    current_generation = serializers.IntegerField()
+    compacted_generation = serializers.IntegerField()
+    target_generation = serializers.IntegerField(allow_null=True, help_text="Of the job that is under way.")
+
+
+class LsmStatsShown(Shown):
+    fresh_rows = serializers.IntegerField(source="rows", help_text="Each write of a key counts.")
+    fresh_bytes = serializers.IntegerField(source="bytes")
+    waiting_since = serializers.DateTimeField(allow_null=True)
+    maintained_indexes = serializers.ListField(child=serializers.CharField(), source="indexes")
+    job = serializers.UUIDField(source="job_id", allow_null=True, help_text="A checkpoint or compaction under way.")
+    buckets = BucketShown(many=True)
+
+
+class LsmShown(Shown):
+    spec = WriteSpecShown(allow_null=True)
+    stats = LsmStatsShown(allow_null=True, help_text="Null without a spec, and under a row filter.")
+    obstacle = serializers.CharField(allow_null=True, help_text="Why the table's columns rule a spec out.")
+
+
+class Lsm(View):
+    @extend_schema(responses=LsmShown)
+    def get(self, request: Request, name: str) -> Response:
+        """The table's write spec, and what each of its buckets holds."""
+        table = lsm.open_to_look(self.caller, TableRef.parse(name))
+        stats = None if table.is_filtered else checkpoints.stats(table)
+        return Response(LsmShown({"spec": lsm.get_spec(table), "stats": stats, "obstacle": lsm.obstacle(table)}).data)
+
+    @extend_schema(request=NewWriteSpec, responses={201: WriteSpecShown})
+    def post(self, request: Request, name: str) -> Response:
+        """Set a write spec, so that upserts take the LSM write path."""
+        table = open_table(self.caller, TableRef.parse(name), Action.ALTER_TABLE, detail="set write spec")
+        body = self.body(NewWriteSpec)
+        indexes = body["maintained_indexes"]
+        spec = WriteSpec(
+            mode=Sharding(body["sharding"]),
+            column=body["column"],
+            num_buckets=body["num_buckets"],
+            maintained_indexes=None if indexes is None else tuple(indexes),
+            writer_config_defaults=body["writer_config_defaults"],
+        )
+        lsm.set_spec(table, spec)
+        return Response(WriteSpecShown(spec).data, 201)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, name: str) -> Response:
+        """Fold the fresh rows into the base table, and remove the write spec."""
+        lsm.unset_spec(open_table(self.caller, TableRef.parse(name), Action.ALTER_TABLE, detail="unset write spec"))
+        return Response(status=204)
+
+
+class Flush(View):
+    @extend_schema(request=None, responses={204: None})
+    def post(self, request: Request, name: str) -> Response:
+        """Seal each bucket's memtable into a generation."""
+        checkpoints.flush(self.caller, TableRef.parse(name))
+        return Response(status=204)
+
+
+class Compact(View):
+    @extend_schema(request=None, responses={202: JobShown})
+    def post(self, request: Request, name: str) -> Response:
+        """Queue a job that merges the sealed generations into the base table. 429 while one is under way."""
+        return Response(JobShown(checkpoints.start_compaction(self.caller, TableRef.parse(name))).data, 202)
+
+
+urlpatterns = [
+    path("tables/<str:name>/lsm", Lsm.as_view()),
+    path("tables/<str:name>/lsm/flush", Flush.as_view()),
+    path("tables/<str:name>/lsm/compact", Compact.as_view()),
+]

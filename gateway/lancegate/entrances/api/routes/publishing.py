@@ -1,0 +1,134 @@
+"""Publishing a branch or a tag, and the checks and protection that a table keeps."""
+
+from dataclasses import replace
+from typing import Any
+
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.actions import Action
+from lancegate.core.checks import MAX_FILTERS, NO_CHECKS, Checks
+from lancegate.core.names import TableRef
+from lancegate.door import protection, publishing
+from lancegate.door.tables import open_table
+from lancegate.entrances.api.parsing import Body, Shown, names
+from lancegate.entrances.api.routes.versions import PointBody, PointShown, TargetBody, expected_point
+from lancegate.entrances.api.views import View, point_in_history
+
+
+def _row_count(help_text: str) -> serializers.IntegerField:
+    return serializers.IntegerField(
+        min_value=0, max_value=2**63 - 1, required=False, allow_null=True, help_text=help_text
+    )
+
+
+class ChecksBody(Body):
+    checks = names(max_length=MAX_FILTERS, help_text="Filters that every row must satisfy.")
+    unique_key = names(max_length=32, help_text="Columns whose values no two rows may share.")
+    min_rows = _row_count("The fewest rows that readers may be left with.")
+    max_dropped_rows = _row_count("The most by which their count of rows may fall.")
+
+
+class PublishBranchBody(ChecksBody):
+    version = serializers.IntegerField(
+        min_value=0, required=False, help_text="Of the branch. The default is its latest."
+    )
+    dry_run = serializers.BooleanField(default=False, help_text="Change nothing, and report failed checks with 200.")
+
+
+class PublishTagBody(TargetBody, ChecksBody):
+    expected = PointBody(allow_null=True, help_text="Where you saw the tag, or null if it is to be new.")
+    dry_run = serializers.BooleanField(default=False, help_text="Change nothing, and report failed checks with 200.")
+
+
+class ProtectionBody(ChecksBody):
+    protected = serializers.BooleanField(required=False, help_text="Whether main takes changes only by a publish.")
+
+
+class CheckResultShown(Shown):
+    check = serializers.CharField()
+    saved = serializers.BooleanField(source="is_saved")
+    passed = serializers.BooleanField()
+    rows = serializers.IntegerField(allow_null=True, help_text="How many broke it. Null if it could not run.")
+    message = serializers.CharField()
+
+
+class PublishedShown(Shown):
+    version = serializers.IntegerField(help_text="The version that readers now get.")
+    source = PointShown(help_text="The version that was checked.")
+    changed = serializers.BooleanField(help_text="False if readers had all of it already.")
+    rows = serializers.IntegerField()
+    passed = serializers.BooleanField()
+    checks = CheckResultShown(source="findings", many=True)
+    indexes_left_behind = names(help_text="Indexes that the branch has and main does not.")
+
+
+class ProtectionShown(Shown):
+    """Under a row filter or a mask, all but `protected` are null."""
+
+    protected = serializers.BooleanField()
+    checks = names(source="checks.filters", allow_null=True)
+    unique_key = names(source="checks.unique_key", allow_null=True)
+    min_rows = serializers.IntegerField(source="checks.min_rows", allow_null=True)
+    max_dropped_rows = serializers.IntegerField(source="checks.max_dropped_rows", allow_null=True)
+
+
+def _checks(body: dict[str, Any], unless_given: Checks = NO_CHECKS) -> Checks:
+    lists = {"checks": "filters", "unique_key": "unique_key"}
+    given: dict[str, Any] = {field: tuple(body[name]) for name, field in lists.items() if name in body}
+    return replace(
+        unless_given, **given, **{name: body[name] for name in ("min_rows", "max_dropped_rows") if name in body}
+    )
+
+
+class PublishBranch(View):
+    @extend_schema(request=PublishBranchBody, responses=PublishedShown)
+    def post(self, request: Request, name: str, branch: str) -> Response:
+        """Give main the branch's changes in one commit. A failed check or a conflict is a 409, and changes nothing."""
+        body = self.body(PublishBranchBody)
+        ref, dry_run = TableRef.parse(name), body["dry_run"]
+        main = publishing.open_to_publish(self.caller, ref, f"publish branch {branch}", dry_run=dry_run)
+        outcome = publishing.publish_branch(main, branch, _checks(body), version=body.get("version"), dry_run=dry_run)
+        return Response(PublishedShown(outcome).data)
+
+
+class PublishTag(View):
+    @extend_schema(request=PublishTagBody, responses=PublishedShown)
+    def post(self, request: Request, name: str, tag: str) -> Response:
+        """Check a version and move the tag to it, if the tag still points where you saw it."""
+        body = self.body(PublishTagBody)
+        ref, dry_run, expected = TableRef.parse(name), body["dry_run"], expected_point(body["expected"])
+        main = publishing.open_to_publish(self.caller, ref, f"publish tag {tag}", dry_run=dry_run)
+        outcome = publishing.publish_tag(
+            main, tag, point_in_history(body), _checks(body), expected=expected, dry_run=dry_run
+        )
+        return Response(PublishedShown(outcome).data)
+
+
+class Protection(View):
+    @extend_schema(responses=ProtectionShown)
+    def get(self, request: Request, name: str) -> Response:
+        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, detail="read protection")
+        return Response(ProtectionShown(protection.get_protection(table)).data)
+
+    @extend_schema(request=ProtectionBody, responses=ProtectionShown)
+    def patch(self, request: Request, name: str) -> Response:
+        """Save checks that gate every publish, or protect main. What is left out stays as it is."""
+        body = self.body(ProtectionBody)
+        table = protection.open_to_protect(self.caller, TableRef.parse(name))
+        saved = (
+            _checks(body, protection.get_protection(table).checks or NO_CHECKS) if body.keys() - {"protected"} else None
+        )
+        return Response(
+            ProtectionShown(protection.set_protection(table, protected=body.get("protected"), saved=saved)).data
+        )
+
+
+urlpatterns = [
+    path("tables/<str:name>/branches/<path:branch>/publish", PublishBranch.as_view()),
+    path("tables/<str:name>/tags/<str:tag>/publish", PublishTag.as_view()),
+    path("tables/<str:name>/protection", Protection.as_view()),
+]

@@ -1,0 +1,65 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.actions import Action
+from lancegate.core.cells import json_rows
+from lancegate.core.columns import is_binary
+from lancegate.core.names import TableRef
+from lancegate.core.searches import METRICS
+from lancegate.door.tables import open_table
+from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
+from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.services import searching
+
+
+def _count() -> serializers.IntegerField:
+    return serializers.IntegerField(min_value=1, max_value=65_536, required=False)
+
+
+class SearchAsked(Body):
+    text = serializers.CharField(required=False, help_text="Words, or a phrase in double quotes.")
+    text_column = exact_text(required=False)
+    vector = serializers.ListField(child=serializers.FloatField(), required=False, allow_empty=False)
+    like_row = serializers.IntegerField(min_value=0, max_value=2**64 - 1, required=False, help_text="A `_rowid`.")
+    vector_column = exact_text(required=False)
+    filter = serializers.CharField(required=False)
+    columns = names()
+    limit = serializers.IntegerField(min_value=1, max_value=1000, default=10)
+    metric = serializers.ChoiceField(METRICS, required=False)
+    nprobes = _count()
+    refine_factor = _count()
+    ef = _count()
+    exact = serializers.BooleanField(default=False)
+
+
+class SearchShown(Shown):
+    version = serializers.IntegerField()
+    milliseconds = serializers.FloatField()
+    indexes = names(help_text="The vector and text indexes that served the search.")
+    results = serializers.ListField(child=serializers.DictField())
+
+
+class TableSearch(View):
+    post_reads = True
+
+    @extend_schema(parameters=[AtQuery], request=SearchAsked, responses=SearchShown)
+    def post(self, request: Request, name: str) -> Response:
+        """Search by text, by vector, or by both."""
+        asked, at = self.body(SearchAsked), point_in_history(self.query(AtQuery))
+        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="search")
+        columns = asked.pop("columns", None) or [field.name for field in table.schema if not is_binary(field.type)]
+        found = searching.run(table, searching.Search(**asked), columns)
+        return Response(
+            {
+                "version": table.version,
+                "milliseconds": round(found.milliseconds, 2),
+                "indexes": [index.name for index in found.indexes],
+                "results": json_rows(found.rows),
+            }
+        )
+
+
+urlpatterns = [path("tables/<str:name>/search", TableSearch.as_view())]

@@ -1,0 +1,75 @@
+import base64
+from typing import Any
+
+import pyarrow as pa
+from django.http import HttpResponseBase
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
+from lancegate.entrances.api import sql_results
+from lancegate.entrances.api.downloads import AnyAccept
+from lancegate.entrances.api.views import View
+from lancegate.records.catalog import registry
+from lancegate.services.sql import messages, parameters, running
+
+
+class Statement(sql_results.ResultOptions):
+    sql = serializers.CharField(trim_whitespace=False)
+    parameters = serializers.JSONField(required=False, help_text="A list for `?` and `$1`, or an object for `$name`.")
+    arrow_parameters = serializers.CharField(
+        required=False, help_text="In place of `parameters`: an Arrow stream of one row, in base64."
+    )
+    session = serializers.CharField(
+        required=False,
+        allow_null=True,
+        trim_whitespace=False,
+        help_text="A name of your own making, which scopes `SET`.",
+    )
+    catalog = serializers.CharField(default=DEFAULT_CATALOG, help_text="Where short names are looked up.")
+    schema = serializers.CharField(required=False, help_text="For bare names. The default is the catalog's own.")
+    wait = serializers.BooleanField(default=True, help_text="If false, one with a job gives its `job_id` at once.")
+
+
+def _parameters(body: dict[str, Any]) -> dict[str, pa.Array]:
+    if "arrow_parameters" not in body:
+        if not isinstance(values := body.get("parameters", []), list | dict):
+            raise InvalidInput("parameters must be a list or an object.")
+        return parameters.from_json(values)
+    if "parameters" in body:
+        raise InvalidInput("Give parameters or arrow_parameters, not both.")
+    try:
+        return parameters.from_stream(base64.b64decode(body["arrow_parameters"], validate=True))
+    except ValueError as error:
+        raise InvalidInput("arrow_parameters is not base64.") from error
+
+
+class Sql(View):
+    content_negotiation_class = AnyAccept
+    post_reads = True
+
+    @extend_schema(request=Statement, responses=sql_results.RESPONSES)
+    def post(self, request: Request) -> HttpResponseBase:
+        """Run one statement. The answer is always a table."""
+        body = self.body(Statement)
+        schema = split_name(body["schema"]) if "schema" in body else ()
+        place = registry.with_default(NamespaceRef(body["catalog"], schema))
+        statement = messages.Request(self.caller, body["sql"], _parameters(body), body.get("session"), place)
+        return sql_results.answer(self, statement, body)
+
+
+class CancelSql(View):
+    post_reads = True
+
+    @extend_schema(request=None, responses={204: None})
+    def post(self, request: Request, query_id: str) -> Response:
+        """Stop your own statement that was sent with this `query_id`."""
+        running.cancel(self.caller, query_id)
+        return Response(status=204)
+
+
+urlpatterns = [path("sql", Sql.as_view(), name="sql"), path("sql/<str:query_id>/cancel", CancelSql.as_view())]

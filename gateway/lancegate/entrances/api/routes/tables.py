@@ -1,0 +1,166 @@
+from typing import Any
+
+import pyarrow as pa
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core.actions import Action
+from lancegate.core.cells import json_rows
+from lancegate.core.columns import is_binary, primary_key
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.paging import Page
+from lancegate.core.schemas import describe_fields
+from lancegate.door import listings, reads
+from lancegate.door.tables import open_table
+from lancegate.entrances.api.parsing import Query, Shown, names
+from lancegate.entrances.api.views import AtQuery, PageQuery, View, listing, point_in_history
+
+
+class WithinQuery(Query):
+    catalog = serializers.CharField(required=False)
+    namespace = serializers.CharField(required=False, help_text="A full dotted name, such as lance.public.")
+
+
+class TablesQuery(WithinQuery, PageQuery):
+    search = serializers.CharField(default="", help_text="Text that the full name must contain.")
+
+
+class CountQuery(AtQuery):
+    filter = serializers.CharField(required=False, help_text="In Lance's filter syntax.")
+
+
+class RowsQuery(CountQuery):
+    column = names(help_text="Repeat it for each column. The default is all but plain binary ones.")
+    sort = serializers.CharField(required=False)
+    descending = serializers.BooleanField(default=False)
+    offset = serializers.IntegerField(min_value=0, max_value=2**62, default=0)
+    limit = serializers.IntegerField(min_value=1, max_value=1000, default=100)
+
+
+class NamespaceShown(Shown):
+    name = serializers.CharField(source="*")
+
+
+class TableListed(Shown):
+    name = serializers.CharField(source="ref")
+    id = serializers.UUIDField()
+    version = serializers.IntegerField(source="summary.version", allow_null=True)
+    rows = serializers.IntegerField(source="summary.rows", allow_null=True)
+    size = serializers.IntegerField(source="summary.size", allow_null=True)
+    written_at = serializers.DateTimeField(source="summary.written_at", allow_null=True)
+    error = serializers.CharField(source="problem", allow_null=True, help_text="Why the table cannot be read.")
+
+
+class ColumnShown(Shown):
+    name = serializers.CharField(source="dotted_name")
+    type = serializers.CharField()
+    nullable = serializers.BooleanField()
+    mask = serializers.CharField(allow_null=True)
+    metadata = serializers.DictField(child=serializers.CharField())
+
+
+class TableShown(Shown):
+    name = serializers.CharField()
+    id = serializers.UUIDField()
+    version = serializers.IntegerField()
+    branch = serializers.CharField(allow_null=True)
+    written_at = serializers.DateTimeField()
+    rows = serializers.IntegerField(help_text="The rows that you may see.")
+    size = serializers.IntegerField(allow_null=True)
+    filtered = serializers.BooleanField()
+    primary_key = names()
+    columns = ColumnShown(many=True)
+
+
+class RowsShown(Shown):
+    version = serializers.IntegerField()
+    results = serializers.ListField(child=serializers.DictField())
+    next = serializers.URLField(allow_null=True)
+
+
+class CountShown(Shown):
+    version = serializers.IntegerField()
+    count = serializers.IntegerField()
+
+
+def _within(query: dict[str, Any]) -> NamespaceRef | None:
+    catalog, namespace = query.pop("catalog", None), query.pop("namespace", None)
+    if namespace:
+        return NamespaceRef.parse(namespace)
+    return NamespaceRef(catalog) if catalog else None
+
+
+class Namespaces(View):
+    @extend_schema(operation_id="namespaces_list", parameters=[WithinQuery], responses=listing(NamespaceShown))
+    def get(self, request: Request) -> Response:
+        """List the namespaces that you may use, at any depth."""
+        found = listings.list_namespaces(self.caller, _within(self.query(WithinQuery)), recursive=True)
+        return self.page(NamespaceShown, Page(found, None))
+
+
+class Tables(View):
+    @extend_schema(operation_id="tables_list", parameters=[TablesQuery], responses=listing(TableListed))
+    def get(self, request: Request) -> Response:
+        """List the tables that you may use. Totals are null where a row filter applies to you."""
+        query = self.query(TablesQuery)
+        within = _within(query)
+        return self.page(TableListed, listings.list_tables(self.caller, within, **query))
+
+
+class OneTable(View):
+    @extend_schema(parameters=[AtQuery], responses=TableShown)
+    def get(self, request: Request, name: str) -> Response:
+        at = point_in_history(self.query(AtQuery))
+        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="describe")
+        described = {
+            **vars(reads.summary(table)),
+            "name": table.ref,
+            "id": table.id,
+            "branch": table.branch,
+            "rows": reads.count(table),
+            "filtered": table.is_filtered,
+            "primary_key": primary_key(table.schema),
+            "columns": describe_fields(table.schema, table.masks),
+        }
+        return Response(TableShown(described).data)
+
+
+class Rows(View):
+    @extend_schema(parameters=[RowsQuery], responses=RowsShown)
+    def get(self, request: Request, name: str) -> Response:
+        """Read a page of rows. `next` stays on the same version. A blob column gives descriptors."""
+        query = self.query(RowsQuery)
+        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, point_in_history(query), detail="scan")
+        rows: pa.Table = reads.scan(
+            table,
+            columns=query.get("column") or [field.name for field in table.schema if not is_binary(field.type)],
+            where=query.get("filter"),
+            order=[reads.Order(query["sort"], not query["descending"])] if "sort" in query else [],
+            offset=query["offset"],
+            limit=query["limit"] + 1,
+        ).read_all()
+        following = None
+        if len(rows) > query["limit"]:
+            parameters = request.query_params.copy()
+            parameters["offset"] = query["offset"] + query["limit"]
+            if "tag" not in query and not reads.has_write_spec(table):
+                parameters["version"] = str(table.version)
+            following = request.build_absolute_uri(f"?{parameters.urlencode()}")
+        return Response({"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following})
+
+
+class Count(View):
+    @extend_schema(parameters=[CountQuery], responses=CountShown)
+    def get(self, request: Request, name: str) -> Response:
+        query = self.query(CountQuery)
+        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, point_in_history(query), detail="count")
+        return Response({"version": table.version, "count": reads.count(table, query.get("filter"))})
+
+
+# The other views are routed by ``changes``, which adds the methods that write.
+urlpatterns = [
+    path("tables/<str:name>/count", Count.as_view()),
+]

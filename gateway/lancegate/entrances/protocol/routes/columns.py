@@ -1,0 +1,96 @@
+"""Schema changes and metadata."""
+
+from typing import Any
+
+from lancegate.core.errors import InvalidInput, Unsupported
+from lancegate.core.names import At
+from lancegate.door import columns
+from lancegate.door.tables import OpenTable
+from lancegate.entrances.protocol import json_schemas
+from lancegate.entrances.protocol.arguments import Arguments
+from lancegate.entrances.protocol.calls import Call
+from lancegate.entrances.protocol.repeats import replayed
+from lancegate.entrances.protocol.routing import table_route
+
+Reply = dict[str, Any]
+
+
+def _open(call: Call, detail: str) -> OpenTable:
+    return columns.open_to_alter(call.caller, call.table, call.head, detail)
+
+
+def _refuse_backfill(entry: Arguments) -> None:
+    for key in ("computed", "virtual_column"):
+        if key in entry:
+            raise Unsupported(f"{key} needs backfill, which this server does not do. Give an SQL expression instead.")
+
+
+@replayed
+def add_columns(call: Call) -> Reply:
+    table = _open(call, "add columns")
+    if call.has_arrow_body:
+        rows = call.rows()
+        if any(map(len, rows)):
+            raise InvalidInput("An Arrow body gives only the new columns' schema, and must hold no rows.")
+        return {"version": columns.add_empty(table, rows.schema)}
+    entries = call.body.inners("new_columns")
+    for entry in entries:
+        _refuse_backfill(entry)
+    expressions = {entry.required_text("name"): entry.required_text("expression") for entry in entries}
+    if len(expressions) < len(entries):
+        raise InvalidInput("new_columns names a column twice.")
+    return {"version": columns.add_computed(table, expressions)}
+
+
+def _alteration(entry: Arguments) -> columns.Alteration:
+    _refuse_backfill(entry)
+    data_type = entry.inner("data_type")
+    return columns.Alteration(
+        entry.required_text("path"),
+        rename=entry.text("rename"),
+        data_type=None if data_type is None else json_schemas.type_from_json(data_type),
+        nullable=entry.flag("nullable") if "nullable" in entry else None,
+    )
+
+
+@replayed
+def alter_columns(call: Call) -> Reply:
+    table = _open(call, "alter columns")
+    return {"version": columns.alter(table, list(map(_alteration, call.body.inners("alterations"))))}
+
+
+@replayed
+def drop_columns(call: Call) -> Reply:
+    return {"version": columns.drop(_open(call, "drop columns"), call.body.texts("columns") or [])}
+
+
+@replayed
+def update_field_metadata(call: Call) -> Reply:
+    table = _open(call, "change field metadata")
+    updates = [
+        columns.MetadataUpdate(
+            entry.required_text("path"), entry.text_map("metadata", with_nulls=True) or {}, entry.flag("replace")
+        )
+        for entry in call.body.inners("updates")
+    ]
+    version = columns.set_field_metadata(table, updates)
+    return {"version": version, "fields": columns.field_metadata(table, [each.path for each in updates])}
+
+
+@replayed
+def update_schema_metadata(call: Call) -> Reply:
+    """The body is the metadata itself, so a key named ``branch`` in it names no branch."""
+    at = At(branch=call.query.text("branch") or None)
+    table = columns.open_to_alter(call.caller, call.table, at, "change schema metadata")
+    metadata = {key: call.body.required_text(key) for key in call.body.values}
+    columns.set_schema_metadata(table, metadata, replace=True)
+    return metadata
+
+
+routes = [
+    table_route("add_columns", add_columns),
+    table_route("alter_columns", alter_columns),
+    table_route("drop_columns", drop_columns),
+    table_route("update_field_metadata", update_field_metadata),
+    table_route("schema_metadata/update", update_schema_metadata),
+]

@@ -1,0 +1,142 @@
+"""Versions, restore, tags and branches."""
+
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from lancegate.core.actions import Action
+from lancegate.core.names import LATEST, At
+from lancegate.core.paging import Page, take_page
+from lancegate.core.versions import Branch, Tag, Version
+from lancegate.door import history, references
+from lancegate.door.tables import OpenTable, open_table
+from lancegate.entrances.protocol.calls import Call
+from lancegate.entrances.protocol.repeats import replayed
+from lancegate.entrances.protocol.routing import table_route
+
+Named = TypeVar("Named", Tag, Branch)
+
+# LanceDB asks for no page and follows no token, so a list with no limit is whole.
+EVERYTHING = 2**62
+
+
+def _open(call: Call, action: Action, detail: str, at: At = LATEST) -> OpenTable:
+    return open_table(call.caller, call.table, action, at, detail=detail)
+
+
+def _position(call: Call) -> tuple[str, int]:
+    limit = call.either("limit").integer("limit", maximum=EVERYTHING)
+    return call.either("page_token").text("page_token") or "", limit or EVERYTHING
+
+
+def _page_by_name(call: Call, items: Sequence[Named]) -> Page[Named]:
+    after, limit = _position(call)
+    return take_page((item for item in items if item.name > after), limit, attrgetter("name"))
+
+
+def _present(**values: object) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _version(version: Version) -> dict[str, Any]:
+    return {
+        "version": version.version,
+        "manifest_path": "",  # the spec requires it, but it is a location
+        "timestamp_millis": int(version.written_at.timestamp() * 1000),
+        "metadata": _present(
+            operation=version.operation,
+            author=version.author,
+            total_rows=None if version.rows is None else str(version.rows),
+        ),
+    }
+
+
+def list_versions(call: Call) -> object:
+    table = _open(call, Action.SELECT, "list versions", call.head)
+    after, limit = _position(call)
+    descending = call.either("descending").flag("descending")
+    page = history.list_versions(table, after=after, limit=limit, descending=descending)
+    return _present(versions=[_version(version) for version in page.items], page_token=page.next_after)
+
+
+def describe_version(call: Call) -> object:
+    return {"version": _version(history.describe_version(call.open_to_read("describe version")))}
+
+
+@replayed
+def restore(call: Call) -> object:
+    table = open_table(call.caller, call.table, Action.PUBLISH, call.head, unrestricted=True, detail="restore")
+    return {"version": history.restore(table, call.at)}
+
+
+def list_tags(call: Call) -> object:
+    page = _page_by_name(call, references.list_tags(_open(call, Action.SELECT, "list tags")))
+    tags = {
+        tag.name: _present(version=tag.version, branch=tag.branch, manifestSize=tag.manifest_size) for tag in page.items
+    }
+    return tags if call.is_lancedb else _present(tags=tags, page_token=page.next_after)
+
+
+def tag_version(call: Call) -> object:
+    tag = references.get_tag(_open(call, Action.SELECT, "read tag"), call.body.required_text("tag"))
+    return _present(version=tag.version, branch=tag.branch)
+
+
+@replayed
+def create_tag(call: Call) -> None:
+    name = call.body.required_text("tag")
+    references.create_tag(_open(call, Action.PUBLISH, f"create tag {name[:100]}"), name, call.at)
+
+
+@replayed
+def move_tag(call: Call) -> None:
+    name = call.body.required_text("tag")
+    references.move_tag(_open(call, Action.PUBLISH, f"move tag {name[:100]}"), name, call.at)
+
+
+@replayed
+def delete_tag(call: Call) -> None:
+    name = call.body.required_text("tag")
+    references.delete_tag(_open(call, Action.PUBLISH, f"delete tag {name[:100]}"), name)
+
+
+def list_branches(call: Call) -> object:
+    page = _page_by_name(call, references.list_branches(_open(call, Action.SELECT, "list branches")))
+    branches = {
+        branch.name: _present(
+            parentBranch=branch.parent_branch,
+            parentVersion=branch.parent_version,
+            createAt=int(branch.created_at.timestamp()),
+            manifestSize=branch.manifest_size,
+        )
+        for branch in page.items
+    }
+    return _present(branches=branches, page_token=page.next_after)
+
+
+@replayed
+def create_branch(call: Call) -> None:
+    name = call.body.required_text("name")
+    source = At(call.body.integer("from_version"), branch=call.body.text("from_branch") or None)
+    references.create_branch(_open(call, Action.BRANCH, f"create branch {name[:100]}"), name, source)
+
+
+@replayed
+def delete_branch(call: Call) -> None:
+    name = call.body.required_text("name")
+    references.delete_branch(_open(call, Action.BRANCH, f"delete branch {name[:100]}"), name)
+
+
+routes = [
+    table_route("version/list", list_versions),
+    table_route("version/describe", describe_version),
+    table_route("restore", restore),
+    table_route("tags/list", list_tags),
+    table_route("tags/version", tag_version),
+    table_route("tags/create", create_tag),
+    table_route("tags/update", move_tag),
+    table_route("tags/delete", delete_tag),
+    table_route("branches/list", list_branches),
+    table_route("branches/create", create_branch),
+    table_route("branches/delete", delete_branch),
+]

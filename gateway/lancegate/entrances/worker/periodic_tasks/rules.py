@@ -1,0 +1,8 @@
+"""Keeps what masks and row filters need to follow their columns, and finds the rules that fit nothing."""
+
+from django.conf import settings
+
+from lancegate.door import rule_findings
+from lancegate.entrances.worker.periodic_tasks import PeriodicTask
+
+tasks = [PeriodicTask("rules", settings.HEALTH_SECONDS, rule_findings.sweep)]

@@ -1,0 +1,12 @@
+"""Sees to what writes leave behind."""
+
+from django.conf import settings
+
+from lancegate.door import announcements, idempotency, uploads
+from lancegate.entrances.worker.periodic_tasks import PeriodicTask
+
+tasks = [
+    PeriodicTask("abandoned uploads", min(settings.UPLOAD_EXPIRY_SECONDS, 600), uploads.remove_expired),
+    PeriodicTask("replies kept for repeats", min(settings.REPLAY_SECONDS, 600), idempotency.remove_expired),
+    PeriodicTask("events of interrupted changes", 5, announcements.recover_all),
+]

@@ -1,0 +1,48 @@
+"""Runs each task on a thread of its own, so that a slow one delays no other."""
+
+import logging
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from django.db import close_old_connections, connection
+
+from lancegate.core.loading import loading
+from lancegate.core.modules import gather
+from lancegate.entrances.worker.periodic_tasks import PeriodicTask
+from lancegate.records.audit import log
+from lancegate.records.jobs import presence
+
+logger = logging.getLogger(__name__)
+
+ROLE = "scheduler"
+
+
+def run() -> None:
+    with loading():
+        tasks: list[PeriodicTask] = gather("lancegate.entrances.worker.periodic_tasks", "tasks")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for task in tasks:
+        threading.Thread(target=_repeat, args=[task], name=task.name, daemon=True).start()
+    presence.keep_announcing(ROLE)
+    with suppress(KeyboardInterrupt):
+        threading.Event().wait()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for task in tasks:
+        if task.on_stop is not None:
+            task.on_stop()
+    signal.raise_signal(signal.SIGTERM)  # an ordinary exit would tear Lance down under the tasks' threads
+
+
+def _repeat(task: PeriodicTask) -> None:
+    while True:
+        try:
+            with log.attempting():
+                task.run()
+        except Exception:
+            logger.exception("The duty %r failed, and will run again", task.name)
+        if task.every_seconds > 5:  # PostgreSQL allows few connections, so a task that rests longer gives its own back
+            connection.close()
+        close_old_connections()
+        time.sleep(task.every_seconds)
