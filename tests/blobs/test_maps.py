@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from lancegate.core.names import LATEST
-from lancegate.engine import blob_maps
+from lancegate.engine.blobs import blob_maps
 from lancegate.engine.snapshots import Location, Snapshots
 from tests.support.data import NORTH_ONLY, clips
 from tests.support.server import grant

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.errors import Unsupported
-from lancegate.engine import sts
-from lancegate.engine.s3 import S3Access
+from lancegate.engine.storage import sts
+from lancegate.engine.storage.s3 import S3Access
 from tests.support.clients import rest_client
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.server import Person, free_ports, fresh_name, grant

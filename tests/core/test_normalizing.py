@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import tokenize
 from lancegate.core.quoting import any_of
-from lancegate.engine import filters
+from lancegate.engine.reads import filters
 
 SCHEMA = pa.schema(
     {"a": pa.bool_(), "b": pa.bool_(), "n": pa.int64(), "f": pa.float64(), "s": pa.string()}

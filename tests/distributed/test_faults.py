@@ -140,7 +140,7 @@ def test_a_new_table_whose_job_is_killed_leaves_neither_name_nor_folder(lab, mon
     held = []
     lab.when_done(1, kill)
     with monkeypatch.context() as patch:  # a process that is killed tidies nothing
-        patch.setattr("lancegate.engine.writes.remove", lambda location: None)
+        patch.setattr("lancegate.engine.writes.datasets.remove", lambda location: None)
         patch.setattr(Table, "delete", lambda record: None)
         job = lab.sql("CREATE TABLE u AS SELECT * FROM big")
     assert lab.files("u"), "another worker may still be writing there"

@@ -9,7 +9,7 @@ from itertools import count
 import psutil
 import pytest
 
-from lancegate.engine.memwal import compaction
+from lancegate.engine.lsm import compaction
 from tests.support.clients import post
 from tests.support.jobs import ended, run_job, submit_job
 from tests.support.lsm import LocalTable, enabled_table, keyed, notes, post_upsert

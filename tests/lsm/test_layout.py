@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.protobuf import Message
 from lancegate.core.write_specs import Sharding, WriteSpec
-from lancegate.engine.memwal import compaction, specs, state
+from lancegate.engine.lsm import compaction, specs, state
 from tests.support.lsm import KEY, LocalTable, keyed, notes, upsert
 
 UNSHARDED = WriteSpec(Sharding.UNSHARDED)

@@ -9,8 +9,8 @@ import pytest
 
 from lancegate.core.errors import Unavailable
 from lancegate.core.write_specs import Sharding, WriteSpec
-from lancegate.engine import scans
-from lancegate.engine.memwal import fresh, specs
+from lancegate.engine.lsm import fresh, specs
+from lancegate.engine.reads import scans
 from tests.support.lsm import FOUR_BUCKETS, KEY, LocalTable, keyed, notes
 
 SCHEMA = pa.schema(

@@ -6,7 +6,7 @@ import lance
 import pyarrow as pa
 import pytest
 
-from lancegate.engine.s3_gate import PLACES
+from lancegate.engine.storage.s3_gate import PLACES
 from tests.support import sql
 from tests.support.clients import ipc_stream
 from tests.support.data import NORTH_ONLY, clips, customers, noise

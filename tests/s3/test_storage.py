@@ -11,12 +11,14 @@ import pytest
 
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound, TableNotFound, TableUnreadable, Unavailable
 from lancegate.core.names import LATEST, At
-from lancegate.engine import discovery, s3_gate, writes
-from lancegate.engine.blob_objects import LARGEST_WINDOW, ObjectSpan
-from lancegate.engine.blob_sources import vetted_file
+from lancegate.engine.blobs.blob_objects import LARGEST_WINDOW, ObjectSpan
+from lancegate.engine.blobs.blob_sources import vetted_file
+from lancegate.engine.catalogs import discovery
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshots
-from lancegate.engine.storage import Location
+from lancegate.engine.storage import s3_gate
+from lancegate.engine.storage.locations import Location
+from lancegate.engine.writes import datasets
 from tests.support.data import customers, noise
 from tests.support.s3_proxy import Proxy
 from tests.support.server import wait_until
@@ -74,7 +76,7 @@ def test_tables_with_awkward_names_are_found_opened_and_removed(place):
     assert sorted(discovery.find_tables(place)) == [(("sales", name), f"sales/{name}.lance") for name in names]
     for _, path in discovery.find_tables(place):
         assert Snapshots(2**20, 2**20).get(place / path, LATEST).dataset.count_rows() == 2
-        writes.remove(place / path)
+        datasets.remove(place / path)
     assert not place.files.exists()
 
 
@@ -109,7 +111,7 @@ def test_tags_branches_cleanups_and_a_table_made_again_are_noticed(place):
     for at in ({"version": 1}, {"branch": "team/draft"}):
         with pytest.raises(NotFound):
             rows(**at)
-    writes.remove(place)
+    datasets.remove(place)
     with pytest.raises(TableNotFound):
         rows()
     write(place, customers(3))

@@ -20,7 +20,7 @@ from lancegate.core.names import TableRef
 from lancegate.core.type_names import with_primary_key
 from lancegate.door import bookmarks, catalogs, commits, lifecycle, vacuum
 from lancegate.door.tables import open_table
-from lancegate.engine.bookmarks import MarkedAppend
+from lancegate.engine.transfers.committed_offsets import MarkedAppend
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.sinks.models import CommittedOffsets

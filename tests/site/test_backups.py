@@ -8,8 +8,8 @@ import lance
 import pytest
 
 from lancegate.door import backups
-from lancegate.engine import table_files
-from lancegate.engine.storage import Location
+from lancegate.engine.format import table_files
+from lancegate.engine.storage.locations import Location
 from lancegate.records.catalog.models import Catalog
 from tests.support import sql
 from tests.support.data import NORTH_ONLY, clips, customers, noise

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from lancegate.core.names import LATEST
 from lancegate.core.write_specs import Sharding, WriteSpec
-from lancegate.engine import scans
-from lancegate.engine.memwal import compaction, specs
-from lancegate.engine.memwal.owner import Owner
+from lancegate.engine.lsm import compaction, specs
+from lancegate.engine.lsm.owner import Owner
+from lancegate.engine.reads import scans
 from lancegate.engine.snapshots import Location, Snapshots
 from tests.support.clients import ipc_stream
 from tests.support.data import tenants

@@ -70,7 +70,7 @@ class Store:
         }
 
     def location(self, uri):
-        from lancegate.engine.storage import Location, S3Access
+        from lancegate.engine.storage.locations import Location, S3Access
 
         return Location(uri, S3Access(self.endpoint, self.region, self.access_key, self.secret_key))
 

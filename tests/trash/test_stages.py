@@ -16,9 +16,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import catalogs, clones, lifecycle, locating, stores, trash, undrop
-from lancegate.engine import trash as engine
-from lancegate.engine.files import LocalFiles
-from lancegate.engine.s3 import S3Files
+from lancegate.engine.catalogs import trash as engine
+from lancegate.engine.storage.files import LocalFiles
+from lancegate.engine.storage.s3 import S3Files
 from lancegate.records.catalog.models import DroppedTable, Table
 from lancegate.records.iam.models import User
 from tests.support.data import customers

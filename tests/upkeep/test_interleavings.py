@@ -16,7 +16,8 @@ from lancegate.door import catalogs, commits, index_builds, locating, optimize, 
 from lancegate.door.hooks import vacuum as vacuum_hook
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import open_table
-from lancegate.engine import cleanup, timeline
+from lancegate.engine.upkeep import cleanup
+from lancegate.engine.versions import timeline
 from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import checkups
 from tests.support.data import customers
@@ -155,7 +156,7 @@ def test_the_window_takes_only_the_fragments_committed_inside_it(place, time_zon
     def rows_planned(**window):
         """The window's ends are given as times, which hold however slow the machine is."""
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr("lancegate.engine.compaction.datetime", Clock)
+            patch.setattr("lancegate.engine.upkeep.compaction.datetime", Clock)
             hours = {name: (now - when) / timedelta(hours=1) for name, when in window.items()}
             options = optimize.Options(
                 window_hours=hours.get("start"), window_cooldown_minutes=hours.get("end", 0) * 60

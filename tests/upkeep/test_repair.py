@@ -4,8 +4,8 @@ import lance
 import pytest
 
 from lancegate.core.errors import TableUnreadable
-from lancegate.engine import repair
-from lancegate.engine.storage import Location
+from lancegate.engine.format import repair
+from lancegate.engine.storage.locations import Location
 from tests.support.console import session, submit
 from tests.support.data import NORTH_ONLY, clips, customers, noise
 from tests.support.jobs import run_job

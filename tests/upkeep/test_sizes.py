@@ -5,7 +5,7 @@ import lance
 import pytest
 
 from lancegate.door import index_builds
-from lancegate.engine import tiers
+from lancegate.engine.upkeep import tiers
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.server import fresh_name, grant
 from tests.support.upkeep import append, files_in

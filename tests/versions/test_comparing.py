@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from lancegate.core.diffs import DiffTooLarge
 from lancegate.core.names import LATEST, At
-from lancegate.engine import differences, fingerprints
+from lancegate.engine.versions import differences, fingerprints
 from tests.support.branches import STAGE
 from tests.support.data import clips, customers, noise
 

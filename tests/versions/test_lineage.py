@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from lancegate.core.errors import ConcurrentModification
-from lancegate.engine import merge_lineage
+from lancegate.engine.format import merge_lineage
 
 LINEAGE = ["id", "score", "_rowid", "_row_created_at_version", "_row_last_updated_at_version"]
 

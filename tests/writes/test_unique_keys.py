@@ -18,7 +18,8 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.type_names import with_primary_key
 from lancegate.door import catalogs, clones, columns, history, lifecycle, merges, publishing, references, writes
 from lancegate.door.tables import open_table
-from lancegate.engine import copies, primary_keys, unique_keys
+from lancegate.engine.transfers import copies
+from lancegate.engine.writes import primary_keys, unique_keys
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from tests.support.server import fresh_name
@@ -205,7 +206,7 @@ def test_many_keys_are_checked_in_pieces_and_through_the_index(monkeypatch, is_i
     monkeypatch.setattr(unique_keys, "BYTES_IN_MEMORY", 2000)
     monkeypatch.setattr(primary_keys, "ROWS_AT_ONCE", 100)
     monkeypatch.setattr(primary_keys, "INDEX_FROM_ROWS", 100)
-    monkeypatch.setattr("lancegate.engine.key_hashes.MAX_HASHES", 0)
+    monkeypatch.setattr("lancegate.engine.writes.key_hashes.MAX_HASHES", 0)
     rig = Rig(keyed({"id": range(0, 140_000, 2)}))
     if is_indexed:
         rig.dataset.create_scalar_index("id", "BTREE")

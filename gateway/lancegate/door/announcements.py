@@ -15,7 +15,8 @@ from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN
 from lancegate.door import locating
-from lancegate.engine import references, transactions
+from lancegate.engine.versions import references
+from lancegate.engine.writes import transactions
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs import events
 from lancegate.records.jobs.models import Event, PendingEvent

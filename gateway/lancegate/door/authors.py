@@ -5,7 +5,7 @@ import logging
 from lancegate.core.names import At
 from lancegate.door import locating
 from lancegate.door.tables import OpenTable
-from lancegate.engine import writes
+from lancegate.engine.writes import datasets
 from lancegate.records.catalog.models import Commit
 
 logger = logging.getLogger(__name__)
@@ -15,7 +15,7 @@ def record(table: OpenTable, version: int) -> None:
     """Note that the handle's caller made this version. It never raises, as the commit already stands."""
     try:
         snapshot = locating.snapshot_of(table._record, At(branch=table.branch))
-        if transaction := writes.transaction_of(snapshot, version):
+        if transaction := datasets.transaction_of(snapshot, version):
             Commit.objects.get_or_create(
                 table_id=table.id, transaction=transaction[0], defaults={"author": table.caller.user}
             )

@@ -21,12 +21,13 @@ from lancegate.core.caller import system_caller
 from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.core.names import TableRef
 from lancegate.door import locating, pointers, renaming, reserving, stores
-from lancegate.engine import discovery, table_files
+from lancegate.engine.catalogs import discovery
+from lancegate.engine.format import table_files
+from lancegate.engine.format.table_files import TableFile as TableFile
+from lancegate.engine.format.table_files import Vanished
 from lancegate.engine.snapshots import has_versions
-from lancegate.engine.storage import Files as Files
-from lancegate.engine.storage import Location
-from lancegate.engine.table_files import TableFile as TableFile
-from lancegate.engine.table_files import Vanished
+from lancegate.engine.storage.locations import Files as Files
+from lancegate.engine.storage.locations import Location
 from lancegate.records.audit import log
 from lancegate.records.catalog import addresses, options, registry
 from lancegate.records.catalog.models import Catalog, DroppedTable, Table

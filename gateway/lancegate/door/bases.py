@@ -2,7 +2,7 @@
 
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.storage import from_lance
+from lancegate.engine.storage.locations import from_lance
 from lancegate.records.catalog.addresses import is_within
 from lancegate.records.catalog.models import Table
 

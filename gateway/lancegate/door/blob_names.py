@@ -11,7 +11,7 @@ from lancegate.core.errors import InvalidInput, NotFound, TableUnreadable, TooLa
 from lancegate.core.names import LATEST, At
 from lancegate.door import decisions, lineage, locating
 from lancegate.door.row_keys import ROW_ID_FIELD, key_text, naming_field
-from lancegate.engine import keys, scans
+from lancegate.engine.reads import keys, scans
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 

@@ -33,11 +33,12 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import all_of
 from lancegate.door import predicates, tables
 from lancegate.door.row_keys import key_field, key_text, naming_field
-from lancegate.engine import blob_maps, keys, scans
-from lancegate.engine.blob_locator import Locator
-from lancegate.engine.blob_objects import ObjectSpan
-from lancegate.engine.blob_sources import External, FileSpan, InMemory, Source
-from lancegate.engine.blob_sources import Reader as Reader
+from lancegate.engine.blobs import blob_maps
+from lancegate.engine.blobs.blob_objects import ObjectSpan
+from lancegate.engine.blobs.blob_sources import External, FileSpan, InMemory, Source
+from lancegate.engine.blobs.blob_sources import Reader as Reader
+from lancegate.engine.format.blob_locator import Locator
+from lancegate.engine.reads import keys, scans
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result as AuditResult
 

@@ -20,9 +20,9 @@ from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door import commits, incoming, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
-from lancegate.engine import bookmarks as engine
-from lancegate.engine.bookmarks import Mark
-from lancegate.engine.unique_keys import RepeatedKey
+from lancegate.engine.transfers import committed_offsets as engine
+from lancegate.engine.transfers.committed_offsets import Mark
+from lancegate.engine.writes.unique_keys import RepeatedKey
 from lancegate.records.sinks.models import CommittedOffsets
 
 __all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upsert", "move", "read", "recover"]

@@ -10,7 +10,7 @@ from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.door import predicates, reads
 from lancegate.door.tables import OpenTable
-from lancegate.engine import fingerprints
+from lancegate.engine.versions import fingerprints
 
 QUOTED_LENGTH = 500
 

@@ -13,10 +13,10 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import authors, commits, decisions, lineage, locating, reserving, stores, tables
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
-from lancegate.engine import writes
-from lancegate.engine.clones import sources_of
+from lancegate.engine.catalogs.clones import sources_of
 from lancegate.engine.snapshots import has_versions
-from lancegate.engine.storage import from_lance, is_s3
+from lancegate.engine.storage.locations import from_lance, is_s3
+from lancegate.engine.writes import datasets
 from lancegate.records.catalog.addresses import is_within, store_name
 from lancegate.records.catalog.models import Catalog, Clone, DroppedTable, Table
 
@@ -56,7 +56,7 @@ def clone_table(
                 inherited = Clone.objects.filter(table_id=table.id).values_list("source_id", "branch", "version")
                 for source_id, branch, version in [(table.id, snapshot.branch, snapshot.version), *inherited]:
                     Clone.objects.create(table=record, source_id=source_id, branch=branch, version=version)
-            writes.clone(snapshot, locating.location_of(record), shallow=shallow)
+            datasets.clone(snapshot, locating.location_of(record), shallow=shallow)
             lineage.pass_on(current._record, snapshot, record)
         made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
         authors.record(made, made.version)

@@ -25,8 +25,9 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import commits, lineage, predicates, writes
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import alterations, primary_keys, scans
-from lancegate.engine.alterations import Alteration as Alteration
+from lancegate.engine.reads import scans
+from lancegate.engine.writes import alterations, primary_keys
+from lancegate.engine.writes.alterations import Alteration as Alteration
 
 # These say how stored bytes are to be read. Setting one on a struct would turn its values into blob descriptors.
 _TYPE_KEYS = ("ARROW:extension:name", "ARROW:extension:metadata", "lance-encoding:blob", "lance-encoding:packed")

@@ -24,8 +24,8 @@ from lancegate.core.modules import gather
 from lancegate.core.versions import MAIN
 from lancegate.door import announcements, authors, idempotency, locating
 from lancegate.door.tables import OpenTable
-from lancegate.engine.transactions import Written as Written
-from lancegate.engine.unique_keys import RepeatedKey
+from lancegate.engine.writes.transactions import Written as Written
+from lancegate.engine.writes.unique_keys import RepeatedKey
 from lancegate.records.audit import log
 from lancegate.records.jobs.models import Event
 

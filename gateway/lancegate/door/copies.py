@@ -24,10 +24,11 @@ from lancegate.door.lifecycle import CreateMode
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.work import Output, Plan, Work, by_fragments, discard, is_large
 from lancegate.door.writes import Written
-from lancegate.engine import copies, indexes
-from lancegate.engine import writes as engine_writes
 from lancegate.engine.snapshots import has_versions
-from lancegate.engine.unique_keys import RepeatedKey
+from lancegate.engine.transfers import copies
+from lancegate.engine.upkeep import indexes
+from lancegate.engine.writes import datasets as engine_writes
+from lancegate.engine.writes.unique_keys import RepeatedKey
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision
 

@@ -5,8 +5,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
 from lancegate.door import decisions, stores
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import layouts
-from lancegate.engine.layouts import Layout as Layout
+from lancegate.engine.upkeep import layouts
+from lancegate.engine.upkeep.layouts import Layout as Layout
 
 # A stock client reads the schema before it does any of these.
 _NEED_THE_SCHEMA = (Action.INSERT, Action.UPDATE, Action.DELETE, Action.ALTER_TABLE, Action.MAINTAIN)

@@ -21,9 +21,11 @@ from lancegate.core.versions import Point
 from lancegate.door import masks, predicates, reads
 from lancegate.door.history import moved_to, point_of
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import differences, fragments, history, references, scans
-from lancegate.engine.differences import Effort, Identity, Side
-from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine import fragments
+from lancegate.engine.reads import scans
+from lancegate.engine.reads.scans import ROW_ID, Rows
+from lancegate.engine.versions import differences, history, references
+from lancegate.engine.versions.differences import Effort, Identity, Side
 
 # Paging through samples must not compare the rows again for each page.
 _compared: LRUCache[object, RowChanges] = LRUCache(32)

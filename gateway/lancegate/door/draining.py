@@ -12,8 +12,8 @@ from lancegate.core.caller import system_caller
 from lancegate.core.errors import Throttled, Unavailable
 from lancegate.door import commits, writer_link
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine.memwal import compaction
-from lancegate.engine.memwal.compaction import Targets
+from lancegate.engine.lsm import compaction
+from lancegate.engine.lsm.compaction import Targets
 
 
 def holding_upserts_off(table: OpenTable) -> AbstractContextManager[None]:

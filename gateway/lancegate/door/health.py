@@ -10,7 +10,9 @@ from lancegate.core.caller import Caller, system_caller
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import decisions, key_upkeep, locating, tables, vacuum
 from lancegate.door.tables import OpenTable
-from lancegate.engine import cleanup, compaction, indexes, sizes, timeline
+from lancegate.engine.format import sizes
+from lancegate.engine.upkeep import cleanup, compaction, indexes
+from lancegate.engine.versions import timeline
 from lancegate.records.catalog.models import Table
 
 LANCE_FRAGMENT_ROWS = 2**20  # Lance's own target

@@ -10,7 +10,7 @@ from lancegate.core.versions import MAIN, Point, Version
 from lancegate.door import commits, locating
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import expect_unrestricted
-from lancegate.engine import history, references
+from lancegate.engine.versions import history, references
 from lancegate.records.catalog.models import Commit
 
 

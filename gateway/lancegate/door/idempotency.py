@@ -21,9 +21,9 @@ from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
 from lancegate.door import locating
 from lancegate.door.tables import OpenTable
-from lancegate.engine import transactions
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.transactions import Counts, Written
+from lancegate.engine.writes import transactions
+from lancegate.engine.writes.transactions import Counts, Written
 from lancegate.records.catalog.models import IdempotencyRecord, Table
 
 logger = logging.getLogger(__name__)

@@ -19,9 +19,10 @@ from lancegate.core.names import TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.door import decisions, predicates, stores
 from lancegate.door.tables import OpenTable
-from lancegate.engine import merges, scratch
-from lancegate.engine.blob_sources import vetted_file
+from lancegate.engine.blobs.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
+from lancegate.engine.reads import scratch
+from lancegate.engine.writes import merges
 from lancegate.records.catalog.models import Catalog
 
 OUTSIDE_FILTER = "A row would lie outside the row filter."

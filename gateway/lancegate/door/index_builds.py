@@ -13,7 +13,7 @@ from lancegate.door.index_specs import IndexSpec
 from lancegate.door.indexes import get_index, list_indexes
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work, gave_up, is_large, not_split
-from lancegate.engine import indexes
+from lancegate.engine.upkeep import indexes
 
 _SMALL_INDEX_BYTES = 16 * 2**20
 

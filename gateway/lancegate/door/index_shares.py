@@ -13,7 +13,7 @@ from lancegate.door import index_specs
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output, Plan, Work, as_of, by_fragments, is_large, not_split
-from lancegate.engine import index_segments, indexes
+from lancegate.engine.upkeep import index_segments, indexes
 
 # Lance would merge graphs by building them again, so these stay apart. Each search visits every segment.
 MOST_GRAPH_SEGMENTS = 8

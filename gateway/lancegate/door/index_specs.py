@@ -15,7 +15,7 @@ from lancegate.core.index_types import TYPES, vector_type
 from lancegate.door import tokenizers
 from lancegate.door.indexes import expect_not_in_write_spec
 from lancegate.door.tables import OpenTable
-from lancegate.engine import indexes
+from lancegate.engine.upkeep import indexes
 
 _NAME = re.compile(r"[^\x00-\x1f\x7f/]{1,255}")
 _ROWS_WORTH_COMPRESSING = 100_000

@@ -9,8 +9,8 @@ from lancegate.core.errors import Conflict, IndexNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door import authors, commits, decisions
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import indexes
-from lancegate.engine.indexes import Index
+from lancegate.engine.upkeep import indexes
+from lancegate.engine.upkeep.indexes import Index
 
 __all__ = [
     "Index",

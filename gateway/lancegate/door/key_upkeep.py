@@ -7,7 +7,9 @@ from lancegate.core.column_paths import join_path
 from lancegate.door import index_specs
 from lancegate.door.index_specs import IndexSpec
 from lancegate.door.tables import OpenTable
-from lancegate.engine import history, indexes, primary_keys
+from lancegate.engine.upkeep import indexes
+from lancegate.engine.versions import history
+from lancegate.engine.writes import primary_keys
 from lancegate.records.upkeep.models import Health
 
 _COUNTED_WHILE_ONE_WAITS = 1_000_000  # rows

@@ -33,8 +33,8 @@ from lancegate.door import (
 )
 from lancegate.door.commits import Change
 from lancegate.door.tables import open_table
-from lancegate.engine import writes as engine
 from lancegate.engine.snapshots import has_versions
+from lancegate.engine.writes import datasets as engine
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision

@@ -15,9 +15,10 @@ from lancegate.core.expressions import Kind, tokenize_row_filter
 from lancegate.core.lineage import Change, Field, Ids, Lineage, Move
 from lancegate.core.names import LATEST, At, NamePattern, TableRef
 from lancegate.door import locating
-from lancegate.engine import references, schema_history, writes
-from lancegate.engine.schema_history import Outline
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.versions import references, schema_history
+from lancegate.engine.versions.schema_history import Outline
+from lancegate.engine.writes import datasets
 from lancegate.records.catalog.addresses import is_within
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.statements import Statement
@@ -143,7 +144,7 @@ def _inherited(record: Table, head: Snapshot, start: Outline) -> Lineage:
     lineage = Lineage(start.fields, tuple(steps), starts_late=start.version > 1)
     if lineage.starts_late and (written := schema_history.fields_as_written(head, start.version)):
         lineage = replace(lineage, fields=written).after([Change(start.fields, Ids.UNKNOWN, start.time)])
-    roots = writes.borrowed_roots(head)
+    roots = datasets.borrowed_roots(head)
     others = Table.objects.filter(state=Table.State.PRESENT).exclude(id=record.id).select_related("catalog")
     for source in others if roots else ():
         if any(is_within(root, source.uri) for root in roots):

@@ -14,7 +14,7 @@ from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
 from lancegate.door import bases, pointers, stores
 from lancegate.door.stores import location_of as location_of
 from lancegate.door.stores import root_of
-from lancegate.engine import discovery
+from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import Snapshot, has_versions
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Table

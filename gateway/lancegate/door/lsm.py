@@ -11,9 +11,9 @@ from lancegate.core.names import TableRef
 from lancegate.core.write_specs import WriteSpec
 from lancegate.door import commits, decisions, draining
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine.memwal import compaction, specs, state
-from lancegate.engine.memwal.layout import MemWal
-from lancegate.engine.memwal.state import Bucket as Bucket
+from lancegate.engine.format.memwal import MemWal
+from lancegate.engine.lsm import compaction, specs, state
+from lancegate.engine.lsm.state import Bucket as Bucket
 from lancegate.records.lsm.models import WatchedTable
 
 _MAY_LOOK = (Action.SELECT, Action.MAINTAIN, Action.ALTER_TABLE)

@@ -11,7 +11,7 @@ from lancegate.core.caller import system_caller
 from lancegate.core.names import LATEST
 from lancegate.door import commits, locating
 from lancegate.door.tables import open_table
-from lancegate.engine.memwal import compaction, state
+from lancegate.engine.lsm import compaction, state
 from lancegate.records.catalog.models import Table
 from lancegate.records.lsm.models import WatchedTable
 

@@ -8,7 +8,8 @@ from lancegate.core.errors import ColumnNotFound, InvalidInput
 from lancegate.core.expressions import Kind, Token, tokenize
 from lancegate.core.quoting import quote_column
 from lancegate.door.tables import OpenTable
-from lancegate.engine import edits, filters, scans, scratch
+from lancegate.engine.reads import filters, scans, scratch
+from lancegate.engine.writes import edits
 
 _SIDES = ("source", "target")
 _NAMES = (Kind.WORD, Kind.BACKTICKED, Kind.DOUBLE_QUOTED)

@@ -21,11 +21,11 @@ from lancegate.door import commits, incoming, merge_conditions, predicates, writ
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.writes import Written
-from lancegate.engine import edits, merges
-from lancegate.engine.edits import Edit
-from lancegate.engine.merges import SOURCE_ROW
-from lancegate.engine.merges import Merge as Merge
-from lancegate.engine.scans import ADDRESS, ROW_ID
+from lancegate.engine.reads.scans import ADDRESS, ROW_ID
+from lancegate.engine.writes import edits, merges
+from lancegate.engine.writes.edits import Edit
+from lancegate.engine.writes.merges import SOURCE_ROW
+from lancegate.engine.writes.merges import Merge as Merge
 
 
 @functools.cache

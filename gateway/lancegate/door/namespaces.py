@@ -32,7 +32,8 @@ from lancegate.door import (
     trash,
 )
 from lancegate.door.lifecycle import CreateMode
-from lancegate.engine import discovery, writes
+from lancegate.engine.catalogs import discovery
+from lancegate.engine.writes import datasets
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
 from lancegate.records.iam.renames import check_nothing_lifted
@@ -163,7 +164,7 @@ def _forget(catalog: Catalog, refs: list[NamespaceRef]) -> None:
             catalog.dropped_namespaces = sorted(listed.union(catalog.dropped_namespaces))
             catalog.save(update_fields=["dropped_namespaces"])
     for ref in refs:
-        writes.remove_if_empty(root / "/".join(ref.path))
+        datasets.remove_if_empty(root / "/".join(ref.path))
 
 
 def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) -> None:

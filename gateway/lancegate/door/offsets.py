@@ -10,8 +10,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import Kind, tokenize
 from lancegate.door import predicates
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans
-from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.reads import scans
+from lancegate.engine.reads.scans import ROW_ID, Rows
 
 ROW_OFFSET = "_rowoffset"
 _TAKE = re.compile(r"\(*`?_rowoffset`?(?:in\(([0-9]+(?:,[0-9]+)*+)\)|==?([0-9]+))\)*", re.IGNORECASE)

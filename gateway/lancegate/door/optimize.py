@@ -12,8 +12,9 @@ from lancegate.core.errors import ConcurrentModification
 from lancegate.door import authors, commits
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Output, Piece, Work, as_of, gave_up, grouped, is_large, not_split
-from lancegate.engine import compaction, indexes, leftovers
-from lancegate.engine.compaction import Options
+from lancegate.engine.format import leftovers
+from lancegate.engine.upkeep import compaction, indexes
+from lancegate.engine.upkeep.compaction import Options
 
 __all__ = ["Options", "compact", "plan", "rewrite_partition"]
 

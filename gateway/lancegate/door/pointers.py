@@ -25,8 +25,8 @@ from lancegate.core.errors import (
 from lancegate.core.names import LATEST, NamespaceRef, TableRef
 from lancegate.door import stores
 from lancegate.door.renaming import follow_location
-from lancegate.engine import writes
 from lancegate.engine.snapshots import has_versions
+from lancegate.engine.writes import datasets
 from lancegate.records.catalog import addresses, polaris, registry, roots
 from lancegate.records.catalog.models import Catalog, Table
 from lancegate.records.catalog.polaris import LANCE, GenericTable, Polaris
@@ -151,7 +151,7 @@ def _adopt(catalog: Catalog, ref: TableRef, uri: str) -> Table | None:
 def _sources(catalog: Catalog, uri: str) -> list[Table]:
     """A shallow clone shows its sources' rows, so those must be tables of this catalog."""
     try:
-        borrowed = set(writes.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=uri), LATEST)))
+        borrowed = set(datasets.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=uri), LATEST)))
     except TableNotFound:
         return []
     sources = []

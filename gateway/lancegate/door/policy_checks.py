@@ -16,7 +16,7 @@ from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, LATEST, NamePattern, TableRef, join_name
 from lancegate.door import lineage, locating, masks
 from lancegate.door.lineage import View
-from lancegate.engine import filters, scans
+from lancegate.engine.reads import filters, scans
 from lancegate.records.catalog.models import Catalog, Namespace, Table
 from lancegate.records.iam.statements import PLACEHOLDER, Statement, actions_named, parse_statements
 

@@ -16,9 +16,9 @@ from lancegate.core.errors import ColumnNotFound, InvalidInput
 from lancegate.core.expressions import Kind, Token, tokenize
 from lancegate.core.quoting import all_of, quote_column
 from lancegate.door.tables import OpenTable
-from lancegate.engine import filters, scans
 from lancegate.engine.failures import EvaluationFailed
-from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.reads import filters, scans
+from lancegate.engine.reads.scans import ROW_ID, Rows
 
 Planned = TypeVar("Planned")
 

@@ -14,7 +14,7 @@ from lancegate.core.quoting import quote_column
 from lancegate.door import predicates
 from lancegate.door.masks import Path
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans
+from lancegate.engine.reads import scans
 
 
 @dataclass

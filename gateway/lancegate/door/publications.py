@@ -5,7 +5,8 @@ from contextlib import suppress
 from lancegate.core.errors import Conflict
 from lancegate.core.versions import Branch
 from lancegate.door.tables import OpenTable
-from lancegate.engine import history, transactions
+from lancegate.engine.versions import history
+from lancegate.engine.writes import transactions
 from lancegate.records.publishing.models import Publication
 
 

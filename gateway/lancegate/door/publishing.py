@@ -20,8 +20,9 @@ from lancegate.door import commits, protection, publications, reads, references
 from lancegate.door.history import moved_to, point_of
 from lancegate.door.tables import OpenTable, open_table
 from lancegate.door.writes import expect_unrestricted
-from lancegate.engine import history, merge_commits, merge_plans, scans
-from lancegate.engine.transactions import AUTHOR
+from lancegate.engine.reads import scans
+from lancegate.engine.versions import history, merge_commits, merge_plans
+from lancegate.engine.writes.transactions import AUTHOR
 
 logger = logging.getLogger(__name__)
 

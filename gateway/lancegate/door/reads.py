@@ -12,8 +12,8 @@ from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.door import draining, predicates
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans
-from lancegate.engine.memwal import overlay
+from lancegate.engine.lsm import overlay
+from lancegate.engine.reads import scans
 
 ROW_ID = scans.ROW_ID
 

@@ -12,7 +12,7 @@ from lancegate.core.versions import MAIN, Branch, Point, Tag, check_branch_name,
 from lancegate.door import announcements, checks, clones, commits, decisions, protection, publications, reads
 from lancegate.door.history import moved_to, point_of, with_authors
 from lancegate.door.tables import OpenTable
-from lancegate.engine import references
+from lancegate.engine.versions import references
 from lancegate.records.jobs.models import Event
 
 Reference = TypeVar("Reference", Tag, Branch)

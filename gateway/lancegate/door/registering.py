@@ -9,9 +9,10 @@ from lancegate.core.errors import InvalidInput, TableNotFound
 from lancegate.core.names import LATEST, TableRef, check_new_part
 from lancegate.door import decisions, lifecycle, locating, pointers, renaming, reserving, stores
 from lancegate.door.commits import Change
-from lancegate.engine import discovery, writes
+from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import has_versions
-from lancegate.engine.storage import Location, from_lance
+from lancegate.engine.storage.locations import Location, from_lance
+from lancegate.engine.writes import datasets
 from lancegate.records.catalog import addresses, registry, roots
 from lancegate.records.catalog.models import Catalog, Table
 
@@ -132,7 +133,7 @@ def _checked_folder(catalog: Catalog, location: str) -> Location:
 def _readable_sources(caller: Caller, catalog: Catalog, folder: str) -> list[Table]:
     """A shallow clone shows the rows of its sources, so naming one takes the same right as cloning them."""
     try:
-        borrowed = set(writes.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=folder), LATEST)))
+        borrowed = set(datasets.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=folder), LATEST)))
     except TableNotFound as error:
         raise InvalidInput(f"There is no Lance table at {folder}.", field="location") from error
     named = Table.objects.filter(state=Table.State.PRESENT).select_related("catalog") if borrowed else []

@@ -9,7 +9,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door import decisions, locating, reserving
-from lancegate.engine import repair as engine
+from lancegate.engine.format import repair as engine
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 

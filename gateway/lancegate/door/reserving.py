@@ -13,7 +13,9 @@ from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
 from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
 from lancegate.core.versions import MAIN
 from lancegate.door import announcements, decisions, idempotency, locating, pointers, stores
-from lancegate.engine import discovery, scans, writes
+from lancegate.engine.catalogs import discovery
+from lancegate.engine.reads import scans
+from lancegate.engine.writes import datasets
 from lancegate.records.audit import log
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
@@ -111,7 +113,7 @@ def new_table(
 def _discard(record: Table) -> None:
     """If the store will not remove the files now, the row stays, so that discovery gives them no name."""
     try:
-        writes.remove(locating.location_of(record))
+        datasets.remove(locating.location_of(record))
     except LancegateError as error:
         logger.warning("Cannot remove %s, which was never finished: %s", record.uri, error.message)
         registry.release(record)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from lancegate.core.columns import plain_type, primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.door.tables import OpenTable
-from lancegate.engine import keys, scans
+from lancegate.engine.reads import keys, scans
 
 ROW_ID_FIELD = pa.field(scans.ROW_ID, pa.uint64())
 

@@ -15,7 +15,7 @@ from lancegate.core.expressions import scan
 from lancegate.core.names import LATEST
 from lancegate.core.quoting import all_of, any_of
 from lancegate.door import lineage, locating, masks
-from lancegate.engine import filters
+from lancegate.engine.reads import filters
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision

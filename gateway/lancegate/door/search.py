@@ -18,8 +18,8 @@ from lancegate.door.offsets import ROW_OFFSET, VisibleOffsets
 from lancegate.door.search_targets import text_columns as text_columns
 from lancegate.door.search_targets import vector_columns as vector_columns
 from lancegate.door.tables import OpenTable
-from lancegate.engine import filters, scans, searches, text_search
-from lancegate.engine.scans import ROW_ID, Rows
+from lancegate.engine.reads import filters, scans, searches, text_search
+from lancegate.engine.reads.scans import ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
 
 # Reciprocal rank fusion gives a row 1 / (RRF_K + rank) for each list that it is in. LanceDB uses the same constant.

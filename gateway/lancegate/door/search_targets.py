@@ -23,7 +23,7 @@ from lancegate.core.searches import (
 )
 from lancegate.door.masks import Path
 from lancegate.door.tables import OpenTable
-from lancegate.engine import text_search
+from lancegate.engine.reads import text_search
 from lancegate.records.jobs.models import ACTIVE, Job
 
 _LARGEST_FLOAT32 = 3.4028234e38

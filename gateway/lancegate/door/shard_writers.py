@@ -14,7 +14,7 @@ from lancegate.core import changes
 from lancegate.core.errors import TableNotFound, Unavailable
 from lancegate.core.names import LATEST
 from lancegate.door import locating, writer_address
-from lancegate.engine.memwal.owner import Owner
+from lancegate.engine.lsm.owner import Owner
 from lancegate.records.catalog.models import Table
 from lancegate.records.lsm.models import WatchedTable
 

@@ -13,8 +13,9 @@ from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.json_rows import rows_from_json
 from lancegate.door import incoming, reads
 from lancegate.door.tables import OpenTable
-from lancegate.engine import bookmarks, unique_keys
-from lancegate.engine.primary_keys import Key
+from lancegate.engine.transfers import committed_offsets
+from lancegate.engine.writes import unique_keys
+from lancegate.engine.writes.primary_keys import Key
 
 _AT_ONCE = 1024
 
@@ -55,7 +56,7 @@ def validate(
             fitted = pa.Table.from_batches(list(incoming.new_rows(table, rows.to_reader())))
             incoming.check_no_hidden_keys(table, fitted)
             if trial:
-                bookmarks.try_writing(table._snapshot, fitted)
+                committed_offsets.try_writing(table._snapshot, fitted)
         except (InvalidInput, Forbidden, RecursionError) as error:
             if len(part) > 1:
                 return accepted(part[: len(part) // 2]) + accepted(part[len(part) // 2 :])

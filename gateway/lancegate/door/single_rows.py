@@ -6,7 +6,7 @@ from lancegate.core.errors import Conflict, NotFound
 from lancegate.core.quoting import all_of
 from lancegate.door import reads
 from lancegate.door.tables import OpenTable
-from lancegate.engine import keys
+from lancegate.engine.reads import keys
 
 
 def filter_for(seen: OpenTable, row_id: int, latest: OpenTable) -> str:

@@ -25,11 +25,13 @@ from lancegate.core.storing import ready_to_store
 from lancegate.door import predicates, reads, search, sql_blobs
 from lancegate.door.reads import ROW_ID
 from lancegate.door.tables import OpenTable
-from lancegate.engine import fragments, scans, sql
-from lancegate.engine.sql import Query as Query
-from lancegate.engine.sql import QuerySyntaxError as QuerySyntaxError
-from lancegate.engine.sql_conditions import Condition
-from lancegate.engine.sql_conditions import literal_text as literal_text
+from lancegate.engine import fragments
+from lancegate.engine.reads import scans
+from lancegate.engine.sql import execution
+from lancegate.engine.sql.execution import Query as Query
+from lancegate.engine.sql.execution import QuerySyntaxError as QuerySyntaxError
+from lancegate.engine.sql.sql_conditions import Condition
+from lancegate.engine.sql.sql_conditions import literal_text as literal_text
 
 
 class Scan:
@@ -230,6 +232,6 @@ def cast(values: pa.Array, field: pa.Field) -> pa.Array:
         return pa.nulls(len(values), kind)
     storage = ready_to_store(values.storage if isinstance(values, pa.ExtensionArray) else values, field)
     try:
-        return sql.cast(storage, plain_type(kind), settings.SQL_MEMORY_BYTES).cast(kind)
+        return execution.cast(storage, plain_type(kind), settings.SQL_MEMORY_BYTES).cast(kind)
     except (InvalidInput, pa.ArrowException) as error:
         raise InvalidInput(f"A value does not fit the column {field.name!r}: {error}") from error

@@ -11,9 +11,9 @@ from django.conf import settings
 from lancegate.core.errors import Forbidden, TableUnreadable
 from lancegate.door import predicates
 from lancegate.door.tables import OpenTable
-from lancegate.engine import scans
-from lancegate.engine.blob_locator import Kind, Locator
-from lancegate.engine.blob_sources import Source
+from lancegate.engine.blobs.blob_sources import Source
+from lancegate.engine.format.blob_locator import Kind, Locator
+from lancegate.engine.reads import scans
 
 BATCH_BYTES = 32 * 2**20
 LINK = pa.struct([("size", pa.int64()), ("url", pa.string())])

@@ -11,9 +11,9 @@ from lancegate.core.columns import primary_key
 from lancegate.door import commits, incoming, writes
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
-from lancegate.engine import edits
-from lancegate.engine.edits import Edit
-from lancegate.engine.scans import ADDRESS, ROW_ID
+from lancegate.engine.reads.scans import ADDRESS, ROW_ID
+from lancegate.engine.writes import edits
+from lancegate.engine.writes.edits import Edit
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from django.conf import settings
 
 from lancegate.core.errors import LancegateError, Unavailable
 from lancegate.door import stores
-from lancegate.engine.storage import Files, Location, is_s3
+from lancegate.engine.storage.locations import Files, Location, is_s3
 from lancegate.records.catalog.models import Catalog
 
 logger = logging.getLogger(__name__)

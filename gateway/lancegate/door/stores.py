@@ -11,9 +11,9 @@ from django.conf import settings
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.core.extras import need_extra
 from lancegate.core.names import At
-from lancegate.engine import sts
 from lancegate.engine.snapshots import Snapshot, Snapshots, has_versions
-from lancegate.engine.storage import FileFacts, Location, S3Access
+from lancegate.engine.storage import sts
+from lancegate.engine.storage.locations import FileFacts, Location, S3Access
 from lancegate.records.catalog import addresses, roots
 from lancegate.records.catalog.models import Catalog, Table
 

@@ -9,7 +9,7 @@ from django.conf import settings
 from lancegate.core.column_paths import split_path
 from lancegate.core.errors import InvalidInput
 from lancegate.door.tables import OpenTable
-from lancegate.engine import indexes
+from lancegate.engine.upkeep import indexes
 
 AUTO = "auto"
 BUILT_IN = (AUTO, "simple", "whitespace", "raw", "ngram", "icu", "icu/split", "code")

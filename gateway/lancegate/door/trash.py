@@ -18,8 +18,8 @@ from lancegate.core import locks
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, TableNotFound, TableUnreadable, Throttled
 from lancegate.core.names import NamespaceRef, TableRef, is_usable_part
 from lancegate.door import clones, pointers, renaming, reserving, stores
-from lancegate.engine import trash as engine
-from lancegate.engine.storage import Location
+from lancegate.engine.catalogs import trash as engine
+from lancegate.engine.storage.locations import Location
 from lancegate.records.catalog import registry, roots
 from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
 

@@ -13,8 +13,8 @@ from lancegate.core.errors import InvalidInput, LancegateError, Throttled
 from lancegate.door import commits, draining, incoming, writer_link, writes
 from lancegate.door.tables import OpenTable
 from lancegate.door.writes import Written
-from lancegate.engine.memwal import specs
-from lancegate.engine.merges import Merge, matches
+from lancegate.engine.lsm import specs
+from lancegate.engine.writes.merges import Merge, matches
 
 logger = logging.getLogger(__name__)
 

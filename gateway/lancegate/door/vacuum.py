@@ -11,8 +11,8 @@ from lancegate.core.errors import Conflict
 from lancegate.door import clones, commits, decisions
 from lancegate.door.tables import OpenTable
 from lancegate.door.work import Work
-from lancegate.engine import cleanup
-from lancegate.engine.cleanup import Retention
+from lancegate.engine.upkeep import cleanup
+from lancegate.engine.upkeep.cleanup import Retention
 
 __all__ = ["Retention", "deleting", "explain", "vacuum"]
 

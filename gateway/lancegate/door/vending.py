@@ -13,8 +13,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import LATEST, TableRef
 from lancegate.door import decisions, protection, registering, stores
 from lancegate.door.tables import OpenTable
-from lancegate.engine import sts
-from lancegate.engine.sts import Reach
+from lancegate.engine.storage import sts
+from lancegate.engine.storage.sts import Reach
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 

@@ -12,7 +12,8 @@ from lancegate.core.errors import ConcurrentModification, NotFound
 from lancegate.core.names import At
 from lancegate.door import locating
 from lancegate.door.tables import OpenTable
-from lancegate.engine import fragments, leftovers
+from lancegate.engine import fragments
+from lancegate.engine.format import leftovers
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 

@@ -19,10 +19,11 @@ from lancegate.door import commits, decisions, idempotency, incoming, predicates
 from lancegate.door.commits import Change
 from lancegate.door.commits import Written as Written
 from lancegate.door.tables import OpenTable, open_table
-from lancegate.engine import edits, scans, scratch
-from lancegate.engine import writes as engine
-from lancegate.engine.edits import PLACE, Edit
-from lancegate.engine.scans import ADDRESS
+from lancegate.engine.reads import scans, scratch
+from lancegate.engine.reads.scans import ADDRESS
+from lancegate.engine.writes import datasets as engine
+from lancegate.engine.writes import edits
+from lancegate.engine.writes.edits import PLACE, Edit
 
 SMALL_BYTES = 2**20
 _VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row

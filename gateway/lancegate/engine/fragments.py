@@ -11,7 +11,7 @@ import pyarrow as pa
 from lance.fragment import FragmentMetadata, LanceFragment
 
 from lancegate.engine.failures import translated
-from lancegate.engine.scans import ADDRESS
+from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
 OFFSET_BITS = 32

@@ -13,11 +13,11 @@ from cachetools import LRUCache
 
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
-from lancegate.engine import freshness
 from lancegate.engine.failures import check_store, is_lance_failure
-from lancegate.engine.memwal.fresh import FreshRows, Layer
-from lancegate.engine.memwal.layout import MemWal
-from lancegate.engine.storage import Location as Location
+from lancegate.engine.format import freshness
+from lancegate.engine.format.memwal import MemWal
+from lancegate.engine.lsm.fresh import FreshRows, Layer
+from lancegate.engine.storage.locations import Location as Location
 
 logger = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.door import commits, draining, upserts
 from lancegate.door.commits import Change
 from lancegate.door.tables import OpenTable
-from lancegate.engine.memwal import compaction, specs
-from lancegate.engine.memwal.layout import MemWal
+from lancegate.engine.format.memwal import MemWal
+from lancegate.engine.lsm import compaction, specs
 
 logger = logging.getLogger(__name__)
 

@@ -1,0 +1,103 @@
+"""Reads blobs that lie in objects on S3."""
+
+import errno
+from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+
+from lancegate.core.errors import Forbidden, NotFound
+from lancegate.engine.storage.locations import Location, from_lance
+from lancegate.engine.storage.s3 import S3Access, S3Files
+
+FIRST_WINDOW, LARGEST_WINDOW = 2**19, 2**22
+
+_ahead = ThreadPoolExecutor(8, "read-ahead")
+
+
+@dataclass(frozen=True, slots=True)
+class ObjectSpan:
+    """Part of an object that Lance wrote, which never changes and may hold other rows' bytes too."""
+
+    uri: str
+    access: S3Access
+    start: int
+    size: int
+    identity: str
+    etag: str | None = None
+    opens_at_once = True
+
+    @property
+    def reference(self) -> str:
+        return Location(self.uri, self.access).lance_uri
+
+    def open(self) -> "ObjectReader":
+        return ObjectReader(self)
+
+    def fetch(self, offset: int, length: int) -> bytes:
+        data = S3Files(self.uri, self.access).read_range("", self.start + offset, length, mark=self.etag)
+        if len(data) != length:
+            raise OSError(errno.EIO, "The object is shorter than its table says")
+        return data
+
+
+@dataclass(frozen=True, slots=True)
+class ExternalObject(ObjectSpan):
+    """Part of an object that a row only points to. It is never cached, and each read holds it to its ``etag``."""
+
+
+class ObjectReader:
+    """A lone read is one GET of just those bytes. Reads that follow one another are served from growing windows, and
+    the next window is fetched while this one is sent, so a download holds two at most."""
+
+    def __init__(self, span: ObjectSpan) -> None:
+        self._span = span
+        self._start, self._held = -1, b""
+        self._window = FIRST_WINDOW
+        self._coming: Future[bytes] | None = None  # what follows the held bytes
+
+    def read(self, offset: int, length: int) -> bytes:
+        if (data := self.read_now(offset, length)) is not None:
+            return data
+        end, coming, self._coming = self._start + len(self._held), self._coming, None
+        if not self._start <= offset <= end:
+            self._start, self._held = offset, self._span.fetch(offset, length)
+            return self._held
+        held = self._held[offset - self._start :]
+        if coming is not None and not coming.cancel():  # one that has not begun may be queued behind a slow store
+            held += coming.result()
+        if len(held) < length:
+            held += self._fetch_window(offset + len(held), length - len(held))
+        self._start, self._held = offset, held
+        return held[:length]
+
+    def read_now(self, offset: int, length: int) -> bytes | None:
+        position, end = offset - self._start, self._start + len(self._held)
+        if position < 0 or offset + length > end:
+            return None
+        if self._coming is None and end < self._span.size and 4 * position >= len(self._held):
+            self._coming = _ahead.submit(self._fetch_window, end, 0)
+        return self._held[position : position + length]
+
+    def _fetch_window(self, offset: int, at_least: int) -> bytes:
+        length, self._window = max(self._window, at_least), min(2 * self._window, LARGEST_WINDOW)
+        return self._span.fetch(offset, min(length, self._span.size - offset))
+
+    def close(self) -> None:
+        if self._coming is not None:
+            self._coming.cancel()
+
+
+def vetted_object(uri: str, start: int, size: int, bases: Sequence[str], access: S3Access | None) -> ExternalObject:
+    """The object at ``uri``, if it is under one of the bases. A size of 0 means the rest of the object."""
+    plain = from_lance(uri) or ""
+    # Stores and proxies differ on what these mean, so a key that holds one might lead anywhere.
+    is_plain = not {"", ".", ".."} & set(plain.split("/")[2:]) and plain.isprintable() and "\\" not in plain
+    is_whole_url = not {"?", "#"} & set(uri)
+    if access is None or not (is_plain and is_whole_url) or not any(plain.startswith(f"{base}/") for base in bases):
+        raise Forbidden("This blob points outside the catalog's external_bases.")
+    if (facts := S3Files(plain, access).facts("")) is None:
+        raise NotFound("The file that this blob points to is not there.")
+    size = size or facts.size - start
+    if not 0 <= size <= facts.size - start:
+        raise NotFound("The file that this blob points to does not hold the bytes that its row names.")
+    return ExternalObject(plain, access, start, size, f"{facts.mark}:{facts.size}:{start}:{size}", facts.mark)

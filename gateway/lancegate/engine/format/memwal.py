@@ -1,0 +1,254 @@
+"""All that we know of how Lance lays a MemWAL out in files, which pylance does not expose.
+
+pylance is pinned, and tests/lsm/test_layout.py holds this module against what local LanceDB writes and reads.
+"""
+
+import hashlib
+import json
+import re
+import struct
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import lance
+import pyarrow as pa
+
+from lancegate.core.protobuf import Message
+from lancegate.core.write_specs import Sharding
+from lancegate.engine.storage.locations import FileFacts, Location
+
+INDEX_NAME = "__lance_mem_wal"
+TOMBSTONE = "_tombstone"  # a column of every entry and generation: the row stands for a deletion of its key
+
+_SHARD_NAMESPACE = uuid.UUID("4c534d57-5249-5445-5f53-484152443031")
+_SHARD_FOLDER = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_GENERATION_FOLDER = re.compile(r"\w+_gen_([0-9]+)")
+_LARGEST_SENTINEL = 1024
+
+# Field numbers: of a shard's manifest, then of a table's manifest down to its watermarks.
+_VERSION, _EPOCH, _REPLAY_AFTER, _LAST_SEEN, _CURRENT_GENERATION, _GENERATIONS, _STATUS = 1, 2, 3, 4, 6, 8, 15
+_INDEX_SECTION, _INDEXES, _NAME, _DETAILS, _ANY_VALUE, _WATERMARKS = 6, 1, 3, 6, 2, 9
+
+
+class Malformed(ValueError):
+    """A file is missing, or does not hold what it should."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    number: int
+    folder: str
+    bytes: int  # as it was in memory
+    rows: int  # overwritten rows and tombstones included
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The state of one shard. A shard whose first writer is only just opening it has version 0."""
+
+    version: int = 0
+    writer_epoch: int = 0
+    replay_after: int = 0  # generations cover the log up to this position
+    last_seen: int = 0  # lags behind the log's end
+    current_generation: int = 1  # the number that the next one will take
+    is_active: bool = True
+    generations: tuple[Generation, ...] = ()  # oldest first, compacted ones included until they are collected
+
+
+def shard_id(mode: Sharding, value: pa.Scalar) -> str:
+    """The shard for a value that Lance's sharding function gave, named as LanceDB names it."""
+    plain = value.as_py()
+    if mode is Sharding.UNSHARDED:
+        name = b"unsharded"
+    elif mode is Sharding.BUCKET:
+        name = b"bucket-%d" % plain
+    elif isinstance(plain, str):
+        name = b"identity-" + plain.encode()
+    else:
+        name = b"identity-" + plain.to_bytes(max(value.type.bit_width // 8, 1), "little", signed=plain < 0)
+    # Version 5, made by hand because uuid5 takes no bytes before Python 3.12.
+    return str(uuid.UUID(bytes=hashlib.sha1(_SHARD_NAMESPACE.bytes + name).digest()[:16], version=5))
+
+
+def _bit_reversed(number: int) -> str:
+    return f"{number:064b}"[::-1]
+
+
+class MemWal:
+    """The MemWAL that one version of a table names. The watermarks are that version's; the rest is read live."""
+
+    def __init__(self, dataset: lance.LanceDataset, location: Location, details: dict[str, Any]) -> None:
+        self.dataset, self.location, self.details = dataset, location, details
+        self.files = location.files
+        self.dir_id: str | None = details["dir_id"]
+        self.root = f"_{self.dir_id}_mem_wal" if self.dir_id else "_mem_wal"
+
+    @classmethod
+    def of(cls, dataset: lance.LanceDataset, location: Location) -> "MemWal | None":
+        details = dataset.mem_wal_index_details()
+        return None if details is None else cls(dataset, location, details)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self.dataset.schema
+
+    @cached_property
+    def watermarks(self) -> dict[str, int]:
+        """For each shard, the newest generation that this version of the base table holds."""
+        version = self.dataset.version
+        data = self.files.read(f"_versions/{2**64 - 1 - version:020}.manifest") or self.files.read(
+            f"_versions/{version}.manifest"
+        )
+        if data is None:
+            raise Malformed(f"the manifest of version {version} is missing")
+
+        def message_at(offset: int) -> Message:
+            length = int.from_bytes(data[offset : offset + 4], "little")
+            return Message(data[offset + 4 : offset + 4 + length])
+
+        (start,) = struct.unpack_from("<Q", data, len(data) - 16)
+        for index in message_at(message_at(start).integer(_INDEX_SECTION)).messages(_INDEXES):
+            if index.raw(_NAME) == INDEX_NAME.encode():
+                marks = index.message(_DETAILS).message(_ANY_VALUE).messages(_WATERMARKS)
+                return {str(uuid.UUID(bytes=mark.message(1).raw(1))): mark.integer(2) for mark in marks}
+        raise Malformed(f"the manifest of version {version} does not list {INDEX_NAME}")
+
+    def shards(self) -> list[str]:
+        return sorted(filter(_SHARD_FOLDER.fullmatch, self.files.names(self.root)))
+
+    def manifest(self, shard: str) -> Manifest:
+        message = self._newest_manifest(shard)
+        if message is None:
+            return Manifest()
+        generations = (
+            Generation(each.integer(1), each.raw(2).decode(), each.integer(3), each.integer(4))
+            for each in message.messages(_GENERATIONS)
+        )
+        manifest = Manifest(
+            version=message.integer(_VERSION),
+            writer_epoch=message.integer(_EPOCH),
+            replay_after=message.integer(_REPLAY_AFTER),
+            last_seen=message.integer(_LAST_SEEN),
+            current_generation=message.integer(_CURRENT_GENERATION),
+            is_active=not message.integer(_STATUS),
+            generations=tuple(sorted(generations, key=lambda generation: generation.number)),
+        )
+        if not all(_GENERATION_FOLDER.fullmatch(generation.folder) for generation in manifest.generations):
+            raise Malformed(f"the manifest of shard {shard} names a folder that is not a generation's")
+        return manifest
+
+    def _manifest_path(self, shard: str, version: int) -> str:
+        return f"{self.root}/{shard}/manifest/{_bit_reversed(version)}.binpb"
+
+    def manifest_facts(self, shard: str, version: int) -> FileFacts | None:
+        return self.files.facts(self._manifest_path(shard, version))
+
+    def _newest_manifest(self, shard: str) -> Message | None:
+        is_used = bool(self.files.facts(self._entry_path(shard, 1)))  # asked first: a manifest precedes any entry
+        version = 0
+        with suppress(ValueError, KeyError, TypeError):  # it is only a hint
+            version = int(
+                json.loads(self.files.read(f"{self.root}/{shard}/manifest/version_hint.json") or "")["version"]
+            )
+        while self.files.facts(self._manifest_path(shard, version + 1)):
+            version += 1
+        if not version and not is_used:
+            return None
+        message = Message(self.files.read(self._manifest_path(shard, version)) or b"")
+        if not version or message.integer(_VERSION) != version or not message.integer(_CURRENT_GENERATION):
+            raise Malformed(f"the manifest of shard {shard} is missing or damaged")
+        return message
+
+    def _amend_manifest(self, shard: str, amend: Callable[[Message], None]) -> None:
+        """As Lance does it: the next version is created only if absent, so a live writer's update is never lost."""
+        while (message := self._newest_manifest(shard)) is not None:
+            before = bytes(message)
+            amend(message)
+            if bytes(message) == before:
+                return
+            version = message.integer(_VERSION) + 1
+            message.set_integer(_VERSION, version)
+            if self.files.create(self._manifest_path(shard, version), bytes(message)):
+                return
+
+    def pending(self, shard: str, manifest: Manifest) -> list[Generation]:
+        """The generations that are sealed and not yet in the base table, oldest first."""
+        return [each for each in manifest.generations if each.number > self.watermarks.get(shard, 0)]
+
+    def generation_uri(self, shard: str, generation: Generation) -> str:
+        return (self.location / f"{self.root}/{shard}/{generation.folder}").lance_uri
+
+    def sealed_at(self, shard: str, generation: Generation) -> float:
+        facts = self.files.facts(f"{self.root}/{shard}/{generation.folder}/_versions/{2**64 - 2}.manifest")
+        if facts is None:
+            raise Malformed(f"generation {generation.number} of shard {shard} is missing")
+        return facts.written_at
+
+    def read_generation(self, shard: str, generation: Generation) -> pa.Table:
+        uri = self.generation_uri(shard, generation)
+        return lance.dataset(uri, storage_options=self.location.storage_options).to_table()
+
+    def _entry_path(self, shard: str, position: int) -> str:
+        return f"{self.root}/{shard}/wal/{_bit_reversed(position)}.arrow"
+
+    def entry_facts(self, shard: str, position: int) -> FileFacts | None:
+        return self.files.facts(self._entry_path(shard, position))
+
+    def entries(self, shard: str, after: int) -> Iterator[tuple[int, pa.Table]]:
+        """The log's entries past a position, with their own. A writer's fence is an entry with no rows."""
+        while (data := self.files.read(self._entry_path(shard, after := after + 1))) is not None:
+            yield after, pa.ipc.open_stream(data).read_all()
+
+    def tail(self, shard: str, manifest: Manifest) -> Iterator[tuple[int, pa.Table]]:
+        """The entries that no generation covers yet."""
+        position = manifest.replay_after
+        for position, rows in self.entries(shard, manifest.replay_after):
+            yield position, rows
+        if position < manifest.last_seen:
+            raise Malformed(f"entry {position + 1} of the log of shard {shard} is missing")
+
+    def has_tail(self, shard: str, manifest: Manifest) -> bool:
+        return any(rows.num_rows for _, rows in self.tail(shard, manifest))
+
+    def number_generations_after(self, shard: str, number: int) -> None:
+        """Make the shard's next generation follow this one. No writer may be open on it."""
+        self._amend_manifest(
+            shard,
+            lambda each: each.set_integer(_CURRENT_GENERATION, max(each.integer(_CURRENT_GENERATION), number + 1)),
+        )
+
+    def fence(self, shard: str, epoch: int) -> None:
+        """Keep a writer of this epoch from sealing the shard."""
+        self._amend_manifest(shard, lambda each: each.set_integer(_EPOCH, max(each.integer(_EPOCH), epoch + 1)))
+
+    def delete_generations(self, shard: str, through: int) -> None:
+        """The manifest forgets them first, as LanceDB opens whatever it lists. Folders of killed seals go too."""
+
+        def trim(message: Message) -> None:
+            message.set_messages(_GENERATIONS, [g for g in message.messages(_GENERATIONS) if g.integer(1) > through])
+
+        self._amend_manifest(shard, trim)
+        for name in self.files.names(f"{self.root}/{shard}"):
+            if (match := _GENERATION_FOLDER.fullmatch(name)) and int(match[1]) <= through:
+                self.files.delete_folder(f"{self.root}/{shard}/{name}")
+
+    def delete_entries(self, shard: str, through: int) -> None:
+        """Fences stay: without them, a writer that has lost its shard would go on acknowledging rows.
+
+        The oldest go first, so whatever a crash leaves is found again by walking back from ``through``.
+        """
+        paths = []
+        while through and (facts := self.entry_facts(shard, through)):
+            path = self._entry_path(shard, through)
+            if facts.size > _LARGEST_SENTINEL or b"fence_sentinel" not in self._entry_metadata(path):
+                paths.append(path)
+            through -= 1
+        self.files.delete(*reversed(paths))
+
+    def _entry_metadata(self, path: str) -> dict[bytes, bytes]:
+        data = self.files.read(path)
+        return (data and pa.ipc.open_stream(data).schema.metadata) or {}

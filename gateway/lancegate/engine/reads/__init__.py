@@ -1,0 +1,1 @@
+"""Scans and searches: the calls to Lance and DataFusion."""

@@ -1,0 +1,1 @@
+"""SQL: the calls to Lance and DataFusion."""

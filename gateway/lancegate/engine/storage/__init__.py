@@ -1,0 +1,1 @@
+"""Files in folders and on S3."""

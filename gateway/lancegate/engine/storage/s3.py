@@ -1,0 +1,255 @@
+"""A table's files on S3."""
+
+import functools
+import logging
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from lancegate.core.errors import TableUnreadable, Unavailable
+from lancegate.engine.storage.files import FileFacts, Files
+from lancegate.engine.storage.s3_gate import gate_of
+
+if TYPE_CHECKING:
+    from mypy_boto3_s3 import S3Client
+
+logger = logging.getLogger(__name__)
+
+_PAGE = 1000
+_BRIEF_BYTES = 2**18
+_WORKING_SECONDS = 120  # a store says nothing while it copies, or deletes many objects
+_ABSENT = {"404", "NoSuchKey", "NotFound"}
+_TAKEN = {"PreconditionFailed", "ConditionalRequestConflict"}
+_REFUSALS = {
+    "InvalidAccessKeyId": ("The store does not know this access key.", "s3.accessKey"),
+    "SignatureDoesNotMatch": ("The store does not accept this secret key.", "s3.secretKey"),
+    "NotFound": ("The endpoint does not answer as S3 does.", "s3.endpoint"),
+    "NoSuchBucket": ("The store has no such bucket.", "root"),
+    "AuthorizationHeaderMalformed": ("The bucket is in another region.", "s3.region"),
+    "PermanentRedirect": ("The bucket is in another region.", "s3.region"),
+    "AccessDenied": ("The store does not allow these keys to do that.", "s3.accessKey"),
+    "403": ("The store does not allow these keys to do that.", "s3.accessKey"),
+}
+
+
+def is_s3(uri: str) -> bool:
+    return uri.startswith("s3://")
+
+
+def bucket_and_key(uri: str) -> tuple[str, str]:
+    bucket, _, key = uri.removeprefix("s3://").partition("/")
+    return bucket, key
+
+
+@dataclass(frozen=True, slots=True)
+class S3Access:
+    """How to reach a store. No endpoint means AWS, and no keys mean the machine's own credentials."""
+
+    endpoint: str | None = None
+    region: str = "us-east-1"
+    access_key: str | None = field(default=None, repr=False)
+    secret_key: str | None = field(default=None, repr=False)
+    path_style: bool = True
+    timeout_seconds: float = 4
+    recheck_seconds: float = 0.9  # for how long the blob route trusts an open version
+
+    def lance_options(self, uri: str) -> dict[str, str]:
+        options = {
+            "aws_region": self.region,
+            "aws_virtual_hosted_style_request": str(not self.path_style).lower(),
+            "connect_timeout": f"{self.timeout_seconds * 1000:.0f}ms",
+            "read_timeout": f"{self.timeout_seconds * 5000:.0f}ms",  # it also counts the sending of an upload's part
+            "download_retry_count": "1",
+            "client_max_retries": "2",
+            "client_retry_timeout": str(math.ceil(self.timeout_seconds)),
+        }
+        if self.endpoint:
+            url = urlsplit(self.endpoint.rstrip("/"))
+            # Unlike boto3, Lance expects the bucket in the host's name already.
+            url = url if self.path_style else url._replace(netloc=f"{bucket_and_key(uri)[0]}.{url.netloc}")
+            options |= {"aws_endpoint": url.geturl(), "allow_http": str(url.scheme == "http").lower()}
+        if self.access_key and self.secret_key:
+            options |= {"aws_access_key_id": self.access_key, "aws_secret_access_key": self.secret_key}
+        return options
+
+
+class StoreRefused(TableUnreadable):
+    """The store answered with an error. Its own words are dropped, as they may quote the access key."""
+
+    def __init__(self, reason: str) -> None:
+        message, field = _REFUSALS.get(reason, (f"The store refused the request ({reason[:60]}).", "s3.endpoint"))
+        super().__init__(message)
+        self.reason, self.setting = reason, field
+
+
+@functools.lru_cache(64)
+def _client(access: S3Access, silence_seconds: float) -> "S3Client":
+    import boto3
+    from botocore.config import Config
+
+    logging.getLogger("botocore").setLevel(logging.WARNING)  # below that, it logs signed headers
+    config = Config(
+        connect_timeout=access.timeout_seconds,
+        read_timeout=silence_seconds,
+        retries={"mode": "standard", "total_max_attempts": 2},
+        max_pool_connections=64,
+        s3={"addressing_style": "path" if access.path_style else "virtual"},
+        request_checksum_calculation="when_required",  # many stores know nothing of AWS's newer checksums
+        response_checksum_validation="when_required",
+    )
+    session = boto3.Session(access.access_key, access.secret_key, region_name=access.region)
+    client = session.client("s3", endpoint_url=access.endpoint, config=config)
+    # Our uploads are small, and some stores hang on a connection whose body was announced and then not wanted.
+    client.meta.events.register("before-sign.s3", lambda request, **_: request.headers.__delitem__("Expect"))
+    return client
+
+
+class S3Files(Files):
+    """Raises Unavailable if the store is down or slow, and StoreRefused if it says no."""
+
+    def __init__(self, root: str, access: S3Access) -> None:
+        super().__init__(root)
+        self._access = access
+        self._bucket, self._prefix = bucket_and_key(root)
+
+    def _key(self, path: str) -> str:
+        return "/".join(filter(None, (self._prefix, path)))
+
+    def _inside(self, folder: str) -> str:
+        return f"{key}/" if (key := self._key(folder)) else ""
+
+    @contextmanager
+    def _asking(self, *, is_brief: bool = True, silence: float | None = None) -> Iterator["S3Client"]:
+        client = _client(self._access, silence or self._access.timeout_seconds)
+        from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, ReadTimeoutError
+
+        gate = gate_of(self._access.endpoint or self._access.region)
+        try:
+            with gate.passage(is_brief=is_brief and not silence):
+                yield client
+        except ClientError as error:
+            reason = error.response.get("Error", {}).get("Code") or "no reason"
+            status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+            if reason in _ABSENT:
+                raise FileNotFoundError("There is no such object") from None
+            if status == 429 or (status >= 500 and status != 501):
+                raise Unavailable(f"The catalog's store is failing (HTTP {status}). Try again.") from None
+            raise StoreRefused(reason) from None
+        except BotoCoreError as error:
+            if isinstance(error, ConnectTimeoutError | ReadTimeoutError):
+                gate.shut(self._is_silent)
+            raise Unavailable(f"The catalog's store does not answer ({type(error).__name__}). Try again.") from None
+
+    def _is_silent(self) -> bool:
+        from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
+
+        try:
+            _client(self._access, self._access.timeout_seconds).head_object(Bucket=self._bucket, Key=self._key("_"))
+        except Exception as error:  # any other failure is quick, and so holds no thread
+            return isinstance(error, ConnectTimeoutError | ReadTimeoutError)
+        return False
+
+    def _pages(self, folder: str, **options: Any) -> Iterator[Any]:
+        while True:
+            try:
+                with self._asking(is_brief=options.get("MaxKeys", _PAGE) < _PAGE) as client:
+                    page = client.list_objects_v2(Bucket=self._bucket, Prefix=self._inside(folder), **options)
+            except FileNotFoundError:  # S3 has an empty page for that, and no tables would be the wrong conclusion
+                raise StoreRefused("NotFound") from None
+            yield page
+            if not page.get("IsTruncated"):
+                return
+            options |= {"ContinuationToken": page["NextContinuationToken"], "MaxKeys": _PAGE}
+
+    def facts(self, path: str) -> FileFacts | None:
+        with suppress(FileNotFoundError), self._asking() as client:
+            head = client.head_object(Bucket=self._bucket, Key=self._key(path))
+            return FileFacts(head["ContentLength"], head["LastModified"].timestamp(), head["ETag"])
+        return None
+
+    def exists(self, path: str = "") -> bool:
+        is_folder = next(self.walk(path, first_page=1), None) is not None
+        return is_folder or (bool(path) and self.facts(path) is not None)
+
+    def names(self, folder: str = "") -> list[str]:
+        start, names = len(self._inside(folder)), []
+        for page in self._pages(folder, Delimiter="/"):
+            names += [each["Prefix"][start:-1] for each in page.get("CommonPrefixes", ())]
+            names += [each["Key"][start:] for each in page.get("Contents", ())]
+        return list(filter(None, names))
+
+    def folders(self, folder: str = "") -> list[str]:
+        start, pages = len(self._inside(folder)), self._pages(folder, Delimiter="/")
+        names = (each["Prefix"][start:-1] for page in pages for each in page.get("CommonPrefixes", ()))
+        return sorted(filter(None, names))
+
+    def walk(self, folder: str = "", *, first_page: int = _PAGE) -> Iterator[tuple[str, FileFacts]]:
+        """In the order of their names."""
+        start = len(self._inside(folder))
+        for page in self._pages(folder, MaxKeys=first_page):
+            for each in page.get("Contents", ()):
+                if not each["Key"].endswith("/"):  # some tools mark folders so
+                    yield each["Key"][start:], FileFacts(each["Size"], each["LastModified"].timestamp(), each["ETag"])
+
+    def holds(self, folder: str, suffix: str) -> bool:
+        return any(path.endswith(suffix) and "/" not in path for path, _ in self.walk(folder, first_page=2))
+
+    def read(self, path: str) -> bytes | None:
+        with suppress(FileNotFoundError), self._asking(is_brief=False) as client:
+            return client.get_object(Bucket=self._bucket, Key=self._key(path))["Body"].read()
+        return None
+
+    def read_range(self, path: str, start: int, length: int, *, mark: str | None = None) -> bytes:
+        """With a ``mark``, a file that has been written anew counts as absent."""
+        if not length:
+            return b""
+        options: dict[str, Any] = {"Range": f"bytes={start}-{start + length - 1}"} | ({"IfMatch": mark} if mark else {})
+        try:
+            with self._asking(is_brief=length <= _BRIEF_BYTES) as client:
+                return client.get_object(Bucket=self._bucket, Key=self._key(path), **options)["Body"].read()
+        except StoreRefused as error:
+            if error.reason == "InvalidRange":
+                return b""
+            if error.reason == "PreconditionFailed":
+                raise FileNotFoundError("The object changed after it was checked") from None
+            raise
+
+    def create(self, path: str, content: bytes) -> bool:
+        try:
+            with self._asking() as client:
+                client.put_object(Bucket=self._bucket, Key=self._key(path), Body=content, IfNoneMatch="*")
+        except StoreRefused as error:
+            if error.reason in _TAKEN:
+                return False
+            raise
+        return True
+
+    def copy(self, source_uri: str, path: str) -> None:
+        bucket, key = bucket_and_key(source_uri)
+        with self._asking(silence=_WORKING_SECONDS) as client:
+            from boto3.s3.transfer import TransferConfig
+
+            in_parts = TransferConfig(multipart_threshold=2**28, multipart_chunksize=2**28)
+            client.copy({"Bucket": bucket, "Key": key}, self._bucket, self._key(path), Config=in_parts)
+
+    def put_file(self, source: Path, path: str) -> None:
+        with source.open("rb") as file, self._asking(silence=_WORKING_SECONDS) as client:
+            client.upload_fileobj(file, self._bucket, self._key(path))
+
+    def delete(self, *paths: str) -> None:
+        for path in paths:
+            with suppress(FileNotFoundError), self._asking() as client:
+                client.delete_object(Bucket=self._bucket, Key=self._key(path))
+
+    def delete_folder(self, folder: str = "") -> None:
+        for page in self._pages(folder):
+            if objects := [{"Key": each["Key"]} for each in page.get("Contents", ())]:
+                with self._asking(silence=_WORKING_SECONDS) as client:
+                    batch: Any = {"Objects": objects, "Quiet": True}
+                    failures = client.delete_objects(Bucket=self._bucket, Delete=batch).get("Errors")
+                if failures:
+                    raise StoreRefused(failures[0].get("Code", "no reason"))

@@ -1,0 +1,1 @@
+"""Imports, exports, copies and Kafka sinks: the calls to Lance and DataFusion."""

@@ -1,0 +1,76 @@
+"""Appends that carry a sink's note in the same commit as their rows, and finding such a note again."""
+
+import json
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import lance
+import pyarrow as pa
+
+from lancegate.engine.failures import translated
+from lancegate.engine.reads.scans import ADDRESS
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.versions import history
+from lancegate.engine.writes import datasets, primary_keys, transactions, unique_keys
+from lancegate.engine.writes.edits import Edit
+
+
+@dataclass(frozen=True)
+class Mark:
+    sequence: int
+    note: dict[str, Any]
+
+
+class MarkedAppend(Edit):
+    """Of two that one sink began on the same version, Lance commits only the first, even if our lock was lost."""
+
+    _fence: int
+
+    @property
+    def files(self) -> list[str]:
+        return [file.path for fragment in self._new for file in fragment.files]
+
+    def make_way(self, rows: pa.Table) -> pa.Table:
+        """Delete the table's rows that have the key of one of these. Returns the last of these for each key."""
+        keys = self._keys.key.of(rows)
+        for found in unique_keys.holders(self._snapshot, keys):
+            self.delete(found[ADDRESS].combine_chunks())
+        return rows.filter(primary_keys.is_nth(keys, "max"))
+
+    def commit_marked(self, author: str, sink: uuid.UUID, mark: Mark) -> int:
+        self._fence = 2**31 + sink.int % 2**30
+        text = json.dumps({"sink": str(sink), "sequence": mark.sequence, "note": mark.note})
+        return self.commit(author, {history.BOOKMARK: text})
+
+    def _operation(self) -> lance.LanceOperation.BaseOperation:
+        # Appends never conflict, but two updates that remove the same fragment do. No table has a fragment with an id
+        # this high, so nothing is removed, and no other writer is in the way.
+        changed, removed = self._changed_fragments()
+        return lance.LanceOperation.Update([*removed, self._fence], list(changed.values()), self._new)
+
+
+def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | None, bool]:
+    """The sink's newest mark in the versions after that one, and whether all of those versions are still there."""
+    search = transactions.find(snapshot, after, lambda noted: str(sink) in noted.get(history.BOOKMARK, ""), newest=True)
+    if search.version is None:
+        return None, search.is_certain
+    found = json.loads(search.properties[history.BOOKMARK])
+    return Mark(found["sequence"], found["note"]), search.is_certain
+
+
+def holds_any(snapshot: Snapshot, files: Collection[str]) -> bool:
+    with translated():
+        return any(file.path in files for part in snapshot.dataset.get_fragments() for file in part.metadata.files)
+
+
+def try_writing(snapshot: Snapshot, rows: pa.Table) -> None:
+    """Raises what writing these rows to the table would, for the values that only Lance refuses."""
+    with transactions.writing():
+        lance.write_dataset(
+            rows,
+            f"memory://{uuid.uuid4().hex}",
+            data_storage_version=snapshot.dataset.data_storage_version,  # type: ignore[arg-type]
+            **datasets.blob_options(ingest=False),
+        )

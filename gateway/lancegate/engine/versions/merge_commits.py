@@ -1,0 +1,239 @@
+"""Carries out a merge plan: gives main its own name for each file of the branch that it needs, then commits once."""
+
+import copy
+import secrets
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote
+
+import lance
+import numpy as np
+import pyarrow as pa
+from lance import LanceOperation
+from lance.file import LanceFileWriter
+from lance.fragment import DataFile, DeletionFile, FragmentMetadata, RowIdSequence
+
+from lancegate.core import fences
+from lancegate.core.columns import contains_blob, is_blob
+from lancegate.core.errors import ConcurrentModification, Conflict
+from lancegate.engine import fragments
+from lancegate.engine.failures import translated
+from lancegate.engine.format import merge_lineage
+from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format.merge_files import NewFiles
+from lancegate.engine.fragments import Numbers
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.versions import differences
+from lancegate.engine.versions.merge_plans import Form, Piece, Plan
+from lancegate.engine.writes import transactions
+
+_FILLER_ROWS = 8192
+
+
+def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
+    """Returns main's new version. If it raises and main has not moved, the files that were added are gone again."""
+    dataset, files = plan.main.own_dataset(), NewFiles(plan.main)
+    try:
+        with translated(Conflict):
+            builder = _Builder(plan, fork, files)
+            operation = builder.operation()
+            if isinstance(operation, LanceOperation.Update):
+                shortcut = merge_lineage.shortcut(plan.main, operation, builder.rewritten)
+                dataset, operation = shortcut or (dataset, operation)
+        if dataset.latest_version != plan.main.version:
+            raise ConcurrentModification("Another program wrote to main during the publish. Try again.")
+        fences.check()
+    except BaseException:
+        files.remove()
+        raise
+    transaction = lance.Transaction(plan.main.version, operation, transaction_properties=dict(properties))
+    try:
+        options, author = plan.main.location.storage_options, properties[transactions.AUTHOR]
+        return transactions.commit(dataset, transaction, author, fault=Conflict, max_retries=0, storage_options=options)
+    except Conflict as error:
+        if dataset.latest_version != plan.main.version:
+            raise ConcurrentModification("Another program wrote to main during the publish. Try again.") from error
+        files.remove()
+        raise Conflict(f"Lance cannot commit the branch's changes to main as one version: {error.message}") from error
+
+
+class _Builder:
+    def __init__(self, plan: Plan, fork: Snapshot, files: NewFiles) -> None:
+        self._plan, self._main, self._head, self._files = plan, plan.main, plan.head, files
+        self.rewritten: list[merge_lineage.Rewritten] = []
+        self._next_id = fragments.next_fragment_id(plan.main)
+        keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # no other commit takes them
+        self._row_ids_below = fragments.next_row_id(fork) if keeps_row_ids else 0
+        self._mains_bases: dict[int, Any] = dict(plan.main.dataset.base_paths())
+        self._heads_bases: dict[int, Any] = dict(plan.head.dataset.base_paths())
+
+    def operation(self) -> LanceOperation.BaseOperation:
+        changed, removed, schema = self._plan.changed, self._plan.removed, self._head.dataset.lance_schema
+        if self._plan.form is Form.PROJECT:
+            return LanceOperation.Project(schema)
+        self._bring_managed_blobs([piece for piece in changed if piece.source is self._head])
+        updated = [(piece.continues, self._fragment(piece)) for piece in changed if piece.continues]
+        new = [self._fragment(piece) for piece in changed if not piece.continues]
+        if self._plan.form is Form.OVERWRITE:
+            return LanceOperation.Overwrite(schema, new)
+        if self._plan.form is Form.MERGE:
+            by_id = {each.id: each for each in fragments.of(self._main)}
+            by_id |= {each.id: each for each in (*(after for _, after in updated), *map(self._emptied, removed), *new)}
+            return LanceOperation.Merge(list(by_id.values()), schema)
+        rewritten = set()
+        for before, after in updated:
+            rewritten |= {field for field, _ in fragments.places(before).items() ^ fragments.places(after).items()}
+        return LanceOperation.Update(
+            removed_fragment_ids=[each.id for each in removed],
+            updated_fragments=[after for _, after in updated],
+            new_fragments=new,
+            fields_modified=sorted(rewritten),
+        )
+
+    def _fragment(self, piece: Piece) -> FragmentMetadata:
+        source = piece.fragment
+        if piece.continues:
+            result = copy.copy(piece.continues)
+        else:
+            result = FragmentMetadata(self._next_id, [], source.physical_rows, row_id_meta=self._row_ids(source))
+            self._next_id += 1
+        if piece.source is self._head:
+            result.files = [self._data_file(file) for file in source.files]
+        result.deletion_file = self._deletion_file(piece, result.id)
+        return result
+
+    def _row_ids(self, fragment: FragmentMetadata) -> Any:
+        """Leading rows that are older than the fork keep their ids. Lance gives the others new ones, since main has
+        its own use for the ids that the branch gave out."""
+        if fragment.row_id_meta is None or not self._row_ids_below:
+            return None
+        ids = RowIdSequence.from_inline_metadata(fragment.row_id_meta).to_pyarrow()
+        newer = np.flatnonzero(np.asarray(ids) >= self._row_ids_below)
+        count = int(newer[0]) if len(newer) else len(ids)
+        if not count:
+            return None
+        self.rewritten.append(merge_lineage.Rewritten(fragment, np.asarray(ids[:count])))
+        return RowIdSequence(ids[:count]).to_inline_metadata()
+
+    def _is_mains_base(self, base_id: int) -> bool:
+        ours, theirs = self._mains_bases.get(base_id), self._heads_bases.get(base_id)
+        return ours is not None and theirs is not None and ours.path == theirs.path
+
+    def _data_file(self, file: DataFile) -> DataFile:
+        result = copy.copy(file)
+        if file.base_id is None:
+            self._files.link(self._head, f"data/{file.path}")
+            self._files.link_folder(self._head, f"data/{file.path.removesuffix('.lance')}")
+        elif not self._is_mains_base(file.base_id):
+            # A branch calls the table that it came from a base, by the path that the table had then.
+            if not self._files.has(f"data/{file.path}"):
+                raise Conflict("The branch keeps data files outside the table, in a base that main does not have.")
+            result.base_id = None
+        return result
+
+    def _deletion_file(self, piece: Piece, fragment_id: int) -> DeletionFile | None:
+        file = piece.fragment.deletion_file
+        if piece.live is None:
+            if file is None:
+                return None
+            if piece.continues and fragments.deletions(piece.continues) == fragments.deletions(piece.fragment):
+                return piece.continues.deletion_file
+            own = DeletionFile(file.read_version, file.id, file.file_type, file.num_deleted_rows)
+            if file.base_id is None and file.inline is None and file.stored_path is None:
+                self._files.link(self._head, str(file.path(piece.fragment.id)), str(own.path(fragment_id)))
+                return own
+        everything = np.arange(piece.fragment.physical_rows, dtype=np.uint64)
+        return self._new_deletion_file(fragment_id, fragments.without(everything, piece.offsets()))
+
+    def _new_deletion_file(self, fragment_id: int, offsets: Numbers) -> DeletionFile | None:
+        if not len(offsets):
+            return None
+        file = DeletionFile(self._main.version, secrets.randbits(63), "array", len(offsets))
+        schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
+        content = pa.BufferOutputStream()
+        with pa.ipc.new_file(content, schema) as writer:
+            writer.write_batch(pa.record_batch([offsets.astype(np.uint32)], schema=schema))
+        self._files.write(str(file.path(fragment_id)), content.getvalue().to_pybytes())
+        return file
+
+    def _emptied(self, fragment: FragmentMetadata) -> FragmentMetadata:
+        """The fragment with every row deleted, which the next compaction takes away."""
+        result = copy.copy(fragment)
+        result.deletion_file = self._new_deletion_file(fragment.id, np.arange(fragment.physical_rows, dtype=np.uint64))
+        # Even with no rows, it must have a file, and one for each column that is new and allows no null or was cast.
+        columns_left = fragments.fields_by_id(self._head).keys()
+        result.files = [file for file in fragment.files if columns_left & set(file.fields)]
+        stored = fragments.places(result).keys()
+        columns = self._head.dataset.lance_schema.fields()
+        absent = [each for each in columns if not stored & {part.id() for part in fragments.nested_fields([each])}]
+        missing = [self._head.schema.field(each.name()) for each in absent]
+        needed = [column for column in missing if not column.nullable or column.name in self._main.schema.names]
+        if needed or not result.files:
+            result.files.append(self._filler(pa.schema(needed or missing[:1]), fragment.physical_rows))
+        return result
+
+    def _filler(self, schema: pa.Schema, rows: int) -> DataFile:
+        name = f"{secrets.token_hex(25)}.lance"
+        blank = [pa.repeat(pa.scalar(_blank(column.type), column.type), min(rows, _FILLER_ROWS)) for column in schema]
+        version = self._head.dataset.data_storage_version
+        # Lance describes a file by the schema of the dataset in whose folder it lies.
+        on_branch = NewFiles(self._head)
+        place = on_branch.reserve(f"data/{name}")
+        try:
+            with LanceFileWriter(
+                place.lance_uri, schema, version=version, storage_options=place.storage_options
+            ) as writer:
+                for start in range(0, rows, _FILLER_ROWS):
+                    writer.write_batch(pa.record_batch(blank, schema=schema)[: rows - start])
+            return self._data_file(DataFile.create(self._head.dataset, name))
+        finally:
+            on_branch.remove()
+
+    def _bring_managed_blobs(self, pieces: list[Piece]) -> None:
+        """Other kinds of blob lie in a data file or in the folder beside it. These are found by their descriptors."""
+        schema = self._head.schema
+        own = [each.fragment for each in pieces if any(file.base_id is None for file in each.fragment.files)]
+        columns = [column.name for column in schema if contains_blob(column)]
+        parts = [differences.Part(fragment) for fragment in own] if columns else []
+        for batch in differences.read(differences.Side(self._head, columns), parts, columns):
+            managed = []
+            for name in columns:
+                for kind, base_id, uri in _references(schema.field(name), batch[name]):
+                    if kind == Kind.MANAGED and not base_id:
+                        managed.append(unquote(uri))
+                    elif (kind > Kind.EXTERNAL or base_id) and not self._is_mains_base(base_id):
+                        raise Conflict(
+                            f"On the branch, the column {name!r} refers to blobs through a base that main does not "
+                            "have. Compacting a branch does that to managed blobs."
+                        )
+            self._files.link_all(self._head, managed, if_there=True)
+
+
+def _references(column: pa.Field, values: pa.Array) -> Iterator[tuple[int, int, str]]:
+    """The kind, base and URI of each blob that lies outside its data file's folder."""
+    if is_blob(column):
+        for cell in values.drop_null().to_pylist():
+            if cell.get("kind", Kind.INLINE) >= Kind.EXTERNAL:
+                yield cell["kind"], cell["blob_id"], cell["blob_uri"]
+    elif pa.types.is_struct(column.type):
+        for child, each in zip(column.type, values.flatten(), strict=True):
+            yield from _references(child, each)
+    elif contains_blob(column):
+        yield from _references(column.type.field(0), values.flatten())
+
+
+def _blank(kind: pa.DataType) -> object:
+    """Some value of this type that is not null."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return _blank(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return _blank(kind.value_type)
+    if pa.types.is_struct(kind):
+        return {child.name: _blank(child.type) for child in kind}
+    if pa.types.is_nested(kind):
+        return [_blank(kind.value_type)] * kind.list_size if pa.types.is_fixed_size_list(kind) else []
+    if pa.types.is_boolean(kind):
+        return False
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return 0
+    return bytes(kind.byte_width) if pa.types.is_fixed_size_binary(kind) else ""

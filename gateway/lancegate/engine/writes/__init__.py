@@ -1,0 +1,1 @@
+"""Changes to rows and columns: the calls to Lance and DataFusion."""

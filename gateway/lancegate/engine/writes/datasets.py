@@ -1,0 +1,148 @@
+"""Makes, replaces, copies and removes whole tables."""
+
+import logging
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import lance
+import pyarrow as pa
+
+from lancegate.core import durable, fences
+from lancegate.core.columns import contains_blob
+from lancegate.core.errors import InvalidInput
+from lancegate.engine.failures import check_store, is_lance_failure
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.storage.locations import Location, from_lance, is_s3
+from lancegate.engine.writes import transactions, unique_keys
+from lancegate.engine.writes.transactions import AUTHOR, writing
+
+logger = logging.getLogger(__name__)
+
+
+@contextmanager
+def feeding(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatchReader]:
+    """A reader to hand to Lance. Lance turns what the batches raise into text, so it is kept and raised again here."""
+    raised: list[BaseException] = []
+    check_locks = fences.carried()
+
+    def watched() -> Iterator[pa.RecordBatch]:
+        try:
+            yield from batches
+            check_locks()
+        except Exception as error:
+            raised.append(error)
+            raise
+
+    try:
+        with writing():
+            yield pa.RecordBatchReader.from_batches(schema, watched())
+    except Exception:
+        if raised:
+            raise raised[0] from None
+        raise
+
+
+def blob_options(ingest: bool) -> dict[str, Any]:
+    """With ``ingest``, the file behind each blob's URI is copied in, so the server must have made those URIs. Otherwise
+    the door has held each to the catalog's external_bases on its real path, which Lance's own check does not do."""
+    return {"external_blob_mode": "ingest"} if ingest else {"allow_external_blob_outside_bases": True}
+
+
+def create(
+    location: Location,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    *,
+    author: str,
+    stable_row_ids: bool,
+    ingest: bool,
+    spool_folder: Path,
+) -> int:
+    with feeding(schema, unique_keys.unique(schema, batches, spool_folder)) as rows:
+        return lance.write_dataset(
+            rows,
+            location.lance_uri,
+            storage_options=location.storage_options,
+            enable_stable_row_ids=stable_row_ids,
+            transaction_properties=transactions.properties(author),
+            **blob_options(ingest),
+        ).version
+
+
+def overwrite(
+    snapshot: Snapshot,
+    schema: pa.Schema,
+    batches: Iterable[pa.RecordBatch],
+    *,
+    author: str,
+    ingest: bool,
+    spool_folder: Path,
+) -> int:
+    dataset = snapshot.own_dataset()
+    has_blob_v2 = any(contains_blob(field) and field.type.num_fields for field in schema)
+    is_too_old = has_blob_v2 and dataset.data_storage_version < "2.2"
+    with feeding(schema, unique_keys.unique(schema, batches, spool_folder)) as rows:
+        return lance.write_dataset(
+            rows,
+            dataset,
+            mode="overwrite",
+            storage_options=snapshot.location.storage_options,
+            data_storage_version="2.2" if is_too_old else None,
+            transaction_properties=transactions.properties(author),
+            **blob_options(ingest),
+        ).version
+
+
+def clone(snapshot: Snapshot, target: Location, *, shallow: bool) -> None:
+    dataset = snapshot.own_dataset()
+    with writing():
+        make = dataset.shallow_clone if shallow else dataset.deep_clone
+        make(target.lance_uri, (snapshot.branch, snapshot.version), storage_options=target.storage_options)
+
+
+def borrowed_roots(snapshot: Snapshot) -> list[str]:
+    """The real paths of the other tables whose files this one reads, as a shallow clone does."""
+    uris = (from_lance(base.path) for base in snapshot.dataset.base_paths().values() if base.is_dataset_root)
+    return [uri if is_s3(uri) else os.path.realpath(uri) for uri in uris if uri]
+
+
+def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] | None:
+    """The id of the transaction that made a version, and the author that it names. Early releases kept none."""
+    try:
+        transaction = snapshot.dataset.read_transaction(version)
+    except BaseException as error:
+        if not is_lance_failure(error):
+            raise
+        check_store(error)
+        return None
+    return None if transaction is None else (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
+
+
+def remove(location: Location) -> None:
+    """Nobody meets half a table: a folder is first moved aside, under a name that discovery passes over, and on S3,
+    where nothing can be moved, the manifests go first."""
+    if location.s3 is not None:
+        location.files.delete_folder("_versions")
+        location.files.delete_folder()
+        return
+    aside = f"{os.path.dirname(location.uri)}/.dropped-{uuid.uuid4().hex}"
+    try:
+        durable.rename(location.uri, aside)
+    except (FileNotFoundError, NotADirectoryError):
+        return
+    except OSError as error:
+        logger.warning("Cannot remove %s: %s", location.uri, error)
+        raise InvalidInput(f"The server cannot remove the table's folder: {error.strerror}.") from error
+    shutil.rmtree(aside, ignore_errors=True)
+
+
+def remove_if_empty(folder: Location) -> None:
+    folder = Location(folder) if isinstance(folder, str) else folder
+    if folder.s3 is None:  # S3 has no folders to leave behind
+        with suppress(OSError):
+            os.rmdir(folder.uri)
