@@ -12,7 +12,8 @@ from django.db import connection, transaction  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
 from lancegate.core import changes  # noqa: E402
-from lancegate.door import health, locating  # noqa: E402
+from lancegate.door.catalogs import locating  # noqa: E402
+from lancegate.door.upkeep import health
 from lancegate.records.audit.models import AuditEvent  # noqa: E402
 from lancegate.records.catalog.models import Catalog, Table  # noqa: E402
 from lancegate.records.iam.models import Policy, User  # noqa: E402

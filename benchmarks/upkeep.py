@@ -48,7 +48,7 @@ def build(server):
 
 
 def sweep(root):
-    from lancegate.door import catalogs
+    from lancegate.door.catalogs import catalogs
     from lancegate.records.upkeep.models import Health
     from lancegate.services.upkeep import checkups
 

@@ -12,8 +12,8 @@ from django.urls import get_script_prefix
 
 from lancegate.core.cells import json_values
 from lancegate.core.columns import holds_bytes, is_binary, is_blob, is_text, is_vector, plain_type, type_name
-from lancegate.door.reads import ROW_ID
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads.scanning import ROW_ID
 from lancegate.entrances.blobs.route import PATH
 from lancegate_console.table_pages import pinned
 

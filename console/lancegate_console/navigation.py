@@ -10,7 +10,7 @@ from lancegate.core.actions import SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.modules import gather
 from lancegate.core.names import TableRef
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate_console.pages import caller_of
 
 

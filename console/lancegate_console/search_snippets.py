@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from lancegate.core.quoting import quote_string
 from lancegate.core.searches import Nearest
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
 from lancegate.records.catalog import registry
 from lancegate.services.searching import Search
 

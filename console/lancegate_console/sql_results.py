@@ -9,7 +9,7 @@ from django.http import HttpRequest
 
 from lancegate.core.cells import json_values
 from lancegate.core.columns import is_binary
-from lancegate.door.sql_blobs import LINK, link_start
+from lancegate.door.sql.sql_blobs import LINK, link_start
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Report, Request
 from lancegate_console import grid

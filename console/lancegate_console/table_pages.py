@@ -11,8 +11,9 @@ from django.urls import reverse
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.door import decisions, reads
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning
 from lancegate_console import navigation
 from lancegate_console.pages import valid_query
 
@@ -31,7 +32,7 @@ def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: st
 
 def pinned(table: OpenTable) -> dict[str, str | int]:
     """Query parameters that lead back to this very version. Fresh LSM rows are in none, so a pin would hide them."""
-    if reads.has_write_spec(table):
+    if scanning.has_write_spec(table):
         return {}
     return {"version": table.version} | ({"branch": table.branch} if table.branch else {})
 

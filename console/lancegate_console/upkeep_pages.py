@@ -10,8 +10,8 @@ from django.urls import reverse
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
-from lancegate.door import indexes
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.upkeep import indexes
 from lancegate.services import jobs
 from lancegate_console.pages import valid_query
 from lancegate_console.table_pages import AtForm

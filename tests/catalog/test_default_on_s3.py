@@ -8,7 +8,7 @@ import pytest
 
 from lancegate.core import extras
 from lancegate.core.errors import InvalidInput, Unsupported
-from lancegate.door import catalogs, stores
+from lancegate.door.catalogs import catalogs, stores
 from lancegate.records.catalog import secrets
 from tests.support.data import customers
 from tests.support.relay import Relay, s3_error

@@ -14,9 +14,10 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import catalogs, clones, history, publishing
-from lancegate.door.blobs import BlobColumn
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.blobs.finding import BlobColumn
+from lancegate.door.catalogs import catalogs, clones
+from lancegate.door.versions import history, publishing
 from lancegate.records.audit import log
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User

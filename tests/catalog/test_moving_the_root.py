@@ -4,7 +4,7 @@ import lance
 import pytest
 
 from lancegate.core.errors import Conflict
-from lancegate.door import catalogs
+from lancegate.door.catalogs import catalogs
 from lancegate.records.catalog.models import Table
 from tests.support.data import customers
 

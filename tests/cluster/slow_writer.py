@@ -14,15 +14,16 @@ from lancegate.core.actions import Action  # noqa: E402
 from lancegate.core.caller import Caller  # noqa: E402
 from lancegate.core.errors import Unavailable  # noqa: E402
 from lancegate.core.names import TableRef  # noqa: E402
-from lancegate.door import commits, tables, writes  # noqa: E402
+from lancegate.door.access import commits, tables
+from lancegate.door.writes import row_writes  # noqa: E402
 
 table = tables.open_table(Caller("admin", "test"), TableRef.parse(sys.argv[1]), Action.INSERT)
 try:
     with commits.turn(table, commits.Change.ROWS) as current:
         print(locks._advisory_locks()._database.connection.info.backend_pid, flush=True)  # noqa: SLF001
         input()
-        writes._insert(current, pa.table({"id": [1]}).to_reader(), False)  # noqa: SLF001
+        row_writes._insert(current, pa.table({"id": [1]}).to_reader(), False)  # noqa: SLF001
 except Unavailable:
     print("refused")
-writes.insert(table, pa.table({"id": [2]}).to_reader())
+row_writes.insert(table, pa.table({"id": [2]}).to_reader())
 print("committed")

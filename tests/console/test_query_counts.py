@@ -8,7 +8,7 @@ from django.test.utils import CaptureQueriesContext
 from lancegate.core import changes
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs
+from lancegate.door.catalogs import catalogs
 from lancegate.records.audit import log
 from lancegate.records.iam.models import User
 from lancegate.services import jobs, people, policies

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs
+from lancegate.door.catalogs import catalogs
 from lancegate.records.audit import log, traffic
 from lancegate.records.iam.models import Policy, User
 from lancegate.records.jobs import broker, partitions, states

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.door.work import Piece, grouped
+from lancegate.door.automation.work import Piece, grouped
 from tests.support.data import clips, customers, noise
 from tests.support.upkeep import articles, fragments_of, vectors
 

@@ -11,8 +11,11 @@ from django.conf import settings
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import clones, columns, reads, rule_findings
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import clones
+from lancegate.door.people import rule_findings
+from lancegate.door.reads import scanning
+from lancegate.door.writes import columns
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import Policy, User
 from lancegate.services import policies
@@ -67,7 +70,7 @@ def staff(db, root):
 
 
 def seen(at=LATEST, ref=STAFF):
-    return reads.scan(open_table(READER, ref, Action.SELECT, at)).read_all().to_pylist()
+    return scanning.scan(open_table(READER, ref, Action.SELECT, at)).read_all().to_pylist()
 
 
 def findings():

@@ -18,8 +18,11 @@ from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
 from lancegate.core.type_names import with_primary_key
-from lancegate.door import bookmarks, catalogs, commits, lifecycle, vacuum
-from lancegate.door.tables import open_table
+from lancegate.door.access import commits
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import catalogs, lifecycle
+from lancegate.door.transfers import committed_offsets
+from lancegate.door.upkeep import vacuum
 from lancegate.engine.transfers.committed_offsets import MarkedAppend
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
@@ -148,7 +151,7 @@ def test_a_sink_that_cannot_know_whether_it_committed_waits_to_be_told():
         rig.run(2)
     rig.write_and_compact()
     rig.vacuum_outside()
-    with pytest.raises(bookmarks.InDoubt) as doubt:
+    with pytest.raises(committed_offsets.InDoubt) as doubt:
         rig.run()
     managing.move_sink(ADMIN, rig.sink.name, offsets=doubt.value.after["offsets"])
     rig.run()
@@ -169,7 +172,7 @@ def test_of_two_runners_only_one_commits():
     rig = Rig([b"bad", *rows(2)])
     late = Delivery(rig.sink)
     rig.run()
-    with pytest.raises(bookmarks.Superseded):
+    with pytest.raises(committed_offsets.Superseded):
         rig.run(delivery=late)
     assert (rig.ids(), rig.dead()) == ([0, 1], [0])
 
@@ -185,7 +188,7 @@ def test_a_runner_that_lost_its_lock_just_before_committing_is_refused_by_lance(
     with (
         mock.patch.object(commits, "lock", return_value=nullcontext()),
         mock.patch.object(MarkedAppend, "commit_marked", overtaken),
-        pytest.raises(bookmarks.Superseded),
+        pytest.raises(committed_offsets.Superseded),
     ):
         rig.run()
     assert rig.ids() == [0, 1]

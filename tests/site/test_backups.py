@@ -7,7 +7,7 @@ import zipfile
 import lance
 import pytest
 
-from lancegate.door import backups
+from lancegate.door.catalogs import backups
 from lancegate.engine.format import table_files
 from lancegate.engine.storage.locations import Location
 from lancegate.records.catalog.models import Catalog

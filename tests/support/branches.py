@@ -6,8 +6,8 @@ import lance
 
 from lancegate.core.caller import Caller
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import diffs, publishing, references
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.versions import diffs, publishing, references
 from tests.support.server import fresh_name
 
 OWNER = Caller("owner", "test")

@@ -15,7 +15,7 @@ from django.utils import timezone
 from lancegate.core.caller import Caller
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import LATEST, TableRef
-from lancegate.door import catalogs, clones, lifecycle, locating, stores, trash, undrop
+from lancegate.door.catalogs import catalogs, clones, lifecycle, locating, stores, trash, undrop
 from lancegate.engine.catalogs import trash as engine
 from lancegate.engine.storage.files import LocalFiles
 from lancegate.engine.storage.s3 import S3Files

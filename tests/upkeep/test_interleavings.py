@@ -12,10 +12,12 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import ConcurrentModification, Throttled
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs, commits, index_builds, locating, optimize, vacuum
+from lancegate.door.access import commits
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import catalogs, locating
 from lancegate.door.hooks import vacuum as vacuum_hook
-from lancegate.door.index_specs import IndexSpec
-from lancegate.door.tables import open_table
+from lancegate.door.upkeep import index_builds, optimize, vacuum
+from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.engine.upkeep import cleanup
 from lancegate.engine.versions import timeline
 from lancegate.records.upkeep.models import Health

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import lance
 import pytest
 
-from lancegate.door import index_builds
+from lancegate.door.upkeep import index_builds
 from lancegate.engine.upkeep import tiers
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.server import fresh_name, grant

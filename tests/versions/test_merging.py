@@ -5,7 +5,9 @@ import pytest
 from lancegate.core.checks import Checks, ChecksFailed
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.core.names import At
-from lancegate.door import commits, history, lineage
+from lancegate.door.access import commits
+from lancegate.door.people import lineage
+from lancegate.door.versions import history
 from lancegate.records.catalog.models import Table
 from lancegate.records.publishing.models import Publication
 from tests.support.branches import by_id

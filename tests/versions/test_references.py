@@ -6,7 +6,8 @@ import pytest
 
 from lancegate.core.errors import BranchExists, Conflict
 from lancegate.core.names import At, TableRef
-from lancegate.door import clones, references
+from lancegate.door.catalogs import clones
+from lancegate.door.versions import references
 from lancegate.records.jobs.events import Event
 from lancegate.records.jobs.models import Delivery, Webhook
 from tests.support.branches import OWNER, STAGE

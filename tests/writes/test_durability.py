@@ -14,8 +14,11 @@ from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, Unavailable
 from lancegate.core.names import At, TableRef
-from lancegate.door import catalogs, commits, lifecycle, publishing, references, writes
-from lancegate.door.tables import open_table
+from lancegate.door.access import commits
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import catalogs, lifecycle
+from lancegate.door.versions import publishing, references
+from lancegate.door.writes import row_writes
 from lancegate.records.iam.models import User
 from tests.support import disks
 from tests.support.data import clips, noise
@@ -44,8 +47,8 @@ def test_rows_blobs_tags_and_a_publish_outlive_a_power_cut(transactional_db, tmp
             return open_table(ADMIN, ref, Action.INSERT, At(branch=branch), also=ALL)
 
         references.create_branch(table(), "dev")
-        writes.delete(table("dev"), "id = 0")
-        writes.insert(table("dev"), clips(data[1:2]).to_reader())
+        row_writes.delete(table("dev"), "id = 0")
+        row_writes.insert(table("dev"), clips(data[1:2]).to_reader())
         publishing.publish_branch(table(), "dev")
         for name in ("kept", "gone"):
             references.create_tag(table(), name, At(1))
@@ -64,16 +67,16 @@ def test_inserts_that_wait_together_commit_together_and_each_is_found_by_its_rep
 
     def insert(count):
         caller = replace(ADMIN, request=RequestId(f"request {count}"))
-        return writes.insert(replace(table, caller=caller), keyed(count, 10 * count).to_reader())
+        return row_writes.insert(replace(table, caller=caller), keyed(count, 10 * count).to_reader())
 
-    batcher = writes._small_inserts  # noqa: SLF001
+    batcher = row_writes._small_inserts  # noqa: SLF001
     with ThreadPoolExecutor() as pool, commits.lock(table):
         tries = [pool.submit(insert, 1)]
         wait_until(lambda: batcher._busy)  # noqa: SLF001
         for count in (2, 3, 4):
             tries.append(pool.submit(insert, count))
             wait_until(lambda: sum(map(len, batcher._waiting.values())) == len(tries) - 1)  # noqa: SLF001
-    expected = [writes.Written(2, 1), writes.Written(3, 2), writes.Written(3, 3), writes.Written(3, 4)]
+    expected = [row_writes.Written(2, 1), row_writes.Written(3, 2), row_writes.Written(3, 3), row_writes.Written(3, 4)]
     assert [each.result() for each in tries] == expected
     assert [insert(count) for count in (1, 2, 3, 4)] == expected
     assert (lance.dataset(folder).count_rows(), len(lance.dataset(folder).get_fragments())) == (11, 3)

@@ -1,7 +1,7 @@
 import pyarrow as pa
 import pytest
 
-from lancegate.door import uploads
+from lancegate.door.writes import multipart
 from lancegate.records.catalog.models import Catalog, Table, Upload
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.server import grant
@@ -64,8 +64,8 @@ def test_abandoned_parts_expire(settings):
     folder = settings.HOME / "uploads" / str(Upload.objects.create(table=table, user="admin").id)
     folder.mkdir(parents=True)
     (for_an_import := folder.with_name(folder.name.replace("-", ""))).mkdir()
-    uploads.remove_expired()
+    multipart.remove_expired()
     assert (folder.exists(), Upload.objects.count()) == (True, 1)
     settings.UPLOAD_EXPIRY_SECONDS = 0
-    uploads.remove_expired()
+    multipart.remove_expired()
     assert (folder.exists(), Upload.objects.count(), for_an_import.exists()) == (False, 0, True)

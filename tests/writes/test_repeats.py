@@ -16,8 +16,12 @@ from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, Unavailable
 from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Point
-from lancegate.door import announcements, catalogs, commits, lifecycle, merges, references, uploads, writes
-from lancegate.door.tables import open_table
+from lancegate.door.access import commits
+from lancegate.door.access.tables import open_table
+from lancegate.door.automation import announcements
+from lancegate.door.catalogs import catalogs, lifecycle
+from lancegate.door.versions import references
+from lancegate.door.writes import merges, multipart, row_writes
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.jobs.models import Delivery, Webhook
@@ -56,7 +60,7 @@ def send(table, write):
 
 
 def insert(table):
-    return writes.insert(table, ROWS.to_reader())
+    return row_writes.insert(table, ROWS.to_reader())
 
 
 def bury(table):
@@ -66,10 +70,10 @@ def bury(table):
 @pytest.mark.parametrize(
     ("write", "counts"),
     [
-        (lambda table: writes.insert(table, ROWS.to_reader()), (2, 0, 0)),
-        (lambda table: writes.overwrite(table, ROWS.to_reader()), (2, 0, 0)),
-        (lambda table: writes.update(table, {"n": "n + 1"}), (0, 2, 0)),
-        (lambda table: writes.delete(table, "id > 0"), (0, 0, 1)),
+        (lambda table: row_writes.insert(table, ROWS.to_reader()), (2, 0, 0)),
+        (lambda table: row_writes.overwrite(table, ROWS.to_reader()), (2, 0, 0)),
+        (lambda table: row_writes.update(table, {"n": "n + 1"}), (0, 2, 0)),
+        (lambda table: row_writes.delete(table, "id > 0"), (0, 0, 1)),
         (
             lambda table: merges.merge(table, ROWS.to_reader(), merges.Merge(["id"], update=True, insert=True)),
             (1, 1, 0),
@@ -81,30 +85,32 @@ def test_a_write_whose_reply_was_never_kept_is_not_made_again_even_after_a_vacuu
     bury(table)
     with commits.turn(table, commits.Change.UPKEEP):
         dataset(table).cleanup_old_versions(retain_versions=1)
-    assert send(table, write) == writes.Written(2, *counts)
+    assert send(table, write) == row_writes.Written(2, *counts)
     assert dataset(table).version == 3
 
 
 def test_a_write_that_broke_off_before_its_commit_is_made_by_the_repeat(table):
     with pytest.raises(ZeroDivisionError):
-        send(table, partial(writes.insert, rows=pa.RecordBatchReader.from_batches(ROWS.schema, (1 / 0 for _ in "x"))))
+        send(
+            table, partial(row_writes.insert, rows=pa.RecordBatchReader.from_batches(ROWS.schema, (1 / 0 for _ in "x")))
+        )
     bury(table)
     assert [send(table, insert).version for _ in range(2)] == [3, 3]
 
 
 def test_an_upload_that_broke_off_after_its_commit_is_not_committed_again(table, monkeypatch):
-    upload, insert = uploads.begin(table), writes.insert
-    uploads.add_part(table, upload, "1", ROWS.to_reader(), overwrite=False)
+    upload, insert = multipart.begin(table), row_writes.insert
+    multipart.add_part(table, upload, "1", ROWS.to_reader(), overwrite=False)
 
     def interrupted(*arguments):
         insert(*arguments)
         raise Crash
 
     with monkeypatch.context() as patch:
-        patch.setattr(writes, "insert", interrupted)
+        patch.setattr(row_writes, "insert", interrupted)
         with pytest.raises(Crash):
-            uploads.complete(table, upload)
-    assert [uploads.complete(table, upload).version for _ in range(2)] == [2, 2]
+            multipart.complete(table, upload)
+    assert [multipart.complete(table, upload).version for _ in range(2)] == [2, 2]
     assert dataset(table).count_rows() == 4
 
 

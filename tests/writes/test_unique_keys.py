@@ -16,8 +16,10 @@ from lancegate.core.columns import blob_column, primary_key
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import At, TableRef
 from lancegate.core.type_names import with_primary_key
-from lancegate.door import catalogs, clones, columns, history, lifecycle, merges, publishing, references, writes
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import catalogs, clones, lifecycle
+from lancegate.door.versions import history, publishing, references
+from lancegate.door.writes import columns, merges, row_writes
 from lancegate.engine.transfers import copies
 from lancegate.engine.writes import primary_keys, unique_keys
 from lancegate.records.catalog.models import Table
@@ -52,7 +54,7 @@ class Rig:
         return open_table(ADMIN, self.ref, Action.INSERT, At(branch=branch), also=ALL)
 
     def insert(self, branch=None, **rows):
-        return writes.insert(self.open(branch), pa.table(rows).to_reader())
+        return row_writes.insert(self.open(branch), pa.table(rows).to_reader())
 
     def merge(self, plan, **rows):
         return merges.merge(self.open(), pa.table(rows).to_reader(), plan)
@@ -111,7 +113,7 @@ def test_a_key_is_never_null():
         lambda: rig.insert(id=[2], part=pa.nulls(1, pa.int64())),
         lambda: rig.insert(id=[2]),
         lambda: rig.merge(UPSERT, id=[2], part=pa.nulls(1, pa.int64())),
-        lambda: writes.update(rig.open(), {"part": "NULL"}),
+        lambda: row_writes.update(rig.open(), {"part": "NULL"}),
     ):
         with pytest.raises(InvalidInput, match="part"):
             write()
@@ -131,8 +133,8 @@ def test_a_table_is_not_made_or_overwritten_with_a_repeat():
         Rig(keyed({"id": [1, 2, 1]}))
     assert not Table.objects.exists()
     rig = Rig(keyed({"id": [1]}))
-    rig.refuses(lambda: writes.overwrite(rig.open(), pa.table({"id": [2, 2]}).to_reader()))
-    assert writes.overwrite(rig.open(), pa.table({"id": [1, 2]}).to_reader()).inserted == 2
+    rig.refuses(lambda: row_writes.overwrite(rig.open(), pa.table({"id": [2, 2]}).to_reader()))
+    assert row_writes.overwrite(rig.open(), pa.table({"id": [1, 2]}).to_reader()).inserted == 2
 
 
 @pytest.mark.parametrize("has_blobs", [False, True])
@@ -153,11 +155,11 @@ def test_random_writes_are_refused_exactly_when_they_would_repeat_a_key(has_blob
             after, write = [each for each in old if each[0] not in keys] + new, lambda: rig.merge(UPSERT, **rows)  # noqa: B023
         elif kind == "shift":
             after = [((each + (each >= limit) * (step % 2 * 2 - 1), part), n) for (each, part), n in old]
-            write = lambda: writes.update(rig.open(), {"id": f"id + {step % 2 * 2 - 1}"}, f"id >= {limit}")  # noqa: B023, E731
+            write = lambda: row_writes.update(rig.open(), {"id": f"id + {step % 2 * 2 - 1}"}, f"id >= {limit}")  # noqa: B023, E731
         elif kind == "delete":
             after, write = (
                 [each for each in old if each[0][0] != limit],
-                partial(writes.delete, rig.open(), f"id = {limit}"),
+                partial(row_writes.delete, rig.open(), f"id = {limit}"),
             )
         elif kind == "by_n":
             numbers[0] = old[0][1] if old else numbers[0]
@@ -181,14 +183,14 @@ def test_random_writes_are_refused_exactly_when_they_would_repeat_a_key(has_blob
 def test_repeats_that_a_table_already_holds_can_be_edited_and_removed():
     rig = Rig(keyed({"id": [1], "n": [1]}))
     rig.dataset.insert(keyed({"id": [1], "n": [2]}))
-    assert writes.update(rig.open(), {"id": "id", "n": "n + 10"}).updated == 2
+    assert row_writes.update(rig.open(), {"id": "id", "n": "n + 10"}).updated == 2
     rig.insert(id=[2], n=[0])
-    writes.update(rig.open(), {"id": "3"}, "n = 12")
+    row_writes.update(rig.open(), {"id": "3"}, "n = 12")
     assert rig.ids() == [1, 2, 3]
 
 
 def test_a_key_that_another_program_adds_during_an_insert_is_seen(monkeypatch):
-    monkeypatch.setattr(writes, "SMALL_BYTES", 0)
+    monkeypatch.setattr(row_writes, "SMALL_BYTES", 0)
     rig = Rig(keyed({"id": [1]}))
 
     def rows():
@@ -197,7 +199,7 @@ def test_a_key_that_another_program_adds_during_an_insert_is_seen(monkeypatch):
 
     other = rig.dataset
     with pytest.raises(Conflict, match="already in the table"):
-        writes.insert(rig.open(), pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), rows()))
+        row_writes.insert(rig.open(), pa.RecordBatchReader.from_batches(pa.schema({"id": pa.int64()}), rows()))
     assert rig.ids() == [1, 2]
 
 
@@ -238,7 +240,7 @@ def test_a_clone_and_a_branch_keep_the_key_and_a_publish_repeats_none():
     for shallow in (True, False):
         clones.clone_table(ADMIN, rig.ref, copy := TableRef.parse(fresh_name()), shallow=shallow)
         with pytest.raises(Conflict, match="primary key"):
-            writes.insert(open_table(ADMIN, copy, Action.INSERT), pa.table({"id": [1]}).to_reader())
+            row_writes.insert(open_table(ADMIN, copy, Action.INSERT), pa.table({"id": [1]}).to_reader())
     for name in ("ours", "theirs"):
         references.create_branch(rig.open(), name)
     rig.refuses(lambda: rig.insert("ours", id=[1]))

@@ -13,7 +13,8 @@ from django.views.decorators.http import require_POST
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door import decisions, rule_findings
+from lancegate.door.access import decisions
+from lancegate.door.people import rule_findings
 from lancegate.records.iam.credentials import VIEW_AS
 from lancegate.services import access, api_keys, people, sign_in
 from lancegate_console import fields

@@ -10,7 +10,7 @@ from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.entrances.api.downloads import download
 from lancegate.records.audit.models import AuditEvent, Outcome, Result
 from lancegate.services import audit_trail

@@ -12,7 +12,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef
-from lancegate.door import catalogs, decisions, listings
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import catalogs, listings
 from lancegate.records.catalog import registry
 from lancegate_console.catalog_forms import KINDS, AttachForm, SettingsForm, kind_of
 from lancegate_console.navigation import Link

@@ -13,7 +13,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound
 from lancegate.core.names import DEFAULT_CATALOG, TableRef, is_portable_part
-from lancegate.door import decisions, listings
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import listings
 from lancegate.records.catalog import registry
 from lancegate_console.navigation import Link
 from lancegate_console.pages import page

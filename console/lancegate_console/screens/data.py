@@ -11,8 +11,9 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
-from lancegate.door import decisions, reads, search
-from lancegate.door.tables import OpenTable
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads import scanning, search
 from lancegate_console import grid
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, is_fragment, page, valid_query
@@ -47,7 +48,7 @@ def data(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
             table,
             fields,
             where=asked["filter"],
-            order=[reads.Order(asked["sort"], not asked["descending"])] if asked["sort"] else [],
+            order=[scanning.Order(asked["sort"], not asked["descending"])] if asked["sort"] else [],
             offset=offset,
             limit=PAGE_SIZE + 1,
         )
@@ -67,13 +68,15 @@ def data(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @page
 def count(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "count")
-    return HttpResponse(f"of {reads.count(table, request.GET.get('filter') or None):,}")
+    return HttpResponse(f"of {scanning.count(table, request.GET.get('filter') or None):,}")
 
 
 @page
 def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     table = open_for_reading(request, caller, name, "row")
-    rows = _read(table, list(table.schema), in_full=True, where=f"{reads.ROW_ID} = {row_id}") if row_id < 2**64 else []
+    rows = (
+        _read(table, list(table.schema), in_full=True, where=f"{scanning.ROW_ID} = {row_id}") if row_id < 2**64 else []
+    )
     if not rows:
         raise NotFound("There is no such row in this version.")
     context = {
@@ -91,13 +94,13 @@ def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRes
 def _key_query(table: OpenTable, row: grid.Row) -> str:
     """How the upload page names this row: by its primary key where that is one visible column."""
     cells = [cell for cell in row.cells if [cell.column.name] == primary_key(table.schema) and not cell.column.mask]
-    column, value = (cells[0].column.name, cells[0].text) if cells else (reads.ROW_ID, row.id)
+    column, value = (cells[0].column.name, cells[0].text) if cells else (scanning.ROW_ID, row.id)
     return urlencode({"key_column": column, "key_value": value, "branch": table.branch or ""})
 
 
 def _read(table: OpenTable, fields: list[Any], *, in_full: bool = False, **scan: Any) -> list[grid.Row]:
     names = [field.name for field in fields if not grid.is_drawn_unread(field)]
-    rows = reads.scan(table, columns=names, with_row_id=True, **scan).read_all()
+    rows = scanning.scan(table, columns=names, with_row_id=True, **scan).read_all()
     return grid.draw_rows(table, fields, rows, in_full=in_full)
 
 

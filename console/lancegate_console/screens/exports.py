@@ -8,7 +8,7 @@ from django.urls import path
 
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
-from lancegate.door.reads import Order
+from lancegate.door.reads.scanning import Order
 from lancegate.entrances.api.downloads import download
 from lancegate.services import exports
 from lancegate_console.pages import page, valid_query

@@ -14,8 +14,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.index_types import TYPES
 from lancegate.core.searches import METRICS
-from lancegate.door import decisions, index_specs, indexes, tokenizers
-from lancegate.door.tables import OpenTable
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.upkeep import index_specs, indexes, tokenizers
 from lancegate_console import fields, upkeep_pages
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted

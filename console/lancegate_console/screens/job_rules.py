@@ -13,7 +13,7 @@ from django.urls import path, reverse
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services import job_rules, schedules, triggers
 from lancegate.services.job_rules import AnyRule, JobOrder, RuleView

@@ -16,7 +16,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import TableRef
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.jobs.models import State
 from lancegate.services import jobs
 from lancegate.services.job_kinds.base import all_kinds

@@ -9,7 +9,8 @@ from django.urls import path, reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions, listings
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import listings
 from lancegate_console import navigation
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, is_fragment, page

@@ -16,7 +16,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
 from lancegate.core.type_names import parse_field, with_primary_key
-from lancegate.door import lifecycle, listings, namespaces
+from lancegate.door.catalogs import lifecycle, listings, namespaces
 from lancegate.records.catalog import registry
 from lancegate.services.upkeep import findings
 from lancegate_console import fields

@@ -17,8 +17,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Forbidden, LancegateError, NotFound
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import MAX_BUCKETS, Sharding, WriteSpec
-from lancegate.door import decisions, lsm
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.lsm import write_path
 from lancegate.services import checkpoints, jobs
 from lancegate_console.fields import Choices
 from lancegate_console.navigation import Link
@@ -50,8 +51,8 @@ class SpecForm(forms.Form):
 
     def __init__(self, data: Any, table: OpenTable) -> None:
         super().__init__(data)
-        self.fields["column"].choices = [(name, name) for name in lsm.key_columns(table)]  # type: ignore[attr-defined]
-        if names := lsm.maintainable_indexes(table):
+        self.fields["column"].choices = [(name, name) for name in write_path.key_columns(table)]  # type: ignore[attr-defined]
+        if names := write_path.maintainable_indexes(table):
             self.fields["maintained_indexes"] = Choices(
                 names, label="Or only these", required=False, help_text="A vector index slows upserts most."
             )
@@ -78,18 +79,18 @@ def _live(table: OpenTable) -> dict[str, Any]:
 
 @page
 def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    table = lsm.open_to_look(caller, TableRef.parse(name))
-    spec = lsm.get_spec(table)
+    table = write_path.open_to_look(caller, TableRef.parse(name))
+    spec = write_path.get_spec(table)
     form = SpecForm(submitted(request), table)
 
     def enable(values: dict[str, Any]) -> HttpResponse:
-        lsm.set_spec(open_table(caller, table.ref, Action.ALTER_TABLE, detail="set write spec"), _spec(values))
+        write_path.set_spec(open_table(caller, table.ref, Action.ALTER_TABLE, detail="set write spec"), _spec(values))
         return redirect("table-lsm", table.ref)
 
     context = {
         "spec": spec,
         "form": form,
-        "obstacle": lsm.obstacle(table),
+        "obstacle": write_path.obstacle(table),
         "may_alter": decisions.may(caller, Action.ALTER_TABLE, table.ref),
         "may_maintain": decisions.may(caller, Action.MAINTAIN, table.ref),
         "due_rows": settings.LSM_CHECKPOINT_ROWS,
@@ -104,8 +105,8 @@ def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def buckets(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    table = lsm.open_to_look(caller, TableRef.parse(name))
-    if lsm.get_spec(table) is None:
+    table = write_path.open_to_look(caller, TableRef.parse(name))
+    if write_path.get_spec(table) is None:
         return HttpResponseClientRefresh()
     return render(request, "tables/lsm_buckets.html", _live(table))
 
@@ -133,7 +134,7 @@ def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResp
 @page
 def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    lsm.require_spec(lsm.open_to_look(caller, ref))
+    write_path.require_spec(write_path.open_to_look(caller, ref))
     return confirm(
         request,
         title=f"Disable the LSM write path of {ref.name}?",
@@ -141,7 +142,7 @@ def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         "From then on each upsert is an ordinary commit again.",
         button="Disable",
         back=reverse("table-lsm", args=[ref]),
-        action=lambda: lsm.unset_spec(open_table(caller, ref, Action.ALTER_TABLE, detail="unset write spec")),
+        action=lambda: write_path.unset_spec(open_table(caller, ref, Action.ALTER_TABLE, detail="unset write spec")),
     )
 
 

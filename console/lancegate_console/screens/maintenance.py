@@ -13,8 +13,9 @@ from django.views.decorators.http import require_POST
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door import decisions, health, repair, vacuum
-from lancegate.door.tables import OpenTable
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.upkeep import health, repair, vacuum
 from lancegate.services import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
 from lancegate_console import upkeep_pages

@@ -9,7 +9,8 @@ from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions, listings
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import listings
 from lancegate.services import activity, jobs
 from lancegate.services.upkeep import findings
 from lancegate_console import charts

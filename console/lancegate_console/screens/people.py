@@ -14,7 +14,7 @@ from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, User
 from lancegate.services import api_keys, people
 from lancegate_console import fields

@@ -16,10 +16,10 @@ from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, TableRef
 from lancegate.core.versions import MAIN, Point
-from lancegate.door import protection, publishing, references
-from lancegate.door.diffs import open_comparison
-from lancegate.door.publishing import Published
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.versions import protection, publishing, references
+from lancegate.door.versions.diffs import open_comparison
+from lancegate.door.versions.publishing import Published
 from lancegate_console import diff_views
 from lancegate_console.fields import Lines
 from lancegate_console.pages import attempt, page, submitted

@@ -15,7 +15,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import DEFAULT_CATALOG
-from lancegate.door import listings
+from lancegate.door.catalogs import listings
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 from lancegate_console import sql_results

@@ -19,8 +19,9 @@ from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.json_rows import rows_from_json
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import At
-from lancegate.door import reads, single_rows, writes
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning, single_rows
+from lancegate.door.writes import row_writes
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import latest_address, open_for_reading
 
@@ -72,7 +73,7 @@ def _can_be_typed(field: pa.Field) -> bool:
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         row = rows_from_json([_typed_row(fields, given)], table.schema)
-        writes.insert(_open_to_change(table, Action.INSERT), row.to_reader())
+        row_writes.insert(_open_to_change(table, Action.INSERT), row.to_reader())
         messages.success(request, "Added the row.")
         return redirect(latest_address(table))
 
@@ -91,15 +92,17 @@ def edit(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRe
         if changed:
             values = rows_from_json([{field.name: row[field.name] for field in changed}], table.schema)
             latest = _open_to_change(table, Action.UPDATE)
-            updated = writes.update(latest, {}, single_rows.filter_for(table, row_id, latest), values=values).updated
+            updated = row_writes.update(
+                latest, {}, single_rows.filter_for(table, row_id, latest), values=values
+            ).updated
             messages.success(request, f"Changed {updated} row{pluralize(updated)}.")
         return redirect(latest_address(table))
 
     table = open_for_reading(request, caller, name, "row")
     masked = {name.partition(".")[0] for name in table.masks}
     fields = [field for field in table.schema if _can_be_typed(field) and field.name not in masked]
-    rows = reads.scan(
-        table, columns=[field.name for field in fields], where=f"{reads.ROW_ID} = {row_id}", with_row_id=True
+    rows = scanning.scan(
+        table, columns=[field.name for field in fields], where=f"{scanning.ROW_ID} = {row_id}", with_row_id=True
     ).read_all()
     if not len(rows):
         raise NotFound("There is no such row in this version.")
@@ -125,7 +128,7 @@ def _differs(sent: str, shown: str) -> bool:
 def delete(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     def remove() -> None:
         latest = _open_to_change(table, Action.DELETE)
-        deleted = writes.delete(latest, single_rows.filter_for(table, row_id, latest)).deleted
+        deleted = row_writes.delete(latest, single_rows.filter_for(table, row_id, latest)).deleted
         messages.success(request, f"Deleted {deleted} row{pluralize(deleted)}.")
 
     table = open_for_reading(request, caller, name, "row")

@@ -15,8 +15,8 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
 from lancegate.core.type_names import parse_field
-from lancegate.door import columns
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.writes import columns
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import latest_address, open_for_reading, render_tab

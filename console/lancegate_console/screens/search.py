@@ -13,8 +13,8 @@ from django.urls import get_script_prefix, path
 
 from lancegate.core.caller import Caller
 from lancegate.core.searches import DISTANCE, METRICS, RELEVANCE, SCORE
-from lancegate.door import search
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads import search
 from lancegate.services import jobs, searching
 from lancegate_console import charts, grid
 from lancegate_console.navigation import Link

@@ -12,7 +12,7 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.sinks import client, managing
 from lancegate_console import fields

@@ -13,8 +13,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
-from lancegate.door import listings
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import listings
 from lancegate.entrances.api.downloads import download
 from lancegate.records.sql.models import Staging
 from lancegate.services import exports, jobs

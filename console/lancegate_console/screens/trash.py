@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door import undrop
+from lancegate.door.catalogs import undrop
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
 from lancegate_console.screens.catalog import address_of

@@ -10,8 +10,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.columns import holds_bytes, type_name
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.names import At, TableRef
-from lancegate.door import decisions
-from lancegate.door.tables import open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import open_table
 from lancegate_console.pages import page
 from lancegate_console.table_pages import render_tab
 

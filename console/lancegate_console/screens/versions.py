@@ -13,9 +13,10 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
 from lancegate.core.versions import MAIN
-from lancegate.door import decisions, history, protection, references
-from lancegate.door.diffs import open_comparison
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import history, protection, references
+from lancegate.door.versions.diffs import open_comparison
 from lancegate.services import diffs, jobs
 from lancegate_console import diff_views
 from lancegate_console.navigation import Link

@@ -14,7 +14,7 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services import webhooks
 from lancegate_console import fields

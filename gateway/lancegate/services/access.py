@@ -11,8 +11,10 @@ from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError
 from lancegate.core.expressions import fill_row_filter
 from lancegate.core.names import TableRef
-from lancegate.door import decisions, listings, reads
-from lancegate.door.tables import open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import listings
+from lancegate.door.reads import scanning
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.models import User
 from lancegate.records.iam.principals import load_all_principals
@@ -98,7 +100,7 @@ def _preview(caller: Caller, statement: Statement, ref: TableRef, user: User | N
     preview = Preview(statement.number, ref, user.name if user else None)
     try:
         table = open_table(caller, ref, Action.SELECT, detail="preview a policy")
-        total = reads.count(table)
+        total = scanning.count(table)
         if statement.row_filter is None:
             return replace(preview, admitted=total, total=total)
         where = fill_row_filter(statement.row_filter, {**user.attributes, "name": user.name} if user else {})
@@ -106,6 +108,6 @@ def _preview(caller: Caller, statement: Statement, ref: TableRef, user: User | N
             return replace(preview, total=total, problem="The filter depends on the user. Attach one to see a count.")
         if where is None:
             return replace(preview, admitted=0, total=total, problem="The user lacks an attribute that it needs.")
-        return replace(preview, admitted=reads.count(table, where), total=total)
+        return replace(preview, admitted=scanning.count(table, where), total=total)
     except LancegateError as error:
         return replace(preview, problem=error.message)

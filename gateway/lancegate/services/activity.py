@@ -10,7 +10,7 @@ from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.audit import log, traffic
 from lancegate.records.audit.models import AuditEvent, Outcome, Traffic
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.audit import log
 from lancegate.records.iam import credentials
 from lancegate.records.iam.models import ApiKey, User

@@ -13,7 +13,9 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, TableRef, join_name, split_name
-from lancegate.door import blob_names, decisions, reads
+from lancegate.door.access import decisions
+from lancegate.door.people import blob_names
+from lancegate.door.reads import scanning
 from lancegate.records.audit import log
 from lancegate.records.audit.models import NOT_A_READ, AuditEvent
 from lancegate.records.catalog import registry
@@ -68,7 +70,7 @@ def search(
     if column:
         found = found.filter(Q(column=column) | Q(column=None, detail__startswith=f"blob {column} where "))
     if key_column:
-        point = (key_branch or None, key_version) if key_column == reads.ROW_ID else (None, None)
+        point = (key_branch or None, key_version) if key_column == scanning.ROW_ID else (None, None)
         found = found.filter(_of_row(caller, record, blob_names.Key(key_column, key_value, *point), found))
     elif key_value:
         raise InvalidInput("Give key_column too.", field="key_column")
@@ -96,7 +98,7 @@ def _of_row(caller: Caller, table: Table | None, asked: blob_names.Key, among: Q
     matches = Q(pk=None)
     for key in keys:
         match = Q(key_column=key.column, key_value=key.value)
-        if key.column != reads.ROW_ID:  # a record with no key of its own has it in its detail
+        if key.column != scanning.ROW_ID:  # a record with no key of its own has it in its detail
             match |= Q(
                 key_column=None, detail__startswith="blob ", detail__endswith=f" where {key.column} = {key.value}"
             )

@@ -11,7 +11,7 @@ from django.conf import settings
 
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
-from lancegate.door.blobs import Blob, BlobColumn, Found
+from lancegate.door.blobs.finding import Blob, BlobColumn, Found
 from lancegate.records.audit import traffic
 from lancegate.services import downloads
 

@@ -13,7 +13,7 @@ from django.core import signing
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden, InvalidInput, Unauthenticated
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.blobs import BlobColumn, asking_for
+from lancegate.door.blobs.finding import BlobColumn, asking_for
 from lancegate.records.iam.models import ApiKey, User
 
 WAY_IN = "link"

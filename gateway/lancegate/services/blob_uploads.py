@@ -13,10 +13,12 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, PreconditionFailed
 from lancegate.core.names import At, TableRef
-from lancegate.door import idempotency, reads, writes
-from lancegate.door.blobs import BlobColumn
-from lancegate.door.row_keys import row_key
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access import idempotency
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.blobs.finding import BlobColumn
+from lancegate.door.reads import scanning
+from lancegate.door.reads.row_keys import row_key
+from lancegate.door.writes import row_writes
 from lancegate.services.imports import json_lines
 from lancegate.services.imports.chunks import File
 from lancegate.services.imports.options import ReadOptions
@@ -42,7 +44,7 @@ class BlobUpload:
     only_if_new: bool = False
 
 
-def store(caller: Caller, upload: BlobUpload) -> writes.Written:
+def store(caller: Caller, upload: BlobUpload) -> row_writes.Written:
     if upload.key is None:
         if upload.if_match:
             raise InvalidInput("If-Match needs key_column and key_value.")
@@ -56,7 +58,7 @@ class _RowCameOrWent(ConcurrentModification):
     """Between the choice of an insert or an update, and the write lock."""
 
 
-def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> writes.Written:
+def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> row_writes.Written:
     def look() -> OpenTable:
         """Whether a key is taken is something read, so it needs the right to read."""
         return open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
@@ -71,18 +73,18 @@ def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> writes.Writ
     key = row_key(table, *given)
     # What the first try of a repeated request has written must not make the repeat fail its conditions.
     matching = (
-        reads.count(table, key.where) if idempotency.is_recorded(caller) else _count_checked(table, upload, given)
+        scanning.count(table, key.where) if idempotency.is_recorded(caller) else _count_checked(table, upload, given)
     )
     if not matching:
         return _insert(caller, upload, {given.column: key.cell}, check)
     table = open_table(caller, upload.table, Action.UPDATE, upload.at, also=[Action.SELECT], detail=_DETAIL)
-    return writes.put_blob(table, upload.column, key.where, upload.body, check)
+    return row_writes.put_blob(table, upload.column, key.where, upload.body, check)
 
 
 def _count_checked(table: OpenTable, upload: BlobUpload, given: Key) -> int:
     """How many rows have the key, if the upload's conditions allow that many."""
     key, named = row_key(table, *given), f"{given.column} = {given.value[:100]!r}"
-    matching = reads.count(table, key.where)
+    matching = scanning.count(table, key.where)
     if matching > 1:
         raise Conflict(f"More than one row has {named}. Use a column that is unique.")
     if matching and upload.only_if_new:
@@ -104,7 +106,7 @@ def _check_unchanged(caller: Caller, upload: BlobUpload, key: Key) -> None:
 
 def _insert(
     caller: Caller, upload: BlobUpload, key: dict[str, pa.Array], check: Callable[[], None] = lambda: None
-) -> writes.Written:
+) -> row_writes.Written:
     table = open_table(caller, upload.table, Action.INSERT, upload.at, detail=_DETAIL)
     for name in upload.values:
         if table.field(name).name in (upload.column, *key):
@@ -112,7 +114,7 @@ def _insert(
     nulls = {each.name: pa.nulls(1) for each in table.schema if each.nullable and each.name != upload.column}
     cells = nulls | _cells(table, upload) | key
     row = pa.table(cells) if cells else pa.table({upload.column: [None]}).select([])  # one row, of no columns
-    return writes.insert_with_file(table, row, upload.column, upload.body, check)
+    return row_writes.insert_with_file(table, row, upload.column, upload.body, check)
 
 
 def _cells(table: OpenTable, upload: BlobUpload) -> dict[str, pa.Array]:

@@ -15,8 +15,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import LancegateError, Throttled
 from lancegate.core.names import TableRef
-from lancegate.door import lsm, lsm_watch
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.lsm import backlogs, write_path
 from lancegate.records.jobs.models import ACTIVE, Job, State
 from lancegate.services import jobs
 from lancegate.services.job_kinds.checkpoint import CHECKPOINT as CHECKPOINT
@@ -30,7 +30,7 @@ PAUSE_AFTER_FAILURE = timedelta(minutes=1)
 
 @dataclass(frozen=True)
 class Stats:
-    buckets: list[lsm.Bucket]
+    buckets: list[write_path.Bucket]
     indexes: list[str]  # those that fresh rows carry
     job_id: UUID | None  # of a checkpoint or compaction that is queued or running
 
@@ -51,7 +51,7 @@ class Stats:
         times = [bucket.waiting_since for bucket in self.buckets if bucket.waiting_since is not None]
         return datetime.fromtimestamp(min(times), UTC) if times else None
 
-    def is_compacting(self, bucket: lsm.Bucket) -> bool:
+    def is_compacting(self, bucket: write_path.Bucket) -> bool:
         """A job that has no targets yet will take every bucket."""
         has_targets = any(each.target_generation for each in self.buckets)
         return self.job_id is not None and (bucket.is_behind_target or not has_targets)
@@ -62,17 +62,17 @@ def _jobs_of(table_id: UUID) -> QuerySet[Job]:
 
 
 def stats(table: OpenTable) -> Stats | None:
-    buckets = lsm.buckets(table)
+    buckets = write_path.buckets(table)
     if buckets is None:
         return None
     job = _jobs_of(table.id).filter(state__in=ACTIVE).order_by("number").first()
     targets = job.notes.get("targets", {}).get("generations", {}) if job else {}
     buckets = [replace(each, target_generation=targets.get(each.shard_id)) for each in buckets]
-    return Stats(buckets, lsm.maintained_indexes(table), job.id if job else None)
+    return Stats(buckets, write_path.maintained_indexes(table), job.id if job else None)
 
 
 def flush(caller: Caller, ref: TableRef) -> None:
-    lsm.flush(open_table(caller, ref, Action.MAINTAIN, detail="flush"))
+    write_path.flush(open_table(caller, ref, Action.MAINTAIN, detail="flush"))
 
 
 def start_compaction(caller: Caller, ref: TableRef) -> jobs.JobView:
@@ -85,15 +85,15 @@ def start_compaction(caller: Caller, ref: TableRef) -> jobs.JobView:
 
 def start_due() -> None:
     """Queue a checkpoint for each table whose fresh rows are too many or too old."""
-    for watched in lsm_watch.watched_tables():
+    for watched in backlogs.watched_tables():
         try:
-            if _is_due(lsm_watch.backlog(watched)):
+            if _is_due(backlogs.backlog(watched)):
                 _start_unattended(watched.table_id, watched.table.ref)
         except LancegateError as error:
             logger.debug("Cannot look at the fresh rows of %s: %s", watched.table, error.message)
 
 
-def _is_due(backlog: lsm_watch.Backlog) -> bool:
+def _is_due(backlog: backlogs.Backlog) -> bool:
     if backlog.waiting_since is None:
         return False
     age = time.time() - backlog.waiting_since
@@ -110,8 +110,8 @@ def _start_unattended(table_id: UUID, ref: TableRef) -> None:
 
 
 def collect_garbage() -> None:
-    for watched in lsm_watch.watched_tables():
+    for watched in backlogs.watched_tables():
         try:
-            lsm_watch.collect_garbage(watched)
+            backlogs.collect_garbage(watched)
         except LancegateError as error:
             logger.warning("Cannot collect the MemWAL of %s: %s", watched.table, error.message)

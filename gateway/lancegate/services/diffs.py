@@ -8,7 +8,7 @@ from lancegate.core.diffs import Outline, RowChanges
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import At
 from lancegate.core.versions import MAIN
-from lancegate.door.diffs import Comparison
+from lancegate.door.versions.diffs import Comparison
 from lancegate.services import jobs
 
 KIND = "diff"

@@ -19,8 +19,8 @@ from lancegate.core.cells import json_rows, json_values
 from lancegate.core.columns import is_binary, is_blob, is_text, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, TableRef
-from lancegate.door import reads
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.reads import scanning
 
 MEDIA_TYPES = {
     "csv": "text/csv; charset=utf-8",
@@ -50,11 +50,11 @@ def export_table(
     *,
     columns: Sequence[str] | None = None,
     where: str | None = None,
-    order: Sequence[reads.Order] = (),
+    order: Sequence[scanning.Order] = (),
 ) -> Export:
     """A blob column gives each blob's size. Its bytes are for the blob gateway."""
     table = open_table(caller, ref, Action.SELECT, at, detail=f"export {format}")
-    rows = reads.scan(table, columns=columns, where=where, order=order)
+    rows = scanning.scan(table, columns=columns, where=where, order=order)
     blobs = {field.name for field in table.schema if is_blob(field)}
     return export_rows(_with_blob_sizes(rows, blobs), format, ref.name)
 

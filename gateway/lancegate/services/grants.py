@@ -15,7 +15,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.iam.evaluator import Resource
 from lancegate.records.iam.models import Group, Policy, User
 from lancegate.records.iam.statements import PLACEHOLDER

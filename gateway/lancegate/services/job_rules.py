@@ -12,7 +12,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, take_page
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.catalog import registry
 from lancegate.records.jobs import owners, states
 from lancegate.records.jobs.models import Job, Schedule, Trigger

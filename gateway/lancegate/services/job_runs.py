@@ -1,7 +1,7 @@
 """What a kind of job works with: the request, and while it runs its progress, its log and its commits.
 
 A job is stopped by ``Canceled``, which ``progress`` raises, or failing that by ending its process. Neither may happen
-once it has committed, so it records a phase before it could. ``door.commits.turn`` does that by itself.
+once it has committed, so it records a phase before it could. ``door.access.commits.turn`` does that by itself.
 """
 
 import os
@@ -17,8 +17,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door import job_targets
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.automation import job_targets
 from lancegate.records.jobs import owners, partitions, states
 from lancegate.records.jobs.models import ACTIVE, Job, Partition, Phase, State
 from lancegate.services.job_splits import Coordinator, DoPartition

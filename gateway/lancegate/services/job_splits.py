@@ -9,9 +9,9 @@ from typing import Protocol
 
 from django.db import InterfaceError, OperationalError
 
-from lancegate.door import work
-from lancegate.door.tables import OpenTable
-from lancegate.door.work import Output, Piece, Plan
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.automation import work
+from lancegate.door.automation.work import Output, Piece, Plan
 from lancegate.records.jobs import partitions, states
 from lancegate.records.jobs.models import Job, Partition, Split, State
 
@@ -31,7 +31,7 @@ class Run(Protocol):
 
 
 class Coordinator:
-    """It is the ``Partitions`` of ``door.work``, which says what each method does."""
+    """It is the ``Partitions`` of ``door.automation.work``, which says what each method does."""
 
     def __init__(self, job: Job, run: Run, do_partition: DoPartition) -> None:
         self._job, self._run, self._do_partition = job, run, do_partition

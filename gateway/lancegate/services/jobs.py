@@ -20,7 +20,8 @@ from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFou
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.door import decisions, idempotency, listings
+from lancegate.door.access import decisions, idempotency
+from lancegate.door.catalogs import listings
 from lancegate.records.catalog import registry
 from lancegate.records.iam.principals import load_principal
 from lancegate.records.jobs import owners, states

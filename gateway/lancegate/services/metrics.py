@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.audit.models import AuditEvent, Traffic
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs import presence

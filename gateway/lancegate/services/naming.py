@@ -10,7 +10,7 @@ from django.db import IntegrityError, transaction
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, Policy, User
 from lancegate.records.iam.principals import load_principal
 from lancegate.records.jobs import owners

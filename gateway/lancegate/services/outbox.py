@@ -13,7 +13,7 @@ from standardwebhooks import Webhook as Signer
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import Forbidden, Unauthenticated
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.jobs import owners, posting, states
 from lancegate.records.jobs.models import Delivery
 from lancegate.records.jobs.secrets import secret_of

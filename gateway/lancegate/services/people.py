@@ -13,7 +13,7 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, User
 from lancegate.services.iam_changes import recorded
 from lancegate.services.naming import all_named, check_name, named, save_new

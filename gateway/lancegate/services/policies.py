@@ -10,7 +10,8 @@ from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door import decisions, policy_checks, rule_findings
+from lancegate.door.access import decisions
+from lancegate.door.people import policy_checks, rule_findings
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.models import Group, Policy, User
 from lancegate.records.iam.principals import load_principal

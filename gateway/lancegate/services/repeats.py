@@ -13,7 +13,7 @@ from django.utils.crypto import salted_hmac
 
 from lancegate.core import locks
 from lancegate.core.caller import Caller, RequestId
-from lancegate.door import idempotency
+from lancegate.door.access import idempotency
 
 # Those that change what a request does, or the form of its reply.
 _HEADERS = ("x-request-id", "x-lancedb-database", "x-lancedb-database-prefix", "if-match", "if-none-match", "accept")

@@ -8,8 +8,9 @@ import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.searches import Nearest, Query, plain_text_query
-from lancegate.door import indexes, reads, search
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads import scanning, search
+from lancegate.door.upkeep import indexes
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _only_vector_column(table: OpenTable, vector: Sequence[float] | None) -> str
 def _vector_of(table: OpenTable, column: str, row_id: int | None) -> list[float]:
     if column not in search.vector_columns(table):
         raise InvalidInput(f"{column!r} is not a vector column that you can see.", field="vector_column")
-    cells = search.run(table, Query([column], f"{reads.ROW_ID} = {row_id}")).read_all().column(0).to_pylist()
+    cells = search.run(table, Query([column], f"{scanning.ROW_ID} = {row_id}")).read_all().column(0).to_pylist()
     if not cells or cells[0] is None:
         raise NotFound("That row is not in this version, or has no vector.")
     return list(cells[0][0] if isinstance(cells[0][0], list) else cells[0])

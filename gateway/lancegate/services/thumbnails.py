@@ -9,7 +9,7 @@ from cachetools import LRUCache
 from django.conf import settings
 
 from lancegate.core.errors import InvalidInput
-from lancegate.door.blobs import Blob, BlobColumn
+from lancegate.door.blobs.finding import Blob, BlobColumn
 
 SIZES = (128, 256, 512, 1024)
 DEFAULT_SIZE = 512

@@ -11,7 +11,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import NamePattern
-from lancegate.door import decisions
+from lancegate.door.access import decisions
 from lancegate.records.jobs import owners, posting
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.records.jobs.secrets import secret_of

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lancegate.door.commits import Change
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
 from lancegate.records.jobs import watching
 
 

@@ -3,9 +3,9 @@
 from contextlib import suppress
 
 from lancegate.core.errors import LancegateError
-from lancegate.door import lineage
-from lancegate.door.commits import Change
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.people import lineage
 
 
 def follow(table: OpenTable, change: Change) -> None:

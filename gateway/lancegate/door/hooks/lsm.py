@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from lancegate.core.errors import InvalidInput, TableUnreadable
-from lancegate.door import commits, draining, upserts
-from lancegate.door.commits import Change
-from lancegate.door.tables import OpenTable
+from lancegate.door.access import commits
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.lsm import draining, upserts
 from lancegate.engine.format.memwal import MemWal
 from lancegate.engine.lsm import compaction, specs
 

@@ -1,8 +1,8 @@
 """Keeps a protected main from changing."""
 
-from lancegate.door import protection
-from lancegate.door.commits import Change
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.versions import protection
 
 
 def guard(table: OpenTable, change: Change) -> None:

@@ -1,8 +1,8 @@
 """Notes which tables this server writes, as autopilot leaves the others alone."""
 
 from lancegate.core import changes
-from lancegate.door.commits import Change
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
 from lancegate.records.catalog.models import Table
 
 _WRITES = (Change.ROWS, Change.UPSERT, Change.SCHEMA, Change.REPLACE, Change.PUBLISH)

@@ -1,8 +1,8 @@
 """Keeps a change that may refer to an old version from overtaking the vacuum that is deleting it."""
 
-from lancegate.door import vacuum
-from lancegate.door.commits import Change
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.upkeep import vacuum
 
 _LOOK_BACK = (Change.REFERENCE, Change.REPLACE, Change.PUBLISH, Change.REMOVE)
 _PATIENCE_SECONDS = 20  # other writers wait behind this one

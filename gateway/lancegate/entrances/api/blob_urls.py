@@ -12,7 +12,7 @@ from rest_framework.response import Response
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import TableRef
-from lancegate.door.blobs import BlobColumn, asking_for
+from lancegate.door.blobs.finding import BlobColumn, asking_for
 from lancegate.entrances.api.downloads import AnyAccept
 from lancegate.entrances.api.parsing import Shown, exact_text, validated
 from lancegate.entrances.api.views import AtQuery, View, point_in_history

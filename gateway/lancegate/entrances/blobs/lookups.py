@@ -12,7 +12,7 @@ from django.db import close_old_connections
 
 from lancegate.core import changes
 from lancegate.core.errors import LancegateError
-from lancegate.door.blobs import BlobColumn, Found
+from lancegate.door.blobs.finding import BlobColumn, Found
 
 Result = TypeVar("Result")
 

@@ -9,8 +9,8 @@ from django.db import DatabaseError
 from django.http import parse_cookie
 
 from lancegate.core.errors import InvalidInput, LancegateError, TableUnreadable, Unavailable
-from lancegate.door.blobs import BlobColumn
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.blobs.finding import BlobColumn
 from lancegate.entrances.blobs import replies
 from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole
 from lancegate.entrances.blobs.lookups import OpenColumns, in_thread

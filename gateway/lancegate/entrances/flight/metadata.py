@@ -12,8 +12,9 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import TableRef, join_name
-from lancegate.door import decisions, listings
-from lancegate.door.tables import open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import listings
 from lancegate.entrances.flight.protobuf import Message
 
 TABLE = "TABLE"

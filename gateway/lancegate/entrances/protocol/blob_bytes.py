@@ -5,9 +5,9 @@ import functools
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door.blobs import BlobColumn
-from lancegate.door.reads import ROW_ID
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.blobs.finding import BlobColumn
+from lancegate.door.reads.scanning import ROW_ID
 from lancegate.entrances.blobs import replies, route
 from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send
 from lancegate.entrances.blobs.queries import BlobQuery, parameters, point_in_history

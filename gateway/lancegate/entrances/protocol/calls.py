@@ -13,7 +13,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json, read_json_body
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.entrances.protocol import arrow, ids
 from lancegate.entrances.protocol.arguments import Arguments, QueryArguments
 

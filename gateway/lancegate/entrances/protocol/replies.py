@@ -10,7 +10,7 @@ from django.http.response import HttpResponseBase
 
 from lancegate.core import errors
 from lancegate.core.errors import LancegateError
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
 from lancegate.entrances.protocol import arrow
 from lancegate.entrances.protocol.calls import Call
 

@@ -1,4 +1,4 @@
-"""The far end of ``door.writer_link``, with a thread for each connection, which its few callers keep open."""
+"""The far end of ``door.lsm.writer_link``, with a thread for each connection, which its few callers keep open."""
 
 import hmac
 import json
@@ -13,7 +13,7 @@ import pyarrow as pa
 from django.db import connection
 
 from lancegate.core.errors import LancegateError
-from lancegate.door import writer_address, writer_link
+from lancegate.door.lsm import writer_address, writer_link
 from lancegate.records.jobs import presence
 
 logger = logging.getLogger(__name__)
@@ -48,7 +48,9 @@ class Handler(BaseHTTPRequestHandler):
             self.wfile.write(writer_link.as_line(*self._answer(action, UUID(table_id), body)))
 
     def _answer(self, action: str, table_id: UUID, body: bytes) -> tuple[int, object]:
-        from lancegate.door import shard_writers  # and Lance with it, which a writer that nobody calls does not need
+        from lancegate.door.lsm import (
+            shard_writers,  # and Lance with it, which a writer that nobody calls does not need
+        )
 
         try:
             if action == "seal":

@@ -196,7 +196,7 @@ class Commit(models.Model):
 
 
 class Upload(models.Model):
-    """A multipart write. Its parts wait on a shelf of ``door.staging``."""
+    """A multipart write. Its parts wait on a shelf of ``door.transfers.staging``."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     table = models.ForeignKey(Table, models.CASCADE, related_name="+")

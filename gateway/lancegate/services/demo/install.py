@@ -3,7 +3,7 @@
 from lancegate.core.caller import Caller
 from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs, lifecycle
+from lancegate.door.catalogs import catalogs, lifecycle
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User
 from lancegate.services import api_keys, first_start, people, policies

@@ -13,10 +13,11 @@ from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.modules import gather
 from lancegate.core.names import TableRef
-from lancegate.door import decisions, job_targets
-from lancegate.door.tables import open_table
-from lancegate.door.work import Output
-from lancegate.door.writes import Written
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import open_table
+from lancegate.door.automation import job_targets
+from lancegate.door.automation.work import Output
+from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs.models import Job
 from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, PartitionRun
 

@@ -9,8 +9,8 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import Unavailable
-from lancegate.door import lsm
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.lsm import write_path
 from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
 
 CHECKPOINT, COMPACT = "checkpoint", "compact_lsm"
@@ -24,18 +24,18 @@ class NoOptions(serializers.Serializer[Any]):
 
 def check(request: JobRequest) -> Options:
     options = read_options(NoOptions, request.options)
-    lsm.require_spec(request.table)
+    write_path.require_spec(request.table)
     return options
 
 
 def run_checkpoint(job: JobRun) -> dict[str, Any]:
-    def seal(table: OpenTable) -> lsm.Targets:
+    def seal(table: OpenTable) -> write_path.Targets:
         """The writer may be restarting, or taking a bucket back from another."""
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while True:
             job.progress("sealing", 0)
             try:
-                return lsm.flush(table)
+                return write_path.flush(table)
             except Unavailable as error:
                 if time.monotonic() > give_up:
                     raise
@@ -46,18 +46,18 @@ def run_checkpoint(job: JobRun) -> dict[str, Any]:
 
 
 def run_compact(job: JobRun) -> dict[str, Any]:
-    return _reach(job, lsm.sealed)
+    return _reach(job, write_path.sealed)
 
 
-def _reach(job: JobRun, fix_targets: Callable[[OpenTable], lsm.Targets]) -> dict[str, Any]:
+def _reach(job: JobRun, fix_targets: Callable[[OpenTable], write_path.Targets]) -> dict[str, Any]:
     """The targets are fixed once, even across a crash, so the job ends however many rows keep coming."""
     if "targets" not in job.notes:
         job.remember(targets=asdict(fix_targets(job.table)))
-    targets = lsm.Targets(**job.notes["targets"])
+    targets = write_path.Targets(**job.notes["targets"])
     wanted = targets.generations
     first: dict[str, int] = {}
     reported: dict[str, int] = {}
-    for step in lsm.compact(job.table, targets):
+    for step in write_path.compact(job.table, targets):
         first = first or step.compacted
         for shard, generation in step.compacted.items():
             if reported.get(shard) != generation:

@@ -6,9 +6,10 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.packing import pack, unpack
-from lancegate.door import copies, decisions
-from lancegate.door.work import Output
-from lancegate.door.writes import Written
+from lancegate.door.access import decisions
+from lancegate.door.automation.work import Output
+from lancegate.door.transfers import copies
+from lancegate.door.writes.row_writes import Written
 from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, PartitionRun
 from lancegate.services.sql.messages import STATUS, Request
 

@@ -6,7 +6,7 @@ from typing import Any
 from rest_framework import serializers
 
 from lancegate.core.actions import Action
-from lancegate.door.diffs import Comparison, open_comparison
+from lancegate.door.versions.diffs import Comparison, open_comparison
 from lancegate.services import diffs
 from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
 

@@ -12,8 +12,9 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableExists, TableNotFound
 from lancegate.core.names import At, TableRef, check_new_part
-from lancegate.door import lifecycle, listings, writes
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import lifecycle, listings
+from lancegate.door.writes import row_writes
 from lancegate.services.imports import archives, previews, readers
 from lancegate.services.imports.chunks import Chunk, File
 from lancegate.services.imports.options import FORMATS, ReadOptions
@@ -117,11 +118,11 @@ def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest:
         job.about_to_commit()
         version = lifecycle.create_table(job.caller, job.ref, rows, ingest=ingest).version
     else:
-        version = writes.insert(table, rows, ingest=ingest).version
-    return _finish(job, writes.Written(version))
+        version = row_writes.insert(table, rows, ingest=ingest).version
+    return _finish(job, row_writes.Written(version))
 
 
-def _finish(job: Job | JobRun, written: writes.Written) -> dict[str, Any]:
+def _finish(job: Job | JobRun, written: row_writes.Written) -> dict[str, Any]:
     upload_store.remove(job.options["upload"])
     return {**job.notes["result"], "version": written.version}
 

@@ -12,9 +12,9 @@ from rest_framework import serializers
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.searches import Nearest, Query
-from lancegate.door import reads, search
-from lancegate.door.indexes import Index
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads import scanning, search
+from lancegate.door.upkeep.indexes import Index
 from lancegate.services import searching
 from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
 
@@ -59,7 +59,7 @@ def run(job: JobRun) -> Options:
             started = time.perf_counter()
             rows = search.run(table, Query([], nearest=nearest, limit=options["k"] + 1, with_row_id=True)).read_all()
             seconds.append(time.perf_counter() - started)
-            found.append(set([each for each in rows[reads.ROW_ID].to_pylist() if each != row_id][: options["k"]]))
+            found.append(set([each for each in rows[scanning.ROW_ID].to_pylist() if each != row_id][: options["k"]]))
         return found, round(statistics.median(seconds) * 1000, 2)
 
     truths, exact_ms = measure("exact search", 0, use_index=False)
@@ -82,12 +82,12 @@ def run(job: JobRun) -> Options:
 
 
 def _sample(table: OpenTable, column: str, count: int) -> list[tuple[int, list[float]]]:
-    total, samples = reads.count(table), []
+    total, samples = scanning.count(table), []
     for offset in random.Random(0).sample(range(total), min(count, total)):
         row = search.run(table, Query([column], offset=offset, limit=1, with_row_id=True)).read_all()
         (vector,) = row.column(0).to_pylist()
         if vector and all(isinstance(value, int | float) and math.isfinite(value) for value in vector):
-            samples.append((row[reads.ROW_ID][0].as_py(), vector))
+            samples.append((row[scanning.ROW_ID][0].as_py(), vector))
     if not samples:
         raise InvalidInput(f"None of the sampled rows has a usable vector in {column!r}.")
     return samples

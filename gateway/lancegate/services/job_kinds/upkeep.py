@@ -6,10 +6,10 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.core.names import At
-from lancegate.door import index_builds, index_shares, index_specs, indexes, optimize, repair, vacuum
-from lancegate.door.index_specs import IndexSpec
-from lancegate.door.tables import OpenTable
-from lancegate.door.work import Output
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.automation.work import Output
+from lancegate.door.upkeep import index_builds, index_partitions, index_specs, indexes, optimize, repair, vacuum
+from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, PartitionRun, read_options
 from lancegate.services.job_kinds.upkeep_options import (
     IndexOptions,
@@ -66,7 +66,7 @@ def _as_planned(partition: PartitionRun) -> OpenTable:
 
 
 def _build_partition(partition: PartitionRun) -> Output:
-    return index_shares.build_partition(
+    return index_partitions.build_partition(
         _as_planned(partition), _spec(partition.options), partition.plan, partition.input, partition.progress
     )
 

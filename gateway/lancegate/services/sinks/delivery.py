@@ -16,9 +16,10 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import TableRef
-from lancegate.door import bookmarks, decisions, sifting
-from lancegate.door.bookmarks import Mark
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.transfers import committed_offsets, row_validation
+from lancegate.door.transfers.committed_offsets import Mark
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners
 from lancegate.records.sinks.models import Edge, Mode, Sink
@@ -50,7 +51,7 @@ def open_target(caller: Caller, sink: Sink, table_id: UUID, saved_name: str) -> 
     if not table or table.id != table_id:
         raise TableNotFound(f"The table {saved_name} has been dropped.")
     if upserts:
-        bookmarks.check_upsert(table)
+        committed_offsets.check_upsert(table)
     return table
 
 
@@ -67,8 +68,8 @@ class Delivery:
     @log.attempting()
     def __init__(self, sink: Sink) -> None:
         self._sink = sink
-        self._mark = bookmarks.read(self._table(), sink.id)
-        self._dead = bookmarks.read(self._dead_letter_table(), sink.id)
+        self._mark = committed_offsets.read(self._table(), sink.id)
+        self._dead = committed_offsets.read(self._dead_letter_table(), sink.id)
 
     @property
     def offsets(self) -> dict[str, int]:
@@ -81,12 +82,15 @@ class Delivery:
         starts = {partition: end if at_end else first for partition, (first, end) in ranges.items()}
         if starts.keys() - self.offsets.keys():
             note = self._mark.note | {"offsets": starts | self.offsets, "from": Edge.EARLIEST.value}
-            self._mark = bookmarks.move(self._table(), self._sink.id, self._mark, note)
+            self._mark = committed_offsets.move(self._table(), self._sink.id, self._mark, note)
 
     def commit(self, records: Sequence[Record], positions: Mapping[str, int]) -> None:
         try:
             self._commit(records, positions, trial=False)
-        except (InvalidInput, bookmarks.RepeatedKey):  # Lance refused a value, or the schema or a key has just come
+        except (
+            InvalidInput,
+            committed_offsets.RepeatedKey,
+        ):  # Lance refused a value, or the schema or a key has just come
             self._commit(records, positions, trial=True)
 
     @log.attempting()
@@ -94,14 +98,14 @@ class Delivery:
         sink, table = self._sink, self._table()
         objects, refused = self._parsed(records)
         upsert = sink.mode == Mode.UPSERT
-        validated = sifting.validate(
+        validated = row_validation.validate(
             table, objects, ignore_unknown=sink.ignore_unknown_fields, trial=trial, upsert=upsert
         )
         if refused := refused | validated.refused:
             self._reject([(records[number], reason) for number, reason in sorted(refused.items())])
         count = self._mark.note.get("rows", 0) + len(objects) - len(validated.refused)
         note = self._mark.note | {"topic": sink.topic, "offsets": self.offsets | dict(positions), "rows": count}
-        self._mark = bookmarks.append(table, sink.id, validated.rows, self._mark, note, upsert=upsert)
+        self._mark = committed_offsets.append(table, sink.id, validated.rows, self._mark, note, upsert=upsert)
 
     def _parsed(self, records: Sequence[Record]) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
         """The records that hold a JSON object, and why others do not, by their number in the batch."""
@@ -148,7 +152,7 @@ class Delivery:
             )
         note = {"ahead": ahead, "rows": self._dead.note.get("rows", 0) + len(letters)}
         rows = pa.Table.from_pylist(letters, DEAD_LETTERS)
-        self._dead = bookmarks.append(self._dead_letter_table(), self._sink.id, rows, self._dead, note)
+        self._dead = committed_offsets.append(self._dead_letter_table(), self._sink.id, rows, self._dead, note)
 
     def _table(self) -> OpenTable:
         return open_target(self._owner(), self._sink, self._sink.table_id, self._sink.table_name)
@@ -161,7 +165,7 @@ class Delivery:
     def _owner(self) -> Caller:
         """Whoever has saved the sink last, if they may still have one."""
         if (saved := Sink.objects.filter(id=self._sink.id).only("user", "user_id").first()) is None:
-            raise bookmarks.Superseded
+            raise committed_offsets.Superseded
         caller = owners.acting_as_owner(saved, WAY_IN)
         if not (decision := decisions.evaluate(caller, Action.MANAGE_CATALOGS)).allowed:
             decisions.refuse(caller, Action.MANAGE_CATALOGS, None, decision.reason, f"sink {self._sink}")

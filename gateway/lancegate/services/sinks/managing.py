@@ -14,9 +14,12 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import TableRef
-from lancegate.door import bookmarks, dead_letters, decisions, lifecycle, protection
-from lancegate.door.bookmarks import Mark
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.catalogs import lifecycle
+from lancegate.door.transfers import committed_offsets, dead_letters
+from lancegate.door.transfers.committed_offsets import Mark
+from lancegate.door.versions import protection
 from lancegate.records.jobs import owners
 from lancegate.records.sinks.models import CommittedOffsets, Edge, Sink
 from lancegate.services.naming import check_name, named, taking, to_manage
@@ -140,8 +143,8 @@ def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapp
     ahead = {
         each: own for each, own in delivery.still_ahead(dead, old).items() if new.get(each, -1) >= old.get(each, 0)
     }
-    bookmarks.move(dead_table, sink.id, dead, dead.note | {"ahead": ahead})
-    bookmarks.move(table, sink.id, mark, mark.note | {"offsets": new, "from": to or Edge.EARLIEST.value})
+    committed_offsets.move(dead_table, sink.id, dead, dead.note | {"ahead": ahead})
+    committed_offsets.move(table, sink.id, mark, mark.note | {"offsets": new, "from": to or Edge.EARLIEST.value})
     Sink.objects.filter(id=sink.id).update(error="", error_since=None)
     return named(Sink, name)
 
@@ -152,8 +155,8 @@ def delete_sink(caller: Caller, name: str) -> None:
 
 def _last_certain(table: OpenTable, sink: Sink) -> Mark:
     try:
-        return bookmarks.read(table, sink.id)
-    except bookmarks.InDoubt as doubt:
+        return committed_offsets.read(table, sink.id)
+    except committed_offsets.InDoubt as doubt:
         return doubt.before
 
 

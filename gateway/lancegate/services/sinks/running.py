@@ -12,7 +12,7 @@ from django.utils import timezone
 
 from lancegate.core import fences, locks
 from lancegate.core.errors import Conflict, LancegateError, Throttled, Unavailable
-from lancegate.door.bookmarks import InDoubt, Superseded
+from lancegate.door.transfers.committed_offsets import InDoubt, Superseded
 from lancegate.records.sinks.models import Sink
 from lancegate.services.sinks.delivery import Delivery
 from lancegate.services.sinks.topics import BrokerTrouble, Record, Topic

@@ -16,8 +16,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TooLarge
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.quoting import quote_column
-from lancegate.door import sql
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.sql import table_sources
 from lancegate.records.sql.models import Staging
 from lancegate.services.sql.messages import STATUS, Report, Request
 from lancegate.services.sql.script import Cursor, Script, Tokens
@@ -168,7 +168,7 @@ class Context:
                 text = quote_column(token.text)
             elif token.token_type is TokenType.PLACEHOLDER:
                 value = self.parameter(token.text)
-                text = sql.literal_text(value) if value.is_valid else "NULL"
+                text = table_sources.literal_text(value) if value.is_valid else "NULL"
             if text is None:
                 raise InvalidInput(f"A parameter of the type of ${token.text} cannot be used here.")
             pieces += [

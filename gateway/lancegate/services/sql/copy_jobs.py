@@ -12,10 +12,11 @@ import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound, TooLarge
-from lancegate.door import copies, job_targets
-from lancegate.door.tables import OpenTable
-from lancegate.door.work import Output, not_split
-from lancegate.door.writes import Written
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.automation import job_targets
+from lancegate.door.automation.work import Output, not_split
+from lancegate.door.transfers import copies
+from lancegate.door.writes.row_writes import Written
 from lancegate.services.job_runs import JobRequest, JobRun, PartitionRun
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Request

@@ -19,9 +19,11 @@ from lancegate.core.columns import holds_bytes, is_blob
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.versions import MAIN
-from lancegate.door import reads, references, sql
-from lancegate.door.reads import ROW_ID
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning
+from lancegate.door.reads.scanning import ROW_ID
+from lancegate.door.sql import table_sources
+from lancegate.door.versions import references
 from lancegate.services.sql import searches
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, quote_name, without_extensions, word_of
@@ -51,7 +53,7 @@ class Select:
         self._plain = without_extensions(script, tokens)
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
         self._patches: dict[int, tuple[int, str]] = {}  # by start: the end, and the new text
-        self.sources: dict[str, sql.Scan] = {}
+        self.sources: dict[str, table_sources.Scan] = {}
         first = next((token for token in tokens if token.token_type is not TokenType.L_PAREN), tokens[0])
         if word_of(first) not in ("SELECT", "WITH", "VALUES", "FROM"):
             script.fail("Expected a query.", first.start)
@@ -66,7 +68,7 @@ class Select:
 
     def plan(
         self, *, explain: str = "", for_copying: bool = False, held: Mapping[int, OpenTable] | None = None
-    ) -> sql.Query:
+    ) -> table_sources.Query:
         """``held`` gives the handle to use for the table whose name starts at that place in the text."""
         mentions = self._mentions()
         for mention in mentions:
@@ -78,14 +80,14 @@ class Select:
         with_row_id = any(column.name.lower() == ROW_ID for column in self._tree.find_all(exp.Column))
         for number, mention in enumerate(mentions, 1):
             options = {"with_row_id": with_row_id, "for_copying": for_copying}
-            scan = mention.search.hits if mention.search else sql.Scan
+            scan = mention.search.hits if mention.search else table_sources.Scan
             self.sources[f"source_{number}"] = scan(mention.table, blob_bytes, **options)
         self._rename_tables(mentions)
         parameters = self._bind_parameters()
         text = "".join(piece for _, piece in self._pieces())
         try:
-            query = sql.plan(text, self.sources, parameters, explain=explain, storing=self.storing)
-        except sql.QuerySyntaxError as error:
+            query = table_sources.plan(text, self.sources, parameters, explain=explain, storing=self.storing)
+        except table_sources.QuerySyntaxError as error:
             self._point_at(error, explain)
         if mentions and self._tree.find(exp.Limit, exp.Fetch):
             # What a CTE or an expression holds may be scanned several times, each with a limit of its own.
@@ -112,7 +114,7 @@ class Select:
             and not mention.version
             and (mention.ref != target.ref or target.branch is not None)
         }
-        return {start: reads.base_only(reads.drained(table)) for start, table in tables.items()}
+        return {start: scanning.base_only(scanning.drained(table)) for start, table in tables.items()}
 
     def _mentions(self) -> list[_Mention]:
         calls, versions = dict(self._plain.searches), dict(self._plain.versions)
@@ -231,7 +233,7 @@ class Select:
                 position = end + 1
         yield position, self._script.text[position : self._tokens[-1].end + 1]
 
-    def _point_at(self, error: sql.QuerySyntaxError, prefix: str) -> NoReturn:
+    def _point_at(self, error: table_sources.QuerySyntaxError, prefix: str) -> NoReturn:
         pieces = list(self._pieces())
         lines = (prefix + "".join(text for _, text in pieces)).split("\n")
         offset = sum(len(line) + 1 for line in lines[: error.line - 1]) + error.column - 1 - len(prefix)

@@ -12,7 +12,8 @@ from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
-from lancegate.door import decisions, listings
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import listings
 from lancegate.records.audit import log
 from lancegate.records.catalog import registry
 from lancegate.records.iam.models import User

@@ -7,8 +7,8 @@ from typing import Any
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import split_name
 from lancegate.core.searches import METRICS, Nearest, Query, plain_text_query
-from lancegate.door import sql
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.sql import table_sources
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.script import Cursor, Script, Tokens
 
@@ -88,7 +88,7 @@ class Call:
         tuning: dict[str, Any] = {name: self._count(name) for name in _TUNING}
         return Nearest([vector], self._text(column), metric, **tuning)
 
-    def hits(self, table: OpenTable, blob_bytes: Collection[str], **options: bool) -> sql.Hits:
+    def hits(self, table: OpenTable, blob_bytes: Collection[str], **options: bool) -> table_sources.Hits:
         where = None if self._value("filter") is None else self._text("filter")
         query, given = Query(where=where, limit=self._count("k") or DEFAULT_K), self._arguments
         if "vector" in given:
@@ -96,4 +96,4 @@ class Call:
         if "query" in given:
             column = self._text("column" if "column" in given else "text_column")
             query = replace(query, text=plain_text_query(self._text("query"), column))
-        return sql.Hits(table, blob_bytes, query, **options)
+        return table_sources.Hits(table, blob_bytes, query, **options)

@@ -18,8 +18,9 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound, TooLarge, Unavailable
 from lancegate.core.names import TableRef
-from lancegate.door import decisions, staging
-from lancegate.door.staging import Shelf
+from lancegate.door.access import decisions
+from lancegate.door.transfers import staging
+from lancegate.door.transfers.staging import Shelf
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User
 from lancegate.records.uploads.models import Upload, UploadedFile

@@ -11,9 +11,10 @@ from django.db.models import QuerySet
 from django.utils import timezone
 
 from lancegate.core.errors import LancegateError, TableNotFound
-from lancegate.door import clones, health
-from lancegate.door.health import Measures
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import clones
+from lancegate.door.upkeep import health
+from lancegate.door.upkeep.health import Measures
 from lancegate.records.catalog.models import Table
 from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import findings, policies

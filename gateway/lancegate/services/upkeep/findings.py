@@ -12,8 +12,10 @@ from django.utils import timezone
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import NamePattern, TableRef
-from lancegate.door import decisions, health, rule_findings
-from lancegate.door.health import Measures
+from lancegate.door.access import decisions
+from lancegate.door.people import rule_findings
+from lancegate.door.upkeep import health
+from lancegate.door.upkeep.health import Measures
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs.models import Job, State
 from lancegate.records.upkeep.models import Health

@@ -15,9 +15,11 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door import catalogs, decisions, health
-from lancegate.door.tables import OpenTable, open_table
-from lancegate.door.vacuum import Retention
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.catalogs import catalogs
+from lancegate.door.upkeep import health
+from lancegate.door.upkeep.vacuum import Retention
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 from lancegate.records.upkeep.models import Autopilot, Health

@@ -15,8 +15,8 @@ from django.conf import settings
 
 from lancegate.core import locks
 from lancegate.core.errors import InvalidInput, Unavailable
-from lancegate.door import backups
-from lancegate.door.backups import Source, TableFile
+from lancegate.door.catalogs import backups
+from lancegate.door.catalogs.backups import Source, TableFile
 from lancegate.site.backups import database, stores
 from lancegate.site.backups.stores import CONTENTS, OBJECTS, PIECE, Store
 from lancegate.site.home import SECRET_KEY

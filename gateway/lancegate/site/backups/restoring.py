@@ -14,8 +14,8 @@ from django.conf import settings
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
-from lancegate.door import backups
-from lancegate.door.backups import Source
+from lancegate.door.catalogs import backups
+from lancegate.door.catalogs.backups import Source
 from lancegate.site.backups import database
 from lancegate.site.backups.making import FORMAT, Entry, Progress
 from lancegate.site.backups.stores import CONTENTS, Damaged, Store

@@ -18,7 +18,7 @@ from typing import Any
 
 from lancegate.core import durable
 from lancegate.core.errors import Conflict, InvalidInput
-from lancegate.door import backups
+from lancegate.door.catalogs import backups
 
 CONTENTS = "contents.json"
 OBJECTS = "tables"

@@ -79,7 +79,7 @@ def _prepare(home: Path, root: str | None, demo: bool, move_root: bool) -> None:
         from django.db import DatabaseError
 
         from lancegate.core import locks
-        from lancegate.door import catalogs
+        from lancegate.door.catalogs import catalogs
         from lancegate.services import first_start
 
     with locks.hold("start-up", wait_seconds=600):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.door import commits
+from lancegate.door.access import commits
 from lancegate.services.job_kinds.base import Canceled, JobKind
 
 

@@ -6,7 +6,7 @@ from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
-from lancegate.door import rule_findings
+from lancegate.door.people import rule_findings
 from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.entrances.api.routes.policies import DecisionShown
 from lancegate.entrances.api.views import View, listing

@@ -8,7 +8,8 @@ from rest_framework.response import Response
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.door import catalogs, decisions, listings
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import catalogs, listings
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.views import View, listing
 from lancegate.records.catalog.models import Catalog

@@ -12,8 +12,9 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.json_rows import rows_from_json
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.core.type_names import parse_field, with_primary_key
-from lancegate.door import clones, columns, lifecycle, namespaces, writes
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.catalogs import clones, lifecycle, namespaces
+from lancegate.door.writes import columns, row_writes
 from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.entrances.api.routes import tables
 from lancegate.entrances.api.views import View, point_in_history
@@ -215,7 +216,7 @@ class Rows(tables.Rows):
         """Insert rows, in one commit."""
         table = open_table(self.caller, TableRef.parse(name), Action.INSERT, _head(self), detail="insert")
         rows = rows_from_json(self.body(NewRows)["rows"], table.schema)
-        return Response(WrittenShown(writes.insert(table, rows.to_reader())).data, 201)
+        return Response(WrittenShown(row_writes.insert(table, rows.to_reader())).data, 201)
 
     @extend_schema(parameters=[OnBranch], request=RowsChange, responses=WrittenShown)
     def patch(self, request: Request, name: str) -> Response:
@@ -224,7 +225,7 @@ class Rows(tables.Rows):
         table = open_table(self.caller, ref, Action.UPDATE, _head(self), also=[Action.SELECT], detail="update")
         body = self.body(RowsChange)
         values = rows_from_json([body["values"]], table.schema) if body.get("values") else None
-        written = writes.update(table, body.get("expressions", {}), body["filter"], values=values)
+        written = row_writes.update(table, body.get("expressions", {}), body["filter"], values=values)
         return Response(WrittenShown(written).data)
 
     @extend_schema(parameters=[DeleteRowsQuery], responses={200: WrittenShown})
@@ -232,7 +233,7 @@ class Rows(tables.Rows):
         """Delete the rows that pass the filter."""
         ref = TableRef.parse(name)
         table = open_table(self.caller, ref, Action.DELETE, _head(self), also=[Action.SELECT], detail="delete")
-        return Response(WrittenShown(writes.delete(table, self.query(DeleteRowsQuery)["filter"])).data)
+        return Response(WrittenShown(row_writes.delete(table, self.query(DeleteRowsQuery)["filter"])).data)
 
 
 urlpatterns = [

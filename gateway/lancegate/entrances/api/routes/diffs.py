@@ -15,7 +15,7 @@ from lancegate.core.cells import json_rows
 from lancegate.core.columns import is_binary
 from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge
 from lancegate.core.names import TableRef
-from lancegate.door.diffs import Comparison, open_comparison
+from lancegate.door.versions.diffs import Comparison, open_comparison
 from lancegate.entrances.api.parsing import Query, Shown, names
 from lancegate.entrances.api.routes.versions import PointShown
 from lancegate.entrances.api.views import View, listing

@@ -6,7 +6,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from lancegate.core.names import TableRef
-from lancegate.door.reads import Order
+from lancegate.door.reads.scanning import Order
 from lancegate.entrances.api.downloads import AnyAccept, download
 from lancegate.entrances.api.parsing import exact_text, names
 from lancegate.entrances.api.views import AtQuery, View, point_in_history

@@ -7,8 +7,8 @@ from rest_framework.response import Response
 from lancegate.core.actions import Action
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
-from lancegate.door import indexes
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.upkeep import indexes
 from lancegate.entrances.api.parsing import Query, Shown, names
 from lancegate.entrances.api.views import AtQuery, View, listing, point_in_history
 

@@ -7,8 +7,8 @@ from rest_framework.response import Response
 from lancegate.core.actions import Action
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import Sharding, WriteSpec
-from lancegate.door import lsm
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.lsm import write_path
 from lancegate.entrances.api.parsing import Body, Shown, exact_text
 from lancegate.entrances.api.routes.jobs import JobShown
 from lancegate.entrances.api.views import View
@@ -78,9 +78,11 @@ class Lsm(View):
     @extend_schema(responses=LsmShown)
     def get(self, request: Request, name: str) -> Response:
         """The table's write spec, and what each of its buckets holds."""
-        table = lsm.open_to_look(self.caller, TableRef.parse(name))
+        table = write_path.open_to_look(self.caller, TableRef.parse(name))
         stats = None if table.is_filtered else checkpoints.stats(table)
-        return Response(LsmShown({"spec": lsm.get_spec(table), "stats": stats, "obstacle": lsm.obstacle(table)}).data)
+        return Response(
+            LsmShown({"spec": write_path.get_spec(table), "stats": stats, "obstacle": write_path.obstacle(table)}).data
+        )
 
     @extend_schema(request=NewWriteSpec, responses={201: WriteSpecShown})
     def post(self, request: Request, name: str) -> Response:
@@ -95,13 +97,15 @@ class Lsm(View):
             maintained_indexes=None if indexes is None else tuple(indexes),
             writer_config_defaults=body["writer_config_defaults"],
         )
-        lsm.set_spec(table, spec)
+        write_path.set_spec(table, spec)
         return Response(WriteSpecShown(spec).data, 201)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Fold the fresh rows into the base table, and remove the write spec."""
-        lsm.unset_spec(open_table(self.caller, TableRef.parse(name), Action.ALTER_TABLE, detail="unset write spec"))
+        write_path.unset_spec(
+            open_table(self.caller, TableRef.parse(name), Action.ALTER_TABLE, detail="unset write spec")
+        )
         return Response(status=204)
 
 

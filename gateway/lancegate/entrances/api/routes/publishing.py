@@ -12,8 +12,8 @@ from rest_framework.response import Response
 from lancegate.core.actions import Action
 from lancegate.core.checks import MAX_FILTERS, NO_CHECKS, Checks
 from lancegate.core.names import TableRef
-from lancegate.door import protection, publishing
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.versions import protection, publishing
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.routes.versions import PointBody, PointShown, TargetBody, expected_point
 from lancegate.entrances.api.views import View, point_in_history

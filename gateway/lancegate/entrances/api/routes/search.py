@@ -9,7 +9,7 @@ from lancegate.core.cells import json_rows
 from lancegate.core.columns import is_binary
 from lancegate.core.names import TableRef
 from lancegate.core.searches import METRICS
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
 from lancegate.services import searching

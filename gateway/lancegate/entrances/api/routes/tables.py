@@ -13,8 +13,9 @@ from lancegate.core.columns import is_binary, primary_key
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.paging import Page
 from lancegate.core.schemas import describe_fields
-from lancegate.door import listings, reads
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import listings
+from lancegate.door.reads import scanning
 from lancegate.entrances.api.parsing import Query, Shown, names
 from lancegate.entrances.api.views import AtQuery, PageQuery, View, listing, point_in_history
 
@@ -116,11 +117,11 @@ class OneTable(View):
         at = point_in_history(self.query(AtQuery))
         table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="describe")
         described = {
-            **vars(reads.summary(table)),
+            **vars(scanning.summary(table)),
             "name": table.ref,
             "id": table.id,
             "branch": table.branch,
-            "rows": reads.count(table),
+            "rows": scanning.count(table),
             "filtered": table.is_filtered,
             "primary_key": primary_key(table.schema),
             "columns": describe_fields(table.schema, table.masks),
@@ -134,11 +135,11 @@ class Rows(View):
         """Read a page of rows. `next` stays on the same version. A blob column gives descriptors."""
         query = self.query(RowsQuery)
         table = open_table(self.caller, TableRef.parse(name), Action.SELECT, point_in_history(query), detail="scan")
-        rows: pa.Table = reads.scan(
+        rows: pa.Table = scanning.scan(
             table,
             columns=query.get("column") or [field.name for field in table.schema if not is_binary(field.type)],
             where=query.get("filter"),
-            order=[reads.Order(query["sort"], not query["descending"])] if "sort" in query else [],
+            order=[scanning.Order(query["sort"], not query["descending"])] if "sort" in query else [],
             offset=query["offset"],
             limit=query["limit"] + 1,
         ).read_all()
@@ -146,7 +147,7 @@ class Rows(View):
         if len(rows) > query["limit"]:
             parameters = request.query_params.copy()
             parameters["offset"] = query["offset"] + query["limit"]
-            if "tag" not in query and not reads.has_write_spec(table):
+            if "tag" not in query and not scanning.has_write_spec(table):
                 parameters["version"] = str(table.version)
             following = request.build_absolute_uri(f"?{parameters.urlencode()}")
         return Response({"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following})
@@ -157,7 +158,7 @@ class Count(View):
     def get(self, request: Request, name: str) -> Response:
         query = self.query(CountQuery)
         table = open_table(self.caller, TableRef.parse(name), Action.SELECT, point_in_history(query), detail="count")
-        return Response({"version": table.version, "count": reads.count(table, query.get("filter"))})
+        return Response({"version": table.version, "count": scanning.count(table, query.get("filter"))})
 
 
 # The other views are routed by ``changes``, which adds the methods that write.

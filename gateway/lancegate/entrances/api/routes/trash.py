@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door import undrop
+from lancegate.door.catalogs import undrop
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.routes.changes import NameShown
 from lancegate.entrances.api.views import PageQuery, View

@@ -8,8 +8,8 @@ from rest_framework.response import Response
 
 from lancegate.core.names import At, TableRef
 from lancegate.core.paging import Page
-from lancegate.door import indexes
-from lancegate.door.health import SIZE_STEPS
+from lancegate.door.upkeep import indexes
+from lancegate.door.upkeep.health import SIZE_STEPS
 from lancegate.entrances.api.parsing import Body, Query, Shown
 from lancegate.entrances.api.views import View, listing
 from lancegate.services.upkeep import autopilot, checkups, findings, policies

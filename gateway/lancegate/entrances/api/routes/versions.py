@@ -11,8 +11,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.paging import Page
 from lancegate.core.versions import Point
-from lancegate.door import history, references
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import history, references
 from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.entrances.api.views import PageQuery, View, listing, point_in_history
 

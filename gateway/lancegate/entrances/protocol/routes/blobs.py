@@ -9,8 +9,8 @@ from django.conf import settings
 from django.http.response import HttpResponseBase
 
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
-from lancegate.door.blobs import Blob, BlobColumn, asking_for
-from lancegate.door.reads import ROW_ID
+from lancegate.door.blobs.finding import Blob, BlobColumn, asking_for
+from lancegate.door.reads.scanning import ROW_ID
 from lancegate.entrances.protocol import arrow
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.replies import SNAPSHOT_HEADER, arrow_reply, version_headers

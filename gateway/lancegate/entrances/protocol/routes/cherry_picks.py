@@ -6,8 +6,9 @@ from lancegate.core.checks import ChecksFailed
 from lancegate.core.diffs import ColumnShape, DiffTooLarge, IndexShape
 from lancegate.core.errors import Conflict
 from lancegate.core.names import LATEST, At
-from lancegate.door import diffs, publishing, reads, references
-from lancegate.door.diffs import Comparison
+from lancegate.door.reads import scanning
+from lancegate.door.versions import diffs, publishing, references
+from lancegate.door.versions.diffs import Comparison
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.replies import json_reply
@@ -48,7 +49,7 @@ def _error(error: Conflict) -> dict[str, str]:
 
 
 def _diff(call: Call, comparison: Comparison) -> dict[str, Any]:
-    outline, on_main = comparison.outline, reads.count(comparison.before)
+    outline, on_main = comparison.outline, scanning.count(comparison.before)
     branch = references.get_branch(comparison.before, call.body.required_text("from_branch"))
     return {
         "fromBranch": branch.name,
@@ -57,7 +58,7 @@ def _diff(call: Call, comparison: Comparison) -> dict[str, Any]:
         "branchVersion": outline.after.version,
         "baseMoved": outline.before != branch.fork,
         "rowCountMain": on_main,
-        "rowCountBranch": reads.count(comparison.after),
+        "rowCountBranch": scanning.count(comparison.after),
         "rowSummary": _row_summary(comparison, on_main),
         "addedColumns": [_column(each.after) for each in outline.columns if each.after and not each.before],
         "removedColumns": [_column(each.before) for each in outline.columns if each.before and not each.after],

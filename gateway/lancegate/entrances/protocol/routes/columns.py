@@ -4,8 +4,8 @@ from typing import Any
 
 from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.names import At
-from lancegate.door import columns
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.writes import columns
 from lancegate.entrances.protocol import json_schemas
 from lancegate.entrances.protocol.arguments import Arguments
 from lancegate.entrances.protocol.calls import Call

@@ -8,7 +8,9 @@ from django.http import HttpResponse
 
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import At
-from lancegate.door import descriptions, indexes, reads, registering, vending
+from lancegate.door.catalogs import descriptions, registering, vending
+from lancegate.door.reads import scanning
+from lancegate.door.upkeep import indexes
 from lancegate.entrances.protocol import json_schemas
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.replies import json_reply
@@ -75,7 +77,7 @@ def table_stats(call: Call) -> dict[str, Any]:
     spread = {f"p{percent}": lengths[len(lengths) * percent // 100] for percent in (25, 50, 75, 99)}
     return {
         "total_bytes": layout.size,
-        "num_rows": reads.count(table),
+        "num_rows": scanning.count(table),
         "num_deleted_rows": layout.deleted_rows,
         "num_indices": len(indexes.list_indexes(table)),
         "fragment_stats": {

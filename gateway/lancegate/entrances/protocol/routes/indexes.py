@@ -10,9 +10,10 @@ from lancegate.core.actions import Action
 from lancegate.core.column_paths import with_list_items
 from lancegate.core.errors import InvalidInput
 from lancegate.core.searches import Query
-from lancegate.door import indexes, search
-from lancegate.door.indexes import Index
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import search
+from lancegate.door.upkeep import indexes
+from lancegate.door.upkeep.indexes import Index
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.paging import page_reply, page_token
 from lancegate.entrances.protocol.repeats import replayed

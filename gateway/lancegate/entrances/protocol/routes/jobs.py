@@ -12,7 +12,7 @@ from django.http.response import HttpResponseBase
 from lancegate.core.errors import Conflict, Unsupported
 from lancegate.core.names import DEFAULT_CATALOG, TableRef
 from lancegate.core.paging import all_items, take_page
-from lancegate.door import search
+from lancegate.door.reads import search
 from lancegate.entrances.protocol import arrow, ids
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.job_results import client_result

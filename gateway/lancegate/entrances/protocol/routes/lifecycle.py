@@ -6,8 +6,9 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.door import clones, decisions, lifecycle, namespaces, registering, vending
-from lancegate.door.lifecycle import CreateMode
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import clones, lifecycle, namespaces, registering, vending
+from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.entrances.protocol import ids
 from lancegate.entrances.protocol.arguments import Arguments
 from lancegate.entrances.protocol.calls import Call

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, is_portable_part
-from lancegate.door import listings
+from lancegate.door.catalogs import listings
 from lancegate.entrances.protocol import ids
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.paging import page_reply, page_token

@@ -9,8 +9,8 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import Sharding, WriteSpec
-from lancegate.door import lsm
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.lsm import write_path
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.replies import json_reply
@@ -37,12 +37,12 @@ def set_spec(call: Call) -> None:
         maintained_indexes=None if indexes is None else tuple(indexes),
         writer_config_defaults=call.body.text_map("writer_config_defaults") or {},
     )
-    lsm.set_spec(table, spec)
+    write_path.set_spec(table, spec)
 
 
 @replayed
 def unset_spec(call: Call) -> None:
-    lsm.unset_spec(open_table(call.caller, call.table, Action.ALTER_TABLE, call.head, detail="unset write spec"))
+    write_path.unset_spec(open_table(call.caller, call.table, Action.ALTER_TABLE, call.head, detail="unset write spec"))
 
 
 def flush(call: Call) -> HttpResponse:
@@ -64,23 +64,23 @@ class Dialect:
     names_every_index: bool  # the client cannot read null for "all"
 
     def get_spec(self, call: Call) -> dict[str, Any]:
-        table = lsm.open_to_look(call.caller, call.table)
-        spec = None if call.branch else lsm.get_spec(table)
+        table = write_path.open_to_look(call.caller, call.table)
+        spec = None if call.branch else write_path.get_spec(table)
         if spec is None:
             return {self.spec: None}
-        indexes = lsm.maintained_indexes(table) if self.names_every_index else spec.maintained_indexes
+        indexes = write_path.maintained_indexes(table) if self.names_every_index else spec.maintained_indexes
         settings = dict(spec.writer_config_defaults)
         return {
             self.spec: {"sharding": spec.sharding(), "maintained_indexes": indexes, "writer_config_defaults": settings}
         }
 
     def get_stats(self, call: Call) -> dict[str, Any]:
-        table = lsm.open_to_look(call.caller, call.table)
+        table = write_path.open_to_look(call.caller, call.table)
         with_rows = call.body.flag(self.with_rows)
         stats = None if call.branch else checkpoints.stats(table)
         return {self.stats: stats and {self.buckets: [self._bucket(stats, each, with_rows) for each in stats.buckets]}}
 
-    def _bucket(self, stats: checkpoints.Stats, bucket: lsm.Bucket, with_rows: bool) -> dict[str, Any]:
+    def _bucket(self, stats: checkpoints.Stats, bucket: write_path.Bucket, with_rows: bool) -> dict[str, Any]:
         memtable = {
             "generation": bucket.current_generation,
             "rows": bucket.memtable.rows,

@@ -4,8 +4,8 @@ from django.http.response import HttpResponseBase
 
 from lancegate.core.actions import Action
 from lancegate.core.names import At
-from lancegate.door import reads, search
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning, search
 from lancegate.entrances.protocol.arguments import Arguments
 from lancegate.entrances.protocol.budgets import within_budget
 from lancegate.entrances.protocol.calls import Call
@@ -17,7 +17,7 @@ from lancegate.entrances.protocol.routing import table_route
 def _open(call: Call, detail: str) -> OpenTable:
     table = call.open_to_read(detail)
     with_fresh_rows = call.body.flag("use_lsm", True) and call.body.flag("use_rte", True)
-    return table if with_fresh_rows else reads.base_only(table)
+    return table if with_fresh_rows else scanning.base_only(table)
 
 
 def query(call: Call) -> HttpResponseBase:
@@ -28,7 +28,7 @@ def query(call: Call) -> HttpResponseBase:
 
 def count_rows(call: Call) -> HttpResponseBase:
     table = _open(call, "count")
-    return json_reply(reads.count(table, call.body.text("predicate") or None), headers=version_headers(table))
+    return json_reply(scanning.count(table, call.body.text("predicate") or None), headers=version_headers(table))
 
 
 def explain_plan(call: Call) -> str:

@@ -8,8 +8,8 @@ from lancegate.core.actions import Action
 from lancegate.core.names import LATEST, At
 from lancegate.core.paging import Page, take_page
 from lancegate.core.versions import Branch, Tag, Version
-from lancegate.door import history, references
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import history, references
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.routing import table_route

@@ -5,8 +5,8 @@ from typing import Any
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.door import merges, uploads, writes
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.writes import merges, multipart, row_writes
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.routing import table_route
@@ -24,39 +24,41 @@ def insert(call: Call) -> object:
         return _overwrite(call) if overwrite else _append(call)
     upload_id = call.query.required_text("upload_id")
     table = (
-        writes.open_to_overwrite(call.caller, call.table, call.head) if overwrite else _open_to_insert(call, "upload")
+        row_writes.open_to_overwrite(call.caller, call.table, call.head)
+        if overwrite
+        else _open_to_insert(call, "upload")
     )
     # A part with no id cannot be told from one that is sent again, so it counts as new.
     part_id = call.query.text("upload_part_id") or uuid.uuid4().hex
-    uploads.add_part(table, upload_id, part_id, call.rows(), overwrite=overwrite)
+    multipart.add_part(table, upload_id, part_id, call.rows(), overwrite=overwrite)
     return {}
 
 
 @replayed
 def _append(call: Call) -> Reply:
-    written = writes.insert(_open_to_insert(call, "insert"), call.rows())
+    written = row_writes.insert(_open_to_insert(call, "insert"), call.rows())
     return {"version": written.version, "num_inserted_rows": written.inserted}
 
 
 @replayed
 def _overwrite(call: Call) -> Reply:
-    written = writes.overwrite(writes.open_to_overwrite(call.caller, call.table, call.head), call.rows())
+    written = row_writes.overwrite(row_writes.open_to_overwrite(call.caller, call.table, call.head), call.rows())
     return {"version": written.version, "num_inserted_rows": written.inserted}
 
 
 @replayed
 def begin_upload(call: Call) -> Reply:
-    return {"upload_id": uploads.begin(_open_to_insert(call, "begin an upload"))}
+    return {"upload_id": multipart.begin(_open_to_insert(call, "begin an upload"))}
 
 
 def complete_upload(call: Call) -> Reply:
     table = _open_to_insert(call, "complete an upload")
-    return {"version": uploads.complete(table, call.query.required_text("upload_id")).version}
+    return {"version": multipart.complete(table, call.query.required_text("upload_id")).version}
 
 
 @replayed
 def abort_upload(call: Call) -> None:
-    uploads.abort(_open_to_insert(call, "abort an upload"), call.query.required_text("upload_id"))
+    multipart.abort(_open_to_insert(call, "abort an upload"), call.query.required_text("upload_id"))
 
 
 @replayed
@@ -93,14 +95,14 @@ def update(call: Call) -> Reply:
         call.body.refuse("updates", "a list of pairs of strings: a column and an SQL expression")
     if len(dict(pairs)) < len(pairs):
         raise InvalidInput("updates names a column twice.")
-    written = writes.update(table, dict(pairs), call.body.text("predicate"))
+    written = row_writes.update(table, dict(pairs), call.body.text("predicate"))
     return {"version": written.version, "rows_updated" if call.is_lancedb else "updated_rows": written.updated}
 
 
 @replayed
 def delete(call: Call) -> Reply:
     table = open_table(call.caller, call.table, Action.DELETE, call.head, also=[Action.SELECT], detail="delete")
-    written = writes.delete(table, call.body.required_text("predicate"))
+    written = row_writes.delete(table, call.body.required_text("predicate"))
     return {"version": written.version, "num_deleted_rows": written.deleted}
 
 

@@ -3,7 +3,7 @@
 from django.conf import settings
 from django.contrib.sessions.backends.db import SessionStore
 
-from lancegate.door import locating
+from lancegate.door.catalogs import locating
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 from lancegate.records.audit import log
 from lancegate.records.jobs import presence

@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from lancegate.door import rule_findings
+from lancegate.door.people import rule_findings
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 
 tasks = [PeriodicTask("rules", settings.HEALTH_SECONDS, rule_findings.sweep)]

@@ -2,7 +2,7 @@
 
 from django.conf import settings
 
-from lancegate.door import trash
+from lancegate.door.catalogs import trash
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 
 tasks = [PeriodicTask("trash", min(settings.DISCOVERY_SECONDS, 10), trash.tend)]

@@ -6,9 +6,9 @@ from sqlglot import exp
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.door import merges
-from lancegate.door.reads import ROW_ID
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads.scanning import ROW_ID
+from lancegate.door.writes import merges
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, quote_name, without_extensions, word_of

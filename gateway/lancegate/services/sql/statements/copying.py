@@ -7,10 +7,14 @@ from uuid import UUID
 import pyarrow as pa
 
 from lancegate.core.errors import TooLarge
-from lancegate.door import copies, idempotency, lifecycle, sql, writes
-from lancegate.door.lifecycle import CreateMode
-from lancegate.door.tables import OpenTable
-from lancegate.door.writes import Written
+from lancegate.door.access import idempotency
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import lifecycle
+from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.door.sql import table_sources
+from lancegate.door.transfers import copies
+from lancegate.door.writes import row_writes
+from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs import presence, states
 from lancegate.services import jobs
 from lancegate.services.job_kinds import copies as copy_jobs
@@ -29,9 +33,9 @@ class Copy:
         return self.fit(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
 
     @property
-    def scans(self) -> list[sql.Scan]:
+    def scans(self) -> list[table_sources.Scan]:
         """Once it is planned: the tables that it reads, other than by a search."""
-        return [each for each in self.query.sources.values() if type(each) is sql.Scan] if self.query else []
+        return [each for each in self.query.sources.values() if type(each) is table_sources.Scan] if self.query else []
 
     @property
     def branch(self) -> str | None:
@@ -81,7 +85,7 @@ def write(target: copies.Target, given: Rows, begin_commit: Callable[[], None]) 
     with Rows(given.schema, counted()).stored() as rows:
         begin_commit()
         if isinstance(target, OpenTable):
-            return writes.insert(target, rows)
+            return row_writes.insert(target, rows)
         created = lifecycle.create_table(
             target.caller, target.ref, rows, mode=target.mode, stable_row_ids=target.stable_row_ids
         )

@@ -11,11 +11,14 @@ from lancegate.core.columns import blob_column, is_blob
 from lancegate.core.errors import ColumnNotFound, InvalidInput, TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.core.type_names import with_primary_key
-from lancegate.door import columns, decisions, lifecycle, namespaces, sql, sql_blobs
-from lancegate.door.columns import Alteration
-from lancegate.door.copies import NewTable
-from lancegate.door.lifecycle import CreateMode
-from lancegate.door.tables import OpenTable
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import lifecycle, namespaces
+from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.door.sql import sql_blobs, table_sources
+from lancegate.door.transfers.copies import NewTable
+from lancegate.door.writes import columns
+from lancegate.door.writes.columns import Alteration
 from lancegate.services.sql import column_types
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
@@ -74,7 +77,7 @@ def _new_column(field: pa.Field) -> pa.Field:
 
 
 def _cells(values: pa.Array, field: pa.Field) -> pa.Array:
-    values = sql.cast(values, field)
+    values = table_sources.cast(values, field)
     if not field.nullable and values.null_count:
         raise InvalidInput(f"The column {field.name!r} cannot be null.")
     if not is_blob(field):

@@ -4,8 +4,8 @@ import pyarrow as pa
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import SchemaMismatch
-from lancegate.door import sql
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.sql import table_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor
@@ -44,10 +44,13 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
 
     def fit(given: Rows) -> Rows:
         check_count(len(given.schema), fields)
-        schema = pa.schema(map(sql.value_field, fields))
+        schema = pa.schema(map(table_sources.value_field, fields))
         return Rows(
             schema,
-            (pa.record_batch(list(map(sql.cast, each.columns, fields)), schema=schema) for each in given.batches),
+            (
+                pa.record_batch(list(map(table_sources.cast, each.columns, fields)), schema=schema)
+                for each in given.batches
+            ),
         )
 
     return Copy(table, query, fit)

@@ -16,9 +16,9 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.core.spools import Spool, spooled
-from lancegate.door import sql, sql_writes
-from lancegate.door.reads import ROW_ID
-from lancegate.door.tables import OpenTable
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads.scanning import ROW_ID
+from lancegate.door.sql import sql_writes, table_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Script, is_name, quote_name, word_of
@@ -120,11 +120,13 @@ class Rewrite:
     def _values(self, table: OpenTable, spool: Spool, action: Action) -> Rows:
         fields = [table.field(name) for name in self._columns(action)]
         place = [pa.field(ROW_ID, pa.uint64())] if action is Action.UPDATE else []
-        schema = pa.schema([*map(sql.value_field, fields), *place])
+        schema = pa.schema([*map(table_sources.value_field, fields), *place])
 
         def shaped(number: int, rows: pa.RecordBatch) -> pa.RecordBatch:
             given = dict(zip(rows.schema.names, rows.columns, strict=True))
-            columns = [sql.cast(given.get(f"{number} {each.name}", pa.nulls(len(rows))), each) for each in fields]
+            columns = [
+                table_sources.cast(given.get(f"{number} {each.name}", pa.nulls(len(rows))), each) for each in fields
+            ]
             return pa.record_batch([*columns, *[rows[ROW_ID]] * len(place)], schema=schema)
 
         return Rows(schema, (shaped(*each) for each in self._rows_of(spool, action)))

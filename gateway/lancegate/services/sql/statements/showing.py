@@ -12,9 +12,10 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, NamespaceRef, join_name
 from lancegate.core.paging import all_items
 from lancegate.core.versions import MAIN, Version
-from lancegate.door import history, listings, references
-from lancegate.door import indexes as index_door
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.catalogs import listings
+from lancegate.door.upkeep import indexes as index_door
+from lancegate.door.versions import history, references
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select, open_at
 from lancegate.services.sql.script import Cursor

@@ -8,8 +8,8 @@ from lancegate.core.checks import Checks
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagExists, TagNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.versions import check_branch_name
-from lancegate.door import publishing, references
-from lancegate.door.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import publishing, references
 from lancegate.records.iam.models import User
 from lancegate.records.sql.models import Staging
 from lancegate.services.sql.context import Context, Rows

@@ -8,7 +8,7 @@ from sqlglot.tokens import TokenType
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import join_name
-from lancegate.door import undrop
+from lancegate.door.catalogs import undrop
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor
 from lancegate.services.sql.statements import showing

@@ -11,9 +11,9 @@ from lancegate.core.actions import Action
 from lancegate.core.column_paths import join_path
 from lancegate.core.errors import IndexNotFound, InvalidInput
 from lancegate.core.names import At, TableRef
-from lancegate.door import indexes
-from lancegate.door import vacuum as vacuum_door
-from lancegate.door.tables import open_table
+from lancegate.door.access.tables import open_table
+from lancegate.door.upkeep import indexes
+from lancegate.door.upkeep import vacuum as vacuum_door
 from lancegate.services import jobs
 from lancegate.services.job_kinds.upkeep import retention_of
 from lancegate.services.sql.context import Context, Rows

@@ -1,0 +1,1 @@
+"""The kernel: it decides, audits, binds a caller's rules to a table, and commits."""

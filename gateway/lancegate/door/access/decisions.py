@@ -1,0 +1,109 @@
+"""Asks the evaluator, and writes down every answer that is acted on."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NoReturn
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
+from lancegate.core.errors import Forbidden
+from lancegate.core.names import TableRef
+from lancegate.door.transfers import dead_letters
+from lancegate.records.audit import log
+from lancegate.records.audit.models import Result
+from lancegate.records.catalog import registry
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.evaluator import Decision, Principal, Resource
+from lancegate.records.iam.principals import load_principal
+
+_READING = (Action.SELECT, Action.READ_AUDIT)
+
+
+def decide(principal: Principal, action: Action, resource: Resource) -> Decision:
+    """What the policies say, except that dead letters are only for those who see all of their table."""
+    decision = evaluator.decide(principal, action, resource)
+    if decision.allowed and action is Action.SELECT and not principal.is_admin and isinstance(resource, TableRef):
+        sources = dead_letters.sources_of(resource)
+        if not all(evaluator.decide(principal, action, source).is_unrestricted for source in sources):
+            return Decision(
+                False,
+                f"It holds a sink's dead letters, which need {action} with no filter or mask on the sink's table.",
+            )
+    return decision
+
+
+def evaluate(
+    caller: Caller,
+    action: Action,
+    resource: Resource = None,
+    *,
+    also: Sequence[Action] = (),
+    unrestricted: bool = False,
+) -> Decision:
+    """What would be decided, without acting on it: for choosing which controls to show.
+
+    The actions in ``also`` must be allowed too, and their restrictions add up. ``unrestricted`` is for whatever would
+    carry data past a rule or destroy hidden rows: the caller must be able to read every row and column.
+    """
+    principal = load_principal(caller.user)
+    if caller.viewed_by and any(each not in _READING for each in (action, *also)):
+        return Decision(False, VIEWING_IS_READ_ONLY)
+    decision = decide(principal, action, resource)
+    for other in also:
+        extra = decide(principal, other, resource)
+        if not extra.allowed:
+            return replace(extra, reason=f"It also needs {other}. {extra.reason}")
+        decision = evaluator.narrowed(decision, extra)
+    if unrestricted and decision.allowed:
+        reading = decide(principal, Action.SELECT, resource)
+        if not (decision.is_unrestricted and reading.is_unrestricted):
+            return Decision(False, f"It also needs {Action.SELECT} with no row filter and no mask.")
+    return decision
+
+
+def may(caller: Caller, action: Action, resource: Resource = None, *, unrestricted: bool = False) -> bool:
+    return evaluate(caller, action, resource, unrestricted=unrestricted).allowed
+
+
+def require(
+    caller: Caller, action: Action, resource: Resource = None, *, unrestricted: bool = False, detail: str = ""
+) -> Decision:
+    """Decide and record an action that opens no table. Call it before any transaction begins."""
+    decision = evaluate(caller, action, resource, unrestricted=unrestricted)
+    if not decision.allowed:
+        refuse(caller, action, resource, decision.reason, detail)
+    log.record(entry(caller, action, True, resource, detail))
+    return decision
+
+
+def require_to_manage(caller: Caller, detail: str) -> int:
+    """As ``require``, for a change to a user, group or policy. It gives the id of the record."""
+    decision = evaluate(caller, Action.MANAGE_IAM)
+    if not decision.allowed:
+        refuse(caller, Action.MANAGE_IAM, None, decision.reason, detail)
+    return log.record(entry(caller, Action.MANAGE_IAM, True, None, detail))[0]
+
+
+def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail: str) -> log.Entry:
+    """With the id of the table that has the name, by which the record is found after a rename."""
+    record = registry.find_table(resource) if isinstance(resource, TableRef) else None
+    return log.Entry(caller, action, allowed, str(resource or ""), record.id if record else None, detail=detail)
+
+
+def require_to_look(caller: Caller, action: Action, detail: str) -> None:
+    """As ``require``, for a server action that changes nothing, so that repeats fold into one record."""
+    decision = evaluate(caller, action)
+    if not decision.allowed:
+        refuse(caller, action, None, decision.reason, detail)
+    note_read(caller, action, None, detail)
+
+
+def note_read(caller: Caller, action: str, resource: Resource, detail: str = "") -> None:
+    """Record a read that anyone may make, as it only shows what is theirs."""
+    log.record_reads([entry(caller, action, True, resource, detail)._replace(result=Result.SERVED)])
+
+
+def refuse(caller: Caller, action: Action, resource: Resource, reason: str, detail: str = "") -> NoReturn:
+    log.record_refusal(entry(caller, action, False, resource, f"{detail} {reason}".strip()))
+    target = f" on {resource}" if resource else ""
+    raise Forbidden(f"{caller.user} is not allowed {action}{target}. {reason}")

@@ -1,0 +1,174 @@
+"""What rows must pass on their way into a table: its types, the caller's row filter, and the rules for blob URIs."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core import conforming
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import primary_key
+from lancegate.core.conforming import Reference, VetReference
+from lancegate.core.errors import InvalidInput, NotFound
+from lancegate.core.names import TableRef
+from lancegate.core.quoting import quote_column
+from lancegate.door.access import decisions, predicates
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import stores
+from lancegate.engine.blobs.blob_sources import vetted_file
+from lancegate.engine.failures import EvaluationFailed
+from lancegate.engine.reads import scratch
+from lancegate.engine.writes import merges
+from lancegate.records.catalog.models import Catalog
+
+OUTSIDE_FILTER = "A row would lie outside the row filter."
+HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
+_CHECKED_AT_ONCE = 16 * 2**20  # bytes
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Like a ``RecordBatchReader``, but what the batches raise reaches the reader as it is."""
+
+    schema: pa.Schema
+    batches: Iterator[pa.RecordBatch]
+
+    def __iter__(self) -> Iterator[pa.RecordBatch]:
+        return self.batches
+
+
+def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bool = False) -> VetReference:
+    """``ingest`` is for rows that the server has built, whose URIs name its own spool files. No request can set it."""
+    if ingest:
+        return lambda uri, position, size: (uri, position, size)
+
+    @functools.cache
+    def require_storage() -> None:
+        decisions.require(caller, Action.DIRECT_STORAGE, ref, unrestricted=True, detail="write a blob's URI")
+
+    def vet(uri: str, position: int | None, size: int | None) -> Reference:
+        require_storage()
+        try:
+            file = vetted_file(uri, position or 0, size or 0, catalog.external_bases, stores.root_of(catalog).s3)
+        except (NotFound, ValueError) as error:
+            raise InvalidInput(f"The blob at {uri[:200]!r} is not there, or is shorter than its row says.") from error
+        if size == 0 and file.size:
+            raise InvalidInput("A blob's size cannot be 0, which Lance reads as the whole file. Give empty data.")
+        is_whole = not position and size is None
+        return file.reference, None if is_whole else file.start, None if is_whole else file.size
+
+    return vet
+
+
+def conformed(rows: pa.RecordBatchReader, schema: pa.Schema, vet: VetReference) -> Batches:
+    fitted = conforming.fitted_schema(rows.schema, schema)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        with _reading():
+            for batch in rows:
+                yield conforming.conformed(batch, fitted, vet)
+
+    return Batches(fitted, batches())
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, OSError) as error:
+        raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
+
+
+def whole_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
+    """All the rows if they take no more than this, and otherwise a reader that still gives them all."""
+    batches, size = [], 0
+    with _reading():
+        for batch in filter(len, rows):
+            batches.append(batch)
+            if (size := size + batch.nbytes) > most_bytes:
+                return pa.RecordBatchReader.from_batches(rows.schema, itertools.chain(batches, rows))
+    return pa.Table.from_batches(batches, rows.schema)
+
+
+def for_table(
+    table: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema | None = None, *, ingest: bool = False
+) -> Batches:
+    """The rows in the table's types, or in those of ``schema``, with every blob URI vetted."""
+    vet = reference_vetter(table.caller, table.ref, table._record.catalog, ingest)
+    return conformed(rows, table._snapshot.schema if schema is None else schema, vet)
+
+
+def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Batches:
+    """As ``for_table``, for rows to insert. Reading raises, before it ends, if one lies outside the row filter."""
+    fitted = for_table(table, rows, ingest=ingest)
+    conforming.check_complete(fitted.schema, table._snapshot.schema)
+    if not table.is_filtered:
+        return fitted
+    tested = [name for name in filter_columns(table) if name in fitted.schema.names]
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        # Each check costs a few milliseconds however small the batch, so small ones wait for others.
+        waiting, size = [], 0
+        for batch in fitted:
+            waiting.append(batch.select(tested))
+            if (size := size + batch.nbytes) >= _CHECKED_AT_ONCE:
+                check_inside_filter(table, pa.Table.from_batches(waiting))
+                waiting, size = [], 0
+            yield batch
+        if waiting:
+            check_inside_filter(table, pa.Table.from_batches(waiting))
+
+    return Batches(fitted.schema, batches())
+
+
+def filter_columns(table: OpenTable) -> list[str]:
+    return _columns_in(table._rules.row_filter or "", table._snapshot.schema)
+
+
+def _columns_in(row_filter: str, schema: pa.Schema) -> list[str]:
+    """Every column that the filter may name, and perhaps a few more."""
+    text = row_filter.casefold()
+    return [name for name in schema.names if quote_column(name)[1:-1].casefold() in text]
+
+
+def all_pass(rows: pa.Table, schema: pa.Schema, row_filter: str) -> bool:
+    """The columns of ``schema`` that the rows lack count as null. A row on which the filter fails does not pass."""
+    if not (count := len(rows)):
+        return True
+    tested = pa.table({"": pa.nulls(count)}).select([])
+    for name in _columns_in(row_filter, schema):
+        field = rows.schema.field(name) if name in rows.column_names else conforming.writable_field(schema.field(name))
+        tested = tested.append_column(field, rows[name] if name in rows.column_names else pa.nulls(count, field.type))
+    try:
+        return bool(pc.all(scratch.passing(tested, row_filter)).as_py())
+    except EvaluationFailed:
+        return False
+
+
+def check_inside_filter(table: OpenTable, rows: pa.Table) -> None:
+    row_filter = table._rules.row_filter
+    if row_filter is not None and not all_pass(rows, table._snapshot.schema, row_filter):
+        table._refuse(OUTSIDE_FILTER)
+
+
+def check_no_hidden_keys(table: OpenTable, rows: pa.Table) -> None:
+    """Lance does not enforce primary keys, and a second row under a hidden row's key could take its place."""
+    key = primary_key(table._snapshot.schema)
+    if not (table.is_filtered and key and len(rows)):
+        return
+    wanted = rows.select(key)
+    with predicates.hiding_row_values(table):
+        taken = len(merges.matches(table._snapshot, wanted))
+        if taken and taken != len(merges.matches(table._snapshot, wanted, table._rules.row_filter)):
+            table._refuse(HIDDEN_KEY)
+
+
+def check_unmasked(table: OpenTable, names: Sequence[str]) -> None:
+    """A masked column can be inserted, but not updated."""
+    for name in names:
+        table.clear_field(name)

@@ -1,0 +1,93 @@
+"""A decision's row filters and masks, fitted to one version of one table."""
+
+import re
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+from cachetools import LRUCache
+
+from lancegate.core.actions import Mask
+from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions import scan
+from lancegate.core.names import LATEST
+from lancegate.core.quoting import all_of, any_of
+from lancegate.door.access import masks
+from lancegate.door.catalogs import locating
+from lancegate.door.people import lineage
+from lancegate.engine.reads import filters
+from lancegate.engine.snapshots import Snapshot
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.evaluator import Decision
+
+_VOLATILE = re.compile(r"\b(now|today|current_\w+|random|uuid)\b", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Rules:
+    row_filter: str | None  # None admits every row
+    masks: Mapping[masks.Path, Mask]
+    schema: pa.Schema  # as the caller sees it
+    clear_schema: pa.Schema  # only the columns with no mask on or inside them
+
+    @property
+    def is_steady(self) -> bool:
+        """Whether a row that is admitted now will still be admitted later, in the same version."""
+        return self.row_filter is None or not _VOLATILE.search(self.row_filter)
+
+
+_fitted: LRUCache[object, Rules] = LRUCache(2048)
+_lock = threading.Lock()
+
+
+def bind(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
+    history = None if decision.is_unrestricted else lineage.stored(record.id)
+    head = snapshot if decision.is_unrestricted or snapshot.at == LATEST else locating.snapshot_of(record, LATEST)
+    statements = [
+        (each.resources, each.row_filter, each.filter_saved_at, *each.masks.items()) for each in decision.statements
+    ]
+    key = (
+        snapshot.serial,
+        head.serial,
+        history and history.revision,
+        record.full_name,
+        decision.row_filters,
+        *statements,
+    )
+    with _lock:
+        rules = _fitted.get(key)
+    if rules is None:
+        schema = snapshot.schema
+        if not decision.is_unrestricted:
+            decision = _as_named_in(lineage.view(record, snapshot), decision, record)
+        bound = masks.bind(decision.masks, schema)
+        seen = [masks.masked_field(field, bound, (field.name,)) for field in schema]
+        clear = [field for field in schema if all(path[0] != field.name for path in bound)]
+        rules = Rules(row_filter_for(decision, schema), bound, pa.schema(seen, schema.metadata), pa.schema(clear))
+        with _lock:
+            _fitted[key] = rules
+    return rules
+
+
+def row_filter_for(decision: Decision, schema: pa.Schema) -> str | None:
+    groups = ((_planned(schema, text) for text in group) for group in decision.row_filters)
+    return all_of(*(any_of(filter(None, group)) for group in groups))
+
+
+def _planned(schema: pa.Schema, row_filter: str) -> str | None:
+    """None if it does not fit these columns."""
+    with suppress(InvalidInput):
+        return filters.planned_filter(schema, list(scan(row_filter)))
+    return None
+
+
+def _as_named_in(view: lineage.View, decision: Decision, record: Table) -> Decision:
+    """Masks go by every name that their columns may have. A filter that would test other columns admits nothing."""
+    misleading = {name for statement in decision.statements for name in view.misleading_names(statement)}
+    row_filters = tuple(
+        tuple(text for text in group if not (misleading and lineage.names_in(text, misleading)))
+        for group in decision.row_filters
+    )
+    return replace(decision, row_filters=row_filters, masks=view.masks(decision.statements, record.ref))

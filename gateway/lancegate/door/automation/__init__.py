@@ -1,0 +1,1 @@
+"""Jobs, schedules, triggers and webhooks: the operations, under a caller's rights."""

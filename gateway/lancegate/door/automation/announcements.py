@@ -1,0 +1,88 @@
+"""Tells webhooks of a commit or a tag's move, even if the process dies just after it.
+
+An event that some webhook wants is noted before the change, under the table's write lock. Afterwards the table itself
+says whether it happened: to the writer, or failing that to the next writer or the scheduler.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from django.db import transaction
+
+from lancegate.core import locks
+from lancegate.core.errors import LancegateError, NotFound
+from lancegate.core.names import LATEST, At
+from lancegate.core.versions import MAIN
+from lancegate.door.catalogs import locating
+from lancegate.engine.versions import references
+from lancegate.engine.writes import transactions
+from lancegate.records.catalog.models import Table
+from lancegate.records.jobs import events
+from lancegate.records.jobs.models import Event, PendingEvent
+
+logger = logging.getLogger(__name__)
+
+Data = dict[str, str | int | None]
+
+_NAME_THEIR_AUTHOR = ("rows", "replace", "publish")  # Lance takes no properties for the other changes
+
+
+@contextmanager
+def announcing(record: Table, event: Event, version: int, /, **data: str | int | None) -> Iterator[None]:
+    """Around a change to this version of the table. A commit's event gets its ``version`` afterwards."""
+    if not events.is_wanted(event, record.ref):
+        yield
+        return
+    _recover(record)
+    pending = PendingEvent.objects.create(table_id=record.id, version_before=version, event=event, data=data)
+    yield
+    try:
+        _decide(pending, record)
+    except Exception:
+        logger.exception("A change to %s stands, and its webhooks will be told later", record)
+
+
+def recover_all() -> None:
+    """A table whose lock is held has a live writer, and is left to it."""
+    for table_id in set(PendingEvent.objects.values_list("table_id", flat=True)):
+        with suppress(LancegateError), locks.hold(f"table {table_id}", 0):
+            if record := Table.objects.filter(id=table_id, full_name__isnull=False).first():
+                _recover(record)
+            else:
+                PendingEvent.objects.filter(table_id=table_id).delete()
+
+
+def _recover(record: Table) -> None:
+    for pending in PendingEvent.objects.filter(table_id=record.id).order_by("id"):
+        _decide(pending, record)
+
+
+def _decide(pending: PendingEvent, record: Table) -> None:
+    data = None
+    with suppress(NotFound):  # the table or the branch was never made, or is gone
+        data = (_tag_move if pending.event == Event.TAG_MOVED else _commit)(pending, record)
+    with transaction.atomic():
+        if pending.delete()[0] and data is not None:
+            events.emit(Event(pending.event), record.ref, **data)
+
+
+def _tag_move(pending: PendingEvent, record: Table) -> Data | None:
+    data: Data = pending.data
+    tag = references.tags(locating.snapshot_of(record, LATEST)).get(str(data["tag"]))
+    now = (tag.version, tag.branch or MAIN) if tag else (None, None)
+    return data if now == (data["version"], data["branch"]) else None
+
+
+def _commit(pending: PendingEvent, record: Table) -> Data | None:
+    data = pending.data
+    snapshot = locating.snapshot_of(record, At(branch=None if data["branch"] == MAIN else data["branch"]))
+    if snapshot.version <= pending.version_before:
+        return None
+    if data["change"] not in _NAME_THEIR_AUTHOR:
+        return {"version": snapshot.version, **data}
+    search = transactions.find(
+        snapshot, pending.version_before, lambda noted: noted.get(transactions.AUTHOR) == data["user"], newest=True
+    )
+    is_absent = search.version is None and search.is_certain
+    return None if is_absent else {"version": search.version or snapshot.version, **data}

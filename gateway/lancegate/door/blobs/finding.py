@@ -1,0 +1,270 @@
+"""Finds blobs by key, under the caller's row filter, and remembers where they are until the table changes."""
+
+import hashlib
+import logging
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from cachetools import FIFOCache
+
+from lancegate.core import media_types
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.column_paths import join_path, split_path
+from lancegate.core.columns import holds_bytes, is_blob, type_name
+from lancegate.core.errors import (
+    ColumnNotFound,
+    Conflict,
+    Forbidden,
+    InvalidInput,
+    LancegateError,
+    NotFound,
+    TableUnreadable,
+)
+from lancegate.core.names import At, TableRef
+from lancegate.core.quoting import all_of
+from lancegate.door.access import predicates, tables
+from lancegate.door.reads.row_keys import key_field, key_text, naming_field
+from lancegate.engine.blobs import blob_maps
+from lancegate.engine.blobs.blob_objects import ObjectSpan
+from lancegate.engine.blobs.blob_sources import External, FileSpan, InMemory, Source
+from lancegate.engine.blobs.blob_sources import Reader as Reader
+from lancegate.engine.format.blob_locator import Locator
+from lancegate.engine.reads import keys, scans
+from lancegate.records.audit import log
+from lancegate.records.audit.models import Result as AuditResult
+
+logger = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+# Up to this size the ETag is a digest of the bytes. Above it, reading them all would cost too much, and it names
+# their place in a file that never changes.
+DIGEST_LIMIT = 2**20
+CACHE_BYTES = 128 * 2**20
+_ENTRY_BYTES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Blob:
+    size: int
+    etag: str
+    media_type: str
+    _source: Source
+
+    @property
+    def opens_at_once(self) -> bool:
+        return self._source.opens_at_once
+
+    def open(self) -> Reader:
+        """Raises FileNotFoundError if a cleanup has removed the file since: look the blob up again."""
+        return self._source.open()
+
+
+_Cell = tuple[int, Any, Hashable]  # a row's address, its cell, and the value that names it
+Found = Blob | None  # None is a null cell
+
+
+class _Known(NamedTuple):
+    found: Found
+    name: log.BlobKey | None = None  # as the audit log has it
+
+
+def _weight(known: _Known) -> int:
+    return _ENTRY_BYTES + (known.found.size if known.found and isinstance(known.found._source, InMemory) else 0)
+
+
+_known: FIFOCache[tuple[object, ...], _Known] = FIFOCache(CACHE_BYTES, _weight)
+_lock = threading.Lock()
+_describers = ThreadPoolExecutor(16, "describe")
+
+
+def asking_for(ref: TableRef, column: str, key_column: str, wanted: Iterable[str]) -> AbstractContextManager[None]:
+    """Around the opening of a column, so that the record of a refusal names the blobs that were asked for."""
+    return log.asking_for(str(ref), [log.BlobKey(column, key_column, key) for key in wanted])
+
+
+class BlobColumn:
+    """One caller's way to the blobs of one column. Every key that is asked for is audited before it is answered."""
+
+    def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
+        self.table = table = tables._open_unrecorded(caller, ref, Action.SELECT, at, detail="blob")
+        self._path = split_path(column, table.schema.names)
+        if not holds_bytes(field := _field_at(table, self._path)):
+            raise InvalidInput(f"The column {column!r} holds {type_name(field)}, not blobs.", field="column")
+        self._key = key_field(table, key_column)
+        # A row id means nothing to whoever reads the log, and passes to another row.
+        named_by = naming_field(table.schema) if key_column == scans.ROW_ID else None
+        self._named_by = named_by if named_by is not None and named_by.name not in table.masks else self._key
+        self._column = column
+        self._scope = (table._snapshot.serial, table._rules.row_filter, column, key_column, self._named_by.name)
+        self._locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
+        self._entry = table._entry(Action.SELECT, "")
+
+    def remembered(self, key: str) -> Blob | None:
+        """The blob, if it can be given without waiting: its place is known and this read is already on record."""
+        with _lock:
+            known = _known.get((self._scope, key))
+        if known is None or known.found is None or known.name is None:
+            return None
+        return known.found if log.fold_into_record(self._entry.naming(known.name, AuditResult.SERVED)) else None
+
+    def find(self, wanted: Sequence[str]) -> dict[str, Found | LancegateError]:
+        """Look many keys up with one scan, and record them in one commit. A key that fails spoils no other."""
+        with _lock:
+            known = {key: _known[self._scope, key] for key in wanted if (self._scope, key) in _known}
+        results: dict[str, Found | LancegateError] = {key: each.found for key, each in known.items()}
+        names = {key: each.name for key, each in known.items() if each.name}
+        try:
+            if unknown := set(wanted) - known.keys():
+                names |= {key: log.BlobKey(self._column, self._key.name, key) for key in unknown}
+                results |= self._look_up(unknown, names)
+        except Exception:
+            log.record_reads(self._entry.naming(names[key], AuditResult.FAILED) for key in wanted)
+            raise
+        log.record_reads(self._audit_entry(names[key], results[key]) for key in wanted)
+        return results
+
+    def _look_up(self, wanted: set[str], names: dict[str, log.BlobKey]) -> dict[str, Found | LancegateError]:
+        """It also corrects ``names``, so that a blob has one name in the log however it was asked for."""
+        results: dict[str, Found | LancegateError] = {}
+        values: dict[str, Hashable] = {}
+        for key in wanted:
+            try:
+                values[key] = keys.parse_key(self._key, key)
+            except InvalidInput as error:
+                results[key] = error
+        if not values:
+            return results
+        cells = self._scan(set(values.values()))
+        for key, value in values.items():
+            own = cells[value][0][2] if cells[value] else None
+            field, named = (self._key, value) if own is None else (self._named_by, own)
+            names[key] = log.BlobKey(self._column, field.name, key_text(field, named))
+        sources = {key: _or_error(self._locate, key, cells[value]) for key, value in values.items()}
+        # Each blob in a store costs a round trip to describe.
+        each = _describers.map if sum(isinstance(one, ObjectSpan) for one in sources.values()) > 1 else map
+        found = each(partial(_or_error, self._remember), sources, map(names.get, sources), sources.values())
+        return results | dict(zip(sources, found, strict=True))
+
+    def get(self, key: str) -> Found:
+        found = self.find([key])[key]
+        if isinstance(found, LancegateError):
+            raise found
+        return found
+
+    def note_unsent(self, key: str) -> None:
+        """The blob was found, and then its reply was an error."""
+        with _lock:
+            known = _known.get((self._scope, key))
+        name = (known and known.name) or log.BlobKey(self._column, self._key.name, key)
+        log.take_back(self._entry.naming(name, AuditResult.SERVED))
+
+    def _audit_entry(self, name: log.BlobKey, outcome: Found | LancegateError) -> log.Entry:
+        if not isinstance(outcome, LancegateError):
+            return self._entry.naming(name, AuditResult.SERVED)
+        if isinstance(outcome, Forbidden):
+            return self._entry.naming(name, None)._replace(allowed=False, detail=outcome.message)
+        return self._entry.naming(name, log.result_of(outcome))
+
+    def _scan(self, values: set[Hashable]) -> dict[Hashable, list[_Cell]]:
+        """Up to two rows for each key: a second is enough to know that it is not unique."""
+        cells: dict[Hashable, list[_Cell]] = defaultdict(list)
+        undecided = set(values)
+        with predicates.hiding_row_values(self.table):
+            for batch in self._rows_with(values):
+                addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._path[0]]
+                for name in self._path[1:]:
+                    column = pc.struct_field(column, [name])
+                found = keys.key_values(batch[self._key.name])
+                named = found if self._named_by is self._key else keys.key_values(batch[self._named_by.name])
+                for row, value in enumerate(found):
+                    if value in undecided:
+                        cells[value].append((addresses[row], column[row].as_py(), named[row]))
+                        if len(cells[value]) > 1:
+                            undecided.remove(value)
+                if not undecided:
+                    break
+        return cells
+
+    def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
+        snapshot, rules = self.table._snapshot, self.table._rules
+        also = () if self._named_by is self._key else (self._named_by.name,)
+        cells = blob_maps.Cells(self._path[0], self._key, rules.row_filter, also)
+        if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
+            return mapped
+        wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
+        scanned: Iterable[pa.RecordBatch] = cells.read(snapshot, wanted, late_materialization=True)
+        return scanned
+
+    def _locate(self, key: str, cells: list[_Cell]) -> Source | None:
+        if not cells:
+            raise NotFound(f"{self.table.ref} has no row where {self._key.name} = {key[:100]!r}.")
+        if len(cells) > 1:
+            raise Conflict(f"More than one row has {self._key.name} = {key[:100]!r}. Use a column that is unique.")
+        return self._locator.locate(*cells[0][:2])
+
+    def _remember(self, key: str, name: log.BlobKey, source: Source | LancegateError | None) -> Found:
+        if isinstance(source, LancegateError):
+            raise source
+        found = None if source is None else _described(source)
+        known = _Known(found, name)
+        may_change = isinstance(source, External)
+        if (
+            not may_change
+            and self.table._rules.is_steady
+            and len(key + name.key_value) < 1000
+            and _weight(known) < CACHE_BYTES // 8
+        ):
+            with _lock:
+                _known[self._scope, key] = known
+        return found
+
+
+def _field_at(table: tables.OpenTable, path: Sequence[str]) -> pa.Field:
+    field = table.clear_field(path[0])
+    for name in path[1:]:
+        if is_blob(field) or not pa.types.is_struct(field.type) or name not in field.type.names:
+            raise ColumnNotFound(f"There is no column {join_path(path)!r} in {table.ref}.")
+        field = field.type.field(name)
+    return field
+
+
+def _or_error(work: Callable[..., Result], *arguments: object) -> Result | LancegateError:
+    try:
+        return work(*arguments)
+    except LancegateError as error:
+        return error
+
+
+def _described(source: Source) -> Blob:
+    """What is known of bytes that never change outlives the version in which they were found."""
+    if type(source) not in (FileSpan, ObjectSpan):
+        return _describe(source)
+    with _lock:
+        known = _known.get((source,))
+    if known is not None and known.found is not None:
+        return known.found
+    blob = _describe(source)
+    with _lock:
+        _known[source,] = _Known(blob)
+    return blob
+
+
+def _describe(source: Source) -> Blob:
+    try:
+        with closing(source.open()) as reader:
+            head = reader.read(0, source.size if source.size <= DIGEST_LIMIT else media_types.HEAD_LENGTH)
+    except OSError as error:
+        logger.warning("Cannot read a blob: %s", error)
+        raise TableUnreadable("The blob's file cannot be read. The server's log has the details.") from error
+    digest = hashlib.sha256(head if source.size <= DIGEST_LIMIT else source.identity.encode()).hexdigest()
+    return Blob(source.size, f'"{digest[:32]}"', media_types.media_type(head[: media_types.HEAD_LENGTH]), source)

@@ -1,0 +1,134 @@
+"""Clones tables, and knows which clones would break if a table's files went."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from uuid import UUID
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
+from lancegate.core.names import LATEST, At, TableRef
+from lancegate.door.access import commits, decisions, tables
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import locating, reserving, stores
+from lancegate.door.people import lineage
+from lancegate.door.versions import authors
+from lancegate.engine.catalogs.clones import sources_of
+from lancegate.engine.snapshots import has_versions
+from lancegate.engine.storage.locations import from_lance, is_s3
+from lancegate.engine.writes import datasets
+from lancegate.records.catalog.addresses import is_within, store_name
+from lancegate.records.catalog.models import Catalog, Clone, DroppedTable, Table
+
+
+@dataclass(frozen=True)
+class Dependent:
+    """A shallow clone, and the version whose files it reads, if that is known."""
+
+    table: Table
+    branch: str | None
+    version: int | None
+
+    @property
+    def is_dropped(self) -> bool:
+        return self.table.state == Table.State.DROPPED
+
+    @property
+    def name(self) -> str:
+        return str(self.table.dropped if self.is_dropped else self.table)
+
+
+def clone_table(
+    caller: Caller, source: TableRef, target: TableRef, at: At = LATEST, *, shallow: bool = True, exist_ok: bool = False
+) -> None:
+    """A shallow clone copies no data, and goes on reading its source's files."""
+    decisions.require(caller, Action.CREATE_TABLE, target, detail=f"clone from {source}")
+    table = tables.open_table(caller, source, Action.SELECT, unrestricted=True, detail=f"clone to {target}")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, target)
+    if shallow and stores.root_of(catalog).s3 != locating.location_of(table._record).s3:
+        raise InvalidInput("A shallow clone needs the same store and keys as its source. Make a deep clone instead.")
+    with reserving.holding_name(target):
+        if exist_ok and locating.exists(target):
+            return
+        with commits.turn(table, Change.REFERENCE) as current, reserving.new_table(caller, catalog, target) as record:
+            snapshot = locating.snapshot_of(current._record, at)
+            if shallow:
+                inherited = Clone.objects.filter(table_id=table.id).values_list("source_id", "branch", "version")
+                for source_id, branch, version in [(table.id, snapshot.branch, snapshot.version), *inherited]:
+                    Clone.objects.create(table=record, source_id=source_id, branch=branch, version=version)
+            datasets.clone(snapshot, locating.location_of(record), shallow=shallow)
+            lineage.pass_on(current._record, snapshot, record)
+        made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
+        authors.record(made, made.version)
+
+
+def source_at(caller: Caller, location: str) -> TableRef:
+    """The name of the table at a location. One that the caller may not clone answers as if there were none."""
+    uri = from_lance(location) or ""
+    path = uri.rstrip("/") if is_s3(uri) else os.path.normpath(uri)
+    for catalog in Catalog.objects.all():
+        paths = (path, path.removeprefix(f"{catalog.root}/"))
+        for table in catalog.tables.filter(path__in=paths, state=Table.State.PRESENT):
+            if table.uri == path and decisions.may(caller, Action.SELECT, table.ref, unrestricted=True):
+                return table.ref
+    decisions.refuse(caller, Action.SELECT, None, "The source is not the location of a table that they may clone.")
+
+
+def dependents(table: OpenTable) -> list[Dependent]:
+    return readers(table._record)
+
+
+def readers(record: Table) -> list[Dependent]:
+    """The clones that were made or registered here, and those that were learned from their manifests."""
+    links = Clone.objects.filter(source_id=record.id).select_related("table__catalog")
+    found = [Dependent(link.table, link.branch, link.version) for link in links]
+    is_dropped = record.state == Table.State.DROPPED
+    uri = (stores.root_of(record.catalog) / (record.dropped.origin if is_dropped else record.path)).uri
+    others = Table.objects.filter(reads_from__0__isnull=False).exclude(sources__source_id=record.id)
+    # Another table may lie where a dropped one did, and clones outside the trash are then that one's.
+    for other in (others.filter(state=Table.State.DROPPED) if is_dropped else others).select_related("catalog"):
+        for root, version in other.reads_from or ():
+            if is_within(root, uri) and other != record:
+                found.append(Dependent(other, root.removeprefix(uri).removeprefix("/tree/") or None, version))
+    return sorted((each for each in found if _is_alive(each.table)), key=lambda each: each.name)
+
+
+def _is_alive(clone: Table) -> bool:
+    if clone.state == Table.State.DROPPED:
+        return clone.dropped.stage != DroppedTable.Stage.PURGING
+    return clone.state != Table.State.RELEASED and has_versions(locating.location_of(clone))
+
+
+def learn_around(catalog: Catalog) -> None:
+    """Before files go: find the clones that other programs and servers have made on this catalog's store."""
+    for each in Catalog.objects.all():
+        if _store_of(each) == _store_of(catalog):
+            with suppress(TableUnreadable):
+                locating.find_new(each)
+            for record in each.tables.filter(reads_from__isnull=True, state=Table.State.PRESENT):
+                learn(record)
+
+
+def _store_of(catalog: Catalog) -> str | None:
+    return store_name(catalog.options.get("s3.endpoint")) if catalog.is_on_s3 else None
+
+
+def learn(record: Table) -> None:
+    """A table's sources are fixed when it is made, so its manifests are read for this only once."""
+    if record.reads_from is None:
+        with suppress(TableNotFound, TableUnreadable):
+            Table.objects.filter(id=record.id).update(reads_from=sources_of(stores.snapshot_of(record, LATEST)))
+
+
+def check_none_depend(record: Table, besides: Collection[UUID] = (), *, for_good: bool = False) -> None:
+    """A clone that is in the trash only keeps its source from being deleted ``for_good``."""
+    found = [each for each in readers(record) if each.table.id not in besides]
+    if names := ", ".join(dict.fromkeys(each.name for each in found if not each.is_dropped)):
+        raise Conflict(f"{record} cannot be dropped while shallow clones read its files. Drop {names} first.")
+    if for_good and (names := ", ".join(dict.fromkeys(each.name for each in found))):
+        raise Conflict(
+            f"The table cannot be purged while shallow clones in the trash need its files. Purge {names} first."
+        )

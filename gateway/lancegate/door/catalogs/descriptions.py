@@ -1,0 +1,39 @@
+"""What a client learns when it opens a table: the schema, the version and, for a few, where the files are."""
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import At, TableRef
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.catalogs import stores
+from lancegate.engine.upkeep import layouts
+from lancegate.engine.upkeep.layouts import Layout as Layout
+
+# A stock client reads the schema before it does any of these.
+_NEED_THE_SCHEMA = (Action.INSERT, Action.UPDATE, Action.DELETE, Action.ALTER_TABLE, Action.MAINTAIN)
+
+
+def open_to_describe(caller: Caller, ref: TableRef, at: At) -> OpenTable:
+    """Somebody who may only write gets the schema too, unless a statement denies them reading."""
+    reading = decisions.evaluate(caller, Action.SELECT, ref)
+    others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
+    action = next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
+    return open_table(caller, ref, action, at, detail="describe")
+
+
+def layout(table: OpenTable) -> Layout | None:
+    """None unless the caller reads every row, since it counts them all."""
+    return None if table.is_filtered or Action.SELECT not in table.actions else layouts.layout(table._snapshot)
+
+
+def properties(table: OpenTable) -> dict[str, str]:
+    """What the client said of the table when it created, declared or registered it."""
+    return dict(table._record.properties)
+
+
+def location(table: OpenTable) -> str | None:
+    """Whoever knows it can read around every rule, so it goes only to those whom no rule binds."""
+    if not table.sees_locations:
+        return None
+    decisions.note_read(table.caller, Action.DIRECT_STORAGE, table.ref, "location")
+    return stores.address_of(table._record)

@@ -1,0 +1,166 @@
+"""Creates, renames and drops tables."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+
+import pyarrow as pa
+from django.conf import settings
+from django.db import transaction
+
+from lancegate.core import conforming, locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import widened
+from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
+from lancegate.core.names import LATEST, TableRef
+from lancegate.door.access import commits, decisions, idempotency, incoming, rules
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, trash
+from lancegate.door.versions import protection
+from lancegate.door.writes import row_writes
+from lancegate.engine.snapshots import has_versions
+from lancegate.engine.writes import datasets as engine
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Table
+from lancegate.records.iam.evaluator import Decision
+
+
+class CreateMode(StrEnum):
+    CREATE = "create"
+    EXIST_OK = "exist_ok"
+    OVERWRITE = "overwrite"
+
+
+@dataclass(frozen=True)
+class Created:
+    version: int
+    is_new: bool
+
+
+def create_table(
+    caller: Caller,
+    ref: TableRef,
+    rows: pa.RecordBatchReader,
+    mode: CreateMode = CreateMode.CREATE,
+    *,
+    stable_row_ids: bool | None = None,
+    properties: Mapping[str, str] | None = None,
+    ingest: bool = False,
+) -> Created:
+    """Overwriting keeps the table's id and history. ``ingest`` is as for ``incoming.reference_vetter``."""
+    decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
+    conforming.check_new_columns(rows.schema)
+    with reserving.holding_name(ref):
+        if earlier := idempotency.earlier_write(caller):
+            return Created(earlier.version, is_new=earlier.version == 1)
+        if mode is not CreateMode.CREATE and locating.exists(ref):
+            try:
+                return _create_again(caller, ref, rows, mode, ingest)
+            except TableNotFound:  # it was only declared, or has just been dropped
+                for declared in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
+                    with polaris_entries.removing(declared):
+                        declared.delete()
+        vet = incoming.reference_vetter(caller, ref, catalog, ingest)
+        fitted = incoming.conformed(rows, widened(rows.schema), vet)
+        with reserving.new_table(caller, catalog, ref, properties) as record:
+            version = engine.create(
+                locating.location_of(record),
+                fitted.schema,
+                _inside_filter(caller, ref, decision, fitted),
+                author=caller.user,
+                stable_row_ids=catalog.stable_row_ids if stable_row_ids is None else stable_row_ids,
+                ingest=ingest,
+                spool_folder=settings.SPOOL,
+            )
+    return Created(version, is_new=True)
+
+
+def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mode: CreateMode, ingest: bool) -> Created:
+    if mode is CreateMode.EXIST_OK:
+        return Created(locating.locate(ref, LATEST)[1].version, is_new=False)
+    table = open_table(
+        caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite"
+    )
+    replace = partial(row_writes.replace_rows, rows=rows, schema=widened(rows.schema), ingest=ingest)
+    return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
+
+
+def _inside_filter(
+    caller: Caller, ref: TableRef, decision: Decision, rows: incoming.Batches
+) -> Iterator[pa.RecordBatch]:
+    row_filter = rules.row_filter_for(decision, rows.schema)
+    for batch in rows:
+        if row_filter is not None and not incoming.all_pass(pa.table(batch), rows.schema, row_filter):
+            decisions.refuse(caller, Action.CREATE_TABLE, ref, incoming.OUTSIDE_FILTER)
+        yield batch
+
+
+@contextmanager
+def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
+    """The table's turn and its row, for taking its name away. One that cannot be opened can go too."""
+    with ExitStack() as held:
+        try:
+            table = open_table(caller, ref, Action.DROP_TABLE, unrestricted=True, detail=detail)
+        except (TableUnreadable, TableNotFound) as error:
+            record = registry.find_table(ref)
+            is_lost = change is Change.REMOVE and record is not None and record.lost_at is not None
+            if record is None or not (
+                isinstance(error, TableUnreadable) or record.state == Table.State.DECLARED or is_lost
+            ):
+                raise
+            if not is_lost or record.catalog.is_polaris:  # forgetting a table changes no storage
+                reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
+            held.enter_context(locks.hold(f"table {record.id}"))
+            table_id = record.id
+        else:
+            table_id = held.enter_context(commits.turn(table, change)).id
+        own = Table.objects.select_related("catalog").filter(id=table_id, full_name=str(ref)).first()
+        if own is None:
+            raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
+        if change is Change.REMOVE:
+            check_not_protected(caller, own)
+        yield own
+
+
+def check_not_protected(caller: Caller, record: Table) -> None:
+    if record.state != Table.State.MISSING and protection.is_protected(record.id):
+        decisions.refuse(caller, Action.DROP_TABLE, record.ref, "It is protected. Lift its protection first.")
+
+
+def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: trash.Cascade | None = None) -> None:
+    """Move the table to the trash or, with ``purge``, delete its files. One whose files are missing is forgotten."""
+    purge = purge or not settings.TRASH_DAYS
+    if cascade is None and decisions.may(caller, Action.DROP_TABLE, ref, unrestricted=True) and locating.exists(ref):
+        clones.learn_around(registry.get_catalog(ref.catalog))  # before the turn, for which writers wait
+    with parting_with(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
+        location = locating.location_of(record)
+        if record.state == Table.State.MISSING:
+            if has_versions(location):
+                raise Conflict(f"The files of {ref} have just come back. Nothing was dropped.")
+            with polaris_entries.removing(record):
+                return registry.free_name(record)
+        clones.check_none_depend(record, cascade.tables if cascade else (), for_good=purge)
+        if not purge and has_versions(location):
+            return trash.put(record, caller.user, cascade)
+        with polaris_entries.removing(record):
+            engine.remove(location)
+            record.delete()
+
+
+def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
+    """No file moves. The policy statements and webhooks that name the table exactly go with it."""
+    decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
+    if target.catalog != ref.catalog:
+        raise InvalidInput("A table cannot be renamed into another catalog. Clone it there instead.", field="name")
+    with reserving.holding_name(target), parting_with(caller, ref, Change.RENAME, f"rename to {target}") as record:
+        reserving.claim_name(record.catalog, target)
+        with polaris_entries.renaming(record, target), transaction.atomic():
+            record.full_name, record.namespace_name = str(target), str(target.namespace)
+            record.save(update_fields=["full_name", "namespace_name"])
+            registry.ensure_namespaces(record.catalog, [target.namespace])
+            renaming.follow_table(ref, target)

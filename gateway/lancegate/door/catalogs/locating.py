@@ -1,0 +1,155 @@
+"""From a name to an open table, and from what lies under a root to names. Nothing here decides."""
+
+import logging
+import threading
+import time
+from collections.abc import Container, Iterable
+from uuid import UUID
+
+from django.conf import settings
+from django.db import connection
+
+from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
+from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
+from lancegate.door.catalogs import bases, polaris_entries, stores
+from lancegate.door.catalogs.stores import location_of as location_of
+from lancegate.door.catalogs.stores import root_of
+from lancegate.engine.catalogs import discovery
+from lancegate.engine.snapshots import Snapshot, has_versions
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, Table
+
+logger = logging.getLogger(__name__)
+
+# By catalog, when its next sweep is due. One that is under way is never due.
+_due: dict[int, float] = {}
+
+
+def check_namespace_name(name: str) -> None:
+    check_new_part(name, "namespace")
+    if name.endswith(discovery.SUFFIX) or name == "_versions":
+        raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
+
+
+def snapshot_of(record: Table, at: At) -> Snapshot:
+    """Each version has a manifest of its own, so a sound one vouches for no other."""
+    bases.check(record, snapshot := stores.snapshot_of(record, at))
+    return snapshot
+
+
+def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
+    """A table that another program has just written is found at once, without waiting for a sweep."""
+    record = registry.find_table(ref)
+    if record is not None:
+        try:
+            snapshot = stores.snapshot_of(record, at)
+        except TableNotFound:
+            if record.state == Table.State.PRESENT:
+                registry.note_lost([record.id])
+        else:
+            if record.state != Table.State.PRESENT:
+                registry.set_state([record.id], Table.State.PRESENT)
+            bases.check(record, snapshot)
+            return record, snapshot
+    if (record := _adopt_by_name(ref)) is None:
+        raise TableNotFound(f"There is no table {ref}.")
+    return record, snapshot_of(record, at)
+
+
+def exists(ref: TableRef) -> bool:
+    """Whether the name is taken, by a table that can be read or by one that cannot."""
+    record = registry.find_table(ref)
+    if record is not None and (record.state == Table.State.DECLARED or has_versions(location_of(record))):
+        return True
+    return _adopt_by_name(ref) is not None
+
+
+def _adopt_by_name(ref: TableRef) -> Table | None:
+    catalog = Catalog.objects.filter(name=ref.catalog).first()
+    if catalog is None:
+        return None
+    if catalog.is_polaris:
+        record = polaris_entries.follow(catalog, ref)
+        return record if record is not None and has_versions(location_of(record)) else None
+    for path in discovery.find_table(root_of(catalog), (*ref.path, ref.name), catalog.default_namespace):
+        if not catalog.tables.filter(path=path).exists():
+            registry.adopt(catalog, [(ref, path)])
+        if record := catalog.tables.filter(path=path, full_name=str(ref)).first():
+            return record
+    return None
+
+
+def sweep(catalog: Catalog) -> None:
+    """Bring the catalog's rows in step with its root, or its Polaris. When nothing has changed, nothing is written."""
+    root = root_of(catalog)
+    if catalog.is_polaris:
+        recorded = polaris_entries.reconcile(catalog)
+    else:
+        recorded = [NamespaceRef(catalog.name, path) for path in discovery.find_namespaces(root)]
+    # The rows are read first, so that a table made here meanwhile is not taken for one that has vanished.
+    rows = list(catalog.tables.values_list("id", "path", "full_name", "state"))
+    found = [] if catalog.is_polaris else list(discovery.find_tables(root, catalog.default_namespace))
+    paths = {path for _, path in found}
+    outside_trash = (path for _, path, _, state in rows if state != Table.State.DROPPED)
+    there = {path for path in outside_trash if path in paths or has_versions(root / path)}
+
+    def ids(state: Table.State, *, is_there: bool) -> list[UUID]:
+        return [row_id for row_id, path, _, row_state in rows if row_state == state and (path in there) == is_there]
+
+    registry.note_lost(ids(Table.State.PRESENT, is_there=False))
+    for state in (Table.State.MISSING, Table.State.DECLARED):
+        registry.set_state(ids(state, is_there=True), Table.State.PRESENT)
+    if paths or (catalog.is_polaris and there):  # an empty root may be a disk that is not mounted
+        catalog.tables.filter(id__in=ids(Table.State.RELEASED, is_there=False)[:500]).delete()
+
+    known = {path for _, path, _, _ in rows}
+    taken = {name for _, path, name, state in rows if path in there or state == Table.State.DECLARED}
+    _adopt(catalog, [(name, path) for name, path in found if path not in known], taken)
+    registry.settle_namespaces(catalog, recorded)
+
+
+def find_new(catalog: Catalog) -> None:
+    """The part of a sweep that adopts tables. It asks nothing about known ones, so it is quick on S3 too."""
+    if not catalog.is_polaris:
+        known = dict(catalog.tables.values_list("path", "full_name"))
+        found = discovery.find_tables(root_of(catalog), catalog.default_namespace, besides=known)
+        _adopt(catalog, found, set(known.values()))
+
+
+def _adopt(catalog: Catalog, found: Iterable[tuple[discovery.Name, str]], taken: Container[str | None]) -> None:
+    if new := [(ref, path) for name, path in found if (ref := _ref(catalog, name)) and str(ref) not in taken]:
+        registry.adopt(catalog, new)
+
+
+def _ref(catalog: Catalog, name: discovery.Name) -> TableRef | None:
+    try:
+        return TableRef(catalog.name, name[:-1], name[-1])
+    except InvalidInput:
+        return None
+
+
+def sweep_all() -> None:
+    """Each catalog on S3 is swept at its own interval and on a thread of its own, so a slow store delays no other."""
+    for catalog in Catalog.objects.all():
+        if not catalog.is_on_s3:
+            _try_to_sweep(catalog)
+        elif _due.get(catalog.pk, 0) <= time.monotonic():
+            _due[catalog.pk] = float("inf")
+            threading.Thread(target=_sweep_apart, args=[catalog], name=f"discovery {catalog}", daemon=True).start()
+
+
+def _sweep_apart(catalog: Catalog) -> None:
+    try:
+        _try_to_sweep(catalog)
+    finally:
+        _due[catalog.pk] = time.monotonic() + settings.S3_DISCOVERY_SECONDS
+        connection.close()
+
+
+def _try_to_sweep(catalog: Catalog) -> None:
+    try:
+        sweep(catalog)
+    except LancegateError as error:
+        logger.warning("Cannot look for tables in the catalog %s: %s", catalog, error.message)
+    except Exception:
+        logger.exception("Cannot look for tables in the catalog %s", catalog)

@@ -1,0 +1,215 @@
+"""Creates, renames and drops namespaces. One with an empty path is a catalog, as it is to the Namespace clients."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import (
+    Conflict,
+    InvalidInput,
+    NamespaceExists,
+    NamespaceNotEmpty,
+    NamespaceNotFound,
+    TableNotFound,
+)
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import (
+    catalogs,
+    clones,
+    lifecycle,
+    locating,
+    polaris_entries,
+    renaming,
+    reserving,
+    stores,
+    trash,
+)
+from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.engine.catalogs import discovery
+from lancegate.engine.writes import datasets
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
+from lancegate.records.iam.renames import check_nothing_lifted
+
+
+def create_namespace(
+    caller: Caller, ref: NamespaceRef, mode: CreateMode = CreateMode.CREATE, properties: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """Returns its properties. Overwriting drops what it holds."""
+    if not ref.path:
+        _create_catalog(caller, ref, mode)
+        return {}
+    decisions.require(caller, Action.CREATE_NAMESPACE, ref, detail="create")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_NAMESPACE, ref)
+    with locks.hold(f"namespaces {ref.catalog}"):
+        existing = Namespace.objects.filter(full_name=str(ref)).first()
+        if existing is None:
+            locating.check_namespace_name(ref.path[-1])
+            reserving.check_namespace(catalog, ref.parent)
+        elif mode is CreateMode.CREATE:
+            raise NamespaceExists(f"The namespace {ref} already exists.", field="name")
+        elif mode is CreateMode.EXIST_OK:
+            return dict(existing.properties)
+        else:
+            decisions.require(caller, Action.DROP_NAMESPACE, ref, detail="overwrite")
+            _empty(caller, catalog, ref, cascade=True, is_kept=True)
+        _save(catalog, ref, properties or {})
+    return dict(properties or {})
+
+
+def _create_catalog(caller: Caller, ref: NamespaceRef, mode: CreateMode) -> None:
+    try:
+        catalogs.attach(caller, ref.catalog)
+    except NamespaceExists:
+        if mode is CreateMode.CREATE:
+            raise
+        if mode is CreateMode.OVERWRITE:
+            catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
+            with locks.hold(f"namespaces {ref.catalog}"):
+                _empty(caller, catalog, ref, cascade=True)
+
+
+def _save(catalog: Catalog, ref: NamespaceRef, properties: Mapping[str, str]) -> None:
+    """In a Polaris catalog, a namespace lasts only as long as Polaris has it."""
+    polaris_entries.add_namespace(catalog, ref, properties)
+    values = {"catalog": catalog, "parent_name": str(ref.parent), "properties": dict(properties)}
+    Namespace.objects.update_or_create(full_name=str(ref), defaults={**values, "discovered": catalog.is_polaris})
+
+
+def drop_namespace(caller: Caller, ref: NamespaceRef, *, cascade: bool = False, missing_ok: bool = False) -> None:
+    """With ``cascade``, the caller must be allowed to drop each thing inside, or nothing is dropped."""
+    decisions.require(caller, *((Action.DROP_NAMESPACE, ref) if ref.path else (Action.MANAGE_CATALOGS,)), detail="drop")
+    _check_not_default(ref)
+    with locks.hold(f"namespaces {ref.catalog}"):
+        try:
+            catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
+            reserving.check_namespace(catalog, ref)
+        except NamespaceNotFound:
+            if missing_ok:
+                return
+            raise
+        _empty(caller, catalog, ref, cascade=cascade)
+        if ref.path:
+            _forget(catalog, [ref])
+        else:
+            catalogs.detach(caller, ref.catalog)
+
+
+def _check_not_default(ref: NamespaceRef) -> None:
+    if ref in (registry.with_default(NamespaceRef(ref.catalog)), NamespaceRef(DEFAULT_CATALOG)):
+        raise Conflict(f"{ref} holds the tables that name no other place, and always exists.")
+
+
+def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], list[Table]]:
+    """What lies inside at any depth: namespaces from the outermost, and tables with clones before their sources."""
+    locating.sweep(catalog)
+    depth, prefix = len(ref.parts), {"full_name__startswith": f"{ref}."}  # which on SQLite ignores letter case
+    inner = catalog.namespaces.filter(**prefix).exclude(full_name=str(catalog.default_place))
+    tables = catalog.tables.filter(**prefix, state__in=registry.NAMED)
+    return (
+        sorted((each for each in inner if each.ref.parts[:depth] == ref.parts), key=lambda each: each.ref.parts),
+        sorted((each for each in tables if each.ref.parts[:depth] == ref.parts), key=lambda t: -t.sources.count()),
+    )
+
+
+def _require_for_all(
+    caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Sequence[Table | DroppedTable]
+) -> None:
+    """What is refused is not named, as the caller may not know that it exists."""
+    if not all(decisions.may(caller, Action.DROP_TABLE, each.ref, unrestricted=True) for each in tables):
+        reason = f"It needs {Action.DROP_TABLE}, and {Action.SELECT} with no filter or mask, on every table inside."
+        decisions.refuse(caller, Action.DROP_NAMESPACE, ref, reason)
+    if not all(decisions.may(caller, Action.DROP_NAMESPACE, each.ref) for each in inner):
+        decisions.refuse(caller, Action.DROP_NAMESPACE, ref, "It is not allowed on every namespace inside.")
+
+
+def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool, is_kept: bool = False) -> None:
+    """Whatever could stop it is checked before anything goes."""
+    inner, tables = _contents(catalog, ref)
+    if (inner or tables) and not cascade:
+        raise NamespaceNotEmpty(f"The namespace {ref} is not empty. Drop what it holds first, or ask for a cascade.")
+    _require_for_all(caller, ref, inner, tables)
+    going = trash.Cascade(ref, {table.id for table in tables}, timezone.now())
+    emptied = [each.ref for each in inner] + [ref] * (bool(ref.path) and not is_kept)
+    polaris_entries.check_nothing_else(catalog, emptied, {table.ref for table in tables})
+    clones.learn_around(catalog)
+    for table in tables:
+        lifecycle.check_not_protected(caller, table)
+        clones.check_none_depend(table, going.tables, for_good=not settings.TRASH_DAYS)
+    for table in tables:
+        with suppress(TableNotFound):
+            lifecycle.drop_table(caller, table.ref, cascade=going)
+    for each in inner:
+        decisions.require(caller, Action.DROP_NAMESPACE, each.ref, detail="drop")
+    _forget(catalog, [each.ref for each in reversed(inner)])
+
+
+def _forget(catalog: Catalog, refs: list[NamespaceRef]) -> None:
+    root = stores.root_of(catalog)
+    recorded = set() if catalog.is_polaris else set(discovery.find_namespaces(root))
+    for ref in refs:
+        polaris_entries.remove_namespace(catalog, ref)
+    with transaction.atomic():
+        for ref in refs:
+            catalog.namespaces.filter(full_name=str(ref)).delete()
+        if listed := {str(ref) for ref in refs if ref.path in recorded}:
+            catalog.refresh_from_db(from_queryset=Catalog.objects.select_for_update())
+            catalog.dropped_namespaces = sorted(listed.union(catalog.dropped_namespaces))
+            catalog.save(update_fields=["dropped_namespaces"])
+    for ref in refs:
+        datasets.remove_if_empty(root / "/".join(ref.path))
+
+
+def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) -> None:
+    """Rename everything inside, table by table, once the caller is known to be allowed each step."""
+    decisions.require(caller, Action.DROP_NAMESPACE, ref, detail=f"rename to {target}")
+    decisions.require(caller, Action.CREATE_NAMESPACE, target, detail=f"rename from {ref}")
+    if not (ref.path and target.path) or ref.catalog != target.catalog or target.path[: len(ref.path)] == ref.path:
+        raise InvalidInput("A namespace can only get a name in its own catalog, and outside itself.", field="name")
+    _check_not_default(ref)
+    locating.check_namespace_name(target.path[-1])
+    catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
+
+    def moved(path: tuple[str, ...]) -> tuple[str, ...]:
+        return (*target.path, *path[len(ref.path) :])
+
+    with locks.hold(f"namespaces {ref.catalog}"):
+        inner, tables = _contents(catalog, ref)
+        reserving.check_namespace(catalog, ref)
+        reserving.check_namespace(catalog, target.parent)
+        if Namespace.objects.filter(full_name=str(target)).exists():
+            raise NamespaceExists(f"The namespace {target} already exists.", field="name")
+        dropped = [
+            each
+            for each in trash.entries().filter(table__catalog=catalog)
+            if each.ref.path[: len(ref.path)] == ref.path
+        ]
+        _require_for_all(caller, ref, inner, [*tables, *dropped])
+        old = [Namespace.objects.get(full_name=str(ref)), *inner]
+        new = [NamespaceRef(ref.catalog, moved(each.ref.path)) for each in old]
+        names = {table.ref: TableRef(ref.catalog, moved(table.ref.path), table.ref.name) for table in tables}
+        if not (
+            all(decisions.may(caller, Action.CREATE_NAMESPACE, each) for each in new)
+            and all(decisions.may(caller, Action.CREATE_TABLE, each) for each in names.values())
+        ):
+            decisions.refuse(caller, Action.CREATE_NAMESPACE, target, "Not everything inside may be created there.")
+        for name in names:
+            check_new_part(name.name, "table")
+        check_nothing_lifted(ref, target, renaming.within(ref.parts, target.parts), [*names, *(e.ref for e in dropped)])
+        for each, name_there in zip(old, new, strict=True):
+            _save(catalog, name_there, each.properties)
+        with transaction.atomic():
+            renaming.begin_namespace(ref, target)
+            for entry in dropped:
+                trash.rename(entry, TableRef(ref.catalog, moved(entry.ref.path), entry.ref.name))
+        for name, new_name in names.items():
+            lifecycle.rename_table(caller, name, new_name)
+        renaming.finish_namespace(ref, target)
+        _forget(catalog, [each.ref for each in reversed(old)])

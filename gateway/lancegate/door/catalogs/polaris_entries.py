@@ -1,0 +1,251 @@
+"""Keeps a Polaris catalog's rows in step with the pointers that Polaris holds. For other catalogs it does nothing.
+
+Polaris is the truth for names. A pointer is not trusted: whoever can write to Polaris chose it, and it is our keys that
+would follow it.
+"""
+
+import functools
+import logging
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from django.db import transaction
+
+from lancegate.core import locks
+from lancegate.core.errors import (
+    Conflict,
+    InvalidInput,
+    LancegateError,
+    NamespaceNotEmpty,
+    TableExists,
+    TableNotFound,
+    TableUnreadable,
+    Unavailable,
+)
+from lancegate.core.names import LATEST, NamespaceRef, TableRef
+from lancegate.door.catalogs import stores
+from lancegate.door.catalogs.renaming import follow_location
+from lancegate.engine.snapshots import has_versions
+from lancegate.engine.writes import datasets
+from lancegate.records.catalog import addresses, polaris, registry, roots
+from lancegate.records.catalog.models import Catalog, Table
+from lancegate.records.catalog.polaris import LANCE, GenericTable, Polaris
+
+logger = logging.getLogger(__name__)
+
+_MARK = {"table_type": LANCE}  # Lance's own Polaris namespace tells its tables by this
+
+
+def _client(catalog: Catalog) -> Polaris:
+    options = catalog.options
+    return polaris.connect(
+        polaris.Account(
+            options["polaris.uri"],
+            options["polaris.catalog"],
+            options["polaris.client-id"],
+            catalog.secrets["polaris.client-secret"],
+            options.get("polaris.scope", "PRINCIPAL_ROLE:ALL"),
+            options.get("polaris.token-uri"),
+            options.get("polaris.realm"),
+        )
+    )
+
+
+def _holding(ref: TableRef) -> AbstractContextManager[None]:
+    """Held while a name's pointer and its row may differ. It comes after the name's lock and the table's turn."""
+    return locks.hold(f"pointer {ref}", wait_seconds=20)
+
+
+def probe(catalog: Catalog) -> None:
+    if catalog.is_polaris:
+        try:
+            _client(catalog).check()
+        except (polaris.Refused, Unavailable) as error:
+            message = error.message.removesuffix(" Try again.")
+            raise InvalidInput(message, field=error.field or "polaris.uri") from None
+
+
+def reconcile(catalog: Catalog) -> list[NamespaceRef]:
+    """Follow every pointer that has come, gone or changed. Returns the namespaces that Polaris has."""
+    rows = catalog.tables.filter(full_name__isnull=False).select_related("catalog")
+    known, client = {row.ref: row.uri for row in rows}, _client(catalog)
+    namespaces, listed = [], {}
+    for path in client.namespaces():
+        with suppress(InvalidInput):  # a name that is too long
+            namespaces.append(NamespaceRef(catalog.name, path))
+        for name in client.table_names(path):
+            with suppress(InvalidInput):
+                ref = TableRef(catalog.name, path, name)
+                listed[ref] = _target(ref, client.load(path, name))
+    # Old names go first, as a table that was renamed in Polaris needs its location back.
+    for ref in known:
+        if known[ref] != listed.get(ref):
+            follow(catalog, ref)
+    for ref, target in listed.items():
+        if target is not None and target != known.get(ref):
+            follow(catalog, ref)
+    return namespaces
+
+
+def follow(catalog: Catalog, ref: TableRef) -> Table | None:
+    """Make the row of this name agree with Polaris, and return it."""
+    client = _client(catalog)
+    rows = catalog.tables.filter(full_name=str(ref))
+    if not rows.exists() and _target(ref, client.load(ref.path, ref.name)) is None:
+        return None  # no lock is taken for a name that is nobody's
+    with _holding(ref):
+        target, record = _target(ref, client.load(ref.path, ref.name)), rows.first()
+        if record is not None:
+            if record.uri == target:
+                return record
+            if target is None and record.state == Table.State.MISSING:  # it may be in the making
+                return None
+            registry.release(record)
+        if target is None:
+            return None
+        try:
+            return _adopt(catalog, ref, target)
+        except (InvalidInput, TableUnreadable) as error:
+            _pass_over(ref, error.message)
+            return None
+
+
+def _target(ref: TableRef, table: GenericTable | None) -> str | None:
+    if table is None or table.format != LANCE:
+        return None
+    try:
+        return addresses.s3_uri(table.location or "", "location")
+    except InvalidInput as error:
+        _pass_over(ref, f"Its base-location cannot be used. {error.message}")
+        return None
+
+
+@functools.lru_cache(1024)
+def _pass_over(ref: TableRef, reason: str) -> None:
+    """Logs once, not at every sweep."""
+    logger.warning("The Polaris table %s is passed over: %s", ref, reason)
+
+
+def check_allowed(catalog: Catalog, uri: str) -> None:
+    allowed = catalog.options.get("polaris.allowed-locations") or [addresses.bucket_of(catalog.root)]
+    if catalog.is_polaris and not any(addresses.is_within(uri, outer) for outer in (catalog.root, *allowed)):
+        raise InvalidInput(f"{uri} is outside the warehouse and polaris.allowed-locations.", field="location")
+
+
+def _adopt(catalog: Catalog, ref: TableRef, uri: str) -> Table | None:
+    """A place that holds no table yet is left alone: dropping it here would delete whatever else lies there."""
+    check_allowed(catalog, uri)
+    roots.check_table_location(uri, catalog)
+    location = stores.root_of(catalog).at(uri)
+    if not has_versions(location):
+        return None
+    if stores.is_inside_table(location, catalog.root):
+        raise InvalidInput(f"{uri} lies inside another table.")
+    sources = _sources(catalog, uri)
+    with roots.holding(), transaction.atomic():
+        roots.check_table_location(uri, catalog)
+        follow_location(catalog, path := roots.stored_path(catalog, uri), ref)
+        return registry.give_name(catalog, ref, path, Table.State.PRESENT, sources=sources)
+
+
+def _sources(catalog: Catalog, uri: str) -> list[Table]:
+    """A shallow clone shows its sources' rows, so those must be tables of this catalog."""
+    try:
+        borrowed = set(datasets.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=uri), LATEST)))
+    except TableNotFound:
+        return []
+    sources = []
+    for root in borrowed:
+        if not addresses.is_within(root := addresses.s3_uri(root, "location"), uri):
+            near = roots.tables_near(root, catalog)
+            owners = [each for each in near if each.catalog == catalog and addresses.is_within(root, each.uri)]
+            if not owners:
+                raise InvalidInput(f"{uri} reads the files of a table that is not in this catalog.")
+            sources += owners
+    return sources
+
+
+def check_free(catalog: Catalog, ref: TableRef) -> None:
+    """Polaris may hold the name for a table of another format, or for one that is passed over."""
+    if catalog.is_polaris and _client(catalog).load(ref.path, ref.name) is not None:
+        raise TableExists(f"Polaris already has a table by the name {ref}, which cannot be used here.")
+
+
+@contextmanager
+def adding(catalog: Catalog, ref: TableRef, uri: str, properties: Mapping[str, str] | None) -> Iterator[None]:
+    """Give Polaris a pointer, for the block to record. If that fails, the pointer is taken back."""
+    if not catalog.is_polaris:
+        yield
+        return
+    with _holding(ref), _created(catalog, ref, GenericTable(LANCE, uri, {**(properties or {}), **_MARK})):
+        yield
+
+
+@contextmanager
+def _created(catalog: Catalog, ref: TableRef, table: GenericTable) -> Iterator[None]:
+    client = _client(catalog)
+    try:
+        client.create(ref.path, ref.name, table)
+        yield
+    except TableExists:
+        raise
+    except BaseException:
+        with suppress(LancegateError):  # also when only the answer was lost
+            if _target(ref, client.load(ref.path, ref.name)) == table.location:
+                client.drop(ref.path, ref.name)
+        raise
+
+
+@contextmanager
+def removing(record: Table) -> Iterator[None]:
+    """The pointer goes before the block runs, so that nothing is deleted while Polaris is down or says no."""
+    if not record.catalog.is_polaris:
+        yield
+        return
+    with _holding(record.ref):
+        _own_pointer(record)
+        _client(record.catalog).drop(record.ref.path, record.ref.name)
+        yield
+
+
+@contextmanager
+def renaming(record: Table, target: TableRef) -> Iterator[None]:
+    """Polaris cannot rename a generic table. The new pointer comes first, so the table is never without one."""
+    catalog, old = record.catalog, record.ref
+    if not catalog.is_polaris:
+        yield
+        return
+    with _holding(old), _holding(target):
+        with _created(catalog, target, _own_pointer(record)):
+            yield
+        try:
+            _client(catalog).drop(old.path, old.name)
+        except LancegateError as error:
+            logger.error("%s is now %s, but its old pointer is still in Polaris: %s", old, target, error.message)
+
+
+def _own_pointer(record: Table) -> GenericTable:
+    table = _client(record.catalog).load(record.ref.path, record.ref.name)
+    if table is None or _target(record.ref, table) != record.uri:
+        registry.release(record)
+        raise Conflict(f"In Polaris, {record.catalog} no longer has that table by that name. Nothing was changed.")
+    return table
+
+
+def add_namespace(catalog: Catalog, ref: NamespaceRef, properties: Mapping[str, str]) -> None:
+    if catalog.is_polaris:
+        _client(catalog).create_namespace(ref.path, properties)
+
+
+def check_nothing_else(catalog: Catalog, refs: Iterable[NamespaceRef], tables: Collection[TableRef]) -> None:
+    """Polaris would refuse to drop a namespace that holds more than these tables."""
+    ours = {(table.path, table.name) for table in tables}
+    for ref in refs if catalog.is_polaris else ():
+        client = _client(catalog)
+        if client.holds_iceberg(ref.path) or any((ref.path, name) not in ours for name in client.table_names(ref.path)):
+            raise NamespaceNotEmpty(f"In Polaris, {ref} holds what is not a Lance table. Nothing was dropped.")
+
+
+def remove_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
+    if catalog.is_polaris:
+        _client(catalog).drop_namespace(ref.path)

@@ -1,0 +1,123 @@
+"""Gives a new table its name and its folder. The decision has been made before anything here runs."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from django.db import transaction
+
+from lancegate.core import locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
+from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
+from lancegate.core.versions import MAIN
+from lancegate.door.access import decisions, idempotency
+from lancegate.door.automation import announcements
+from lancegate.door.catalogs import locating, polaris_entries, stores
+from lancegate.engine.catalogs import discovery
+from lancegate.engine.reads import scans
+from lancegate.engine.writes import datasets
+from lancegate.records.audit import log
+from lancegate.records.catalog import registry
+from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
+from lancegate.records.jobs.models import Event
+
+logger = logging.getLogger(__name__)
+
+
+def writable_catalog(caller: Caller, action: Action, ref: TableRef | NamespaceRef) -> Catalog:
+    catalog = registry.get_catalog(ref.catalog)
+    if catalog.read_only:
+        decisions.refuse(caller, action, ref, f"The catalog {ref.catalog!r} is read-only.")
+    return catalog
+
+
+def holding_name(ref: TableRef) -> AbstractContextManager[None]:
+    """The lock for whatever gives this name to a table. Take it before that table's turn."""
+    return locks.hold(f"name {ref}")
+
+
+def check_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
+    """Before it is called missing, look whether another program has just made it."""
+    rows = Namespace.objects.filter(full_name=str(ref))
+    if ref.path not in ((), catalog.default_place.path) and not rows.exists():
+        locating.sweep(catalog)
+        if not rows.exists():
+            raise NamespaceNotFound(f"There is no namespace {ref}.")
+
+
+def claim_name(catalog: Catalog, ref: TableRef) -> None:
+    """Raise unless a table can take this name. Its lock must be held."""
+    check_new_part(ref.name, "table")
+    check_namespace(catalog, ref.namespace)
+    check_name_free(catalog, ref)
+
+
+def check_name_free(catalog: Catalog, ref: TableRef) -> None:
+    if locating.exists(ref):
+        raise TableExists(f"The table {ref} already exists.")
+    polaris_entries.check_free(catalog, ref)
+    for gone in Table.objects.filter(full_name=str(ref)):
+        registry.free_name(gone)
+
+
+def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
+    """A row for the name, with a folder that no table has or had."""
+    with locks.hold(f"folders {catalog.name}"):
+        return Table.objects.create(
+            catalog=catalog,
+            full_name=str(ref),
+            namespace_name=str(ref.namespace),
+            path=unused_path(catalog, ref),
+            state=state,
+            properties=dict(properties or {}),
+        )
+
+
+def unused_path(catalog: Catalog, ref: TableRef) -> str:
+    """Under the lock of the catalog's folders."""
+    paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
+    return next(path for path in paths if not is_spoken_for(catalog, path))
+
+
+def is_spoken_for(catalog: Catalog, path: str) -> bool:
+    """A dropped table that works nowhere else keeps its place."""
+    waiting = DroppedTable.objects.filter(table__catalog=catalog, origin=path, needs_origin=True)
+    return catalog.tables.filter(path=path).exists() or waiting.exists()
+
+
+@contextmanager
+def new_table(
+    caller: Caller, catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | None = None
+) -> Iterator[Table]:
+    """The commit path for a table's first version, which the block writes. If that fails, no row or file is left."""
+    claim_name(catalog, ref)
+    record = reserve(catalog, ref, Table.State.MISSING, properties)
+    event = {"branch": MAIN, "change": "create", "user": caller.user}
+    with locks.hold(f"table {record.id}"), announcements.announcing(record, Event.TABLE_COMMITTED, 0, **event):
+        try:
+            with idempotency.recording(record.id, None, 0, [(caller, None)]):
+                yield record
+            with polaris_entries.adding(catalog, ref, record.uri, properties), transaction.atomic():
+                registry.set_state([record.id], Table.State.PRESENT)
+                # Autopilot would copy the files that a shallow clone only borrows.
+                Table.objects.filter(id=record.id).update(is_written_here=not record.sources.exists())
+                registry.ensure_namespaces(catalog, [ref.namespace])  # it may have been dropped while rows were written
+        except BaseException:
+            _discard(record)
+            raise
+    with suppress(LancegateError):
+        made = stores.snapshot_of(record, LATEST)
+        log.note_commit(str(ref), made.version, scans.count(made, None))
+
+
+def _discard(record: Table) -> None:
+    """If the store will not remove the files now, the row stays, so that discovery gives them no name."""
+    try:
+        datasets.remove(locating.location_of(record))
+    except LancegateError as error:
+        logger.warning("Cannot remove %s, which was never finished: %s", record.uri, error.message)
+        registry.release(record)
+    else:
+        record.delete()

@@ -1,0 +1,1 @@
+"""The LSM write path: fast upserts and checkpoints: the operations, under a caller's rights."""

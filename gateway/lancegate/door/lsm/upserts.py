@@ -1,0 +1,101 @@
+"""Sends the upserts of a table with a write spec to the writer, instead of committing each."""
+
+import logging
+import time
+
+import pyarrow as pa
+from django.conf import settings
+
+from lancegate.core.actions import Action
+from lancegate.core.batching import Batcher
+from lancegate.core.columns import primary_key
+from lancegate.core.errors import InvalidInput, LancegateError, Throttled
+from lancegate.door.access import commits, incoming
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.lsm import draining, writer_link
+from lancegate.door.writes import row_writes
+from lancegate.door.writes.row_writes import Written
+from lancegate.engine.lsm import specs
+from lancegate.engine.writes.merges import Merge, matches
+
+logger = logging.getLogger(__name__)
+
+
+def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written | pa.RecordBatchReader:
+    """Write rows that are already in the table's types, or give them back if they need an ordinary merge."""
+    if plan.use_lsm is False:
+        return reader
+    if reason := _table_obstacle(table) or _merge_obstacle(table, reader.schema, plan):
+        if plan.use_lsm:
+            raise _refusal(reason)
+        return reader
+    table._expect(Action.INSERT, Action.UPDATE, Action.SELECT)
+    rows = incoming.whole_if_small(reader, limit := settings.LSM_MAX_UPSERT_BYTES)
+    if not isinstance(rows, pa.Table):
+        if plan.use_lsm:
+            raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")
+        return rows
+    if table.is_restricted or rows.nbytes > row_writes.SMALL_BYTES:
+        return commits.audited(table, _send(table, rows))
+    return commits.audited(table, _small_upserts.submit(row_writes.alike(table, rows), (table, rows)))
+
+
+def _send_together(upserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
+    """They share one entry in the log, and its syncs."""
+    _send(upserts[0][0], pa.concat_tables(rows for _, rows in upserts))
+    return [Written(0, deferred=len(rows)) for _, rows in upserts]
+
+
+_small_upserts = Batcher(_send_together)
+
+
+def _refusal(reason: str) -> InvalidInput:
+    return InvalidInput(f"This merge cannot take the LSM write path. {reason}")
+
+
+def _table_obstacle(table: OpenTable) -> str | None:
+    memwal = table._snapshot.memwal
+    if table.branch is not None:
+        return "A branch has none."
+    return specs.NO_SPEC if memwal is None else specs.present_obstacle(memwal)
+
+
+def _merge_obstacle(table: OpenTable, given: pa.Schema, plan: Merge) -> str | None:
+    schema = table._snapshot.schema
+    if not (plan.update and plan.insert) or plan.update_where is not None or plan.delete_unmatched:
+        return "It takes only merges that update every match, insert every other row and delete nothing."
+    if set(plan.on) != set(primary_key(schema)):
+        return "It takes only merges on the primary key."
+    return "It takes only rows that have every column." if set(schema.names) - set(given.names) else None
+
+
+def _check_rules(table: OpenTable, rows: pa.Table) -> None:
+    """As for an ordinary merge, against the base and the fresh rows together."""
+    key = primary_key(table._snapshot.schema)
+    incoming.check_inside_filter(table, rows)
+    incoming.check_no_hidden_keys(table, rows)
+    if table.masks and len(matches(table._snapshot, rows.select(key))):
+        incoming.check_unmasked(table, rows.column_names)
+
+
+def _send(table: OpenTable, rows: pa.Table) -> Written:
+    """No version is made, and nobody looks which keys are new, so the reply has only a count of rows."""
+    give_up = time.monotonic() + settings.WRITER_WAIT_SECONDS
+    with draining.holding_upserts_off(table), draining.retried_by_clients():
+        latest = commits.latest(table)
+        has_moved = latest._snapshot.memwal is not table._snapshot.memwal
+        if (has_moved and _table_obstacle(latest)) or not latest._snapshot.schema.equals(rows.schema):
+            raise Throttled("The table's columns or its write spec changed meanwhile. Try again.")
+        commits.ask_hooks(latest, commits.Change.UPSERT)
+        if not rows.num_rows:
+            return Written(0)
+        if latest.is_restricted:
+            _check_rules(latest, rows)
+        fresh_bytes = writer_link.put(table.id, rows, give_up)
+    if fresh_bytes > settings.LSM_MAX_FRESH_BYTES:
+        # Every reading process holds the fresh rows in memory, so those who outrun the checkpoints do the work.
+        try:
+            draining.caught_up(table)
+        except LancegateError as error:
+            logger.warning("The upsert to %s stands, but its fresh rows were not drained: %s", table.ref, error)
+    return Written(0, deferred=rows.num_rows)

@@ -1,0 +1,1 @@
+"""Users, keys, policies and the audit log: the operations, under a caller's rights."""

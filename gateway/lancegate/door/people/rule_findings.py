@@ -1,0 +1,145 @@
+"""Finds stored rules that fit nothing, or that hide more than they say because a column's fate is unknown."""
+
+import logging
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from lancegate.core.actions import SERVER_ACTIONS, Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.lineage import Lineage
+from lancegate.core.names import LATEST, NamePattern, TableRef
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import locating
+from lancegate.door.people import lineage, policy_checks
+from lancegate.door.people.lineage import View
+from lancegate.records.catalog.models import Namespace, Table
+from lancegate.records.iam.models import Policy
+from lancegate.records.iam.principals import load_all_statements
+from lancegate.records.iam.statements import PLACEHOLDER, Statement, parse_statements
+from lancegate.records.lineage import detached
+from lancegate.records.lineage.models import ColumnHistory
+
+logger = logging.getLogger(__name__)
+
+FITS_NOTHING = "rule_fits_nothing"
+UNCERTAIN_COLUMNS = "uncertain_columns"
+REST_FACTOR = 20  # with many policies, a sweep still takes only this fraction of the time
+
+
+class RuleFinding(NamedTuple):
+    kind: str
+    policy: str
+    resource: TableRef | NamePattern
+    message: str
+
+
+def find(caller: Caller) -> list[RuleFinding]:
+    """They quote policies, and so are for those who manage them."""
+    if not decisions.may(caller, Action.MANAGE_IAM):
+        return []
+    found = [
+        RuleFinding(FITS_NOTHING, name, NamePattern.parse(resource), message)
+        for name, misfits in Policy.objects.order_by("name").values_list("name", "misfits")
+        for resource, message in misfits
+    ]
+    doubted = {row.table_id: row for row in ColumnHistory.objects.filter(has_doubts=True)}
+    ids = ColumnHistory.objects.filter(has_doubts=True).values("table_id")
+    binding = [each for each in load_all_statements() if each.allows and each.restricts]
+    for table in Table.objects.filter(id__in=ids, state=Table.State.PRESENT):
+        row = doubted.get(table.id)
+        for statement in binding:
+            if row and statement.covers(table.ref.parts):
+                found += _doubts(statement, table.ref, lineage.last_seen(row))
+    return found
+
+
+def review(policy: Policy) -> None:
+    """Store which of its rules fit nothing. That takes a look at tables, which a list of findings must not wait for."""
+    statements = parse_statements(policy.name, policy.statements)
+    misfits = [
+        [str(each.resource), each.message]
+        for statement, document in zip(statements, policy.statements, strict=True)
+        if document != PLACEHOLDER
+        for each in _misfits(statement, document)
+    ]
+    if misfits != policy.misfits:
+        Policy.objects.filter(pk=policy.pk, updated_at=policy.updated_at).update(misfits=misfits)
+
+
+def sweep() -> None:
+    started = time.monotonic()
+    _follow_new_tables()
+    for policy in Policy.objects.all():
+        review(policy)
+    time.sleep((time.monotonic() - started) * REST_FACTOR)
+
+
+def _misfits(statement: Statement, document: dict[str, object]) -> Iterator[RuleFinding]:
+    def finding(pattern: NamePattern, problem: str) -> RuleFinding:
+        return RuleFinding(FITS_NOTHING, statement.policy, pattern, f"In {statement}: {problem}")
+
+    try:
+        policy_checks.check_names(statement, document)
+        if statement.masks:
+            policy_checks.check_masks(statement)
+        if statement.row_filter is not None:
+            _check_filter_fits_one(statement, statement.row_filter)
+    except InvalidInput as error:
+        yield finding(statement.resources[0], error.message)
+        return
+    for pattern in statement.resources if statement.restricts and statement.actions - SERVER_ACTIONS else ():
+        if not _names_something(pattern):
+            yield finding(pattern, f"{pattern} matches no table.{policy_checks.suggestion(pattern)}")
+
+
+def _names_something(pattern: NamePattern) -> bool:
+    if pattern.matches_everything or next(policy_checks.matching([pattern]), None):
+        return True
+    place = str(pattern).removesuffix(".*")  # an empty namespace is there to be filled
+    return Namespace.objects.filter(full_name=place).exists() or Namespace.objects.filter(parent_name=place).exists()
+
+
+def _check_filter_fits_one(statement: Statement, row_filter: str) -> None:
+    failure = None
+    for ref, view in policy_checks.views(statement.resources):
+        try:
+            policy_checks.check_row_filter(row_filter, {ref: view.schema})
+        except InvalidInput as error:
+            failure = InvalidInput(f"{error.message} It admits no row.")
+        else:
+            return
+    if failure:
+        raise failure
+
+
+def _doubts(statement: Statement, ref: TableRef, view: View) -> Iterator[RuleFinding]:
+    def finding(problem: str) -> RuleFinding:
+        return RuleFinding(UNCERTAIN_COLUMNS, statement.policy, ref, f"In {statement}: {problem}")
+
+    for column in statement.masks:
+        possible = view.mask_names(statement, column, ref)[1]
+        if names := [field.name for field in view.fields if field.name in possible]:
+            yield finding(f"What became of {column!r} is not certain, so its mask also covers {', '.join(names)}.")
+    if moved := sorted(view.misleading_names(statement)):
+        yield finding(f"The name {moved[0]!r} has passed to another column, so the row filter admits no row.")
+
+
+def confirm_columns(caller: Caller, ref: TableRef) -> None:
+    """From now on, the table's rules mean its columns as they are named, and the renames that are certain."""
+    decisions.require(caller, Action.MANAGE_IAM, detail=f"confirm the columns of {ref}")
+    lineage.catch_up(locating.locate(ref, LATEST)[0], Lineage.without_doubts)
+
+
+def _follow_new_tables() -> None:
+    """Note the columns of each table that a mask or filter has come to cover, before a vacuum can take its past."""
+    patterns = {each for rule in load_all_statements() if rule.allows and rule.restricts for each in rule.resources}
+    known = set(ColumnHistory.objects.values_list("table_id", flat=True)) if patterns else set()
+    for table in policy_checks.matching(patterns):
+        if table.id not in known:
+            try:
+                lineage.catch_up(table)
+            except LancegateError as error:
+                logger.debug("Cannot read the columns of %s: %s", table, error.message)
+    detached.remove_leftovers()

@@ -1,0 +1,1 @@
+"""Scans and searches: the operations, under a caller's rights."""

@@ -1,0 +1,44 @@
+"""Row offsets under a row filter. They count the caller's own rows, so every offset below their count names a row."""
+
+import re
+from functools import cached_property
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions import Kind, tokenize
+from lancegate.door.access import predicates
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine.reads import scans
+from lancegate.engine.reads.scans import ROW_ID, Rows
+
+ROW_OFFSET = "_rowoffset"
+_TAKE = re.compile(r"\(*`?_rowoffset`?(?:in\(([0-9]+(?:,[0-9]+)*+)\)|==?([0-9]+))\)*", re.IGNORECASE)
+
+
+class VisibleOffsets:
+    def __init__(self, table: OpenTable) -> None:
+        self._table = table
+
+    @cached_property
+    def _row_ids(self) -> pa.Array:
+        with predicates.hiding_row_values(self._table):
+            reader = scans.read(self._table._snapshot, Rows(self._table._rules.row_filter), [], with_row_id=True)
+            return reader.read_all()[ROW_ID].combine_chunks()
+
+    def rows_taken_by(self, where: str | None) -> Rows | None:
+        """The rows that ``_rowoffset IN (…)`` names, or None for a filter that has nothing to do with offsets."""
+        if where is None or ROW_OFFSET not in where.lower():
+            return None
+        tokens = tokenize(where)
+        if not any(each.kind in (Kind.WORD, Kind.BACKTICKED) and each.value.lower() == ROW_OFFSET for each in tokens):
+            return None
+        if not (take := _TAKE.fullmatch("".join(token.text for token in tokens))):
+            raise InvalidInput(f"Under a row filter, {ROW_OFFSET} can only be used alone, as {ROW_OFFSET} IN (…).")
+        numbers = [int(text) for text in (take[1] or take[2]).split(",") if len(text) < 20]
+        offsets = pa.array([number for number in numbers if number < len(self._row_ids)], pa.int64())
+        return Rows(self._table._rules.row_filter, self._row_ids.take(offsets).to_pylist())
+
+    def added_to(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        return batch.append_column(ROW_OFFSET, pc.index_in(batch[ROW_ID], self._row_ids).cast(pa.uint64()))

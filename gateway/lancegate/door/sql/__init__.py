@@ -1,0 +1,1 @@
+"""SQL: the operations, under a caller's rights."""

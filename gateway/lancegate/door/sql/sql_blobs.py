@@ -1,0 +1,94 @@
+"""Blob columns as SQL sees them: bytes where a statement asks for them, and otherwise a size and a link."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from urllib.parse import urlencode
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.conf import settings
+
+from lancegate.core.errors import Forbidden, TableUnreadable
+from lancegate.door.access import predicates
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine.blobs.blob_sources import Source
+from lancegate.engine.format.blob_locator import Kind, Locator
+from lancegate.engine.reads import scans
+
+BATCH_BYTES = 32 * 2**20
+LINK = pa.struct([("size", pa.int64()), ("url", pa.string())])
+# A field's metadata says which of the two it holds, and follows the column through a query.
+FORM = b"lancegate:blob"
+BYTES, LINKS = b"bytes", b"link"
+
+
+def blob_field(name: str, *, as_bytes: bool) -> pa.Field:
+    return pa.field(name, pa.large_binary() if as_bytes else LINK, metadata={FORM: BYTES if as_bytes else LINKS})
+
+
+def form_of(field: pa.Field) -> bytes | None:
+    """A cast keeps a field's metadata, so the type must agree too."""
+    form = (field.metadata or {}).get(FORM)
+    return form if (form, field.type) in ((BYTES, pa.large_binary()), (LINKS, LINK)) else None
+
+
+def link_start() -> str:
+    return f"{settings.PATH_PREFIX}/admin/lance/blob?"
+
+
+def links(table: OpenTable, column: str, descriptors: pa.Array, row_ids: pa.Array) -> pa.Array:
+    if descriptors.null_count == len(descriptors):
+        return pa.nulls(len(descriptors), LINK)
+    point = {"version": table.version, **({"branch": table.branch} if table.branch else {})}
+    query = urlencode({"table": str(table.ref), "column": column, **point, "key_column": scans.ROW_ID, "key_value": ""})
+    urls = pc.binary_join_element_wise(link_start() + query, row_ids.cast(pa.string()), "")
+    sizes = descriptors.field("size").cast(pa.int64())
+    if descriptors.type.get_field_index("kind") >= 0:  # a whole external file is stored with no size
+        is_unknown = pc.and_(pc.equal(descriptors.field("kind"), int(Kind.EXTERNAL)), pc.equal(sizes, 0))
+        sizes = pc.if_else(is_unknown, None, sizes)
+    return pa.StructArray.from_arrays([sizes, urls], fields=list(LINK), mask=descriptors.is_null())
+
+
+def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
+    """The batch, which holds row ids, with the bytes of these blob columns added, in pieces of bounded size."""
+    row_ids = batch[scans.ROW_ID].to_pylist()
+    sources = {name: _sources(table, name, row_ids) for name in columns}
+    start, size = 0, 0
+    for row in range(len(row_ids)):
+        size += sum(source.size for each in sources.values() if (source := each[row]) is not None)
+        if size >= BATCH_BYTES or row == len(row_ids) - 1:
+            piece = batch[start : row + 1]
+            for name, each in sources.items():
+                piece = piece.append_column(name, pa.array(map(_read, each[start : row + 1]), pa.large_binary()))
+            yield piece
+            start, size = row + 1, 0
+
+
+def _sources(table: OpenTable, column: str, row_ids: list[int]) -> list[Source | None]:
+    if column not in table._rules.clear_schema.names:
+        return [None] * len(row_ids)
+    locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
+    rows = scans.Rows(table._rules.row_filter, row_ids)
+    found: dict[int, Source | None] = {}
+    with predicates.hiding_row_values(table):
+        for batch in scans.read(table._snapshot, rows, [column], with_row_id=True, with_row_address=True):
+            for row in batch.to_pylist():
+                try:
+                    found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
+                except Forbidden as error:
+                    table._refuse(error.message)
+    return [found[row_id] for row_id in row_ids]
+
+
+def _read(source: Source | None) -> bytes | None:
+    if source is None:
+        return None
+    try:
+        with closing(source.open()) as reader:
+            starts = range(0, source.size, BATCH_BYTES)
+            data = b"".join(reader.read(start, min(BATCH_BYTES, source.size - start)) for start in starts)
+    except OSError as error:
+        raise TableUnreadable(f"A blob's file cannot be read: {error.strerror}.") from error
+    if len(data) != source.size:
+        raise TableUnreadable("A blob's file is shorter than the table says.")
+    return data

@@ -1,0 +1,152 @@
+"""Appends that happen exactly once: each commit carries a note of how far its sink has come.
+
+Lance forgets a commit's properties when its version is vacuumed, so each note is copied to the database afterwards.
+Before a commit, the database is told that one is pending. Whoever comes next, a vacuum included, first looks it up.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+from django.conf import settings
+from django.db import IntegrityError
+from django.utils import timezone
+
+from lancegate.core.actions import Action
+from lancegate.core.columns import primary_key
+from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.door.access import commits, incoming
+from lancegate.door.access.commits import Change
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.writes import row_writes
+from lancegate.engine.transfers import committed_offsets as engine
+from lancegate.engine.transfers.committed_offsets import Mark
+from lancegate.engine.writes.unique_keys import RepeatedKey
+from lancegate.records.sinks.models import CommittedOffsets
+
+__all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upsert", "move", "read", "recover"]
+
+
+class Superseded(Conflict):
+    """The bookmark is no longer where the caller last saw it, and nothing was written."""
+
+    def __init__(self) -> None:
+        super().__init__("The sink was moved, deleted or run elsewhere meanwhile.")
+
+
+@dataclass
+class InDoubt(Exception):
+    """A commit was interrupted, and another program has since removed all that would tell whether it happened."""
+
+    table: str
+    before: Mark
+    after: dict[str, Any]
+
+
+def read(table: OpenTable, sink: UUID) -> Mark:
+    table._expect(Action.INSERT)
+    if (row := _row(table, sink)).pending is None and row.version < table.version:
+        _catch_up(table, row)  # there may be many versions to look through, so other writers do not wait for it
+    with commits.lock(table):
+        return _catch_up(commits.latest(table), _row(table, sink))
+
+
+def append(
+    table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, note: dict[str, Any], *, upsert: bool = False
+) -> Mark:
+    """Commit the rows and the note together, if the bookmark is still at ``after``.
+
+    With ``upsert``, each row replaces any earlier one with its primary key.
+    """
+    mark = Mark(after.sequence + 1, note)
+
+    def attempt(current: OpenTable) -> commits.Written:
+        if _catch_up(current, row := _row(current, sink)) != after:
+            raise Superseded
+        with engine.MarkedAppend(current._snapshot, settings.SPOOL, current._record.catalog.external_bases) as edit:
+            if rows is not None:
+                fitted = incoming.new_rows(current, rows.to_reader())
+                batches = row_writes._with_keys_checked(current, fitted)
+                if upsert:
+                    check_upsert(current)
+                    batches = iter(edit.make_way(pa.Table.from_batches(batches, fitted.schema)).to_batches())
+                edit.append(fitted.schema, batches)
+            _update(row, pending={"note": note, "files": edit.files})
+            version = edit.commit_marked(current.caller.user, sink, mark)
+        with suppress(Superseded):  # another runner has found the commit first
+            _copy(row, mark, version)
+        return commits.Written(version, inserted=0 if rows is None else len(rows))
+
+    table._expect(Action.INSERT)
+    if _row(table, sink).version < table.version:
+        read(table, sink)
+    commits.apply(table, Change.ROWS, attempt)
+    return mark
+
+
+def check_upsert(table: OpenTable) -> None:
+    """A row is replaced whole, so no column may be masked."""
+    table._expect(Action.INSERT, Action.UPDATE, Action.SELECT)
+    if not primary_key(table.schema):
+        raise InvalidInput(f"Upserts need a primary key, and {table.ref} has none.", field="mode")
+    incoming.check_unmasked(table, table.schema.names)
+
+
+def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mark:
+    """Change the note without a commit. It also ends any doubt."""
+    table._expect(Action.INSERT)
+    with commits.lock(table):
+        current, row = commits.latest(table), _row(table, sink)
+        with suppress(InDoubt):
+            _catch_up(current, row)
+        if row.sequence != after.sequence:
+            raise Superseded
+        _update(row, sequence=after.sequence + 1, note=note, version=current.version, pending=None)
+    return Mark(row.sequence, note)
+
+
+def recover(table: OpenTable) -> None:
+    """In the table's turn: look up the commits that were interrupted, while their versions are still there."""
+    for row in CommittedOffsets.objects.filter(table_id=table.id, pending__isnull=False):
+        with suppress(InDoubt, Superseded):
+            _catch_up(table, row)
+
+
+def _row(table: OpenTable, sink: UUID) -> CommittedOffsets:
+    try:
+        return CommittedOffsets.objects.get_or_create(
+            sink_id=sink, table_id=table.id, defaults={"version": table.version}
+        )[0]
+    except IntegrityError as error:
+        raise Superseded from error
+
+
+def _catch_up(table: OpenTable, row: CommittedOffsets) -> Mark:
+    """Bring the copy up to the table's version."""
+    if row.version == table.version and row.pending is None:
+        return Mark(row.sequence, row.note)
+    seen = row.version if row.version <= table.version else 0  # another program has made the table anew
+    found, is_whole = engine.last_mark(table._snapshot, row.sink_id, seen)
+    if found is not None and found.sequence > row.sequence:
+        _copy(row, found, table.version)
+    elif row.pending is None or is_whole:
+        _update(row, version=table.version, pending=None)
+    elif engine.holds_any(table._snapshot, row.pending["files"]):
+        _copy(row, Mark(row.sequence + 1, row.pending["note"]), table.version)
+    else:
+        raise InDoubt(str(table.ref), Mark(row.sequence, row.note), row.pending["note"])
+    return Mark(row.sequence, row.note)
+
+
+def _copy(row: CommittedOffsets, mark: Mark, version: int) -> None:
+    _update(row, sequence=mark.sequence, note=mark.note, version=version, pending=None, committed_at=timezone.now())
+
+
+def _update(row: CommittedOffsets, **values: Any) -> None:
+    """Only if nobody else has changed the row since it was read."""
+    same = {"sequence": row.sequence, "version": row.version, "pending__isnull": row.pending is None}
+    if not CommittedOffsets.objects.filter(pk=row.pk, **same).update(**values):
+        raise Superseded
+    vars(row).update(values)

@@ -1,0 +1,1 @@
+"""Indexes, compaction, vacuum and repair: the operations, under a caller's rights."""

@@ -1,0 +1,76 @@
+"""Chooses how a full-text index splits its text."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from django.conf import settings
+
+from lancegate.core.column_paths import split_path
+from lancegate.core.errors import InvalidInput
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine.upkeep import indexes
+
+AUTO = "auto"
+BUILT_IN = (AUTO, "simple", "whitespace", "raw", "ngram", "icu", "icu/split", "code")
+
+_WITH_DICTIONARY = re.compile(r"(jieba|lindera)/([\w-]+)", re.ASCII)
+_HANGUL = re.compile("[\uac00-\ud7a3]")
+_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_SAMPLE_ROWS = 1000
+# Letter pairs match too much in other languages to be chosen for a stray Korean row.
+_KOREAN_SHARE = 0.05
+
+
+def available() -> list[str]:
+    folders = (folder for family in ("jieba", "lindera") for folder in settings.LANGUAGE_MODELS.glob(f"{family}/*/"))
+    return [*BUILT_IN, *sorted(f"{folder.parent.name}/{folder.name}" for folder in folders)]
+
+
+def check(parameters: Mapping[str, Any]) -> None:
+    name = parameters.get("base_tokenizer", settings.DEFAULT_TOKENIZER)
+    if name not in available():
+        raise InvalidInput(_why_unavailable(name), field="base_tokenizer")
+    if name == "ngram" and parameters.get("with_position"):
+        raise InvalidInput("with_position does not work with the tokenizer ngram.", field="with_position")
+    if parameters.get("min_ngram_length", 1) > parameters.get("max_ngram_length", 2**32):
+        raise InvalidInput("min_ngram_length is greater than max_ngram_length.", field="min_ngram_length")
+
+
+def _why_unavailable(name: str) -> str:
+    known = _WITH_DICTIONARY.fullmatch(name)
+    if not known:
+        return f"base_tokenizer: {name!r} is not a tokenizer. Use one of {', '.join(available())}."
+    if name == "jieba/default":
+        steps = "Install the server with the extra jieba, and restart it."
+    else:
+        steps = (
+            f"On the server, install the lindera command and run `python -m lance.download lindera {known[2]}`"
+            if known[1] == "lindera"
+            else f"On the server, put a dict.txt in the folder {name}"
+        ) + ", with LANCE_LANGUAGE_MODEL_HOME naming the same folder for that step and for the server."
+    instead = "ngram, with min_ngram_length and max_ngram_length 2" if "ko-dic" in name else "icu"
+    return f"base_tokenizer: the dictionary of {name} is not installed. {steps} Or use the tokenizer {instead}."
+
+
+def with_defaults(table: OpenTable, column: str, parameters: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The parameters, with what was not asked for: a tokenizer that finds words in the column's own text, and the
+    positions that phrases need."""
+    chosen = {"base_tokenizer": settings.DEFAULT_TOKENIZER, **(parameters or {})}
+    if chosen["base_tokenizer"] in (AUTO, "ngram"):
+        _choose_by_sample(table, split_path(column, table.schema.names)[0], chosen)
+    return {"with_position": chosen["base_tokenizer"] != "ngram", **chosen}
+
+
+def _choose_by_sample(table: OpenTable, column: str, chosen: dict[str, Any]) -> None:
+    sample = indexes.text_sample(table._snapshot, column, _SAMPLE_ROWS)
+    korean = sum(1 for text in sample if _HANGUL.search(text))
+    unspaced = bool(korean) or any(map(_HAN_OR_KANA.search, sample))
+    if chosen["base_tokenizer"] == AUTO:
+        # ICU has dictionaries for Chinese and Japanese, but leaves Korean's particles attached to their words.
+        by_pairs = korean > _KOREAN_SHARE * len(sample) and not chosen.get("with_position")
+        chosen["base_tokenizer"] = "ngram" if by_pairs else "icu" if unspaced else "simple"
+    if chosen["base_tokenizer"] == "ngram":
+        usual = 2 if unspaced else 3  # most words of these languages have two letters
+        shortest = chosen.setdefault("min_ngram_length", min(usual, chosen.get("max_ngram_length", usual)))
+        chosen.setdefault("max_ngram_length", max(usual, shortest))

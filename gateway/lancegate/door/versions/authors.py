@@ -1,0 +1,23 @@
+"""Who made each version. A commit names its author itself where Lance allows; the rest are written down here."""
+
+import logging
+
+from lancegate.core.names import At
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import locating
+from lancegate.engine.writes import datasets
+from lancegate.records.catalog.models import Commit
+
+logger = logging.getLogger(__name__)
+
+
+def record(table: OpenTable, version: int) -> None:
+    """Note that the handle's caller made this version. It never raises, as the commit already stands."""
+    try:
+        snapshot = locating.snapshot_of(table._record, At(branch=table.branch))
+        if transaction := datasets.transaction_of(snapshot, version):
+            Commit.objects.get_or_create(
+                table_id=table.id, transaction=transaction[0], defaults={"author": table.caller.user}
+            )
+    except Exception:
+        logger.exception("Cannot note who made version %s of %s", version, table.ref)

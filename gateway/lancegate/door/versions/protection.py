@@ -1,0 +1,59 @@
+"""A table's saved checks, and the mark that lets its main change only by a publish."""
+
+from dataclasses import asdict, dataclass
+from uuid import UUID
+
+from lancegate.core import changes
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.checks import NO_CHECKS, Checks
+from lancegate.core.names import TableRef
+from lancegate.door.access import commits
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import checks
+from lancegate.door.writes.row_writes import expect_unrestricted
+from lancegate.records.publishing.models import PublishRules
+
+
+@dataclass(frozen=True)
+class Protection:
+    protected: bool
+    checks: Checks | None  # None under a row filter or a mask: a check may quote values, and bounds the row count
+
+
+def get_protection(table: OpenTable) -> Protection:
+    table._expect(Action.SELECT)
+    return Protection(is_protected(table.id), None if table.is_restricted else saved_checks(table))
+
+
+def saved_checks(table: OpenTable) -> Checks:
+    """For the door's own use."""
+    rules = PublishRules.objects.filter(table_id=table.id).first()
+    return rules.checks if rules else NO_CHECKS
+
+
+def open_to_protect(caller: Caller, ref: TableRef) -> OpenTable:
+    return open_table(caller, ref, Action.ALTER_TABLE, also=[Action.SELECT], unrestricted=True, detail="set protection")
+
+
+def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Checks | None = None) -> Protection:
+    """Change what is given."""
+    expect_unrestricted(table, Action.ALTER_TABLE)
+    values = {} if protected is None else {"protected": protected}
+    # In a turn, so that no write or publish that began under the old rules commits after this returns.
+    with commits.turn(table, commits.Change.REFERENCE) as current:
+        if saved is not None:
+            checks.validate(current, saved)
+            values |= asdict(saved)
+        PublishRules.objects.update_or_create(table_id=table.id, defaults=values)
+    return get_protection(table)
+
+
+def refuse_if_protected(table: OpenTable) -> None:
+    if table.branch is None and is_protected(table.id):
+        table._refuse("Its main is protected: write to a branch, and publish that.")
+
+
+@changes.cached_until_change
+def is_protected(table_id: UUID) -> bool:
+    return PublishRules.objects.filter(table_id=table_id, protected=True).exists()

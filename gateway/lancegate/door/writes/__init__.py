@@ -1,0 +1,1 @@
+"""Changes to rows and columns: the operations, under a caller's rights."""
