@@ -12,7 +12,7 @@ from django.urls import reverse
 from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge, RowChanges, RowPair
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.versions.diffs import Comparison
-from lancegate.services import diffs
+from lancegate.services.versions import diffs
 from lancegate_console import grid
 from lancegate_console.pages import valid_query
 

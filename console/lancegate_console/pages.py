@@ -21,7 +21,7 @@ from lancegate.core.paging import Page, page_of_rows
 from lancegate.records.audit import log
 from lancegate.records.iam import credentials
 from lancegate.records.iam.models import User
-from lancegate.services import access, sign_in
+from lancegate.services.people import access, sign_in
 
 WAY_IN = "console"
 PAGE_SIZE = 50

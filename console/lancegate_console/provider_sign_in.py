@@ -12,7 +12,7 @@ from django.shortcuts import redirect
 from django.urls import path, re_path
 
 from lancegate.core.errors import LancegateError
-from lancegate.services import sign_in, single_sign_on
+from lancegate.services.people import sign_in, single_sign_on
 from lancegate_console.pages import WAY_IN, begin_session
 
 _WANTED = "after_sign_in"  # a key of the session

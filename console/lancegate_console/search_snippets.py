@@ -9,7 +9,7 @@ from lancegate.core.quoting import quote_string
 from lancegate.core.searches import Nearest
 from lancegate.door.access.tables import OpenTable
 from lancegate.records.catalog import registry
-from lancegate.services.searching import Search
+from lancegate.services.reads.searching import Search
 
 
 def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: str, origin: str) -> dict[str, str]:

@@ -12,7 +12,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.upkeep import indexes
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 from lancegate_console.pages import valid_query
 from lancegate_console.table_pages import AtForm
 

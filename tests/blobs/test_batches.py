@@ -10,8 +10,8 @@ from lancegate.core.names import TableRef
 from lancegate.records.audit import traffic
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User
-from lancegate.services import blob_batches
-from lancegate.services.blob_links import ColumnAddress
+from lancegate.services.blobs import blob_batches
+from lancegate.services.blobs.blob_links import ColumnAddress
 from tests.support import lsm
 from tests.support.data import NORTH_ONLY, clips, noise, picture
 from tests.support.server import fresh_name, grant

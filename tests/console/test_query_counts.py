@@ -11,7 +11,8 @@ from lancegate.core.names import TableRef
 from lancegate.door.catalogs import catalogs
 from lancegate.records.audit import log
 from lancegate.records.iam.models import User
-from lancegate.services import jobs, people, policies
+from lancegate.services.automation import jobs
+from lancegate.services.people import policies, users
 from tests.support.data import customers
 from tests.support.server import grant
 
@@ -31,7 +32,7 @@ def test_the_number_of_queries_does_not_grow(client, tmp_path, monkeypatch):
         for number in numbers:
             lance.write_dataset(customers(), tmp_path / f"t{number}.lance")
             lance.write_dataset(customers(), tmp_path / "t0.lance", mode="append")
-            people.create_user(admin, f"u{number}", groups=[f"g{number}"])
+            users.create_user(admin, f"u{number}", groups=[f"g{number}"])
             policies.create_policy(admin, f"p{number}", statements=[grant("counted.*")], groups=[f"g{number}"])
             jobs.submit(admin, "optimize", TableRef.parse(f"counted.public.t{number}"))
 

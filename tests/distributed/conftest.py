@@ -12,7 +12,7 @@ from lancegate.records.audit import log, traffic
 from lancegate.records.iam.models import Policy, User
 from lancegate.records.jobs import broker, partitions, states
 from lancegate.records.jobs.models import Job, Presence
-from lancegate.services import job_attempts, jobs
+from lancegate.services.automation import job_attempts, jobs
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.messages import Request

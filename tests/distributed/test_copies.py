@@ -8,7 +8,7 @@ from lancegate.core.names import TableRef
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import Policy
 from lancegate.records.jobs.models import Job, Presence
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.messages import Request

@@ -11,7 +11,7 @@ from lancegate.core.errors import Forbidden
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs import broker, partitions, states
 from lancegate.records.jobs.models import Job, Partition
-from lancegate.services import job_attempts, jobs
+from lancegate.services.automation import job_attempts, jobs
 from tests.support.data import customers
 from tests.support.server import grant
 from tests.support.upkeep import fragments_of

@@ -18,7 +18,7 @@ from lancegate.door.reads import scanning
 from lancegate.door.writes import columns
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import Policy, User
-from lancegate.services import policies
+from lancegate.services.people import policies
 from tests.support.server import grant
 
 ADMIN, READER = Caller("owner", "test"), Caller("reader", "test")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from standardwebhooks import Webhook
 
 from lancegate.core.errors import InvalidInput
-from lancegate.services.schedules import next_time
+from lancegate.services.automation.schedules import next_time
 from tests.support.data import NORTH_ONLY
 from tests.support.jobs import at_stage, ended, submit_script
 from tests.support.server import fresh_name, grant, wait_until

@@ -27,9 +27,9 @@ from lancegate.engine.transfers.committed_offsets import MarkedAppend
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.sinks.models import CommittedOffsets
-from lancegate.services.sinks import managing
-from lancegate.services.sinks.delivery import Delivery
-from lancegate.services.sinks.topics import Record
+from lancegate.services.transfers.sinks import managing
+from lancegate.services.transfers.sinks.delivery import Delivery
+from lancegate.services.transfers.sinks.topics import Record
 from tests.support.server import fresh_name
 
 pytest.importorskip("confluent_kafka")

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lancegate.services import exports
+from lancegate.services.transfers import exports
 from tests.support.console import session
 from tests.support.data import NORTH_ONLY, clips, customers, noise
 from tests.support.server import grant

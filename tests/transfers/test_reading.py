@@ -19,10 +19,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lancegate.core.errors import InvalidInput, TooLarge
-from lancegate.services.imports import archives, previews, readers
-from lancegate.services.imports.chunks import CHUNK_ROWS, File
-from lancegate.services.imports.options import ReadOptions
-from lancegate.services.imports.plans import Planner
+from lancegate.services.transfers.imports import archives, previews, readers
+from lancegate.services.transfers.imports.chunks import CHUNK_ROWS, File
+from lancegate.services.transfers.imports.options import ReadOptions
+from lancegate.services.transfers.imports.plans import Planner
 
 CLEAN = """\
 id,name,zip,price,day,paid

@@ -25,7 +25,7 @@ from lancegate.door.writes import merges, multipart, row_writes
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.jobs.models import Delivery, Webhook
-from lancegate.services import job_attempts, jobs
+from lancegate.services.automation import job_attempts, jobs
 from lancegate.services.job_kinds.copies import options_of
 from lancegate.services.sql.messages import Request
 from tests.support.server import fresh_name

@@ -16,7 +16,7 @@ from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.people import rule_findings
 from lancegate.records.iam.credentials import VIEW_AS
-from lancegate.services import access, api_keys, people, sign_in
+from lancegate.services.people import access, api_keys, sign_in, users
 from lancegate_console import fields
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
@@ -81,7 +81,7 @@ def account(request: HttpRequest, caller: Caller) -> HttpResponse:
         return redirect("account")
 
     form = PasswordForm(submitted(request))
-    person = people.get_user(caller, caller.user)
+    person = users.get_user(caller, caller.user)
     context = {"person": person, "form": form, "keys": api_keys.list_keys(caller, caller.user)}
     return attempt(form, save) or render(request, "people/account.html", context)
 

@@ -13,7 +13,7 @@ from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.entrances.api.downloads import download
 from lancegate.records.audit.models import AuditEvent, Outcome, Result
-from lancegate.services import audit_trail
+from lancegate.services.people import audit_trail
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, page, valid_query
 

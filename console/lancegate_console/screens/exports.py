@@ -10,7 +10,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
 from lancegate.door.reads.scanning import Order
 from lancegate.entrances.api.downloads import download
-from lancegate.services import exports
+from lancegate.services.transfers import exports
 from lancegate_console.pages import page, valid_query
 from lancegate_console.table_pages import AtForm
 

@@ -13,11 +13,11 @@ from lancegate.core.caller import Caller
 from lancegate.core.cells import json_values
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.core.names import TableRef
-from lancegate.services import jobs
-from lancegate.services.imports.options import SKIP, TYPES
-from lancegate.services.imports.previews import Preview
+from lancegate.services.automation import jobs
 from lancegate.services.job_kinds import imports
 from lancegate.services.transfers import upload_store
+from lancegate.services.transfers.imports.options import SKIP, TYPES
+from lancegate.services.transfers.imports.previews import Preview
 from lancegate_console.pages import attempt, page
 
 TYPE_PREFIX = "type."

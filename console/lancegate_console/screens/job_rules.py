@@ -15,8 +15,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Schedule, Trigger
-from lancegate.services import job_rules, schedules, triggers
-from lancegate.services.job_rules import AnyRule, JobOrder, RuleView
+from lancegate.services.automation import job_rules, schedules, triggers
+from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
 from lancegate_console import fields
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
 from lancegate_console.screens.jobs import TableName, jobs_context

@@ -18,7 +18,7 @@ from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.records.jobs.models import State
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 from lancegate.services.job_kinds.base import all_kinds
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page

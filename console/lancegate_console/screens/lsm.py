@@ -20,7 +20,8 @@ from lancegate.core.write_specs import MAX_BUCKETS, Sharding, WriteSpec
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import write_path
-from lancegate.services import checkpoints, jobs
+from lancegate.services.automation import jobs
+from lancegate.services.lsm import checkpoints
 from lancegate_console.fields import Choices
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted

@@ -16,7 +16,7 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import health, repair, vacuum
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
 from lancegate_console import upkeep_pages
 from lancegate_console.navigation import Link

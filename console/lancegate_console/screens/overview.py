@@ -11,7 +11,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings
-from lancegate.services import activity, jobs
+from lancegate.services.automation import jobs
+from lancegate.services.people import activity
 from lancegate.services.upkeep import findings
 from lancegate_console import charts
 from lancegate_console.navigation import Link

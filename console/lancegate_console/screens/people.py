@@ -16,7 +16,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, User
-from lancegate.services import api_keys, people
+from lancegate.services.people import api_keys
+from lancegate.services.people import users as people
 from lancegate_console import fields
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, confirm, page, submitted

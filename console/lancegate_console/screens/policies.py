@@ -12,7 +12,7 @@ from django.urls import path, reverse
 from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
-from lancegate.services import access, policies
+from lancegate.services.people import access, policies
 from lancegate_console import fields
 from lancegate_console.pages import asked_page, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.people import group_choices, user_choices

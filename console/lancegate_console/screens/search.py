@@ -15,7 +15,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.searches import DISTANCE, METRICS, RELEVANCE, SCORE
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import search
-from lancegate.services import jobs, searching
+from lancegate.services.automation import jobs
+from lancegate.services.reads import searching
 from lancegate_console import charts, grid
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, page, post_reads, submitted

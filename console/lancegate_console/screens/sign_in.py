@@ -12,7 +12,7 @@ from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
-from lancegate.services import sign_in
+from lancegate.services.people import sign_in
 from lancegate_console import fields, navigation
 from lancegate_console.pages import WAY_IN, attempt, begin_session, page, submitted
 

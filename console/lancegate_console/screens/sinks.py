@@ -14,7 +14,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.sinks.models import Edge, Mode, Sink
-from lancegate.services.sinks import client, managing
+from lancegate.services.transfers.sinks import client, managing
 from lancegate_console import fields
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, confirm, page, submitted

@@ -17,9 +17,10 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
 from lancegate.entrances.api.downloads import download
 from lancegate.records.sql.models import Staging
-from lancegate.services import exports, jobs
+from lancegate.services.automation import jobs
 from lancegate.services.sql import parameters, running
 from lancegate.services.sql.messages import Mode, Request
+from lancegate.services.transfers import exports
 from lancegate_console import sql_results
 from lancegate_console.fields import Json
 from lancegate_console.navigation import Link

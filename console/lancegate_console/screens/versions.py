@@ -17,7 +17,8 @@ from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import history, protection, references
 from lancegate.door.versions.diffs import open_comparison
-from lancegate.services import diffs, jobs
+from lancegate.services.automation import jobs
+from lancegate.services.versions import diffs
 from lancegate_console import diff_views
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query

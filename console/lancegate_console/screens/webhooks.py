@@ -16,7 +16,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Delivery, Event, Webhook
-from lancegate.services import webhooks
+from lancegate.services.automation import webhooks
 from lancegate_console import fields
 from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
 from lancegate_console.screens.jobs import jobs_context

@@ -19,7 +19,8 @@ from django.core.handlers.wsgi import WSGIHandler
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
 from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.entrances.blobs.route import PATH, credentials_in
-from lancegate.services import sign_in, spool
+from lancegate.services import spool
+from lancegate.services.people import sign_in
 
 SPOOL_IN_MEMORY = 2**20
 UNWATCHED_SECONDS = 0.05

@@ -3,7 +3,7 @@ from rest_framework.authentication import SessionAuthentication
 from rest_framework.request import Request
 
 from lancegate.core.caller import Caller
-from lancegate.services import access, sign_in
+from lancegate.services.people import access, sign_in
 
 WAY_IN = "api"
 

@@ -18,7 +18,8 @@ from lancegate.entrances.api.parsing import Shown, exact_text, validated
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
 from lancegate.entrances.blobs.queries import parameters
 from lancegate.entrances.blobs.replies import SAFETY_HEADERS
-from lancegate.services import blob_uploads, spool, thumbnails
+from lancegate.services import spool
+from lancegate.services.blobs import blob_uploads, thumbnails
 
 
 class ThumbnailQuery(AtQuery):

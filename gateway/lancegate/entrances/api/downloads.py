@@ -9,7 +9,7 @@ from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 
 from lancegate.entrances.blobs.queries import content_disposition
-from lancegate.services.exports import Export
+from lancegate.services.transfers.exports import Export
 
 
 def download(export: Export) -> StreamingHttpResponse:

@@ -17,8 +17,8 @@ from lancegate.core.media_types import ARROW_STREAM
 from lancegate.entrances.api.downloads import download
 from lancegate.entrances.api.parsing import Body, Shown
 from lancegate.entrances.api.views import View
-from lancegate.services import exports
 from lancegate.services.sql import messages, running
+from lancegate.services.transfers import exports
 
 MAX_JSON_SOURCE_BYTES = 64 * 2**20
 

@@ -18,7 +18,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.entrances.api.parsing import Body, Query, Shown, validated
-from lancegate.services import repeats
+from lancegate.services.writes import repeated_requests
 
 
 class PageQuery(Query):
@@ -63,7 +63,7 @@ class View(APIView):
                 response.render()
             return response
 
-        return repeats.once(request, self.caller, handle, lambda: self.has_written or not self.post_reads)
+        return repeated_requests.once(request, self.caller, handle, lambda: self.has_written or not self.post_reads)
 
     @property
     def caller(self) -> Caller:

@@ -8,8 +8,8 @@ from urllib.parse import parse_qsl, quote
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, TableRef
-from lancegate.services import blob_links
-from lancegate.services.blob_links import ColumnAddress, Signer
+from lancegate.services.blobs import blob_links
+from lancegate.services.blobs.blob_links import ColumnAddress, Signer
 
 _WHOLE_NUMBER = re.compile(r"[0-9]{1,19}")
 _UNSAFE_IN_QUOTES = re.compile(r'[^ -~]|["\\/%;]')

@@ -11,7 +11,7 @@ from lancegate.entrances.blobs import conditions
 from lancegate.entrances.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.entrances.blobs.lookups import in_thread
 from lancegate.records.audit import traffic
-from lancegate.services import downloads
+from lancegate.services.blobs import downloads
 
 ONE_PIECE = 256 * 1024
 CHUNK = 128 * 1024

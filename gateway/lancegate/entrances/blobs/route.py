@@ -16,7 +16,8 @@ from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_er
 from lancegate.entrances.blobs.lookups import OpenColumns, in_thread
 from lancegate.entrances.blobs.queries import BlobQuery, parse_query
 from lancegate.records.iam.credentials import Credentials, presented_key
-from lancegate.services import blob_links, sign_in
+from lancegate.services.blobs import blob_links
+from lancegate.services.people import sign_in
 
 logger = logging.getLogger(__name__)
 

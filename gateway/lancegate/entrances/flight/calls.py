@@ -19,9 +19,10 @@ from lancegate.core.packing import pack
 from lancegate.entrances.flight.headers import HEADERS
 from lancegate.records.catalog import registry
 from lancegate.records.iam.credentials import Credentials, presented_key
-from lancegate.services import repeats, sign_in
+from lancegate.services.people import sign_in
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Mode, Report, Request
+from lancegate.services.writes import repeated_requests
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +56,9 @@ class Call:
         caller, session = self.caller, self.headers.get(SESSION_HEADER)
         if request_id := self.headers.get("x-request-id"):
             values = {name: pack(value) for name, value in (parameters or {}).items()}
-            caller = repeats.identified(caller, request_id, next(self._runs), sql, values, session, str(place))
+            caller = repeated_requests.identified(
+                caller, request_id, next(self._runs), sql, values, session, str(place)
+            )
         request = Request(caller, sql, parameters or {}, session, place, mode)
         return running.run(request, has_left=self.context.is_cancelled, wait=self._waits_for)
 

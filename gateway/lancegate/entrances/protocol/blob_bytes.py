@@ -14,7 +14,7 @@ from lancegate.entrances.blobs.queries import BlobQuery, parameters, point_in_hi
 from lancegate.entrances.protocol import ids, routing
 from lancegate.entrances.protocol.replies import PROTOCOL_LEVEL, SNAPSHOT_HEADER, version_headers
 from lancegate.records.catalog import registry
-from lancegate.services.blob_links import ColumnAddress
+from lancegate.services.blobs.blob_links import ColumnAddress
 
 PATH = "/v1/table/{id}/blob/{column}/{row_id}/bytes"
 

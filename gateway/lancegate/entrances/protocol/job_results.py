@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from lancegate.services.automation.jobs import JobView
 from lancegate.services.job_kinds.upkeep import retention_of
-from lancegate.services.jobs import JobView
 
 _DAY = 86_400
 

@@ -8,7 +8,7 @@ from lancegate.core.caller import Caller
 from lancegate.entrances.protocol import replies
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.routing import Handler
-from lancegate.services import repeats
+from lancegate.services.writes import repeated_requests
 
 
 def replayed(write: Handler) -> Handler:
@@ -21,6 +21,6 @@ def replayed(write: Handler) -> Handler:
             result = write(call)
             return result if isinstance(result, HttpResponseBase) else replies.json_reply(result or {})
 
-        return repeats.once(call.request, call.caller, answer)
+        return repeated_requests.once(call.request, call.caller, answer)
 
     return handle

@@ -9,7 +9,7 @@ from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
 from lancegate.entrances.protocol import replies, routing
 from lancegate.entrances.protocol.calls import Call, is_lancedb
-from lancegate.services import sign_in
+from lancegate.services.people import sign_in
 
 logger = logging.getLogger(__name__)
 

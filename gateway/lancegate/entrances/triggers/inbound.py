@@ -9,7 +9,8 @@ from django.views.decorators.csrf import csrf_exempt
 
 from lancegate.core.errors import InvalidInput, LancegateError, TooLarge
 from lancegate.records.jobs import owners
-from lancegate.services import sign_in, triggers
+from lancegate.services.automation import triggers
+from lancegate.services.people import sign_in
 
 
 @csrf_exempt

@@ -37,7 +37,7 @@ def _serve(orders: "queue.SimpleQueue[Order]", worker: Connection) -> None:
         from django.db import close_old_connections
 
         from lancegate.records.audit import log
-        from lancegate.services import job_attempts
+        from lancegate.services.automation import job_attempts
         from lancegate.services.job_kinds.base import all_kinds
 
         all_kinds()

@@ -15,7 +15,7 @@ from django.db import DatabaseError, InterfaceError, connection
 from lancegate.core.loading import loading
 
 if TYPE_CHECKING:
-    from lancegate.services.sinks.running import Runner
+    from lancegate.services.transfers.sinks.running import Runner
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ def main() -> None:
     with loading():
         django.setup()
         from lancegate.records.audit import log
-        from lancegate.services.sinks.running import Runner
+        from lancegate.services.transfers.sinks.running import Runner
 
     runners: dict[UUID, Runner] = {}
     report_at = 0.0
@@ -58,7 +58,7 @@ def main() -> None:
 def _tend(runners: "dict[UUID, Runner]") -> None:
     """A sink that was saved again gets its new runner once the old one has made its last commit."""
     from lancegate.records.sinks.models import Sink
-    from lancegate.services.sinks.running import Runner
+    from lancegate.services.transfers.sinks.running import Runner
 
     wanted = dict(Sink.objects.filter(enabled=True).values_list("id", "revision"))
     for sink_id, runner in list(runners.items()):

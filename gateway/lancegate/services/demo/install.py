@@ -6,7 +6,7 @@ from lancegate.core.names import TableRef
 from lancegate.door.catalogs import catalogs, lifecycle
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User
-from lancegate.services import api_keys, first_start, people, policies
+from lancegate.services.people import api_keys, first_start, policies, users
 
 CATALOG = "demo"
 USER = "analyst"
@@ -43,6 +43,6 @@ def install_demo() -> first_start.NewAccount | None:
     if User.objects.filter(name=USER).exists():
         return None
     password = first_start.random_password()
-    people.create_user(admin, USER, attributes={"tenant": "science", "country": "Japan"}, password=password)
+    users.create_user(admin, USER, attributes={"tenant": "science", "country": "Japan"}, password=password)
     policies.create_policy(admin, "demo-analyst", statements=STATEMENTS, users=[USER])
     return first_start.NewAccount(USER, password, api_keys.create_key(admin, USER, label="demo")[1])

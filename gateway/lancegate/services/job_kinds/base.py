@@ -19,7 +19,7 @@ from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output
 from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs.models import Job
-from lancegate.services.job_runs import Canceled, JobRequest, JobRun, Options, PartitionRun
+from lancegate.services.automation.job_runs import Canceled, JobRequest, JobRun, Options, PartitionRun
 
 __all__ = [
     "Canceled",

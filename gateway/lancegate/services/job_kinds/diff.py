@@ -7,8 +7,8 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.door.versions.diffs import Comparison, open_comparison
-from lancegate.services import diffs
 from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.versions import diffs
 
 
 class DiffOptions(serializers.Serializer[Any]):

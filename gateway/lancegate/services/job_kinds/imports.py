@@ -15,12 +15,12 @@ from lancegate.core.names import At, TableRef, check_new_part
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, listings
 from lancegate.door.writes import row_writes
-from lancegate.services.imports import archives, previews, readers
-from lancegate.services.imports.chunks import Chunk, File
-from lancegate.services.imports.options import FORMATS, ReadOptions
-from lancegate.services.imports.plans import Planner
 from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, read_options
 from lancegate.services.transfers import upload_store
+from lancegate.services.transfers.imports import archives, previews, readers
+from lancegate.services.transfers.imports.chunks import Chunk, File
+from lancegate.services.transfers.imports.options import FORMATS, ReadOptions
+from lancegate.services.transfers.imports.plans import Planner
 
 SURVEY_SHARE = 0.4  # of the progress bar
 

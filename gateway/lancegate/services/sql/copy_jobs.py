@@ -17,7 +17,7 @@ from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, not_split
 from lancegate.door.transfers import copies
 from lancegate.door.writes.row_writes import Written
-from lancegate.services.job_runs import JobRequest, JobRun, PartitionRun
+from lancegate.services.automation.job_runs import JobRequest, JobRun, PartitionRun
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Request
 from lancegate.services.sql.pool import CHECK_SECONDS

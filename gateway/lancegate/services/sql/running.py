@@ -18,8 +18,8 @@ from django.utils import timezone
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TooLarge
 from lancegate.records.sql.models import Cancellation
-from lancegate.services import jobs
-from lancegate.services.jobs import JobView
+from lancegate.services.automation import jobs
+from lancegate.services.automation.jobs import JobView
 from lancegate.services.sql import pool
 from lancegate.services.sql.messages import STATUS, Report, Request
 

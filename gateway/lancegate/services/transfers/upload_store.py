@@ -25,7 +25,7 @@ from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User
 from lancegate.records.uploads.models import Upload, UploadedFile
 from lancegate.services import spool
-from lancegate.services.imports.chunks import File
+from lancegate.services.transfers.imports.chunks import File
 
 MAX_NAME_LENGTH = 500
 _SHELF_NAME = re.compile(r"[0-9a-f]{32}")

@@ -16,7 +16,7 @@ from lancegate.core.errors import LancegateError
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs.models import ACTIVE, Job, State
 from lancegate.records.upkeep.models import Autopilot, Health
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 from lancegate.services.upkeep.findings import FIXED_BY
 from lancegate.services.upkeep.policies import Policies, Policy
 

@@ -18,7 +18,7 @@ def reset_password(user: str, home: Path, ask: bool, revoke_keys: bool) -> None:
 
     from django.db import DatabaseError
 
-    from lancegate.services import first_start
+    from lancegate.services.people import first_start
 
     made_up = first_start.random_password()
     password = click.prompt("Password", hide_input=True, confirmation_prompt=True) if ask else made_up

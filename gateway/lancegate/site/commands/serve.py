@@ -13,7 +13,7 @@ from lancegate.site import startup, supervisor
 from lancegate.site.processes import WEB, all_processes
 
 if TYPE_CHECKING:
-    from lancegate.services.first_start import NewAccount
+    from lancegate.services.people.first_start import NewAccount
 
 root_option = click.option(
     "--root",
@@ -80,7 +80,7 @@ def _prepare(home: Path, root: str | None, demo: bool, move_root: bool) -> None:
 
         from lancegate.core import locks
         from lancegate.door.catalogs import catalogs
-        from lancegate.services import first_start
+        from lancegate.services.people import first_start
 
     with locks.hold("start-up", wait_seconds=600):
         try:

@@ -10,7 +10,7 @@ from lancegate.door.people import rule_findings
 from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.entrances.api.routes.policies import DecisionShown
 from lancegate.entrances.api.views import View, listing
-from lancegate.services import access, activity, sign_in
+from lancegate.services.people import access, activity, sign_in
 
 
 class HolderShown(Shown):

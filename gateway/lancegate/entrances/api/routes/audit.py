@@ -9,7 +9,8 @@ from lancegate.entrances.api.downloads import AnyAccept, download
 from lancegate.entrances.api.parsing import Query, Shown, exact_text
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.records.audit.models import Outcome, Result
-from lancegate.services import audit_trail, exports
+from lancegate.services.people import audit_trail
+from lancegate.services.transfers import exports
 
 
 class AuditQuery(Query):

@@ -14,8 +14,8 @@ from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import AnyAccept
 from lancegate.entrances.api.parsing import Body, exact_text
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
-from lancegate.services import blob_batches
-from lancegate.services.blob_links import ColumnAddress
+from lancegate.services.blobs import blob_batches
+from lancegate.services.blobs.blob_links import ColumnAddress
 
 
 class Keys(serializers.ListField):

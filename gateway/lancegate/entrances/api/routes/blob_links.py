@@ -10,7 +10,7 @@ from lancegate.core.names import TableRef
 from lancegate.entrances.api.parsing import Body, Shown, exact_text
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
 from lancegate.entrances.blobs.route import PATH
-from lancegate.services import blob_links
+from lancegate.services.blobs import blob_links
 
 
 class NewLink(Body, AtQuery):

@@ -10,7 +10,7 @@ from lancegate.door.reads.scanning import Order
 from lancegate.entrances.api.downloads import AnyAccept, download
 from lancegate.entrances.api.parsing import exact_text, names
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
-from lancegate.services import exports
+from lancegate.services.transfers import exports
 
 
 class ExportQuery(AtQuery):

@@ -14,8 +14,8 @@ from lancegate.entrances.api.parsing import Body, Shown
 from lancegate.entrances.api.routes.jobs import NewJob
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.records.jobs.models import Schedule, Trigger
-from lancegate.services import job_rules, schedules, triggers
-from lancegate.services.job_rules import JobOrder, RuleView
+from lancegate.services.automation import job_rules, schedules, triggers
+from lancegate.services.automation.job_rules import JobOrder, RuleView
 
 
 class RulesQuery(PageQuery):

@@ -8,7 +8,7 @@ from lancegate.core.names import TableRef
 from lancegate.entrances.api.parsing import Body, Shown
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.records.jobs.models import State
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 
 
 class NewJob(Body):

@@ -12,7 +12,7 @@ from lancegate.door.lsm import write_path
 from lancegate.entrances.api.parsing import Body, Shown, exact_text
 from lancegate.entrances.api.routes.jobs import JobShown
 from lancegate.entrances.api.views import View
-from lancegate.services import checkpoints
+from lancegate.services.lsm import checkpoints
 
 
 class NewWriteSpec(Body):

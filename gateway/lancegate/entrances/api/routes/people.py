@@ -9,7 +9,8 @@ from rest_framework.response import Response
 from lancegate.core.paging import Page
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names, related_names
 from lancegate.entrances.api.views import PageQuery, View, listing
-from lancegate.services import api_keys, people
+from lancegate.services.people import api_keys
+from lancegate.services.people import users as people
 
 
 class UserFields(Body):

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from lancegate.core.actions import Action
 from lancegate.entrances.api.parsing import Body, Query, Shown, names, related_names
 from lancegate.entrances.api.views import PageQuery, View, listing
-from lancegate.services import policies
+from lancegate.services.people import policies
 
 _STATEMENTS = "Each has `effect`, `actions` and `resources`. An allow may add `row_filter` and `masks`."
 

@@ -12,7 +12,7 @@ from lancegate.core.searches import METRICS
 from lancegate.door.access.tables import open_table
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
-from lancegate.services import searching
+from lancegate.services.reads import searching
 
 
 def _count() -> serializers.IntegerField:

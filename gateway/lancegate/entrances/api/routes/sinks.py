@@ -10,7 +10,7 @@ from lancegate.core.paging import Page, page_of_rows
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.records.sinks.models import Edge, Mode, Sink
-from lancegate.services.sinks import client, managing
+from lancegate.services.transfers.sinks import client, managing
 
 BROKERS = "Addresses as host:port."
 

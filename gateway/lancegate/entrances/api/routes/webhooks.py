@@ -9,7 +9,7 @@ from rest_framework.response import Response
 from lancegate.entrances.api.parsing import Body, Query, Shown, names
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.records.jobs.models import Delivery, Event, Webhook
-from lancegate.services import webhooks
+from lancegate.services.automation import webhooks
 
 EVENTS = f"Any of {', '.join(Event.values)}."
 

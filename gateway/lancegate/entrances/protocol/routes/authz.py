@@ -17,8 +17,8 @@ from lancegate.entrances.protocol.routing import Handler, Route
 from lancegate.records.iam import credentials
 from lancegate.records.iam.evaluator import Resource
 from lancegate.records.iam.models import Group, User
-from lancegate.services import grants
-from lancegate.services.grants import Grant, Subject
+from lancegate.services.people import grants
+from lancegate.services.people.grants import Grant, Subject
 
 Entry = dict[str, Any]
 

@@ -19,7 +19,7 @@ from lancegate.entrances.protocol.paging import page_reply, page_token
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.routing import table_route
 from lancegate.records.jobs.models import ACTIVE, Job
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 
 _NOT_OPTIONS = ("id", "identity", "context")
 # One type that LanceDB does not know makes it refuse the whole list.

@@ -20,8 +20,8 @@ from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.replies import arrow_reply
 from lancegate.entrances.protocol.routing import Route
 from lancegate.records.catalog import registry
-from lancegate.services import jobs
-from lancegate.services.jobs import JobView
+from lancegate.services.automation import jobs
+from lancegate.services.automation.jobs import JobView
 
 # For each of our states, its name in a listing and in a description.
 _STATES = {

@@ -15,7 +15,7 @@ from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.replies import json_reply
 from lancegate.entrances.protocol.routing import table_route
-from lancegate.services import checkpoints
+from lancegate.services.lsm import checkpoints
 
 
 def _main_of(call: Call) -> TableRef:

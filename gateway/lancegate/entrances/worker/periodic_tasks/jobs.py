@@ -2,7 +2,7 @@
 
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 from lancegate.records.jobs import partitions, states
-from lancegate.services import job_attempts, outbox, schedules
+from lancegate.services.automation import job_attempts, outbox, schedules
 
 tasks = [
     PeriodicTask("waiting jobs", 1, states.dispatch),

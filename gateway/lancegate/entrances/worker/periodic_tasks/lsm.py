@@ -3,7 +3,7 @@
 from django.conf import settings
 
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
-from lancegate.services import checkpoints
+from lancegate.services.lsm import checkpoints
 
 tasks = [
     PeriodicTask("automatic checkpoints", 1, checkpoints.start_due),

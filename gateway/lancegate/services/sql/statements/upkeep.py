@@ -14,7 +14,7 @@ from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import open_table
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep import vacuum as vacuum_door
-from lancegate.services import jobs
+from lancegate.services.automation import jobs
 from lancegate.services.job_kinds.upkeep import retention_of
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor

@@ -1,0 +1,96 @@
+"""Policies, checked when they are saved, and the question "may this user do this, and why?"."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from django.db.models import QuerySet
+
+from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.door.access import decisions
+from lancegate.door.people import policy_checks, rule_findings
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.models import Group, Policy, User
+from lancegate.records.iam.principals import load_principal
+from lancegate.services.naming import all_named, named, save_new
+from lancegate.services.people.iam_changes import recorded
+
+
+def list_policies(caller: Caller) -> QuerySet[Policy]:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "list policies")
+    return Policy.objects.prefetch_related("users", "groups").order_by("name")
+
+
+def get_policy(caller: Caller, name: str) -> Policy:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the policy {name}")
+    return named(Policy, name)
+
+
+def create_policy(
+    caller: Caller, name: str, *, statements: object, users: Sequence[str] = (), groups: Sequence[str] = ()
+) -> Policy:
+    event = decisions.require_to_manage(caller, f"create the policy {name}")
+    policy_checks.check(name, statements)
+    policy = Policy(name=name)
+    _set_statements(policy, statements)
+    with recorded(event, Policy, name):
+        save_new(policy)
+        _attach(policy, users, groups)
+    rule_findings.review(policy)
+    return policy
+
+
+def change_policy(
+    caller: Caller,
+    name: str,
+    *,
+    statements: object = None,
+    users: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+) -> Policy:
+    event = decisions.require_to_manage(caller, f"change the policy {name}")
+    if statements is not None:
+        policy_checks.check(name, statements, stored=named(Policy, name).statements)
+    with recorded(event, Policy, name):
+        policy = named(Policy, name, to_change=True)
+        if statements is not None:
+            _set_statements(policy, statements)
+        policy.save()
+        _attach(policy, users, groups)
+    rule_findings.review(policy)
+    return policy
+
+
+def delete_policy(caller: Caller, name: str) -> None:
+    event = decisions.require_to_manage(caller, f"delete the policy {name}")
+    with recorded(event, Policy, name):
+        named(Policy, name).delete()
+
+
+def explain(caller: Caller, user: str, action: Action, resource: str) -> evaluator.Decision:
+    decisions.require_to_look(caller, Action.MANAGE_IAM, f"check the rights of {user}")
+    if not named(User, user).is_active:
+        return evaluator.Decision(False, f"{user} is disabled.")
+    target: evaluator.Resource = None
+    if action not in SERVER_ACTIONS:
+        try:
+            target = NamespaceRef.parse(resource) if action in NAMESPACE_ACTIONS else TableRef.parse(resource)
+        except InvalidInput as error:
+            raise InvalidInput(error.message, field="resource") from error
+    return decisions.decide(load_principal(user), action, target)
+
+
+def _set_statements(policy: Policy, statements: Any) -> None:
+    filters = [each["row_filter"] for each in statements if each.get("row_filter")]
+    policy.statements = statements
+    policy.filters_saved_at = {text: policy.filters_saved_at.get(text, time.time()) for text in filters}
+
+
+def _attach(policy: Policy, users: Sequence[str] | None, groups: Sequence[str] | None) -> None:
+    if users is not None:
+        policy.users.set(all_named(User, users, "users"))
+    if groups is not None:
+        policy.groups.set(all_named(Group, groups, "groups"))

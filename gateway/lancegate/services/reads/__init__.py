@@ -1,0 +1,1 @@
+"""Scans and searches: the use cases of several steps."""

@@ -1,0 +1,1 @@
+"""History, tags, branches, diffs and publishing: the use cases of several steps."""
