@@ -36,7 +36,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Cell:
-    """``kind`` picks how ``tables/cell.html`` draws it: text, number, special, nested, vector, blob or masked."""
+    """``kind`` picks how ``reads/cell.html`` draws it: text, number, special, nested, vector, blob or masked."""
 
     column: Column
     kind: str

@@ -60,7 +60,7 @@ def controls(table: OpenTable) -> dict[str, bool]:
 def render_tab(
     request: HttpRequest, table: OpenTable, tab: str, template: str, context: dict[str, Any], status: int = 200
 ) -> HttpResponse:
-    """Render a template that extends ``tables/frame.html``. ``tab`` is the tab's label."""
+    """Render a template that extends ``catalogs/table_frame.html``. ``tab`` is the tab's label."""
     ref = table.ref
     at = {name: request.GET[name] for name in AtForm.base_fields if request.GET.get(name)}
     frame = {

@@ -6,6 +6,7 @@ from typing import Any
 
 
 def gather(package: str, attribute: str) -> list[Any]:
-    """The items of every list named ``attribute`` in the package's modules, in order of module name."""
-    names = sorted(module.name for module in pkgutil.iter_modules(importlib.import_module(package).__path__))
-    return [item for name in names for item in getattr(importlib.import_module(f"{package}.{name}"), attribute, [])]
+    """The items of every list named ``attribute`` in the modules under the package, in order of module name."""
+    modules = pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}.")
+    names = sorted(module.name for module in modules if not module.ispkg)
+    return [item for name in names for item in getattr(importlib.import_module(name), attribute, [])]

@@ -1,0 +1,1 @@
+"""Jobs, schedules, triggers and webhooks: the console's pages."""

@@ -1,0 +1,117 @@
+"""The list of jobs, one job, and the pieces of both that poll."""
+
+import json
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path
+from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.names import TableRef
+from lancegate.door.access import decisions
+from lancegate.records.jobs.models import State
+from lancegate.services.automation import jobs
+from lancegate.services.job_kinds.base import all_kinds
+from lancegate_console.navigation import Link
+from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page
+
+
+class TableName(forms.CharField):
+    def clean(self, value: Any) -> TableRef | None:
+        text = super().clean(value)
+        try:
+            return TableRef.parse(text) if text else None
+        except InvalidInput as error:
+            raise forms.ValidationError(error.message) from error
+
+
+class JobsForm(forms.Form):
+    table = TableName(required=False)
+    kind = forms.ChoiceField(required=False, choices=lambda: [("", "Any"), *((name, name) for name in all_kinds())])
+    state = forms.ChoiceField(required=False, choices=[("", "Any"), *State.choices])
+    user = forms.CharField(required=False)
+
+
+def jobs_context(caller: Caller) -> dict[str, Any]:
+    """For the templates that extend ``automation/frame.html``."""
+    return {"section": "Jobs", "manages_webhooks": decisions.may(caller, Action.MANAGE_CATALOGS)}
+
+
+@page
+def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
+    def show(asked: dict[str, Any]) -> HttpResponse:
+        found = jobs.list_jobs(caller, **asked, after=request.GET.get("after", ""), limit=PAGE_SIZE)
+        return render(request, "automation/list.html", context | {"page": found, "is_filtered": any(asked.values())})
+
+    form = JobsForm(request.GET)
+    context = jobs_context(caller) | {"form": form}
+    return attempt(form, show) or render(request, "automation/list.html", context)
+
+
+@page
+def one(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    job = jobs.get(caller, job_id)
+    context = {
+        "section": "Jobs",
+        "job": job,
+        "lines": jobs.read_log(caller, job_id) if job.shows_details else None,
+        "shares": jobs.list_partitions(caller, job_id) if job.partitions else None,
+        "shows_workers": jobs.is_admin(caller),
+        "options": _pretty(job.options),
+        "result": _pretty(job.result),
+    }
+    return render(request, "automation/job.html", context)
+
+
+def _pretty(values: dict[str, Any] | None) -> str:
+    return json.dumps(values, indent=2, ensure_ascii=False) if values else ""
+
+
+@page
+def progress(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    job, reload = jobs.get(caller, job_id), "reload" in request.GET
+    if reload and not job.is_active:
+        return HttpResponseClientRefresh()
+    return render(request, "automation/progress.html", {"job": job, "reload": reload})
+
+
+@page
+def row(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    context = {"job": jobs.get(caller, job_id), "hide_table": "hide_table" in request.GET}
+    return render(request, "automation/row.html", context)
+
+
+@require_POST
+@page
+def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    try:
+        jobs.cancel(caller, job_id)
+    except Conflict as error:
+        messages.warning(request, error.message)
+        return HttpResponseClientRefresh() if is_fragment(request) else redirect("job", job_id)
+    return HttpResponse(status=204) if is_fragment(request) else redirect("job", job_id)
+
+
+@require_POST
+@page
+def retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
+    return redirect("job", jobs.retry(caller, job_id).id)
+
+
+sections = [Link("Jobs", "jobs", "activity", 40)]
+urlpatterns = [
+    path("jobs", listing, name="jobs"),
+    path("jobs/<uuid:job_id>", one, name="job"),
+    path("jobs/<uuid:job_id>/progress", progress, name="job-progress"),
+    path("jobs/<uuid:job_id>/row", row, name="job-row"),
+    path("jobs/<uuid:job_id>/cancel", cancel, name="job-cancel"),
+    path("jobs/<uuid:job_id>/retry", retry, name="job-retry"),
+]

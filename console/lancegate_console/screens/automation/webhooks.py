@@ -1,0 +1,120 @@
+"""Outbound webhooks and their delivery logs."""
+
+from functools import partial
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.contrib import messages
+from django.db.models import Count, Q
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+from django.views.decorators.http import require_POST
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.door.access import decisions
+from lancegate.records.jobs.models import Delivery, Event, Webhook
+from lancegate.services.automation import webhooks
+from lancegate_console import fields
+from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
+from lancegate_console.screens.automation.jobs import jobs_context
+
+
+class WebhookForm(forms.Form):
+    name = forms.CharField()
+    url = forms.CharField(label="URL", widget=forms.URLInput({"spellcheck": "false"}))
+    events = fields.Choices(Event.values, initial=[Event.JOB_FAILED.value])
+    tables = fields.Lines(initial=["*"], help_text="One on each line: lance.public.docs, lance.sales.* or *")
+    enabled = forms.BooleanField(required=False, initial=True)
+
+
+@page
+def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
+    counts = {state: Count("deliveries", filter=Q(deliveries__state=state)) for state in Delivery.Status.values}
+    rows = webhooks.list_webhooks(caller).annotate(**counts)
+    found = asked_page(request, rows)
+    return render(request, "automation/webhooks.html", jobs_context(caller) | {"page": found})
+
+
+@page
+def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        if not name:
+            return _show_secret(request, *webhooks.create_webhook(caller, **given))
+        messages.success(request, f"Saved the webhook {webhooks.change_webhook(caller, **given)}.")
+        return redirect("webhooks")
+
+    decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "webhook form")
+    form = WebhookForm(submitted(request), initial=vars(webhooks.get_webhook(caller, name)) if name else None)
+    form.fields["name"].disabled = bool(name)
+    context = {
+        "form": form,
+        "section": "Jobs",
+        "title": f"Webhook {name}" if name else "New webhook",
+        "back": reverse("webhooks"),
+        "renew": name and reverse("webhook-secret", args=[name]),
+        "remove": name and {"label": "Delete", "url": reverse("webhook-delete", args=[name])},
+    }
+    return attempt(form, save) or render(request, "automation/hook_form.html", context)
+
+
+def _show_secret(request: HttpRequest, webhook: Webhook, secret: str) -> HttpResponse:
+    context = {"section": "Jobs", "title": f"Webhook {webhook}", "secret": secret, "back": reverse("webhooks")}
+    return render(request, "automation/secret.html", context)
+
+
+@page
+def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    return confirm(
+        request,
+        title=f"Replace the secret of {webhooks.get_webhook(caller, name)}?",
+        consequence="The receiver cannot verify deliveries until it has the new secret.",
+        button="Replace",
+        back=reverse("webhook", args=[name]),
+        action=lambda: _show_secret(request, *webhooks.renew_secret(caller, name)),
+    )
+
+
+@page
+def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    return confirm(
+        request,
+        title=f"Delete the webhook {webhooks.get_webhook(caller, name)}?",
+        consequence="Its delivery log goes too, and pending deliveries are never sent.",
+        button="Delete",
+        back=reverse("webhooks"),
+        action=partial(webhooks.delete_webhook, caller, name),
+    )
+
+
+@page
+def deliveries(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    rows = webhooks.list_deliveries(caller, name, request.GET.get("state"))
+    context = {
+        "section": "Jobs",
+        "webhook": webhooks.get_webhook(caller, name),
+        "page": asked_page(request, rows),
+        "states": Delivery.Status.choices,
+    }
+    return render(request, "automation/deliveries.html", context)
+
+
+@require_POST
+@page
+def redeliver(request: HttpRequest, caller: Caller, name: str, delivery_id: UUID) -> HttpResponse:
+    webhooks.redeliver(caller, name, delivery_id)
+    messages.success(request, "It is being sent again.")
+    return redirect("webhook-deliveries", name)
+
+
+urlpatterns = [
+    path("jobs/webhooks", listing, name="webhooks"),
+    path("jobs/new-webhook", edit, name="webhook-new"),
+    path("jobs/webhooks/<name>", edit, name="webhook"),
+    path("jobs/webhooks/<name>/secret", renew_secret, name="webhook-secret"),
+    path("jobs/webhooks/<name>/delete", delete, name="webhook-delete"),
+    path("jobs/webhooks/<name>/deliveries", deliveries, name="webhook-deliveries"),
+    path("jobs/webhooks/<name>/deliveries/<uuid:delivery_id>", redeliver, name="webhook-redeliver"),
+]

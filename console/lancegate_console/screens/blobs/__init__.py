@@ -1,0 +1,1 @@
+"""Blobs, found by key and read in ranges: the console's pages."""

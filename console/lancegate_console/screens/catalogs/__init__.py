@@ -1,0 +1,1 @@
+"""Catalogs, namespaces and the life of tables: the console's pages."""

@@ -1,0 +1,57 @@
+"""What needs attention, what is running, and what has been served and denied."""
+
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.template.defaultfilters import filesizeformat
+from django.urls import path
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import listings
+from lancegate.services.automation import jobs
+from lancegate.services.people import activity
+from lancegate.services.upkeep import findings
+from lancegate_console import charts
+from lancegate_console.navigation import Link
+from lancegate_console.pages import page
+
+FINDINGS_SHOWN = 25
+JOBS_SHOWN = 5
+# For each choice of span: how many bars, and the hours in each.
+SPANS = {"day": (24, 1), "week": (28, 6), "month": (30, 24)}
+
+
+@page
+def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
+    found = findings.list_findings(caller)
+    active, failed = (
+        [job for state in states for job in jobs.list_jobs(caller, state=state, limit=JOBS_SHOWN).items]
+        for states in (("running", "queued"), ("failed",))
+    )
+    context: dict[str, Any] = {
+        "findings": found[:FINDINGS_SHOWN],
+        "finding_count": len(found),
+        "jobs": active + failed,
+        "tables": listings.list_tables(caller, None, limit=JOBS_SHOWN),
+    }
+    if decisions.may(caller, Action.READ_AUDIT):
+        span = request.GET["span"] if request.GET.get("span") in SPANS else "day"
+        periods = activity.recent(caller, periods=SPANS[span][0], hours_each=SPANS[span][1])
+        served = [(f"{each.start:%d %b %H:%M} UTC", each.bytes_served) for each in periods]
+        denials = [(f"{each.start:%d %b %H:%M} UTC", each.denials) for each in periods]
+        context |= {
+            "span": span,
+            "spans": list(SPANS),
+            "served": charts.bar_chart(served, filesizeformat),
+            "served_total": sum(each.bytes_served for each in periods),
+            "denials": charts.bar_chart(denials, "{:,}".format),
+            "denials_total": sum(each.denials for each in periods),
+        }
+    return render(request, "catalogs/overview.html", context)
+
+
+sections = [Link("Overview", "overview", "gauge", 10)]
+urlpatterns = [path("overview", overview, name="overview")]

@@ -1,0 +1,1 @@
+"""The LSM write path: fast upserts and checkpoints: the console's pages."""

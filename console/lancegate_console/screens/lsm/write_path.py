@@ -1,0 +1,156 @@
+"""A table's LSM write path: its spec, and its buckets as they fill and drain."""
+
+from collections.abc import Callable
+from typing import Any
+
+from django import forms
+from django.conf import settings
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+from django.views.decorators.http import require_POST
+from django_htmx.http import HttpResponseClientRefresh
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import Forbidden, LancegateError, NotFound
+from lancegate.core.names import TableRef
+from lancegate.core.write_specs import MAX_BUCKETS, Sharding, WriteSpec
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.lsm import write_path
+from lancegate.services.automation import jobs
+from lancegate.services.lsm import checkpoints
+from lancegate_console.fields import Choices
+from lancegate_console.navigation import Link
+from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.table_pages import render_tab
+
+RECENT_RUNS = 5
+
+
+class SpecForm(forms.Form):
+    sharding = forms.ChoiceField(
+        choices=[
+            (Sharding.UNSHARDED.value, "Unsharded: one bucket"),
+            (Sharding.BUCKET.value, "Bucket: by a hash of the column"),
+            (Sharding.IDENTITY.value, "Identity: a bucket for each value of the column"),
+        ],
+        help_text="An upsert writes one file for each bucket that it touches, so fewer buckets are faster.",
+    )
+    column = forms.ChoiceField(help_text="For bucket and identity. It must be part of the primary key.")
+    num_buckets = forms.IntegerField(
+        label="Buckets",
+        initial=4,
+        min_value=1,
+        max_value=MAX_BUCKETS,
+        required=False,
+        help_text="For sharding by bucket.",
+    )
+    all_indexes = forms.BooleanField(label="Maintain every index, later ones included", initial=True, required=False)
+
+    def __init__(self, data: Any, table: OpenTable) -> None:
+        super().__init__(data)
+        self.fields["column"].choices = [(name, name) for name in write_path.key_columns(table)]  # type: ignore[attr-defined]
+        if names := write_path.maintainable_indexes(table):
+            self.fields["maintained_indexes"] = Choices(
+                names, label="Or only these", required=False, help_text="A vector index slows upserts most."
+            )
+
+
+def _spec(values: dict[str, Any]) -> WriteSpec:
+    mode = Sharding(values["sharding"])
+    return WriteSpec(
+        mode=mode,
+        column=None if mode is Sharding.UNSHARDED else values["column"],
+        num_buckets=values["num_buckets"] if mode is Sharding.BUCKET else None,
+        maintained_indexes=None if values["all_indexes"] else tuple(values.get("maintained_indexes", ())),
+    )
+
+
+def _live(table: OpenTable) -> dict[str, Any]:
+    pages = (jobs.list_jobs(table.caller, table=table.ref, kind=kind, limit=RECENT_RUNS) for kind in checkpoints.KINDS)
+    runs = sorted((job for found in pages for job in found.items), key=lambda job: job.number, reverse=True)
+    stats = None if table.is_filtered else checkpoints.stats(table)
+    current = next((job for job in reversed(runs) if job.is_active), None)
+    others = [job for job in runs if job is not current]
+    return {"table": table, "stats": stats, "job": current, "runs": others[:RECENT_RUNS]}
+
+
+@page
+def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = write_path.open_to_look(caller, TableRef.parse(name))
+    spec = write_path.get_spec(table)
+    form = SpecForm(submitted(request), table)
+
+    def enable(values: dict[str, Any]) -> HttpResponse:
+        write_path.set_spec(open_table(caller, table.ref, Action.ALTER_TABLE, detail="set write spec"), _spec(values))
+        return redirect("table-lsm", table.ref)
+
+    context = {
+        "spec": spec,
+        "form": form,
+        "obstacle": write_path.obstacle(table),
+        "may_alter": decisions.may(caller, Action.ALTER_TABLE, table.ref),
+        "may_maintain": decisions.may(caller, Action.MAINTAIN, table.ref),
+        "due_rows": settings.LSM_CHECKPOINT_ROWS,
+        "due_seconds": settings.LSM_CHECKPOINT_SECONDS,
+    }
+    if request.method == "POST" and not context["may_alter"]:
+        decisions.require(caller, Action.ALTER_TABLE, table.ref, detail="set write spec")
+    return attempt(form, enable) or render_tab(
+        request, table, "LSM", "lsm/lsm.html", context | (_live(table) if spec else {})
+    )
+
+
+@page
+def buckets(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = write_path.open_to_look(caller, TableRef.parse(name))
+    if write_path.get_spec(table) is None:
+        return HttpResponseClientRefresh()
+    return render(request, "lsm/lsm_buckets.html", _live(table))
+
+
+@require_POST
+@page
+def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResponse:
+    ref = TableRef.parse(name)
+    steps: dict[str, Callable[[], object]] = {
+        "flush": lambda: checkpoints.flush(caller, ref),
+        "compact": lambda: checkpoints.start_compaction(caller, ref),
+        "checkpoint": lambda: jobs.submit(caller, checkpoints.CHECKPOINT, ref, coalesce=True),
+    }
+    if step not in steps:
+        raise NotFound("There is no page at this address.")
+    try:
+        steps[step]()
+    except (Forbidden, NotFound):
+        raise
+    except LancegateError as error:
+        messages.error(request, error.message)
+    return redirect("table-lsm", ref)
+
+
+@page
+def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    ref = TableRef.parse(name)
+    write_path.require_spec(write_path.open_to_look(caller, ref))
+    return confirm(
+        request,
+        title=f"Disable the LSM write path of {ref.name}?",
+        consequence="Its fresh rows are folded into the table first, so none is lost. "
+        "From then on each upsert is an ordinary commit again.",
+        button="Disable",
+        back=reverse("table-lsm", args=[ref]),
+        action=lambda: write_path.unset_spec(open_table(caller, ref, Action.ALTER_TABLE, detail="unset write spec")),
+    )
+
+
+tabs = [Link("LSM", "table-lsm", "layers", 70)]
+urlpatterns = [
+    path("tables/<name>/lsm", tab, name="table-lsm"),
+    path("tables/<name>/lsm/buckets", buckets, name="table-lsm-buckets"),
+    path("tables/<name>/lsm/disable", disable, name="table-lsm-disable"),
+    path("tables/<name>/lsm/<slug:step>", step, name="table-lsm-step"),
+]

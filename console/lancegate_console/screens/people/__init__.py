@@ -1,0 +1,1 @@
+"""Users, keys, policies and the audit log: the console's pages."""

@@ -1,0 +1,1 @@
+"""Scans and searches: the console's pages."""

@@ -1,0 +1,101 @@
+"""The SQL editor."""
+
+from itertools import islice
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
+from django.shortcuts import render
+from django.urls import path
+from django.views.decorators.http import require_POST
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.names import TableRef
+from lancegate.door.access.tables import open_table
+from lancegate.door.catalogs import listings
+from lancegate.entrances.api.downloads import download
+from lancegate.records.sql.models import Staging
+from lancegate.services.automation import jobs
+from lancegate.services.sql import parameters, running
+from lancegate.services.sql.messages import Mode, Request
+from lancegate.services.transfers import exports
+from lancegate_console.fields import Json
+from lancegate_console.navigation import Link
+from lancegate_console.pages import page, post_reads, valid_query
+from lancegate_console.screens.sql import sql_results
+
+SESSION = "console"  # one for each user, so that every tab shows and follows the same staging branch
+MAX_COMPLETED_TABLES = 2000
+
+
+class StatementForm(forms.Form):
+    sql = forms.CharField(strip=False)
+    parameters = Json(required=False)
+    query_id = forms.CharField(required=False, empty_value=None, max_length=running.MAX_ID_LENGTH)
+
+
+def _statement(caller: Caller, asked: dict[str, Any], mode: Mode) -> Request:
+    if not isinstance(values := asked["parameters"] or [], list | dict):
+        raise InvalidInput("Give the parameters as a JSON list or object.")
+    sql = asked["sql"].replace("\r\n", "\n")  # a form sends each line break so
+    return Request(caller, sql, parameters.from_json(values), SESSION, mode=mode)
+
+
+def _names(caller: Caller) -> list[TableRef]:
+    return [each.ref for each in islice(listings.usable_tables(caller, None), MAX_COMPLETED_TABLES)]
+
+
+@page
+def editor(request: HttpRequest, caller: Caller) -> HttpResponse:
+    tables = list(map(str, _names(caller)))
+    context = {
+        "title": "SQL",
+        "section": "SQL",
+        "sql": request.GET.get("sql", ""),
+        "tables": tables,
+        "formats": {"csv": "CSV", "parquet": "Parquet", "jsonl": "JSON Lines"},
+        "branch": Staging.branch_of(caller.user, SESSION),
+    }
+    return render(request, "sql/editor.html", context)
+
+
+@require_POST
+@page
+@post_reads
+def run(request: HttpRequest, caller: Caller) -> HttpResponse:
+    context: dict[str, Any] = {}
+    try:
+        asked = valid_query(StatementForm(request.POST))
+        context["result"] = result = sql_results.run(request, _statement(caller, asked, Mode.RUN), asked["query_id"])
+        if result.report.job_id is not None:
+            context["job"] = jobs.get(caller, result.report.job_id)
+    except LancegateError as error:
+        context["problem"] = error.message
+    return render(request, "sql/outcome.html", context | {"branch": Staging.branch_of(caller.user, SESSION)})
+
+
+@require_POST
+@page
+@post_reads
+def export(request: HttpRequest, caller: Caller) -> HttpResponseBase:
+    statement = _statement(caller, valid_query(StatementForm(request.POST)), Mode.QUERY)
+    result = running.run(statement, has_left=running.hang_up_check(request.META))
+    return download(exports.export_rows(result.reader(), request.POST.get("format", ""), "query"))
+
+
+@page
+def columns(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """For completion."""
+    table = open_table(caller, TableRef.parse(request.GET.get("table", "")), Action.SELECT, detail="describe")
+    return JsonResponse({"columns": table.schema.names})
+
+
+sections = [Link("SQL", "sql", "square-terminal", 30)]
+urlpatterns = [
+    path("sql", editor, name="sql"),
+    path("sql/run", run, name="sql-run"),
+    path("sql/export", export, name="sql-export"),
+    path("sql/columns", columns, name="sql-columns"),
+]

@@ -1,0 +1,144 @@
+"""Saved queries: listing, editing and trying them."""
+
+import json
+import re
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.core.json_text import parse_json
+from lancegate.core.names import DEFAULT_CATALOG
+from lancegate.door.catalogs import listings
+from lancegate.records.sql.models import Retriever
+from lancegate.services.sql import parameters, retrievers
+from lancegate_console.fields import Lines
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, post_reads, submitted
+from lancegate_console.screens.sql import sql_results
+
+_DECLARATION = re.compile(r"([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*(.+))?")
+_PARAMETER = re.compile(r"\$\{?([A-Za-z_]\w*)")
+
+
+class RetrieverForm(forms.Form):
+    name = forms.CharField()
+    description = forms.CharField(required=False, max_length=2000)
+    kind = forms.ChoiceField(choices=Retriever.Kind.choices)
+    catalog = forms.ChoiceField(help_text="Where short table names are looked up.")
+    sql = forms.CharField(
+        label="Query",
+        widget=forms.Textarea({"rows": 7, "class": "code", "spellcheck": "false"}),
+        help_text="A SELECT, with ${name} for each parameter.",
+    )
+    parameters = Lines(
+        required=False,
+        help_text=f"One a line, such as “k: integer = 10”. The types are {', '.join(parameters.TYPES)}.",
+    )
+
+    def clean_parameters(self) -> list[dict[str, Any]]:
+        declared = []
+        for line in self.cleaned_data["parameters"]:
+            if not (found := _DECLARATION.fullmatch(line)):
+                raise forms.ValidationError(f"Write “name: type” or “name: type = default”, not “{line}”.")
+            declared.append({"name": found[1], "type": found[2]})
+            if found[3]:
+                try:
+                    declared[-1]["default"] = parse_json(found[3])
+                except InvalidInput:
+                    declared[-1]["default"] = found[3]
+        return declared
+
+
+def _declaration(each: dict[str, Any]) -> str:
+    default = f" = {json.dumps(each['default'], ensure_ascii=False)}" if "default" in each else ""
+    return f"{each['name']}: {each['type']}{default}"
+
+
+def _draft(sql: str) -> dict[str, Any]:
+    """A first guess from the editor's text."""
+    kind = "hybrid" if "hybrid_search" in sql.lower() else "vector" if "vector_search" in sql.lower() else "text"
+    names = dict.fromkeys(_PARAMETER.findall(sql))
+    types = {name: "integer" if name == "k" else "vector" if "vec" in name else "string" for name in names}
+    return {"sql": sql, "kind": kind, "catalog": DEFAULT_CATALOG, "parameters": list(map(": ".join, types.items()))}
+
+
+@page
+def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
+    found = retrievers.list_retrievers(caller, after=request.GET.get("after", ""), limit=PAGE_SIZE)
+    return render(request, "sql/retrievers.html", {"title": "Retrievers", "section": "SQL", "page": found})
+
+
+@page
+def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        saved = (retrievers.change if name else retrievers.create)(caller, **given)
+        messages.success(request, f"Saved the retriever {saved}.")
+        return redirect("retriever", saved.name)
+
+    initial = _draft(request.POST.get("sql", ""))
+    if name:
+        retriever = retrievers.get(caller, name)
+        initial = vars(retriever) | {"parameters": list(map(_declaration, retriever.parameters))}
+    form = RetrieverForm(None if "draft" in request.POST else submitted(request), initial=initial)
+    form.fields["name"].disabled = bool(name)
+    form.fields["parameters"].widget.attrs |= {"rows": 3, "class": "code"}
+    form.fields["catalog"].choices = [(each.name, each.name) for each in listings.list_catalogs(caller)]  # type: ignore[attr-defined]
+    context = {
+        "form": form,
+        "section": "SQL",
+        "title": f"Retriever {name}" if name else "New retriever",
+        "back": reverse("retriever", args=[name]) if name else reverse("retrievers"),
+        "remove": name and {"label": "Delete", "url": reverse("retriever-delete", args=[name])},
+    }
+    return attempt(form, save) or render(request, "form.html", context)
+
+
+@page
+@post_reads
+def try_out(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def show(given: dict[str, Any]) -> HttpResponse:
+        statement = retrievers.call(caller, name, {key: value for key, value in given.items() if value is not None})
+        return render(request, "sql/retriever.html", context | {"result": sql_results.run(request, statement)})
+
+    retriever = retrievers.get(caller, name)
+    form = forms.Form(submitted(request), prefix="value")
+    for each in retriever.parameters:
+        form.fields[each["name"]] = forms.CharField(
+            label=each["name"], required="default" not in each, empty_value=None, help_text=_declaration(each)
+        )
+    context = {
+        "title": name,
+        "section": "SQL",
+        "retriever": retriever,
+        "form": form,
+        "may_edit": retrievers.may_edit(caller, retriever),
+    }
+    return attempt(form, show) or render(request, "sql/retriever.html", context)
+
+
+@page
+def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    retrievers.get(caller, name)
+    return confirm(
+        request,
+        title=f"Delete the retriever {name}?",
+        consequence="Programs that call it will get an error. No table is changed.",
+        button="Delete",
+        back=reverse("retrievers"),
+        action=partial(retrievers.delete, caller, name),
+    )
+
+
+urlpatterns = [
+    path("sql/retrievers", listing, name="retrievers"),
+    path("sql/new-retriever", edit, name="retriever-new"),
+    path("sql/retrievers/<name>", try_out, name="retriever"),
+    path("sql/retrievers/<name>/edit", edit, name="retriever-edit"),
+    path("sql/retrievers/<name>/delete", delete, name="retriever-delete"),
+]

@@ -1,0 +1,1 @@
+"""Imports, exports, copies and Kafka sinks: the console's pages."""

@@ -1,0 +1,1 @@
+"""Indexes, compaction, vacuum and repair: the console's pages."""

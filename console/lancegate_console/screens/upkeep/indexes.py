@@ -1,0 +1,147 @@
+"""A table's indexes: what they cover, and building, refreshing and dropping them."""
+
+from functools import partial
+from typing import Any
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect
+from django.urls import path
+from django.views.decorators.http import require_POST
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.core.index_types import TYPES
+from lancegate.core.searches import METRICS
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.upkeep import index_specs, indexes, tokenizers
+from lancegate_console import fields
+from lancegate_console.navigation import Link
+from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.screens.upkeep import upkeep_pages
+from lancegate_console.table_pages import render_tab
+
+KINDS = ("index", "refresh_indexes")
+# The choices that follow depend on these two.
+_REDRAW = {"hx-include": "closest form", "hx-select": "#build", "hx-target": "#build"}
+_REDRAW |= {"hx-swap": "outerHTML", "hx-params": "column,type,name"}
+
+
+class BuildForm(forms.Form):
+    column = forms.ChoiceField(widget=forms.Select(_REDRAW))
+    type = forms.ChoiceField(widget=forms.Select(_REDRAW))
+    metric = forms.ChoiceField(
+        required=False,
+        choices=[("", "Automatic"), *zip(METRICS, METRICS, strict=True)],
+        help_text="The one that searches will use. Automatic is l2 for ordinary vectors.",
+    )
+    base_tokenizer = forms.ChoiceField(
+        required=False,
+        label="Tokenizer",
+        help_text="auto looks at the text, and suits Korean, Chinese and Japanese too.",
+    )
+    name = forms.CharField(required=False, help_text="An index of the same name is replaced.")
+    more = fields.Json(rows=2, required=False, label="More options, as JSON")
+
+    def __init__(self, table: OpenTable, data: Any, chosen: Any) -> None:
+        super().__init__(data)
+        usable = index_specs.indexable_columns(table)
+        if not usable:
+            raise InvalidInput(f"{table.ref} has no column that you can index.")
+        column = chosen.get("column") if chosen.get("column") in usable else next(iter(usable))
+        kind = chosen.get("type") if chosen.get("type") in usable[column] else index_specs.usual_type(table, column)
+        kind = kind if kind in usable[column] else usable[column][0]
+        self.initial = {"column": column, "type": kind, "name": chosen.get("name")}
+        self._offer("column", [(name, name) for name in usable])
+        self._offer("type", [(name, f"{name}: {TYPES[name].purpose}") for name in usable[column]])
+        self._offer(
+            "base_tokenizer", [("", "The server's default"), *((each, each) for each in tokenizers.available())]
+        )
+        self.fields["name"].widget.attrs["placeholder"] = index_specs.default_name(column)
+        others = [name for name in TYPES[kind].parameters if name not in self.fields]
+        self.fields["more"].help_text = f"Any of {', '.join(others)}."
+        for name in ("metric", "base_tokenizer"):
+            if name not in TYPES[kind].parameters:
+                del self.fields[name]
+        if not others:
+            del self.fields["more"]
+        for name in ("column", "type"):
+            self.fields[name].widget.attrs["hx-get"] = upkeep_pages.address("index-build", table)
+
+    def _offer(self, name: str, choices: list[tuple[str, str]]) -> None:
+        field = self.fields[name]
+        assert isinstance(field, forms.ChoiceField)
+        field.choices = choices
+
+    def clean_more(self) -> dict[str, Any]:
+        more = self.cleaned_data["more"] or {}
+        if not isinstance(more, dict):
+            raise forms.ValidationError('Give an object, such as {"num_partitions": 256}.')
+        return more
+
+
+def _coverage(index: indexes.Index) -> int | None:
+    """In percent, rounded down so that 100 means every row."""
+    if index.rows_indexed is None or index.rows_unindexed is None:
+        return None
+    return 100 * index.rows_indexed // (index.rows_indexed + index.rows_unindexed) if index.rows_unindexed else 100
+
+
+@page
+def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = upkeep_pages.inspected(request, caller, name, "indexes")
+    runs = upkeep_pages.runs_of(table, KINDS)
+    context = {
+        "indexes": [(index, _coverage(index)) for index in indexes.list_indexes(table)],
+        "running": [job for job in reversed(runs) if job.is_active],
+        "failed": next((job for job in runs[:1] if job.state == "failed"), None),
+        "maintains": not upkeep_pages.is_past(request) and decisions.may(caller, Action.MAINTAIN, table.ref),
+    }
+    return render_tab(request, table, "Indexes", "upkeep/indexes.html", context)
+
+
+@page
+def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def queue(given: dict[str, Any]) -> HttpResponse:
+        more = given.pop("more", {})
+        upkeep_pages.queue(table, "index", {option: value for option, value in given.items() if value} | more)
+        return redirect(back)
+
+    table = upkeep_pages.maintained(request, caller, name, "index form")
+    back = upkeep_pages.address("table-indexes", table)
+    form = BuildForm(table, submitted(request), submitted(request) or request.GET)
+    context = {"form": form, "back": back}
+    return attempt(form, queue) or render_tab(request, table, "Indexes", "upkeep/index_build.html", context)
+
+
+@require_POST
+@page
+def refresh(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = upkeep_pages.maintained(request, caller, name, "refresh indexes")
+    upkeep_pages.queue(table, "refresh_indexes", {"name": request.POST.get("index")})
+    return redirect(upkeep_pages.address("table-indexes", table))
+
+
+@page
+def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = upkeep_pages.maintained(request, caller, name, "drop index")
+    index = indexes.get_index(table, request.GET.get("index", ""))
+    return confirm(
+        request,
+        title=f"Drop the index {index.name}?",
+        consequence=f"Queries on {', '.join(index.columns)} cannot use it until it is built again. No row changes.",
+        button="Drop",
+        back=upkeep_pages.address("table-indexes", table),
+        action=partial(indexes.drop_index, table, index.name),
+    )
+
+
+tabs = [Link("Indexes", "table-indexes", "list-tree", 40)]
+urlpatterns = [
+    path("tables/<name>/indexes", listed, name="table-indexes"),
+    path("tables/<name>/indexes/build", build, name="index-build"),
+    path("tables/<name>/indexes/refresh", refresh, name="index-refresh"),
+    path("tables/<name>/indexes/drop", drop, name="index-drop"),
+]

@@ -1,0 +1,1 @@
+"""History, tags, branches, diffs and publishing: the console's pages."""

@@ -1,0 +1,177 @@
+"""A table's timeline with its tags and branches, comparing two versions, and restoring one."""
+
+from typing import Any
+from urllib.parse import urlencode
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import At, TableRef
+from lancegate.core.versions import MAIN
+from lancegate.door.access import decisions
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import history, protection, references
+from lancegate.door.versions.diffs import open_comparison
+from lancegate.services.automation import jobs
+from lancegate.services.versions import diffs
+from lancegate_console.navigation import Link
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
+from lancegate_console.screens.versions import diff_views
+from lancegate_console.table_pages import open_for_reading, render_tab
+
+TAB = "Versions"
+
+
+class CompareForm(forms.Form):
+    from_version = forms.IntegerField(required=False, min_value=0)
+    from_branch = forms.CharField(required=False, empty_value=None)
+    from_tag = forms.CharField(required=False, empty_value=None)
+    to_version = forms.IntegerField(required=False, min_value=0)
+    to_branch = forms.CharField(required=False, empty_value=None)
+    to_tag = forms.CharField(required=False, empty_value=None)
+
+
+class NameForm(forms.Form):
+    name = forms.CharField(help_text="ASCII letters, digits, _, - and dots.")
+
+
+def timeline_url(ref: TableRef, branch: str | None = None) -> str:
+    return reverse("table-versions", args=[ref]) + (f"?{urlencode({'branch': branch})}" if branch else "")
+
+
+def _rights(table: OpenTable) -> dict[str, bool]:
+    caller, ref = table.caller, table.ref
+    return {
+        "branch": decisions.may(caller, Action.BRANCH, ref),
+        "tag": decisions.may(caller, Action.PUBLISH, ref),
+        "publish": decisions.may(caller, Action.PUBLISH, ref, unrestricted=True),
+        "protect": decisions.may(caller, Action.ALTER_TABLE, ref, unrestricted=True),
+    }
+
+
+@page
+def timeline(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = open_for_reading(request, caller, name, "list versions")
+    context = {
+        "page": history.list_versions(table, after=request.GET.get("after", ""), limit=PAGE_SIZE),
+        "newest": history.list_versions(table, limit=1).items[0].version,
+        "line": table.branch or MAIN,
+        "tags": references.list_tags(table),
+        "branches": references.list_branches(table),
+        "protection": protection.get_protection(table),
+        "may": _rights(table),
+    }
+    return render_tab(request, table, TAB, "versions/timeline.html", context)
+
+
+@page
+def diff(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    key = [column for column in request.GET.getlist("key") if column]
+    comparison = open_comparison(caller, TableRef.parse(name), *diffs.sides(valid_query(CompareForm(request.GET))), key)
+    if request.method == "POST":
+        options = diffs.pinned(comparison.outline)
+        job = jobs.submit(caller, diffs.KIND, comparison.after.ref, options, coalesce=True)
+        return redirect(f"{reverse('table-diff', args=[name])}?{urlencode(options | {'job': job.id}, doseq=True)}")
+    context = diff_views.describe(request, comparison) | {
+        "lines": [MAIN, *(branch.name for branch in references.list_branches(comparison.after))],
+        "sides": [("from", comparison.outline.before), ("to", comparison.outline.after)],
+        "key": key,
+        "keys": comparison.possible_keys,
+        "may": _rights(comparison.after),
+    }
+    return render_tab(request, comparison.after, TAB, "versions/diff.html", context)
+
+
+@page
+def restore(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    wanted = open_for_reading(request, caller, name, "preview restore")
+    line, point = At(branch=wanted.branch), history.point_of(wanted)
+
+    def restore_it(_: dict[str, Any]) -> HttpResponse:
+        table = open_table(caller, wanted.ref, Action.PUBLISH, line, unrestricted=True, detail="restore")
+        version = history.restore(table, point.at)
+        messages.success(request, f"Restored {point} as version {version}.")
+        return redirect(timeline_url(wanted.ref, wanted.branch))
+
+    form = forms.Form(submitted(request))
+    if response := attempt(form, restore_it):
+        return response
+    context = diff_views.describe(request, open_comparison(caller, wanted.ref, line, point.at))
+    context |= {"form": form, "back": timeline_url(wanted.ref, wanted.branch)}
+    return render_tab(request, wanted, TAB, "versions/restore.html", context)
+
+
+@page
+def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) -> HttpResponse:
+    source = open_for_reading(request, caller, name, f"new {kind}")
+    at = history.point_of(source).at if "version" in request.GET else At(branch=source.branch)
+
+    def create(values: dict[str, Any]) -> HttpResponse:
+        action, detail = Action.PUBLISH if kind == "tag" else Action.BRANCH, f"create {kind} {values['name'][:100]}"
+        table = open_table(caller, source.ref, action, detail=detail)
+        if kind == "tag":
+            return redirect(timeline_url(source.ref, references.create_tag(table, values["name"], at).branch))
+        return redirect(timeline_url(source.ref, references.create_branch(table, values["name"], at).name))
+
+    form = NameForm(submitted(request))
+    purpose = {
+        "tag": "A tag names {}, and keeps it from being vacuumed.",
+        "branch": "The branch starts at {}. Readers of main see nothing that is written to it until it is published.",
+    }
+    context = {
+        "title": f"New {kind} of {source.ref.name}",
+        "intro": purpose[kind].format(history.point_of(source)),
+        "form": form,
+        "button": f"Create {kind}",
+        "back": timeline_url(source.ref, source.branch),
+    }
+    return attempt(form, create) or render(request, "form.html", context)
+
+
+@page
+def delete_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    ref = TableRef.parse(name)
+    tag = references.get_tag(open_table(caller, ref, Action.SELECT, detail="read tag"), request.GET.get("name", ""))
+    return confirm(
+        request,
+        title=f"Delete the tag {tag.name}?",
+        consequence=f"Whoever reads this tag will get an error, and a vacuum may then remove {tag.point}.",
+        button="Delete tag",
+        back=timeline_url(ref),
+        action=lambda: references.delete_tag(
+            open_table(caller, ref, Action.PUBLISH, detail=f"delete tag {tag.name}"), tag.name
+        ),
+    )
+
+
+@page
+def delete_branch(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    ref, asked = TableRef.parse(name), request.GET.get("name", "")
+    branch = references.get_branch(open_table(caller, ref, Action.SELECT, detail="read branch"), asked).name
+    return confirm(
+        request,
+        title=f"Delete the branch {branch}?",
+        consequence="Its versions go for good, with every change that has not been published. Main stays as it is.",
+        button="Delete branch",
+        back=timeline_url(ref),
+        action=lambda: references.delete_branch(
+            open_table(caller, ref, Action.BRANCH, detail=f"delete branch {branch}"), branch
+        ),
+    )
+
+
+tabs = [Link(TAB, "table-versions", "git-branch", 50)]
+urlpatterns = [
+    path("tables/<name>/versions", timeline, name="table-versions"),
+    path("tables/<name>/versions/diff", diff, name="table-diff"),
+    path("tables/<name>/versions/restore", restore, name="table-restore"),
+    path("tables/<name>/versions/new-tag", new_reference, {"kind": "tag"}, name="table-new-tag"),
+    path("tables/<name>/versions/new-branch", new_reference, {"kind": "branch"}, name="table-new-branch"),
+    path("tables/<name>/versions/delete-tag", delete_tag, name="table-delete-tag"),
+    path("tables/<name>/versions/delete-branch", delete_branch, name="table-delete-branch"),
+]

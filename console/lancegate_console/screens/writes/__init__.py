@@ -1,0 +1,1 @@
+"""Changes to rows and columns: the console's pages."""

@@ -1,0 +1,121 @@
+"""A table's columns, and adding, renaming and dropping them."""
+
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path
+
+from lancegate.core.caller import Caller
+from lancegate.core.columns import primary_key
+from lancegate.core.names import At, TableRef
+from lancegate.core.quoting import quote_column
+from lancegate.core.schemas import describe_fields
+from lancegate.core.type_names import parse_field
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.writes import columns
+from lancegate_console.navigation import Link
+from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.table_pages import latest_address, open_for_reading, render_tab
+
+
+class NameForm(forms.Form):
+    name = forms.CharField()
+
+
+class NewColumnForm(NameForm):
+    type = forms.CharField(
+        required=False, help_text="For a column of nulls: int64, string, blob, vector<float32, 128> and so on."
+    )
+    expression = forms.CharField(
+        required=False,
+        label="Or an expression",
+        widget=forms.TextInput({"class": "code"}),
+        help_text="To fill it from the other columns, as in price * 2",
+    )
+
+    def clean(self) -> None:
+        if bool(self.cleaned_data.get("type")) == bool(self.cleaned_data.get("expression")):
+            self.add_error("type", "Give either a type or an expression.")
+
+
+@page
+def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table = open_for_reading(request, caller, name, "describe")
+    context = {"fields": describe_fields(table.schema, table.masks), "key": primary_key(table.schema)}
+    return render_tab(request, table, "Schema", "writes/schema.html", context)
+
+
+def _open(request: HttpRequest, caller: Caller, name: str) -> tuple[OpenTable, str]:
+    table = columns.open_to_alter(caller, TableRef.parse(name), At(branch=request.GET.get("branch") or None))
+    return table, latest_address(table, "table-schema")
+
+
+@page
+def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        if given["expression"]:
+            columns.add_computed(table, {given["name"]: given["expression"]})
+        else:
+            columns.add_empty(table, pa.schema([parse_field(given["name"], given["type"])]))
+        return redirect(back)
+
+    (table, back), form = _open(request, caller, name), NewColumnForm(submitted(request))
+    context = {"form": form, "title": f"New column in {table.ref.name}", "button": "Add the column", "back": back}
+    return attempt(form, save) or render(request, "form.html", context)
+
+
+@page
+def rename(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        columns.alter(table, [columns.Alteration(quote_column(column), rename=given["name"])])
+        return redirect(back)
+
+    table, back = _open(request, caller, name)
+    column = table.field(request.GET.get("column", "")).name
+    form = NameForm(submitted(request), initial={"name": column})
+    intro = "Masks follow the column. A row filter that uses the old name admits nothing until it is changed."
+    context = {"form": form, "title": f"Rename the column {column}", "intro": intro, "button": "Rename", "back": back}
+    return attempt(form, save) or render(request, "form.html", context)
+
+
+@page
+def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table, back = _open(request, caller, name)
+    column = table.field(request.GET.get("column", "")).name
+    return confirm(
+        request,
+        title=f"Drop the column {column}?",
+        consequence="Its values and indexes go from every row. Earlier versions keep them until they are vacuumed.",
+        button="Drop the column",
+        back=back,
+        action=partial(columns.drop, table, [quote_column(column)]),
+    )
+
+
+@page
+def drop_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    table, back = _open(request, caller, name)
+    if not (key := primary_key(table.schema)):
+        return redirect(back)
+    return confirm(
+        request,
+        title=f"Drop the primary key of {table.ref.name}?",
+        consequence=f"Several rows may then have the same {' and '.join(key)}. No column or value is removed.",
+        button="Drop the key",
+        back=back,
+        action=partial(columns.drop_primary_key, table),
+    )
+
+
+tabs = [Link("Schema", "table-schema", "columns-3", 30)]
+urlpatterns = [
+    path("tables/<name>/schema", schema, name="table-schema"),
+    path("tables/<name>/schema/add", add, name="column-new"),
+    path("tables/<name>/schema/rename", rename, name="column-rename"),
+    path("tables/<name>/schema/drop", drop, name="column-drop"),
+    path("tables/<name>/schema/drop-key", drop_key, name="key-drop"),
+]
