@@ -50,7 +50,7 @@ def run_job(person, kind, table, /, **options):
 
 
 def submit_script(person, kind, table, *steps, gate=None):
-    """A job of a kind in ``tests/jobs/plugin``."""
+    """A job of a kind in ``tests/automation/plugin``."""
     return submit_job(person, kind, table, steps=list(steps), **({"gate": str(gate)} if gate else {}))
 
 
