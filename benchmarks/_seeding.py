@@ -13,7 +13,7 @@ from django.utils import timezone  # noqa: E402
 
 from lancegate.core import changes  # noqa: E402
 from lancegate.door.catalogs import locating  # noqa: E402
-from lancegate.door.upkeep import health
+from lancegate.door.upkeep import health  # noqa: E402
 from lancegate.records.audit.models import AuditEvent  # noqa: E402
 from lancegate.records.catalog.models import Catalog, Table  # noqa: E402
 from lancegate.records.iam.models import Policy, User  # noqa: E402

@@ -14,7 +14,7 @@ from lancegate.core.actions import Action  # noqa: E402
 from lancegate.core.caller import Caller  # noqa: E402
 from lancegate.core.errors import Unavailable  # noqa: E402
 from lancegate.core.names import TableRef  # noqa: E402
-from lancegate.door.access import commits, tables
+from lancegate.door.access import commits, tables  # noqa: E402
 from lancegate.door.writes import row_writes  # noqa: E402
 
 table = tables.open_table(Caller("admin", "test"), TableRef.parse(sys.argv[1]), Action.INSERT)

@@ -132,7 +132,7 @@ def open_table(
 ) -> OpenTable:
     """Decide on the name, so that a stranger cannot tell whether the table exists, then open it and record that.
 
-    ``also`` and ``unrestricted`` are as for ``decisions.evaluate``. ``detail`` says in a word or two what the caller is doing.
+    ``also`` and ``unrestricted`` are as for ``decisions.evaluate``. ``detail`` says what the caller is doing.
     """
     table = _open_unrecorded(caller, ref, action, at, also=also, unrestricted=unrestricted, detail=detail)
     if table.actions == (Action.SELECT,):

@@ -41,7 +41,7 @@ class Partitions(Protocol):
         """Offer one partition for each piece. ``into`` is where they write, unless that table is yet to be made."""
 
     def gather(self, stage: str, start: float, end: float) -> list[Output]:
-        """Work until every partition is done. The outputs are in the pieces' order, and their files are the caller's."""
+        """Work until every partition is done. The outputs are in order, and their files are the caller's."""
 
 
 class Work(Protocol):

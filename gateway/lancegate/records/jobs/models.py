@@ -153,7 +153,7 @@ class Partition(models.Model):
     crashes = models.PositiveIntegerField(default=0)
     worker = models.CharField(max_length=300, null=True)
     started_at = models.DateTimeField(null=True)
-    # Null unless a helping worker's process is at it. A partition that its job takes itself lasts as long as the job does.
+    # Null unless a helping worker's process is at it. One that its job takes itself lasts as long as the job.
     heartbeat_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 

@@ -71,7 +71,7 @@ def close(job: Job) -> list[Any]:
 
 
 def call_for_help(**among: Any) -> None:
-    """One message for each waiting partition. They only speed a job up: it takes whatever partitions nobody else does."""
+    """One message for each waiting partition. They only speed a job up: it takes those that nobody else does."""
     now = timezone.now()
     due = Split.objects.filter(Q(sent_at=None) | Q(sent_at__lt=now - CALL_AGAIN_AFTER), is_open=True, **among)
     waiting = (

@@ -162,7 +162,7 @@ class JobRun(JobRequest):
 
 
 class PartitionRun(JobRequest):
-    """One attempt at a partition, with the rights that the job's requester has now. It writes files, and never commits."""
+    """One attempt at a partition, with the rights that the job's requester has now. It never commits."""
 
     def __init__(self, request: JobRequest, partition: Partition, on_progress: Callable[[], None]) -> None:
         super().__init__(request.caller, request.ref, request.options, request.existing)

@@ -1,4 +1,4 @@
-"""``records.catalog.authz``: grants, role bindings and who is who. A subject may hold an API key, so none is ever repeated."""
+"""``catalog.authz``: grants, role bindings and who is who. A subject may hold an API key, so none is ever repeated."""
 
 import json
 from collections.abc import Iterable
