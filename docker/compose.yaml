@@ -1,5 +1,5 @@
 # Each of Lancegate's processes in a container of its own. They share PostgreSQL, Redis and an S3 store, and no volume.
-# docs/deployment.md tells how to make the secrets. There is no default for any.
+# docs/reference/deployment.md tells how to make the secrets. There is no default for any.
 name: lancegate
 
 x-settings: &settings

@@ -7,7 +7,7 @@ from django.core.management import call_command
 from lancegate.core.actions import Action
 
 PROJECT = Path(__file__).parents[2]
-MANUAL = "".join(page.read_text() for page in (PROJECT / "docs").glob("*.md"))
+MANUAL = "".join(page.read_text() for page in (PROJECT / "docs").rglob("*.md"))
 
 
 def test_every_setting_and_action_is_documented():
@@ -19,7 +19,7 @@ def test_every_setting_and_action_is_documented():
 
 def test_the_readme_lists_every_page():
     readme = (PROJECT / "README.md").read_text()
-    assert [page.name for page in (PROJECT / "docs").glob("*.md") if f"docs/{page.name}" not in readme] == []
+    assert [page.name for page in (PROJECT / "docs").rglob("*.md") if str(page.relative_to(PROJECT)) not in readme] == []
 
 
 @pytest.mark.django_db

@@ -11,7 +11,7 @@ import pyarrow.parquet
 from tests.support.server import LANCEGATE, clean_environment, fresh_name
 from tests.support.sql import rows
 
-DOCS = Path(__file__).parents[2] / "docs"
+DOCS = Path(__file__).parents[2] / "docs/reference"
 
 
 def blocks(page, language, catalog):
@@ -22,7 +22,7 @@ def blocks(page, language, catalog):
 def test_every_example_runs(server, admin, tmp_path, monkeypatch):
     catalog, clients = fresh_name("c"), DOCS / "sql-clients.md"
     admin.post("catalogs", name=catalog, impl="dir")
-    pages = sorted([*DOCS.glob("*.md"), DOCS.parent / "README.md"], key=lambda page: page.name != "sql.md")
+    pages = sorted([*DOCS.glob("*.md"), DOCS.parents[1] / "README.md"], key=lambda page: page.name != "sql.md")
     scripts = [block for page in pages for block in blocks(page, "sql", catalog)]
     statements = [each for script in scripts for each in script.split(";\n") if each.strip()]
     assert len(statements) > 40

@@ -21,7 +21,7 @@ from tests.support.data import NORTH_ONLY, clips, noise, tenants
 from tests.support.fuzzing import BAD_TEXTS, examples
 from tests.support.server import fresh_name, grant
 
-MANUAL = "".join(re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/sql.md").read_text(), re.DOTALL))
+MANUAL = "".join(re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/sql.md").read_text(), re.DOTALL))
 STATEMENTS = [each.strip() for each in MANUAL.split(";\n") if each.strip()]
 COLUMNS = {
     "id": [0, 1, -(2**63)],

@@ -1,4 +1,4 @@
-"""Each cell of the table in docs/clients.md is a call by that client to a real server."""
+"""Each cell of the table in docs/reference/clients.md is a call by that client to a real server."""
 
 import json
 import os
@@ -16,7 +16,7 @@ from tests.support.data import NORTH_ONLY, clips
 from tests.support.server import fresh_name, grant
 
 PROGRAMS = Path(__file__).parent / "programs"
-MANUAL = (Path(__file__).parents[2] / "docs/clients.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/clients.md").read_text()
 
 
 def promised(client):

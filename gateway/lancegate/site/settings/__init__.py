@@ -1,4 +1,4 @@
-"""Django's settings. What an operator can set comes from ``LANCEGATE_*`` variables, as docs/running.md tells."""
+"""Django's settings. An operator sets ``LANCEGATE_*`` variables, which docs/reference/settings.md lists."""
 
 from lancegate.site.settings.catalogs import *  # noqa: F403
 from lancegate.site.settings.framework import *  # noqa: F403
