@@ -51,4 +51,4 @@ urlpatterns: list[URLPattern | URLResolver] = [
     path("sign-out", leave, name="sign-out"),
 ]
 if settings.OIDC_ISSUER:
-    urlpatterns.append(path("sign-in/", include("lancegate_console.screens.people.provider_sign_in")))
+    urlpatterns.append(path("sign-in/", include("lancegate_console.provider_sign_in")))

@@ -201,7 +201,7 @@ class Trigger(Rule):
     salt = models.UUIDField(default=uuid.uuid4)
 
 
-class IdempotencyRecord(models.Model):
+class Receipt(models.Model):
     """A delivery to a trigger, kept so that the same ``webhook-id`` gives the same job."""
 
     trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="receipts")

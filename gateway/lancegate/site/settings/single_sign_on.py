@@ -22,7 +22,7 @@ if OIDC_ISSUER:
     framework.MIDDLEWARE += ["allauth.account.middleware.AccountMiddleware"]
     ACCOUNT_USER_MODEL_EMAIL_FIELD = None
     ACCOUNT_USER_MODEL_USERNAME_FIELD = "name"
-    SOCIALACCOUNT_ADAPTER = "lancegate_console.screens.people.provider_sign_in.Failures"
+    SOCIALACCOUNT_ADAPTER = "lancegate_console.provider_sign_in.Failures"
     SOCIALACCOUNT_LOGIN_ON_GET = True
     SOCIALACCOUNT_PROVIDERS = {
         "openid_connect": {
