@@ -26,7 +26,7 @@ from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.jobs.models import Delivery, Webhook
 from lancegate.services.automation import job_attempts, jobs
-from lancegate.services.job_kinds.copies import options_of
+from lancegate.services.sql.job_kinds import options_of
 from lancegate.services.sql.messages import Request
 from tests.support.server import fresh_name
 

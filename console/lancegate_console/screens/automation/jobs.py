@@ -19,7 +19,7 @@ from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.records.jobs.models import State
 from lancegate.services.automation import jobs
-from lancegate.services.job_kinds.base import all_kinds
+from lancegate.services.automation.kinds import all_kinds
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page
 

@@ -14,8 +14,7 @@ from lancegate.core.cells import json_values
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.core.names import TableRef
 from lancegate.services.automation import jobs
-from lancegate.services.job_kinds import imports
-from lancegate.services.transfers import upload_store
+from lancegate.services.transfers import job_kinds, upload_store
 from lancegate.services.transfers.imports.options import SKIP, TYPES
 from lancegate.services.transfers.imports.previews import Preview
 from lancegate_console.pages import attempt, page
@@ -92,7 +91,7 @@ def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     if form.is_valid():
         options = _options(form.cleaned_data, data)
         try:
-            found, context["adds"] = imports.preview(caller, TableRef.parse(form.cleaned_data["table"]), options)
+            found, context["adds"] = job_kinds.preview(caller, TableRef.parse(form.cleaned_data["table"]), options)
             context |= _drawn(found, options["types"], context["adds"])
             if found.problem:
                 raise found.problem

@@ -3,7 +3,7 @@
 from typing import Any
 
 from lancegate.services.automation.jobs import JobView
-from lancegate.services.job_kinds.upkeep import retention_of
+from lancegate.services.upkeep.job_kinds import retention_of
 
 _DAY = 86_400
 

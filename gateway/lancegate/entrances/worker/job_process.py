@@ -38,7 +38,7 @@ def _serve(orders: "queue.SimpleQueue[Order]", worker: Connection) -> None:
 
         from lancegate.records.audit import log
         from lancegate.services.automation import job_attempts
-        from lancegate.services.job_kinds.base import all_kinds
+        from lancegate.services.automation.kinds import all_kinds
 
         all_kinds()
     while True:

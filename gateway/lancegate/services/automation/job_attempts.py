@@ -31,7 +31,7 @@ from lancegate.services.automation.job_runs import (
     may_have_committed,
 )
 from lancegate.services.automation.job_splits import DATABASE_AWAY
-from lancegate.services.job_kinds.base import all_kinds, find_kind
+from lancegate.services.automation.kinds import all_kinds, find_kind
 
 logger = logging.getLogger(__name__)
 

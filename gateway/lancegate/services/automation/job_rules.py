@@ -17,7 +17,7 @@ from lancegate.records.catalog import registry
 from lancegate.records.jobs import owners, states
 from lancegate.records.jobs.models import Job, Schedule, Trigger
 from lancegate.services.automation import jobs
-from lancegate.services.job_kinds.base import all_kinds
+from lancegate.services.automation.kinds import all_kinds
 from lancegate.services.naming import check_name, named, taking
 
 AnyRule = TypeVar("AnyRule", Schedule, Trigger)

@@ -28,7 +28,7 @@ from lancegate.records.jobs import owners, states
 from lancegate.records.jobs.models import Job, LogLine, Partition, Phase, State
 from lancegate.services.automation import job_partitions
 from lancegate.services.automation.job_partitions import PartitionCounts
-from lancegate.services.job_kinds.base import JobKind, all_kinds, find_kind
+from lancegate.services.automation.kinds import JobKind, all_kinds, find_kind
 
 MAX_OPTIONS_BYTES = 2**20
 MAX_POSTPONEMENT = timedelta(seconds=60)

@@ -19,8 +19,8 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import backlogs, write_path
 from lancegate.records.jobs.models import ACTIVE, Job, State
 from lancegate.services.automation import jobs
-from lancegate.services.job_kinds.checkpoint import CHECKPOINT as CHECKPOINT
-from lancegate.services.job_kinds.checkpoint import COMPACT
+from lancegate.services.lsm.job_kinds import CHECKPOINT as CHECKPOINT
+from lancegate.services.lsm.job_kinds import COMPACT
 
 logger = logging.getLogger(__name__)
 

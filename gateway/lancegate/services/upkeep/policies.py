@@ -23,8 +23,8 @@ from lancegate.door.upkeep.vacuum import Retention
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 from lancegate.records.upkeep.models import Autopilot, Health
-from lancegate.services.job_kinds.base import read_options
-from lancegate.services.job_kinds.upkeep_options import MAX_DAYS, Amount, whole_number
+from lancegate.services.automation.kinds import read_options
+from lancegate.services.upkeep.job_options import MAX_DAYS, Amount, whole_number
 
 
 @dataclass(frozen=True)

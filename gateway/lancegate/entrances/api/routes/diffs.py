@@ -19,8 +19,8 @@ from lancegate.door.versions.diffs import Comparison, open_comparison
 from lancegate.entrances.api.parsing import Query, Shown, names
 from lancegate.entrances.api.routes.versions import PointShown
 from lancegate.entrances.api.views import View, listing
-from lancegate.services.job_kinds.diff import DiffOptions
 from lancegate.services.versions import diffs
+from lancegate.services.versions.job_kinds import DiffOptions
 
 
 class DiffQuery(DiffOptions, Query):

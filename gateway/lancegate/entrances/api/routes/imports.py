@@ -12,8 +12,7 @@ from lancegate.core.names import TableRef
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.services import spool
-from lancegate.services.job_kinds import imports
-from lancegate.services.transfers import upload_store
+from lancegate.services.transfers import job_kinds, upload_store
 
 
 class NewUpload(Body):
@@ -92,7 +91,7 @@ class ImportPreview(View):
     def post(self, request: Request) -> Response:
         """See the columns and first rows that an import would give. Nothing is written."""
         body = self.body(NewImportPreview)
-        preview, adds = imports.preview(self.caller, TableRef.parse(body["table"]), body["options"])
+        preview, adds = job_kinds.preview(self.caller, TableRef.parse(body["table"]), body["options"])
         if preview.problem:
             raise preview.problem
         shown: dict[str, Any] = vars(preview) | {

@@ -17,7 +17,7 @@ from lancegate.door.writes import row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs import presence, states
 from lancegate.services.automation import jobs
-from lancegate.services.job_kinds import copies as copy_jobs
+from lancegate.services.sql import job_kinds as copy_jobs
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 

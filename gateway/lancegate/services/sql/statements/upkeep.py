@@ -15,9 +15,9 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep import vacuum as vacuum_door
 from lancegate.services.automation import jobs
-from lancegate.services.job_kinds.upkeep import retention_of
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor
+from lancegate.services.upkeep.job_kinds import retention_of
 
 DAY_SECONDS = 86_400
 

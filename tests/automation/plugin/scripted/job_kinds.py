@@ -10,7 +10,7 @@ from pathlib import Path
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import commits
-from lancegate.services.job_kinds.base import Canceled, JobKind
+from lancegate.services.automation.kinds import Canceled, JobKind
 
 
 def run(job):

@@ -10,7 +10,7 @@ from lancegate.door.access import decisions
 from lancegate.door.automation.work import Output
 from lancegate.door.transfers import copies
 from lancegate.door.writes.row_writes import Written
-from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, PartitionRun
+from lancegate.services.automation.kinds import Job, JobKind, JobRequest, JobRun, Options, PartitionRun
 from lancegate.services.sql.messages import STATUS, Request
 
 

@@ -7,7 +7,7 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.door.versions.diffs import Comparison, open_comparison
-from lancegate.services.job_kinds.base import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.automation.kinds import JobKind, JobRequest, JobRun, Options, read_options
 from lancegate.services.versions import diffs
 
 

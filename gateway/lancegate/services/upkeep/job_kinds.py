@@ -10,15 +10,15 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output
 from lancegate.door.upkeep import index_builds, index_partitions, index_specs, indexes, optimize, repair, vacuum
 from lancegate.door.upkeep.index_specs import IndexSpec
-from lancegate.services.job_kinds.base import Job, JobKind, JobRequest, JobRun, Options, PartitionRun, read_options
-from lancegate.services.job_kinds.upkeep_options import (
+from lancegate.services.automation.kinds import Job, JobKind, JobRequest, JobRun, Options, PartitionRun, read_options
+from lancegate.services.upkeep import checkups
+from lancegate.services.upkeep.job_options import (
     IndexOptions,
     OptimizeOptions,
     RefreshOptions,
     RepairOptions,
     VacuumOptions,
 )
-from lancegate.services.upkeep import checkups
 
 DEFAULT_RETENTION_DAYS = 7
 # What Lance and its clients call some index options.

@@ -1,1 +1,0 @@
-"""What jobs can do. A module here lists its ``kinds``; ``base`` says what a kind is."""
