@@ -70,4 +70,6 @@ def test_a_missing_extra_is_one_line_that_names_it(s3, settings, monkeypatch):
     extras.need_extra.cache_clear()
     with pytest.raises(Unsupported) as raised:
         catalogs.prepare_default(s3.new_root())
-    assert raised.value.message == "The catalog 'lance' needs the extra 's3': pip install 'lancegate[s3]'"
+    assert (
+        raised.value.message == "The catalog 'lance' needs the extra 's3'. In Lancegate's checkout: pip install '.[s3]'"
+    )

@@ -270,5 +270,5 @@ def test_no_record_can_block_a_sink():
 def test_a_missing_driver_is_one_line_that_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "confluent_kafka", None)
     need_extra.cache_clear()
-    with pytest.raises(Unsupported, match=r"^.*pip install 'lancegate\[kafka\]'$"):
+    with pytest.raises(Unsupported, match=r"^.*pip install '\.\[kafka\]'$"):
         Rig()

@@ -26,8 +26,8 @@ from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.jobs.models import Delivery, Webhook
 from lancegate.services.automation import job_attempts, jobs
-from lancegate.services.sql.job_kinds import options_of
 from lancegate.services.sql.messages import Request
+from lancegate.services.sql.statements.copying import options_of
 from tests.support.server import fresh_name
 
 ADMIN = Caller("admin", "test")

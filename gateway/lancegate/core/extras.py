@@ -19,4 +19,4 @@ _MODULES = {
 @functools.lru_cache(256)
 def need_extra(extra: str, needed_by: str) -> None:
     if not all(map(find_spec, _MODULES[extra])):
-        raise Unsupported(f"{needed_by} needs the extra '{extra}': pip install 'lancegate[{extra}]'")
+        raise Unsupported(f"{needed_by} needs the extra '{extra}'. In Lancegate's checkout: pip install '.[{extra}]'")

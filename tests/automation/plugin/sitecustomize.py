@@ -1,7 +1,7 @@
-"""On a test server's PYTHONPATH, this adds the kinds of job in ``kinds`` to the server's own."""
+"""On a test server's PYTHONPATH, this adds the feature ``scripted``, with its kinds of job, to the server's own."""
 
 from pathlib import Path
 
-from lancegate.services import job_kinds
+from lancegate import services
 
-job_kinds.__path__.append(str(Path(__file__).with_name("kinds")))
+services.__path__.append(str(Path(__file__).parent))

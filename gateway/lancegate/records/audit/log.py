@@ -28,6 +28,7 @@ FOLD_SECONDS = 60
 FLUSH_SECONDS = 1
 MAX_OPEN_FOLDS = 100_000
 MAX_DETAIL_LENGTH = 1000
+SIGN_IN = "auth:SignIn"  # what is recorded as the action, by password or by single sign-on
 
 _COLUMNS = (
     'time, "user", viewed_by, action, outcome, "table", table_id, version, branch, way_in, address, detail, count, '

@@ -1,17 +1,23 @@
-"""What a kind of job declares, and what it is given to check and to run."""
+"""What a kind of job declares, and what it is given to check and to run.
+
+A feature that has jobs lists their ``kinds`` in its module ``job_kinds``.
+"""
 
 import functools
+import pkgutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 from uuid import UUID
 
 from rest_framework import serializers
 
+from lancegate import services
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import InvalidInput
-from lancegate.core.modules import gather
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import open_table
@@ -19,20 +25,7 @@ from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output
 from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs.models import Job
-from lancegate.services.automation.job_runs import Canceled, JobRequest, JobRun, Options, PartitionRun
-
-__all__ = [
-    "Canceled",
-    "Job",
-    "JobKind",
-    "JobRequest",
-    "JobRun",
-    "Options",
-    "PartitionRun",
-    "all_kinds",
-    "find_kind",
-    "read_options",
-]
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
 
 
 @dataclass(frozen=True)
@@ -44,18 +37,17 @@ class JobKind:
     # Gives the result, as JSON. The message of a ``LancegateError`` becomes the job's error.
     run: Callable[[JobRun], Mapping[str, Any] | None]
     unrestricted: bool = False  # as for ``open_table``; the built-in user is exempt
-    maintenance: bool = False  # such jobs on one table take turns
+    maintenance: bool = False  # such jobs on one table run one at a time
     repeatable: bool = False  # whether it may run again after a crash that came during or after its commit
     # For a job that is one write: its result, if it crashed after the commit that wrote this.
     recover: Callable[[Job, Written], Mapping[str, Any]] | None = None
     may_create: bool = False  # if the table does not exist, ``table:Create`` is needed instead of ``action``
     # Called after the job has ended in any way, even if its process was killed. It may be called twice.
     clean_up: Callable[[Job], None] | None = None
-    partition: Callable[[PartitionRun], Output] | None = (
-        None  # for a kind that splits its work with ``JobRun.partitions``
-    )
-    queued_by: str | None = None  # what alone may queue it, having checked it: then ``POST jobs`` may not
-    # For a table that may not open: decides in place of ``open_table``, and gives the table's id.
+    # For a kind that splits its work with ``JobRun.partitions``.
+    partition: Callable[[PartitionRun], Output] | None = None
+    queued_by: str | None = None  # names the one feature that checks and queues it; ``POST jobs`` then refuses it
+    # For a table that may be too damaged to open: decides in place of ``open_table``, and gives the table's id.
     authorize_by_name: Callable[[Caller, TableRef], UUID] | None = None
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
@@ -73,7 +65,10 @@ class JobKind:
 
 @functools.cache
 def all_kinds() -> dict[str, JobKind]:
-    return {kind.name: kind for kind in gather("lancegate.services.job_kinds", "kinds")}
+    """Only the modules named ``job_kinds`` are loaded, as others need DataFusion or an extra."""
+    features = pkgutil.iter_modules(services.__path__, f"{services.__name__}.")
+    modules = sorted(f"{feature.name}.job_kinds" for feature in features if feature.ispkg)
+    return {kind.name: kind for name in modules if find_spec(name) for kind in import_module(name).kinds}
 
 
 def find_kind(name: str) -> JobKind:

@@ -11,7 +11,8 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import Unavailable
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import write_path
-from lancegate.services.automation.kinds import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
+from lancegate.services.automation.kinds import JobKind, read_options
 
 CHECKPOINT, COMPACT = "checkpoint", "compact_lsm"
 _SEALED = 0.1  # the share of the bar that sealing takes

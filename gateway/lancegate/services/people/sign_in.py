@@ -19,8 +19,7 @@ from lancegate.records.iam.models import SignInAttempt, User
 from lancegate.services.people import users
 from lancegate.services.people.iam_changes import recorded
 
-SIGN_IN = "auth:SignIn"  # these three are only labels in the audit log
-CHANGE_PASSWORD = "auth:ChangePassword"
+CHANGE_PASSWORD = "auth:ChangePassword"  # these two are only labels in the audit log
 AUTHENTICATE = "auth:Authenticate"
 WINDOW = timedelta(minutes=1)
 
@@ -82,10 +81,10 @@ def check_password(name: str, password: str, way_in: str, address: str) -> User:
     limit = settings.MAX_FAILED_SIGN_INS
     if earlier.filter(account=attempt.account).count() >= limit or earlier.filter(address=address).count() >= limit:
         attempt.delete()
-        log.record_reads([log.Entry(caller, SIGN_IN, False, detail="Too many failed attempts.")])
+        log.record_reads([log.Entry(caller, log.SIGN_IN, False, detail="Too many failed attempts.")])
         raise Throttled(f"{limit} sign-ins failed within a minute (LANCEGATE_MAX_FAILED_SIGN_INS). Wait and try again.")
     user = auth.authenticate(username=name, password=password)
-    log.record(log.Entry(caller, SIGN_IN, isinstance(user, User) and not user.must_sign_in_again))
+    log.record(log.Entry(caller, log.SIGN_IN, isinstance(user, User) and not user.must_sign_in_again))
     if not isinstance(user, User):
         raise Unauthenticated("The name or the password is wrong.")
     attempt.delete()

@@ -18,7 +18,6 @@ from lancegate.records.audit import log
 from lancegate.records.iam.models import Group, User, is_too_old
 from lancegate.services import naming
 from lancegate.services.people import iam_changes, users
-from lancegate.services.people.sign_in import SIGN_IN
 
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 # Short, so that a new key is soon known without letting unknown key ids drive requests to the provider.
@@ -38,9 +37,9 @@ def sign_in(id_token: str, way_in: str, address: str) -> User:
     try:
         user = user_for(verified_claims(id_token, [settings.OIDC_CLIENT_ID]))
     except Unauthenticated as error:
-        log.record(log.Entry(Caller("", way_in, address), SIGN_IN, False, detail=error.message))
+        log.record(log.Entry(Caller("", way_in, address), log.SIGN_IN, False, detail=error.message))
         raise
-    log.record(log.Entry(Caller(user.name, way_in, address), SIGN_IN, True, detail="single sign-on"))
+    log.record(log.Entry(Caller(user.name, way_in, address), log.SIGN_IN, True, detail="single sign-on"))
     return user
 
 

@@ -15,7 +15,8 @@ from lancegate.core.searches import Nearest, Query
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning, search
 from lancegate.door.upkeep.indexes import Index
-from lancegate.services.automation.kinds import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
+from lancegate.services.automation.kinds import JobKind, read_options
 from lancegate.services.reads import searching
 
 

@@ -12,6 +12,8 @@ import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound, TooLarge
+from lancegate.core.names import NamespaceRef
+from lancegate.core.packing import unpack
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, not_split
@@ -27,10 +29,10 @@ from lancegate.services.sql.statements.copying import Copy
 from lancegate.services.sql.worker import RECURSION_LIMIT
 
 
-def run(job: JobRun, request: Request) -> dict[str, Any]:
+def run(job: JobRun) -> dict[str, Any]:
     """The result is the statement's own row."""
     job.progress("planning", 0.01)
-    context = _context(job, request)
+    context = _context(job)
     with _guarded(job.abort, settings.SQL_SECONDS):
         copy = _read(job, context)
         rows = copy.rows()
@@ -45,9 +47,9 @@ def run(job: JobRun, request: Request) -> dict[str, Any]:
     return dict(pa.Table.from_batches(status.batches).to_pylist()[0])
 
 
-def run_partition(partition: PartitionRun, request: Request) -> Output:
+def run_partition(partition: PartitionRun) -> Output:
     source = copies.reopen_source(partition.caller, partition.plan)
-    context = _context(partition, request)
+    context = _context(partition)
     context.opened = _Only(source)
     with _guarded(partition.abort, None):
         copy = _read(partition, context)
@@ -70,8 +72,11 @@ class _Only(dict[Any, OpenTable]):
         return self._table
 
 
-def _context(job: JobRequest, request: Request) -> Context:
+def _context(job: JobRequest) -> Context:
     sys.setrecursionlimit(RECURSION_LIMIT)
+    catalog, *path = job.options["namespace"]
+    parameters = {name: unpack(text) for name, text in job.options.get("parameters", {}).items()}
+    request = Request(job.caller, job.options["sql"], parameters, namespace=NamespaceRef(catalog, tuple(path)))
     context = Context(request, begin_commit=lambda: None)
     context.report.operation = job.options["operation"]
     context.staging_branch = job.options.get("branch")

@@ -4,40 +4,28 @@ from typing import Any
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.core.packing import pack, unpack
+from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.automation.work import Output
 from lancegate.door.transfers import copies
 from lancegate.door.writes.row_writes import Written
-from lancegate.services.automation.kinds import Job, JobKind, JobRequest, JobRun, Options, PartitionRun
-from lancegate.services.sql.messages import STATUS, Request
-
-
-def options_of(request: Request, operation: str, branch: str | None) -> Options:
-    options: Options = {"sql": request.sql, "operation": operation, "namespace": list(request.namespace.parts)}
-    if request.parameters:
-        options["parameters"] = {name: pack(values) for name, values in request.parameters.items()}
-    return options | ({"branch": branch} if branch else {})
-
-
-def request_of(job: JobRequest) -> Request:
-    catalog, *path = job.options["namespace"]
-    parameters = {name: unpack(text) for name, text in job.options.get("parameters", {}).items()}
-    return Request(job.caller, job.options["sql"], parameters, namespace=NamespaceRef(catalog, tuple(path)))
+from lancegate.records.jobs.models import Job
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
+from lancegate.services.automation.kinds import JobKind
+from lancegate.services.sql.messages import STATUS
 
 
 # Every process that knows of jobs loads this module, and only those that run these two need DataFusion.
 def _run(job: JobRun) -> Options:
     from lancegate.services.sql import copy_jobs
 
-    return copy_jobs.run(job, request_of(job))
+    return copy_jobs.run(job)
 
 
 def _partition(partition: PartitionRun) -> Output:
     from lancegate.services.sql import copy_jobs
 
-    return copy_jobs.run_partition(partition, request_of(partition))
+    return copy_jobs.run_partition(partition)
 
 
 def _recover(job: Job, written: Written) -> Options:
@@ -60,8 +48,7 @@ _BOTH: dict[str, Any] = {
     "recover": _recover,
     "queued_by": "a SQL statement",
 }
-INSERT = JobKind("insert", Action.INSERT, **_BOTH)
-CREATE_TABLE = _ByName(
-    "create_table", Action.CREATE_TABLE, clean_up=lambda job: copies.remove_unfinished(job.notes), **_BOTH
-)
-kinds = [INSERT, CREATE_TABLE]
+kinds = [
+    JobKind("insert", Action.INSERT, **_BOTH),
+    _ByName("create_table", Action.CREATE_TABLE, clean_up=lambda job: copies.remove_unfinished(job.notes), **_BOTH),
+]

@@ -15,7 +15,9 @@ from lancegate.core.names import At, TableRef, check_new_part
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, listings
 from lancegate.door.writes import row_writes
-from lancegate.services.automation.kinds import Job, JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.records.jobs.models import Job
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
+from lancegate.services.automation.kinds import JobKind, read_options
 from lancegate.services.transfers import upload_store
 from lancegate.services.transfers.imports import archives, previews, readers
 from lancegate.services.transfers.imports.chunks import Chunk, File

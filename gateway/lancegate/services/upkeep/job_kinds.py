@@ -10,7 +10,9 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output
 from lancegate.door.upkeep import index_builds, index_partitions, index_specs, indexes, optimize, repair, vacuum
 from lancegate.door.upkeep.index_specs import IndexSpec
-from lancegate.services.automation.kinds import Job, JobKind, JobRequest, JobRun, Options, PartitionRun, read_options
+from lancegate.records.jobs.models import Job
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
+from lancegate.services.automation.kinds import JobKind, read_options
 from lancegate.services.upkeep import checkups
 from lancegate.services.upkeep.job_options import (
     IndexOptions,

@@ -7,7 +7,8 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.door.versions.diffs import Comparison, open_comparison
-from lancegate.services.automation.kinds import JobKind, JobRequest, JobRun, Options, read_options
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
+from lancegate.services.automation.kinds import JobKind, read_options
 from lancegate.services.versions import diffs
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import commits
-from lancegate.services.automation.kinds import Canceled, JobKind
+from lancegate.services.automation.job_runs import Canceled
+from lancegate.services.automation.kinds import JobKind
 
 
 def run(job):

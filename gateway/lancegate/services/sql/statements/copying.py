@@ -7,6 +7,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from lancegate.core.errors import TooLarge
+from lancegate.core.packing import pack
 from lancegate.door.access import idempotency
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle
@@ -17,8 +18,9 @@ from lancegate.door.writes import row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs import presence, states
 from lancegate.services.automation import jobs
-from lancegate.services.sql import job_kinds as copy_jobs
+from lancegate.services.automation.job_runs import Options
 from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.messages import Request
 from lancegate.services.sql.queries import Select
 
 
@@ -58,14 +60,21 @@ def run(context: Context, copy: Copy) -> Rows:
 
 
 def _queue(context: Context, copy: Copy) -> Rows | None:
-    kind = copy_jobs.INSERT if isinstance(copy.target, OpenTable) else copy_jobs.CREATE_TABLE
-    options = copy_jobs.options_of(context.request, context.report.operation, copy.branch)
+    kind = "insert" if isinstance(copy.target, OpenTable) else "create_table"
+    options = options_of(context.request, context.report.operation, copy.branch)
     try:
-        job = jobs.prepare(context.caller, kind.name, copy.target.ref, options, is_vouched=True)
+        job = jobs.prepare(context.caller, kind, copy.target.ref, options, is_vouched=True)
     except TooLarge:  # the statement and its parameters do not fit into a job's options
         return None
     context.begin_commit()
     return _queued(context, jobs.enqueue(job, by=context.caller).id)
+
+
+def options_of(request: Request, operation: str, branch: str | None) -> Options:
+    options: Options = {"sql": request.sql, "operation": operation, "namespace": list(request.namespace.parts)}
+    if request.parameters:
+        options["parameters"] = {name: pack(values) for name, values in request.parameters.items()}
+    return options | ({"branch": branch} if branch else {})
 
 
 def _queued(context: Context, job_id: UUID) -> Rows:
