@@ -44,5 +44,16 @@ def check(reply: httpx.Response) -> None:
     try:
         message, code = reply.json()["error"], reply.json()["code"]
     except (ValueError, KeyError, TypeError):
-        message, code = f"{reply.url} answered {reply.status_code}, and not as Lancegate does.", None
+        raise _not_ours(reply) from None
     raise ServerError(message, reply.status_code, code)
+
+
+def json_of(reply: httpx.Response) -> Any:
+    try:
+        return reply.json() if reply.content else None
+    except ValueError:
+        raise _not_ours(reply) from None
+
+
+def _not_ours(reply: httpx.Response) -> ServerError:
+    return ServerError(f"{reply.url} answered {reply.status_code}, and not as Lancegate does.", reply.status_code)

@@ -20,7 +20,7 @@ import httpx
 import pyarrow as pa
 
 from lancegate.client import blob_batches, blobs
-from lancegate.client.errors import ClientError, JobFailed, Unreachable, check
+from lancegate.client.errors import ClientError, JobFailed, ServerError, Unreachable, check, json_of
 from lancegate.client.retries import RETRIES, Body, RetryingClient
 
 ARROW_STREAM = "application/vnd.apache.arrow.stream"
@@ -94,16 +94,31 @@ class Session:
         values = {key: _plain(value) for key, value in {**(parameters or {}), **more}.items()}
         return self._table(f"/api/v1/retrievers/{quote(name, safe='')}/run", {"parameters": values})[0]
 
-    def wait(self, job_id: str, *, progress: bool = True, timeout: float | None = None) -> dict[str, Any]:
-        """The job, once it has succeeded. After ``timeout`` seconds this raises TimeoutError, and the job goes on."""
+    def request(self, method: str, route: str, **request: Any) -> Any:
+        """The JSON reply of a route under ``/api/v1/``, or None if it has none. The keywords are httpx's."""
+        return json_of(self._call(method, f"/api/v1/{route}", **request))
+
+    def wait(
+        self, job_id: str, *, progress: bool = True, timeout: float | None = None, patience: float = 0
+    ) -> dict[str, Any]:
+        """The job, once it has succeeded. After ``timeout`` seconds this raises TimeoutError, and the job goes on.
+
+        ``patience`` is for how many seconds to go on asking a server that has stopped answering, as in a restart.
+        """
         deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
+        job = self._job(job_id, patience)
         bar = click.progressbar(
-            length=1000, file=sys.stderr, show_eta=False, hidden=not progress, item_show_func=lambda stage: stage
+            length=1000,
+            label=job["kind"],
+            file=sys.stderr,
+            show_eta=False,
+            hidden=not progress,
+            item_show_func=lambda stage: stage,
         )
         with bar:
             while True:
-                job = self._json("GET", f"/api/v1/jobs/{quote(str(job_id), safe='')}")
                 bar.update(round(job["progress"]["fraction"] * 1000) - bar.pos, job["progress"]["stage"])
+                bar.render_progress()  # a new stage, at the same fraction
                 if job["state"] == "succeeded":
                     return job
                 if job["state"] not in ("queued", "running"):
@@ -111,6 +126,18 @@ class Session:
                 if time.monotonic() >= deadline:
                     raise TimeoutError(f"The job {job_id} is still {job['state']}.")
                 time.sleep(pause := min(pause * 1.5, POLL_SECONDS))
+                job = self._job(job_id, patience)
+
+    def _job(self, job_id: str, patience: float) -> dict[str, Any]:
+        give_up = time.monotonic() + patience
+        while True:
+            try:
+                return dict(self.request("GET", f"jobs/{quote(str(job_id), safe='')}"))
+            except ClientError as error:
+                is_refusal = isinstance(error, ServerError) and error.status not in (502, 503, 504)
+                if is_refusal or time.monotonic() >= give_up:
+                    raise
+            time.sleep(POLL_SECONDS)
 
     @overload
     def stream_blob(
@@ -184,7 +211,7 @@ class Session:
     ) -> Iterator[bytes | None]:
         """Each key's blob, in the order of the keys, or None for a null cell. It asks for many in each request.
 
-        A key that cannot be answered raises ServerError in its turn. With ``missing_ok``, one with no row gives None.
+        A key that cannot be answered raises ServerError when reached. With ``missing_ok``, one with no row gives None.
         It resumes after a dropped connection, and downloads a blob that is too large for a batch on its own.
         """
         if keys_a_request < 1:
@@ -212,7 +239,7 @@ class Session:
             file = stack.enter_context(open(data, "rb")) if isinstance(data, str | os.PathLike) else data
             content = file if isinstance(file, bytes) else _body_of(file)
             headers = {"content-type": "application/octet-stream"}
-            return self._json("PUT", blobs.PATH, params=query, content=content, headers=headers)
+            return dict(json_of(self._call("PUT", blobs.PATH, params=query, content=content, headers=headers)))
 
     def _download(
         self,
@@ -247,9 +274,6 @@ class Session:
             with suppress(httpx.TransportError):
                 self._http.post(f"/api/v1/sql/{query_id}/cancel")
             raise
-
-    def _json(self, method: str, route: str, **request: Any) -> dict[str, Any]:
-        return dict(self._call(method, route, **request).json())
 
     def _call(self, method: str, route: str, **request: Any) -> httpx.Response:
         with self._reaching():

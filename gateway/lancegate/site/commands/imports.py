@@ -6,13 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote
 
 import click
 
 from lancegate.core.media_types import is_hidden_file
-from lancegate.site.remote import Remote, Unreachable, echo_json, key_option, url_option, wait_option
+from lancegate.site.remote import echo_json, report, wait_option, with_session
+
+if TYPE_CHECKING:
+    from lancegate.client import Session
+
 
 PIECE = 2**20
 
@@ -36,42 +40,42 @@ PIECE = 2**20
 @click.option("--time-zone", help="Of times that name none, such as Europe/Paris.")
 @click.option("--null-value", "null_values", multiple=True, help="A cell that means null. Repeat it for each.")
 @click.option("--type", "types", multiple=True, metavar="COLUMN=TYPE", help="Such as zip=string or notes=skip.")
-@url_option
-@key_option
+@with_session
 @wait_option
 def import_files(
-    table: str, paths: Sequence[Path], preview: bool, types: Sequence[str], url: str, key: str, wait: bool, **given: Any
+    session: "Session", table: str, paths: Sequence[Path], preview: bool, types: Sequence[str], wait: bool, **given: Any
 ) -> None:
     """Import files, or every file under a folder, into a new or an existing table."""
     if not all("=" in each for each in types):
         raise click.BadParameter("Write it as COLUMN=TYPE.", param_hint="--type")
     options = {name: value for name, value in given.items() if value not in (None, ())}
     options["types"] = dict(each.rsplit("=", 1) for each in types)
-    files, remote = _named_files(paths), Remote(url, key)
-    options["upload"] = remote.call("POST", "uploads", json={"table": table})["id"]
+    files = _named_files(paths)
+    options["upload"] = session.request("POST", "uploads", json={"table": table})["id"]
     upload, job = f"uploads/{options['upload']}", None
     try:
-        _send(remote, upload, files)
+        _send(session, upload, files)
         if preview:
-            shown = remote.call("POST", "import-previews", json={"table": table, "options": options})
+            shown = session.request("POST", "import-previews", json={"table": table, "options": options})
             return echo_json(shown)
-        job = remote.call("POST", "jobs", json={"kind": "import", "table": table, "options": options})
+        job = session.request("POST", "jobs", json={"kind": "import", "table": table, "options": options})
     except OSError as error:
         raise click.FileError(str(error.filename), error.strerror) from error
     finally:
         if job is None:
-            _discard(remote, upload)
+            _discard(session, upload)
     try:
-        remote.report(job, wait=wait)
-    except click.ClickException as error:
-        if not isinstance(error, Unreachable):  # the job failed, and the next run sends the files anew
-            _discard(remote, upload)
+        report(session, job["id"], wait=wait)
+    except click.ClickException:  # the job failed, and the next run sends the files anew
+        _discard(session, upload)
         raise
 
 
-def _discard(remote: Remote, upload: str) -> None:
-    with suppress(click.ClickException):
-        remote.call("DELETE", upload)
+def _discard(session: "Session", upload: str) -> None:
+    from lancegate.client import ClientError
+
+    with suppress(ClientError):
+        session.request("DELETE", upload)
 
 
 def _named_files(paths: Sequence[Path]) -> dict[str, Path]:
@@ -99,20 +103,20 @@ def _under(top: Path) -> Iterator[tuple[str, Path]]:
                 yield Path(folder, name).relative_to(top).as_posix(), Path(folder, name)
 
 
-def _send(remote: Remote, upload: str, files: dict[str, Path]) -> None:
+def _send(session: "Session", upload: str, files: dict[str, Path]) -> None:
     from lancegate.client.retries import Body
 
     total = sum(path.stat().st_size for path in files.values())
     with click.progressbar(length=max(total, 1), label="upload", file=sys.stderr) as bar:
         for name, path in files.items():
-            remote.call("PUT", f"{upload}/files/{quote(name)}", content=Body(partial(_pieces, path, bar.update)))
+            session.request("PUT", f"{upload}/files/{quote(name)}", content=Body(partial(_pieces, path, bar.update)))
 
 
-def _pieces(path: Path, report: Callable[[int], None]) -> Iterator[bytes]:
+def _pieces(path: Path, advance: Callable[[int], None]) -> Iterator[bytes]:
     with path.open("rb") as file:
         while piece := file.read(PIECE):
             yield piece
-            report(len(piece))
+            advance(len(piece))
 
 
 commands = [import_files]

@@ -3,13 +3,17 @@
 import json
 from collections.abc import Iterator
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import parse_qsl, urlsplit
 from uuid import UUID
 
 import click
 
-from lancegate.site.remote import Remote, echo_json, key_option, url_option, wait_option
+from lancegate.site.remote import echo_json, ended, report, wait_option, with_session
+
+if TYPE_CHECKING:
+    from lancegate.client import Session
+
 
 STATES = ["queued", "running", "succeeded", "failed", "canceled"]
 
@@ -26,18 +30,17 @@ def jobs(context: click.Context) -> None:
 
 
 @jobs.command("list")
-@url_option
-@key_option
+@with_session
 @click.option("--table")
 @click.option("--kind")
 @click.option("--state", type=click.Choice(STATES))
 @click.option("--user")
 @click.option("--limit", default=20, show_default=True, type=click.IntRange(1))
 @click.option("--json", "as_json", is_flag=True, help="Print each job as a line of JSON.")
-def list_jobs(url: str, key: str, limit: int, as_json: bool, **wanted: str | None) -> None:
+def list_jobs(session: "Session", limit: int, as_json: bool, **wanted: str | None) -> None:
     """List jobs, newest first."""
     query = {name: value for name, value in wanted.items() if value} | {"limit": str(min(limit, 1000))}
-    found = islice(_all_results(Remote(url, key), "jobs", query), limit)
+    found = islice(_all_results(session, "jobs", query), limit)
     if as_json:
         for job in found:
             click.echo(json.dumps(job, ensure_ascii=False))
@@ -53,9 +56,9 @@ def _row(job: dict[str, Any]) -> list[str]:
     return [job["id"], job["kind"], job["table"], job["state"], done, job["user"], queued]
 
 
-def _all_results(remote: Remote, route: str, query: dict[str, str]) -> Iterator[dict[str, Any]]:
+def _all_results(session: "Session", route: str, query: dict[str, str]) -> Iterator[dict[str, Any]]:
     while True:
-        page = remote.call("GET", route, params=query)
+        page = session.request("GET", route, params=query)
         yield from page["results"]
         if not page["next"]:
             return
@@ -65,41 +68,36 @@ def _all_results(remote: Remote, route: str, query: dict[str, str]) -> Iterator[
 
 @jobs.command()
 @job_argument
-@url_option
-@key_option
-def show(job: UUID, url: str, key: str) -> None:
+@with_session
+def show(session: "Session", job: UUID) -> None:
     """Print a job as JSON."""
-    echo_json(Remote(url, key).call("GET", f"jobs/{job}"))
+    echo_json(session.request("GET", f"jobs/{job}"))
 
 
 @jobs.command()
 @job_argument
-@url_option
-@key_option
-def log(job: UUID, url: str, key: str) -> None:
+@with_session
+def log(session: "Session", job: UUID) -> None:
     """Print a job's log."""
-    for line in _all_results(Remote(url, key), f"jobs/{job}/log", {"limit": "1000"}):
+    for line in _all_results(session, f"jobs/{job}/log", {"limit": "1000"}):
         click.echo(f"{line['time']}  {line['text']}")
 
 
 @jobs.command()
 @job_argument
-@url_option
-@key_option
-def wait(job: UUID, url: str, key: str) -> None:
+@with_session
+def wait(session: "Session", job: UUID) -> None:
     """Follow a job and print its result. The exit status is 0 if it succeeds, 1 if it fails, 3 if it is canceled."""
-    remote = Remote(url, key)
-    remote.report(remote.call("GET", f"jobs/{job}"))
+    report(session, str(job))
 
 
 @jobs.command()
 @job_argument
-@url_option
-@key_option
-def cancel(job: UUID, url: str, key: str) -> None:
+@with_session
+def cancel(session: "Session", job: UUID) -> None:
     """Stop a job. The exit status is 1 if it was too late."""
-    remote = Remote(url, key)
-    *_, last = remote.states_of(remote.call("POST", f"jobs/{job}/cancel"))
+    session.request("POST", f"jobs/{job}/cancel")
+    last = ended(session, str(job), progress=False)
     if last["state"] != "canceled":
         raise click.ClickException(f"The job {last['state']} before it could be stopped.")
     click.echo("Canceled.")
@@ -107,13 +105,11 @@ def cancel(job: UUID, url: str, key: str) -> None:
 
 @jobs.command()
 @job_argument
-@url_option
-@key_option
+@with_session
 @wait_option
-def retry(job: UUID, url: str, key: str, wait: bool) -> None:
+def retry(session: "Session", job: UUID, wait: bool) -> None:
     """Queue a failed or canceled job anew."""
-    remote = Remote(url, key)
-    remote.report(remote.call("POST", f"jobs/{job}/retry"), wait=wait)
+    report(session, session.request("POST", f"jobs/{job}/retry")["id"], wait=wait)
 
 
 commands = [jobs]

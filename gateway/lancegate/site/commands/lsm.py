@@ -1,11 +1,15 @@
 """``writer``, the process behind the LSM write path, and ``checkpoint``, which asks a running server for one."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from lancegate.site import remote, startup
 from lancegate.site.processes import Process
+
+if TYPE_CHECKING:
+    from lancegate.client import Session
 
 
 @click.command()
@@ -24,12 +28,11 @@ def writer(home: Path, host: str, port: int) -> None:
 
 @click.command()
 @click.argument("table")
-@remote.url_option
-@remote.key_option
+@remote.with_session
 @remote.wait_option
-def checkpoint(table: str, url: str, key: str, wait: bool) -> None:
+def checkpoint(session: "Session", table: str, wait: bool) -> None:
     """Fold a table's fresh rows into its base."""
-    remote.Remote(url, key).run_job("checkpoint", table, {}, wait=wait)
+    remote.run_job(session, "checkpoint", table, {}, wait=wait)
 
 
 commands = [writer, checkpoint]

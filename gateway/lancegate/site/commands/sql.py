@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lancegate.site.remote import echo_json, key_option, named_value, url_option
+from lancegate.site.remote import echo_json, named_value, with_session
 
 if TYPE_CHECKING:
     from lancegate.client import Session
@@ -23,26 +23,22 @@ _UPKEEP = re.compile(r"\s*(OPTIMIZE|VACUUM|EXPIRE|CHECKPOINT|CREATE\s+(OR\s+REPL
 @click.option("--format", "form", default="table", type=click.Choice(["table", "csv", "jsonl", "parquet"]))
 @click.option("--parameter", "-p", "pairs", multiple=True, metavar="NAME=VALUE", help="For $NAME. JSON, or else text.")
 @click.option("--catalog", default="lance", show_default=True, help="Where short names are looked up.")
-@click.option("--session", "name", help="A session's name, to keep a SET from one command to the next.")
-@url_option
-@key_option
-def sql(
-    statements: tuple[str, ...], form: str, pairs: tuple[str, ...], catalog: str, name: str | None, url: str, key: str
-) -> None:
+@click.option("--session", help="A session's name, to keep a SET from one command to the next.")
+@with_session
+def sql(session: "Session", statements: tuple[str, ...], form: str, pairs: tuple[str, ...]) -> None:
     """Run SQL statements in one session. With none given, read them from standard input, each ended by a semicolon."""
-    from lancegate.client import ClientError, Session
+    from lancegate.client import ClientError
 
     parameters = dict(map(named_value, pairs))
     is_interactive = not statements and sys.stdin.isatty()
     lines = (f"{each}\n;" for each in statements) if statements else _typed() if is_interactive else iter(sys.stdin)
-    with Session(url, key, catalog=catalog, name=name) as session:
-        for statement in _split(lines):
-            try:
-                _run(session, statement, parameters, form)
-            except ClientError as error:
-                if not is_interactive:
-                    raise click.ClickException(str(error)) from error
-                click.echo(f"Error: {error}", err=True)
+    for statement in _split(lines):
+        try:
+            _run(session, statement, parameters, form)
+        except ClientError as error:
+            if not is_interactive:
+                raise
+            click.echo(f"Error: {error}", err=True)
 
 
 def _typed() -> Iterator[str]:
@@ -74,8 +70,7 @@ def _run(session: "Session", statement: str, parameters: dict[str, Any], form: s
     if form != "table":
         session.export(statement, sys.stdout.buffer, form, parameters)
     elif _UPKEEP.match(_COMMENT.sub("", statement)):
-        report = session.execute(statement, parameters, progress=sys.stderr.isatty())
-        echo_json(report)
+        echo_json(session.execute(statement, parameters, progress=sys.stderr.isatty()))
     else:
         table = session.sql(statement, parameters)
         columns = [
