@@ -1,21 +1,26 @@
 PYTHON ?= python3
 WORKERS ?= 2
-BIN := .venv/bin
+VENV ?= .venv
+BIN := $(VENV)/bin
 UV := .venv-tools/bin/uv
-INSTALLED := .venv/.installed
+RUNNABLE := $(VENV)/.runnable
+INSTALLED := $(VENV)/.installed
 
 # Without cached bytecode each server process takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test test-cluster soak fuzz lint bench screenshots lock
+.PHONY: install run test test-quick test-cluster soak fuzz lint bench screenshots lock
 
 install: $(INSTALLED)
 
-run: $(INSTALLED)
+run: $(RUNNABLE)
 	$(BIN)/lancegate serve --home .lancegate --demo $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+
+test-quick: $(INSTALLED)
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile @tests/quick.txt $(ARGS)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --cluster $(ARGS)
@@ -46,8 +51,16 @@ $(UV):
 	$(PYTHON) -m venv .venv-tools
 	.venv-tools/bin/pip install --quiet uv
 
-$(INSTALLED): requirements.lock pyproject.toml | $(UV)
-	$(UV) venv --quiet --allow-existing --python $(PYTHON) .venv
+$(BIN)/python: | $(UV)
+	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
+
+# The server and the demo's data, at the locked versions.
+$(RUNNABLE): requirements.lock pyproject.toml | $(BIN)/python $(UV)
+	$(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock --editable ".[demo]"
+	touch $@
+
+# Those, every optional driver, and the test and lint tools.
+$(INSTALLED): requirements.lock pyproject.toml | $(BIN)/python $(UV)
 	$(UV) pip install --quiet --python $(BIN)/python --require-hashes --requirements requirements.lock
 	$(UV) pip install --quiet --python $(BIN)/python --no-deps --editable .
 	touch $@
