@@ -37,6 +37,15 @@ class Json(forms.CharField):
             raise forms.ValidationError(error.message) from error
 
 
+class JsonObject(Json):
+    """An empty box is an empty object."""
+
+    def clean(self, value: Any) -> dict[str, Any]:
+        if not isinstance(given := super().clean(value) or {}, dict):
+            raise forms.ValidationError("Give a JSON object, in curly brackets.")
+        return given
+
+
 class Choices(forms.MultipleChoiceField):
     """Tick boxes for any of some names."""
 

@@ -113,8 +113,22 @@ def attempt(form: forms.Form, action: Callable[[dict[str, Any]], HttpResponse]) 
         return None
 
 
+def editing(form: forms.Form, noun: str, name: str | None, *, section: str, back: str) -> dict[str, Any]:
+    """The context of a form that makes a named thing or, given its name, changes or deletes it. The name stays."""
+    form.fields["name"].disabled = bool(name)
+    title = f"{noun.title()} {name}" if name else f"New {noun}"
+    remove = name and {"label": "Delete", "url": reverse(f"{noun}-delete", args=[name])}
+    return {"form": form, "section": section, "title": title, "back": back, "remove": remove}
+
+
 def confirm(
-    request: HttpRequest, *, title: str, consequence: str, button: str, back: str, action: Callable[[], object]
+    request: HttpRequest,
+    *,
+    title: str,
+    consequence: str,
+    back: str,
+    action: Callable[[], object],
+    button: str = "Delete",
 ) -> HttpResponse:
     """Say what will go, and only then do it. Both answers lead ``back``, unless the action gives a page."""
     if request.method == "POST":

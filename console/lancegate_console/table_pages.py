@@ -24,10 +24,13 @@ class AtForm(forms.Form):
     branch = forms.CharField(required=False, empty_value=None)
 
 
+def asked_at(request: HttpRequest) -> At:
+    """The version, tag or branch that the address names."""
+    return At(**valid_query(AtForm(request.GET)))
+
+
 def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
-    """The table at the version, tag or branch that the address names."""
-    at = At(**valid_query(AtForm(request.GET)))
-    return open_table(caller, TableRef.parse(name), Action.SELECT, at, detail=detail)
+    return open_table(caller, TableRef.parse(name), Action.SELECT, asked_at(request), detail=detail)
 
 
 def pinned(table: OpenTable) -> dict[str, str | int]:
@@ -37,8 +40,9 @@ def pinned(table: OpenTable) -> dict[str, str | int]:
     return {"version": table.version} | ({"branch": table.branch} if table.branch else {})
 
 
-def latest_address(table: OpenTable, route: str = "table-data") -> str:
-    return reverse(route, args=[table.ref]) + (f"?{urlencode({'branch': table.branch})}" if table.branch else "")
+def latest_address(table: OpenTable, route: str = "table-data", **query: object) -> str:
+    query |= {"branch": table.branch} if table.branch else {}
+    return reverse(route, args=[table.ref]) + (f"?{urlencode(query)}" if query else "")
 
 
 def controls(table: OpenTable) -> dict[str, bool]:

@@ -18,7 +18,7 @@ from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services.automation import job_rules, schedules, triggers
 from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
 from lancegate_console import fields
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, submitted
 from lancegate_console.screens.automation.jobs import TableName, jobs_context
 
 ACTS_AS_YOU = "Its jobs run with your rights, which are checked each time."
@@ -33,14 +33,8 @@ class RuleForm(forms.Form):
     name = forms.CharField()
     table = TableName(help_text="Such as lance.public.docs")
     kind = forms.ChoiceField(label="Job", choices=lambda: [(name, name) for name in job_rules.usable_kinds()])
-    options = fields.Json(required=False, help_text='As JSON, such as {"retain_last": 10} for a vacuum.')
+    options = fields.JsonObject(required=False, help_text='As JSON, such as {"retain_last": 10} for a vacuum.')
     enabled = forms.BooleanField(required=False, initial=True)
-
-    def clean_options(self) -> dict[str, Any]:
-        options = self.cleaned_data["options"]
-        if not isinstance(options, dict | None):
-            raise forms.ValidationError("Write a JSON object.")
-        return options or {}
 
     def clean(self) -> dict[str, Any]:
         given = self.cleaned_data
@@ -92,20 +86,11 @@ def _form(request: HttpRequest, shape: type[RuleForm], found: RuleView[Any] | No
     initial: dict[str, Any] = {"table": request.GET.get("table"), "kind": "optimize"}
     if found is not None:
         initial = vars(found.rule) | {"table": str(found.job.table)}
-    form = shape(submitted(request), initial=initial)
-    form.fields["name"].disabled = found is not None
-    return form
+    return shape(submitted(request), initial=initial)
 
 
 def _form_context(form: RuleForm, noun: str, name: str | None) -> dict[str, Any]:
-    return {
-        "form": form,
-        "section": "Jobs",
-        "title": f"{noun.title()} {name}" if name else f"New {noun}",
-        "intro": ACTS_AS_YOU,
-        "back": reverse(f"{noun}s"),
-        "remove": name and {"label": "Delete", "url": reverse(f"{noun}-delete", args=[name])},
-    }
+    return editing(form, noun, name, section="Jobs", back=reverse(f"{noun}s")) | {"intro": ACTS_AS_YOU}
 
 
 @page
@@ -116,7 +101,8 @@ def edit_schedule(request: HttpRequest, caller: Caller, name: str | None = None)
         return redirect("schedules")
 
     form = _form(request, ScheduleForm, job_rules.get(caller, Schedule, name) if name else None)
-    return attempt(form, save) or render(request, "form.html", _form_context(form, "schedule", name))
+    context = _form_context(form, "schedule", name)
+    return attempt(form, save) or render(request, "form.html", context)
 
 
 @page
@@ -164,7 +150,6 @@ def delete(request: HttpRequest, caller: Caller, name: str, model: type[AnyRule]
         request,
         title=f"Delete the {noun} {name}?",
         consequence=f"It queues no more {job.kind} jobs for {job.table}. Those that it has queued go on.",
-        button="Delete",
         back=reverse(f"{noun}s"),
         action=functools.partial(job_rules.delete, caller, model, name),
     )

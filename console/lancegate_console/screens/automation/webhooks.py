@@ -18,7 +18,7 @@ from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services.automation import webhooks
 from lancegate_console import fields
-from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 from lancegate_console.screens.automation.jobs import jobs_context
 
 
@@ -48,15 +48,8 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
 
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "webhook form")
     form = WebhookForm(submitted(request), initial=vars(webhooks.get_webhook(caller, name)) if name else None)
-    form.fields["name"].disabled = bool(name)
-    context = {
-        "form": form,
-        "section": "Jobs",
-        "title": f"Webhook {name}" if name else "New webhook",
-        "back": reverse("webhooks"),
-        "renew": name and reverse("webhook-secret", args=[name]),
-        "remove": name and {"label": "Delete", "url": reverse("webhook-delete", args=[name])},
-    }
+    context = editing(form, "webhook", name, section="Jobs", back=reverse("webhooks"))
+    context |= {"renew": name and reverse("webhook-secret", args=[name])}
     return attempt(form, save) or render(request, "automation/hook_form.html", context)
 
 
@@ -83,7 +76,6 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         request,
         title=f"Delete the webhook {webhooks.get_webhook(caller, name)}?",
         consequence="Its delivery log goes too, and pending deliveries are never sent.",
-        button="Delete",
         back=reverse("webhooks"),
         action=partial(webhooks.delete_webhook, caller, name),
     )

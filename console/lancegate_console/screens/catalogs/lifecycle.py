@@ -15,10 +15,11 @@ from django.urls import path, reverse
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
-from lancegate.core.type_names import parse_field, with_primary_key
+from lancegate.core.type_names import parse_field
 from lancegate.door.catalogs import lifecycle, listings, namespaces
 from lancegate.records.catalog import registry
 from lancegate.services.upkeep import findings
+from lancegate.services.writes import schemas
 from lancegate_console import fields
 from lancegate_console.pages import attempt, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
@@ -44,7 +45,7 @@ class NewTableForm(NameForm):
     primary_key = forms.CharField(required=False, help_text="One of the columns. Upserts under a row filter need one.")
     stable_row_ids = forms.BooleanField(required=False, label="Stable row ids, for exact diffs between versions")
 
-    def arrow_schema(self) -> pa.Schema:
+    def arrow_fields(self) -> list[pa.Field]:
         made = []
         for line in self.cleaned_data["columns"]:
             name, _, kind = (part.strip() for part in line.partition(":"))
@@ -52,7 +53,7 @@ class NewTableForm(NameForm):
                 made.append(parse_field(name, kind))
             except InvalidInput as error:
                 raise InvalidInput(f"{name}: {error.message}", field="columns") from error
-        return with_primary_key(made, [key] if (key := self.cleaned_data["primary_key"]) else [])
+        return made
 
 
 def _typed_name_form(request: HttpRequest, name: str) -> forms.Form:
@@ -83,8 +84,10 @@ def _form_page(request: HttpRequest, form: forms.Form, **context: object) -> Htt
 @page
 def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        ref, nothing = registry.table_in(within, given["name"]), form.arrow_schema().empty_table()
-        lifecycle.create_table(caller, ref, nothing.to_reader(), stable_row_ids=given["stable_row_ids"] or None)
+        ref, key = registry.table_in(within, given["name"]), [given["primary_key"]] if given["primary_key"] else []
+        schemas.create_empty_table(
+            caller, ref, form.arrow_fields(), key, stable_row_ids=given["stable_row_ids"] or None
+        )
         return redirect("table-data", ref)
 
     within, form = _within(request), NewTableForm(submitted(request))

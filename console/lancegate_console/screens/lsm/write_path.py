@@ -143,7 +143,7 @@ def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         "From then on each upsert is an ordinary commit again.",
         button="Disable",
         back=reverse("table-lsm", args=[ref]),
-        action=lambda: write_path.unset_spec(open_table(caller, ref, Action.ALTER_TABLE, detail="unset write spec")),
+        action=lambda: checkpoints.unset_spec(caller, ref),
     )
 
 

@@ -14,7 +14,7 @@ from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.services.people import access, policies
 from lancegate_console import fields
-from lancegate_console.pages import asked_page, attempt, confirm, page, submitted, valid_query
+from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted, valid_query
 from lancegate_console.screens.people.users import group_choices, user_choices
 
 
@@ -86,16 +86,8 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         }
     as_json = "json" in request.GET or not fits_form
     form = (JsonForm if as_json else OneStatementForm)(submitted(request), initial=initial)
-    form.fields["name"].disabled = bool(name)
-    context = {
-        "form": form,
-        "section": "People",
-        "title": f"Policy {name}" if name else "New policy",
-        "back": reverse("policies"),
-        "as_json": as_json,
-        "fits_form": fits_form,
-        "remove": name and {"label": "Delete", "url": reverse("policy-delete", args=[name])},
-    }
+    context = editing(form, "policy", name, section="People", back=reverse("policies"))
+    context |= {"as_json": as_json, "fits_form": fits_form}
     return attempt(form, save) or render(request, "people/policy.html", context)
 
 
@@ -115,7 +107,6 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         request,
         title=f"Delete the policy {name}?",
         consequence=f"Its allows, denies and masks stop applying at once. It is attached to {holders}.",
-        button="Delete",
         back=reverse("policies"),
         action=partial(policies.delete_policy, caller, name),
     )

@@ -20,7 +20,7 @@ from lancegate.services.people import api_keys
 from lancegate.services.people import users as people
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 
 
 def user_choices(**options: Any) -> fields.Choices:
@@ -32,7 +32,7 @@ def group_choices(**options: Any) -> fields.Choices:
 
 
 class UserForm(forms.Form):
-    attributes = fields.Json(
+    attributes = fields.JsonObject(
         required=False, help_text='JSON such as {"tenant": "north"}. A row filter reads it as ${user.tenant}.'
     )
     groups = group_choices(required=False)
@@ -40,12 +40,6 @@ class UserForm(forms.Form):
         "new-password", required=False, empty_value=None, help_text="For the console. A key works without one."
     )
     is_admin = forms.BooleanField(required=False, label="Admin: may do everything")
-
-    def clean_attributes(self) -> dict[str, object]:
-        attributes = self.cleaned_data["attributes"] or {}
-        if not isinstance(attributes, dict):
-            raise forms.ValidationError("Give a JSON object, in curly brackets.")
-        return attributes
 
 
 class NewUserForm(UserForm):
@@ -111,7 +105,6 @@ def delete_user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
         request,
         title=f"Delete the user {name}?",
         consequence=f"Their keys ({keys}), signed links and sessions stop working at once.",
-        button="Delete",
         back=reverse("users"),
         action=partial(people.delete_user, caller, name),
     )
@@ -161,14 +154,7 @@ def group(request: HttpRequest, caller: Caller, name: str | None = None) -> Http
     decisions.require_to_look(caller, Action.MANAGE_IAM, "group form")
     members = [member.name for member in people.get_group(caller, name).users.all()] if name else []
     form = GroupForm(submitted(request), initial={"name": name, "users": members})
-    form.fields["name"].disabled = bool(name)
-    context = {
-        "form": form,
-        "section": "People",
-        "title": f"Group {name}" if name else "New group",
-        "back": reverse("groups"),
-        "remove": name and {"label": "Delete", "url": reverse("group-delete", args=[name])},
-    }
+    context = editing(form, "group", name, section="People", back=reverse("groups"))
     return attempt(form, save) or render(request, "form.html", context)
 
 
@@ -179,7 +165,6 @@ def delete_group(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
         request,
         title=f"Delete the group {name}?",
         consequence=f"The group's policies, allows and denies alike, stop applying to its members ({members}).",
-        button="Delete",
         back=reverse("groups"),
         action=partial(people.delete_group, caller, name),
     )

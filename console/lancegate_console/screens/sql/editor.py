@@ -11,7 +11,7 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.errors import LancegateError
 from lancegate.core.names import TableRef
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
@@ -37,10 +37,8 @@ class StatementForm(forms.Form):
 
 
 def _statement(caller: Caller, asked: dict[str, Any], mode: Mode) -> Request:
-    if not isinstance(values := asked["parameters"] or [], list | dict):
-        raise InvalidInput("Give the parameters as a JSON list or object.")
     sql = asked["sql"].replace("\r\n", "\n")  # a form sends each line break so
-    return Request(caller, sql, parameters.from_json(values), SESSION, mode=mode)
+    return Request(caller, sql, parameters.from_json(asked["parameters"] or []), SESSION, mode=mode)
 
 
 def _names(caller: Caller) -> list[TableRef]:

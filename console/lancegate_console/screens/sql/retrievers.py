@@ -19,7 +19,7 @@ from lancegate.door.catalogs import listings
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 from lancegate_console.fields import Lines
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, post_reads, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, post_reads, submitted
 from lancegate_console.screens.sql import sql_results
 
 _DECLARATION = re.compile(r"([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*(.+))?")
@@ -86,16 +86,15 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         retriever = retrievers.get(caller, name)
         initial = vars(retriever) | {"parameters": list(map(_declaration, retriever.parameters))}
     form = RetrieverForm(None if "draft" in request.POST else submitted(request), initial=initial)
-    form.fields["name"].disabled = bool(name)
     form.fields["parameters"].widget.attrs |= {"rows": 3, "class": "code"}
     form.fields["catalog"].choices = [(each.name, each.name) for each in listings.list_catalogs(caller)]  # type: ignore[attr-defined]
-    context = {
-        "form": form,
-        "section": "SQL",
-        "title": f"Retriever {name}" if name else "New retriever",
-        "back": reverse("retriever", args=[name]) if name else reverse("retrievers"),
-        "remove": name and {"label": "Delete", "url": reverse("retriever-delete", args=[name])},
-    }
+    context = editing(
+        form,
+        "retriever",
+        name,
+        section="SQL",
+        back=reverse("retriever", args=[name]) if name else reverse("retrievers"),
+    )
     return attempt(form, save) or render(request, "form.html", context)
 
 
@@ -129,7 +128,6 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         request,
         title=f"Delete the retriever {name}?",
         consequence="Programs that call it will get an error. No table is changed.",
-        button="Delete",
         back=reverse("retrievers"),
         action=partial(retrievers.delete, caller, name),
     )

@@ -7,12 +7,11 @@ from django.http import HttpRequest
 from django.urls import path
 
 from lancegate.core.caller import Caller
-from lancegate.core.names import At, TableRef
-from lancegate.door.reads.scanning import Order
+from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import download
 from lancegate.services.transfers import exports
 from lancegate_console.pages import page, valid_query
-from lancegate_console.table_pages import AtForm
+from lancegate_console.table_pages import asked_at
 
 
 class ExportForm(forms.Form):
@@ -29,11 +28,12 @@ def export(request: HttpRequest, caller: Caller, name: str) -> Any:
         exports.export_table(
             caller,
             TableRef.parse(name),
-            At(**valid_query(AtForm(request.GET))),
+            asked_at(request),
             asked["format"] or "csv",
-            columns=request.GET.getlist("column") or None,
+            columns=request.GET.getlist("column"),
             where=asked["filter"],
-            order=[Order(asked["sort"], not asked["descending"])] if asked["sort"] else [],
+            sort=asked["sort"],
+            descending=asked["descending"],
         )
     )
 

@@ -17,7 +17,7 @@ from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.transfers.sinks import client, managing
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, attempt, confirm, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 
 SECTION = "Sinks"
 FIXED = ("name", "topic", "table", "start_from")
@@ -69,13 +69,13 @@ class SinkForm(forms.Form):
     password = fields.password("new-password", label="SASL password", required=False)
     key = forms.CharField(label="TLS client key", required=False, widget=Secret({"rows": 2, "class": "code"}))
     key_password = fields.password("new-password", label="TLS client key's password", required=False)
-    client = fields.Json(
+    client = fields.JsonObject(
         rows=3, label="Other settings", required=False, help_text='JSON, such as {"ssl.ca.pem": "-----BEGIN…"}'
     )
 
     def clean_client(self) -> dict[str, str]:
-        given = self.cleaned_data["client"] or {}
-        if not isinstance(given, dict) or not all(isinstance(value, str) for value in given.values()):
+        given = dict(self.cleaned_data["client"])
+        if not all(isinstance(value, str) for value in given.values()):
             raise forms.ValidationError("Give a JSON object whose values are strings.")
         return given
 
@@ -86,12 +86,7 @@ class MoveForm(forms.Form):
         required=False,
         choices=[("", "The offsets below"), (Edge.EARLIEST.value, "The oldest record"), (Edge.LATEST.value, "The end")],
     )
-    offsets = fields.Json(required=False, help_text="The next offset to read, by partition.")
-
-    def clean_offsets(self) -> dict[str, Any]:
-        if not isinstance(given := self.cleaned_data["offsets"] or {}, dict):
-            raise forms.ValidationError('Give a JSON object, such as {"0": 1200}.')
-        return given
+    offsets = fields.JsonObject(required=False, help_text="The next offset to read, by partition.")
 
 
 def _initial(status: managing.Status) -> dict[str, Any]:
@@ -146,14 +141,10 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         for field, setting in SIGN_IN.items():
             if setting in client.SECRETS and setting in status.client:
                 form.fields[field].help_text = "Leave it empty to keep the saved one."
-    context = {
-        "form": form,
-        "section": SECTION,
-        "title": f"Sink {name}" if name else "New sink",
-        "button": "Save" if name else "Create and start",
-        "back": reverse("sink", args=[name]) if name else reverse("sinks"),
-        "remove": name and {"label": "Delete", "url": reverse("sink-delete", args=[name])},
-    }
+    context = editing(
+        form, "sink", name, section=SECTION, back=reverse("sink", args=[name]) if name else reverse("sinks")
+    )
+    context |= {"button": "Save" if name else "Create and start"}
     return attempt(form, save) or render(request, "form.html", context)
 
 
@@ -197,7 +188,6 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         request,
         title=f"Delete the sink {managing.get_sink(caller, name)}?",
         consequence="Its offsets go too, so a new sink would not go on where this one ends. Its tables stay.",
-        button="Delete",
         back=reverse("sinks"),
         action=partial(managing.delete_sink, caller, name),
     )

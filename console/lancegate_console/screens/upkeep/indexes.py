@@ -21,7 +21,7 @@ from lancegate_console import fields
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.upkeep import upkeep_pages
-from lancegate_console.table_pages import render_tab
+from lancegate_console.table_pages import asked_at, latest_address, render_tab
 
 KINDS = ("index", "refresh_indexes")
 # The choices that follow depend on these two.
@@ -43,7 +43,7 @@ class BuildForm(forms.Form):
         help_text="auto looks at the text, and suits Korean, Chinese and Japanese too.",
     )
     name = forms.CharField(required=False, help_text="An index of the same name is replaced.")
-    more = fields.Json(rows=2, required=False, label="More options, as JSON")
+    more = fields.JsonObject(rows=2, required=False, label="More options, as JSON")
 
     def __init__(self, table: OpenTable, data: Any, chosen: Any) -> None:
         super().__init__(data)
@@ -68,18 +68,12 @@ class BuildForm(forms.Form):
         if not others:
             del self.fields["more"]
         for name in ("column", "type"):
-            self.fields[name].widget.attrs["hx-get"] = upkeep_pages.address("index-build", table)
+            self.fields[name].widget.attrs["hx-get"] = latest_address(table, "index-build")
 
     def _offer(self, name: str, choices: list[tuple[str, str]]) -> None:
         field = self.fields[name]
         assert isinstance(field, forms.ChoiceField)
         field.choices = choices
-
-    def clean_more(self) -> dict[str, Any]:
-        more = self.cleaned_data["more"] or {}
-        if not isinstance(more, dict):
-            raise forms.ValidationError('Give an object, such as {"num_partitions": 256}.')
-        return more
 
 
 def _coverage(index: indexes.Index) -> int | None:
@@ -97,7 +91,7 @@ def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         "indexes": [(index, _coverage(index)) for index in indexes.list_indexes(table)],
         "running": [job for job in reversed(runs) if job.is_active],
         "failed": next((job for job in runs[:1] if job.state == "failed"), None),
-        "maintains": not upkeep_pages.is_past(request) and decisions.may(caller, Action.MAINTAIN, table.ref),
+        "maintains": not asked_at(request).is_pinned and decisions.may(caller, Action.MAINTAIN, table.ref),
     }
     return render_tab(request, table, "Indexes", "upkeep/indexes.html", context)
 
@@ -110,7 +104,7 @@ def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         return redirect(back)
 
     table = upkeep_pages.maintained(request, caller, name, "index form")
-    back = upkeep_pages.address("table-indexes", table)
+    back = latest_address(table, "table-indexes")
     form = BuildForm(table, submitted(request), submitted(request) or request.GET)
     context = {"form": form, "back": back}
     return attempt(form, queue) or render_tab(request, table, "Indexes", "upkeep/index_build.html", context)
@@ -121,7 +115,7 @@ def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def refresh(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.maintained(request, caller, name, "refresh indexes")
     upkeep_pages.queue(table, "refresh_indexes", {"name": request.POST.get("index")})
-    return redirect(upkeep_pages.address("table-indexes", table))
+    return redirect(latest_address(table, "table-indexes"))
 
 
 @page
@@ -133,7 +127,7 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         title=f"Drop the index {index.name}?",
         consequence=f"Queries on {', '.join(index.columns)} cannot use it until it is built again. No row changes.",
         button="Drop",
-        back=upkeep_pages.address("table-indexes", table),
+        back=latest_address(table, "table-indexes"),
         action=partial(indexes.drop_index, table, index.name),
     )
 

@@ -22,7 +22,7 @@ from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 from lancegate_console.screens.upkeep import upkeep_pages
-from lancegate_console.table_pages import render_tab
+from lancegate_console.table_pages import asked_at, latest_address, render_tab
 
 KINDS = ("optimize", "vacuum", "refresh_indexes", "index", "checkpoint", "repair")
 RUNS_SHOWN = 10
@@ -89,8 +89,8 @@ def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
         return _follow(target, upkeep_pages.queue(target, kind, options))
 
     table = upkeep_pages.inspected(request, caller, name, "health")
-    back = upkeep_pages.address("table-maintenance", table)
-    if upkeep_pages.is_past(request):
+    back = latest_address(table, "table-maintenance")
+    if asked_at(request).is_pinned:
         return redirect(back)
     policy = policies.of_table(table) if health.may_see(caller, table.ref) else policies.Policy()
     posted = request.POST.get("kind")
@@ -106,7 +106,7 @@ def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
 
 
 def _follow(table: OpenTable, job: jobs.JobView) -> HttpResponse:
-    return redirect(upkeep_pages.address("table-maintenance", table, job=job.id))
+    return redirect(latest_address(table, "table-maintenance", job=job.id))
 
 
 def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
@@ -137,7 +137,7 @@ def fix(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         if finding.fix and (finding.kind, finding.fix.kind) == wanted:
             return _follow(table, jobs.submit(caller, finding.fix.kind, table.ref, finding.fix.options, coalesce=True))
     messages.info(request, "That no longer needs fixing.")
-    return redirect(upkeep_pages.address("table-maintenance", table))
+    return redirect(latest_address(table, "table-maintenance"))
 
 
 @page

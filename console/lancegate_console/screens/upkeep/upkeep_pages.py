@@ -2,10 +2,8 @@
 
 from collections.abc import Collection, Mapping
 from typing import Any
-from urllib.parse import urlencode
 
 from django.http import HttpRequest
-from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -13,35 +11,21 @@ from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.upkeep import indexes
 from lancegate.services.automation import jobs
-from lancegate_console.pages import valid_query
-from lancegate_console.table_pages import AtForm
+from lancegate_console.table_pages import asked_at
 
 _RUNS_READ = 50
 
 
-def _at(request: HttpRequest) -> At:
-    return At(**valid_query(AtForm(request.GET)))
-
-
-def is_past(request: HttpRequest) -> bool:
-    return _at(request).is_pinned
-
-
 def inspected(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
-    return indexes.open_to_inspect(caller, TableRef.parse(name), _at(request), detail=detail)
+    return indexes.open_to_inspect(caller, TableRef.parse(name), asked_at(request), detail=detail)
 
 
 def maintained(
     request: HttpRequest, caller: Caller, name: str, detail: str, *, unrestricted: bool = False
 ) -> OpenTable:
     """The latest version of the branch that the address names."""
-    at = At(branch=_at(request).branch)
+    at = At(branch=asked_at(request).branch)
     return open_table(caller, TableRef.parse(name), Action.MAINTAIN, at, unrestricted=unrestricted, detail=detail)
-
-
-def address(route: str, table: OpenTable, **query: object) -> str:
-    query |= {"branch": table.branch} if table.branch else {}
-    return reverse(route, args=[table.ref]) + (f"?{urlencode(query)}" if query else "")
 
 
 def queue(table: OpenTable, kind: str, options: Mapping[str, Any]) -> jobs.JobView:

@@ -20,6 +20,7 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.versions import protection, publishing, references
 from lancegate.door.versions.diffs import open_comparison
 from lancegate.door.versions.publishing import Published
+from lancegate.services.versions import versioning
 from lancegate_console.fields import Lines
 from lancegate_console.pages import attempt, page, submitted
 from lancegate_console.screens.versions import diff_views
@@ -94,8 +95,9 @@ def publish_branch(request: HttpRequest, caller: Caller, name: str) -> HttpRespo
         raise InvalidInput("Name the branch to publish.")
 
     def publish(values: dict[str, Any], dry_run: bool) -> Published:
-        main = publishing.open_to_publish(caller, ref, f"publish branch {branch}", dry_run=dry_run)
-        return publishing.publish_branch(main, branch, _checks(values), version=values["version"], dry_run=dry_run)
+        return versioning.publish_branch(
+            caller, ref, branch, _checks(values), version=values["version"], dry_run=dry_run
+        )
 
     form = PublishForm(submitted(request), initial={"version": head.version})
     context: dict[str, Any] = {"form": form, "back": timeline_url(ref), "target": MAIN}
@@ -116,9 +118,8 @@ def publish_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
     ref, tag = target.ref, references.get_tag(target, request.GET.get("name", ""))
 
     def publish(values: dict[str, Any], dry_run: bool) -> Published:
-        main = publishing.open_to_publish(caller, ref, f"publish tag {tag.name}", dry_run=dry_run)
         at, seen = At(values["version"], branch=target.branch), Point(values["seen_branch"], values["seen_version"])
-        return publishing.publish_tag(main, tag.name, at, _checks(values), expected=seen, dry_run=dry_run)
+        return versioning.publish_tag(caller, ref, tag.name, at, _checks(values), expected=seen, dry_run=dry_run)
 
     initial = {"version": target.version, "seen_branch": tag.branch, "seen_version": tag.version}
     form = PublishTagForm(submitted(request), initial=initial)

@@ -18,7 +18,7 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import history, protection, references
 from lancegate.door.versions.diffs import open_comparison
 from lancegate.services.automation import jobs
-from lancegate.services.versions import diffs
+from lancegate.services.versions import diffs, versioning
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.versions import diff_views
@@ -93,8 +93,7 @@ def restore(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     line, point = At(branch=wanted.branch), history.point_of(wanted)
 
     def restore_it(_: dict[str, Any]) -> HttpResponse:
-        table = open_table(caller, wanted.ref, Action.PUBLISH, line, unrestricted=True, detail="restore")
-        version = history.restore(table, point.at)
+        version = versioning.restore(caller, wanted.ref, wanted.branch, point.at).version
         messages.success(request, f"Restored {point} as version {version}.")
         return redirect(timeline_url(wanted.ref, wanted.branch))
 
@@ -112,11 +111,11 @@ def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) ->
     at = history.point_of(source).at if "version" in request.GET else At(branch=source.branch)
 
     def create(values: dict[str, Any]) -> HttpResponse:
-        action, detail = Action.PUBLISH if kind == "tag" else Action.BRANCH, f"create {kind} {values['name'][:100]}"
-        table = open_table(caller, source.ref, action, detail=detail)
         if kind == "tag":
-            return redirect(timeline_url(source.ref, references.create_tag(table, values["name"], at).branch))
-        return redirect(timeline_url(source.ref, references.create_branch(table, values["name"], at).name))
+            return redirect(
+                timeline_url(source.ref, versioning.create_tag(caller, source.ref, values["name"], at).branch)
+            )
+        return redirect(timeline_url(source.ref, versioning.create_branch(caller, source.ref, values["name"], at).name))
 
     form = NameForm(submitted(request))
     purpose = {
@@ -143,9 +142,7 @@ def delete_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         consequence=f"Whoever reads this tag will get an error, and a vacuum may then remove {tag.point}.",
         button="Delete tag",
         back=timeline_url(ref),
-        action=lambda: references.delete_tag(
-            open_table(caller, ref, Action.PUBLISH, detail=f"delete tag {tag.name}"), tag.name
-        ),
+        action=lambda: versioning.delete_tag(caller, ref, tag.name),
     )
 
 
@@ -159,9 +156,7 @@ def delete_branch(request: HttpRequest, caller: Caller, name: str) -> HttpRespon
         consequence="Its versions go for good, with every change that has not been published. Main stays as it is.",
         button="Delete branch",
         back=timeline_url(ref),
-        action=lambda: references.delete_branch(
-            open_table(caller, ref, Action.BRANCH, detail=f"delete branch {branch}"), branch
-        ),
+        action=lambda: versioning.delete_branch(caller, ref, branch),
     )
 
 

@@ -3,7 +3,6 @@
 from functools import partial
 from typing import Any
 
-import pyarrow as pa
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
@@ -14,9 +13,9 @@ from lancegate.core.columns import primary_key
 from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
-from lancegate.core.type_names import parse_field
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.writes import columns
+from lancegate.services.writes import schemas
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import latest_address, open_for_reading, render_tab
@@ -37,10 +36,6 @@ class NewColumnForm(NameForm):
         help_text="To fill it from the other columns, as in price * 2",
     )
 
-    def clean(self) -> None:
-        if bool(self.cleaned_data.get("type")) == bool(self.cleaned_data.get("expression")):
-            self.add_error("type", "Give either a type or an expression.")
-
 
 @page
 def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
@@ -57,10 +52,7 @@ def _open(request: HttpRequest, caller: Caller, name: str) -> tuple[OpenTable, s
 @page
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        if given["expression"]:
-            columns.add_computed(table, {given["name"]: given["expression"]})
-        else:
-            columns.add_empty(table, pa.schema([parse_field(given["name"], given["type"])]))
+        schemas.add_column(table, **given)
         return redirect(back)
 
     (table, back), form = _open(request, caller, name), NewColumnForm(submitted(request))

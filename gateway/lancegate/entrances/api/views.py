@@ -26,6 +26,10 @@ class PageQuery(Query):
     after = serializers.CharField(default="", trim_whitespace=False, help_text="As given in the `next` URL.")
 
 
+class BranchQuery(Query):
+    branch = serializers.CharField(required=False, help_text="The default is main.")
+
+
 class AtQuery(Query):
     version = serializers.IntegerField(min_value=0, required=False)
     tag = serializers.CharField(required=False)

@@ -14,7 +14,7 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import LancegateError, Throttled
-from lancegate.core.names import TableRef
+from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import backlogs, write_path
 from lancegate.records.jobs.models import ACTIVE, Job, State
@@ -69,6 +69,11 @@ def stats(table: OpenTable) -> Stats | None:
     targets = job.notes.get("targets", {}).get("generations", {}) if job else {}
     buckets = [replace(each, target_generation=targets.get(each.shard_id)) for each in buckets]
     return Stats(buckets, write_path.maintained_indexes(table), job.id if job else None)
+
+
+def unset_spec(caller: Caller, ref: TableRef, at: At = LATEST) -> None:
+    """Fold the fresh rows into the base table, and leave the write path."""
+    write_path.unset_spec(open_table(caller, ref, Action.ALTER_TABLE, at, detail="unset write spec"))
 
 
 def flush(caller: Caller, ref: TableRef) -> None:

@@ -1,6 +1,5 @@
 """The values of a statement's parameters, from JSON or from Arrow."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -19,9 +18,11 @@ _ACCEPTED = {"string": (str,), "integer": (int,), "float": (int, float), "boolea
 TYPES = tuple(_ARROW_TYPES)
 
 
-def from_json(values: Mapping[str, Any] | Sequence[Any]) -> dict[str, pa.Array]:
+def from_json(values: object) -> dict[str, pa.Array]:
     """A list gives the parameters by position, and an object by name."""
-    named = values if isinstance(values, Mapping) else {str(number): each for number, each in enumerate(values, 1)}
+    if not isinstance(values, list | dict):
+        raise InvalidInput("parameters must be a JSON list or object.")
+    named = values if isinstance(values, dict) else {str(number): each for number, each in enumerate(values, 1)}
     return {name: _column(name, value) for name, value in named.items()}
 
 

@@ -50,11 +50,13 @@ def export_table(
     *,
     columns: Sequence[str] | None = None,
     where: str | None = None,
-    order: Sequence[scanning.Order] = (),
+    sort: str | None = None,
+    descending: bool = False,
 ) -> Export:
     """A blob column gives each blob's size. Its bytes are for the blob gateway."""
     table = open_table(caller, ref, Action.SELECT, at, detail=f"export {format}")
-    rows = scanning.scan(table, columns=columns, where=where, order=order)
+    order = [scanning.Order(sort, not descending)] if sort else []
+    rows = scanning.scan(table, columns=columns or None, where=where, order=order)
     blobs = {field.name for field in table.schema if is_blob(field)}
     return export_rows(_with_blob_sizes(rows, blobs), format, ref.name)
 

@@ -1,6 +1,5 @@
 """Namespaces, tables, columns and rows are made, changed and removed here, on the paths that read them."""
 
-import pyarrow as pa
 from django.urls import path
 from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
@@ -11,19 +10,16 @@ from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_rows import rows_from_json
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.core.type_names import parse_field, with_primary_key
+from lancegate.core.type_names import parse_field
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import clones, lifecycle, namespaces
 from lancegate.door.writes import columns, row_writes
 from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.entrances.api.routes import tables
-from lancegate.entrances.api.views import View, point_in_history
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, point_in_history
+from lancegate.services.writes import schemas
 
 _TYPE_HELP = "Such as int64, string, blob, list<string> or vector<float32, 128>."
-
-
-class OnBranch(Query):
-    branch = serializers.CharField(required=False, help_text="The default is main.")
 
 
 class DropTableQuery(Query):
@@ -54,10 +50,7 @@ class NewTable(NewName):
     stable_row_ids = serializers.BooleanField(required=False, help_text="The default is the catalog's setting.")
 
 
-class NewClone(NewName):
-    version = serializers.IntegerField(min_value=0, required=False)
-    tag = serializers.CharField(required=False)
-    branch = serializers.CharField(required=False)
+class NewClone(NewName, AtQuery):
     shallow = serializers.BooleanField(default=True, help_text="Go on reading the source's files instead of copying.")
 
 
@@ -83,7 +76,7 @@ class RowsChange(Body):
     expressions = serializers.DictField(child=serializers.CharField(), required=False, help_text="Or SQL for it.")
 
 
-class DeleteRowsQuery(OnBranch):
+class DeleteRowsQuery(BranchQuery):
     filter = serializers.CharField(help_text="In Lance's filter syntax. `true` is every row.")
 
 
@@ -137,8 +130,8 @@ class Tables(tables.Tables):
         body = self.body(NewTable)
         ref = TableRef.parse(body["name"])
         fields = [parse_field(each["name"], each["type"], each["nullable"]) for each in body["columns"]]
-        nothing = pa.RecordBatchReader.from_batches(with_primary_key(fields, body.get("primary_key", [])), [])
-        lifecycle.create_table(self.caller, ref, nothing, stable_row_ids=body.get("stable_row_ids"))
+        key, stable_row_ids = body.get("primary_key", []), body.get("stable_row_ids")
+        schemas.create_empty_table(self.caller, ref, fields, key, stable_row_ids=stable_row_ids)
         return Response({"name": str(ref)}, 201)
 
 
@@ -167,7 +160,7 @@ class Clones(View):
 
 
 def _head(view: View) -> At:
-    return point_in_history(view.query(OnBranch))
+    return point_in_history(view.query(BranchQuery))
 
 
 def _open_to_alter(view: View, name: str, detail: str) -> OpenTable:
@@ -175,20 +168,14 @@ def _open_to_alter(view: View, name: str, detail: str) -> OpenTable:
 
 
 class Columns(View):
-    @extend_schema(parameters=[OnBranch], request=NewColumn, responses={201: CommitShown})
+    @extend_schema(parameters=[BranchQuery], request=NewColumn, responses={201: CommitShown})
     def post(self, request: Request, name: str) -> Response:
         table, body = _open_to_alter(self, name, "add columns"), self.body(NewColumn)
-        if ("type" in body) == ("expression" in body):
-            raise InvalidInput("Give either a type or an expression.", field="type")
-        if "type" in body:
-            version = columns.add_empty(table, pa.schema([parse_field(body["name"], body["type"])]))
-        else:
-            version = columns.add_computed(table, {body["name"]: body["expression"]})
-        return Response({"version": version}, 201)
+        return Response({"version": schemas.add_column(table, **body)}, 201)
 
 
 class OneColumn(View):
-    @extend_schema(parameters=[OnBranch], request=ColumnChange, responses=CommitShown)
+    @extend_schema(parameters=[BranchQuery], request=ColumnChange, responses=CommitShown)
     def patch(self, request: Request, name: str, column: str) -> Response:
         """Rename or cast the column, or change whether it may be null. Masks follow a rename."""
         table, body = _open_to_alter(self, name, "alter columns"), self.body(ColumnChange)
@@ -196,14 +183,14 @@ class OneColumn(View):
         alteration = columns.Alteration(column, body.get("name"), data_type, body.get("nullable"))
         return Response({"version": columns.alter(table, [alteration])})
 
-    @extend_schema(parameters=[OnBranch], responses={204: None})
+    @extend_schema(parameters=[BranchQuery], responses={204: None})
     def delete(self, request: Request, name: str, column: str) -> Response:
         columns.drop(_open_to_alter(self, name, "drop columns"), [column])
         return Response(status=204)
 
 
 class PrimaryKey(View):
-    @extend_schema(parameters=[OnBranch], responses={204: None})
+    @extend_schema(parameters=[BranchQuery], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Let rows repeat the key from now on. Its columns stay."""
         columns.drop_primary_key(_open_to_alter(self, name, "drop the primary key"))
@@ -211,14 +198,14 @@ class PrimaryKey(View):
 
 
 class Rows(tables.Rows):
-    @extend_schema(parameters=[OnBranch], request=NewRows, responses={201: WrittenShown})
+    @extend_schema(parameters=[BranchQuery], request=NewRows, responses={201: WrittenShown})
     def post(self, request: Request, name: str) -> Response:
         """Insert rows, in one commit."""
         table = open_table(self.caller, TableRef.parse(name), Action.INSERT, _head(self), detail="insert")
         rows = rows_from_json(self.body(NewRows)["rows"], table.schema)
         return Response(WrittenShown(row_writes.insert(table, rows.to_reader())).data, 201)
 
-    @extend_schema(parameters=[OnBranch], request=RowsChange, responses=WrittenShown)
+    @extend_schema(parameters=[BranchQuery], request=RowsChange, responses=WrittenShown)
     def patch(self, request: Request, name: str) -> Response:
         """Update the rows that pass the filter."""
         ref = TableRef.parse(name)

@@ -6,7 +6,6 @@ from rest_framework import serializers
 from rest_framework.request import Request
 
 from lancegate.core.names import TableRef
-from lancegate.door.reads.scanning import Order
 from lancegate.entrances.api.downloads import AnyAccept, download
 from lancegate.entrances.api.parsing import exact_text, names
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
@@ -36,9 +35,10 @@ class TableExport(View):
             TableRef.parse(name),
             point_in_history(query),
             query["format"],
-            columns=query.get("column") or None,
+            columns=query.get("column"),
             where=query.get("filter"),
-            order=[Order(query["sort"], not query["descending"])] if "sort" in query else [],
+            sort=query.get("sort"),
+            descending=query["descending"],
         )
         return download(export)
 

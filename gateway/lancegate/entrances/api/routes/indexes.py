@@ -9,12 +9,8 @@ from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.upkeep import indexes
-from lancegate.entrances.api.parsing import Query, Shown, names
-from lancegate.entrances.api.views import AtQuery, View, listing, point_in_history
-
-
-class IndexBranchQuery(Query):
-    branch = serializers.CharField(required=False)
+from lancegate.entrances.api.parsing import Shown, names
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, listing, point_in_history
 
 
 class IndexShown(Shown):
@@ -49,7 +45,7 @@ class OneIndex(_OfTable):
     def get(self, request: Request, name: str, index: str) -> Response:
         return Response(IndexShown(indexes.get_index(self.inspected(name), index)).data)
 
-    @extend_schema(parameters=[IndexBranchQuery], responses={204: None})
+    @extend_schema(parameters=[BranchQuery], responses={204: None})
     def delete(self, request: Request, name: str, index: str) -> Response:
         at = point_in_history(self.query(AtQuery))
         table = open_table(self.caller, TableRef.parse(name), Action.MAINTAIN, at, detail="drop index")

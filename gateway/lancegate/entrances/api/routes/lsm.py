@@ -103,9 +103,7 @@ class Lsm(View):
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Fold the fresh rows into the base table, and remove the write spec."""
-        write_path.unset_spec(
-            open_table(self.caller, TableRef.parse(name), Action.ALTER_TABLE, detail="unset write spec")
-        )
+        checkpoints.unset_spec(self.caller, TableRef.parse(name))
         return Response(status=204)
 
 

@@ -13,10 +13,11 @@ from lancegate.core.actions import Action
 from lancegate.core.checks import MAX_FILTERS, NO_CHECKS, Checks
 from lancegate.core.names import TableRef
 from lancegate.door.access.tables import open_table
-from lancegate.door.versions import protection, publishing
+from lancegate.door.versions import protection
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.routes.versions import PointBody, PointShown, TargetBody, expected_point
 from lancegate.entrances.api.views import View, point_in_history
+from lancegate.services.versions import versioning
 
 
 def _row_count(help_text: str) -> serializers.IntegerField:
@@ -90,8 +91,9 @@ class PublishBranch(View):
         """Give main the branch's changes in one commit. A failed check or a conflict is a 409, and changes nothing."""
         body = self.body(PublishBranchBody)
         ref, dry_run = TableRef.parse(name), body["dry_run"]
-        main = publishing.open_to_publish(self.caller, ref, f"publish branch {branch}", dry_run=dry_run)
-        outcome = publishing.publish_branch(main, branch, _checks(body), version=body.get("version"), dry_run=dry_run)
+        outcome = versioning.publish_branch(
+            self.caller, ref, branch, _checks(body), version=body.get("version"), dry_run=dry_run
+        )
         return Response(PublishedShown(outcome).data)
 
 
@@ -101,9 +103,8 @@ class PublishTag(View):
         """Check a version and move the tag to it, if the tag still points where you saw it."""
         body = self.body(PublishTagBody)
         ref, dry_run, expected = TableRef.parse(name), body["dry_run"], expected_point(body["expected"])
-        main = publishing.open_to_publish(self.caller, ref, f"publish tag {tag}", dry_run=dry_run)
-        outcome = publishing.publish_tag(
-            main, tag, point_in_history(body), _checks(body), expected=expected, dry_run=dry_run
+        outcome = versioning.publish_tag(
+            self.caller, ref, tag, point_in_history(body), _checks(body), expected=expected, dry_run=dry_run
         )
         return Response(PublishedShown(outcome).data)
 

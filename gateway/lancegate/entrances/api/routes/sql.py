@@ -37,9 +37,7 @@ class Statement(sql_results.ResultOptions):
 
 def _parameters(body: dict[str, Any]) -> dict[str, pa.Array]:
     if "arrow_parameters" not in body:
-        if not isinstance(values := body.get("parameters", []), list | dict):
-            raise InvalidInput("parameters must be a list or an object.")
-        return parameters.from_json(values)
+        return parameters.from_json(body.get("parameters", []))
     if "parameters" in body:
         raise InvalidInput("Give parameters or arrow_parameters, not both.")
     try:

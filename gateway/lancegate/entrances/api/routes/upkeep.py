@@ -10,13 +10,9 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.paging import Page
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep.health import SIZE_STEPS
-from lancegate.entrances.api.parsing import Body, Query, Shown
-from lancegate.entrances.api.views import View, listing
+from lancegate.entrances.api.parsing import Body, Shown
+from lancegate.entrances.api.views import BranchQuery, View, listing
 from lancegate.services.upkeep import autopilot, checkups, findings, policies
-
-
-class HealthQuery(Query):
-    branch = serializers.CharField(required=False)
 
 
 class AutopilotChange(Body, policies.PolicyChange):
@@ -78,11 +74,11 @@ class Findings(View):
 
 
 class TableHealth(View):
-    @extend_schema(parameters=[HealthQuery], responses=HealthShown)
+    @extend_schema(parameters=[BranchQuery], responses=HealthShown)
     def get(self, request: Request, name: str) -> Response:
         """Measure a table now."""
         table = indexes.open_to_inspect(
-            self.caller, TableRef.parse(name), At(**self.query(HealthQuery)), detail="health"
+            self.caller, TableRef.parse(name), At(**self.query(BranchQuery)), detail="health"
         )
         checkup = checkups.check_up(table)
         sizes = zip((*SIZE_STEPS, None), checkup.measures.fragment_sizes, strict=True)

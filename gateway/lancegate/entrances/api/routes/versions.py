@@ -13,15 +13,12 @@ from lancegate.core.paging import Page
 from lancegate.core.versions import Point
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import history, references
-from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
-from lancegate.entrances.api.views import PageQuery, View, listing, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
+from lancegate.entrances.api.views import BranchQuery, PageQuery, View, listing, point_in_history
+from lancegate.services.versions import versioning
 
 
-class LineQuery(Query):
-    branch = serializers.CharField(required=False, help_text="The default is main.")
-
-
-class VersionsQuery(LineQuery, PageQuery):
+class VersionsQuery(BranchQuery, PageQuery):
     pass
 
 
@@ -85,8 +82,8 @@ def expected_point(values: dict[str, str | int] | None) -> Point | None:
 
 
 class _TableView(View):
-    def open(self, name: str, action: Action, detail: str, at: At = LATEST) -> OpenTable:
-        return open_table(self.caller, TableRef.parse(name), action, at, detail=detail[:200])
+    def open(self, name: str, detail: str, at: At = LATEST) -> OpenTable:
+        return open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail=detail)
 
 
 class Versions(_TableView):
@@ -94,16 +91,14 @@ class Versions(_TableView):
     def get(self, request: Request, name: str) -> Response:
         """List the versions of main or of a branch, newest first."""
         query = self.query(VersionsQuery)
-        table = self.open(name, Action.SELECT, "list versions", point_in_history(query))
+        table = self.open(name, "list versions", point_in_history(query))
         return self.page(VersionShown, history.list_versions(table, after=query["after"], limit=query["limit"]))
 
 
 class OneVersion(_TableView):
-    @extend_schema(parameters=[LineQuery], responses=VersionShown)
+    @extend_schema(parameters=[BranchQuery], responses=VersionShown)
     def get(self, request: Request, name: str, version: int) -> Response:
-        table = self.open(
-            name, Action.SELECT, "describe version", At(version, None, self.query(LineQuery).get("branch"))
-        )
+        table = self.open(name, "describe version", At(version, None, self.query(BranchQuery).get("branch")))
         return Response(VersionShown(history.describe_version(table)).data)
 
 
@@ -114,28 +109,28 @@ class Restore(View):
         body = self.body(RestoreBody)
         if ("version" in body) == ("tag" in body):
             raise InvalidInput("Give the version or the tag to restore.", field="version")
-        line = At(branch=body.get("branch"))
-        table = open_table(self.caller, TableRef.parse(name), Action.PUBLISH, line, unrestricted=True, detail="restore")
-        version = history.restore(table, At(body.get("version"), body.get("tag")))
-        return Response(PointShown(Point(table.branch, version)).data)
+        earlier = At(body.get("version"), body.get("tag"))
+        return Response(
+            PointShown(versioning.restore(self.caller, TableRef.parse(name), body.get("branch"), earlier)).data
+        )
 
 
 class Tags(_TableView):
     @extend_schema(operation_id="tags_list", responses=listing(TagShown))
     def get(self, request: Request, name: str) -> Response:
-        return self.page(TagShown, Page(references.list_tags(self.open(name, Action.SELECT, "list tags")), None))
+        return self.page(TagShown, Page(references.list_tags(self.open(name, "list tags")), None))
 
     @extend_schema(request=NewReferenceBody, responses={201: TagShown})
     def post(self, request: Request, name: str) -> Response:
         body = self.body(NewReferenceBody)
-        table = self.open(name, Action.PUBLISH, f"create tag {body['name']}")
-        return Response(TagShown(references.create_tag(table, body["name"], point_in_history(body))).data, 201)
+        tag = versioning.create_tag(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
+        return Response(TagShown(tag).data, 201)
 
 
 class OneTag(_TableView):
     @extend_schema(responses=TagShown)
     def get(self, request: Request, name: str, tag: str) -> Response:
-        return Response(TagShown(references.get_tag(self.open(name, Action.SELECT, "read tag"), tag)).data)
+        return Response(TagShown(references.get_tag(self.open(name, "read tag"), tag)).data)
 
     @extend_schema(request=MoveTagBody, responses=TagShown)
     def patch(self, request: Request, name: str, tag: str) -> Response:
@@ -143,39 +138,39 @@ class OneTag(_TableView):
         body = self.body(MoveTagBody)
         if not body.keys() - {"expected"}:
             raise InvalidInput("Give the version, branch or tag to move it to.", field="version")
-        table = self.open(name, Action.PUBLISH, f"move tag {tag}")
-        moved = references.move_tag(table, tag, point_in_history(body), expected=expected_point(body.get("expected")))
+        expected = expected_point(body.get("expected"))
+        moved = versioning.move_tag(self.caller, TableRef.parse(name), tag, point_in_history(body), expected)
         return Response(TagShown(moved).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str, tag: str) -> Response:
-        references.delete_tag(self.open(name, Action.PUBLISH, f"delete tag {tag}"), tag)
+        versioning.delete_tag(self.caller, TableRef.parse(name), tag)
         return Response(status=204)
 
 
 class Branches(_TableView):
     @extend_schema(operation_id="branches_list", responses=listing(BranchShown))
     def get(self, request: Request, name: str) -> Response:
-        branches = references.list_branches(self.open(name, Action.SELECT, "list branches"))
+        branches = references.list_branches(self.open(name, "list branches"))
         return self.page(BranchShown, Page(branches, None))
 
     @extend_schema(request=NewReferenceBody, responses={201: BranchShown})
     def post(self, request: Request, name: str) -> Response:
         """Start a branch at a version, a tag or the latest version of main or of another branch."""
         body = self.body(NewReferenceBody)
-        table = self.open(name, Action.BRANCH, f"create branch {body['name']}")
-        return Response(BranchShown(references.create_branch(table, body["name"], point_in_history(body))).data, 201)
+        branch = versioning.create_branch(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
+        return Response(BranchShown(branch).data, 201)
 
 
 class OneBranch(_TableView):
     @extend_schema(responses=BranchShown)
     def get(self, request: Request, name: str, branch: str) -> Response:
-        return Response(BranchShown(references.get_branch(self.open(name, Action.SELECT, "read branch"), branch)).data)
+        return Response(BranchShown(references.get_branch(self.open(name, "read branch"), branch)).data)
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str, branch: str) -> Response:
         """Delete the branch and its files. It is refused while a tag, another branch or a clone needs it."""
-        references.delete_branch(self.open(name, Action.BRANCH, f"delete branch {branch}"), branch)
+        versioning.delete_branch(self.caller, TableRef.parse(name), branch)
         return Response(status=204)
 
 

@@ -42,7 +42,7 @@ def set_spec(call: Call) -> None:
 
 @replayed
 def unset_spec(call: Call) -> None:
-    write_path.unset_spec(open_table(call.caller, call.table, Action.ALTER_TABLE, call.head, detail="unset write spec"))
+    checkpoints.unset_spec(call.caller, call.table, call.head)
 
 
 def flush(call: Call) -> HttpResponse:

@@ -13,15 +13,16 @@ from lancegate.door.versions import history, references
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.routing import table_route
+from lancegate.services.versions import versioning
 
 Named = TypeVar("Named", Tag, Branch)
 
-# LanceDB asks for no page and follows no token, so a list with no limit is whole.
+# LanceDB asks for no page and follows no token, so a list with no limit has everything.
 EVERYTHING = 2**62
 
 
-def _open(call: Call, action: Action, detail: str, at: At = LATEST) -> OpenTable:
-    return open_table(call.caller, call.table, action, at, detail=detail)
+def _open(call: Call, detail: str, at: At = LATEST) -> OpenTable:
+    return open_table(call.caller, call.table, Action.SELECT, at, detail=detail)
 
 
 def _position(call: Call) -> tuple[str, int]:
@@ -52,7 +53,7 @@ def _version(version: Version) -> dict[str, Any]:
 
 
 def list_versions(call: Call) -> object:
-    table = _open(call, Action.SELECT, "list versions", call.head)
+    table = _open(call, "list versions", call.head)
     after, limit = _position(call)
     descending = call.either("descending").flag("descending")
     page = history.list_versions(table, after=after, limit=limit, descending=descending)
@@ -65,12 +66,11 @@ def describe_version(call: Call) -> object:
 
 @replayed
 def restore(call: Call) -> object:
-    table = open_table(call.caller, call.table, Action.PUBLISH, call.head, unrestricted=True, detail="restore")
-    return {"version": history.restore(table, call.at)}
+    return {"version": versioning.restore(call.caller, call.table, call.branch, call.at).version}
 
 
 def list_tags(call: Call) -> object:
-    page = _page_by_name(call, references.list_tags(_open(call, Action.SELECT, "list tags")))
+    page = _page_by_name(call, references.list_tags(_open(call, "list tags")))
     tags = {
         tag.name: _present(version=tag.version, branch=tag.branch, manifestSize=tag.manifest_size) for tag in page.items
     }
@@ -78,30 +78,27 @@ def list_tags(call: Call) -> object:
 
 
 def tag_version(call: Call) -> object:
-    tag = references.get_tag(_open(call, Action.SELECT, "read tag"), call.body.required_text("tag"))
+    tag = references.get_tag(_open(call, "read tag"), call.body.required_text("tag"))
     return _present(version=tag.version, branch=tag.branch)
 
 
 @replayed
 def create_tag(call: Call) -> None:
-    name = call.body.required_text("tag")
-    references.create_tag(_open(call, Action.PUBLISH, f"create tag {name[:100]}"), name, call.at)
+    versioning.create_tag(call.caller, call.table, call.body.required_text("tag"), call.at)
 
 
 @replayed
 def move_tag(call: Call) -> None:
-    name = call.body.required_text("tag")
-    references.move_tag(_open(call, Action.PUBLISH, f"move tag {name[:100]}"), name, call.at)
+    versioning.move_tag(call.caller, call.table, call.body.required_text("tag"), call.at)
 
 
 @replayed
 def delete_tag(call: Call) -> None:
-    name = call.body.required_text("tag")
-    references.delete_tag(_open(call, Action.PUBLISH, f"delete tag {name[:100]}"), name)
+    versioning.delete_tag(call.caller, call.table, call.body.required_text("tag"))
 
 
 def list_branches(call: Call) -> object:
-    page = _page_by_name(call, references.list_branches(_open(call, Action.SELECT, "list branches")))
+    page = _page_by_name(call, references.list_branches(_open(call, "list branches")))
     branches = {
         branch.name: _present(
             parentBranch=branch.parent_branch,
@@ -118,13 +115,12 @@ def list_branches(call: Call) -> object:
 def create_branch(call: Call) -> None:
     name = call.body.required_text("name")
     source = At(call.body.integer("from_version"), branch=call.body.text("from_branch") or None)
-    references.create_branch(_open(call, Action.BRANCH, f"create branch {name[:100]}"), name, source)
+    versioning.create_branch(call.caller, call.table, name, source)
 
 
 @replayed
 def delete_branch(call: Call) -> None:
-    name = call.body.required_text("name")
-    references.delete_branch(_open(call, Action.BRANCH, f"delete branch {name[:100]}"), name)
+    versioning.delete_branch(call.caller, call.table, call.body.required_text("name"))
 
 
 routes = [
