@@ -23,8 +23,8 @@ class Chart:
     last_label: str
 
 
-def _height(share: float) -> float:
-    return round(BOTTOM - (BOTTOM - TOP) * share, 1)
+def _height(fraction: float) -> float:
+    return round(BOTTOM - (BOTTOM - TOP) * fraction, 1)
 
 
 def bar_chart(bars: Sequence[tuple[str, int]], show: Callable[[int], str]) -> Chart:
@@ -44,10 +44,13 @@ def bar_chart(bars: Sequence[tuple[str, int]], show: Callable[[int], str]) -> Ch
     return Chart(marks, levels, bars[0][0], bars[-1][0])
 
 
-def share_chart(points: Sequence[tuple[float, float, str]], unit: str) -> Chart:
-    """Each point is an amount, a share from 0 to 1, and its title."""
+def fraction_chart(points: Sequence[tuple[float, float, str]], unit: str) -> Chart:
+    """Each point is an amount, a fraction from 0 to 1, and its title."""
     most = max(amount for amount, _, _ in points) or 1
     marks = [
-        Mark(round(LEFT + (RIGHT - LEFT) * amount / most, 1), _height(share), title) for amount, share, title in points
+        Mark(round(LEFT + (RIGHT - LEFT) * amount / most, 1), _height(fraction), title)
+        for amount, fraction, title in points
     ]
-    return Chart(marks, [(_height(share), f"{share:.0%}") for share in (0, 0.5, 1)], f"0 {unit}", f"{most:.3g} {unit}")
+    return Chart(
+        marks, [(_height(fraction), f"{fraction:.0%}") for fraction in (0, 0.5, 1)], f"0 {unit}", f"{most:.3g} {unit}"
+    )

@@ -133,7 +133,7 @@ def recall(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         points = [
             (each["milliseconds"], each["recall"], f"nprobes {each['nprobes']}") for each in last.result["points"]
         ]
-        context["chart"] = charts.share_chart(points, "ms")
+        context["chart"] = charts.fraction_chart(points, "ms")
     return attempt(form, start) or render_tab(request, table, "Search", "reads/recall.html", context)
 
 

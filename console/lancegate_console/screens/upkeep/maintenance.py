@@ -117,7 +117,7 @@ def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
         "running": [job for job in reversed(runs) if job.is_active],
         "followed": next((job for job in runs if str(job.id) == request.GET.get("job") and not job.is_active), None),
         "runs": [job for job in runs if not job.is_active][:RUNS_SHOWN],
-        "is_whole": decisions.may(caller, Action.MAINTAIN, table.ref, unrestricted=True),
+        "is_unrestricted": decisions.may(caller, Action.MAINTAIN, table.ref, unrestricted=True),
         "manages": decisions.may(caller, Action.MANAGE_CATALOGS),
     }
     if not health.may_see(caller, table.ref):

@@ -10,7 +10,7 @@ from lancegate.records.jobs import watching
 
 def ask_the_job(table: OpenTable, change: Change) -> None:
     for watcher in watching.watchers:
-        watcher.entering_turn(table.ref, table.id, table.branch, table.version)
+        watcher.write_lock_taken(table.ref, table.id, table.branch, table.version)
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def tell_the_job(table: OpenTable, change: Change) -> Iterator[None]:
         yield
     finally:
         for watcher in watching.watchers:
-            watcher.leaving_turn()
+            watcher.releasing_write_lock()
 
 
 before_change = [ask_the_job]

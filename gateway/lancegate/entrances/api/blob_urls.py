@@ -12,7 +12,6 @@ from rest_framework.response import Response
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import TableRef
-from lancegate.door.blobs.finding import BlobColumn, asking_for
 from lancegate.entrances.api.downloads import AnyAccept
 from lancegate.entrances.api.parsing import Shown, exact_text, validated
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
@@ -20,6 +19,7 @@ from lancegate.entrances.blobs.queries import parameters
 from lancegate.entrances.blobs.replies import SAFETY_HEADERS
 from lancegate.services import spool
 from lancegate.services.blobs import blob_uploads, thumbnails
+from lancegate.services.blobs.blob_links import ColumnAddress
 
 
 class ThumbnailQuery(AtQuery):
@@ -94,9 +94,11 @@ class Thumbnail(View):
     def get(self, request: Request) -> HttpResponseBase:
         """A small picture of a blob that you may read. It is a 415 if the blob is no picture, or too large."""
         query = self.query(ThumbnailQuery)
-        ref, at = TableRef.parse(query["table"]), point_in_history(query)
-        with asking_for(ref, query["column"], query["key_column"], [query["key_value"]]):
-            column = BlobColumn(self.caller, ref, at, query["column"], query["key_column"])
+        where = ColumnAddress(
+            TableRef.parse(query["table"]), query["column"], query["key_column"], point_in_history(query)
+        )
+        with where.asking_for([query["key_value"]]):
+            column = where.open(self.caller)
         headers = {name.decode(): value.decode() for name, value in SAFETY_HEADERS}
         found = thumbnails.thumbnail(column, query["key_value"], query["size"])
         if found is None:

@@ -19,7 +19,7 @@ CHUNK = 128 * 1024
 LARGE_CHUNK = 512 * 1024
 _large_places = threading.BoundedSemaphore(8)
 # Sending to a fast client, or to one that has gone, never waits, and would keep the event loop to itself.
-BYTES_A_TURN = 2**20
+BYTES_BETWEEN_YIELDS = 2**20
 
 # Stored HTML or SVG must never run as the console, and no shared cache may keep a reply or any reuse one unasked.
 SAFETY_HEADERS: list[Header] = [
@@ -98,7 +98,7 @@ async def _stream(receive: Receive, send: Send, reader: Reader, start: int, stop
             del chunk  # a slow reader keeps us waiting, and the server has its own copy
             await sending
             traffic.served(length)
-            if number * step % BYTES_A_TURN == 0:
+            if number * step % BYTES_BETWEEN_YIELDS == 0:
                 await asyncio.sleep(0)
     except Exception as error:
         if not hung_up.done():

@@ -21,7 +21,7 @@ def dispatch(request: HttpRequest) -> HttpResponseBase:
     try:
         response = _answer(request)
     except Exception as error:
-        response = replies.error_reply(_fit_to_show(request, error), to_lancedb=is_lancedb(request))
+        response = replies.error_reply(_public_error(request, error), to_lancedb=is_lancedb(request))
     for name, value in replies.PROTOCOL_LEVEL.items():
         response[name] = value
     return response
@@ -35,7 +35,7 @@ def _answer(request: HttpRequest) -> HttpResponseBase:
     return result if isinstance(result, HttpResponseBase) else replies.json_reply({} if result is None else result)
 
 
-def _fit_to_show(request: HttpRequest, error: Exception) -> LancegateError:
+def _public_error(request: HttpRequest, error: Exception) -> LancegateError:
     if isinstance(error, LancegateError):
         return error
     if cause := known_cause(error):

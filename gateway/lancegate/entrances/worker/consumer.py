@@ -46,7 +46,7 @@ class Worker:
                 JobWatch(job, process, self._stopping).see_through()
 
     def help_job(self, job_id: UUID) -> None:
-        """Take partitions until none is left. A worker that has enough of them keeps its other slots for whole jobs."""
+        """Take partitions until none is left. Only some slots do this, so that the others stay free for new jobs."""
         partitions.answer_call(job_id)
         if not self._partition_slots.acquire(blocking=False):
             return

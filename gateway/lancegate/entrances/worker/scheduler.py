@@ -41,7 +41,7 @@ def _repeat(task: PeriodicTask) -> None:
             with log.attempting():
                 task.run()
         except Exception:
-            logger.exception("The duty %r failed, and will run again", task.name)
+            logger.exception("The periodic task %r failed, and will run again", task.name)
         if task.every_seconds > 5:  # PostgreSQL allows few connections, so a task that rests longer gives its own back
             connection.close()
         close_old_connections()

@@ -196,7 +196,7 @@ def record_reads(entries: Iterable[Entry]) -> None:
 
 @contextmanager
 def asking_for(table: str, blobs: Sequence[BlobKey]) -> Iterator[None]:
-    """Whatever turns the request away in the block is recorded for each of these blobs."""
+    """A refusal or an error in the block is recorded for each of these blobs."""
     token = _asked.set((table, blobs))
     try:
         yield
@@ -230,7 +230,7 @@ def _await_result(entry: Entry, fold: Fold) -> None:
         attempt.reads.append((entry, fold))
 
 
-def _fit_to_store(text: str) -> str:
+def _storable(text: str) -> str:
     return text[:MAX_DETAIL_LENGTH].replace("\0", "\ufffd")
 
 
@@ -257,11 +257,11 @@ def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
             entry.branch or "",
             entry.caller.way_in,
             entry.caller.address,
-            _fit_to_store(_detail(entry)),
+            _storable(_detail(entry)),
             count,
             entry.result and entry.result.value,
             entry.caller.key_id and entry.caller.key_id.replace("-", ""),
-            *(map(_fit_to_store, entry.blob) if entry.blob else (None, None, None)),
+            *(map(_storable, entry.blob) if entry.blob else (None, None, None)),
         )
         for entry, count in counted
     ]

@@ -73,7 +73,7 @@ _POLARIS_REQUIRED = ("polaris.uri", "polaris.catalog", "polaris.client-id", "pol
 
 
 def merged(old: Options, given: Options, *, is_on_s3: bool, is_polaris: bool) -> dict[str, Any]:
-    """The options after a change, whole and sound. An empty value takes its key away."""
+    """The options after a change, complete and checked. An empty value takes its key away."""
     new = dict(old)
     # Choosing one kind of credentials gives up the other.
     if given.get("s3.useMachineCredentials"):

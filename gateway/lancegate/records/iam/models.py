@@ -75,7 +75,7 @@ class Policy(models.Model):
     statements = models.JSONField()
     # When each row filter was first saved, in Unix seconds: its names mean the columns that bore them then.
     filters_saved_at = models.JSONField(default=dict)
-    misfits = models.JSONField(default=list)  # [resource, message] for each rule that fitted nothing at the last look
+    misfits = models.JSONField(default=list)  # [resource, message] for each rule that matched nothing when last checked
     users = models.ManyToManyField(User, related_name="policies")
     groups = models.ManyToManyField(Group, related_name="policies")
     updated_at = models.DateTimeField(auto_now=True)

@@ -11,7 +11,7 @@ from django.conf import settings
 logger = logging.getLogger(__name__)
 
 TASK = "lancegate.run_job"
-HELP_TASK = "lancegate.help_job"  # asks a worker to take shares of a job that runs elsewhere
+HELP_TASK = "lancegate.help_job"  # asks a worker to take partitions of a job that runs elsewhere
 QUEUE = "lancegate-jobs"
 POLL_SECONDS = 0.1
 CONNECT_SECONDS = 2

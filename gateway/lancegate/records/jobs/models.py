@@ -39,7 +39,7 @@ class Phase(models.TextChoices):
 
 
 class Owned(models.Model):
-    """Something that acts as a user. The id counts, so that it never passes to a later user of the same name."""
+    """Something that acts as a user, held by id so that it never passes to a later user of the same name."""
 
     user = models.CharField(max_length=150)
     user_id = models.UUIDField(null=True)  # null for the built-in user
@@ -50,7 +50,7 @@ class Owned(models.Model):
 
 
 class Order(Owned):
-    """A kind of job for one table. The id counts here too: it follows a rename, and never a name."""
+    """A kind of job for one table, held by id: it follows a rename, and never passes to a later table of that name."""
 
     kind = models.CharField(max_length=50)
     table_id = models.UUIDField(null=True, db_index=True)  # null until a job that makes its table has done so
@@ -141,7 +141,7 @@ class Split(models.Model):
 
 
 class Partition(models.Model):
-    """Some fragments' worth of a job. It writes files and never commits, so it is safe to do again."""
+    """The part of a job that covers some fragments. It writes files and never commits, so it is safe to do again."""
 
     split = models.ForeignKey(Split, models.CASCADE, related_name="partitions")
     number = models.PositiveIntegerField()
@@ -153,7 +153,7 @@ class Partition(models.Model):
     crashes = models.PositiveIntegerField(default=0)
     worker = models.CharField(max_length=300, null=True)
     started_at = models.DateTimeField(null=True)
-    # Null unless a helping worker's process is at it. One that its job takes itself lasts as long as the job.
+    # Null unless another worker has it. One that the job's own process runs is covered by the job's heartbeat.
     heartbeat_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -166,7 +166,7 @@ class Partition(models.Model):
         db_table = "jobs_share"
 
     def __str__(self) -> str:
-        return f"share {self.number}"
+        return f"partition {self.number}"
 
     @property
     def duration(self) -> timedelta | None:
@@ -174,7 +174,7 @@ class Partition(models.Model):
 
 
 class Rule(Order):
-    """An order that is placed again and again."""
+    """What schedules and triggers have in common: a job that is queued again and again."""
 
     name = models.CharField(max_length=150, unique=True)
     enabled = models.BooleanField(default=True)
@@ -201,14 +201,15 @@ class Trigger(Rule):
     salt = models.UUIDField(default=uuid.uuid4)
 
 
-class Receipt(models.Model):
+class IdempotencyRecord(models.Model):
     """A delivery to a trigger, kept so that the same ``webhook-id`` gives the same job."""
 
-    trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="receipts")
+    trigger = models.ForeignKey(Trigger, models.CASCADE, related_name="idempotency_records")
     digest = models.CharField(max_length=64)
     job = models.ForeignKey(Job, models.CASCADE, related_name="+")
 
     class Meta:
+        db_table = "jobs_receipt"
         constraints = [models.UniqueConstraint(fields=["trigger", "digest"], name="one_job_for_each_delivery")]
 
     def __str__(self) -> str:

@@ -1,6 +1,6 @@
 """Every change of a partition's state. As for a job, each is one conditional update that names the attempt.
 
-So of two workers that did the same partition, only the one that holds it is heard.
+So of two workers that did the same partition, only the one that still holds it can record a result.
 """
 
 import logging
@@ -154,5 +154,5 @@ def give_back_own(job: Job) -> None:
 
 def recover_lost() -> None:
     for partition in list(Partition.objects.filter(states.silent(), state=State.RUNNING).defer("input")):
-        logger.warning("The worker %s has stopped answering for a share", partition.worker)
+        logger.warning("The worker %s has stopped answering for a partition", partition.worker)
         give_back(partition, "The worker of a share stopped answering.", crashed=True, only_if=states.silent())

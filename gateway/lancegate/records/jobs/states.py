@@ -54,7 +54,7 @@ def dispatch(**among: Any) -> None:
 
 
 def claim(job_id: UUID) -> Job | None:
-    """Take the job, unless it has been taken, has ended or must wait its turn."""
+    """Take the job, unless it has been taken, has ended or must wait for other maintenance of its table."""
     now = timezone.now()
     try:
         with transaction.atomic():

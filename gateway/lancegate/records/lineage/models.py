@@ -40,7 +40,7 @@ class FormerName(models.Model):
 
 
 class DeadLetterSource(models.Model):
-    """A table holds whole records that were meant for another. That stays so when their sink is deleted."""
+    """A table holds raw Kafka records that were meant for another table. That stays so when their sink is deleted."""
 
     table_id = models.UUIDField(db_index=True)
     source_id = models.UUIDField()

@@ -62,7 +62,7 @@ class Sink(Owned):
 class CommittedOffsets(models.Model):
     """What a sink noted in its last commit to a table. The table is the truth, and this copy outlives a vacuum."""
 
-    sink = models.ForeignKey(Sink, models.CASCADE, related_name="bookmarks")
+    sink = models.ForeignKey(Sink, models.CASCADE, related_name="committed_offsets")
     table = models.ForeignKey(Table, models.CASCADE, related_name="+")
     sequence = models.BigIntegerField(default=0)  # rises with each new note
     note = models.JSONField(default=dict)

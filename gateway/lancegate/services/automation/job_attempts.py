@@ -49,7 +49,7 @@ def attempt(number: int, attempt: int) -> None:
         try:
             if _has_written(job):
                 return
-            _settle_last_attempt(job)
+            _recover_phase(job)
             if job.cancel_requested and job.phase == Phase.WORKING:
                 states.finish(job, State.CANCELED)
                 return
@@ -123,7 +123,7 @@ def _has_written(job: Job) -> bool:
     return False
 
 
-def _settle_last_attempt(job: Job) -> None:
+def _recover_phase(job: Job) -> None:
     if job.phase == Phase.WORKING:
         return
     with commit_lock(job):

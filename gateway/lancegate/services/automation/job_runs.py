@@ -1,7 +1,7 @@
 """What a kind of job works with: the request, and while it runs its progress, its log and its commits.
 
 A job is stopped by ``Canceled``, which ``progress`` raises, or failing that by ending its process. Neither may happen
-once it has committed, so it records a phase before it could. ``door.access.commits.turn`` does that by itself.
+once it has committed, so it records a phase before it could. Taking a table's write lock does that by itself.
 """
 
 import os
@@ -77,7 +77,7 @@ class JobRun(JobRequest):
         self._job, self._until_the_end = job, until_the_end
         self._reported_at = 0.0
         self._lines = 0
-        self._commits_outside_turns = self._holds_lock = False
+        self._commits_without_write_lock = self._holds_lock = False
 
     def progress(self, stage: str, fraction: float) -> None:
         """Say how far the whole job is, from 0 to 1. It is cheap, never goes back, and raises ``Canceled``."""
@@ -106,8 +106,8 @@ class JobRun(JobRequest):
         states.held(self._job).update(notes=self.notes)
 
     def about_to_commit(self) -> None:
-        """For a commit outside any turn, such as making the table. From here only ``progress`` can stop the job."""
-        self._commits_outside_turns = True
+        """For a commit without the write lock, such as making the table. From here only ``progress`` stops the job."""
+        self._commits_without_write_lock = True
         table_id = self.table_id
         self._enter(table_id, None, job_targets.version_of(table_id, None) if table_id else None)
 
@@ -119,16 +119,16 @@ class JobRun(JobRequest):
         """From another thread, for work that cannot be interrupted and has not begun to commit."""
         _fail_and_exit(self._job, error)
 
-    def entering_turn(self, ref: TableRef, table_id: UUID, branch: str | None, version: int) -> None:
+    def write_lock_taken(self, ref: TableRef, table_id: UUID, branch: str | None, version: int) -> None:
         if ref == self.ref:
             self._expect_same(table_id)
         self._enter(table_id, branch, version)
 
-    def leaving_turn(self) -> None:
+    def releasing_write_lock(self) -> None:
         """No other writer of ours has had the table meanwhile, so its version tells whether the job committed."""
         if may_have_committed(self._job):
             self._set_phase(Phase.COMMITTED)
-        elif not self._commits_outside_turns:
+        elif not self._commits_without_write_lock:
             self._set_phase(Phase.WORKING)
 
     def _set_phase(self, phase: Phase) -> None:

@@ -31,7 +31,7 @@ class Run(Protocol):
 
 
 class Coordinator:
-    """It is the ``Partitions`` of ``door.automation.work``, which says what each method does."""
+    """Implements ``Partitions`` of ``door.automation.work``, where the methods are documented."""
 
     def __init__(self, job: Job, run: Run, do_partition: DoPartition) -> None:
         self._job, self._run, self._do_partition = job, run, do_partition

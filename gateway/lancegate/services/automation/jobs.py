@@ -58,7 +58,7 @@ class JobView:
     options: dict[str, Any] | None
     result: dict[str, Any] | None
     error: str | None
-    failure: LancegateError | None  # the error, fit to be raised
+    failure: LancegateError | None  # the error, as an exception to raise
     is_active: bool
     is_own: bool
     shows_details: bool

@@ -16,7 +16,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError, Throttled, Unauthenticated, Unavailable
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners
-from lancegate.records.jobs.models import Job, Receipt, Trigger
+from lancegate.records.jobs.models import IdempotencyRecord, Job, Trigger
 from lancegate.records.jobs.secrets import secret_of
 from lancegate.services.automation import job_rules
 from lancegate.services.automation.job_rules import JobOrder, RuleView
@@ -61,11 +61,11 @@ def receive(trigger_id: uuid.UUID, arrival: Arrival) -> Job:
         return _fire(trigger, arrival)
     digest = hashlib.sha256(delivery_id.encode()).hexdigest()
     with locks.hold(f"trigger {trigger.id}"):
-        receipt = trigger.receipts.filter(digest=digest).first()
-        if receipt is None:
+        record = trigger.idempotency_records.filter(digest=digest).first()
+        if record is None:
             job = _fire(trigger, arrival)
-            receipt, _ = Receipt.objects.get_or_create(trigger=trigger, digest=digest, defaults={"job": job})
-    return receipt.job
+            record, _ = IdempotencyRecord.objects.get_or_create(trigger=trigger, digest=digest, defaults={"job": job})
+    return record.job
 
 
 def _authenticate(trigger_id: uuid.UUID, arrival: Arrival) -> Trigger:

@@ -15,7 +15,7 @@ from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
 from lancegate.services.automation.kinds import JobKind, read_options
 
 CHECKPOINT, COMPACT = "checkpoint", "compact_lsm"
-_SEALED = 0.1  # the share of the bar that sealing takes
+_SEALED = 0.1  # the part of the progress bar that sealing takes
 _PATIENCE_SECONDS = 180  # with a writer that does not answer
 
 

@@ -59,8 +59,8 @@ def run(table: OpenTable, asked: Search, columns: Sequence[str]) -> Found:
 
 def _serves(index: indexes.Index, nearest: Nearest) -> bool:
     """Lance compares every row if the search asks for another metric than the index was built with."""
-    fits = index.metric is not None and nearest.metric in (None, index.metric)
-    return fits and nearest.use_index and nearest.column in index.columns
+    same_metric = index.metric is not None and nearest.metric in (None, index.metric)
+    return same_metric and nearest.use_index and nearest.column in index.columns
 
 
 def vector_index(table: OpenTable, column: str) -> indexes.Index | None:
@@ -85,11 +85,11 @@ def _nearest(table: OpenTable, asked: Search) -> Nearest | None:
 
 def _only_vector_column(table: OpenTable, vector: Sequence[float] | None) -> str:
     lengths = search.vector_columns(table)
-    fitting = [name for name, length in lengths.items() if vector is None or length == len(vector)] or list(lengths)
-    if len(fitting) != 1:
-        choices = f"Choose one of {', '.join(fitting)}." if fitting else "You can see none in this table."
+    matching = [name for name, length in lengths.items() if vector is None or length == len(vector)] or list(lengths)
+    if len(matching) != 1:
+        choices = f"Choose one of {', '.join(matching)}." if matching else "You can see none in this table."
         raise InvalidInput(f"The search needs one vector column. {choices}", field="vector_column")
-    return fitting[0]
+    return matching[0]
 
 
 def _vector_of(table: OpenTable, column: str, row_id: int | None) -> list[float]:

@@ -84,6 +84,12 @@ class Context:
         session = self.request.session
         return None if session is None else Staging.branch_of(self.caller.user, session)
 
+    def begin_unstaged_commit(self, cursor: Cursor) -> None:
+        """For a statement that cannot be staged, once all of it has been read."""
+        cursor.end()
+        self.refuse_while_staging()
+        self.begin_commit()
+
     def refuse_while_staging(self) -> None:
         if self.staging_branch is not None:
             raise InvalidInput(

@@ -1,4 +1,4 @@
-"""Runs INSERT … SELECT and CREATE TABLE AS in a job: in partitions if the query works row by row, and else whole."""
+"""Runs INSERT … SELECT and CREATE TABLE AS in a job: in partitions if the query works row by row, else in one piece."""
 
 import sys
 import threading
@@ -40,7 +40,7 @@ def run(job: JobRun) -> dict[str, Any]:
     reason = reason or copies.obstacle(copy.scans[0].table, copy.target, rows.schema)
     if reason:
         not_split(job, reason)
-        written = _write_whole(job, copy, rows)
+        written = _write_in_one_piece(job, copy, rows)
     else:
         written = copies.copy(copy.scans[0].table, copy.target, rows.schema, job)
     status = context.status(copy.target.ref, branch=copy.branch, version=written.version, rows=written.inserted)
@@ -100,7 +100,7 @@ def _why_not_piecewise(copy: Copy) -> str | None:
     return planned.why_not_piecewise()
 
 
-def _write_whole(job: JobRun, copy: Copy, rows: Rows) -> Written:
+def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
     """Under the limits of any other statement."""
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -114,7 +114,7 @@ def _write_whole(job: JobRun, copy: Copy, rows: Rows) -> Written:
         def begin_commit() -> None:
             until_the_commit.close()
             job.progress("writing", 0.5)
-            if job_targets.find(copy.target.ref) is None:  # a table that exists is changed in its turn
+            if job_targets.find(copy.target.ref) is None:  # for one that exists, taking its write lock does this
                 job.about_to_commit()
 
         return copying.write(copy.target, Rows(rows.schema, batches()), begin_commit)

@@ -39,9 +39,9 @@ class Process:
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
         # Lance's caches must not pass for a query's memory.
-        share = settings.SQL_MEMORY_BYTES // 4
+        most = settings.SQL_MEMORY_BYTES // 4
         caches = {
-            f"LANCEGATE_{name}": str(min(getattr(settings, name), share))
+            f"LANCEGATE_{name}": str(min(getattr(settings, name), most))
             for name in ("INDEX_CACHE_BYTES", "METADATA_CACHE_BYTES")
         }
         with theirs:

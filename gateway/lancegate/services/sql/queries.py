@@ -101,10 +101,10 @@ class Select:
         schema = pa.schema(fields)
         return Rows(schema, (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in query.batches()))
 
-    def settled(self, target: OpenTable) -> dict[int, OpenTable]:
+    def checkpoint_sources(self, target: OpenTable) -> dict[int, OpenTable]:
         """For ``held``: the other tables whose fresh rows the query needs in the base table, with them put there.
 
-        That takes each one's turn, which must not be waited for during the target's.
+        That takes each one's write lock, so call it before taking the target's, or two statements could deadlock.
         """
         names_places = sum("_row" in token.text.lower() for token in self._tokens) > 1
         tables = {

@@ -1,4 +1,4 @@
-"""Runs a statement for an entrance. Its result is whole before any of it is sent, so an error is never cut off."""
+"""Runs a statement for an entrance. The result is complete before any is sent, so no error can come midway."""
 
 import json
 import tempfile

@@ -115,7 +115,7 @@ class Script:
         return list(dict.fromkeys(token.text for token in self.tokens if token.token_type is TokenType.PLACEHOLDER))
 
     def source(self, tokens: Tokens) -> str:
-        """The text of these tokens, fit to stand in another statement: every parameter bears its name."""
+        """The text of these tokens, for use in another statement: every parameter is written by name."""
         pieces, position = [], tokens[0].start
         for token in tokens:
             if token.token_type is TokenType.PLACEHOLDER:

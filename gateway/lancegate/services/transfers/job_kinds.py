@@ -24,7 +24,7 @@ from lancegate.services.transfers.imports.chunks import Chunk, File
 from lancegate.services.transfers.imports.options import FORMATS, ReadOptions
 from lancegate.services.transfers.imports.plans import Planner
 
-SURVEY_SHARE = 0.4  # of the progress bar
+SURVEY_FRACTION = 0.4  # of the progress bar
 
 
 class ImportOptions(serializers.Serializer[Any]):
@@ -68,7 +68,7 @@ def _check(request: JobRequest) -> Options:
     files, reading = upload_store.files_of(request.caller, options["upload"]), _read_options(options)
     if not archives.needs_unpacking(files, reading):
         readers.formats_of(files, reading)
-    # Settled now, so that a table that appears while the job waits is not added to by surprise.
+    # Decided now, so that a table that appears while the job waits is not added to by surprise.
     return options | {"mode": "create" if _target(request, options) is None else "append"}
 
 
@@ -104,7 +104,7 @@ def _run(job: JobRun) -> dict[str, Any]:
 def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest: bool) -> dict[str, Any]:
     table = _target(job, job.options)
     planner, count = Planner(options, table and table.schema), 0
-    for chunk in _reported(job, files, readers.read(files, options, planner.notes), "checking", 0, SURVEY_SHARE):
+    for chunk in _reported(job, files, readers.read(files, options, planner.notes), "checking", 0, SURVEY_FRACTION):
         planner.add(chunk)
         count += len(chunk.positions)
     plan = planner.plan()
@@ -114,7 +114,7 @@ def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest:
         job.log(note)
 
     job.remember(result={"rows": count, "files": len(files), "created": table is None, "notes": plan.notes})
-    chunks = _reported(job, files, readers.read(files, options, []), "writing", SURVEY_SHARE, 1)
+    chunks = _reported(job, files, readers.read(files, options, []), "writing", SURVEY_FRACTION, 1)
     rows = pa.RecordBatchReader.from_batches(plan.schema, plan.batches(chunks))
     if table is None:
         job.about_to_commit()

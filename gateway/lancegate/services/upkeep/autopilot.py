@@ -1,4 +1,4 @@
-"""Queues the jobs that fix stored findings, as the built-in user. Its memory is the jobs that it has queued."""
+"""Queues the jobs that fix stored findings, as the built-in user. Its only state is the history of its own jobs."""
 
 import logging
 from dataclasses import dataclass
@@ -59,13 +59,13 @@ def fly() -> None:
     on = Autopilot.objects.filter(enabled=True)
     asked_for = Q(table__in=on.values("table_id")) | Q(table__catalog__in=on.values("catalog_id"))
     # What nobody asked for waits a little, as a burst of writes may still be going on.
-    settled = timezone.now() - timedelta(seconds=min(settings.HEALTH_SECONDS / 3, 10))
+    quiet_since = timezone.now() - timedelta(seconds=min(settings.HEALTH_SECONDS / 3, 10))
     with locks.hold("autopilot"):
         active = Job.objects.filter(state__in=ACTIVE, is_maintenance=True)
         room = settings.AUTOPILOT_JOBS - active.filter(origin=WAY_IN).count()
         waiting = (
             Health.objects.filter(findings__isnull=False, table__state=Table.State.PRESENT)
-            .filter(asked_for | Q(table__is_written_here=True, measured_at__lte=settled))
+            .filter(asked_for | Q(table__is_written_here=True, measured_at__lte=quiet_since))
             .filter(table__catalog__read_only=False)
             .exclude(table__in=active.filter(table_id__isnull=False).values("table_id"))
         )

@@ -46,7 +46,7 @@ class Fix:
 
 @dataclass(frozen=True)
 class Finding:
-    table: TableRef | NamePattern  # a pattern only for a rule that fits nothing
+    table: TableRef | NamePattern  # a pattern only for a rule that matches no table
     kind: str
     message: str
     fix: Fix | None  # None if no job would help, or the caller may not run it

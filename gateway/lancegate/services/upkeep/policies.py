@@ -122,7 +122,7 @@ def _as_for(table: OpenTable) -> Policy:
 
 
 def change_for_table(caller: Caller, ref: TableRef, changes: Mapping[str, Any]) -> Policy:
-    """The table's own policy starts as a copy of the one that it followed. Autopilot may vacuum, hence ``whole``."""
+    """Its own policy starts as a copy of the one it followed. It can vacuum, so the caller must be unrestricted."""
     table = open_table(caller, ref, Action.MAINTAIN, unrestricted=True, detail="change autopilot")
     with locks.hold("autopilot settings"), transaction.atomic():
         return _save(caller, _as_for(table), changes, table_id=table.id)
@@ -140,7 +140,7 @@ def of_catalog(caller: Caller, name: str) -> Policy:
 
 
 def change_for_catalog(caller: Caller, name: str, changes: Mapping[str, Any]) -> Policy:
-    """Asking for ``enabled`` in so many words is asking for every table, unless ``all_tables`` is given."""
+    """Setting ``enabled`` to true also sets ``all_tables``, unless that is given."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"change autopilot of the catalog {name}")
     changes = {"all_tables": True, **changes} if changes.get("enabled") else changes
     with locks.hold("autopilot settings"), transaction.atomic():

@@ -62,8 +62,8 @@ def make(place: str, *, tables: bool, include_s3: bool, keep: int | None, progre
     return made
 
 
-def _report(progress: Progress, source: Source, number: int, count: int, share: float) -> None:
-    progress(str(source), (number + min(share, 1)) / count)
+def _report(progress: Progress, source: Source, number: int, count: int, fraction: float) -> None:
+    progress(str(source), (number + min(fraction, 1)) / count)
 
 
 def _copy_database(store: Store, list_tables: Callable[[], list[Source]]) -> tuple[list[Source], list[Entry]]:

@@ -178,10 +178,10 @@ def existing(place: str, at: str | None) -> Iterator[Store]:
     """Of a folder's backups, the latest, or the latest whose name starts with ``at``."""
     if is_folder(place):
         found = FolderStore(backups.files_at(place), "").finished()
-        if not (fitting := [each for each in found if each.name.startswith(at or "")]):
+        if not (matching := [each for each in found if each.name.startswith(at or "")]):
             names = ", ".join(each.name for each in found[-20:])
             raise InvalidInput(f"{place} holds no such backup. It has {names or 'none'}.")
-        yield fitting[-1]
+        yield matching[-1]
         return
     try:
         archive = zipfile.ZipFile(place)

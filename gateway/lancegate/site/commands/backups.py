@@ -33,7 +33,7 @@ def _working(label: str) -> Iterator[Callable[[str, float], None]]:
     is_hidden = not sys.stderr.isatty()
     with click.progressbar(length=_STEPS, label=label, file=sys.stderr, item_show_func=str, hidden=is_hidden) as bar:
         try:
-            yield lambda item, share: bar.update(max(int(share * _STEPS) - bar.pos, 0), item)
+            yield lambda item, fraction: bar.update(max(int(fraction * _STEPS) - bar.pos, 0), item)
         except OSError as error:
             raise click.ClickException(f"Cannot use {error.filename or 'the backup'}: {error.strerror}.") from error
 

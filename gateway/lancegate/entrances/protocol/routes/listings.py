@@ -17,7 +17,9 @@ def list_namespaces(call: Call) -> dict[str, Any]:
         names = sorted(catalog.name for catalog in listings.list_catalogs(call.caller))
     else:
         names = [ref.path[-1] for ref in listings.list_namespaces(call.caller, within) if not _is_root(call, ref)]
-    return page_reply(call, "namespaces", (name for name in names if name > page_token(call) and _fits(call, name)))
+    return page_reply(
+        call, "namespaces", (name for name in names if name > page_token(call) and _client_accepts(call, name))
+    )
 
 
 def _is_root(call: Call, ref: NamespaceRef) -> bool:
@@ -25,7 +27,7 @@ def _is_root(call: Call, ref: NamespaceRef) -> bool:
     return bool(call.database) and registry.is_default(ref) and not listings.list_namespaces(call.caller, ref)
 
 
-def _fits(call: Call, name: str) -> bool:
+def _client_accepts(call: Call, name: str) -> bool:
     """One name that LanceDB would not accept makes it refuse the whole list."""
     return is_portable_part(name) or not (call.is_lancedb or call.database)
 
@@ -43,7 +45,7 @@ def _tables_in(call: Call, namespace: NamespaceRef | None) -> dict[str, Any]:
     refs = listings.table_names(
         call.caller, within, recursive=False, declared=_with_declared(call), after=(*within.parts, page_token(call))
     )
-    return page_reply(call, "tables", (ref.name for ref in refs if _fits(call, ref.name)))
+    return page_reply(call, "tables", (ref.name for ref in refs if _client_accepts(call, ref.name)))
 
 
 def list_all_tables(call: Call) -> dict[str, Any]:

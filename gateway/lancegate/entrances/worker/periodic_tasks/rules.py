@@ -1,4 +1,4 @@
-"""Keeps what masks and row filters need to follow their columns, and finds the rules that fit nothing."""
+"""Tracks the columns that masks and row filters name, and finds the rules that match no table or column."""
 
 from django.conf import settings
 

@@ -1,4 +1,4 @@
-"""Sees to what writes leave behind."""
+"""Removes abandoned uploads and expired idempotency records, and sends the events of interrupted writes."""
 
 from django.conf import settings
 

@@ -28,11 +28,11 @@ from lancegate.services.sql.queries import Select
 class Copy:
     target: copies.Target
     query: Select | None
-    fit: Callable[[Rows], Rows]  # gives the query's rows the target's columns
+    conform: Callable[[Rows], Rows]  # gives the query's rows the target's columns
 
     def rows(self) -> Rows:
         """Plans the query, which can be done once. Nothing is read until the batches are asked for."""
-        return self.fit(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
+        return self.conform(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
 
     @property
     def scans(self) -> list[table_sources.Scan]:

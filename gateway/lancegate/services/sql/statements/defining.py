@@ -49,7 +49,7 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
     if not decisions.may(context.caller, Action.CREATE_TABLE, ref):  # before the query is run for nothing
         decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create")
 
-    def fit(given: Rows) -> Rows:
+    def conform(given: Rows) -> Rows:
         schema = pa.schema(fields or map(_new_column, given.schema))
         if query is not None:
             check_count(len(given.schema), list(schema))
@@ -57,7 +57,7 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
             schema, (pa.record_batch(list(map(_cells, each.columns, schema)), schema=schema) for each in given.batches)
         )
 
-    return Copy(NewTable(context.caller, ref, mode, stable_row_ids), query, fit)
+    return Copy(NewTable(context.caller, ref, mode, stable_row_ids), query, conform)
 
 
 def _read_table_options(context: Context, cursor: Cursor) -> bool | None:
@@ -123,9 +123,7 @@ def drop_table(context: Context, cursor: Cursor) -> Rows:
     missing_ok = cursor.accept("IF", "EXISTS")
     ref = context.read_table(cursor)
     purge = cursor.accept("PURGE")
-    cursor.end()
-    context.refuse_while_staging()
-    context.begin_commit()
+    context.begin_unstaged_commit(cursor)
     with suppress(*[TableNotFound] * missing_ok):
         lifecycle.drop_table(context.caller, ref, purge=purge)
     return context.status(ref)
@@ -134,9 +132,7 @@ def drop_table(context: Context, cursor: Cursor) -> Rows:
 def create_schema(context: Context, cursor: Cursor) -> Rows:
     mode = CreateMode.EXIST_OK if cursor.accept("IF", "NOT", "EXISTS") else CreateMode.CREATE
     ref = context.read_namespace(cursor)
-    cursor.end()
-    context.refuse_while_staging()
-    context.begin_commit()
+    context.begin_unstaged_commit(cursor)
     namespaces.create_namespace(context.caller, ref, mode=mode)
     return context.status(ref)
 
@@ -145,9 +141,7 @@ def drop_schema(context: Context, cursor: Cursor) -> Rows:
     missing_ok = cursor.accept("IF", "EXISTS")
     ref = context.read_namespace(cursor)
     cascade = cursor.accept_any("CASCADE", "RESTRICT") == "CASCADE"
-    cursor.end()
-    context.refuse_while_staging()
-    context.begin_commit()
+    context.begin_unstaged_commit(cursor)
     namespaces.drop_namespace(context.caller, ref, cascade=cascade, missing_ok=missing_ok)
     return context.status(ref)
 

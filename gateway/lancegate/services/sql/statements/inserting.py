@@ -42,7 +42,7 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
     check_distinct(fields)
     query.storing = fields
 
-    def fit(given: Rows) -> Rows:
+    def conform(given: Rows) -> Rows:
         check_count(len(given.schema), fields)
         schema = pa.schema(map(table_sources.value_field, fields))
         return Rows(
@@ -53,7 +53,7 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
             ),
         )
 
-    return Copy(table, query, fit)
+    return Copy(table, query, conform)
 
 
 def check_count(count: int, fields: list[pa.Field]) -> None:

@@ -58,8 +58,8 @@ class Rewrite:
         for name in self._columns(Action.UPDATE):
             table.clear_field(name)
         script, _ = self._script()
-        settled = Select(self._context, script, script.tokens).settled(table)
-        written = sql_writes.apply(table, partial(self._work_out, settled))
+        sources = Select(self._context, script, script.tokens).checkpoint_sources(table)
+        written = sql_writes.apply(table, partial(self._work_out, sources))
         count = written.inserted + written.updated + written.deleted
         return self._context.status(table.ref, branch=table.branch, version=written.version, rows=count)
 
@@ -84,12 +84,12 @@ class Rewrite:
         return Script(f"{head}{self._target.text}{self._after}"), len(head)
 
     @contextmanager
-    def _work_out(self, settled: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
+    def _work_out(self, sources: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
         script, place = self._script()
-        self._context.opened.clear()  # what was opened before the turn may be out of date
+        self._context.opened.clear()  # what was opened before the write lock was taken may be out of date
         query = Select(self._context, script, script.tokens)
         query.storing = [None, None, *(table.field(name) for each in self._clauses for name in self._assigned(each))]
-        found = query.rows(for_copying=True, held=settled | {place: table})
+        found = query.rows(for_copying=True, held=sources | {place: table})
         with ExitStack() as stack:
             spool = stack.enter_context(spooled(found.schema, found.for_disk(), settings.SPOOL))
             deleted, updated = (self._row_ids(spool, action) for action in (Action.DELETE, Action.UPDATE))

@@ -43,9 +43,7 @@ def _read_which(context: Context, cursor: Cursor) -> undrop.Which:
 
 
 def _begin(context: Context, cursor: Cursor) -> None:
-    cursor.end()
-    context.refuse_while_staging()
-    context.begin_commit()
+    context.begin_unstaged_commit(cursor)
 
 
 def undrop_table(context: Context, cursor: Cursor) -> Rows:

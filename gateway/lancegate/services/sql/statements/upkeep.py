@@ -23,9 +23,7 @@ DAY_SECONDS = 86_400
 
 
 def _queue(context: Context, cursor: Cursor, kind: str, ref: TableRef, options: dict[str, Any]) -> Rows:
-    cursor.end()
-    context.refuse_while_staging()
-    context.begin_commit()
+    context.begin_unstaged_commit(cursor)
     job = jobs.submit(context.caller, kind, ref, options)
     context.report.job_id = job.id
     return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job.id)]])

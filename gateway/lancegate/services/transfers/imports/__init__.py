@@ -1,1 +1,1 @@
-"""Imports uploaded files into a table. One pass over them settles each column's type, and a second converts."""
+"""Imports uploaded files into a table. One pass over them infers each column's type, and a second converts."""

@@ -39,7 +39,7 @@ def needs_unpacking(files: Sequence[File], options: ReadOptions) -> bool:
 @dataclass
 class Unpacked:
     files: list[File] = field(default_factory=list)
-    is_whole: bool = True
+    is_complete: bool = True
 
 
 @contextmanager
@@ -52,7 +52,7 @@ def unpacked(
         for _ in range(3):  # for a workbook in a compressed file in an archive, and no deeper
             if needs_unpacking(result.files, options):
                 result.files = [each for file in result.files if unpacker.wants_more for each in unpacker.open(file)]
-                result.is_whole &= unpacker.is_whole
+                result.is_complete &= unpacker.is_complete
                 unpacker.start_again()
         if not result.files:
             raise InvalidInput(f"{files[0].name} holds no files.")
@@ -63,7 +63,7 @@ class _Unpacker:
     def __init__(self, folder: Path, options: ReadOptions, sample: bool, on_progress: Callable[[], None]) -> None:
         self._folder, self._options, self._sample, self._on_progress = folder, options, sample, on_progress
         self._count = self._bytes = self._start = 0
-        self.is_whole = True
+        self.is_complete = True
 
     def start_again(self) -> None:
         self._start = self._bytes
@@ -72,7 +72,7 @@ class _Unpacker:
     def wants_more(self) -> bool:
         """Ask only if there is more."""
         if self._sample and self._bytes - self._start >= _SAMPLE_BYTES:
-            self.is_whole = False
+            self.is_complete = False
             return False
         return True
 
@@ -89,7 +89,7 @@ class _Unpacker:
         return [file]
 
     def _sheet(self, file: File) -> File:
-        self.is_whole &= not self._sample
+        self.is_complete &= not self._sample
         with file.open() as source:
             lines = workbooks.csv_lines(file.name, source, self._options.sheet, self._folder, self._sample)
             return self._keep(file.name, lines, is_sheet=True)

@@ -1,4 +1,4 @@
-"""Settles each column's type and spelling from its survey. Where two readings would differ, it asks."""
+"""Infers each column's type and spelling from its survey. Where two readings would differ, it asks."""
 
 from collections.abc import Sequence
 
@@ -80,12 +80,12 @@ class Inference:
 
     def _type_of_numbers(self, survey: Survey) -> pa.DataType:
         mark = self._mark(survey)
-        is_whole, digits = survey.fits_all(f"integer{mark}"), survey.digits[mark]
-        if is_whole and not survey.overflows:
+        is_integer, digits = survey.fits_all(f"integer{mark}"), survey.digits[mark]
+        if is_integer and not survey.overflows:
             return pa.int64()
-        if not is_whole and digits.fit_a_float:
+        if not is_integer and digits.fit_a_float:
             return pa.float64()
-        if not is_whole and digits.fit_a_decimal and digits.before_mark + digits.after_mark <= 38:
+        if not is_integer and digits.fit_a_decimal and digits.before_mark + digits.after_mark <= 38:
             self._note(survey, "is a decimal, because a float would lose some of its digits.")
             return pa.decimal128(38, digits.after_mark)
         self._note(survey, "stays text, because a number type would lose some of its digits.")

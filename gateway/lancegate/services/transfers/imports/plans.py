@@ -1,4 +1,4 @@
-"""From files to Arrow rows: matches their columns to the table's, settles the types, and converts."""
+"""From files to Arrow rows: matches their columns to the table's, infers the types, and converts."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass

@@ -39,7 +39,7 @@ class Preview:
 def preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | None) -> Preview:
     try:
         with archives.unpacked(files, options, sample=True) as unpacked:
-            return _preview(unpacked.files, options, target, unpacked.is_whole)
+            return _preview(unpacked.files, options, target, unpacked.is_complete)
     except InvalidInput as error:
         return Preview([], error)
 
@@ -48,7 +48,7 @@ def _preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | No
     planner = Planner(options, target)
     chunks: list[Chunk] = []
     rows = size = 0
-    is_whole = has_all_files
+    is_complete = has_all_files
     try:
         for chunk in readers.read(files, options, planner.notes):
             chunks.append(chunk)
@@ -57,9 +57,9 @@ def _preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | No
             size += chunk.bytes_done if chunk.schema is not readers.FILES_SCHEMA else 0
             is_last = chunk.file is files[-1] and chunk.bytes_done == chunk.file.size and chunk.schema is None
             if not is_last and (len(chunks) >= MAX_CHUNKS or rows >= MAX_ROWS or size >= 2 * CHUNK_BYTES):
-                is_whole = False
+                is_complete = False
                 break
-        plan = planner.plan(saw_everything=is_whole)
+        plan = planner.plan(saw_everything=is_complete)
         table = pa.Table.from_batches(plan.batches(chunks), plan.schema)
     except InvalidInput as error:
         names = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
@@ -69,7 +69,7 @@ def _preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | No
         for source, name in plan.names.items()
     ]
     shown = [each.name for each in plan.schema if not (contains_blob(each) or is_binary(each.type))]
-    count = len(files) if chunks[0].schema is readers.FILES_SCHEMA and has_all_files else rows if is_whole else None
+    count = len(files) if chunks[0].schema is readers.FILES_SCHEMA and has_all_files else rows if is_complete else None
     separator = None if chunks[0].file.is_sheet else chunks[0].separator
     return Preview(columns, None, table.select(shown)[:SHOWN_ROWS], count, separator, plan.notes)
 

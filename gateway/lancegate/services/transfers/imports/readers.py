@@ -80,13 +80,13 @@ def _typed(file: File, format: str) -> Iterator[Chunk]:
     first = 1
     try:
         with pa.PythonFile(file.open(), "r") if file.fetch else pa.OSFile(str(file.path)) as source:
-            for batch, share in _parquet(file, source) if format == "parquet" else _arrow(source):
+            for batch, fraction in _parquet(file, source) if format == "parquet" else _arrow(source):
                 batch.validate(full=True)  # a damaged file must not reach code that trusts its offsets
                 if len(set(batch.schema.names)) < batch.num_columns:
                     raise InvalidInput(f"{file.name} has two columns of the same name.")
                 columns = dict(zip(batch.schema.names, batch.columns, strict=True))
                 rows = range(first, first + len(batch))
-                yield Chunk(file, columns, rows, int(share * file.size), "row", schema=batch.schema)
+                yield Chunk(file, columns, rows, int(fraction * file.size), "row", schema=batch.schema)
                 first += len(batch)
     except (pa.ArrowException, OSError, MemoryError, OverflowError) as error:
         cause = str(error).replace(str(file.path), file.name).partition("\n")[0][:200] or "it is damaged."

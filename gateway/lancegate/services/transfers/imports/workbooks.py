@@ -65,13 +65,13 @@ def _rows(name: str, source: IO[bytes], wanted: str | None) -> Iterator[tuple[An
 
 def _chosen(name: str, sheets: list[Any], wanted: str | None) -> Any:
     if wanted is not None:
-        fitting = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
+        matching = [sheet for sheet in sheets if sheet.title.casefold() == wanted.casefold()]
     else:
-        fitting = [sheet for sheet in sheets if sheet.sheet_state == "visible" and _has_values(sheet)] or sheets[:1]
-    if len(fitting) != 1:
+        matching = [sheet for sheet in sheets if sheet.sheet_state == "visible" and _has_values(sheet)] or sheets[:1]
+    if len(matching) != 1:
         titles = ", ".join(repr(sheet.title) for sheet in sheets[:30])
         raise InvalidInput(f"{name} has the sheets {titles}. Set sheet to the one to import.", field="sheet")
-    return fitting[0]
+    return matching[0]
 
 
 def _has_values(sheet: Any) -> bool:

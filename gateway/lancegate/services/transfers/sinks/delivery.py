@@ -63,7 +63,7 @@ def still_ahead(dead: Mark, offsets: Mapping[str, int]) -> dict[str, list[int]]:
 
 
 class Delivery:
-    """One run's view of the sink's two bookmarks. After any error, make a new one and read the topic from there."""
+    """One run's view of the offsets in the sink's two tables. After an error, make a new one and read from there."""
 
     @log.attempting()
     def __init__(self, sink: Sink) -> None:

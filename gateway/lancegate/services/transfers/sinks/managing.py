@@ -53,7 +53,7 @@ class Status:
 
 def list_sinks(caller: Caller) -> QuerySet[Sink]:
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "list sinks")
-    return Sink.objects.order_by("name").prefetch_related("bookmarks")
+    return Sink.objects.order_by("name").prefetch_related("committed_offsets")
 
 
 def get_sink(caller: Caller, name: str) -> Sink:
@@ -68,7 +68,7 @@ def statuses(sinks: Iterable[Sink]) -> list[Status]:
 
 
 def status(sink: Sink) -> Status:
-    marks = {each.table_id: each for each in sink.bookmarks.all()}
+    marks = {each.table_id: each for each in sink.committed_offsets.all()}
     own, dead = (marks.get(table_id, CommittedOffsets()) for table_id in (sink.table_id, sink.dead_letter_table_id))
     offsets, partitions = own.note.get("offsets", {}), []
     for number in sorted({*offsets, *sink.end_offsets}, key=int):
@@ -192,7 +192,7 @@ def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = 
         sink.save()
         # From the start, so that a database restored from any backup knows where to look for the sink's commits.
         for each in (table, dead):
-            sink.bookmarks.create(table_id=each.id, version=each.version)
+            sink.committed_offsets.create(table_id=each.id, version=each.version)
     return sink
 
 

@@ -1,4 +1,4 @@
-"""Runs one sink until it is told to stop. Whatever goes wrong is reported, and it starts again from its bookmark."""
+"""Runs one sink until it is told to stop. It reports any error, and starts again from its committed offsets."""
 
 import logging
 import threading
