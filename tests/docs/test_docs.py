@@ -19,7 +19,9 @@ def test_every_setting_and_action_is_documented():
 
 def test_the_readme_lists_every_page():
     readme = (PROJECT / "README.md").read_text()
-    assert [page.name for page in (PROJECT / "docs").rglob("*.md") if str(page.relative_to(PROJECT)) not in readme] == []
+    assert [
+        page.name for page in (PROJECT / "docs").rglob("*.md") if str(page.relative_to(PROJECT)) not in readme
+    ] == []
 
 
 @pytest.mark.django_db

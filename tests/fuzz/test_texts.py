@@ -15,13 +15,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import flight
 
-from lancegate.entrances.flight import metadata, protobuf
+from lancegate.entrances.flight import metadata
+from tests.support import flight_sql
 from tests.support.clients import ipc_stream, post
 from tests.support.data import NORTH_ONLY, clips, noise, tenants
 from tests.support.fuzzing import BAD_TEXTS, examples
 from tests.support.server import fresh_name, grant
 
-MANUAL = "".join(re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/sql.md").read_text(), re.DOTALL))
+MANUAL = "".join(
+    re.findall(r"```sql\n(.*?)```", (Path(__file__).parents[2] / "docs/reference/sql.md").read_text(), re.DOTALL)
+)
 STATEMENTS = [each.strip() for each in MANUAL.split(";\n") if each.strip()]
 COLUMNS = {
     "id": [0, 1, -(2**63)],
@@ -251,9 +254,11 @@ def test_flight_tickets(fuzzed, tally):
         lambda at, byte: row[:at] + byte + row[at + 1 :], st.integers(0, len(row)), st.binary(max_size=1)
     )
     plain = st.sampled_from([b"SELECT $1", b"SELECT 1", b"lance", b"%_\\", b"\xff", b"\0", b"%a" * 40, 1, 2**63])
-    fields = plain | st.binary(max_size=20) | st.builds(protobuf.encode, st.just(b"SELECT $1"), damaged | st.just(row))
+    fields = (
+        plain | st.binary(max_size=20) | st.builds(flight_sql.encode, st.just(b"SELECT $1"), damaged | st.just(row))
+    )
     names = st.sampled_from([*kinds, *metadata.COMMANDS, "Other"])
-    commands = st.builds(lambda name, values: protobuf.pack(name, *values), names, st.lists(fields, max_size=5))
+    commands = st.builds(lambda name, values: flight_sql.pack(name, *values), names, st.lists(fields, max_size=5))
     cut = st.builds(lambda command, end: command[:end], commands, st.integers(0, 100))
     headers = st.dictionaries(
         st.sampled_from([b"database", b"namespace-path", b"x-lancegate-session"]),

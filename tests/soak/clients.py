@@ -9,9 +9,9 @@ import httpx
 import pyarrow as pa
 from pyarrow import csv, flight
 
-from lancegate.entrances.flight import protobuf
 from tests.soak import model
 from tests.soak.model import DELETED, Ledger
+from tests.support import flight_sql
 from tests.support.clients import ipc_stream
 from tests.support.data import NORTH_ONLY
 from tests.support.server import grant
@@ -186,7 +186,7 @@ class Clients:
         return pa.ipc.open_stream(reply.content).read_all()
 
     def _by_flight(self, table, person):
-        ticket = flight.Ticket(protobuf.pack("CommandStatementQuery", _select(table).encode()))
+        ticket = flight.Ticket(flight_sql.pack("CommandStatementQuery", _select(table).encode()))
         options = flight.FlightCallOptions(timeout=120, headers=[(b"x-api-key", person.key.encode())])
         try:
             with flight.connect(f"grpc://127.0.0.1:{self.server.port + 1}") as client:

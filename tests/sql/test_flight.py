@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from pyarrow import flight
 
 from lancegate.core.errors import InvalidInput
-from lancegate.entrances.flight import protobuf
+from lancegate.entrances.flight import messages
+from tests.support import flight_sql
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.server import grant
 
@@ -65,7 +66,7 @@ def test_adbc_queries_writes_and_lists_tables(server, admin):
 
 
 def test_a_call_without_a_valid_key_or_command_is_refused(server, admin):
-    query = flight.Ticket(protobuf.pack("CommandStatementQuery", b"SELECT 1 AS one"))
+    query = flight.Ticket(flight_sql.pack("CommandStatementQuery", b"SELECT 1 AS one"))
 
     def get(ticket, key):
         with flight.connect(f"grpc://127.0.0.1:{server.port + 1}") as client:
@@ -80,7 +81,7 @@ def test_a_call_without_a_valid_key_or_command_is_refused(server, admin):
 
 @given(st.binary(max_size=300), st.integers(0, 2**63))
 def test_messages_read_back_and_noise_is_refused(data, number):
-    name, message = protobuf.unpack(protobuf.pack("Name", data, number))
-    assert (name, message.raw(1), message.integer(2)) == ("Name", data, number)
+    name, message = messages.unpack(flight_sql.pack("Name", data, number))
+    assert (name, message) == ("Name", flight_sql.encode(data, number))
     with pytest.raises(InvalidInput):
-        protobuf.unpack(data)
+        messages.unpack(data)

@@ -18,8 +18,8 @@ from lancegate.door.catalogs import catalogs, locating
 from lancegate.door.hooks import vacuum as vacuum_hook
 from lancegate.door.upkeep import index_builds, optimize, vacuum
 from lancegate.door.upkeep.index_specs import IndexSpec
+from lancegate.engine.format import freshness
 from lancegate.engine.upkeep import cleanup
-from lancegate.engine.versions import timeline
 from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import checkups
 from tests.support.data import customers
@@ -187,7 +187,7 @@ def test_the_window_takes_only_the_fragments_committed_inside_it(place, time_zon
 
 
 def test_a_sweep_measures_only_what_changed_and_needs_no_data_file(place, monkeypatch):
-    monkeypatch.setattr(timeline, "CLOCK_GRAIN_NS", -sys.maxsize)
+    monkeypatch.setattr(freshness, "CLOCK_GRAIN_NS", -sys.maxsize)
     monkeypatch.setattr(checkups, "REST_FACTOR", 0)
     locating.sweep(place.catalog)
     assert (checkups.sweep(), checkups.sweep()) == (1, 0)

@@ -1,11 +1,10 @@
-"""A publish that spares Lance its walk over row ids makes the version that the walk would have made."""
+"""A publish keeps the stable id of each row that the branch updated, and the version that created it."""
 
 import lance
 import pyarrow as pa
 import pytest
 
 from lancegate.core.errors import ConcurrentModification
-from lancegate.engine.format import merge_lineage
 
 LINEAGE = ["id", "score", "_rowid", "_row_created_at_version", "_row_last_updated_at_version"]
 
@@ -35,22 +34,16 @@ def outcome(table):
     main = table.main
     main.insert(rows([900]))
     main.validate()
-    coverage = [sorted(segment.fragment_ids) for index in main.describe_indices() for segment in index.segments]
-    return main.to_table(LINEAGE).to_pylist(), main.to_table(["id"], filter="score = 20").to_pylist(), coverage
+    return main.to_table(LINEAGE).to_pylist(), main.to_table(["id"], filter="score = 20").to_pylist()
 
 
 @pytest.mark.parametrize("new_names", [True, False])
-def test_ids_versions_and_indexes_are_as_lance_works_them_out(staging, monkeypatch, new_names):
-    monkeypatch.setattr(merge_lineage, "_WORTH_HIDING", 10)
-    quick, walked = (edited(staging, enable_v2_manifest_paths=new_names) for _ in range(2))
-    version = quick.publish().version
-    named = quick.main.read_transaction(version).operation.updated_fragments
-    assert sorted(each.id for each in named) == [0, 1, 2, 3]  # the inner two were only in the way
-    monkeypatch.setattr(merge_lineage, "shortcut", lambda *_: None)
-    walked.publish()
+def test_an_updated_row_keeps_its_id_and_first_version_and_is_found_by_its_new_value(staging, new_names):
+    table = edited(staging, enable_v2_manifest_paths=new_names)
+    version = table.publish().version
 
-    found = outcome(quick)
-    assert found == outcome(walked)
+    found = outcome(table)
+    assert sorted(row["id"] for row in found[1]) == [3, 160]
     versions = {row["id"]: tuple(row.values())[2:] for row in found[0]}
     assert (versions[3], versions[161], versions[60]) == ((3, 1, version), (161, 4, version), (60, 2, 2))
     assert versions[500][1:] == (version, version)

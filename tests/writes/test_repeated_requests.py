@@ -8,7 +8,7 @@ import pytest
 from pyarrow import flight
 
 from lancegate.client import Session, Unreachable, retries
-from lancegate.entrances.flight import protobuf
+from tests.support import flight_sql
 from tests.support.relay import Relay
 from tests.support.server import free_ports, fresh_name, grant, run_command
 from tests.support.writes import send, stored
@@ -68,7 +68,7 @@ def test_a_repeat_never_gives_another_users_reply_or_an_old_read(server, admin, 
 
 def test_a_statement_that_is_repeated_over_flight_writes_once(server, admin):
     name = server.put(pa.table({"id": [0]}))
-    command = protobuf.pack("CommandStatementQuery", f"INSERT INTO {name} VALUES (1)".encode())
+    command = flight_sql.pack("CommandStatementQuery", f"INSERT INTO {name} VALUES (1)".encode())
     headers = [(b"x-api-key", admin.key.encode()), (b"x-request-id", name.encode())]
     with flight.connect(f"grpc://127.0.0.1:{server.port + 1}") as client:
         replies = [

@@ -1,7 +1,5 @@
 """What a version is made of. Data files are immutable and randomly named, so equal names mean equal values."""
 
-import io
-import itertools
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -11,6 +9,7 @@ import pyarrow as pa
 from lance.fragment import FragmentMetadata, LanceFragment
 
 from lancegate.engine.failures import translated
+from lancegate.engine.format import manifests
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
@@ -18,10 +17,6 @@ OFFSET_BITS = 32
 
 Numbers: TypeAlias = npt.NDArray[np.uint64]
 NO_ROWS: Numbers = np.empty(0, np.uint64)
-
-# Fields of the message Manifest in Lance's table.proto, which pylance does not show.
-_MAX_FRAGMENT_ID = 11
-_NEXT_ROW_ID = 14
 
 
 def of(snapshot: Snapshot) -> list[FragmentMetadata]:
@@ -100,33 +95,10 @@ def fields_by_id(snapshot: Snapshot) -> dict[int, pa.Field]:
 
 def next_fragment_id(snapshot: Snapshot) -> int:
     """Above every id that was ever used: an index may still name a fragment that is long gone."""
-    highest = _manifest_numbers(snapshot).get(_MAX_FRAGMENT_ID, -1)
+    highest = manifests.max_fragment_id(snapshot.dataset)
     return max([highest, *(fragment.id for fragment in of(snapshot))]) + 1
 
 
 def next_row_id(snapshot: Snapshot) -> int:
     """With stable row ids, the rows that this version or an earlier one made are those with a lower id."""
-    return _manifest_numbers(snapshot).get(_NEXT_ROW_ID, 0)
-
-
-def _manifest_numbers(snapshot: Snapshot) -> dict[int, int]:
-    """The manifest's own integer fields, by number. Every other field is skipped."""
-    manifest = snapshot.dataset._ds.serialized_manifest()  # noqa: SLF001
-    stream, numbers = io.BytesIO(manifest), {}
-
-    def varint() -> int:
-        value = 0
-        for shift in itertools.count(0, 7):
-            byte = stream.read(1)[0]
-            value |= (byte & 0x7F) << shift
-            if byte < 0x80:
-                break
-        return value
-
-    while stream.tell() < len(manifest):
-        number, wire_type = divmod(varint(), 8)
-        if wire_type == 0:
-            numbers[number] = varint()
-        else:
-            stream.seek(varint() if wire_type == 2 else {1: 8, 5: 4}[wire_type], io.SEEK_CUR)
-    return numbers
+    return manifests.next_row_id(snapshot.dataset)

@@ -14,7 +14,7 @@ from cachetools import LRUCache
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
 from lancegate.engine.failures import check_store, is_lance_failure
-from lancegate.engine.format import freshness
+from lancegate.engine.format import freshness, paths
 from lancegate.engine.format.memwal import MemWal
 from lancegate.engine.lsm.fresh import FreshRows, Layer
 from lancegate.engine.storage.locations import Location as Location
@@ -22,10 +22,6 @@ from lancegate.engine.storage.locations import Location as Location
 logger = logging.getLogger(__name__)
 
 OPEN_SNAPSHOTS = 512
-
-
-def branch_root(uri: str, branch: str | None) -> str:
-    return f"{uri}/tree/{branch}" if branch else uri
 
 
 class Snapshot:
@@ -44,7 +40,7 @@ class Snapshot:
         self.branch, version = self._resolve(main)
         self.dataset = main if self.branch is None and version is None else self._check_out(main, version)
         self.version: int = self.dataset.version
-        self.root = branch_root(location.uri, self.branch)
+        self.root = paths.branch_root(location.uri, self.branch)
         self.files = location.at(self.root).files  # those of its branch
         self.manifests = freshness.manifest_marks(location.at(self.root), self.version)
         if at.is_pinned:
@@ -69,7 +65,7 @@ class Snapshot:
 
     def _check_out(self, main: lance.LanceDataset, version: int | None) -> lance.LanceDataset:
         # Asked of storage, as Lance's cache would go on serving a version that was cleaned up.
-        root = self.location.at(branch_root(self.location.uri, self.branch))
+        root = self.location.at(paths.branch_root(self.location.uri, self.branch))
         if version is not None and not freshness.manifest_marks(root, version):
             raise VersionNotFound(f"There is no version {version}.")
         return main.checkout_version((self.branch, version))
@@ -170,9 +166,9 @@ class Snapshots:
             raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error
 
 
-def has_versions(location: Location | str) -> bool:
+def has_versions(location: Location) -> bool:
     """Whether something was committed here. A table that is still being written for the first time has not."""
     try:
-        return (Location(location) if isinstance(location, str) else location).files.holds("_versions", ".manifest")
+        return location.files.holds(paths.VERSIONS, paths.MANIFEST_SUFFIX)
     except OSError as error:  # what cannot be read counts as a table: it is shown as such, and nothing is deleted
         return error.errno not in (errno.ENAMETOOLONG, errno.ELOOP)

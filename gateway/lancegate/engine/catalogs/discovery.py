@@ -9,6 +9,7 @@ import lance
 
 from lancegate.core.names import DEFAULT_NAMESPACE, is_usable_part
 from lancegate.engine.failures import check_store, is_lance_failure
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import Location
 
@@ -22,10 +23,6 @@ MAX_DEPTH = 16
 Name = tuple[str, ...]  # the namespace path, then the table
 
 
-def _located(root: Location | str) -> Location:
-    return Location(root) if isinstance(root, str) else root
-
-
 def find_tables(
     root: Location, top: str = DEFAULT_NAMESPACE, besides: Container[str] = ()
 ) -> Iterator[tuple[Name, str]]:
@@ -33,7 +30,6 @@ def find_tables(
 
     ``top`` is the namespace of those that lie directly in the root. The paths in ``besides`` are passed over.
     """
-    root = _located(root)
     for name, path in _walk(root, (), besides):
         yield (name if len(name) > 1 else (top, *name)), path
     for name, listed_path in _read_manifest(root):
@@ -43,15 +39,14 @@ def find_tables(
 
 def find_namespaces(root: Location) -> list[Name]:
     """The namespaces that LanceDB has recorded, which may hold no table."""
-    return [name for name, path in _read_manifest(_located(root)) if path is None]
+    return [name for name, path in _read_manifest(root) if path is None]
 
 
 def find_table(root: Location, name: Name, top: str) -> Iterator[str]:
     """The paths at which a table of this name lies, in the order of ``find_tables``, without walking the root."""
-    root = _located(root)
     names = [name[1:], name] if name[:-1] == (top,) else [name]
-    paths = ["/".join(parts) + SUFFIX for parts in names if _is_walked(parts)]
-    yield from (path for path in paths if _is_table(root, path))
+    walked = ["/".join(parts) + SUFFIX for parts in names if _is_walked(parts)]
+    yield from (path for path in walked if _is_table(root, path))
     for listed, listed_path in _read_manifest(root):
         if listed in names and listed_path is not None and _is_table(root, listed_path):
             yield listed_path
@@ -64,7 +59,6 @@ def keeps_tables_at_top(root: Location) -> bool:
 
 def unused_paths(root: Location, name: Name, top: str) -> Iterator[str]:
     """Where a new table could go, best first. None of them exists, or leads through a link or into a table."""
-    root = _located(root)
     namespace = name[:-1]
     folders = (root / "/".join(namespace[: depth + 1]) for depth in range(len(namespace)))
     if not all(map(_is_namespace_folder, namespace)) or any(map(_is_in_the_way, folders)):
@@ -91,7 +85,7 @@ def _is_walked(name: Name) -> bool:
 
 def _walk(root: Location, namespace: Name, besides: Container[str]) -> Iterator[tuple[Name, str]]:
     folders = root.files.folders("/".join(namespace))
-    if "_versions" in folders and namespace:
+    if paths.VERSIONS in folders and namespace:
         return
     for folder in folders:
         name, path = folder.removesuffix(SUFFIX), "/".join((*namespace, folder))

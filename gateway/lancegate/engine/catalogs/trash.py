@@ -17,7 +17,7 @@ from typing import Any
 
 from lancegate.core import durable
 from lancegate.core.errors import InvalidInput, TableUnreadable
-from lancegate.engine.format.freshness import version_in_name
+from lancegate.engine.format.paths import REFS, VERSIONS, is_manifest, version_of
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import Location
 from lancegate.engine.writes import datasets
@@ -66,8 +66,7 @@ class Slot:
         """Whether another table has been made where these files come from, or are to go."""
         if not self.is_arriving():
             return self.folder.files.exists() and has_versions(origin)
-        manifests = {f"_versions/{name}" for name in origin.files.names("_versions") if name.endswith(".manifest")}
-        return bool(manifests.difference(self._left_at(origin)))
+        return bool(_manifests(origin).difference(self._left_at(origin)))
 
     def give_back(self, target: Location) -> bool:
         """False if another table has been made there meanwhile. The slot is then as it was."""
@@ -80,7 +79,7 @@ class Slot:
                 if not self.is_arriving():
                     _each(target.files.delete, _in_order([path for path, _ in self.folder.files.walk()])[2])
                 return False
-            self._copy_to(target, head)  # the table appears whole, and at its latest version
+            self._copy_to(target, head)  # the table appears complete, and at its latest version
             self._copy_to(target, history)
         try:
             self.clear()
@@ -93,7 +92,7 @@ class Slot:
 
     def _may_return_to(self, target: Location) -> bool:
         """Whether the manifests there, if any, are this table's own: not yet taken, or already given back."""
-        head = _in_order([f"_versions/{name}" for name in self.folder.files.names("_versions")])[0]
+        head = _in_order(list(_manifests(self.folder)))[0]
         if not head or target.files.read(head[0]) == self.folder.files.read(head[0]):
             return True
         return not self.is_displaced_at(target)
@@ -145,11 +144,14 @@ def records(trash: Location) -> Iterator[tuple[str, bytes]]:
             yield name.removesuffix(_RECORD), content
 
 
+def _manifests(table: Location) -> set[str]:
+    return set(filter(is_manifest, (f"{VERSIONS}/{name}" for name in table.files.names(VERSIONS))))
+
+
 def _in_order(paths: Sequence[str]) -> tuple[list[str], list[str], list[str]]:
     """The latest manifest; the other manifests, with tags and branches; and all else."""
-    versions = {path: version_in_name(path.removeprefix("_versions/")) for path in paths}
-    head = sorted((path for path in paths if versions[path]), key=lambda path: versions[path] or 0)[-1:]
-    history = {path for path in paths if path.startswith(("_versions/", "_refs/"))}
+    head = sorted(filter(version_of, paths), key=version_of)[-1:]
+    history = {path for path in paths if path.startswith((f"{VERSIONS}/", f"{REFS}/"))}
     return head, sorted(history.difference(head)), [path for path in paths if path not in history]
 
 

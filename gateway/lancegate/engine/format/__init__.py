@@ -1,1 +1,4 @@
-"""All that reads or writes Lance's files by hand. Check each module at every pylance release."""
+"""All that depends on Lance's file layout or on private parts of pylance, which is why that is pinned exactly.
+
+tests/format/ holds each module against Lance itself. Run it first when trying another release.
+"""

@@ -1,7 +1,4 @@
-"""Maps the descriptors that a scan returns to files and offsets, so that a blob can be read without Lance.
-
-This rests on Lance's file layout. pylance is pinned, and a test holds the result against ``take_blobs``.
-"""
+"""Maps the descriptors that a scan returns to files and offsets, so that a blob can be read without Lance."""
 
 import hashlib
 import re
@@ -15,6 +12,7 @@ from lancegate.core.errors import Forbidden
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Source, ThroughLance, local_path, vetted_file
 from lancegate.engine.failures import translated
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import from_lance, is_s3
 
@@ -72,9 +70,9 @@ class Locator:
         if root is None or not _PLAIN_NAME.fullmatch(file.path):
             return None
         if kind == Kind.INLINE:
-            name = f"data/{file.path}"
+            name = paths.data_file(file.path)
         elif kind in (Kind.PACKED, Kind.DEDICATED):
-            name = f"data/{file.path.removesuffix('.lance')}/{format(cell['blob_id'], '032b')[::-1]}.blob"
+            name = paths.blob_file(paths.data_file(file.path), cell["blob_id"])
         elif kind == Kind.MANAGED and cell["blob_id"] == 0 and file.base_id is None:
             name = cell["blob_uri"]
         else:

@@ -1,22 +1,23 @@
 """Tells whether the files that a snapshot was opened from have changed since."""
 
+import hashlib
 import os
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from urllib.parse import quote
 
 from lancegate.core.errors import TableNotFound
+from lancegate.engine.format import paths
 from lancegate.engine.storage.locations import Location
 from lancegate.engine.storage.s3 import S3Access, S3Files
 
 # File systems stamp times coarsely, so a change may leave a time this recent as it was.
 CLOCK_GRAIN_NS = 2 * 10**9
-_NEWEST_FIRST_DIGITS = 20
 
 FileState = tuple[int, int, int] | None
 Marks = dict[str, str]  # by URI
-ResolvesAlike = Callable[[bool], bool]  # told whether its answer is the last that will be asked for
+# Whether reopening would give the same version. Its argument says that a yes will be relied on until a file changes.
+ResolvesAlike = Callable[[bool], bool]
 
 
 def file_state(path: str) -> FileState:
@@ -27,6 +28,10 @@ def file_state(path: str) -> FileState:
     return stat.st_ino, stat.st_size, stat.st_mtime_ns
 
 
+def _are_old_enough(states: Iterable[FileState]) -> bool:
+    return all(state is None or time.time_ns() - state[2] > CLOCK_GRAIN_NS for state in states)
+
+
 def _mark(file: Location) -> str | None:
     if file.s3 is None:
         return (state := file_state(file.uri)) and repr(state)
@@ -35,19 +40,10 @@ def _mark(file: Location) -> str | None:
 
 def manifest_marks(root: Location, version: int) -> Marks:
     """A version's manifest, under whichever of Lance's naming schemes it has. Empty if it is gone."""
-    for name in (f"{2**64 - 1 - version:020}", str(version)):
-        file = root / f"_versions/{name}.manifest"
-        if mark := _mark(file):
+    for path in paths.manifests(version):
+        if mark := _mark(file := root / path):
             return {file.uri: mark}
     return {}
-
-
-def version_in_name(name: str) -> int:
-    """The version whose manifest has this file name, or 0 for any other file."""
-    number = name.removesuffix(".manifest")
-    if number == name or not number.isdecimal():
-        return 0
-    return 2**64 - 1 - int(number) if len(number) == _NEWEST_FIRST_DIGITS else int(number)
 
 
 def are_unchanged(table: Location, marks: Marks) -> bool:
@@ -56,15 +52,7 @@ def are_unchanged(table: Location, marks: Marks) -> bool:
 
 def has_successor(manifests: Marks) -> bool:
     """Whether a local manifest is followed by the next version's."""
-    for path in manifests:
-        folder, _, name = path.removesuffix(".manifest").rpartition("/")
-        following = f"{int(name) - 1:020}" if len(name) == _NEWEST_FIRST_DIGITS else int(name) + 1
-        return os.path.exists(f"{folder}/{following}.manifest")
-    return True
-
-
-def branch_file(branch: str) -> str:
-    return f"_refs/branches/{quote(branch, safe='')}.json"
+    return all(os.path.exists(paths.next_manifest(path)) for path in manifests)
 
 
 class FolderWatch:
@@ -73,18 +61,18 @@ class FolderWatch:
     def __init__(self, location: Location) -> None:
         self._uri = location.uri
         self._states: dict[str, FileState] = {}
-        self._settled = False
-        self._add("_versions")
+        self._times_suffice = False  # true once any further change must show in the files' times
+        self._add(paths.VERSIONS)
 
     def _add(self, path: str) -> None:
         self._states[f"{self._uri}/{path}"] = file_state(f"{self._uri}/{path}")
 
     def add_tag(self, _: str) -> None:
-        self._add("_refs/tags")
+        self._add(paths.TAGS)
 
     def add_branch(self, branch: str) -> None:
-        self._add(branch_file(branch))
-        self._add(f"tree/{branch}/_versions")
+        self._add(paths.reference(paths.BRANCHES, branch))
+        self._add(f"{paths.branch_folder(branch)}/{paths.VERSIONS}")
 
     def pin(self, _: Marks) -> None:
         """Removing a version changes its folder, which is watched."""
@@ -93,13 +81,12 @@ class FolderWatch:
         for path, state in self._states.items():
             if file_state(path) != state:
                 return False
-        if self._settled:
+        if self._times_suffice:
             return True
-        newest_change = max((state[2] for state in self._states.values() if state), default=0)
-        settled = time.time_ns() - newest_change > CLOCK_GRAIN_NS
-        if not resolves_alike(settled):
+        is_old_enough = _are_old_enough(self._states.values())
+        if not resolves_alike(is_old_enough):
             return False
-        self._settled = settled
+        self._times_suffice = is_old_enough
         return True
 
     holds_now = holds
@@ -113,7 +100,7 @@ class ObjectWatch:
         self._files = S3Files(location.uri, access)
         self._states: dict[str, tuple[Callable[[], Hashable], Hashable]] = {}
         self._checked_at = time.monotonic()
-        if not self._add("head", partial(_newest_manifest, self._files, "_versions")):
+        if not self._add("head", partial(_newest_manifest, self._files, paths.VERSIONS)):
             raise TableNotFound("The table's files are no longer there.")
 
     def _add(self, name: str, look: Callable[[], Hashable]) -> Hashable:
@@ -121,11 +108,11 @@ class ObjectWatch:
         return state
 
     def add_tag(self, tag: str) -> None:
-        self._add("tag", partial(self._files.facts, f"_refs/tags/{quote(tag, safe='')}.json"))
+        self._add("tag", partial(self._files.facts, paths.reference(paths.TAGS, tag)))
 
     def add_branch(self, branch: str) -> None:
-        self._add("branch", partial(self._files.facts, branch_file(branch)))
-        self._add("head", partial(_newest_manifest, self._files, f"tree/{branch}/_versions"))
+        self._add("branch", partial(self._files.facts, paths.reference(paths.BRANCHES, branch)))
+        self._add("head", partial(_newest_manifest, self._files, f"{paths.branch_folder(branch)}/{paths.VERSIONS}"))
 
     def pin(self, manifests: Marks) -> None:
         """Later commits mean nothing to a past version."""
@@ -143,16 +130,25 @@ class ObjectWatch:
 
 
 def _newest_manifest(files: S3Files, folder: str) -> Hashable:
-    """Lance's present names sort newest first. With its old ones, the whole folder must be listed."""
+    """With Lance's old names, the whole folder must be listed."""
     newest = None
     for name, facts in files.walk(folder, first_page=2):
-        number = name.removesuffix(".manifest")
-        if number != name and number.isdecimal():
-            if len(number) == _NEWEST_FIRST_DIGITS:
-                return number, facts.mark
-            newest = max(newest or (0, ""), (int(number), facts.mark))
+        if version := paths.version_of(path := f"{paths.VERSIONS}/{name}"):
+            if paths.sorts_newest_first(path):
+                return path, facts.mark
+            newest = max(newest or (0, ""), (version, facts.mark))
     return newest
 
 
 def watch(location: Location) -> FolderWatch | ObjectWatch:
     return FolderWatch(location) if location.s3 is None else ObjectWatch(location, location.s3)
+
+
+def change_mark(location: Location) -> str:
+    """Text that stays the same until main gains or loses a version, tag or branch. Empty if that cannot be told."""
+    if location.s3 is not None:
+        folders = paths.VERSIONS, paths.REFS
+        marks = [(path, facts.mark) for folder in folders for path, facts in location.files.walk(folder)]
+        return hashlib.sha256(repr(marks).encode()).hexdigest()[:32] if marks else ""
+    states = [file_state(f"{location.uri}/{each}") for each in (paths.VERSIONS, paths.TAGS, paths.BRANCHES, paths.DATA)]
+    return repr(states) if states[0] and _are_old_enough(states) else ""

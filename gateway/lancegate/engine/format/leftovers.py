@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from lancegate.core.errors import TableUnreadable, Unavailable
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 
 # The failure that left the files is the one to report, and Lance's cleanup takes what stays.
@@ -12,11 +13,11 @@ _FAILURES = (OSError, Unavailable, TableUnreadable)
 
 def remove_index(snapshot: Snapshot, segment_id: str) -> None:
     with suppress(*_FAILURES):
-        snapshot.files.delete_folder(f"_indices/{segment_id}")
+        snapshot.files.delete_folder(paths.index_folder(segment_id))
 
 
 def remove_data_files(snapshot: Snapshot, names: Iterable[str]) -> None:
     with suppress(*_FAILURES):
-        for name in names:
-            snapshot.files.delete(f"data/{name}")
-            snapshot.files.delete_folder(f"data/{name.removesuffix('.lance')}")  # its large blobs
+        for path in map(paths.data_file, names):
+            snapshot.files.delete(path)
+            snapshot.files.delete_folder(paths.blob_folder(path))

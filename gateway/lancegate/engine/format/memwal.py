@@ -1,12 +1,8 @@
-"""All that we know of how Lance lays a MemWAL out in files, which pylance does not expose.
-
-pylance is pinned, and tests/lsm/test_layout.py holds this module against what local LanceDB writes and reads.
-"""
+"""How Lance lays a MemWAL out in files, which pylance does not expose."""
 
 import hashlib
 import json
 import re
-import struct
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -17,21 +13,31 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancegate.core.protobuf import Message
+from lancegate.core.protobuf import message_type, parse
 from lancegate.core.write_specs import Sharding
+from lancegate.engine.format import internals, manifests, paths
 from lancegate.engine.storage.locations import FileFacts, Location
 
-INDEX_NAME = "__lance_mem_wal"
 TOMBSTONE = "_tombstone"  # a column of every entry and generation: the row stands for a deletion of its key
+
+ROOT_FOLDER = re.compile(r"(_[\w-]+)?_mem_wal")
 
 _SHARD_NAMESPACE = uuid.UUID("4c534d57-5249-5445-5f53-484152443031")
 _SHARD_FOLDER = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _GENERATION_FOLDER = re.compile(r"\w+_gen_([0-9]+)")
 _LARGEST_SENTINEL = 1024
 
-# Field numbers: of a shard's manifest, then of a table's manifest down to its watermarks.
-_VERSION, _EPOCH, _REPLAY_AFTER, _LAST_SEEN, _CURRENT_GENERATION, _GENERATIONS, _STATUS = 1, 2, 3, 4, 6, 8, 15
-_INDEX_SECTION, _INDEXES, _NAME, _DETAILS, _ANY_VALUE, _WATERMARKS = 6, 1, 3, 6, 2, 9
+_Generation = message_type("Generation", number=(1, int), folder=(2, str), bytes=(3, int), rows=(4, int))
+_ShardManifest = message_type(
+    "ShardManifest",
+    version=(1, int),
+    writer_epoch=(2, int),
+    replay_after=(3, int),
+    last_seen=(4, int),
+    current_generation=(6, int),
+    generations=(8, [_Generation]),
+    status=(15, int),
+)
 
 
 class Malformed(ValueError):
@@ -74,8 +80,10 @@ def shard_id(mode: Sharding, value: pa.Scalar) -> str:
     return str(uuid.UUID(bytes=hashlib.sha1(_SHARD_NAMESPACE.bytes + name).digest()[:16], version=5))
 
 
-def _bit_reversed(number: int) -> str:
-    return f"{number:064b}"[::-1]
+def number_in_name(name: str) -> int | None:
+    """The position of a log entry, or the version of a shard's manifest. None for any other file."""
+    match = re.fullmatch(r"([01]{64})\.(arrow|binpb)", name)
+    return int(match[1][::-1], 2) if match else None
 
 
 class MemWal:
@@ -99,23 +107,10 @@ class MemWal:
     @cached_property
     def watermarks(self) -> dict[str, int]:
         """For each shard, the newest generation that this version of the base table holds."""
-        version = self.dataset.version
-        data = self.files.read(f"_versions/{2**64 - 1 - version:020}.manifest") or self.files.read(
-            f"_versions/{version}.manifest"
-        )
-        if data is None:
-            raise Malformed(f"the manifest of version {version} is missing")
-
-        def message_at(offset: int) -> Message:
-            length = int.from_bytes(data[offset : offset + 4], "little")
-            return Message(data[offset + 4 : offset + 4 + length])
-
-        (start,) = struct.unpack_from("<Q", data, len(data) - 16)
-        for index in message_at(message_at(start).integer(_INDEX_SECTION)).messages(_INDEXES):
-            if index.raw(_NAME) == INDEX_NAME.encode():
-                marks = index.message(_DETAILS).message(_ANY_VALUE).messages(_WATERMARKS)
-                return {str(uuid.UUID(bytes=mark.message(1).raw(1))): mark.integer(2) for mark in marks}
-        raise Malformed(f"the manifest of version {version} does not list {INDEX_NAME}")
+        for path in paths.manifests(self.dataset.version):
+            if file := self.files.read(path):
+                return manifests.watermarks(file, internals.MEM_WAL_INDEX)
+        raise Malformed(f"the manifest of version {self.dataset.version} is missing")
 
     def shards(self) -> list[str]:
         return sorted(filter(_SHARD_FOLDER.fullmatch, self.files.names(self.root)))
@@ -124,17 +119,14 @@ class MemWal:
         message = self._newest_manifest(shard)
         if message is None:
             return Manifest()
-        generations = (
-            Generation(each.integer(1), each.raw(2).decode(), each.integer(3), each.integer(4))
-            for each in message.messages(_GENERATIONS)
-        )
+        generations = (Generation(each.number, each.folder, each.bytes, each.rows) for each in message.generations)
         manifest = Manifest(
-            version=message.integer(_VERSION),
-            writer_epoch=message.integer(_EPOCH),
-            replay_after=message.integer(_REPLAY_AFTER),
-            last_seen=message.integer(_LAST_SEEN),
-            current_generation=message.integer(_CURRENT_GENERATION),
-            is_active=not message.integer(_STATUS),
+            version=message.version,
+            writer_epoch=message.writer_epoch,
+            replay_after=message.replay_after,
+            last_seen=message.last_seen,
+            current_generation=message.current_generation,
+            is_active=not message.status,
             generations=tuple(sorted(generations, key=lambda generation: generation.number)),
         )
         if not all(_GENERATION_FOLDER.fullmatch(generation.folder) for generation in manifest.generations):
@@ -142,12 +134,12 @@ class MemWal:
         return manifest
 
     def _manifest_path(self, shard: str, version: int) -> str:
-        return f"{self.root}/{shard}/manifest/{_bit_reversed(version)}.binpb"
+        return f"{self.root}/{shard}/manifest/{paths.reversed_bits(version, 64)}.binpb"
 
     def manifest_facts(self, shard: str, version: int) -> FileFacts | None:
         return self.files.facts(self._manifest_path(shard, version))
 
-    def _newest_manifest(self, shard: str) -> Message | None:
+    def _newest_manifest(self, shard: str) -> Any:
         is_used = bool(self.files.facts(self._entry_path(shard, 1)))  # asked first: a manifest precedes any entry
         version = 0
         with suppress(ValueError, KeyError, TypeError):  # it is only a hint
@@ -158,21 +150,20 @@ class MemWal:
             version += 1
         if not version and not is_used:
             return None
-        message = Message(self.files.read(self._manifest_path(shard, version)) or b"")
-        if not version or message.integer(_VERSION) != version or not message.integer(_CURRENT_GENERATION):
+        message = parse(_ShardManifest, self.files.read(self._manifest_path(shard, version)) or b"")
+        if not version or message.version != version or not message.current_generation:
             raise Malformed(f"the manifest of shard {shard} is missing or damaged")
         return message
 
-    def _amend_manifest(self, shard: str, amend: Callable[[Message], None]) -> None:
+    def _amend_manifest(self, shard: str, amend: Callable[[Any], None]) -> None:
         """As Lance does it: the next version is created only if absent, so a live writer's update is never lost."""
         while (message := self._newest_manifest(shard)) is not None:
-            before = bytes(message)
+            before = message.SerializeToString()
             amend(message)
-            if bytes(message) == before:
+            if message.SerializeToString() == before:
                 return
-            version = message.integer(_VERSION) + 1
-            message.set_integer(_VERSION, version)
-            if self.files.create(self._manifest_path(shard, version), bytes(message)):
+            message.version += 1
+            if self.files.create(self._manifest_path(shard, message.version), message.SerializeToString()):
                 return
 
     def pending(self, shard: str, manifest: Manifest) -> list[Generation]:
@@ -183,7 +174,7 @@ class MemWal:
         return (self.location / f"{self.root}/{shard}/{generation.folder}").lance_uri
 
     def sealed_at(self, shard: str, generation: Generation) -> float:
-        facts = self.files.facts(f"{self.root}/{shard}/{generation.folder}/_versions/{2**64 - 2}.manifest")
+        facts = self.files.facts(f"{self.root}/{shard}/{generation.folder}/{paths.manifest(1)}")
         if facts is None:
             raise Malformed(f"generation {generation.number} of shard {shard} is missing")
         return facts.written_at
@@ -193,7 +184,7 @@ class MemWal:
         return lance.dataset(uri, storage_options=self.location.storage_options).to_table()
 
     def _entry_path(self, shard: str, position: int) -> str:
-        return f"{self.root}/{shard}/wal/{_bit_reversed(position)}.arrow"
+        return f"{self.root}/{shard}/wal/{paths.reversed_bits(position, 64)}.arrow"
 
     def entry_facts(self, shard: str, position: int) -> FileFacts | None:
         return self.files.facts(self._entry_path(shard, position))
@@ -216,20 +207,21 @@ class MemWal:
 
     def number_generations_after(self, shard: str, number: int) -> None:
         """Make the shard's next generation follow this one. No writer may be open on it."""
-        self._amend_manifest(
-            shard,
-            lambda each: each.set_integer(_CURRENT_GENERATION, max(each.integer(_CURRENT_GENERATION), number + 1)),
-        )
+        self._raise_to(shard, "current_generation", number + 1)
 
     def fence(self, shard: str, epoch: int) -> None:
         """Keep a writer of this epoch from sealing the shard."""
-        self._amend_manifest(shard, lambda each: each.set_integer(_EPOCH, max(each.integer(_EPOCH), epoch + 1)))
+        self._raise_to(shard, "writer_epoch", epoch + 1)
+
+    def _raise_to(self, shard: str, field: str, least: int) -> None:
+        self._amend_manifest(shard, lambda message: setattr(message, field, max(getattr(message, field), least)))
 
     def delete_generations(self, shard: str, through: int) -> None:
         """The manifest forgets them first, as LanceDB opens whatever it lists. Folders of killed seals go too."""
 
-        def trim(message: Message) -> None:
-            message.set_messages(_GENERATIONS, [g for g in message.messages(_GENERATIONS) if g.integer(1) > through])
+        def trim(message: Any) -> None:
+            for generation in [each for each in message.generations if each.number <= through]:
+                message.generations.remove(generation)
 
         self._amend_manifest(shard, trim)
         for name in self.files.names(f"{self.root}/{shard}"):
@@ -241,13 +233,13 @@ class MemWal:
 
         The oldest go first, so whatever a crash leaves is found again by walking back from ``through``.
         """
-        paths = []
+        found = []
         while through and (facts := self.entry_facts(shard, through)):
             path = self._entry_path(shard, through)
             if facts.size > _LARGEST_SENTINEL or b"fence_sentinel" not in self._entry_metadata(path):
-                paths.append(path)
+                found.append(path)
             through -= 1
-        self.files.delete(*reversed(paths))
+        self.files.delete(*reversed(found))
 
     def _entry_metadata(self, path: str) -> dict[bytes, bytes]:
         data = self.files.read(path)

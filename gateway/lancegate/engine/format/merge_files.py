@@ -1,11 +1,16 @@
-"""The storage calls of a publish."""
+"""The files that a publish gives to main: links to the branch's, and new deletion files."""
 
 import logging
+import secrets
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import pyarrow as pa
+from lance.fragment import DeletionFile
+
 from lancegate.core.errors import Conflict, LancegateError
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location
 
@@ -29,9 +34,15 @@ class NewFiles:
         self._added.append(_inside(name))
         return self._root / name
 
-    def write(self, name: str, content: bytes) -> None:
-        self.reserve(name)
-        self._files.create(name, content)
+    def write_deletions(self, fragment_id: int, read_version: int, offsets: pa.Array) -> DeletionFile:
+        file = DeletionFile(read_version, secrets.randbits(63), "array", len(offsets))
+        schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
+        content = pa.BufferOutputStream()
+        with pa.ipc.new_file(content, schema) as writer:
+            writer.write_batch(pa.record_batch([offsets], schema=schema))
+        self.reserve(name := str(file.path(fragment_id)))
+        self._files.create(name, content.getvalue().to_pybytes())
+        return file
 
     def link(self, source: Snapshot, name: str, new_name: str | None = None, *, if_there: bool = False) -> None:
         """Give the table its own name for a file, which outlives the other: a hard link, or a copy within the store."""
@@ -51,8 +62,11 @@ class NewFiles:
         finally:
             threads.shutdown(cancel_futures=True)
 
-    def link_folder(self, source: Snapshot, name: str) -> None:
-        self.link_all(source, (f"{name}/{path}" for path, _ in source.files.walk(_inside(name))))
+    def link_data_file(self, source: Snapshot, name: str) -> None:
+        """With its blobs."""
+        self.link(source, paths.data_file(name))
+        folder = paths.blob_folder(paths.data_file(name))
+        self.link_all(source, (f"{folder}/{path}" for path, _ in source.files.walk(_inside(folder))))
 
     def remove(self) -> None:
         try:

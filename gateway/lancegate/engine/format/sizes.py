@@ -13,10 +13,10 @@ from lance.fragment import DataFile
 
 from lancegate.core.columns import contains_blob
 from lancegate.engine.failures import translated
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location, from_lance
 
-_SUFFIX = ".lance"
 _LISTED_ONE_BY_ONE = 8  # for more files than this, one listing of the whole folder is cheaper
 
 # By a data file's URI. Its name is random, and neither it nor its blobs ever change.
@@ -46,10 +46,10 @@ def blobs_by_fragment(snapshot: Snapshot) -> Counter[int]:
 
 def _by_folder(dataset: lance.LanceDataset, root: Location) -> dict[Location, list[tuple[int, DataFile]]]:
     """Each data file with its fragment's id. A branch or a shallow clone has some in other tables' folders."""
-    folders: dict[int | None, Location] = {None: root / "data"}
+    folders: dict[int | None, Location] = {None: root / paths.DATA}
     for number, base in dataset.base_paths().items():
         if (uri := from_lance(base.path)) and (root.s3 is not None) == uri.startswith("s3://"):
-            folders[number] = root.at(f"{uri}/data" if base.is_dataset_root else uri)
+            folders[number] = root.at(f"{uri}/{paths.DATA}" if base.is_dataset_root else uri)
     found = defaultdict(list)
     for fragment in dataset.get_fragments():
         for file in fragment.data_files():
@@ -63,11 +63,12 @@ def _blobs_in(folder: Location, names: Iterable[str]) -> dict[str, int]:
         known = {name: _blob_bytes.get(f"{folder.uri}/{name}") for name in names}
     new = {name: 0 for name, size in known.items() if size is None}
     if len(new) > _LISTED_ONE_BY_ONE:
+        owners = {paths.blob_folder(name): name for name in new}
         for path, facts in folder.files.walk():
-            if "/" in path and (name := path.rpartition("/")[0] + _SUFFIX) in new:
+            if name := owners.get(path.rpartition("/")[0]):
                 new[name] += facts.size
     else:
-        new = {name: sum(facts.size for _, facts in folder.files.walk(name.removesuffix(_SUFFIX))) for name in new}
+        new = {name: sum(facts.size for _, facts in folder.files.walk(paths.blob_folder(name))) for name in new}
     with _lock:
         _blob_bytes.update({f"{folder.uri}/{name}": size for name, size in new.items()})
     return {name: size or 0 for name, size in (known | new).items()}

@@ -10,12 +10,12 @@ from functools import cached_property
 import lance
 import pyarrow as pa
 import pyarrow.compute as pc
-from lance._dataset.scanner import serialize_row_addrs
 from lance.fragment import RowIdSequence, write_fragments
 
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Unavailable
 from lancegate.core.quoting import all_of
+from lancegate.engine.format.internals import serialize_row_addrs
 from lancegate.engine.format.memwal import TOMBSTONE, MemWal
 from lancegate.engine.lsm.merging import newest, reading_state, stored_rows
 from lancegate.engine.reads.keys import key_filter

@@ -14,7 +14,8 @@ from lancegate.core.columns import contains_blob, primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.failures import translated
-from lancegate.engine.format.memwal import INDEX_NAME, TOMBSTONE, MemWal
+from lancegate.engine.format.internals import MEM_WAL_INDEX
+from lancegate.engine.format.memwal import TOMBSTONE, MemWal
 from lancegate.engine.writes.primary_keys import Key
 from lancegate.engine.writes.transactions import writing
 
@@ -138,5 +139,5 @@ def carry_over(old: MemWal, dataset: lance.LanceDataset) -> None:
 def disable(memwal: MemWal, dataset: lance.LanceDataset) -> None:
     """Lance drops fresh rows with the index, so the table must be drained and its writers held off."""
     with writing():
-        dataset.drop_index(INDEX_NAME)
+        dataset.drop_index(MEM_WAL_INDEX)
         memwal.files.delete_folder(memwal.root)

@@ -13,7 +13,6 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 from cachetools import cached
-from lance._dataset.scanner import serialize_row_addrs
 from lance.dataset import ColumnOrdering
 
 from lancegate.core.columns import widened
@@ -21,6 +20,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import all_of
 from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.format import sizes
+from lancegate.engine.format.internals import serialize_row_addrs
 from lancegate.engine.lsm import overlay
 from lancegate.engine.reads import sorting
 from lancegate.engine.snapshots import Snapshot

@@ -14,6 +14,7 @@ from lance.fragment import FragmentMetadata, write_fragments
 from lancegate.core.columns import contains_blob
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location
 from lancegate.engine.writes import datasets, transactions
@@ -66,7 +67,7 @@ def _keys_of(root: Location, schema: pa.Schema, written: Sequence[Fragment], spo
     with NewKeys(schema, spool_folder) as keys:
         for name in data_files(written) if keys.key else ():
             with translated():
-                file = LanceFileReader((root / f"data/{name}").lance_uri, root.storage_options, keys.key.columns)
+                file = LanceFileReader((root / paths.data_file(name)).lance_uri, root.storage_options, keys.key.columns)
                 for batch in file.read_all(batch_size=2**16).to_batches():
                     keys.add(keys.key.of(batch))
         yield keys

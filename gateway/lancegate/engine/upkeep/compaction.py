@@ -8,13 +8,11 @@ from typing import Any, cast
 from lance.optimize import Compaction, CompactionTask, RewriteResult
 
 from lancegate.engine.failures import translated
-from lancegate.engine.format import leftovers, sizes
+from lancegate.engine.format import internals, leftovers, sizes
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.upkeep import indexes, tiers
 from lancegate.engine.versions.timeline import Timeline
 from lancegate.engine.writes.transactions import writing
-
-_PENDING_REMAPS = "__lance_frag_reuse"
 
 
 @dataclass(frozen=True)
@@ -148,7 +146,7 @@ def _defers_remap(snapshot: Snapshot, options: Options) -> bool:
         return False
     with translated():
         names = [index.name for index in snapshot.dataset.describe_indices()]
-    return options.defer_index_remap or _PENDING_REMAPS in names
+    return options.defer_index_remap or internals.PENDING_REMAPS_INDEX in names
 
 
 def _group(fragments: list[Any]) -> Group:

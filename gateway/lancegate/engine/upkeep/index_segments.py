@@ -8,10 +8,10 @@ from typing import Any
 
 from lance import Index as Segment
 from lance import IndexFile
-from lance.lance import indices
 
 from lancegate.core.packing import pack, unpack
 from lancegate.engine.failures import translated
+from lancegate.engine.format.internals import native, training
 from lancegate.engine.snapshots import Snapshot
 
 # Lance's own defaults, which it does not apply when a model is trained apart from a build.
@@ -38,18 +38,18 @@ def train(snapshot: Snapshot, column: str, dimension: int, kind: str, parameters
     count = trained["num_partitions"] = partitions(kind, parameters, rows)
     if "num_partitions" in parameters:  # as a whole build records it, for refreshes to keep to
         trained.setdefault("target_partition_size", math.ceil(rows / count))
-    source = dataset._ds, column, dimension  # noqa: SLF001
+    source = native(dataset), column, dimension
     effort = trained["metric"], trained.get("sample_rate", _SAMPLE_RATE), trained.get("max_iters", _MAX_ITERATIONS)
     with translated():
-        centroids = indices.train_ivf_model(*source, count, *effort)
+        centroids = training.train_ivf_model(*source, count, *effort)
         trained["ivf_centroids"] = pack(centroids)
         if kind.endswith("_pq"):
             bits = trained.get("num_bits", _PQ_BITS)
-            codebook = indices.train_pq_model(*source, trained["num_sub_vectors"], *effort, centroids, None, bits)
+            codebook = training.train_pq_model(*source, trained["num_sub_vectors"], *effort, centroids, None, bits)
             trained["pq_codebook"] = pack(codebook)
         elif kind.endswith("_rq"):
             bits_given = {"num_bits": trained["num_bits"]} if "num_bits" in trained else {}
-            trained["rabitq_model"] = indices.build_rq_model(dimension, **bits_given)
+            trained["rabitq_model"] = training.build_rq_model(dimension, **bits_given)
     return trained
 
 

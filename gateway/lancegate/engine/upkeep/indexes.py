@@ -1,4 +1,4 @@
-"""Describes, builds, refreshes and drops indexes. Building is apart from committing, which alone needs a turn."""
+"""Describes, builds, refreshes and drops indexes. Only the commit needs the write lock, not the build."""
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
@@ -8,18 +8,17 @@ from typing import Any
 
 import pyarrow as pa
 from lance import Index as Segment
-from lance.lance import OptimizeIndices
 from lance.query import DocumentGranularity
 
 from lancegate.core.column_paths import with_list_items, without_list_items
 from lancegate.core.index_types import type_named
 from lancegate.engine.failures import translated
 from lancegate.engine.format import leftovers
+from lancegate.engine.format.internals import INTERNAL_PREFIX as INTERNAL_PREFIX
+from lancegate.engine.format.internals import OptimizeIndices
 from lancegate.engine.lsm import specs
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.transactions import writing
-
-INTERNAL_PREFIX = "__lance_"
 
 # Told the stage and how much of it is done, from 0 to 1.
 OnStage = Callable[[str, float], None]

@@ -12,6 +12,7 @@ from lancegate.core.diffs import IndexShape
 from lancegate.core.errors import ConcurrentModification
 from lancegate.core.versions import Point, Version
 from lancegate.engine.failures import check_store, is_lance_failure, translated
+from lancegate.engine.format import internals
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import transactions
 from lancegate.engine.writes.transactions import AUTHOR
@@ -151,7 +152,7 @@ def indexes(snapshot: Snapshot) -> list[IndexShape]:
     return [
         IndexShape(index.name, index.index_type, tuple(index.field_names))
         for index in found
-        if not index.name.startswith("__lance_")
+        if not index.name.startswith(internals.INTERNAL_PREFIX)
     ]
 
 

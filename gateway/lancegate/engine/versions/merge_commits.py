@@ -1,7 +1,6 @@
 """Carries out a merge plan: gives main its own name for each file of the branch that it needs, then commits once."""
 
 import copy
-import secrets
 from collections.abc import Iterator, Mapping
 from typing import Any
 from urllib.parse import unquote
@@ -18,7 +17,7 @@ from lancegate.core.columns import contains_blob, is_blob
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
-from lancegate.engine.format import merge_lineage
+from lancegate.engine.format import paths
 from lancegate.engine.format.blob_locator import Kind
 from lancegate.engine.format.merge_files import NewFiles
 from lancegate.engine.fragments import Numbers
@@ -35,11 +34,7 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     dataset, files = plan.main.own_dataset(), NewFiles(plan.main)
     try:
         with translated(Conflict):
-            builder = _Builder(plan, fork, files)
-            operation = builder.operation()
-            if isinstance(operation, LanceOperation.Update):
-                shortcut = merge_lineage.shortcut(plan.main, operation, builder.rewritten)
-                dataset, operation = shortcut or (dataset, operation)
+            operation = _Builder(plan, fork, files).operation()
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.")
         fences.check()
@@ -60,7 +55,6 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
 class _Builder:
     def __init__(self, plan: Plan, fork: Snapshot, files: NewFiles) -> None:
         self._plan, self._main, self._head, self._files = plan, plan.main, plan.head, files
-        self.rewritten: list[merge_lineage.Rewritten] = []
         self._next_id = fragments.next_fragment_id(plan.main)
         keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # no other commit takes them
         self._row_ids_below = fragments.next_row_id(fork) if keeps_row_ids else 0
@@ -110,10 +104,7 @@ class _Builder:
         ids = RowIdSequence.from_inline_metadata(fragment.row_id_meta).to_pyarrow()
         newer = np.flatnonzero(np.asarray(ids) >= self._row_ids_below)
         count = int(newer[0]) if len(newer) else len(ids)
-        if not count:
-            return None
-        self.rewritten.append(merge_lineage.Rewritten(fragment, np.asarray(ids[:count])))
-        return RowIdSequence(ids[:count]).to_inline_metadata()
+        return RowIdSequence(ids[:count]).to_inline_metadata() if count else None
 
     def _is_mains_base(self, base_id: int) -> bool:
         ours, theirs = self._mains_bases.get(base_id), self._heads_bases.get(base_id)
@@ -122,11 +113,10 @@ class _Builder:
     def _data_file(self, file: DataFile) -> DataFile:
         result = copy.copy(file)
         if file.base_id is None:
-            self._files.link(self._head, f"data/{file.path}")
-            self._files.link_folder(self._head, f"data/{file.path.removesuffix('.lance')}")
+            self._files.link_data_file(self._head, file.path)
         elif not self._is_mains_base(file.base_id):
             # A branch calls the table that it came from a base, by the path that the table had then.
-            if not self._files.has(f"data/{file.path}"):
+            if not self._files.has(paths.data_file(file.path)):
                 raise Conflict("The branch keeps data files outside the table, in a base that main does not have.")
             result.base_id = None
         return result
@@ -148,13 +138,7 @@ class _Builder:
     def _new_deletion_file(self, fragment_id: int, offsets: Numbers) -> DeletionFile | None:
         if not len(offsets):
             return None
-        file = DeletionFile(self._main.version, secrets.randbits(63), "array", len(offsets))
-        schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
-        content = pa.BufferOutputStream()
-        with pa.ipc.new_file(content, schema) as writer:
-            writer.write_batch(pa.record_batch([offsets.astype(np.uint32)], schema=schema))
-        self._files.write(str(file.path(fragment_id)), content.getvalue().to_pybytes())
-        return file
+        return self._files.write_deletions(fragment_id, self._main.version, pa.array(offsets.astype(np.uint32)))
 
     def _emptied(self, fragment: FragmentMetadata) -> FragmentMetadata:
         """The fragment with every row deleted, which the next compaction takes away."""
@@ -173,12 +157,12 @@ class _Builder:
         return result
 
     def _filler(self, schema: pa.Schema, rows: int) -> DataFile:
-        name = f"{secrets.token_hex(25)}.lance"
+        name = paths.new_data_file_name()
         blank = [pa.repeat(pa.scalar(_blank(column.type), column.type), min(rows, _FILLER_ROWS)) for column in schema]
         version = self._head.dataset.data_storage_version
         # Lance describes a file by the schema of the dataset in whose folder it lies.
         on_branch = NewFiles(self._head)
-        place = on_branch.reserve(f"data/{name}")
+        place = on_branch.reserve(paths.data_file(name))
         try:
             with LanceFileWriter(
                 place.lance_uri, schema, version=version, storage_options=place.storage_options

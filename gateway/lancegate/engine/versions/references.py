@@ -7,8 +7,8 @@ from lancegate.core import fences
 from lancegate.core.errors import Conflict, LancegateError, Unavailable
 from lancegate.core.versions import Branch, Point, Tag
 from lancegate.engine.failures import translated
-from lancegate.engine.format.freshness import branch_file
-from lancegate.engine.snapshots import Snapshot, branch_root, has_versions
+from lancegate.engine.format import paths
+from lancegate.engine.snapshots import Snapshot, has_versions
 
 
 def tags(snapshot: Snapshot) -> dict[str, Tag]:
@@ -44,7 +44,7 @@ def move_tag(snapshot: Snapshot, name: str, point: Point) -> None:
 def delete_tag(snapshot: Snapshot, name: str) -> None:
     with translated(Conflict):
         snapshot.own_dataset().tags.delete(name)
-    snapshot.location.files.sync("_refs/tags")
+    snapshot.location.files.sync(paths.TAGS)
 
 
 def branches(snapshot: Snapshot) -> dict[str, Branch]:
@@ -84,13 +84,13 @@ def create_branch(source: Snapshot, name: str) -> None:
 def remove_if_half_made(snapshot: Snapshot, name: str) -> bool:
     """Lance writes a branch's reference before its first version, and one without a version could never be opened."""
     location = snapshot.location
-    if has_versions(location.at(branch_root(location.uri, name))):
+    if has_versions(location.at(paths.branch_root(location.uri, name))):
         return False
-    location.files.delete(branch_file(name))
+    location.files.delete(paths.reference(paths.BRANCHES, name))
     return True
 
 
 def delete_branch(main: Snapshot, name: str) -> None:
     with translated(Conflict):
         main.own_dataset().branches.delete(name)
-    main.location.files.sync("_refs/branches")
+    main.location.files.sync(paths.BRANCHES)

@@ -13,6 +13,7 @@ from lancegate.core.columns import child_fields, is_binary, is_text, plain_type
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.lineage import Change, Field, Ids
 from lancegate.engine.failures import translated
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions import history
 
@@ -46,7 +47,7 @@ def fields_as_written(snapshot: Snapshot, version: int) -> tuple[Field, ...] | N
         with translated(TableUnreadable):
             dataset = snapshot.dataset.checkout_version((snapshot.branch, version))
             file = next(file for fragment in dataset.get_fragments() for file in fragment.data_files())
-            place = snapshot.location / f"data/{file.path}"
+            place = snapshot.location / paths.data_file(file.path)
             schema = LanceFileReader(place.lance_uri, place.storage_options).metadata().schema
     except (TableUnreadable, StopIteration):
         return None

@@ -16,6 +16,7 @@ from lancegate.core import durable, fences
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.engine.failures import check_store, is_lance_failure
+from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location, from_lance, is_s3
 from lancegate.engine.writes import transactions, unique_keys
@@ -127,7 +128,7 @@ def remove(location: Location) -> None:
     """Nobody meets half a table: a folder is first moved aside, under a name that discovery passes over, and on S3,
     where nothing can be moved, the manifests go first."""
     if location.s3 is not None:
-        location.files.delete_folder("_versions")
+        location.files.delete_folder(paths.VERSIONS)
         location.files.delete_folder()
         return
     aside = f"{os.path.dirname(location.uri)}/.dropped-{uuid.uuid4().hex}"
@@ -142,7 +143,6 @@ def remove(location: Location) -> None:
 
 
 def remove_if_empty(folder: Location) -> None:
-    folder = Location(folder) if isinstance(folder, str) else folder
     if folder.s3 is None:  # S3 has no folders to leave behind
         with suppress(OSError):
             os.rmdir(folder.uri)

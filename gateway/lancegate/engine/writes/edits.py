@@ -22,7 +22,7 @@ from lancegate.core.errors import ConcurrentModification, InvalidInput
 from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
 from lancegate.engine.failures import translated
-from lancegate.engine.format import leftovers
+from lancegate.engine.format import internals, leftovers
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import datasets, kept_blobs, primary_keys, transactions
@@ -40,7 +40,7 @@ def take(snapshot: Snapshot, row_ids: pa.Array, columns: Sequence[str]) -> pa.Ta
     if not columns:
         return pa.table({ROW_ID: row_ids}).select([])
     with translated():
-        return snapshot.dataset._take_rows(row_ids.to_pylist(), columns=list(columns))  # noqa: SLF001
+        return internals.take_rows(snapshot.dataset, row_ids.to_pylist(), columns)
 
 
 def in_slices(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.column_paths import join_path
-from lancegate.core.columns import PRIMARY_KEY, child_fields, plain_type, primary_key
-from lancegate.core.protobuf import Message
+from lancegate.core.columns import child_fields, plain_type, primary_key
 from lancegate.core.quoting import all_of
 from lancegate.engine.failures import translated
+from lancegate.engine.format import manifests
 from lancegate.engine.reads import keys
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
@@ -25,9 +25,6 @@ ROWS_AT_ONCE = 2**21
 INDEX_FROM_ROWS = 100_000  # in a smaller table, reading the key's columns is as quick
 _FEW = 32
 _LOOKUP_LIMIT = 10_000
-
-# Fields of the message Field in Lance's file.proto.
-_METADATA, _IS_KEY, _KEY_POSITION = 10, 12, 13
 
 
 def _paths(fields: list[pa.Field]) -> Iterator[tuple[Path, pa.Field]]:
@@ -186,14 +183,5 @@ def column_to_index(snapshot: Snapshot, indexed: Sequence[str]) -> str | None:
 def drop(snapshot: Snapshot, author: str) -> int:
     """Lance refuses to change the key's metadata, but takes a projection onto the same fields without it."""
     dataset = snapshot.own_dataset()
-    pickled: Any = dataset.lance_schema.__reduce__()
-    make, (metadata, *described) = pickled
-    fields = [Message(each) for each in described]
-    for field in fields:
-        field.set_messages(
-            _METADATA, [each for each in field.messages(_METADATA) if not each.raw(1).startswith(PRIMARY_KEY)]
-        )
-        field.set_integer(_IS_KEY, 0)
-        field.set_integer(_KEY_POSITION, 0)
-    operation = lance.LanceOperation.Project(make(metadata, *map(bytes, fields)))
+    operation = lance.LanceOperation.Project(manifests.schema_without_primary_key(dataset))
     return transactions.commit(dataset, lance.Transaction(snapshot.version, operation), author)

@@ -13,9 +13,8 @@ from pyarrow import flight
 
 from lancegate.core.errors import InvalidInput, TooLarge, Unsupported
 from lancegate.core.packing import as_stream
-from lancegate.entrances.flight import metadata, protobuf
+from lancegate.entrances.flight import messages, metadata
 from lancegate.entrances.flight.calls import Call, answering
-from lancegate.entrances.flight.protobuf import Message
 from lancegate.services.sql import parameters, running
 from lancegate.services.sql.messages import Mode
 
@@ -39,7 +38,7 @@ def get_schema(context: Any, descriptor: flight.FlightDescriptor) -> flight.Sche
 
 def do_get(context: Any, ticket: flight.Ticket) -> flight.RecordBatchStream:
     with answering(context) as call:
-        name, command = protobuf.unpack(ticket.ticket)
+        name, command = messages.unpack(ticket.ticket)
         if name in metadata.COMMANDS:
             return flight.RecordBatchStream(metadata.COMMANDS[name](call.caller, command))
         return flight.RecordBatchStream(_in_messages(call.run(*_statement(name, command, _QUERIES))))
@@ -48,7 +47,7 @@ def do_get(context: Any, ticket: flight.Ticket) -> flight.RecordBatchStream:
 def do_exchange(context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
     """LanceDB's query with parameters."""
     with answering(context) as call:
-        sql, _ = _statement(*protobuf.unpack(descriptor.command or b""), _QUERIES)
+        sql, _ = _statement(*messages.unpack(descriptor.command or b""), _QUERIES)
         rows = _in_messages(call.run(sql, parameters.from_arrow(_uploaded(reader))))
         writer.begin(rows.schema)
         for batch in rows:
@@ -58,40 +57,41 @@ def do_exchange(context: Any, descriptor: flight.FlightDescriptor, reader: Any, 
 def do_put(context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
     """Binds a prepared query's parameters, or runs an update once for each row of them."""
     with answering(context) as call:
-        name, command = protobuf.unpack(descriptor.command or b"")
+        name, command = messages.unpack(descriptor.command or b"")
         sql, _ = _statement(name, command, (*_UPDATES, "CommandPreparedStatementQuery"))
         rows = _uploaded(reader)
         if name in _UPDATES:
             each_row = [rows[number : number + 1] for number in range(len(rows))] or [rows]
-            reply = protobuf.encode(sum(_affected(call.run(sql, parameters.from_arrow(row))) for row in each_row))
+            count = sum(_affected(call.run(sql, parameters.from_arrow(row))) for row in each_row)
+            reply = messages.UpdateResult(record_count=count).SerializeToString()
         else:
             parameters.from_arrow(rows)
-            reply = protobuf.encode(protobuf.encode(sql.encode(), as_stream(rows)))
+            reply = messages.prepared(sql, as_stream(rows))
         writer.write(pa.py_buffer(reply))
 
 
 def do_action(context: Any, action: flight.Action) -> list[bytes]:
     with answering(context):
         if action.type == "CreatePreparedStatement":
-            sql = protobuf.unpack(action.body.to_pybytes())[1].raw(1)
-            return [protobuf.pack("ActionCreatePreparedStatementResult", protobuf.encode(sql))]
+            sql = messages.parse(messages.Statement, messages.unpack(action.body.to_pybytes())[1]).query
+            return [messages.pack("ActionCreatePreparedStatementResult", messages.prepared(sql))]
         if action.type == "ClosePreparedStatement":
             return []
     raise NotImplementedError(f"Lancegate has no action {action.type[:100]!r}.")
 
 
-def _statement(name: str, command: Message, accepted: tuple[str, ...]) -> tuple[str, dict[str, pa.Array]]:
+def _statement(name: str, command: bytes, accepted: tuple[str, ...]) -> tuple[str, dict[str, pa.Array]]:
     if name not in accepted:
         raise Unsupported(f"Lancegate does not take {name[:100]} here.")
     if "Prepared" not in name:
-        return command.text(1) or "", {}
-    handle = Message(command.raw(1))
-    return handle.text(1) or "", parameters.from_stream(bound) if (bound := handle.raw(2)) else {}
+        return messages.parse(messages.Statement, command).query, {}
+    handle = messages.parse(messages.Handle, messages.parse(messages.Prepared, command).handle)
+    return handle.query, parameters.from_stream(handle.parameters) if handle.parameters else {}
 
 
 def _schema(call: Call, data: bytes) -> pa.Schema | None:
     """None for a statement that is not a query, whose columns are known only once it has run."""
-    name, command = protobuf.unpack(data)
+    name, command = messages.unpack(data)
     if name in metadata.COMMANDS:
         return metadata.COMMANDS[name](call.caller, command).schema
     return call.run(*_statement(name, command, _QUERIES), Mode.SCHEMA).table().schema or None

@@ -7,11 +7,8 @@ import lance
 import lancedb
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from lancegate.core.errors import TableUnreadable
-from lancegate.core.protobuf import Message
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.lsm import compaction, specs, state
 from tests.support.lsm import KEY, LocalTable, keyed, notes, upsert
@@ -130,19 +127,3 @@ def test_damage_never_passes_for_an_empty_memwal(tmp_path, damage):
     ):
         with pytest.raises(TableUnreadable):
             use()
-
-
-@given(st.binary(max_size=40))
-def test_any_bytes_are_refused_or_survive_being_rewritten(data):
-    try:
-        message = Message(data)
-    except ValueError:
-        return
-    assert bytes(Message(bytes(message))) == bytes(message)
-
-
-@given(st.integers(1, 2000), st.integers(0, 2**64 - 1))
-def test_numbers_survive_protobuf(field, value):
-    message = Message(b"")
-    message.set_integer(field, value)
-    assert Message(bytes(message)).integer(field) == value

@@ -1,0 +1,101 @@
+"""What we read and change in a table's manifest that pylance does not show.
+
+The file holds messages, each after its length, and ends with a footer that points at the main one. The names and
+numbers of the fields are those of Lance's table.proto.
+"""
+
+import struct
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+import lance
+
+from lancegate.core.columns import PRIMARY_KEY
+from lancegate.core.protobuf import message_type, parse
+from lancegate.engine.format import internals
+
+MAGIC = b"LANC"  # the last bytes of the file
+
+_LENGTH = struct.Struct("<I")
+_FOOTER = struct.Struct("<Q8s")  # where the main message starts; then the format's version and the magic
+
+_BasePath = message_type("BasePath", path=(4, str))
+_Manifest = message_type(
+    "Manifest",
+    version=(3, int),
+    index_section=(6, int),
+    max_fragment_id=(11, int),
+    next_row_id=(14, int),
+    base_paths=(18, [_BasePath]),
+)
+_Index = message_type("IndexMetadata", name=(3, str), details=(6, message_type("Details", value=(2, bytes))))
+_IndexSection = message_type("IndexSection", indexes=(1, [_Index]))
+_Watermark = message_type("Watermark", shard=(1, message_type("UUID", uuid=(1, bytes))), generation=(2, int))
+_MemWalDetails = message_type("MemWalIndexDetails", watermarks=(9, [_Watermark]))
+_MetadataEntry = message_type("MetadataEntry", key=(1, bytes))
+_Field = message_type("Field", metadata=(10, [_MetadataEntry]), is_key=(12, bool), key_position=(13, int))
+
+
+def _message_at(file: bytes, offset: int, kind: Any) -> Any:
+    start = offset + _LENGTH.size
+    if start > len(file) or (end := start + _LENGTH.unpack_from(file, offset)[0]) > len(file):
+        raise ValueError("the manifest is cut short")
+    return parse(kind, file[start:end])
+
+
+def _read(file: bytes) -> tuple[Any, int, bytes]:
+    """The main message, where it starts, and the rest of the footer. Raises ValueError if the file is torn."""
+    if len(file) < _FOOTER.size:
+        raise ValueError("the manifest is cut short")
+    start, ending = _FOOTER.unpack(file[-_FOOTER.size :])
+    return _message_at(file, start, _Manifest), start, ending
+
+
+def is_intact(file: bytes) -> bool:
+    try:
+        return bool(_read(file)[0].version)
+    except ValueError:
+        return False
+
+
+def watermarks(file: bytes, index_name: str) -> dict[str, int]:
+    """For each shard of the MemWAL, the newest generation that this version holds."""
+    for index in _message_at(file, _read(file)[0].index_section, _IndexSection).indexes:
+        if index.name == index_name:
+            marks = parse(_MemWalDetails, index.details.value).watermarks
+            return {str(uuid.UUID(bytes=mark.shard.uuid)): mark.generation for mark in marks}
+    raise ValueError(f"the manifest does not list {index_name}")
+
+
+def with_base_paths(file: bytes, change: Callable[[str], str]) -> bytes:
+    """The same manifest, with a change made to the path of each other table whose files it uses."""
+    manifest, start, ending = _read(file)
+    if not manifest.base_paths:
+        return file
+    for base in manifest.base_paths:
+        base.path = change(base.path)
+    message: bytes = manifest.SerializeToString()
+    return file[:start] + _LENGTH.pack(len(message)) + message + _FOOTER.pack(start, ending)
+
+
+def max_fragment_id(dataset: lance.LanceDataset) -> int:
+    """The highest that was ever used, or -1 if none is recorded."""
+    manifest = parse(_Manifest, internals.serialized_manifest(dataset))
+    return int(manifest.max_fragment_id) if manifest.HasField("max_fragment_id") else -1
+
+
+def next_row_id(dataset: lance.LanceDataset) -> int:
+    return int(parse(_Manifest, internals.serialized_manifest(dataset)).next_row_id)
+
+
+def schema_without_primary_key(dataset: lance.LanceDataset) -> Any:
+    """The same fields with the same ids. A Lance schema is pickled as its fields' messages."""
+    pickled: Any = dataset.lance_schema.__reduce__()
+    make, (metadata, *described) = pickled
+    fields = [parse(_Field, each) for each in described]
+    for field in fields:
+        for entry in [each for each in field.metadata if each.key.startswith(PRIMARY_KEY)]:
+            field.metadata.remove(entry)
+        field.is_key, field.key_position = False, 0
+    return make(metadata, *(field.SerializeToString() for field in fields))

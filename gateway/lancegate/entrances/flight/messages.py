@@ -1,0 +1,49 @@
+"""The few Flight SQL messages that the server reads and writes, numbered as in FlightSql.proto."""
+
+from typing import Any
+
+from lancegate.core import protobuf
+from lancegate.core.errors import InvalidInput
+
+_PACKAGE = b"type.googleapis.com/arrow.flight.protocol.sql."
+
+_Any = protobuf.message_type("Any", type_url=(1, bytes), value=(2, bytes))
+Statement = protobuf.message_type("Statement", query=(1, str))
+Prepared = protobuf.message_type("Prepared", handle=(1, bytes))
+Handle = protobuf.message_type("Handle", query=(1, str), parameters=(2, bytes))  # our own, and opaque to clients
+UpdateResult = protobuf.message_type("UpdateResult", record_count=(1, int))
+Listing = protobuf.message_type(  # of tables. That of schemas has the first two fields.
+    "Listing",
+    catalog=(1, str),
+    schema_pattern=(2, str),
+    table_pattern=(3, str),
+    table_types=(4, [str]),
+    include_schema=(5, bool),
+)
+
+
+def parse(kind: Any, data: bytes) -> Any:
+    try:
+        return protobuf.parse(kind, data)
+    except ValueError as error:
+        raise InvalidInput("The command is not a Flight SQL message, or holds text that is not UTF-8.") from error
+
+
+def prepared(query: str, parameters: bytes | None = None) -> bytes:
+    """The reply that gives a client the handle of a prepared statement."""
+    handle = Handle(query=query, parameters=parameters).SerializeToString()
+    return bytes(Prepared(handle=handle).SerializeToString())
+
+
+def pack(name: str, message: bytes) -> bytes:
+    return bytes(_Any(type_url=_PACKAGE + name.encode(), value=message).SerializeToString())
+
+
+def unpack(data: bytes) -> tuple[str, bytes]:
+    """The name of the message in an ``Any``, and the message. LanceDB wraps the ``Any`` in a message of its own."""
+    outer = parse(_Any, data)
+    if not outer.type_url.startswith(_PACKAGE):
+        outer = parse(_Any, outer.value)
+    if not outer.type_url.startswith(_PACKAGE):
+        raise InvalidInput("The command is not a Flight SQL message.")
+    return outer.type_url.removeprefix(_PACKAGE).decode(errors="replace"), outer.value
