@@ -15,7 +15,8 @@ from django.utils import timezone
 from lancegate.core.caller import Caller
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import LATEST, TableRef
-from lancegate.door.catalogs import catalogs, clones, lifecycle, locating, stores, trash, undrop
+from lancegate.door.access import metadata, snapshots
+from lancegate.door.catalogs import catalogs, clones, lifecycle, stores, trash, undrop
 from lancegate.engine.catalogs import trash as engine
 from lancegate.engine.storage.files import LocalFiles
 from lancegate.engine.storage.s3 import S3Files
@@ -63,7 +64,7 @@ def paths(place):
 
 
 def rows_of(ref):
-    return locating.locate(ref, LATEST)[1].dataset.to_table()
+    return snapshots.snapshot_of(metadata.look_up(ref)[0], LATEST).dataset.to_table()
 
 
 @contextmanager

@@ -19,7 +19,7 @@ from lancegate.door.writes import row_writes  # noqa: E402
 
 table = tables.open_table(Caller("admin", "test"), TableRef.parse(sys.argv[1]), Action.INSERT)
 try:
-    with commits.turn(table, commits.Change.ROWS) as current:
+    with commits.write_lock(table, commits.Change.ROWS) as current:
         print(locks._advisory_locks()._database.connection.info.backend_pid, flush=True)  # noqa: SLF001
         input()
         row_writes._insert(current, pa.table({"id": [1]}).to_reader(), False)  # noqa: SLF001

@@ -246,7 +246,7 @@ def test_a_retry_after_a_crash_applies_the_change_once(staging, monkeypatch, has
         with pytest.raises(SystemExit):
             table.publish()
     assert table.main.count_rows() == (25 if has_committed else 20)
-    with commits.turn(table.open("table:Maintain"), commits.Change.UPKEEP):
+    with commits.write_lock(table.open("table:Maintain"), commits.Change.UPKEEP):
         table.main.optimize.compact_files()
         table.vacuum()
     assert table.publish().changed != has_committed

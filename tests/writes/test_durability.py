@@ -3,7 +3,6 @@
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import lance
 import pyarrow as pa
@@ -66,8 +65,7 @@ def test_inserts_that_wait_together_commit_together_and_each_is_found_by_its_rep
     table = open_table(ADMIN, ref, Action.INSERT)
 
     def insert(count):
-        caller = replace(ADMIN, request=RequestId(f"request {count}"))
-        return row_writes.insert(replace(table, caller=caller), keyed(count, 10 * count).to_reader())
+        return row_writes.insert(table.for_request(RequestId(f"request {count}")), keyed(count, 10 * count).to_reader())
 
     batcher = row_writes._small_inserts  # noqa: SLF001
     with ThreadPoolExecutor() as pool, commits.lock(table):

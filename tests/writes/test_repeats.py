@@ -56,7 +56,7 @@ def dataset(table):
 
 def send(table, write):
     """One try of the request. Its reply is never kept, as if the process had died just after the commit."""
-    return write(replace(table, caller=replace(table.caller, request=RequestId("digest"))))
+    return write(table.for_request(RequestId("digest")))
 
 
 def insert(table):
@@ -83,7 +83,7 @@ def bury(table):
 def test_a_write_whose_reply_was_never_kept_is_not_made_again_even_after_a_vacuum(table, write, counts):
     send(table, write)
     bury(table)
-    with commits.turn(table, commits.Change.UPKEEP):
+    with commits.write_lock(table, commits.Change.UPKEEP):
         dataset(table).cleanup_old_versions(retain_versions=1)
     assert send(table, write) == row_writes.Written(2, *counts)
     assert dataset(table).version == 3
@@ -192,7 +192,7 @@ def test_a_tag_is_not_moved_once_the_write_lock_is_lost(table):
     handle = open_table(ADMIN, table.ref, Action.PUBLISH)
     references.create_tag(handle, "v", At(1))
     with (
-        commits.turn(handle, commits.Change.REFERENCE) as current,
+        commits.write_lock(handle, commits.Change.REFERENCE) as current,
         fences.raised(lambda: False),
         pytest.raises(Unavailable),
     ):

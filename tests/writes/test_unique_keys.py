@@ -16,6 +16,7 @@ from lancegate.core.columns import blob_column, primary_key
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import At, TableRef
 from lancegate.core.type_names import with_primary_key
+from lancegate.door.access import whole_table
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, clones, lifecycle
 from lancegate.door.versions import history, publishing, references
@@ -222,7 +223,7 @@ def test_many_keys_are_checked_in_pieces_and_through_the_index(monkeypatch, is_i
 
 def test_the_parts_of_a_split_copy_are_checked_together(tmp_path):
     rig = Rig(keyed({"id": [1], "n": [0]}))
-    snapshot = rig.open()._snapshot  # noqa: SLF001
+    snapshot = whole_table.snapshot(rig.open())
 
     def append(*parts):
         rows = [keyed({"id": each, "n": each}) for each in parts]

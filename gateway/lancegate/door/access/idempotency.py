@@ -19,8 +19,8 @@ from django.utils import timezone
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
+from lancegate.door.access import snapshots
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import locating
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import transactions
 from lancegate.engine.writes.transactions import Counts, Written
@@ -38,7 +38,7 @@ def earlier_write(caller: Caller) -> Written | None:
         or (record := IdempotencyRecord.objects.filter(digest=caller.request.step).first()) is None
     ):
         return None
-    if record.version_before is not None and not _decide(record, _fenced(record, caller.user)):
+    if record.version_before is not None and not _decide(record, _after_fencing(record, caller.user)):
         raise Conflict(
             "This request was interrupted as it committed, and the versions that would tell whether it took effect are "
             "gone. Look at the table before you send it under another x-request-id."
@@ -53,19 +53,19 @@ def is_recorded(caller: Caller) -> bool:
     return caller.request is not None and IdempotencyRecord.objects.filter(digest=caller.request.step).exists()
 
 
-def _fenced(record: IdempotencyRecord, author: str) -> Snapshot | None:
+def _after_fencing(record: IdempotencyRecord, author: str) -> Snapshot | None:
     """The record's table, once the first try's commit can no longer arrive. None if there is no such table."""
     if (table := Table.objects.filter(id=str(record.table_id)).first()) is None:
         return None
     try:
-        snapshot = locating.snapshot_of(table, At(branch=record.branch))
+        snapshot = snapshots.snapshot_of(table, At(branch=record.branch))
     except NotFound:
         return None
     if snapshot.location.s3 is None or snapshot.version != record.version_before:
         return snapshot
     # The commit may still be on its way to the store. An empty one takes the version that it asks for.
     transactions.commit_nothing(snapshot, author)
-    return locating.snapshot_of(table, At(branch=record.branch))
+    return snapshots.snapshot_of(table, At(branch=record.branch))
 
 
 def _decide(record: IdempotencyRecord, snapshot: Snapshot | None) -> bool:

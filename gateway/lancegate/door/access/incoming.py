@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -17,14 +17,17 @@ from lancegate.core.conforming import Reference, VetReference
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import TableRef
 from lancegate.core.quoting import quote_column
-from lancegate.door.access import decisions, predicates
+from lancegate.core.spools import compacted
+from lancegate.door.access import decisions, predicates, rules
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import stores
 from lancegate.engine.blobs.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.reads import scratch
-from lancegate.engine.writes import merges
+from lancegate.engine.transfers import committed_offsets
+from lancegate.engine.writes import merges, unique_keys
 from lancegate.records.catalog.models import Catalog
+from lancegate.records.iam.evaluator import Decision
 
 OUTSIDE_FILTER = "A row would lie outside the row filter."
 HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
@@ -66,14 +69,14 @@ def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bo
 
 
 def conformed(rows: pa.RecordBatchReader, schema: pa.Schema, vet: VetReference) -> Batches:
-    fitted = conforming.fitted_schema(rows.schema, schema)
+    typed = conforming.fitted_schema(rows.schema, schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _reading():
             for batch in rows:
-                yield conforming.conformed(batch, fitted, vet)
+                yield conforming.conformed(batch, typed, vet)
 
-    return Batches(fitted, batches())
+    return Batches(typed, batches())
 
 
 @contextmanager
@@ -84,7 +87,7 @@ def _reading() -> Iterator[None]:
         raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
 
 
-def whole_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
+def in_memory_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
     """All the rows if they take no more than this, and otherwise a reader that still gives them all."""
     batches, size = [], 0
     with _reading():
@@ -99,22 +102,22 @@ def for_table(
     table: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema | None = None, *, ingest: bool = False
 ) -> Batches:
     """The rows in the table's types, or in those of ``schema``, with every blob URI vetted."""
-    vet = reference_vetter(table.caller, table.ref, table._record.catalog, ingest)
-    return conformed(rows, table._snapshot.schema if schema is None else schema, vet)
+    vet = reference_vetter(table.caller, table.ref, table.record.catalog, ingest)
+    return conformed(rows, table.stored_schema if schema is None else schema, vet)
 
 
 def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Batches:
     """As ``for_table``, for rows to insert. Reading raises, before it ends, if one lies outside the row filter."""
-    fitted = for_table(table, rows, ingest=ingest)
-    conforming.check_complete(fitted.schema, table._snapshot.schema)
+    typed = for_table(table, rows, ingest=ingest)
+    conforming.check_complete(typed.schema, table.stored_schema)
     if not table.is_filtered:
-        return fitted
-    tested = [name for name in filter_columns(table) if name in fitted.schema.names]
+        return typed
+    tested = [name for name in filter_columns(table) if name in typed.schema.names]
 
     def batches() -> Iterator[pa.RecordBatch]:
         # Each check costs a few milliseconds however small the batch, so small ones wait for others.
         waiting, size = [], 0
-        for batch in fitted:
+        for batch in typed:
             waiting.append(batch.select(tested))
             if (size := size + batch.nbytes) >= _CHECKED_AT_ONCE:
                 check_inside_filter(table, pa.Table.from_batches(waiting))
@@ -123,11 +126,11 @@ def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = Fal
         if waiting:
             check_inside_filter(table, pa.Table.from_batches(waiting))
 
-    return Batches(fitted.schema, batches())
+    return Batches(typed.schema, batches())
 
 
 def filter_columns(table: OpenTable) -> list[str]:
-    return _columns_in(table._rules.row_filter or "", table._snapshot.schema)
+    return _columns_in(table._rules.row_filter or "", table.stored_schema)
 
 
 def _columns_in(row_filter: str, schema: pa.Schema) -> list[str]:
@@ -136,7 +139,7 @@ def _columns_in(row_filter: str, schema: pa.Schema) -> list[str]:
     return [name for name in schema.names if quote_column(name)[1:-1].casefold() in text]
 
 
-def all_pass(rows: pa.Table, schema: pa.Schema, row_filter: str) -> bool:
+def _all_pass(rows: pa.Table, schema: pa.Schema, row_filter: str) -> bool:
     """The columns of ``schema`` that the rows lack count as null. A row on which the filter fails does not pass."""
     if not (count := len(rows)):
         return True
@@ -152,23 +155,62 @@ def all_pass(rows: pa.Table, schema: pa.Schema, row_filter: str) -> bool:
 
 def check_inside_filter(table: OpenTable, rows: pa.Table) -> None:
     row_filter = table._rules.row_filter
-    if row_filter is not None and not all_pass(rows, table._snapshot.schema, row_filter):
-        table._refuse(OUTSIDE_FILTER)
+    if row_filter is not None and not _all_pass(rows, table.stored_schema, row_filter):
+        table.refuse(OUTSIDE_FILTER)
 
 
 def check_no_hidden_keys(table: OpenTable, rows: pa.Table) -> None:
     """Lance does not enforce primary keys, and a second row under a hidden row's key could take its place."""
-    key = primary_key(table._snapshot.schema)
+    key = primary_key(table.stored_schema)
     if not (table.is_filtered and key and len(rows)):
         return
     wanted = rows.select(key)
     with predicates.hiding_row_values(table):
         taken = len(merges.matches(table._snapshot, wanted))
         if taken and taken != len(merges.matches(table._snapshot, wanted, table._rules.row_filter)):
-            table._refuse(HIDDEN_KEY)
+            table.refuse(HIDDEN_KEY)
 
 
 def check_unmasked(table: OpenTable, names: Sequence[str]) -> None:
     """A masked column can be inserted, but not updated."""
     for name in names:
         table.clear_field(name)
+
+
+def inside_filter(caller: Caller, ref: TableRef, decision: Decision, rows: Batches) -> Iterator[pa.RecordBatch]:
+    """The rows of a table that is being created, and so has no handle yet."""
+    row_filter = rules.row_filter_for(decision, rows.schema)
+    for batch in rows:
+        if row_filter is not None and not _all_pass(pa.table(batch), rows.schema, row_filter):
+            decisions.refuse(caller, Action.CREATE_TABLE, ref, OUTSIDE_FILTER)
+        yield batch
+
+
+def with_keys_checked(table: OpenTable, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+    """Reading raises, before it ends, if a row has the primary key of a hidden row."""
+    key, seen = primary_key(table.schema), []
+    for batch in batches:
+        if key and table.is_filtered:
+            seen.append(compacted(batch, key))
+        yield batch
+    if seen:
+        check_no_hidden_keys(table, pa.Table.from_batches(seen))
+
+
+def check_upsert(table: OpenTable, rows: pa.Table) -> None:
+    """Whole rows that go to the MemWAL pass what they would in a merge, against the base and the fresh rows."""
+    check_inside_filter(table, rows)
+    check_no_hidden_keys(table, rows)
+    if table.masks and len(merges.matches(table._snapshot, rows.select(primary_key(table.stored_schema)))):
+        check_unmasked(table, rows.column_names)
+
+
+def try_writing(table: OpenTable, rows: pa.Table) -> None:
+    """Writes to memory, to find the values that only Lance refuses."""
+    committed_offsets.try_writing(table._snapshot, rows)
+
+
+def keys_are_new(table: OpenTable, keys: pa.Table) -> pa.Array:
+    """For each primary key, whether an insert would take it. It tells no more than trying that insert would."""
+    table.expect(Action.INSERT)
+    return unique_keys.are_new(table._snapshot, keys)

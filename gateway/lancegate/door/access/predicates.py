@@ -25,6 +25,10 @@ Planned = TypeVar("Planned")
 _PASSES = "passes"
 
 
+class _Checked(str):
+    """An expression that names no masked column. A governed read takes no other."""
+
+
 @dataclass(frozen=True)
 class Predicate:
     text: str
@@ -36,13 +40,13 @@ def check_filter(table: OpenTable, text: str) -> Predicate:
     """Refuse a filter that is malformed, is not a boolean or names a masked column."""
     tokens = _checked_tokens(table, text)
     planned = _plan(table, tokens, lambda schema: filters.planned_filter(schema, tokens))
-    return Predicate(planned, _is_harmless(tokens, table._rules.clear_schema))
+    return Predicate(planned, _is_harmless(tokens, table.clear_schema))
 
 
 def check_as_projection(table: OpenTable, text: str, scores: Sequence[str] = ()) -> str:
     """As ``check_filter``, for a filter that will be read as a column of booleans."""
     tokens = _checked_tokens(table, text)
-    return _plan(table, tokens, lambda schema: filters.planned_filter(_with_scores(schema, scores), tokens))
+    return _Checked(_plan(table, tokens, lambda schema: filters.planned_filter(_with_scores(schema, scores), tokens)))
 
 
 def check_expressions(
@@ -59,7 +63,7 @@ def check_expressions(
     def plan(columns: pa.Schema) -> tuple[dict[str, str], pa.Schema]:
         schema = _with_scores(columns, scores)
         checked = {name: filters.value_text(schema, each, kinds.get(name)) for name, each in tokens.items()}
-        return checked, scans.plan_expressions(schema, checked)
+        return {name: _Checked(text) for name, text in checked.items()}, scans.plan_expressions(schema, checked)
 
     return _plan(table, [token for each in tokens.values() for token in each], plan)
 
@@ -68,7 +72,7 @@ def _with_scores(schema: pa.Schema, scores: Sequence[str]) -> pa.Schema:
     return pa.schema([*schema, *(pa.field(name, pa.float32()) for name in scores if name not in schema.names)])
 
 
-def matching_rows(
+def _matching_rows(
     table: OpenTable, where: str | None, *, at_most: int | None = None, deadline: float | None = None
 ) -> Rows:
     """The rows that the caller may see and that pass ``where``. ``at_most`` lets a scan in table order stop early."""
@@ -108,7 +112,7 @@ def hiding_row_values(table: OpenTable) -> Iterator[None]:
 
 
 def _checked_tokens(table: OpenTable, text: str) -> list[Token]:
-    table._expect(Action.SELECT)
+    table.expect(Action.SELECT)
     tokens = tokenize(text)
     columns = {field.name.casefold(): field for field in table.schema}
     for position, token in enumerate(tokens):
@@ -123,14 +127,14 @@ def _checked_tokens(table: OpenTable, text: str) -> list[Token]:
         if field is not None and contains_blob(field) and not table.sees_locations:
             following = [each.text.upper() for each in tokens[position + 1 : position + 4]]
             if following[:2] != ["IS", "NULL"] and following != ["IS", "NOT", "NULL"]:
-                table._refuse(f"Looking inside the blob column {field.name!r} needs {Action.DIRECT_STORAGE}.")
+                table.refuse(f"Looking inside the blob column {field.name!r} needs {Action.DIRECT_STORAGE}.")
     return tokens
 
 
 def _plan(table: OpenTable, tokens: list[Token], plan: Callable[[pa.Schema], Planned]) -> Planned:
     """Lance's own planner, given only the unmasked columns, is what keeps every spelling of a masked one out."""
     try:
-        return plan(table._rules.clear_schema)
+        return plan(table.clear_schema)
     except ColumnNotFound:
         names = {token.value.casefold() for token in tokens if token.kind in (Kind.WORD, Kind.BACKTICKED)}
         for name in table.schema.names:

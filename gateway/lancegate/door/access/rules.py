@@ -1,5 +1,6 @@
-"""A decision's row filters and masks, fitted to one version of one table."""
+"""A decision's row filters and masks, bound to one version of one table."""
 
+import hashlib
 import re
 import threading
 from collections.abc import Mapping
@@ -14,8 +15,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import scan
 from lancegate.core.names import LATEST
 from lancegate.core.quoting import all_of, any_of
-from lancegate.door.access import masks
-from lancegate.door.catalogs import locating
+from lancegate.door.access import masks, snapshots
 from lancegate.door.people import lineage
 from lancegate.engine.reads import filters
 from lancegate.engine.snapshots import Snapshot
@@ -38,13 +38,13 @@ class Rules:
         return self.row_filter is None or not _VOLATILE.search(self.row_filter)
 
 
-_fitted: LRUCache[object, Rules] = LRUCache(2048)
+_bound: LRUCache[object, Rules] = LRUCache(2048)
 _lock = threading.Lock()
 
 
 def bind(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
     history = None if decision.is_unrestricted else lineage.stored(record.id)
-    head = snapshot if decision.is_unrestricted or snapshot.at == LATEST else locating.snapshot_of(record, LATEST)
+    head = snapshot if decision.is_unrestricted or snapshot.at == LATEST else snapshots.snapshot_of(record, LATEST)
     statements = [
         (each.resources, each.row_filter, each.filter_saved_at, *each.masks.items()) for each in decision.statements
     ]
@@ -57,7 +57,7 @@ def bind(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
         *statements,
     )
     with _lock:
-        rules = _fitted.get(key)
+        rules = _bound.get(key)
     if rules is None:
         schema = snapshot.schema
         if not decision.is_unrestricted:
@@ -67,7 +67,7 @@ def bind(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
         clear = [field for field in schema if all(path[0] != field.name for path in bound)]
         rules = Rules(row_filter_for(decision, schema), bound, pa.schema(seen, schema.metadata), pa.schema(clear))
         with _lock:
-            _fitted[key] = rules
+            _bound[key] = rules
     return rules
 
 
@@ -77,7 +77,7 @@ def row_filter_for(decision: Decision, schema: pa.Schema) -> str | None:
 
 
 def _planned(schema: pa.Schema, row_filter: str) -> str | None:
-    """None if it does not fit these columns."""
+    """None if it cannot be evaluated on these columns."""
     with suppress(InvalidInput):
         return filters.planned_filter(schema, list(scan(row_filter)))
     return None
@@ -91,3 +91,9 @@ def _as_named_in(view: lineage.View, decision: Decision, record: Table) -> Decis
         for group in decision.row_filters
     )
     return replace(decision, row_filters=row_filters, masks=view.masks(decision.statements, record.ref))
+
+
+def digest(decision: Decision) -> str:
+    """Equal for decisions with the same row filters and masks."""
+    rules = sorted(map(sorted, decision.row_filters)), sorted(decision.masks.items())
+    return hashlib.sha256(repr(rules).encode()).hexdigest()

@@ -1,9 +1,9 @@
 """``open_table``: the decision, the audit record and the handle, in one call."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
+from dataclasses import InitVar, dataclass, replace
 from functools import cached_property
-from typing import NoReturn
+from typing import Any, NoReturn
 from uuid import UUID
 
 import pyarrow as pa
@@ -11,35 +11,48 @@ from django.utils import timezone
 
 from lancegate.core import changes
 from lancegate.core.actions import Action, Mask
-from lancegate.core.caller import Caller
-from lancegate.core.errors import ColumnNotFound, LancegateError
+from lancegate.core.caller import Caller, RequestId
+from lancegate.core.errors import ColumnNotFound, LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.access import decisions, masks, rules
+from lancegate.door.access import decisions, rules, snapshots
 from lancegate.door.catalogs import locating
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result
+from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision
 
 _LEAVE_STORAGE_ALONE = (Action.SELECT, Action.DIRECT_STORAGE)
+_KERNEL = object()  # a handle cannot be made, or copied with changes, without it
+
+
+@dataclass
+class _WriteLock:
+    is_held: bool = True
 
 
 @dataclass(frozen=True, eq=False)
 class OpenTable:
-    """Proof that a caller may take these actions on one version of a table. Its private parts are for the door."""
+    """Proof that a caller may take these actions on one version of a table. Its private parts are the kernel's."""
 
     caller: Caller
     ref: TableRef
     actions: tuple[Action, ...]
+    record: Table
     _decision: Decision
-    _record: Table
     _snapshot: Snapshot
     _stamp: changes.Stamp
+    _write_lock: _WriteLock | None  # of the change that this handle was given to
+    _maker: InitVar[object]
+
+    def __post_init__(self, maker: object) -> None:
+        if maker is not _KERNEL:
+            raise TypeError("Only open_table makes a handle.")
 
     @property
     def id(self) -> UUID:
-        return self._record.id
+        return self.record.id
 
     @property
     def version(self) -> int:
@@ -51,7 +64,34 @@ class OpenTable:
 
     @property
     def schema(self) -> pa.Schema:
+        """As the caller sees it, where a masked field may hold nulls."""
         return self._rules.schema
+
+    @property
+    def stored_schema(self) -> pa.Schema:
+        return self._snapshot.schema
+
+    @property
+    def clear_schema(self) -> pa.Schema:
+        """Only the columns with no mask on or inside them."""
+        return self._rules.clear_schema
+
+    @property
+    def at(self) -> At:
+        return self._snapshot.at
+
+    @property
+    def version_mark(self) -> object:
+        """Tells this version from one with the same number, of a table or a branch that was made again."""
+        return self._snapshot.manifests
+
+    @property
+    def has_write_spec(self) -> bool:
+        """Whether this handle may show fresh rows, which one that is pinned to its version would not."""
+        return self._snapshot.memwal is not None
+
+    def has_fresh_rows(self) -> bool:
+        return bool(self._snapshot.fresh_rows())
 
     @property
     def is_filtered(self) -> bool:
@@ -65,6 +105,20 @@ class OpenTable:
     @property
     def is_restricted(self) -> bool:
         return not self._decision.is_unrestricted
+
+    @property
+    def has_steady_rows(self) -> bool:
+        """False if the row filter depends on the time or on chance."""
+        return self._rules.is_steady
+
+    @property
+    def rows_key(self) -> Hashable:
+        """For caches: equal for handles that see the same rows, if those are steady. It ignores masks."""
+        return self._snapshot.serial, self._rules.row_filter
+
+    @property
+    def rules_digest(self) -> str:
+        return rules.digest(self._decision)
 
     @cached_property
     def sees_locations(self) -> bool:
@@ -85,39 +139,60 @@ class OpenTable:
     def clear_field(self, name: str) -> pa.Field:
         """A column that the caller may search, sort or look rows up by."""
         field = self.field(name)
-        if name not in self._rules.clear_schema.names:
-            self._refuse(f"The column {name!r} is masked.")
+        if name not in self.clear_schema.names:
+            self.refuse(f"The column {name!r} is masked.")
         return field
 
-    @cached_property
-    def _rules(self) -> rules.Rules:
-        return rules.bind(self._decision, self._record, self._snapshot)
-
-    def _expect(self, *actions: Action) -> None:
+    def expect(self, *actions: Action) -> None:
         """Each door function starts with this, so that a handle opened for one action cannot serve another."""
         for action in actions:
             if action not in self.actions:
-                self._refuse(f"The table was not opened for {action}.")
+                self.refuse(f"The table was not opened for {action}.")
 
-    def _refuse(self, reason: str) -> NoReturn:
+    def expect_unrestricted(self, *actions: Action) -> None:
+        """For what would destroy hidden rows or get round a mask. It decides anew, however the handle was opened."""
+        self.expect(*actions)
+        for action in actions:
+            if not (decision := decisions.evaluate(self.caller, action, self.ref, unrestricted=True)).allowed:
+                self.refuse(decision.reason)
+
+    def refuse(self, reason: str) -> NoReturn:
         decisions.refuse(self.caller, self.actions[0], self.ref, reason)
 
-    def _entry(self, action: Action, detail: str, result: Result | None = None) -> log.Entry:
+    def audit_entry(self, action: Action, detail: str, result: Result | None = None) -> log.Entry:
         return log.Entry(self.caller, action, True, str(self.ref), self.id, self.version, self.branch, detail, result)
 
-    def _governed_schema(self, schema: pa.Schema) -> pa.Schema:
-        return pa.schema([masks.masked_field(f, self._rules.masks, (f.name,)) for f in schema], schema.metadata)
+    def latest(self) -> "OpenTable":
+        """The same rights on what the handle's point in history now holds."""
+        record, snapshot = _locate(self.ref, self.at)
+        if record.id != self.id:
+            raise TableNotFound(f"The table {self.ref} was dropped or renamed meanwhile.")
+        return self._with(record=record, _snapshot=snapshot)
 
-    def _governed(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """Mask a batch whose columns bear the table's own names, and hide where external blobs lie."""
-        names = batch.schema.names
-        hides_uris = any(map(masks.holds_uris, batch.schema.types)) and not self.sees_locations
-        if not (self._rules.masks or hides_uris):
-            return batch
-        columns = [masks.masked_values(batch[name], self._rules.masks, (name,)) for name in names]
-        if hides_uris:
-            columns = [masks.without_blob_uris(column) for column in columns]
-        return pa.RecordBatch.from_arrays(columns, schema=self._governed_schema(batch.schema)) if names else batch
+    def moved_to(self, at: At) -> "OpenTable":
+        """The same rights at another point in the table's history. It writes no audit record."""
+        return self._with(_snapshot=snapshots.snapshot_of(self.record, at))
+
+    def without_fresh_rows(self) -> "OpenTable":
+        return self._with(_snapshot=self._snapshot.base)
+
+    def for_request(self, request: RequestId) -> "OpenTable":
+        """The same rights, with writes that are made once for this id in place of the caller's own."""
+        return self._with(caller=replace(self.caller, request=request))
+
+    def _with(self, **parts: Any) -> "OpenTable":
+        return replace(self, _maker=_KERNEL, **parts)
+
+    @cached_property
+    def _rules(self) -> rules.Rules:
+        return rules.bind(self._decision, self.record, self._snapshot)
+
+    def _expect_to_read_everything(self) -> None:
+        """No rule binds a caller who may only write, so a handle that was not opened to select needs a decision."""
+        if self.is_restricted or not (
+            Action.SELECT in self.actions or decisions.may(self.caller, Action.SELECT, self.ref, unrestricted=True)
+        ):
+            self.refuse(f"It also needs {Action.SELECT} with no row filter and no mask.")
 
 
 def open_table(
@@ -134,15 +209,15 @@ def open_table(
 
     ``also`` and ``unrestricted`` are as for ``decisions.evaluate``. ``detail`` says what the caller is doing.
     """
-    table = _open_unrecorded(caller, ref, action, at, also=also, unrestricted=unrestricted, detail=detail)
+    table = _decide_and_open(caller, ref, action, at, also=also, unrestricted=unrestricted, detail=detail)
     if table.actions == (Action.SELECT,):
-        log.record_reads([table._entry(action, detail, Result.SERVED)])
+        log.record_reads([table.audit_entry(action, detail, Result.SERVED)])
     else:
-        log.record(*(table._entry(each, detail) for each in table.actions))
+        log.record(*(table.audit_entry(each, detail) for each in table.actions))
     return table
 
 
-def _open_unrecorded(
+def _decide_and_open(
     caller: Caller,
     ref: TableRef,
     action: Action,
@@ -152,13 +227,13 @@ def _open_unrecorded(
     unrestricted: bool = False,
     detail: str = "",
 ) -> OpenTable:
-    """Only refusals and failures are recorded. Whoever calls this records each access before any data leaves."""
+    """Only refusals and failures are recorded."""
     stamp = changes.stamp()
     decision = decisions.evaluate(caller, action, ref, also=also, unrestricted=unrestricted)
     if not decision.allowed:
         decisions.refuse(caller, action, ref, decision.reason, detail)
     try:
-        record, snapshot = locating.locate(ref, at)
+        record, snapshot = _locate(ref, at)
     except LancegateError as error:
         entry = decisions.entry(caller, action, True, ref, f"{detail} {error.message}".strip())
         log.record_refusal(entry._replace(result=log.result_of(error)))
@@ -166,4 +241,23 @@ def _open_unrecorded(
     actions = tuple(dict.fromkeys((action, *also)))
     if record.catalog.read_only and any(each not in _LEAVE_STORAGE_ALONE for each in actions):
         decisions.refuse(caller, action, ref, f"The catalog {ref.catalog!r} is read-only.", detail)
-    return OpenTable(caller, ref, actions, decision, record, snapshot, stamp)
+    return OpenTable(caller, ref, actions, record, decision, snapshot, stamp, None, _KERNEL)
+
+
+def _locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
+    """A table that another program has just written is found at once, without waiting for a sweep."""
+    record = registry.find_table(ref)
+    if record is not None:
+        try:
+            snapshot = snapshots.unchecked(record, at)
+        except TableNotFound:
+            if record.state == Table.State.PRESENT:
+                registry.note_lost([record.id])
+        else:
+            if record.state != Table.State.PRESENT:
+                registry.set_state([record.id], Table.State.PRESENT)
+            snapshots.check_bases(record, snapshot)
+            return record, snapshot
+    if (record := locating.adopt_by_name(ref)) is None:
+        raise TableNotFound(f"There is no table {ref}.")
+    return record, snapshots.snapshot_of(record, at)

@@ -1,1 +1,1 @@
-"""Jobs, schedules, triggers and webhooks: the operations, under a caller's rights."""
+"""Jobs, schedules, triggers and webhooks, under a caller's rights."""

@@ -14,7 +14,7 @@ from lancegate.core import locks
 from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN
-from lancegate.door.catalogs import locating
+from lancegate.door.access import snapshots
 from lancegate.engine.versions import references
 from lancegate.engine.writes import transactions
 from lancegate.records.catalog.models import Table
@@ -69,14 +69,14 @@ def _decide(pending: PendingEvent, record: Table) -> None:
 
 def _tag_move(pending: PendingEvent, record: Table) -> Data | None:
     data: Data = pending.data
-    tag = references.tags(locating.snapshot_of(record, LATEST)).get(str(data["tag"]))
+    tag = references.tags(snapshots.snapshot_of(record, LATEST)).get(str(data["tag"]))
     now = (tag.version, tag.branch or MAIN) if tag else (None, None)
     return data if now == (data["version"], data["branch"]) else None
 
 
 def _commit(pending: PendingEvent, record: Table) -> Data | None:
     data = pending.data
-    snapshot = locating.snapshot_of(record, At(branch=None if data["branch"] == MAIN else data["branch"]))
+    snapshot = snapshots.snapshot_of(record, At(branch=None if data["branch"] == MAIN else data["branch"]))
     if snapshot.version <= pending.version_before:
         return None
     if data["change"] not in _NAME_THEIR_AUTHOR:

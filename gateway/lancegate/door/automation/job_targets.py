@@ -3,14 +3,14 @@
 from uuid import UUID
 
 from lancegate.core.errors import NotFound
-from lancegate.core.names import At, TableRef
-from lancegate.door.catalogs import locating
+from lancegate.core.names import TableRef
+from lancegate.door.access import metadata
 from lancegate.records.catalog.models import Table
 
 
 def find(ref: TableRef) -> UUID | None:
     try:
-        return locating.locate(ref, At())[0].id
+        return metadata.look_up(ref)[0].id
     except NotFound:
         return None
 
@@ -19,6 +19,6 @@ def version_of(table_id: UUID, branch: str | None) -> int | None:
     """None if the table or the branch is gone."""
     record = Table.objects.filter(id=table_id).first()
     try:
-        return locating.snapshot_of(record, At(branch=branch)).version if record else None
+        return metadata.latest_version(record, branch) if record else None
     except NotFound:
         return None

@@ -10,9 +10,8 @@ from django.conf import settings
 
 from lancegate.core.errors import ConcurrentModification, NotFound
 from lancegate.core.names import At
+from lancegate.door.access import metadata, snapshots, whole_table
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import locating
-from lancegate.engine import fragments
 from lancegate.engine.format import leftovers
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
@@ -91,12 +90,14 @@ def grouped(pieces: Sequence[Piece], at_most: int | None = None) -> list[Piece]:
 
 def by_fragments(table: OpenTable, at_most: int | None = None) -> list[Piece]:
     """The input of each piece is a list of fragments' ids."""
-    return grouped([Piece(rows, number) for number, rows in fragments.row_counts(table._snapshot).items()], at_most)
+    return grouped(
+        [Piece(rows, number) for number, rows in metadata.fragment_rows_for_planning(table).items()], at_most
+    )
 
 
 def as_of(table: OpenTable, version: int) -> Snapshot:
     """An earlier version on the same branch: the one that a split was planned on."""
-    return locating.snapshot_of(table._record, At(version, branch=table.branch))
+    return whole_table.for_upkeep(table.moved_to(At(version, branch=table.branch)))
 
 
 def discard(table_id: UUID | None, branch: str | None, outputs: Iterable[Output]) -> None:
@@ -105,7 +106,7 @@ def discard(table_id: UUID | None, branch: str | None, outputs: Iterable[Output]
     if not record:
         return
     try:
-        snapshot = locating.snapshot_of(record, At(branch=branch))
+        snapshot = snapshots.snapshot_of(record, At(branch=branch))
     except NotFound:  # the files went with their table or branch
         return
     for output in outputs:

@@ -1,1 +1,1 @@
-"""Blobs, found by key and read in ranges: the operations, under a caller's rights."""
+"""Blobs, found by key and read in ranges, under a caller's rights."""

@@ -3,16 +3,14 @@
 import hashlib
 import logging
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from cachetools import FIFOCache
 
 from lancegate.core import media_types
@@ -30,14 +28,12 @@ from lancegate.core.errors import (
     TableUnreadable,
 )
 from lancegate.core.names import At, TableRef
-from lancegate.core.quoting import all_of
-from lancegate.door.access import predicates, tables
+from lancegate.door.access import tables, unaudited
+from lancegate.door.access.governed_blobs import BlobsByKey, Cell
 from lancegate.door.reads.row_keys import key_field, key_text, naming_field
-from lancegate.engine.blobs import blob_maps
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import External, FileSpan, InMemory, Source
 from lancegate.engine.blobs.blob_sources import Reader as Reader
-from lancegate.engine.format.blob_locator import Locator
 from lancegate.engine.reads import keys, scans
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result as AuditResult
@@ -64,12 +60,15 @@ class Blob:
     def opens_at_once(self) -> bool:
         return self._source.opens_at_once
 
+    @property
+    def bytes_in_memory(self) -> int:
+        return self.size if isinstance(self._source, InMemory) else 0
+
     def open(self) -> Reader:
         """Raises FileNotFoundError if a cleanup has removed the file since: look the blob up again."""
         return self._source.open()
 
 
-_Cell = tuple[int, Any, Hashable]  # a row's address, its cell, and the value that names it
 Found = Blob | None  # None is a null cell
 
 
@@ -79,7 +78,7 @@ class _Known(NamedTuple):
 
 
 def _weight(known: _Known) -> int:
-    return _ENTRY_BYTES + (known.found.size if known.found and isinstance(known.found._source, InMemory) else 0)
+    return _ENTRY_BYTES + (known.found.bytes_in_memory if known.found else 0)
 
 
 _known: FIFOCache[tuple[object, ...], _Known] = FIFOCache(CACHE_BYTES, _weight)
@@ -96,18 +95,17 @@ class BlobColumn:
     """One caller's way to the blobs of one column. Every key that is asked for is audited before it is answered."""
 
     def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
-        self.table = table = tables._open_unrecorded(caller, ref, Action.SELECT, at, detail="blob")
-        self._path = split_path(column, table.schema.names)
-        if not holds_bytes(field := _field_at(table, self._path)):
+        self.table = table = unaudited.open_table(caller, ref, Action.SELECT, at, detail="blob")
+        if not holds_bytes(field := _field_at(table, split_path(column, table.schema.names))):
             raise InvalidInput(f"The column {column!r} holds {type_name(field)}, not blobs.", field="column")
         self._key = key_field(table, key_column)
         # A row id means nothing to whoever reads the log, and passes to another row.
         named_by = naming_field(table.schema) if key_column == scans.ROW_ID else None
         self._named_by = named_by if named_by is not None and named_by.name not in table.masks else self._key
         self._column = column
-        self._scope = (table._snapshot.serial, table._rules.row_filter, column, key_column, self._named_by.name)
-        self._locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
-        self._entry = table._entry(Action.SELECT, "")
+        self._scope = (table.rows_key, column, key_column, self._named_by.name)
+        self._blobs = BlobsByKey(table, column, self._key, self._named_by)
+        self._entry = table.audit_entry(Action.SELECT, "")
 
     def remembered(self, key: str) -> Blob | None:
         """The blob, if it can be given without waiting: its place is known and this read is already on record."""
@@ -144,9 +142,9 @@ class BlobColumn:
                 results[key] = error
         if not values:
             return results
-        cells = self._scan(set(values.values()))
+        cells = self._blobs.cells(set(values.values()))
         for key, value in values.items():
-            own = cells[value][0][2] if cells[value] else None
+            own = cells[value][0].name if cells[value] else None
             field, named = (self._key, value) if own is None else (self._named_by, own)
             names[key] = log.BlobKey(self._column, field.name, key_text(field, named))
         sources = {key: _or_error(self._locate, key, cells[value]) for key, value in values.items()}
@@ -175,42 +173,12 @@ class BlobColumn:
             return self._entry.naming(name, None)._replace(allowed=False, detail=outcome.message)
         return self._entry.naming(name, log.result_of(outcome))
 
-    def _scan(self, values: set[Hashable]) -> dict[Hashable, list[_Cell]]:
-        """Up to two rows for each key: a second is enough to know that it is not unique."""
-        cells: dict[Hashable, list[_Cell]] = defaultdict(list)
-        undecided = set(values)
-        with predicates.hiding_row_values(self.table):
-            for batch in self._rows_with(values):
-                addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._path[0]]
-                for name in self._path[1:]:
-                    column = pc.struct_field(column, [name])
-                found = keys.key_values(batch[self._key.name])
-                named = found if self._named_by is self._key else keys.key_values(batch[self._named_by.name])
-                for row, value in enumerate(found):
-                    if value in undecided:
-                        cells[value].append((addresses[row], column[row].as_py(), named[row]))
-                        if len(cells[value]) > 1:
-                            undecided.remove(value)
-                if not undecided:
-                    break
-        return cells
-
-    def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
-        snapshot, rules = self.table._snapshot, self.table._rules
-        also = () if self._named_by is self._key else (self._named_by.name,)
-        cells = blob_maps.Cells(self._path[0], self._key, rules.row_filter, also)
-        if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
-            return mapped
-        wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
-        scanned: Iterable[pa.RecordBatch] = cells.read(snapshot, wanted, late_materialization=True)
-        return scanned
-
-    def _locate(self, key: str, cells: list[_Cell]) -> Source | None:
+    def _locate(self, key: str, cells: list[Cell]) -> Source | None:
         if not cells:
             raise NotFound(f"{self.table.ref} has no row where {self._key.name} = {key[:100]!r}.")
         if len(cells) > 1:
             raise Conflict(f"More than one row has {self._key.name} = {key[:100]!r}. Use a column that is unique.")
-        return self._locator.locate(*cells[0][:2])
+        return cells[0].locate()
 
     def _remember(self, key: str, name: log.BlobKey, source: Source | LancegateError | None) -> Found:
         if isinstance(source, LancegateError):
@@ -220,7 +188,7 @@ class BlobColumn:
         may_change = isinstance(source, External)
         if (
             not may_change
-            and self.table._rules.is_steady
+            and self.table.has_steady_rows
             and len(key + name.key_value) < 1000
             and _weight(known) < CACHE_BYTES // 8
         ):

@@ -1,1 +1,1 @@
-"""Catalogs, namespaces and the life of tables: the operations, under a caller's rights."""
+"""Catalogs, namespaces and the life of tables, under a caller's rights."""

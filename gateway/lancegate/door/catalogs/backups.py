@@ -109,15 +109,15 @@ def copy_out(source: Source, keep: Callable[[TableFile, Iterator[bytes], int], K
             listed += table_files.rest(files)
             if tries_left:
                 deleting.close()
-            size, is_whole = sum(file.facts.size for file in listed), True
+            size, is_complete = sum(file.facts.size for file in listed), True
             for file in listed:
                 if (file.path, file.facts.mark) not in kept:
                     try:
                         kept[file.path, file.facts.mark] = keep(file, table_files.pieces(files, file), size)
                     except Vanished:
                         # Under the locks, only the files of a write that was given up can go.
-                        is_whole &= not tries_left and not table_files.version_of(file.path)
-            if is_whole and (not tries_left or _where_now(source) == location):
+                        is_complete &= not tries_left and not table_files.version_of(file.path)
+            if is_complete and (not tries_left or _where_now(source) == location):
                 return [kept[key] for file in listed if (key := (file.path, file.facts.mark)) in kept]
     raise Unavailable(f"Another program keeps deleting files of {source}. Try again.")
 
@@ -161,8 +161,8 @@ def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
             return _copy_in_anew(source, catalog, fill)
         with locks.hold(f"table {source.id}"):
             # Nothing would ever delete the files of a dropped table that has since left the trash.
-            is_whole = has_versions(root / source.path) and not (root / source.path).files.facts(_UNFINISHED)
-            if is_whole or not (is_known or source.path == discovery.MANIFEST):
+            is_complete = has_versions(root / source.path) and not (root / source.path).files.facts(_UNFINISHED)
+            if is_complete or not (is_known or source.path == discovery.MANIFEST):
                 return str(source)
             fill(root / source.path)
     return None
@@ -194,7 +194,7 @@ def _reserve(source: Source, catalog: Catalog, ref: TableRef) -> Table:
             renaming.share_rules(former.dropped.ref, ref)
         elif former and former.full_name:
             renaming.share_rules(former.ref, ref)
-        is_taken = reserving.is_spoken_for(catalog, source.path) or has_versions(stores.root_of(catalog) / source.path)
+        is_taken = reserving.is_path_taken(catalog, source.path) or has_versions(stores.root_of(catalog) / source.path)
         record = catalog.tables.create(
             id=uuid4() if former else source.id,
             full_name=str(ref),

@@ -55,7 +55,7 @@ def attach(
     elif root:
         catalog.stored_root = roots.stored_form(roots.place(root, "root"))
     else:
-        _choose_root(catalog, may_lodge=not options)
+        _choose_root(catalog, may_use_default_store=not options)
     _set_options(catalog, options or {})
     catalog.external_bases = _bases(external_bases)
     _connect(catalog, write=not read_only)
@@ -73,10 +73,10 @@ def _checked_namespace(name: str) -> str:
     return name
 
 
-def _choose_root(catalog: Catalog, *, may_lodge: bool) -> None:
+def _choose_root(catalog: Catalog, *, may_use_default_store: bool) -> None:
     """Where the default catalog is on S3, other machines cannot see this one's home, so the new root goes there too."""
     host = Catalog.objects.filter(name=DEFAULT_CATALOG).first()
-    if host is None or not (may_lodge and host.is_on_s3):
+    if host is None or not (may_use_default_store and host.is_on_s3):
         catalog.stored_root = roots.stored_form(roots.unused_root(catalog.name))
         return
     places = (stores.root_of(host) / roots.CATALOGS_FOLDER / each for each in roots.folder_names(catalog.name))
@@ -236,7 +236,7 @@ def detach(caller: Caller, name: str) -> None:
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"detach the catalog {name}")
     if name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {name!r} is the default one and cannot be detached.")
-    trash.settle(registry.get_catalog(name))
+    trash.finish_moves(registry.get_catalog(name))
     with transaction.atomic():
         detached.remember(catalog := registry.get_catalog(name))
         catalog.delete()

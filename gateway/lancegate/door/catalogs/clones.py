@@ -10,13 +10,11 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.access import commits, decisions, tables
+from lancegate.door.access import authors, commits, decisions, tables, unaudited, whole_table
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import locating, reserving, stores
+from lancegate.door.catalogs import bases, locating, reserving, stores
 from lancegate.door.people import lineage
-from lancegate.door.versions import authors
-from lancegate.engine.catalogs.clones import sources_of
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import from_lance, is_s3
 from lancegate.engine.writes import datasets
@@ -48,20 +46,20 @@ def clone_table(
     decisions.require(caller, Action.CREATE_TABLE, target, detail=f"clone from {source}")
     table = tables.open_table(caller, source, Action.SELECT, unrestricted=True, detail=f"clone to {target}")
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, target)
-    if shallow and stores.root_of(catalog).s3 != locating.location_of(table._record).s3:
+    if shallow and stores.root_of(catalog).s3 != stores.location_of(table.record).s3:
         raise InvalidInput("A shallow clone needs the same store and keys as its source. Make a deep clone instead.")
     with reserving.holding_name(target):
         if exist_ok and locating.exists(target):
             return
-        with commits.turn(table, Change.REFERENCE) as current, reserving.new_table(caller, catalog, target) as record:
-            snapshot = locating.snapshot_of(current._record, at)
+        with commits.write_lock(table, Change.CLONE) as current, reserving.new_table(caller, catalog, target) as record:
+            snapshot = whole_table.snapshot(current.moved_to(at))
             if shallow:
                 inherited = Clone.objects.filter(table_id=table.id).values_list("source_id", "branch", "version")
                 for source_id, branch, version in [(table.id, snapshot.branch, snapshot.version), *inherited]:
                     Clone.objects.create(table=record, source_id=source_id, branch=branch, version=version)
-            datasets.clone(snapshot, locating.location_of(record), shallow=shallow)
-            lineage.pass_on(current._record, snapshot, record)
-        made = tables._open_unrecorded(caller, target, Action.CREATE_TABLE, LATEST)
+            datasets.clone(snapshot, stores.location_of(record), shallow=shallow)
+            lineage.pass_on(current.record, snapshot, record)
+        made = unaudited.open_table(caller, target, Action.CREATE_TABLE)
         authors.record(made, made.version)
 
 
@@ -78,7 +76,7 @@ def source_at(caller: Caller, location: str) -> TableRef:
 
 
 def dependents(table: OpenTable) -> list[Dependent]:
-    return readers(table._record)
+    return readers(table.record)
 
 
 def readers(record: Table) -> list[Dependent]:
@@ -99,10 +97,10 @@ def readers(record: Table) -> list[Dependent]:
 def _is_alive(clone: Table) -> bool:
     if clone.state == Table.State.DROPPED:
         return clone.dropped.stage != DroppedTable.Stage.PURGING
-    return clone.state != Table.State.RELEASED and has_versions(locating.location_of(clone))
+    return clone.state != Table.State.RELEASED and has_versions(stores.location_of(clone))
 
 
-def learn_around(catalog: Catalog) -> None:
+def discover_clones(catalog: Catalog) -> None:
     """Before files go: find the clones that other programs and servers have made on this catalog's store."""
     for each in Catalog.objects.all():
         if _store_of(each) == _store_of(catalog):
@@ -120,7 +118,7 @@ def learn(record: Table) -> None:
     """A table's sources are fixed when it is made, so its manifests are read for this only once."""
     if record.reads_from is None:
         with suppress(TableNotFound, TableUnreadable):
-            Table.objects.filter(id=record.id).update(reads_from=sources_of(stores.snapshot_of(record, LATEST)))
+            Table.objects.filter(id=record.id).update(reads_from=bases.sources_of(record))
 
 
 def check_none_depend(record: Table, besides: Collection[UUID] = (), *, for_good: bool = False) -> None:

@@ -3,10 +3,9 @@
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
-from lancegate.door.access import decisions
+from lancegate.door.access import decisions, metadata
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import stores
-from lancegate.engine.upkeep import layouts
 from lancegate.engine.upkeep.layouts import Layout as Layout
 
 # A stock client reads the schema before it does any of these.
@@ -22,13 +21,12 @@ def open_to_describe(caller: Caller, ref: TableRef, at: At) -> OpenTable:
 
 
 def layout(table: OpenTable) -> Layout | None:
-    """None unless the caller reads every row, since it counts them all."""
-    return None if table.is_filtered or Action.SELECT not in table.actions else layouts.layout(table._snapshot)
+    return metadata.layout(table)
 
 
 def properties(table: OpenTable) -> dict[str, str]:
     """What the client said of the table when it created, declared or registered it."""
-    return dict(table._record.properties)
+    return dict(table.record.properties)
 
 
 def location(table: OpenTable) -> str | None:
@@ -36,4 +34,4 @@ def location(table: OpenTable) -> str | None:
     if not table.sees_locations:
         return None
     decisions.note_read(table.caller, Action.DIRECT_STORAGE, table.ref, "location")
-    return stores.address_of(table._record)
+    return stores.address_of(table.record)

@@ -15,18 +15,17 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import widened
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
-from lancegate.core.names import LATEST, TableRef
-from lancegate.door.access import commits, decisions, idempotency, incoming, rules
+from lancegate.core.names import TableRef
+from lancegate.door.access import commits, decisions, idempotency, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import open_table
-from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, trash
+from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, stores, trash
 from lancegate.door.versions import protection
 from lancegate.door.writes import row_writes
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.writes import datasets as engine
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
-from lancegate.records.iam.evaluator import Decision
 
 
 class CreateMode(StrEnum):
@@ -66,12 +65,12 @@ def create_table(
                     with polaris_entries.removing(declared):
                         declared.delete()
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
-        fitted = incoming.conformed(rows, widened(rows.schema), vet)
+        typed = incoming.conformed(rows, widened(rows.schema), vet)
         with reserving.new_table(caller, catalog, ref, properties) as record:
             version = engine.create(
-                locating.location_of(record),
-                fitted.schema,
-                _inside_filter(caller, ref, decision, fitted),
+                stores.location_of(record),
+                typed.schema,
+                incoming.inside_filter(caller, ref, decision, typed),
                 author=caller.user,
                 stable_row_ids=catalog.stable_row_ids if stable_row_ids is None else stable_row_ids,
                 ingest=ingest,
@@ -82,7 +81,7 @@ def create_table(
 
 def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mode: CreateMode, ingest: bool) -> Created:
     if mode is CreateMode.EXIST_OK:
-        return Created(locating.locate(ref, LATEST)[1].version, is_new=False)
+        return Created(metadata.look_up(ref)[1], is_new=False)
     table = open_table(
         caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite"
     )
@@ -90,19 +89,9 @@ def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mod
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 
-def _inside_filter(
-    caller: Caller, ref: TableRef, decision: Decision, rows: incoming.Batches
-) -> Iterator[pa.RecordBatch]:
-    row_filter = rules.row_filter_for(decision, rows.schema)
-    for batch in rows:
-        if row_filter is not None and not incoming.all_pass(pa.table(batch), rows.schema, row_filter):
-            decisions.refuse(caller, Action.CREATE_TABLE, ref, incoming.OUTSIDE_FILTER)
-        yield batch
-
-
 @contextmanager
-def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
-    """The table's turn and its row, for taking its name away. One that cannot be opened can go too."""
+def removing_name(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
+    """The table's write lock and its record, for a drop or a rename. One that cannot be opened can go too."""
     with ExitStack() as held:
         try:
             table = open_table(caller, ref, Action.DROP_TABLE, unrestricted=True, detail=detail)
@@ -118,7 +107,7 @@ def parting_with(caller: Caller, ref: TableRef, change: Change, detail: str) -> 
             held.enter_context(locks.hold(f"table {record.id}"))
             table_id = record.id
         else:
-            table_id = held.enter_context(commits.turn(table, change)).id
+            table_id = held.enter_context(commits.write_lock(table, change)).id
         own = Table.objects.select_related("catalog").filter(id=table_id, full_name=str(ref)).first()
         if own is None:
             raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
@@ -136,9 +125,9 @@ def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: t
     """Move the table to the trash or, with ``purge``, delete its files. One whose files are missing is forgotten."""
     purge = purge or not settings.TRASH_DAYS
     if cascade is None and decisions.may(caller, Action.DROP_TABLE, ref, unrestricted=True) and locating.exists(ref):
-        clones.learn_around(registry.get_catalog(ref.catalog))  # before the turn, for which writers wait
-    with parting_with(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
-        location = locating.location_of(record)
+        clones.discover_clones(registry.get_catalog(ref.catalog))  # slow, so before the write lock
+    with removing_name(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
+        location = stores.location_of(record)
         if record.state == Table.State.MISSING:
             if has_versions(location):
                 raise Conflict(f"The files of {ref} have just come back. Nothing was dropped.")
@@ -157,7 +146,7 @@ def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:
     decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
     if target.catalog != ref.catalog:
         raise InvalidInput("A table cannot be renamed into another catalog. Clone it there instead.", field="name")
-    with reserving.holding_name(target), parting_with(caller, ref, Change.RENAME, f"rename to {target}") as record:
+    with reserving.holding_name(target), removing_name(caller, ref, Change.RENAME, f"rename to {target}") as record:
         reserving.claim_name(record.catalog, target)
         with polaris_entries.renaming(record, target), transaction.atomic():
             record.full_name, record.namespace_name = str(target), str(target.namespace)

@@ -73,7 +73,7 @@ def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: b
 
 
 def candidates(caller: Caller) -> QuerySet[Table]:
-    """Every table that one of the caller's allows may name, so that the others need not be weighed one by one."""
+    """Every table that one of the caller's allows may name, so that the others need not be authorized one by one."""
     principal = load_principal(caller.user)
     patterns = {pattern for each in principal.statements if each.allows for pattern in each.resources}
     starts = {start for pattern in patterns if pattern.is_prefix for start in pattern.spellings()}

@@ -1,4 +1,4 @@
-"""From a name to an open table, and from what lies under a root to names. Nothing here decides."""
+"""Finds the tables under a catalog's root, and keeps the database's names in step. It checks no permission."""
 
 import logging
 import threading
@@ -9,13 +9,12 @@ from uuid import UUID
 from django.conf import settings
 from django.db import connection
 
-from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
-from lancegate.core.names import At, NamespaceRef, TableRef, check_new_part
-from lancegate.door.catalogs import bases, polaris_entries, stores
-from lancegate.door.catalogs.stores import location_of as location_of
-from lancegate.door.catalogs.stores import root_of
+from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.names import NamespaceRef, TableRef, check_new_part
+from lancegate.door.catalogs import polaris_entries
+from lancegate.door.catalogs.stores import location_of, root_of
 from lancegate.engine.catalogs import discovery
-from lancegate.engine.snapshots import Snapshot, has_versions
+from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Table
 
@@ -31,40 +30,16 @@ def check_namespace_name(name: str) -> None:
         raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
 
 
-def snapshot_of(record: Table, at: At) -> Snapshot:
-    """Each version has a manifest of its own, so a sound one vouches for no other."""
-    bases.check(record, snapshot := stores.snapshot_of(record, at))
-    return snapshot
-
-
-def locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
-    """A table that another program has just written is found at once, without waiting for a sweep."""
-    record = registry.find_table(ref)
-    if record is not None:
-        try:
-            snapshot = stores.snapshot_of(record, at)
-        except TableNotFound:
-            if record.state == Table.State.PRESENT:
-                registry.note_lost([record.id])
-        else:
-            if record.state != Table.State.PRESENT:
-                registry.set_state([record.id], Table.State.PRESENT)
-            bases.check(record, snapshot)
-            return record, snapshot
-    if (record := _adopt_by_name(ref)) is None:
-        raise TableNotFound(f"There is no table {ref}.")
-    return record, snapshot_of(record, at)
-
-
 def exists(ref: TableRef) -> bool:
     """Whether the name is taken, by a table that can be read or by one that cannot."""
     record = registry.find_table(ref)
     if record is not None and (record.state == Table.State.DECLARED or has_versions(location_of(record))):
         return True
-    return _adopt_by_name(ref) is not None
+    return adopt_by_name(ref) is not None
 
 
-def _adopt_by_name(ref: TableRef) -> Table | None:
+def adopt_by_name(ref: TableRef) -> Table | None:
+    """Look in storage, or in Polaris, for a table of this name that the database does not have yet."""
     catalog = Catalog.objects.filter(name=ref.catalog).first()
     if catalog is None:
         return None
@@ -135,10 +110,10 @@ def sweep_all() -> None:
             _try_to_sweep(catalog)
         elif _due.get(catalog.pk, 0) <= time.monotonic():
             _due[catalog.pk] = float("inf")
-            threading.Thread(target=_sweep_apart, args=[catalog], name=f"discovery {catalog}", daemon=True).start()
+            threading.Thread(target=_sweep_in_thread, args=[catalog], name=f"discovery {catalog}", daemon=True).start()
 
 
-def _sweep_apart(catalog: Catalog) -> None:
+def _sweep_in_thread(catalog: Catalog) -> None:
     try:
         _try_to_sweep(catalog)
     finally:

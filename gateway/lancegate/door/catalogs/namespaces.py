@@ -139,7 +139,7 @@ def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool
     going = trash.Cascade(ref, {table.id for table in tables}, timezone.now())
     emptied = [each.ref for each in inner] + [ref] * (bool(ref.path) and not is_kept)
     polaris_entries.check_nothing_else(catalog, emptied, {table.ref for table in tables})
-    clones.learn_around(catalog)
+    clones.discover_clones(catalog)
     for table in tables:
         lifecycle.check_not_protected(caller, table)
         clones.check_none_depend(table, going.tables, for_good=not settings.TRASH_DAYS)

@@ -1,6 +1,6 @@
-"""Keeps a Polaris catalog's rows in step with the pointers that Polaris holds. For other catalogs it does nothing.
+"""Keeps a Polaris catalog's rows in step with the entries that Polaris holds. For other catalogs it does nothing.
 
-Polaris is the truth for names. A pointer is not trusted: whoever can write to Polaris chose it, and it is our keys that
+Polaris is the truth for names. An entry is not trusted: whoever can write to Polaris chose it, and it is our keys that
 would follow it.
 """
 
@@ -22,11 +22,10 @@ from lancegate.core.errors import (
     TableUnreadable,
     Unavailable,
 )
-from lancegate.core.names import LATEST, NamespaceRef, TableRef
-from lancegate.door.catalogs import stores
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.door.catalogs import bases, stores
 from lancegate.door.catalogs.renaming import follow_location
 from lancegate.engine.snapshots import has_versions
-from lancegate.engine.writes import datasets
 from lancegate.records.catalog import addresses, polaris, registry, roots
 from lancegate.records.catalog.models import Catalog, Table
 from lancegate.records.catalog.polaris import LANCE, GenericTable, Polaris
@@ -52,7 +51,7 @@ def _client(catalog: Catalog) -> Polaris:
 
 
 def _holding(ref: TableRef) -> AbstractContextManager[None]:
-    """Held while a name's pointer and its row may differ. It comes after the name's lock and the table's turn."""
+    """Held while a name's Polaris entry and its record may differ. Take the name's lock and the write lock first."""
     return locks.hold(f"pointer {ref}", wait_seconds=20)
 
 
@@ -66,7 +65,7 @@ def probe(catalog: Catalog) -> None:
 
 
 def reconcile(catalog: Catalog) -> list[NamespaceRef]:
-    """Follow every pointer that has come, gone or changed. Returns the namespaces that Polaris has."""
+    """Follow every entry that has come, gone or changed. Returns the namespaces that Polaris has."""
     rows = catalog.tables.filter(full_name__isnull=False).select_related("catalog")
     known, client = {row.ref: row.uri for row in rows}, _client(catalog)
     namespaces, listed = [], {}
@@ -106,7 +105,7 @@ def follow(catalog: Catalog, ref: TableRef) -> Table | None:
         try:
             return _adopt(catalog, ref, target)
         except (InvalidInput, TableUnreadable) as error:
-            _pass_over(ref, error.message)
+            _log_skipped(ref, error.message)
             return None
 
 
@@ -116,12 +115,12 @@ def _target(ref: TableRef, table: GenericTable | None) -> str | None:
     try:
         return addresses.s3_uri(table.location or "", "location")
     except InvalidInput as error:
-        _pass_over(ref, f"Its base-location cannot be used. {error.message}")
+        _log_skipped(ref, f"Its base-location cannot be used. {error.message}")
         return None
 
 
 @functools.lru_cache(1024)
-def _pass_over(ref: TableRef, reason: str) -> None:
+def _log_skipped(ref: TableRef, reason: str) -> None:
     """Logs once, not at every sweep."""
     logger.warning("The Polaris table %s is passed over: %s", ref, reason)
 
@@ -151,7 +150,7 @@ def _adopt(catalog: Catalog, ref: TableRef, uri: str) -> Table | None:
 def _sources(catalog: Catalog, uri: str) -> list[Table]:
     """A shallow clone shows its sources' rows, so those must be tables of this catalog."""
     try:
-        borrowed = set(datasets.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=uri), LATEST)))
+        borrowed = bases.borrowed_roots(catalog, uri)
     except TableNotFound:
         return []
     sources = []
@@ -173,7 +172,7 @@ def check_free(catalog: Catalog, ref: TableRef) -> None:
 
 @contextmanager
 def adding(catalog: Catalog, ref: TableRef, uri: str, properties: Mapping[str, str] | None) -> Iterator[None]:
-    """Give Polaris a pointer, for the block to record. If that fails, the pointer is taken back."""
+    """Give Polaris an entry, for the block to record. If that fails, the entry is taken back."""
     if not catalog.is_polaris:
         yield
         return
@@ -198,33 +197,33 @@ def _created(catalog: Catalog, ref: TableRef, table: GenericTable) -> Iterator[N
 
 @contextmanager
 def removing(record: Table) -> Iterator[None]:
-    """The pointer goes before the block runs, so that nothing is deleted while Polaris is down or says no."""
+    """The entry goes before the block runs, so that nothing is deleted while Polaris is down or says no."""
     if not record.catalog.is_polaris:
         yield
         return
     with _holding(record.ref):
-        _own_pointer(record)
+        _own_entry(record)
         _client(record.catalog).drop(record.ref.path, record.ref.name)
         yield
 
 
 @contextmanager
 def renaming(record: Table, target: TableRef) -> Iterator[None]:
-    """Polaris cannot rename a generic table. The new pointer comes first, so the table is never without one."""
+    """Polaris cannot rename a generic table. The new entry comes first, so the table is never without one."""
     catalog, old = record.catalog, record.ref
     if not catalog.is_polaris:
         yield
         return
     with _holding(old), _holding(target):
-        with _created(catalog, target, _own_pointer(record)):
+        with _created(catalog, target, _own_entry(record)):
             yield
         try:
             _client(catalog).drop(old.path, old.name)
         except LancegateError as error:
-            logger.error("%s is now %s, but its old pointer is still in Polaris: %s", old, target, error.message)
+            logger.error("%s is now %s, but its old entry is still in Polaris: %s", old, target, error.message)
 
 
-def _own_pointer(record: Table) -> GenericTable:
+def _own_entry(record: Table) -> GenericTable:
     table = _client(record.catalog).load(record.ref.path, record.ref.name)
     if table is None or _target(record.ref, table) != record.uri:
         registry.release(record)

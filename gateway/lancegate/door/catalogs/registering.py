@@ -6,14 +6,13 @@ from collections.abc import Mapping
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableNotFound
-from lancegate.core.names import LATEST, TableRef, check_new_part
+from lancegate.core.names import TableRef, check_new_part
 from lancegate.door.access import decisions
 from lancegate.door.access.commits import Change
-from lancegate.door.catalogs import lifecycle, locating, polaris_entries, renaming, reserving, stores
+from lancegate.door.catalogs import bases, lifecycle, locating, polaris_entries, renaming, reserving, stores
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import Location, from_lance
-from lancegate.engine.writes import datasets
 from lancegate.records.catalog import addresses, registry, roots
 from lancegate.records.catalog.models import Catalog, Table
 
@@ -100,7 +99,7 @@ def register_table(
 
 def deregister_table(caller: Caller, ref: TableRef) -> str | None:
     """Take the name away and leave the files. Returns where they are, to a caller who may know."""
-    with lifecycle.parting_with(caller, ref, Change.REMOVE, "deregister") as record:
+    with lifecycle.removing_name(caller, ref, Change.REMOVE, "deregister") as record:
         folder = location(caller, ref)
         with polaris_entries.removing(record):
             registry.release(record)
@@ -134,7 +133,7 @@ def _checked_folder(catalog: Catalog, location: str) -> Location:
 def _readable_sources(caller: Caller, catalog: Catalog, folder: str) -> list[Table]:
     """A shallow clone shows the rows of its sources, so naming one takes the same right as cloning them."""
     try:
-        borrowed = set(datasets.borrowed_roots(stores.snapshot_of(Table(catalog=catalog, path=folder), LATEST)))
+        borrowed = bases.borrowed_roots(catalog, folder)
     except TableNotFound as error:
         raise InvalidInput(f"There is no Lance table at {folder}.", field="location") from error
     named = Table.objects.filter(state=Table.State.PRESENT).select_related("catalog") if borrowed else []

@@ -12,7 +12,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
 from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
 from lancegate.core.versions import MAIN
-from lancegate.door.access import decisions, idempotency
+from lancegate.door.access import decisions, idempotency, snapshots
 from lancegate.door.automation import announcements
 from lancegate.door.catalogs import locating, polaris_entries, stores
 from lancegate.engine.catalogs import discovery
@@ -34,7 +34,7 @@ def writable_catalog(caller: Caller, action: Action, ref: TableRef | NamespaceRe
 
 
 def holding_name(ref: TableRef) -> AbstractContextManager[None]:
-    """The lock for whatever gives this name to a table. Take it before that table's turn."""
+    """The lock for whatever gives this name to a table. Take it before that table's write lock."""
     return locks.hold(f"name {ref}")
 
 
@@ -78,10 +78,10 @@ def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Map
 def unused_path(catalog: Catalog, ref: TableRef) -> str:
     """Under the lock of the catalog's folders."""
     paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
-    return next(path for path in paths if not is_spoken_for(catalog, path))
+    return next(path for path in paths if not is_path_taken(catalog, path))
 
 
-def is_spoken_for(catalog: Catalog, path: str) -> bool:
+def is_path_taken(catalog: Catalog, path: str) -> bool:
     """A dropped table that works nowhere else keeps its place."""
     waiting = DroppedTable.objects.filter(table__catalog=catalog, origin=path, needs_origin=True)
     return catalog.tables.filter(path=path).exists() or waiting.exists()
@@ -108,14 +108,14 @@ def new_table(
             _discard(record)
             raise
     with suppress(LancegateError):
-        made = stores.snapshot_of(record, LATEST)
+        made = snapshots.unchecked(record, LATEST)
         log.note_commit(str(ref), made.version, scans.count(made, None))
 
 
 def _discard(record: Table) -> None:
     """If the store will not remove the files now, the row stays, so that discovery gives them no name."""
     try:
-        datasets.remove(locating.location_of(record))
+        datasets.remove(stores.location_of(record))
     except LancegateError as error:
         logger.warning("Cannot remove %s, which was never finished: %s", record.uri, error.message)
         registry.release(record)

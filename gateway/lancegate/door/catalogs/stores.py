@@ -1,6 +1,5 @@
 """From a catalog's row to its files, and what must be asked of a store before a place in it is accepted."""
 
-import functools
 import os
 import uuid
 from contextlib import ExitStack
@@ -10,8 +9,7 @@ from django.conf import settings
 
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.core.extras import need_extra
-from lancegate.core.names import At
-from lancegate.engine.snapshots import Snapshot, Snapshots, has_versions
+from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import sts
 from lancegate.engine.storage.locations import FileFacts, Location, S3Access
 from lancegate.records.catalog import addresses, roots
@@ -56,15 +54,6 @@ def location_of(record: Table) -> Location:
 def address_of(record: Table) -> str:
     """The table's location as clients are told it, which they can give to Lance."""
     return location_of(record).lance_uri if record.catalog.is_on_s3 else record.uri
-
-
-@functools.cache
-def _snapshots() -> Snapshots:
-    return Snapshots(settings.INDEX_CACHE_BYTES, settings.METADATA_CACHE_BYTES)
-
-
-def snapshot_of(record: Table, at: At) -> Snapshot:
-    return _snapshots().get(location_of(record), at)
 
 
 def probe(catalog: Catalog, *, write: bool) -> bool:

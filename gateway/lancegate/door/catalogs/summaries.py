@@ -10,8 +10,8 @@ from django.db import close_old_connections
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, Unavailable
-from lancegate.core.names import LATEST, TableRef
-from lancegate.door.access import tables
+from lancegate.core.names import TableRef
+from lancegate.door.access import unaudited
 from lancegate.door.reads import scanning
 from lancegate.records.catalog import registry
 
@@ -25,7 +25,7 @@ def gather(caller: Caller, refs: Sequence[TableRef], *, is_patient: bool) -> dic
     pending: dict[TableRef, Future[Outcome]] = {}
     for ref in refs:
         if (record := registry.find_table(ref)) is not None and record.catalog.is_on_s3:
-            pending[ref] = _threads(record.catalog_id).submit(_read_apart, caller, ref)
+            pending[ref] = _threads(record.catalog_id).submit(_read_in_thread, caller, ref)
     outcomes = {ref: _read(caller, ref) for ref in refs if ref not in pending}
     done, _ = wait(pending.values(), settings.LISTING_WAIT_SECONDS * (PATIENCE if is_patient else 1))
     for ref, future in pending.items():
@@ -39,13 +39,13 @@ def _threads(catalog_id: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(THREADS_PER_CATALOG, f"summaries {catalog_id}")
 
 
-def _read_apart(caller: Caller, ref: TableRef) -> Outcome:
+def _read_in_thread(caller: Caller, ref: TableRef) -> Outcome:
     close_old_connections()
     return _read(caller, ref)
 
 
 def _read(caller: Caller, ref: TableRef) -> Outcome:
     try:
-        return scanning.summary(tables._open_unrecorded(caller, ref, Action.SELECT, LATEST, detail="listing"))
+        return scanning.summary(unaudited.open_table(caller, ref, Action.SELECT, detail="listing"))
     except LancegateError as error:
         return error

@@ -1,4 +1,4 @@
-"""Takes a dropped table through its stages in the trash. Nothing here decides: ``door.catalogs.undrop`` does."""
+"""Takes a dropped table through its stages in the trash. ``undrop`` checks the permissions."""
 
 import json
 import logging
@@ -90,7 +90,7 @@ def put(record: Table, user: str, cascade: Cascade | None) -> None:
         slot_of(record).clear()
         raise
     is_late = cascade is not None and (now - cascade.began_at).total_seconds() > MOVING_SECONDS
-    with _finished_later(entry):
+    with _retried_later(entry):
         take_in(entry, 0 if is_late else MOVING_SECONDS)
 
 
@@ -168,12 +168,12 @@ def purge(entry: DroppedTable) -> None:
     record.delete()
 
 
-def settle(catalog: Catalog) -> None:
+def finish_moves(catalog: Catalog) -> None:
     """Before the catalog is forgotten: no table may be left half in one place and half in another."""
-    unsettled = entries().filter(table__catalog=catalog, table__catalog__read_only=False).exclude(stage=Stage.KEPT)
-    for each in list(unsettled):
+    unfinished = entries().filter(table__catalog=catalog, table__catalog__read_only=False).exclude(stage=Stage.KEPT)
+    for each in list(unfinished):
         _tend(each)
-    if moving := unsettled.first():
+    if moving := unfinished.first():
         raise Conflict(
             f"The files of the dropped table {moving} are still being moved. Try again later, "
             "or make the catalog read-only to leave them as they are."
@@ -188,7 +188,7 @@ def tend() -> None:
 
 
 def _tend(due: DroppedTable) -> None:
-    with _finished_later(due), suppress(Throttled, TableNotFound):  # somebody is at it, or has been
+    with _retried_later(due), suppress(Throttled, TableNotFound):  # somebody is at it, or has been
         if due.stage == Stage.RETURNING:
             with reserving.holding_name(returning_as(due)), holding(due.pk, 0) as entry:
                 if (entry.stage, entry.returning_as) == (due.stage, due.returning_as):
@@ -210,7 +210,7 @@ def _advance(entry: DroppedTable) -> None:
 
 
 @contextmanager
-def _finished_later(entry: DroppedTable) -> Iterator[None]:
+def _retried_later(entry: DroppedTable) -> Iterator[None]:
     try:
         yield
     except (LancegateError, OSError) as error:

@@ -17,7 +17,7 @@ from lancegate.core.errors import Conflict, InvalidInput, NamespaceNotFound, Tab
 from lancegate.core.names import NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
 from lancegate.door.access import decisions
-from lancegate.door.catalogs import clones, listings, locating, renaming, reserving, trash
+from lancegate.door.catalogs import clones, listings, locating, renaming, reserving, stores, trash
 from lancegate.door.catalogs.trash import Stage
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import roots
@@ -139,10 +139,10 @@ def _check_sources(entry: DroppedTable, together: Collection[UUID]) -> None:
 
 
 def _reserve_place(entry: DroppedTable, target: TableRef) -> None:
-    """Its old folder if that is free and fits, and else the one that a new table of its name would get."""
+    """Its old folder if that is free and suits its name, and else the one that a new table of its name would get."""
     record, catalog = entry.table, entry.table.catalog
     if entry.stage == Stage.ARRIVING:
-        if not trash.slot_of(record).is_displaced_at(locating.location_of(record)):
+        if not trash.slot_of(record).is_displaced_at(stores.location_of(record)):
             return trash.set_stage(entry, Stage.RETURNING, record.path)
         trash.take_in(entry, float("inf"))
     if not has_versions(trash.slot_of(record).folder):

@@ -10,8 +10,8 @@ from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import LATEST, TableRef
-from lancegate.door.access import decisions
+from lancegate.core.names import TableRef
+from lancegate.door.access import decisions, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import registering, stores
 from lancegate.door.versions import protection
@@ -32,10 +32,10 @@ _assume = ttl_cache(1024, ttl=60)(sts.assume)
 
 def for_table(table: OpenTable) -> StorageOptions | None:
     """None if the catalog has no role, or the caller may not know where the table is."""
-    role = stores.role_of(table._record.catalog)
+    role = stores.role_of(table.record.catalog)
     if role is None or not table.sees_locations:
         return None
-    return _vend(table.caller, role, table._record, _reach(table))
+    return _vend(table.caller, role, table.record, _reach(table))
 
 
 def for_declared(caller: Caller, ref: TableRef) -> StorageOptions | None:
@@ -76,9 +76,9 @@ def _reach(table: OpenTable) -> Reach:
 
 def _must_change_here(table: OpenTable) -> bool:
     """A direct commit would get around a protected main, and around the draining of fresh rows."""
-    if table._record.catalog.read_only or protection.is_protected(table.id):
+    if table.record.catalog.read_only or protection.is_protected(table.id):
         return True
-    return stores.snapshot_of(table._record, LATEST).memwal is not None
+    return metadata.main_has_write_spec(table)
 
 
 def _vend(caller: Caller, role: sts.Role, record: Table, reach: Reach) -> StorageOptions:

@@ -21,7 +21,7 @@ _OUTDATE_GENERATIONS = (Change.SCHEMA, Change.REPLACE, Change.PUBLISH, Change.RE
 
 @contextmanager
 def drained(table: OpenTable, change: Change) -> Iterator[None]:
-    memwal = table._snapshot.memwal
+    memwal = commits.snapshot(table).memwal
     if table.branch is not None or change in _LEAVE_ROWS_ALONE or (memwal is None and change is not Change.REPLACE):
         yield
         return
@@ -33,24 +33,24 @@ def drained(table: OpenTable, change: Change) -> Iterator[None]:
                 raise
         yield
         if change is Change.REPLACE:
-            _keep_spec(commits.latest(table), memwal)
+            _keep_spec(table.latest(), memwal)
 
 
 def _drain(table: OpenTable, change: Change) -> None:
-    if change is Change.REMOVE and table._record.catalog.read_only:
+    if change is Change.REMOVE and table.record.catalog.read_only:
         return
     with draining.retried_by_clients():
-        draining.drain_in_turn(table)
-    if change in _OUTDATE_GENERATIONS and (memwal := commits.latest(table)._snapshot.memwal):
+        draining.drain_under_lock(table)
+    if change in _OUTDATE_GENERATIONS and (memwal := commits.snapshot(table.latest()).memwal):
         compaction.collect(memwal, compaction.collectable(memwal))
 
 
 def _keep_spec(table: OpenTable, before: MemWal | None) -> None:
     """Lance keeps the spec in each version, so an overwrite drops it and a restore brings back that of the past."""
-    after = table._snapshot.memwal
+    after = commits.snapshot(table).memwal
     if (before and before.root) == (after and after.root):
         return
-    dataset = table._snapshot.own_dataset()
+    dataset = commits.snapshot(table).own_dataset()
     if after is not None:
         specs.disable(after, dataset)
     if before is not None:

@@ -13,7 +13,7 @@ def announced(table: OpenTable, _: Change) -> Iterator[None]:
     try:
         yield
     finally:
-        if table._snapshot.location.s3 is not None:
+        if table.record.catalog.is_on_s3:
             changes.announce()
 
 

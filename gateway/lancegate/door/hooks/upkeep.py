@@ -9,8 +9,8 @@ _WRITES = (Change.ROWS, Change.UPSERT, Change.SCHEMA, Change.REPLACE, Change.PUB
 
 
 def note_written(table: OpenTable, change: Change) -> None:
-    is_checkpoint = change is Change.UPKEEP and table._snapshot.memwal is not None
-    if not table._record.is_written_here and table.branch is None and (change in _WRITES or is_checkpoint):
+    is_checkpoint = change is Change.UPKEEP and table.has_write_spec
+    if not table.record.is_written_here and table.branch is None and (change in _WRITES or is_checkpoint):
         record = Table.objects.filter(id=table.id, is_written_here=False)
         if record.update(is_written_here=True):
             changes.announce()

@@ -4,7 +4,7 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import vacuum
 
-_LOOK_BACK = (Change.REFERENCE, Change.REPLACE, Change.PUBLISH, Change.REMOVE)
+_LOOK_BACK = (Change.REFERENCE, Change.CLONE, Change.REPLACE, Change.PUBLISH, Change.REMOVE)
 _PATIENCE_SECONDS = 20  # other writers wait behind this one
 
 

@@ -1,1 +1,1 @@
-"""The LSM write path: fast upserts and checkpoints: the operations, under a caller's rights."""
+"""The LSM write path, with its fast upserts and checkpoints, under a caller's rights."""

@@ -9,9 +9,8 @@ from django.utils import timezone
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.names import LATEST
-from lancegate.door.access import commits
+from lancegate.door.access import commits, snapshots, whole_table
 from lancegate.door.access.tables import open_table
-from lancegate.door.catalogs import locating
 from lancegate.engine.lsm import compaction, state
 from lancegate.records.catalog.models import Table
 from lancegate.records.lsm.models import WatchedTable
@@ -30,7 +29,7 @@ def watched_tables() -> list[WatchedTable]:
 
 def backlog(watched: WatchedTable) -> Backlog:
     """It is shown to nobody, so it is not audited. The checkpoint that it leads to is."""
-    memwal = locating.snapshot_of(watched.table, LATEST).memwal
+    memwal = snapshots.snapshot_of(watched.table, LATEST).memwal
     buckets = state.buckets(memwal) if memwal else []
     times = [bucket.waiting_since for bucket in buckets if bucket.waiting_since is not None]
     return Backlog(sum(bucket.rows for bucket in buckets), min(times, default=None))
@@ -47,11 +46,11 @@ def collect_garbage(watched: WatchedTable) -> None:
     if watched.collectable:
         table = open_table(system_caller("scheduler"), watched.table.ref, Action.MAINTAIN, detail="collect MemWAL")
         with commits.lock(table):  # a restore would move the watermarks back
-            memwal = commits.latest(table)._snapshot.memwal
+            memwal = whole_table.for_upkeep(table.latest()).memwal
             if memwal is not None and memwal.root == watched.collectable_folder:
                 marks = {shard: compaction.Collectable(*mark) for shard, mark in watched.collectable.items()}
                 compaction.collect(memwal, marks)
-    memwal = locating.snapshot_of(watched.table, LATEST).memwal
+    memwal = snapshots.snapshot_of(watched.table, LATEST).memwal
     marks = compaction.collectable(memwal) if memwal else {}
     if marks or watched.collectable:
         WatchedTable.objects.filter(pk=watched.pk).update(

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import replace
 
 from django.conf import settings
 
@@ -10,7 +9,7 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import Throttled, Unavailable
-from lancegate.door.access import commits
+from lancegate.door.access import commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import writer_link
 from lancegate.engine.lsm import compaction
@@ -18,9 +17,9 @@ from lancegate.engine.lsm.compaction import Targets
 
 
 def holding_upserts_off(table: OpenTable) -> AbstractContextManager[None]:
-    """Each upsert holds this too. It is apart from the table's turn, so that none waits for a checkpoint.
+    """Each upsert holds this too. It is apart from the table's write lock, so that none waits for a checkpoint.
 
-    Whoever needs both takes the turn first.
+    Whoever needs both takes the write lock first.
     """
     return locks.hold(f"upserts {table.id}")
 
@@ -36,18 +35,18 @@ def retried_by_clients() -> Iterator[None]:
 
 def seal(table: OpenTable) -> Targets:
     """Seal what has been acknowledged so far, and give the generations that then hold it all."""
-    memwal = table._snapshot.memwal
+    memwal = whole_table.for_upkeep(table).memwal
     if memwal is None:
         return {}
     if compaction.needs_sealing(memwal):
         writer_link.seal(table.id)
-    memwal = commits.latest(table)._snapshot.memwal
+    memwal = whole_table.for_upkeep(table.latest()).memwal
     return compaction.targets(memwal) if memwal else {}
 
 
 def compact_once(table: OpenTable, targets: Targets) -> int:
-    """One commit towards the targets, under the table's turn. Returns how many rows it held."""
-    snapshot = table._snapshot
+    """One commit towards the targets, under the table's write lock. Returns how many rows it held."""
+    snapshot = whole_table.for_upkeep(table)
     assert snapshot.memwal is not None
     return compaction.compact(
         snapshot.memwal,
@@ -58,22 +57,21 @@ def compact_once(table: OpenTable, targets: Targets) -> int:
     )
 
 
-def drain_in_turn(table: OpenTable) -> None:
-    """For one who holds the table's turn. Only rows that arrive meanwhile are left."""
-    memwal = table._snapshot.memwal
-    if memwal is None or not (compaction.targets(memwal) or compaction.needs_sealing(memwal)):
+def drain_under_lock(table: OpenTable) -> None:
+    """For one who holds the table's write lock. Only rows that arrive meanwhile are left."""
+    if not metadata.needs_draining(table):
         return
     table = open_table(system_caller("drain"), table.ref, Action.MAINTAIN, detail=f"drain for {table.caller.user}")
     targets = seal(table)
-    while (memwal := table._snapshot.memwal) and compaction.outstanding(memwal, targets):
+    while (memwal := whole_table.for_upkeep(table).memwal) and compaction.outstanding(memwal, targets):
         with commits.announcing(table, commits.Change.UPKEEP):
             compact_once(table, targets)
-        table = commits.latest(table)
+        table = table.latest()
 
 
 def caught_up(table: OpenTable) -> OpenTable:
     """The same rights on a base that holds every row acknowledged before this call. Upserts go on meanwhile."""
     with commits.lock(table):
-        drain_in_turn(commits.latest(table))
-        table = commits.latest(table)
-    return replace(table, _snapshot=table._snapshot.base)
+        drain_under_lock(table.latest())
+        table = table.latest()
+    return table.without_fresh_rows()

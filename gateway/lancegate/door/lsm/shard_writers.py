@@ -13,7 +13,7 @@ import pyarrow as pa
 from lancegate.core import changes
 from lancegate.core.errors import TableNotFound, Unavailable
 from lancegate.core.names import LATEST
-from lancegate.door.catalogs import locating
+from lancegate.door.access import snapshots
 from lancegate.door.lsm import writer_address
 from lancegate.engine.lsm.owner import Owner
 from lancegate.records.catalog.models import Table
@@ -72,7 +72,7 @@ def _owning(table_id: UUID) -> Iterator[Owner]:
     with _lock:
         slot = _slots[table_id]
     with slot.lock:
-        memwal = locating.snapshot_of(_record(table_id), LATEST).memwal
+        memwal = snapshots.snapshot_of(_record(table_id), LATEST).memwal
         if memwal is None:
             raise Unavailable("The table's write spec was removed meanwhile. Try again.")
         if slot.owner is None or slot.owner.is_idle:

@@ -10,13 +10,12 @@ from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled
-from lancegate.door.access import commits, incoming
+from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import draining, writer_link
 from lancegate.door.writes import row_writes
 from lancegate.door.writes.row_writes import Written
-from lancegate.engine.lsm import specs
-from lancegate.engine.writes.merges import Merge, matches
+from lancegate.engine.writes.merges import Merge
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +28,15 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
         if plan.use_lsm:
             raise _refusal(reason)
         return reader
-    table._expect(Action.INSERT, Action.UPDATE, Action.SELECT)
-    rows = incoming.whole_if_small(reader, limit := settings.LSM_MAX_UPSERT_BYTES)
+    table.expect(Action.INSERT, Action.UPDATE, Action.SELECT)
+    rows = incoming.in_memory_if_small(reader, limit := settings.LSM_MAX_UPSERT_BYTES)
     if not isinstance(rows, pa.Table):
         if plan.use_lsm:
             raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")
         return rows
     if table.is_restricted or rows.nbytes > row_writes.SMALL_BYTES:
         return commits.audited(table, _send(table, rows))
-    return commits.audited(table, _small_upserts.submit(row_writes.alike(table, rows), (table, rows)))
+    return commits.audited(table, _small_upserts.submit(row_writes.batching_key(table, rows), (table, rows)))
 
 
 def _send_together(upserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
@@ -54,14 +53,11 @@ def _refusal(reason: str) -> InvalidInput:
 
 
 def _table_obstacle(table: OpenTable) -> str | None:
-    memwal = table._snapshot.memwal
-    if table.branch is not None:
-        return "A branch has none."
-    return specs.NO_SPEC if memwal is None else specs.present_obstacle(memwal)
+    return "A branch has none." if table.branch is not None else metadata.why_no_upserts(table)
 
 
 def _merge_obstacle(table: OpenTable, given: pa.Schema, plan: Merge) -> str | None:
-    schema = table._snapshot.schema
+    schema = table.stored_schema
     if not (plan.update and plan.insert) or plan.update_where is not None or plan.delete_unmatched:
         return "It takes only merges that update every match, insert every other row and delete nothing."
     if set(plan.on) != set(primary_key(schema)):
@@ -69,28 +65,19 @@ def _merge_obstacle(table: OpenTable, given: pa.Schema, plan: Merge) -> str | No
     return "It takes only rows that have every column." if set(schema.names) - set(given.names) else None
 
 
-def _check_rules(table: OpenTable, rows: pa.Table) -> None:
-    """As for an ordinary merge, against the base and the fresh rows together."""
-    key = primary_key(table._snapshot.schema)
-    incoming.check_inside_filter(table, rows)
-    incoming.check_no_hidden_keys(table, rows)
-    if table.masks and len(matches(table._snapshot, rows.select(key))):
-        incoming.check_unmasked(table, rows.column_names)
-
-
 def _send(table: OpenTable, rows: pa.Table) -> Written:
     """No version is made, and nobody looks which keys are new, so the reply has only a count of rows."""
     give_up = time.monotonic() + settings.WRITER_WAIT_SECONDS
     with draining.holding_upserts_off(table), draining.retried_by_clients():
-        latest = commits.latest(table)
-        has_moved = latest._snapshot.memwal is not table._snapshot.memwal
-        if (has_moved and _table_obstacle(latest)) or not latest._snapshot.schema.equals(rows.schema):
+        latest = table.latest()
+        has_moved = (latest.version, latest.version_mark) != (table.version, table.version_mark)
+        if (has_moved and _table_obstacle(latest)) or not latest.stored_schema.equals(rows.schema):
             raise Throttled("The table's columns or its write spec changed meanwhile. Try again.")
         commits.ask_hooks(latest, commits.Change.UPSERT)
         if not rows.num_rows:
             return Written(0)
         if latest.is_restricted:
-            _check_rules(latest, rows)
+            incoming.check_upsert(latest, rows)
         fresh_bytes = writer_link.put(table.id, rows, give_up)
     if fresh_bytes > settings.LSM_MAX_FRESH_BYTES:
         # Every reading process holds the fresh rows in memory, so those who outrun the checkpoints do the work.

@@ -9,12 +9,13 @@ from lancegate.core.columns import primary_key
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import WriteSpec
-from lancegate.door.access import commits, decisions
+from lancegate.door.access import commits, decisions, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import draining
 from lancegate.engine.format.memwal import MemWal
-from lancegate.engine.lsm import compaction, specs, state
+from lancegate.engine.lsm import compaction, specs
 from lancegate.engine.lsm.state import Bucket as Bucket
+from lancegate.engine.snapshots import Snapshot
 from lancegate.records.lsm.models import WatchedTable
 
 _MAY_LOOK = (Action.SELECT, Action.MAINTAIN, Action.ALTER_TABLE)
@@ -44,26 +45,25 @@ def open_to_look(caller: Caller, ref: TableRef) -> OpenTable:
 
 
 def _expect_to_look(table: OpenTable) -> None:
-    table._expect(next((each for each in _MAY_LOOK if each in table.actions), Action.SELECT))
-
-
-def _memwal(table: OpenTable) -> MemWal:
-    if table.branch is not None:
-        raise InvalidInput("Only main has a write spec: upserts to a branch are ordinary commits.")
-    if table._snapshot.memwal is None:
-        raise InvalidInput(f"{table.ref} has no LSM write spec.")
-    return table._snapshot.memwal
+    table.expect(next((each for each in _MAY_LOOK if each in table.actions), Action.SELECT))
 
 
 def require_spec(table: OpenTable) -> None:
-    _memwal(table)
+    if table.branch is not None:
+        raise InvalidInput("Only main has a write spec: upserts to a branch are ordinary commits.")
+    if not table.has_write_spec:
+        raise InvalidInput(f"{table.ref} has no LSM write spec.")
+
+
+def _memwal(table: OpenTable, snapshot: Snapshot) -> MemWal:
+    require_spec(table)
+    assert snapshot.memwal is not None
+    return snapshot.memwal
 
 
 def get_spec(table: OpenTable) -> WriteSpec | None:
     _expect_to_look(table)
-    memwal = table._snapshot.memwal
-    spec = memwal and specs.read(memwal)
-    if not spec:
+    if not (spec := metadata.write_spec(table)):
         return None
     asked = WatchedTable.objects.filter(table_id=table.id).values_list("writer_settings", flat=True).first()
     is_ours = asked is not None and asked.items() <= {"durable_write": "true", **spec.writer_config_defaults}.items()
@@ -73,90 +73,88 @@ def get_spec(table: OpenTable) -> WriteSpec | None:
 def maintained_indexes(table: OpenTable) -> list[str]:
     """The spec's indexes by name, even if it says "all"."""
     _expect_to_look(table)
-    return specs.maintained_indexes(_memwal(table))
+    require_spec(table)
+    return metadata.maintained_indexes(table)
 
 
 def maintainable_indexes(table: OpenTable) -> list[str]:
     _expect_to_look(table)
-    return specs.maintainable_indexes(table._snapshot.dataset)
+    return metadata.maintainable_indexes(table)
 
 
 def key_columns(table: OpenTable) -> list[str]:
     _expect_to_look(table)
-    return primary_key(table._snapshot.schema)
+    return primary_key(table.stored_schema)
 
 
 def obstacle(table: OpenTable) -> str | None:
     """Why the table's columns rule a spec out."""
     _expect_to_look(table)
-    return specs.obstacle(table._snapshot.schema)
+    return specs.obstacle(table.stored_schema)
 
 
 def set_spec(table: OpenTable, spec: WriteSpec) -> None:
-    table._expect(Action.ALTER_TABLE)
+    table.expect(Action.ALTER_TABLE)
     spec.check()
     if table.branch is not None:
         raise InvalidInput("A branch cannot have a write spec. Set it on main.")
     refusal = Conflict(f"{table.ref} already has a write spec, which cannot be changed. Unset it first.")
-    if table._snapshot.memwal is not None:
+    if table.has_write_spec:
         raise refusal
-    with commits.turn(table, commits.Change.SCHEMA) as latest:
-        if latest._snapshot.memwal is not None:
+    with commits.write_lock(table, commits.Change.SCHEMA) as latest:
+        if latest.has_write_spec:
             raise refusal
-        specs.enable(latest._snapshot.own_dataset(), spec)
+        specs.enable(commits.snapshot(latest).own_dataset(), spec)
         asked = {"writer_settings": dict(spec.writer_config_defaults)}
         WatchedTable.objects.update_or_create(table_id=table.id, defaults=asked)
 
 
 def unset_spec(table: OpenTable) -> None:
-    """The turn drains the table first, and holds upserts off until the spec is gone."""
-    table._expect(Action.ALTER_TABLE)
+    """Taking the write lock drains the table, and holds upserts off until the spec is gone."""
+    table.expect(Action.ALTER_TABLE)
     require_spec(table)
-    with commits.turn(table, commits.Change.SCHEMA) as latest:
-        specs.disable(_memwal(latest), latest._snapshot.own_dataset())
+    with commits.write_lock(table, commits.Change.SCHEMA) as latest:
+        snapshot = commits.snapshot(latest)
+        specs.disable(_memwal(latest, snapshot), snapshot.own_dataset())
         WatchedTable.objects.filter(table_id=table.id).delete()
 
 
 def buckets(table: OpenTable) -> list[Bucket] | None:
     """None if the table has no spec."""
     _expect_to_look(table)
-    if table._snapshot.memwal is None:
-        return None
-    if table.is_filtered:
-        table._refuse("The counts of fresh rows include rows that the row filter hides.")
-    return state.buckets(table._snapshot.memwal)
+    return metadata.buckets(table)
 
 
 def flush(table: OpenTable) -> Targets:
     """When this returns, every row that was acknowledged before it is in a generation at or below its target."""
-    table._expect(Action.MAINTAIN)
-    return Targets(_memwal(table).root, dict(draining.seal(table)))
+    table.expect(Action.MAINTAIN)
+    return Targets(_memwal(table, whole_table.for_upkeep(table)).root, dict(draining.seal(table)))
 
 
 def sealed(table: OpenTable) -> Targets:
-    table._expect(Action.MAINTAIN)
-    memwal = _memwal(table)
+    table.expect(Action.MAINTAIN)
+    memwal = _memwal(table, whole_table.for_upkeep(table))
     return Targets(memwal.root, compaction.targets(memwal))
 
 
 def compact(table: OpenTable, targets: Targets) -> Iterator[Step]:
     """Commit until the base table's own watermarks have passed the targets, telling where it stands before each."""
-    table._expect(Action.MAINTAIN)
+    table.expect(Action.MAINTAIN)
     rows = 0
     while True:
-        table = commits.latest(table)
+        table = table.latest()
         memwal = _same_memwal(table, targets)
         is_done = not compaction.outstanding(memwal, targets.generations)
         yield Step(table.version, rows, {shard: memwal.watermarks.get(shard, 0) for shard in targets.generations})
         if is_done:
             return
-        with commits.turn(table, commits.Change.UPKEEP) as latest:
+        with commits.write_lock(table, commits.Change.UPKEEP) as latest:
             _same_memwal(latest, targets)
             rows += draining.compact_once(latest, targets.generations)
 
 
 def _same_memwal(table: OpenTable, targets: Targets) -> MemWal:
-    memwal = table._snapshot.memwal
+    memwal = whole_table.for_upkeep(table).memwal
     if memwal is None or memwal.root != targets.folder:
         raise Conflict(f"The write spec of {table.ref} was removed while it was being checkpointed.")
     return memwal

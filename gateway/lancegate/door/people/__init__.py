@@ -1,1 +1,1 @@
-"""Users, keys, policies and the audit log: the operations, under a caller's rights."""
+"""Users, keys, policies and the audit log, under a caller's rights."""

@@ -9,8 +9,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound, TableUnreadable, TooLarge
 from lancegate.core.names import LATEST, At
-from lancegate.door.access import decisions
-from lancegate.door.catalogs import locating
+from lancegate.door.access import decisions, snapshots
 from lancegate.door.people import lineage
 from lancegate.door.reads.row_keys import ROW_ID_FIELD, key_text, naming_field
 from lancegate.engine.reads import keys, scans
@@ -35,7 +34,7 @@ def keys_of_row(caller: Caller, table: Table, asked: Key, used: Collection[tuple
     """
     found, columns = {asked}, {column for column, _ in used}
     try:
-        head = locating.snapshot_of(table, LATEST)
+        head = snapshots.snapshot_of(table, LATEST)
         history = lineage.catch_up(table)
     except (NotFound, TableUnreadable):
         return found
@@ -57,7 +56,7 @@ def keys_of_row(caller: Caller, table: Table, asked: Key, used: Collection[tuple
                 f"Finding the row in each version that was read takes over {SECONDS} s. Give since or until."
             )
         with suppress(NotFound, InvalidInput, TableUnreadable):  # it was vacuumed, or lacks the column
-            others = set(_keys_in(locating.snapshot_of(table, at), same, asked.value, columns))
+            others = set(_keys_in(snapshots.snapshot_of(table, at), same, asked.value, columns))
             found, has_seen_row = found | others, has_seen_row or bool(others)
     return found
 

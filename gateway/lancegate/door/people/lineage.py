@@ -1,4 +1,4 @@
-"""Keeps each table's column lineage, and says what a rule's names mean in any version. Nothing here decides."""
+"""Keeps each table's column lineage, and says what a rule's names mean in any version. It checks no permission."""
 
 import math
 import uuid
@@ -14,7 +14,7 @@ from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.expressions import Kind, tokenize_row_filter
 from lancegate.core.lineage import Change, Field, Ids, Lineage, Move
 from lancegate.core.names import LATEST, At, NamePattern, TableRef
-from lancegate.door.catalogs import locating
+from lancegate.door.access import snapshots
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions import references, schema_history
 from lancegate.engine.versions.schema_history import Outline
@@ -86,10 +86,14 @@ def view(record: Table, snapshot: Snapshot) -> View:
     fork, on_branch = _from_main(record, snapshot)
     start = replace(lineage, fields=fork.fields, steps=(), handovers=())
     branch = start.after(on_branch)
-    main = start.after(schema_history.changes(fork, locating.snapshot_of(record, LATEST)))
+    main = start.after(schema_history.changes(fork, snapshots.snapshot_of(record, LATEST)))
     steps, handovers = lineage.steps + main.steps + branch.steps, lineage.handovers + main.handovers
     moved = frozenset(name for name, _ in branch.handovers)
     return View(replace(lineage, steps=steps, handovers=handovers), snapshot.schema, here.fields, fork.time, moved)
+
+
+def present_view(record: Table) -> View:
+    return view(record, snapshots.snapshot_of(record, LATEST))
 
 
 def _from_main(record: Table, snapshot: Snapshot) -> tuple[Outline, list[Change]]:
@@ -98,9 +102,9 @@ def _from_main(record: Table, snapshot: Snapshot) -> tuple[Outline, list[Change]
     if snapshot.branch is None:
         return here, []
     try:
-        parent = locating.snapshot_of(record, references.branches(snapshot)[snapshot.branch].fork.at)
+        parent = snapshots.snapshot_of(record, references.branches(snapshot)[snapshot.branch].fork.at)
     except (NotFound, KeyError):
-        main = schema_history.outline(locating.snapshot_of(record, LATEST))
+        main = schema_history.outline(snapshots.snapshot_of(record, LATEST))
         return main, [Change(here.fields, Ids.UNKNOWN, here.time)]
     fork, earlier = _from_main(record, parent)
     return fork, earlier + schema_history.changes(schema_history.outline(parent), snapshot)
@@ -111,7 +115,7 @@ def catch_up(record: Table, amend: Callable[[Lineage], Lineage] = lambda lineage
     while True:
         rows = ColumnHistory.objects.filter(table_id=record.id)
         row = rows.first()  # before the table is opened, so that the row is never the newer of the two
-        head = locating.snapshot_of(record, LATEST)
+        head = snapshots.snapshot_of(record, LATEST)
         if row is None:
             start = schema_history.first_outline(head)
             known = _inherited(record, head, start)
@@ -158,7 +162,7 @@ def _inherited(record: Table, head: Snapshot, start: Outline) -> Lineage:
 def _lineage_at(source: Table, start: Outline) -> Lineage:
     """A shallow clone's first version has the number of the one that was cloned."""
     try:
-        return view(source, locating.snapshot_of(source, At(start.version))).lineage
+        return view(source, snapshots.snapshot_of(source, At(start.version))).lineage
     except NotFound:
         return catch_up(source)
 

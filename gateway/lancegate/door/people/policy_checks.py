@@ -13,7 +13,7 @@ from lancegate.core.actions import SERVER_ACTIONS, TABLE_ACTIONS
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
 from lancegate.core.expressions import Kind, scan, tokenize_row_filter
 from lancegate.core.json_text import check_no_nul
-from lancegate.core.names import DEFAULT_CATALOG, LATEST, NamePattern, TableRef, join_name
+from lancegate.core.names import DEFAULT_CATALOG, NamePattern, TableRef, join_name
 from lancegate.door.access import masks
 from lancegate.door.catalogs import locating
 from lancegate.door.people import lineage
@@ -113,14 +113,10 @@ def matching(patterns: Iterable[NamePattern]) -> Iterator[Table]:
             after = str(chunk[-1])
 
 
-def present_view(table: Table) -> View:
-    return lineage.view(table, locating.snapshot_of(table, LATEST))
-
-
 def known_view(table: Table) -> View:
     """As it was last seen, if a fresh look would wait for a store."""
     row = lineage.stored(table.id) if table.catalog.is_on_s3 else None
-    return lineage.last_seen(row) if row else present_view(table)
+    return lineage.last_seen(row) if row else lineage.present_view(table)
 
 
 def views(patterns: Iterable[NamePattern], look: Look = known_view) -> Iterator[tuple[TableRef, View]]:
@@ -136,7 +132,7 @@ def _check_columns(statement: Statement) -> None:
     for catalog, *path, name in (pattern.parts for pattern in exact):
         with suppress(LancegateError):  # another program may have only just written it
             locating.exists(TableRef(catalog, tuple(path), name))
-    named = dict(views(exact, present_view))
+    named = dict(views(exact, lineage.present_view))
     if statement.row_filter is not None:
         check_row_filter(statement.row_filter, {ref: view.schema for ref, view in named.items()})
     patterns = [pattern for pattern in statement.resources if pattern.is_prefix]

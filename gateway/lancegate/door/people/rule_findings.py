@@ -9,9 +9,8 @@ from lancegate.core.actions import SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.lineage import Lineage
-from lancegate.core.names import LATEST, NamePattern, TableRef
-from lancegate.door.access import decisions
-from lancegate.door.catalogs import locating
+from lancegate.core.names import NamePattern, TableRef
+from lancegate.door.access import decisions, metadata
 from lancegate.door.people import lineage, policy_checks
 from lancegate.door.people.lineage import View
 from lancegate.records.catalog.models import Namespace, Table
@@ -129,7 +128,7 @@ def _doubts(statement: Statement, ref: TableRef, view: View) -> Iterator[RuleFin
 def confirm_columns(caller: Caller, ref: TableRef) -> None:
     """From now on, the table's rules mean its columns as they are named, and the renames that are certain."""
     decisions.require(caller, Action.MANAGE_IAM, detail=f"confirm the columns of {ref}")
-    lineage.catch_up(locating.locate(ref, LATEST)[0], Lineage.without_doubts)
+    lineage.catch_up(metadata.look_up(ref)[0], Lineage.without_doubts)
 
 
 def _follow_new_tables() -> None:

@@ -1,1 +1,1 @@
-"""Scans and searches: the operations, under a caller's rights."""
+"""Scans and searches, under a caller's rights."""

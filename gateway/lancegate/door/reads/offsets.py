@@ -8,10 +8,9 @@ import pyarrow.compute as pc
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import Kind, tokenize
-from lancegate.door.access import predicates
+from lancegate.door.access.governed import VisibleRows
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.reads import scans
-from lancegate.engine.reads.scans import ROW_ID, Rows
+from lancegate.engine.reads.scans import ROW_ID
 
 ROW_OFFSET = "_rowoffset"
 _TAKE = re.compile(r"\(*`?_rowoffset`?(?:in\(([0-9]+(?:,[0-9]+)*+)\)|==?([0-9]+))\)*", re.IGNORECASE)
@@ -23,11 +22,9 @@ class VisibleOffsets:
 
     @cached_property
     def _row_ids(self) -> pa.Array:
-        with predicates.hiding_row_values(self._table):
-            reader = scans.read(self._table._snapshot, Rows(self._table._rules.row_filter), [], with_row_id=True)
-            return reader.read_all()[ROW_ID].combine_chunks()
+        return VisibleRows(self._table).scan([], with_row_id=True).stream().read_all()[ROW_ID].combine_chunks()
 
-    def rows_taken_by(self, where: str | None) -> Rows | None:
+    def rows_taken_by(self, where: str | None) -> VisibleRows | None:
         """The rows that ``_rowoffset IN (…)`` names, or None for a filter that has nothing to do with offsets."""
         if where is None or ROW_OFFSET not in where.lower():
             return None
@@ -38,7 +35,7 @@ class VisibleOffsets:
             raise InvalidInput(f"Under a row filter, {ROW_OFFSET} can only be used alone, as {ROW_OFFSET} IN (…).")
         numbers = [int(text) for text in (take[1] or take[2]).split(",") if len(text) < 20]
         offsets = pa.array([number for number in numbers if number < len(self._row_ids)], pa.int64())
-        return Rows(self._table._rules.row_filter, self._row_ids.take(offsets).to_pylist())
+        return VisibleRows(self._table).with_ids(self._row_ids.take(offsets).to_pylist())
 
     def added_to(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch.append_column(ROW_OFFSET, pc.index_in(batch[ROW_ID], self._row_ids).cast(pa.uint64()))

@@ -68,7 +68,7 @@ def project(table: OpenTable, columns: Sequence[str] | Mapping[str, str] | None,
     for name, path, text in wanted:
         if "\0" in name or not name:
             raise InvalidInput("An output column needs a name, without NUL.")
-        if path is None or not _is_read_whole(table, path, added):
+        if path is None or not _is_read_as_column(table, path, added):
             computed[name] = text
         projection.outputs[name] = path or ()
     if computed:
@@ -77,12 +77,12 @@ def project(table: OpenTable, columns: Sequence[str] | Mapping[str, str] | None,
     return projection
 
 
-def _is_read_whole(table: OpenTable, path: Path, added: set[str]) -> bool:
+def _is_read_as_column(table: OpenTable, path: Path, added: set[str]) -> bool:
     """A field of a struct is left to Lance, which reads only that, unless the struct has something to hide."""
     if len(path) == 1 and path[0] in added:
         return True
     column = table.field(path[0])
-    return len(path) == 1 or contains_blob(column) or column.name not in table._rules.clear_schema.names
+    return len(path) == 1 or contains_blob(column) or column.name not in table.clear_schema.names
 
 
 def _reference(table: OpenTable, text: str, added: set[str]) -> Path | None:

@@ -1,7 +1,6 @@
 """Scans, and vector, text and hybrid searches, under the caller's row filter and masks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -14,28 +13,19 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import tokenize
 from lancegate.core.searches import DISTANCE, DOC_INDEX, QUERY_INDEX, RELEVANCE, SCORE, Nearest, Query
 from lancegate.door.access import predicates
+from lancegate.door.access.governed import Columns, Read, VisibleRows
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import projections, scanning, search_targets
 from lancegate.door.reads.offsets import ROW_OFFSET, VisibleOffsets
 from lancegate.door.reads.search_targets import text_columns as text_columns
 from lancegate.door.reads.search_targets import vector_columns as vector_columns
 from lancegate.door.upkeep import tokenizers
-from lancegate.engine.reads import filters, scans, searches, text_search
-from lancegate.engine.reads.scans import ROW_ID, Rows
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.reads import filters, searches
+from lancegate.engine.reads.scans import ROW_ID
 
 # Reciprocal rank fusion gives a row 1 / (RRF_K + rank) for each list that it is in. LanceDB uses the same constant.
 RRF_K = 60
 _NO_LIMIT = 2**62
-
-
-@dataclass(frozen=True)
-class _Pass:
-    """One reading of the table: a scan, a text search, or a search for one vector."""
-
-    snapshot: Snapshot
-    columns: Sequence[str] | Mapping[str, str]
-    options: dict[str, Any]
 
 
 def run(table: OpenTable, query: Query, *, deadline: float | None = None) -> pa.RecordBatchReader:
@@ -45,16 +35,11 @@ def run(table: OpenTable, query: Query, *, deadline: float | None = None) -> pa.
 
 
 def explain(table: OpenTable, query: Query, *, analyze: bool = False, verbose: bool = False) -> str:
-    """A plan shows filters and row counts, so it is only for those who may read the whole table."""
+    """A plan shows filters and row counts, so it is only for an unrestricted caller."""
     if table.is_restricted:
-        table._refuse(f"A query plan needs {Action.SELECT} with no row filter and no mask.")
-    table = scanning.drained(table)
-    search = _Search(table, query, None)
-    plan = "\n".join(
-        searches.plan(each.snapshot, search.rows, each.columns, analyze=analyze, verbose=verbose, **each.options)
-        for each in search.passes()
-    )
-    return plan if table.sees_locations else searches.without_locations(plan)
+        table.refuse(f"A query plan needs {Action.SELECT} with no row filter and no mask.")
+    reads = _Search(scanning.drained(table), query, None).reads()
+    return "\n".join(each.plan(analyze=analyze, verbose=verbose) for each in reads)
 
 
 def filter_rows(rows: pa.Table, where: str) -> pa.Table:
@@ -64,16 +49,16 @@ def filter_rows(rows: pa.Table, where: str) -> pa.Table:
 
 class _Search:
     def __init__(self, table: OpenTable, query: Query, deadline: float | None) -> None:
-        table._expect(Action.SELECT)
+        table.expect(Action.SELECT)
         texts = query.columns.values() if isinstance(query.columns, Mapping) else query.columns or ()
         table = scanning.drained(table) if query.text else scanning.drained_for(table, query.where, *texts)
         self.table, self.query, self.deadline = table, query, deadline
         self.nearest: Nearest | None = None
         self.vectors: Sequence[Sequence[Any]] = ()
         if query.nearest:
-            self.nearest, self.vectors = search_targets.aim_vectors(table, query.nearest)
-        self.text = search_targets.aim_text(table, query.text) if query.text else None
-        self.order = [(search_targets.sort_column(table, name), *rest) for name, *rest in query.order]
+            self.nearest, self.vectors = search_targets.resolve_vectors(table, query.nearest)
+        self.text = search_targets.resolve_text(table, query.text) if query.text else None
+        self.order = [(search_targets.sort_column(table, name), up, nulls) for name, up, nulls in query.order]
         self.is_hybrid = self.nearest is not None and self.text is not None
         self.scores = [name for name, wanted in ((DISTANCE, self.nearest), (SCORE, self.text)) if wanted]
         if self.is_hybrid and (self.order or len(self.vectors) > 1):
@@ -97,7 +82,7 @@ class _Search:
             projection.outputs = {QUERY_INDEX: (QUERY_INDEX,)} | projection.outputs
         return projection
 
-    def _filters(self) -> tuple[Rows, str | None]:
+    def _filters(self) -> tuple[VisibleRows, str | None]:
         """The rows to search, and the name of a column that says which of the results to keep, if any does."""
         table, where = self.table, self.query.where
         if table.is_filtered and (taken := self.offsets.rows_taken_by(where)):
@@ -105,35 +90,45 @@ class _Search:
         if self.scores and where is not None and not self.query.prefilter:
             # Lance has one filter, which goes before or after the search. Before it is the row filter's place.
             test = predicates.check_as_projection(table, where, [] if self.is_hybrid else self.scores)
-            return Rows(table._rules.row_filter), self.projection.add_expression(test)
+            return VisibleRows(table), self.projection.add_expression(test)
         at_most = None if self.scores or self.order else self.reach
-        return predicates.matching_rows(table, where, at_most=at_most, deadline=self.deadline), None
+        return VisibleRows(table, where, at_most=at_most, deadline=self.deadline), None
 
-    def passes(self) -> Iterator[_Pass]:
-        snapshot = self.table._snapshot
+    def reads(self) -> Iterator[Read]:
+        """A scan, or else a search for each vector and then one for the text."""
+        options: dict[str, Any] = {"limit": self.reach, "fast_search": self.query.fast_search}
         if self.nearest:
             for vector in self.vectors:
-                nearest = searches.nearest_option(snapshot, self.nearest, vector, self.reach)
-                yield self._pass(snapshot, DISTANCE, nearest=nearest)
+                columns, with_row_id = self._to_read(DISTANCE)
+                yield self.rows.search_vector(
+                    columns, self.order, self.nearest, vector, with_row_id=with_row_id, **options
+                )
         if self.text:
-            limit = None if self.reach is None else searches.at_most_all_rows(snapshot, self.reach)
-            searched, text = text_search.prepare(snapshot, self.text, partial(tokenizers.with_defaults, self.table))
-            yield self._pass(searched, SCORE, full_text_query=text, limit=limit)
+            columns, with_row_id = self._to_read(SCORE)
+            tokenizer_for = partial(tokenizers.with_defaults, self.table)
+            yield self.rows.search_text(
+                columns, self.order, self.text, tokenizer_for, with_row_id=with_row_id, **options
+            )
         if not self.scores:
-            yield self._pass(snapshot, None, offset=self.offset or None, limit=self.limit, **searches.STREAMING)
+            columns, with_row_id = self._to_read()
+            yield self.rows.scan(
+                columns, self.order, offset=self.offset, limit=self.limit, with_row_id=with_row_id, streaming=True
+            )
 
-    def _pass(self, snapshot: Snapshot, score: str | None, **options: Any) -> _Pass:
+    def _to_read(self, *score: str) -> tuple[Columns, bool]:
+        """The columns of one read, and whether it needs row ids."""
         added_here = [ROW_ID, *self.scores, *[RELEVANCE] * self.is_hybrid, *[ROW_OFFSET] * self.counts_offsets]
         added_here += [QUERY_INDEX] * (len(self.vectors) > 1)
-        columns = self.projection.to_read([score] if score else [], added_here)
+        columns = self.projection.to_read(score, added_here)
         asked = (ROW_ID,) in self.projection.outputs.values()
-        options |= {"order": self.order, "with_row_id": asked or self.is_hybrid or self.counts_offsets or not columns}
-        if score:
-            options |= {"prefilter": True, "fast_search": self.query.fast_search or None}
-        return _Pass(snapshot, columns, options)
+        return columns, asked or self.is_hybrid or self.counts_offsets or not columns
+
+    def _stream(self, read: Read) -> pa.RecordBatchReader:
+        check_deadline(self.deadline)
+        return read.stream()
 
     def results(self) -> pa.RecordBatchReader:
-        readers = map(self._read, self.passes())
+        readers = map(self._stream, self.reads())
         first = next(readers)
         if self.is_hybrid:
             fused = _fuse(*(self._kept(each) for each in (first, next(readers))))
@@ -152,12 +147,6 @@ class _Search:
             for batch in self._page(reader)
         )
         return self._finished(first.schema.append(index), numbered)
-
-    def _read(self, each: _Pass) -> pa.RecordBatchReader:
-        check_deadline(self.deadline)
-        with predicates.hiding_row_values(self.table):
-            reader = scans.read(each.snapshot, self.rows, each.columns, **each.options)
-        return scanning.governed_stream(self.table, reader)
 
     def _passing(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         return batch.filter(batch[self.postfilter].cast(pa.bool_())) if self.postfilter else batch

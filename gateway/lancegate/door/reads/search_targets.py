@@ -1,4 +1,4 @@
-"""Settles which columns a search or a sort looks at. Lance gets exact names of unmasked columns, never a guess."""
+"""Works out which columns a search or a sort looks at. Lance gets exact names of unmasked columns, never a guess."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -21,9 +21,9 @@ from lancegate.core.searches import (
     Phrase,
     TextQuery,
 )
+from lancegate.door.access import metadata
 from lancegate.door.access.masks import Path
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.reads import text_search
 from lancegate.records.jobs.models import ACTIVE, Job
 
 _LARGEST_FLOAT32 = 3.4028234e38
@@ -44,8 +44,8 @@ def sort_column(table: OpenTable, name: str) -> str:
 
 def text_columns(table: OpenTable) -> list[str]:
     """The columns that the caller sees unmasked and that have a full-text index, or else are being given one."""
-    names, clear = table.schema.names, table._rules.clear_schema.names
-    columns = text_search.indexed_columns(table._snapshot) or _being_indexed(table)
+    names, clear = table.schema.names, table.clear_schema.names
+    columns = metadata.text_indexed_columns(table) or _being_indexed(table)
     return [name for name in columns if split_path(name, names)[0] in clear]
 
 
@@ -57,10 +57,10 @@ def _being_indexed(table: OpenTable) -> list[str]:
 
 def vector_columns(table: OpenTable) -> dict[str, int]:
     """The vector columns that the caller sees unmasked, with the length of their vectors."""
-    return {join_path(path): _length(kind) for path, kind in _vector_fields(table._rules.clear_schema, ())}
+    return {join_path(path): _length(kind) for path, kind in _vector_fields(table.clear_schema, ())}
 
 
-def aim_text(table: OpenTable, query: TextQuery) -> TextQuery:
+def resolve_text(table: OpenTable, query: TextQuery) -> TextQuery:
     match query:
         case Match():
             matches = _matches(table, query)
@@ -73,12 +73,14 @@ def aim_text(table: OpenTable, query: TextQuery) -> TextQuery:
                 raise InvalidInput("A query over several columns needs at least one column.")
             return replace(query, matches=[each for match in query.matches for each in _matches(table, match)])
         case Boost():
-            return replace(query, positive=aim_text(table, query.positive), negative=aim_text(table, query.negative))
+            return replace(
+                query, positive=resolve_text(table, query.positive), negative=resolve_text(table, query.negative)
+            )
         case Boolean():
             if not query.should and not query.must:
                 raise InvalidInput("A boolean query needs at least one should or must clause.")
             groups = (query.should, query.must, query.must_not)
-            return Boolean(*([aim_text(table, each) for each in group] for group in groups))
+            return Boolean(*([resolve_text(table, each) for each in group] for group in groups))
 
 
 def _matches(table: OpenTable, match: Match) -> list[Match]:
@@ -90,12 +92,12 @@ def _columns(table: OpenTable, column: str | None) -> list[str]:
         return [clear_column(table, column)]
     if columns := text_columns(table):
         return columns
-    for masked in text_search.indexed_columns(table._snapshot):
+    for masked in metadata.text_indexed_columns(table):
         clear_column(table, masked)
     raise InvalidInput(f"No column of {table.ref} has a full-text (INVERTED) index. Create one, or name a column.")
 
 
-def aim_vectors(table: OpenTable, nearest: Nearest) -> tuple[Nearest, Sequence[Sequence[Any]]]:
+def resolve_vectors(table: OpenTable, nearest: Nearest) -> tuple[Nearest, Sequence[Sequence[Any]]]:
     """The search with its column named, and what to look for in each of its runs."""
     lengths = {len(vector) for vector in nearest.vectors}
     if len(lengths) != 1 or 0 in lengths:

@@ -1,1 +1,1 @@
-"""SQL: the operations, under a caller's rights."""
+"""SQL, under a caller's rights."""

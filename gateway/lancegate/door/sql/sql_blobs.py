@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
-from lancegate.core.errors import Forbidden, TableUnreadable
-from lancegate.door.access import predicates
+from lancegate.core.errors import TableUnreadable
+from lancegate.door.access import governed_blobs
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.blobs.blob_sources import Source
-from lancegate.engine.format.blob_locator import Kind, Locator
+from lancegate.engine.format.blob_locator import Kind
 from lancegate.engine.reads import scans
 
 BATCH_BYTES = 32 * 2**20
@@ -52,7 +52,7 @@ def links(table: OpenTable, column: str, descriptors: pa.Array, row_ids: pa.Arra
 def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The batch, which holds row ids, with the bytes of these blob columns added, in pieces of bounded size."""
     row_ids = batch[scans.ROW_ID].to_pylist()
-    sources = {name: _sources(table, name, row_ids) for name in columns}
+    sources = {name: governed_blobs.by_row_id(table, name, row_ids) for name in columns}
     start, size = 0, 0
     for row in range(len(row_ids)):
         size += sum(source.size for each in sources.values() if (source := each[row]) is not None)
@@ -62,22 +62,6 @@ def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) 
                 piece = piece.append_column(name, pa.array(map(_read, each[start : row + 1]), pa.large_binary()))
             yield piece
             start, size = row + 1, 0
-
-
-def _sources(table: OpenTable, column: str, row_ids: list[int]) -> list[Source | None]:
-    if column not in table._rules.clear_schema.names:
-        return [None] * len(row_ids)
-    locator = Locator(table._snapshot, column, table._record.catalog.external_bases)
-    rows = scans.Rows(table._rules.row_filter, row_ids)
-    found: dict[int, Source | None] = {}
-    with predicates.hiding_row_values(table):
-        for batch in scans.read(table._snapshot, rows, [column], with_row_id=True, with_row_address=True):
-            for row in batch.to_pylist():
-                try:
-                    found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
-                except Forbidden as error:
-                    table._refuse(error.message)
-    return [found[row_id] for row_id in row_ids]
 
 
 def _read(source: Source | None) -> bytes | None:

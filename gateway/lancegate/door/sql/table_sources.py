@@ -22,13 +22,11 @@ from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.quoting import all_of
 from lancegate.core.searches import DISTANCE, RELEVANCE, SCORE
 from lancegate.core.storing import ready_to_store
-from lancegate.door.access import predicates
+from lancegate.door.access import governed, metadata, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning, search
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_blobs
-from lancegate.engine import fragments
-from lancegate.engine.reads import scans
 from lancegate.engine.sql import execution
 from lancegate.engine.sql.execution import Query as Query
 from lancegate.engine.sql.execution import QuerySyntaxError as QuerySyntaxError
@@ -45,9 +43,9 @@ class Scan:
     def __init__(
         self, table: OpenTable, blob_bytes: Collection[str], *, with_row_id: bool = False, for_copying: bool = False
     ) -> None:
-        table._expect(Action.SELECT)
+        table.expect(Action.SELECT)
         self.table, self._for_copying = table, for_copying
-        self._share: tuple[list[int], Callable[[float], None]] | None = None
+        self._partition: tuple[list[int], Callable[[float], None]] | None = None
         self._blobs = {field.name for field in table.schema if is_blob(field)}
         self._blob_bytes = self._blobs & set(blob_bytes)
         self._nested_blobs = {field.name for field in table.schema if contains_blob(field)} - self._blobs
@@ -57,7 +55,7 @@ class Scan:
 
     def keep_to(self, fragment_ids: list[int], on_progress: Callable[[float], None]) -> None:
         """Read only these fragments, of a table that is pinned to its version."""
-        self._share = fragment_ids, on_progress
+        self._partition = fragment_ids, on_progress
 
     def _field(self, field: pa.Field) -> pa.Field:
         if field.name in self._blobs:
@@ -68,7 +66,7 @@ class Scan:
 
     def pushed(self, conditions: list[Condition]) -> tuple[str | None, list[Condition]]:
         """The filter that Lance is given, and the conditions that are tested afterwards."""
-        plain = {*self.table._rules.clear_schema.names, ROW_ID} - self._blobs - self._nested_blobs
+        plain = {*self.table.clear_schema.names, ROW_ID} - self._blobs - self._nested_blobs
         texts, rest = [], []
         for condition in conditions:
             if condition.text and condition.columns and condition.columns <= plain and self._is_safe(condition.text):
@@ -104,24 +102,24 @@ class Scan:
         for batch in self._rows(needed, where, None if rest else limit):
             for piece in self._with_bytes(self._with_links(batch), early):
                 passed = _passing(piece, rest)[:limit]
-                for whole in self._with_bytes(passed, late):
-                    yield _shaped(whole, schema)
+                for complete in self._with_bytes(passed, late):
+                    yield _shaped(complete, schema)
                 if limit is not None and not (limit := limit - passed.num_rows):
                     return
 
     def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
-        if not needed and limit is None and self._share is None:
+        if not needed and limit is None and self._partition is None:
             return _empty_rows(scanning.count(self.table, where))
         stored = [name for name in needed if name != ROW_ID and name not in self._blob_bytes]
         with_row_id = not stored or ROW_ID in needed or not self._blobs.isdisjoint(needed)
-        if self._share is not None:
-            return self._rows_of_share(*self._share, stored, where, with_row_id)
+        if self._partition is not None:
+            return self._rows_of_partition(*self._partition, stored, where, with_row_id)
         rows: Iterable[pa.RecordBatch] = scanning.scan(
             self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id
         )
         return iter(rows)
 
-    def _rows_of_share(
+    def _rows_of_partition(
         self,
         fragment_ids: list[int],
         on_progress: Callable[[float], None],
@@ -129,13 +127,11 @@ class Scan:
         where: str | None,
         with_row_id: bool,
     ) -> Iterator[pa.RecordBatch]:
-        snapshot, matching = self.table._snapshot, predicates.matching_rows(self.table, where)
-        counts, done = fragments.row_counts(snapshot), 0
+        rows = governed.VisibleRows(self.table, where)
+        counts, done = metadata.fragment_rows_for_planning(self.table), 0
         total = sum(counts[number] for number in fragment_ids)
-        options = fragments.scan_options(snapshot, fragment_ids)
         on_progress(0)
-        reader = scans.read(snapshot, matching, columns, with_row_id=with_row_id, **options)
-        for batch in scanning.governed_stream(self.table, reader):
+        for batch in rows.scan(columns, with_row_id=with_row_id, fragment_ids=fragment_ids).stream():
             yield batch
             done += len(batch)
             on_progress(0 if self.table.is_filtered else done / max(total, 1))  # the ratio would count hidden rows

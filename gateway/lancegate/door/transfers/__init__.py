@@ -1,1 +1,1 @@
-"""Imports, exports, copies and Kafka sinks: the operations, under a caller's rights."""
+"""Imports, exports, copies and Kafka sinks, under a caller's rights."""

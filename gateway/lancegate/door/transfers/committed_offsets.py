@@ -17,10 +17,9 @@ from django.utils import timezone
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Conflict, InvalidInput
-from lancegate.door.access import commits, incoming
+from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.writes import row_writes
 from lancegate.engine.transfers import committed_offsets as engine
 from lancegate.engine.transfers.committed_offsets import Mark
 from lancegate.engine.writes.unique_keys import RepeatedKey
@@ -30,7 +29,7 @@ __all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upse
 
 
 class Superseded(Conflict):
-    """The bookmark is no longer where the caller last saw it, and nothing was written."""
+    """The committed offsets are no longer where the caller last saw them, and nothing was written."""
 
     def __init__(self) -> None:
         super().__init__("The sink was moved, deleted or run elsewhere meanwhile.")
@@ -46,17 +45,17 @@ class InDoubt(Exception):
 
 
 def read(table: OpenTable, sink: UUID) -> Mark:
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     if (row := _row(table, sink)).pending is None and row.version < table.version:
         _catch_up(table, row)  # there may be many versions to look through, so other writers do not wait for it
     with commits.lock(table):
-        return _catch_up(commits.latest(table), _row(table, sink))
+        return _catch_up(table.latest(), _row(table, sink))
 
 
 def append(
     table: OpenTable, sink: UUID, rows: pa.Table | None, after: Mark, note: dict[str, Any], *, upsert: bool = False
 ) -> Mark:
-    """Commit the rows and the note together, if the bookmark is still at ``after``.
+    """Commit the rows and the note together, if the committed offsets are still at ``after``.
 
     With ``upsert``, each row replaces any earlier one with its primary key.
     """
@@ -65,21 +64,23 @@ def append(
     def attempt(current: OpenTable) -> commits.Written:
         if _catch_up(current, row := _row(current, sink)) != after:
             raise Superseded
-        with engine.MarkedAppend(current._snapshot, settings.SPOOL, current._record.catalog.external_bases) as edit:
+        with engine.MarkedAppend(
+            commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases
+        ) as edit:
             if rows is not None:
-                fitted = incoming.new_rows(current, rows.to_reader())
-                batches = row_writes._with_keys_checked(current, fitted)
+                typed = incoming.new_rows(current, rows.to_reader())
+                batches = incoming.with_keys_checked(current, typed)
                 if upsert:
                     check_upsert(current)
-                    batches = iter(edit.make_way(pa.Table.from_batches(batches, fitted.schema)).to_batches())
-                edit.append(fitted.schema, batches)
+                    batches = iter(edit.make_way(pa.Table.from_batches(batches, typed.schema)).to_batches())
+                edit.append(typed.schema, batches)
             _update(row, pending={"note": note, "files": edit.files})
             version = edit.commit_marked(current.caller.user, sink, mark)
         with suppress(Superseded):  # another runner has found the commit first
             _copy(row, mark, version)
         return commits.Written(version, inserted=0 if rows is None else len(rows))
 
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     if _row(table, sink).version < table.version:
         read(table, sink)
     commits.apply(table, Change.ROWS, attempt)
@@ -88,7 +89,7 @@ def append(
 
 def check_upsert(table: OpenTable) -> None:
     """A row is replaced whole, so no column may be masked."""
-    table._expect(Action.INSERT, Action.UPDATE, Action.SELECT)
+    table.expect(Action.INSERT, Action.UPDATE, Action.SELECT)
     if not primary_key(table.schema):
         raise InvalidInput(f"Upserts need a primary key, and {table.ref} has none.", field="mode")
     incoming.check_unmasked(table, table.schema.names)
@@ -96,9 +97,9 @@ def check_upsert(table: OpenTable) -> None:
 
 def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mark:
     """Change the note without a commit. It also ends any doubt."""
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     with commits.lock(table):
-        current, row = commits.latest(table), _row(table, sink)
+        current, row = table.latest(), _row(table, sink)
         with suppress(InDoubt):
             _catch_up(current, row)
         if row.sequence != after.sequence:
@@ -108,7 +109,7 @@ def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mar
 
 
 def recover(table: OpenTable) -> None:
-    """In the table's turn: look up the commits that were interrupted, while their versions are still there."""
+    """Under the write lock: look up the commits that were interrupted, while their versions are still there."""
     for row in CommittedOffsets.objects.filter(table_id=table.id, pending__isnull=False):
         with suppress(InDoubt, Superseded):
             _catch_up(table, row)
@@ -128,12 +129,12 @@ def _catch_up(table: OpenTable, row: CommittedOffsets) -> Mark:
     if row.version == table.version and row.pending is None:
         return Mark(row.sequence, row.note)
     seen = row.version if row.version <= table.version else 0  # another program has made the table anew
-    found, is_whole = engine.last_mark(table._snapshot, row.sink_id, seen)
+    found, is_certain = metadata.last_sink_mark(table, row.sink_id, seen)
     if found is not None and found.sequence > row.sequence:
         _copy(row, found, table.version)
-    elif row.pending is None or is_whole:
+    elif row.pending is None or is_certain:
         _update(row, version=table.version, pending=None)
-    elif engine.holds_any(table._snapshot, row.pending["files"]):
+    elif metadata.holds_any_file(table, row.pending["files"]):
         _copy(row, Mark(row.sequence + 1, row.pending["note"]), table.version)
     else:
         raise InDoubt(str(table.ref), Mark(row.sequence, row.note), row.pending["note"])

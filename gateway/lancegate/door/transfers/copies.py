@@ -18,18 +18,17 @@ from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import ConcurrentModification, Conflict, TableNotFound
 from lancegate.core.names import At, TableRef
-from lancegate.door.access import commits, decisions, incoming
+from lancegate.door.access import commits, decisions, editing, incoming, metadata, rules
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, Plan, Work, by_fragments, discard, is_large
-from lancegate.door.catalogs import lifecycle, locating, reserving
+from lancegate.door.catalogs import locating, reserving, stores
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.reads import scanning
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.transfers import copies
-from lancegate.engine.upkeep import indexes
 from lancegate.engine.writes import datasets as engine_writes
 from lancegate.engine.writes.unique_keys import RepeatedKey
 from lancegate.records.catalog.models import Table
@@ -53,19 +52,19 @@ Target = OpenTable | NewTable
 
 
 def is_worth_a_job(source: OpenTable) -> bool:
-    return is_large(indexes.indexable_rows(source._snapshot))
+    return is_large(metadata.rows_for_planning(source))
 
 
 def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None:
     """Why rows of this schema cannot be copied in partitions."""
     if len(by_fragments(source)) < 2:
         return "the source's fragments make up only one share."
-    if not source._rules.is_steady:
+    if not source.has_steady_rows:
         return "the source's row filter depends on the time or on chance."
-    if source._record.catalog.read_only and source._snapshot.fresh_rows():
+    if source.record.catalog.read_only and source.has_fresh_rows():
         return "the source has fresh rows, which cannot be checkpointed in a read-only catalog."
     if isinstance(target, OpenTable):
-        if primary_key(target.schema) and copies.is_legacy(target._snapshot):
+        if primary_key(target.schema) and metadata.has_legacy_format(target):
             return _LEGACY_KEYS
         has_hidden_keys = target.is_filtered and primary_key(target.schema)
         return "under a row filter, primary keys are checked while no other writer runs." if has_hidden_keys else None
@@ -73,18 +72,18 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
         return None
     if job_targets.find(target.ref) is None:
         return "the name belongs to a table that is only declared." if locating.exists(target.ref) else None
-    if target.mode is CreateMode.OVERWRITE and copies.needs_newer_format(_to_replace(target)._snapshot, schema):
+    if target.mode is CreateMode.OVERWRITE and metadata.needs_newer_format(_to_replace(target), schema):
         return "blobs need a newer storage format than the table has."
-    if target.mode is CreateMode.OVERWRITE and primary_key(schema) and copies.is_legacy(_to_replace(target)._snapshot):
+    if target.mode is CreateMode.OVERWRITE and primary_key(schema) and metadata.has_legacy_format(_to_replace(target)):
         return _LEGACY_KEYS
     return None
 
 
 def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Written:
     """The job's side. ``schema`` is that of the rows that each partition will give to ``write_partition``."""
-    source._expect(Action.SELECT)
+    source.expect(Action.SELECT)
     if isinstance(target, OpenTable):
-        target._expect(Action.INSERT)
+        target.expect(Action.INSERT)
         return _into_existing(source, target, schema, work, replaces=False)
     caller, ref = target.caller, target.ref
     decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
@@ -93,12 +92,12 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
     with reserving.holding_name(ref):
         if target.mode is not CreateMode.CREATE and job_targets.find(ref) is not None:
             if target.mode is CreateMode.EXIST_OK:
-                return Written(locating.locate(ref, At())[1].version)
+                return Written(metadata.look_up(ref)[1])
             return _into_existing(source, _to_replace(target), schema, work, replaces=True)
         with reserving.new_table(caller, catalog, ref) as record:
             # A job that starts again gets another folder: the attempt that lost it may yet remove this one.
             work.remember(unfinished_tables=[*work.notes.get("unfinished_tables", ()), str(record.id)])
-            marks = {"id": str(record.id), "rules": _rules_mark(decision), "is_new": True}
+            marks = {"id": str(record.id), "rules": rules.digest(decision), "is_new": True}
             plan = _split(source, schema, marks, None, bool(decision.row_filters), work)
             written = _fragments(work.partitions.gather("copying", 0.02, 0.95))
             work.progress("committing", 0.95)
@@ -106,7 +105,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
             _reserved(target, plan)
             work.about_to_commit()
             stable = catalog.stable_row_ids if target.stable_row_ids is None else target.stable_row_ids
-            location = locating.location_of(record)
+            location = stores.location_of(record)
             version = copies.create(
                 location, _as_stored(schema), written, caller.user, settings.SPOOL, stable_row_ids=stable
             )
@@ -141,9 +140,11 @@ def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work:
             _expect_as_planned(current, plan)
             may_be_committed = True
             if replaces:
-                version = copies.replace(current._snapshot, _as_stored(schema), written, caller.user, settings.SPOOL)
+                version = copies.replace(
+                    commits.snapshot(current), _as_stored(schema), written, caller.user, settings.SPOOL
+                )
             else:
-                version = copies.append(current._snapshot, written, caller.user, settings.SPOOL)
+                version = copies.append(commits.snapshot(current), written, caller.user, settings.SPOOL)
             return Written(version, inserted=copies.row_count(written))
 
         return commits.apply(table, Change.REPLACE if replaces else Change.ROWS, attempt)
@@ -158,7 +159,7 @@ def _split(
 ) -> Plan:
     source = scanning.drained(source)  # fresh rows are in no fragment, and in no pinned version
     pinned = {"table": str(source.ref), "id": str(source.id), "version": source.version, "branch": source.branch}
-    plan: Plan = {"source": pinned | {"rules": _rules_mark(source._decision)}, "target": marks}
+    plan: Plan = {"source": pinned | {"rules": source.rules_digest}, "target": marks}
     plan["columns"] = _columns_mark(schema)
     work.log(f"Reading version {source.version} of {source.ref}.")
     work.partitions.split(plan, by_fragments(source), into, is_filtered=is_filtered or source.is_filtered)
@@ -173,32 +174,28 @@ def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 
-def _rules_mark(decision: Decision) -> str:
-    return _digest((sorted(map(sorted, decision.row_filters)), sorted(decision.masks.items())))
-
-
 def _columns_mark(schema: pa.Schema) -> str:
     return _digest([(str(field), sorted((field.metadata or {}).items())) for field in schema])
 
 
 def _marks(table: OpenTable) -> dict[str, Any]:
-    layout = _digest(copies.layout(table._snapshot))
-    return {"id": str(table.id), "rules": _rules_mark(table._decision), "layout": layout, "is_new": False}
+    layout = _digest(metadata.column_layout(table))
+    return {"id": str(table.id), "rules": table.rules_digest, "layout": layout, "is_new": False}
 
 
 def _changed(what: str) -> Conflict:
     return Conflict(f"{what} changed while the rows were copied, and nothing was written. Run the statement again.")
 
 
-def _expect_same(ref: TableRef, table_id: object, decision: Decision, planned: dict[str, Any]) -> None:
+def _expect_same(ref: TableRef, table_id: object, rules_digest: str, planned: dict[str, Any]) -> None:
     if str(table_id) != planned["id"]:
         raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
-    if _rules_mark(decision) != planned["rules"]:
+    if rules_digest != planned["rules"]:
         raise _changed(f"The row filters or masks on {ref}")
 
 
 def _expect_as_planned(table: OpenTable, plan: Plan) -> None:
-    _expect_same(table.ref, table.id, table._decision, plan["target"])
+    _expect_same(table.ref, table.id, table.rules_digest, plan["target"])
     if _marks(table) != plan["target"]:
         raise _changed(f"The columns of {table.ref}")
 
@@ -206,7 +203,7 @@ def _expect_as_planned(table: OpenTable, plan: Plan) -> None:
 def _reserved(target: NewTable, plan: Plan) -> tuple[Table, Decision]:
     decision = decisions.require(target.caller, Action.CREATE_TABLE, target.ref, detail=_DETAIL)
     record = Table.objects.select_related("catalog").filter(full_name=str(target.ref)).first()
-    _expect_same(target.ref, record and record.id, decision, plan["target"])
+    _expect_same(target.ref, record and record.id, rules.digest(decision), plan["target"])
     assert record is not None
     return record, decision
 
@@ -216,7 +213,7 @@ def reopen_source(caller: Caller, plan: Plan) -> OpenTable:
     planned = plan["source"]
     at = At(planned["version"], branch=planned["branch"])
     source = open_table(caller, TableRef.parse(planned["table"]), Action.SELECT, at, detail=_DETAIL)
-    _expect_same(source.ref, source.id, source._decision, planned)
+    _expect_same(source.ref, source.id, source.rules_digest, planned)
     return source
 
 
@@ -226,21 +223,19 @@ def write_partition(target: Target, plan: Plan, schema: pa.Schema, batches: Iter
         raise _changed("The query's columns")
     rows = pa.RecordBatchReader.from_batches(schema, batches)
     if isinstance(target, OpenTable):
-        target._expect(Action.INSERT)
+        target.expect(Action.INSERT)
         _expect_as_planned(target, plan)
-        fitted = incoming.new_rows(target, rows)
-        written = copies.write(target._snapshot, fitted.schema, fitted)
+        written = editing.write_to_append(target, rows)
     elif plan["target"]["is_new"]:
         record, decision = _reserved(target, plan)
         vet = incoming.reference_vetter(target.caller, target.ref, record.catalog)
-        fitted = incoming.conformed(rows, rows.schema, vet)
-        checked = lifecycle._inside_filter(target.caller, target.ref, decision, fitted)
-        written = copies.write(locating.location_of(record), fitted.schema, checked)
+        typed = incoming.conformed(rows, rows.schema, vet)
+        checked = incoming.inside_filter(target.caller, target.ref, decision, typed)
+        written = copies.write(stores.location_of(record), typed.schema, checked)
     else:
         table = _to_replace(target)
         _expect_as_planned(table, plan)
-        fitted = incoming.for_table(table, rows, rows.schema)
-        written = copies.write(table._snapshot, fitted.schema, fitted, to_replace=True)
+        written = editing.write_to_replace(table, rows)
     return Output(value=written, data_files=copies.data_files(written), indexes=[])
 
 
@@ -248,6 +243,6 @@ def remove_unfinished(notes: dict[str, Any]) -> None:
     """The folders that an ended job reserved for a table and never committed to. No vacuum would ever find them."""
     reserved = Table.objects.filter(id__in=notes.get("unfinished_tables", ())).exclude(state=Table.State.PRESENT)
     for record in reserved:
-        if not has_versions(location := locating.location_of(record)):
+        if not has_versions(location := stores.location_of(record)):
             engine_writes.remove(location)
             record.delete()

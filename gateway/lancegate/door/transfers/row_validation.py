@@ -1,4 +1,4 @@
-"""Parts JSON objects into the rows that a caller may insert into a table and the rest, each with its reason."""
+"""Splits JSON objects into the rows that a caller may insert into a table and the rest, each with its reason."""
 
 import itertools
 from collections.abc import Mapping
@@ -14,8 +14,6 @@ from lancegate.core.json_rows import rows_from_json
 from lancegate.door.access import incoming
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning
-from lancegate.engine.transfers import committed_offsets
-from lancegate.engine.writes import unique_keys
 from lancegate.engine.writes.primary_keys import Key
 
 _AT_ONCE = 1024
@@ -34,8 +32,8 @@ def validate(
 
     Unless they are for an ``upsert``, rows are refused whose primary key the table or an earlier row has.
     """
-    table._expect(Action.INSERT)
-    schema = table._snapshot.schema
+    table.expect(Action.INSERT)
+    schema = table.stored_schema
     names = set(schema.names)
     refused: dict[int, str] = {}
     known: list[tuple[int, dict[str, Any]]] = []
@@ -54,23 +52,23 @@ def validate(
         """Halves a part that is refused until the records at fault stand alone."""
         try:
             rows = rows_from_json([columns | part[0][1], *(values for _, values in part[1:])], schema)
-            fitted = pa.Table.from_batches(list(incoming.new_rows(table, rows.to_reader())))
-            incoming.check_no_hidden_keys(table, fitted)
+            typed = pa.Table.from_batches(list(incoming.new_rows(table, rows.to_reader())))
+            incoming.check_no_hidden_keys(table, typed)
             if trial:
-                committed_offsets.try_writing(table._snapshot, fitted)
+                incoming.try_writing(table, typed)
         except (InvalidInput, Forbidden, RecursionError) as error:
             if len(part) > 1:
                 return accepted(part[: len(part) // 2]) + accepted(part[len(part) // 2 :])
             refused[part[0][0]] = getattr(error, "message", "The record is nested too deeply.")
             return []
         if key:
-            keys.append(key.of(fitted))
+            keys.append(key.of(typed))
         return [rows]
 
     parts = [rows for start in range(0, len(known), _AT_ONCE) for rows in accepted(known[start : start + _AT_ONCE])]
     if not keys:
         return Validated(pa.concat_tables(parts) if parts else None, refused)
-    is_new = unique_keys.are_new(scanning.drained(table)._snapshot, pa.concat_tables(keys))
+    is_new = incoming.keys_are_new(scanning.drained(table), pa.concat_tables(keys))
     numbers = [number for number, _ in known if number not in refused]
     for number in itertools.compress(numbers, pc.invert(is_new).to_pylist()):
         refused[number] = f"Its primary key ({key}) is already in the table."

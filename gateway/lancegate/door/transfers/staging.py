@@ -1,7 +1,7 @@
 """Where uploaded files wait, so that any machine can go on with what another has received.
 
 For a catalog on S3 that is a hidden folder under its root, and for any other the home's ``uploads`` folder. Nothing
-here decides: an upload's row says whose it is.
+here checks a permission: an upload's record says whose it is.
 """
 
 import io
@@ -58,16 +58,16 @@ class Shelf:
         return io.BufferedReader(_Ranges(self._files, name, size))
 
     def discard(self, name: str) -> None:
-        with _left_for_the_sweep():
+        with _logging_failure():
             self._files.delete(name)
 
     def remove(self) -> None:
-        with _left_for_the_sweep():
+        with _logging_failure():
             self._files.delete_folder()
 
 
 @contextmanager
-def _left_for_the_sweep() -> Iterator[None]:
+def _logging_failure() -> Iterator[None]:
     try:
         yield
     except (LancegateError, OSError) as error:
@@ -80,7 +80,7 @@ def sweep(kind: re.Pattern[str], living: Callable[[], set[str]], idle_seconds: f
     Another installation may use the same root, so only those that were not written for ``idle_seconds``.
     """
     for catalog in (None, *filter(is_shared, Catalog.objects.all())):
-        with _left_for_the_sweep():
+        with _logging_failure():
             files = _area(catalog).files
             names = set(filter(kind.fullmatch, files.folders()))  # first: one that is made meanwhile has its row
             for name in names and names - living():

@@ -1,1 +1,1 @@
-"""Indexes, compaction, vacuum and repair: the operations, under a caller's rights."""
+"""Indexes, compaction, vacuum and repair, under a caller's rights."""

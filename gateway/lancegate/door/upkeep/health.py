@@ -7,10 +7,10 @@ from datetime import datetime
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
-from lancegate.core.names import LATEST, TableRef
-from lancegate.door.access import decisions, tables
+from lancegate.core.names import TableRef
+from lancegate.door.access import decisions, unaudited, whole_table
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import locating
+from lancegate.door.catalogs import stores
 from lancegate.door.upkeep import key_upkeep, vacuum
 from lancegate.engine.format import sizes
 from lancegate.engine.upkeep import cleanup, compaction, indexes
@@ -53,24 +53,24 @@ def expect_visible(table: OpenTable) -> None:
 
 
 def change_mark(record: Table) -> str:
-    return timeline.change_mark(locating.location_of(record))
+    return timeline.change_mark(stores.location_of(record))
 
 
 def open_unattended(ref: TableRef) -> OpenTable:
     """As a listing does, it leaves no audit record for each table: no row is read, and nothing leaves."""
-    return tables._open_unrecorded(system_caller("health"), ref, Action.MAINTAIN, LATEST, detail="health")
+    return unaudited.open_table(system_caller("health"), ref, Action.MAINTAIN, detail="health")
 
 
 def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retention) -> Measures:
     expect_visible(table)
-    snapshot = table._snapshot
+    snapshot = whole_table.for_upkeep(table)
     fragments = compaction.fragment_rows(snapshot)
     counts = [0] * (len(SIZE_STEPS) + 1)
     for stored, deleted in fragments:
         counts[bisect.bisect_right(SIZE_STEPS, stored - deleted)] += 1
     groups = compaction.Plan(snapshot, compaction.Options(target_rows)).groups
     needed = sum(math.ceil(group.rows / (target_rows or LANCE_FRAGMENT_ROWS)) for group in groups)
-    choice = vacuum._choose(table, retention)
+    choice = vacuum.choose(table, retention)
     removable = cleanup.explain(snapshot, choice.versions) if choice.versions else None
     damaged = sizes.count_damaged(snapshot)
     unindexed = {index.name: index.rows_unindexed or 0 for index in indexes.describe(snapshot)}

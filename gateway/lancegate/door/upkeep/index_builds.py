@@ -1,4 +1,4 @@
-"""Builds and refreshes indexes. Writers go on meanwhile: only the commit takes the table's turn."""
+"""Builds and refreshes indexes. Writers go on meanwhile: only the commit takes the table's write lock."""
 
 import functools
 from collections.abc import Callable
@@ -8,14 +8,13 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.door.access import commits
+from lancegate.door.access import authors, commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Work, gave_up, is_large, not_split
 from lancegate.door.reads import scanning
 from lancegate.door.upkeep import index_partitions, index_specs, key_upkeep
 from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.door.upkeep.indexes import get_index, list_indexes
-from lancegate.door.versions import authors
 from lancegate.engine.upkeep import indexes
 
 _SMALL_INDEX_BYTES = 16 * 2**20
@@ -26,8 +25,8 @@ def _report(work: Work, stage: str, done: float) -> None:
 
 
 def build(table: OpenTable, spec: IndexSpec, work: Work, *, may_split: bool = True) -> dict[str, Any]:
-    table._expect(Action.MAINTAIN)
-    if work.notes.get("segment") in indexes.segment_ids(table._snapshot):
+    table.expect(Action.MAINTAIN)
+    if work.notes.get("segment") in indexes.segment_ids(whole_table.for_upkeep(table)):
         work.log("The last attempt had already committed the index.")
         return _built(table, spec.name, changed=True)
     for _ in range(settings.UPKEEP_PLANS):
@@ -39,9 +38,9 @@ def build(table: OpenTable, spec: IndexSpec, work: Work, *, may_split: bool = Tr
             _commit(table, _train(table, spec, work, may_split), work)
         except ConcurrentModification:
             work.log("Another writer rewrote the rows that were read. Building again.")
-            table = commits.latest(table)
+            table = table.latest()
         else:
-            return _built(commits.latest(table), spec.name, changed=True)
+            return _built(table.latest(), spec.name, changed=True)
     raise gave_up("build")
 
 
@@ -53,7 +52,7 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work, may_split: bool) -> in
         if fewest > 1
         else f"There is nothing to index: {spec.column!r} holds no usable value. Add rows first."
     )
-    if indexes.indexable_rows(table._snapshot) < fewest:
+    if metadata.rows_for_planning(table) < fewest:
         raise too_few
     parameters = index_specs.lance_parameters(table, spec)
     shown = ", ".join(f"{name} {value}" for name, value in parameters.items())
@@ -61,8 +60,10 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work, may_split: bool) -> in
     report = functools.partial(_report, work)
     try:
         if not may_split or (built := index_partitions.build(table, spec, parameters, work)) is None:
-            segment = indexes.build_segment(table._snapshot, spec.name, spec.column, spec.type, parameters, report)
-            built = indexes.Build(table._snapshot, spec.name, spec.column, [segment])
+            segment = indexes.build_segment(
+                whole_table.for_upkeep(table), spec.name, spec.column, spec.type, parameters, report
+            )
+            built = indexes.Build(whole_table.for_upkeep(table), spec.name, spec.column, [segment])
     except InvalidInput as error:
         if "cannot train" in error.message or "Not enough rows" in error.message:  # the vectors are null or NaN
             raise too_few from error
@@ -80,7 +81,7 @@ def _commit(table: OpenTable, built: indexes.Build, work: Work) -> None:
     try:
         work.progress("committing", 0.97)
         work.remember(segment=built.id)
-        with commits.turn(table, commits.Change.UPKEEP):
+        with commits.write_lock(table, commits.Change.UPKEEP):
             may_be_committed = True
             authors.record(table, built.commit())
     except BaseException as error:
@@ -115,19 +116,19 @@ def refresh(
     def is_due(index: indexes.Index) -> bool:
         return not incremental or _is_worth_refreshing(index)
 
-    table._expect(Action.MAINTAIN)
-    if is_large(indexes.indexable_rows(table._snapshot)):
+    table.expect(Action.MAINTAIN)
+    if is_large(metadata.rows_for_planning(table)):
         not_split(work, "it is a refresh. Build the index again to spread the work.")
     if name is None and (missing := key_upkeep.missing_index(table)):
         key_built = build(table, missing, work, may_split=False)["version"]
-        table = commits.latest(table)
+        table = table.latest()
     else:
         key_built = None
     if retrain and not work.notes.get("retrained"):
         done = [_refresh(table, name, work, lambda index: True, retrain=True)]
     else:
         done = [_refresh(table, name, work, lambda index: index.can_be_extended and is_due(index), retrain=False)]
-        latest = commits.latest(table)
+        latest = table.latest()
         done.append(_refresh(latest, name, work, lambda each: _needs_retraining(each) and is_due(each), retrain=True))
     version = max(filter(None, [key_built, *done]), default=None)
     return {"indexes": _names(table, name), "refreshed": version is not None, "version": version or table.version}
@@ -153,18 +154,26 @@ def _refresh(
     """The new version, if there was anything to do."""
     for _ in range(settings.UPKEEP_PLANS):
         asked = _names(table, name)
-        names = [index.name for index in indexes.describe(table._snapshot) if index.name in asked and is_wanted(index)]
-        built = indexes.Refresh(table._snapshot, names, retrain, functools.partial(_report, work)) if names else None
+        names = [
+            index.name
+            for index in indexes.describe(whole_table.for_upkeep(table))
+            if index.name in asked and is_wanted(index)
+        ]
+        built = (
+            indexes.Refresh(whole_table.for_upkeep(table), names, retrain, functools.partial(_report, work))
+            if names
+            else None
+        )
         if built is None or built.is_empty:
             return None
         work.progress("committing", 0.97)
         try:
-            with commits.turn(table, commits.Change.UPKEEP):
+            with commits.write_lock(table, commits.Change.UPKEEP):
                 version = built.commit()
                 work.remember(retrained=retrain)
                 authors.record(table, version)
                 return version
         except ConcurrentModification:
             work.log("Another writer rewrote the rows that were read. Starting again.")
-            table = commits.latest(table)
+            table = table.latest()
     raise gave_up("refresh")

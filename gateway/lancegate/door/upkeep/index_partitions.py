@@ -9,6 +9,7 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import is_vector, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.index_types import TYPES
+from lancegate.door.access import metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output, Plan, Work, as_of, by_fragments, is_large, not_split
 from lancegate.door.upkeep import index_specs
@@ -44,12 +45,12 @@ def fraction_of(stage: str, done: float) -> float:
 
 def build(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], work: Work) -> indexes.Build | None:
     """None if the index must be built in one piece. For a large table, the log then says why."""
-    if not is_large(indexes.indexable_rows(table._snapshot)):
+    if not is_large(metadata.rows_for_planning(table)):
         return None
     try:
         plan = work.partitions.resume() or _split(table, spec, parameters, work)
         return _gathered(table, spec, plan, work) if plan else None
-    except InvalidInput as error:  # a whole build may succeed, and if not, its error is the one to give
+    except InvalidInput as error:  # a build in one piece may succeed, and if not, its error is the one to give
         not_split(work, "Lance could not build it in shares." + ("" if table.is_filtered else f" {error.message}"))
         return None
 
@@ -63,7 +64,7 @@ def _split(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], wor
     if TYPES[spec.type].is_vector:
         work.progress("training", 0.02)
         dimension = _column_type(table, spec).list_size
-        parameters = index_segments.train(table._snapshot, spec.column, dimension, spec.type, parameters)
+        parameters = index_segments.train(whole_table.for_upkeep(table), spec.column, dimension, spec.type, parameters)
     plan = {"version": table.version, "parameters": dict(parameters)}
     work.partitions.split(plan, pieces, table, is_filtered=table.is_filtered)
     return plan
@@ -74,7 +75,7 @@ def _is_graph(spec: IndexSpec) -> bool:
 
 
 def _column_type(table: OpenTable, spec: IndexSpec) -> pa.DataType:
-    return plain_type(index_specs._column(table, spec).type)
+    return plain_type(index_specs.column_of(table, spec).type)
 
 
 def _obstacle(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any]) -> str | None:
@@ -85,7 +86,7 @@ def _obstacle(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any]) 
     vector = _column_type(table, spec)
     if not (is_vector(vector) and pa.types.is_float32(vector.value_type)):
         return "a model is only shared for a column with one float32 vector in each row."
-    partitions = index_segments.partitions(spec.type, parameters, indexes.indexable_rows(table._snapshot))
+    partitions = index_segments.partitions(spec.type, parameters, metadata.rows_for_planning(table))
     return (
         "its model is too large to pass between workers." if partitions * vector.list_size > MAX_MODEL_VALUES else None
     )
@@ -108,10 +109,10 @@ def _gathered(table: OpenTable, spec: IndexSpec, plan: Plan, work: Work) -> inde
 def build_partition(
     table: OpenTable, spec: IndexSpec, plan: Plan, fragment_ids: list[int], on_progress: Callable[[float], None]
 ) -> Output:
-    table._expect(Action.MAINTAIN)
+    table.expect(Action.MAINTAIN)
     index_specs.check(table, spec)  # the column may have been masked meanwhile
     segment = indexes.build_segment(
-        table._snapshot,
+        whole_table.for_upkeep(table),
         spec.name,
         spec.column,
         spec.type,

@@ -1,4 +1,4 @@
-"""Fits a request for an index to a table: refuses what cannot work, and fills in what was left out."""
+"""Checks a request for an index against a table: refuses what cannot work, and fills in what was left out."""
 
 import re
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import is_blob, is_list, type_name
 from lancegate.core.errors import ColumnNotFound, IndexExists, InvalidInput
 from lancegate.core.index_types import TYPES, vector_type
+from lancegate.door.access import metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import tokenizers
 from lancegate.door.upkeep.indexes import expect_not_in_write_spec
@@ -45,17 +46,17 @@ def default_name(column: str) -> str:
 
 def usual_type(table: OpenTable, column: str) -> str:
     """For a vector column too small to gain from compression, the type that gives exact distances."""
-    field = _column(table, IndexSpec(column, "btree", ""))
+    field = column_of(table, IndexSpec(column, "btree", ""))
     if (vector := vector_type(field)) is None:
         return "label_list" if is_list(field.type) else "btree"
-    is_small = not table.is_filtered and indexes.indexable_rows(table._snapshot) < _ROWS_WORTH_COMPRESSING
+    is_small = not table.is_filtered and metadata.rows_for_planning(table) < _ROWS_WORTH_COMPRESSING
     return "ivf_flat" if is_small or pa.types.is_uint8(vector.value_type) else "ivf_pq"
 
 
 def check(table: OpenTable, spec: IndexSpec) -> None:
     """Whatever the schema and the other indexes rule out. It reads no rows, which may come before the build."""
-    table._expect(Action.MAINTAIN)
-    kind, column = TYPES[spec.type], _column(table, spec)
+    table.expect(Action.MAINTAIN)
+    kind, column = TYPES[spec.type], column_of(table, spec)
     if is_blob(column) or not kind.fits(column):
         raise InvalidInput(
             f"The type {spec.type} needs a column of {kind.needs}, and {spec.column!r} is {type_name(column)}.",
@@ -79,7 +80,7 @@ def check(table: OpenTable, spec: IndexSpec) -> None:
 
 def is_needless(table: OpenTable, spec: IndexSpec) -> bool:
     """Whether an index of this name is there and may stay. Raises if it is in the way."""
-    for index in indexes.describe(table._snapshot):
+    for index in indexes.describe(whole_table.for_upkeep(table)):
         if index.name != spec.name:
             continue
         if [list(split_path(column, ())) for column in index.columns] != [spec.path]:
@@ -92,7 +93,7 @@ def is_needless(table: OpenTable, spec: IndexSpec) -> bool:
     return False
 
 
-def _column(table: OpenTable, spec: IndexSpec) -> pa.Field:
+def column_of(table: OpenTable, spec: IndexSpec) -> pa.Field:
     top, *inner = spec.path
     if top not in table.schema.names:
         raise ColumnNotFound(f"There is no column {spec.column!r} in {table.ref}.", field="column")
@@ -139,7 +140,7 @@ def lance_parameters(table: OpenTable, spec: IndexSpec) -> dict[str, Any]:
         given.pop("lance_tokenizer", None)  # it follows from the column's type
         return tokenizers.with_defaults(table, spec.path[0], given)
     if TYPES[spec.type].is_vector:
-        column = _column(table, spec)
+        column = column_of(table, spec)
         vector: Any = vector_type(column)
         usual = "hamming" if pa.types.is_uint8(vector.value_type) else "cosine" if is_list(column.type) else "l2"
         given.setdefault("metric", usual)
@@ -166,7 +167,7 @@ def fewest_rows(spec: IndexSpec) -> int:
 
 def indexable_columns(table: OpenTable) -> dict[str, list[str]]:
     """The types that fit each unmasked column, and each field of a struct."""
-    found, waiting = {}, [([column.name], column) for column in table._rules.clear_schema]
+    found, waiting = {}, [([column.name], column) for column in table.clear_schema]
     for path, column in waiting:
         if is_blob(column):
             continue

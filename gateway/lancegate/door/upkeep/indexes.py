@@ -1,15 +1,11 @@
 """Lists, drops and warms indexes. A caller knows nothing of one on a masked column, nor counts under a row filter."""
 
-from dataclasses import replace
-
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.column_paths import split_path
 from lancegate.core.errors import Conflict, IndexNotFound
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.access import commits, decisions
+from lancegate.door.access import authors, commits, decisions, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.door.versions import authors
 from lancegate.engine.upkeep import indexes
 from lancegate.engine.upkeep.indexes import Index
 
@@ -36,16 +32,8 @@ def open_to_inspect(caller: Caller, ref: TableRef, at: At = LATEST, *, detail: s
 def list_indexes(table: OpenTable) -> list[Index]:
     """In order of name, with their statistics."""
     if Action.MAINTAIN not in table.actions:
-        table._expect(Action.SELECT)
-    masked = set(table.schema.names) - set(table._rules.clear_schema.names)
-    found = [
-        index
-        for index in indexes.describe(table._snapshot)
-        if masked.isdisjoint(split_path(column, masked)[0] for column in index.columns)
-    ]
-    if table.is_filtered:
-        return [replace(index, rows_indexed=None, rows_unindexed=None, segments=None, size=None) for index in found]
-    return found
+        table.expect(Action.SELECT)
+    return metadata.indexes(table)
 
 
 def get_index(table: OpenTable, name: str) -> Index:
@@ -57,23 +45,23 @@ def get_index(table: OpenTable, name: str) -> Index:
 
 def drop_index(table: OpenTable, name: str) -> int:
     """Returns the new version. The files stay until the versions that refer to them are vacuumed."""
-    table._expect(Action.MAINTAIN)
-    with commits.turn(table, commits.Change.UPKEEP) as latest:
+    table.expect(Action.MAINTAIN)
+    with commits.write_lock(table, commits.Change.UPKEEP) as latest:
         expect_not_in_write_spec(latest, get_index(latest, name).name)
-        version = indexes.drop(latest._snapshot, name)
+        version = indexes.drop(commits.snapshot(latest), name)
         authors.record(latest, version)
     return version
 
 
 def expect_not_in_write_spec(table: OpenTable, name: str) -> None:
-    if table.branch is None and name in indexes.named_by_write_spec(table._snapshot):
+    if table.branch is None and name in indexes.named_by_write_spec(whole_table.for_upkeep(table)):
         raise Conflict(f"The table's LSM write spec names the index {name!r}. Turn that off first.", field="name")
 
 
 def prewarm(table: OpenTable, name: str) -> None:
     """Load an index into this process's cache, as a search of all of it would."""
-    indexes.prewarm(table._snapshot, get_index(table, name).name)
+    metadata.prewarm(table, get_index(table, name).name)
 
 
 def is_quick_to_build(table: OpenTable) -> bool:
-    return indexes.indexable_rows(table._snapshot) <= _ROWS_QUICK_TO_INDEX
+    return metadata.rows_for_planning(table) <= _ROWS_QUICK_TO_INDEX

@@ -4,6 +4,7 @@ from typing import TypedDict
 
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.core.column_paths import join_path
+from lancegate.door.access import whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import index_specs
 from lancegate.door.upkeep.index_specs import IndexSpec
@@ -26,7 +27,7 @@ class Repeats(TypedDict):
 def repeats(table: OpenTable) -> Repeats | None:
     """Counting sorts every key, so a table that had no repeats is only counted again once another program has written
     it. For a large table, a person gets the last count."""
-    snapshot = table._snapshot
+    snapshot = whole_table.for_upkeep(table)
     if not (key := primary_keys.Key(snapshot.schema)):
         return None
     stored = Health.objects.filter(table_id=table.id).values_list("repeats", flat=True)
@@ -43,10 +44,10 @@ def repeats(table: OpenTable) -> Repeats | None:
 
 def missing_index(table: OpenTable) -> IndexSpec | None:
     """The index that a large table needs, so that an insert need not read all its keys."""
-    present = indexes.describe(table._snapshot)
+    present = indexes.describe(whole_table.for_upkeep(table))
     indexed = [column for index in present if index.type in ("btree", "bitmap") for column in index.columns]
-    column = primary_keys.column_to_index(table._snapshot, indexed)
-    if column is None or column not in table._rules.clear_schema.names:
+    column = primary_keys.column_to_index(whole_table.for_upkeep(table), indexed)
+    if column is None or column not in table.clear_schema.names:
         return None
     name = index_specs.default_name(column)
     while any(index.name == name for index in present):

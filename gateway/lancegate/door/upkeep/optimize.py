@@ -9,18 +9,17 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification
-from lancegate.door.access import commits
+from lancegate.door.access import authors, commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output, Piece, Work, as_of, gave_up, grouped, is_large, not_split
-from lancegate.door.versions import authors
 from lancegate.engine.format import leftovers
-from lancegate.engine.upkeep import compaction, indexes
+from lancegate.engine.upkeep import compaction
 from lancegate.engine.upkeep.compaction import Options
 
 __all__ = ["Options", "compact", "plan", "rewrite_partition"]
 
 # A table that is written without pause would never be compacted. So after a loss, a rewrite that is known to be
-# this quick is done again inside the table's turn.
+# this quick is done again under the write lock.
 QUICK_SECONDS = 2
 MAX_GROUPS_SHOWN = 100
 
@@ -36,12 +35,12 @@ class _Outcome:
 
 def plan(table: OpenTable, options: Options) -> dict[str, Any]:
     """What ``compact`` would rewrite."""
-    table._expect(Action.MAINTAIN)
-    groups = compaction.Plan(table._snapshot, options).groups
+    table.expect(Action.MAINTAIN)
+    groups = compaction.Plan(whole_table.for_upkeep(table), options).groups
     return {
         "dry_run": True,
         "version": table.version,
-        "fragments": len(compaction.fragment_rows(table._snapshot)),
+        "fragments": len(compaction.fragment_rows(whole_table.for_upkeep(table))),
         "fragments_to_rewrite": sum(group.fragments for group in groups),
         "bytes_to_rewrite": sum(group.bytes for group in groups),
         "deleted_rows_to_drop": sum(group.deleted_rows for group in groups),
@@ -50,33 +49,33 @@ def plan(table: OpenTable, options: Options) -> dict[str, Any]:
 
 
 def compact(table: OpenTable, options: Options, work: Work) -> dict[str, Any]:
-    table._expect(Action.MAINTAIN)
+    table.expect(Action.MAINTAIN)
     outcome, is_quick = _Outcome(), False
     for _ in range(settings.UPKEEP_PLANS):
         started = time.monotonic()
         try:
             if is_quick:
-                with commits.turn(table, commits.Change.UPKEEP) as latest:
+                with commits.write_lock(table, commits.Change.UPKEEP) as latest:
                     _commit(_rewritten(latest, options, work, outcome), latest, outcome)
-            elif rewritten := _rewritten_in_partitions(latest := commits.latest(table), options, work, outcome):
-                _commit_in_turn(rewritten, table, outcome)
+            elif rewritten := _rewritten_in_partitions(latest := table.latest(), options, work, outcome):
+                _lock_and_commit(rewritten, table, outcome)
             elif (rewritten := _rewritten(latest, options, work, outcome)).has_rewrites:
                 is_quick = time.monotonic() - started < QUICK_SECONDS
-                _commit_in_turn(rewritten, table, outcome)
+                _lock_and_commit(rewritten, table, outcome)
         except ConcurrentModification:
             work.log("Another writer changed fragments that were being rewritten. Planning again.")
         else:
-            return {"dry_run": False, "version": commits.latest(table).version, **asdict(outcome)}
+            return {"dry_run": False, "version": table.latest().version, **asdict(outcome)}
     if outcome.fragments_removed:
         work.log("Some fragments kept changing, and were left as they are.")
-        return {"dry_run": False, "version": commits.latest(table).version, **asdict(outcome)}
+        return {"dry_run": False, "version": table.latest().version, **asdict(outcome)}
     raise gave_up("compaction")
 
 
 def _rewritten(table: OpenTable, options: Options, work: Work, outcome: _Outcome) -> compaction.Plan:
     work.progress("planning", 0.01)
     outcome.plans += 1
-    planned = compaction.Plan(table._snapshot, options)
+    planned = compaction.Plan(whole_table.for_upkeep(table), options)
     try:
         work.progress("rewriting", 0.05)
         planned.rewrite(lambda done: work.progress("rewriting", 0.05 + 0.85 * done))
@@ -91,13 +90,13 @@ def _rewritten_in_partitions(
     table: OpenTable, options: Options, work: Work, outcome: _Outcome
 ) -> compaction.Plan | None:
     """None if the work is better done in one piece."""
-    if not is_large(indexes.indexable_rows(table._snapshot)):
+    if not is_large(metadata.rows_for_planning(table)):
         return None
     work.progress("planning", 0.01)
     if earlier := work.partitions.resume():
         planned = compaction.Plan(as_of(table, earlier["version"]), options)
     else:
-        planned = compaction.Plan(table._snapshot, options)
+        planned = compaction.Plan(whole_table.for_upkeep(table), options)
         if not is_large(sum(group.rows for group in planned.groups)):
             return None
         tasks = (Piece(group.rows, task) for group, task in zip(planned.groups, planned.tasks(), strict=True))
@@ -116,39 +115,39 @@ def _rewritten_in_partitions(
 
 
 def rewrite_partition(table: OpenTable, tasks: list[str], on_progress: Callable[[float], None]) -> Output:
-    table._expect(Action.MAINTAIN)
+    table.expect(Action.MAINTAIN)
     output = Output(value=[], data_files=[], indexes=[])
     try:
         for number, task in enumerate(tasks):
             on_progress(number / len(tasks))
-            rewrite, files = compaction.rewrite_task(table._snapshot, task)
+            rewrite, files = compaction.rewrite_task(whole_table.for_upkeep(table), task)
             output["value"].append(rewrite)
             output["data_files"] += files
     except BaseException:
-        leftovers.remove_data_files(table._snapshot, output["data_files"])
+        leftovers.remove_data_files(whole_table.for_upkeep(table), output["data_files"])
         raise
     return output
 
 
-def _commit_in_turn(rewritten: compaction.Plan, table: OpenTable, outcome: _Outcome) -> None:
-    has_turn = False
+def _lock_and_commit(rewritten: compaction.Plan, table: OpenTable, outcome: _Outcome) -> None:
+    has_lock = False
     try:
-        with commits.turn(table, commits.Change.UPKEEP) as latest:
-            has_turn = True
+        with commits.write_lock(table, commits.Change.UPKEEP) as latest:
+            has_lock = True
             lost = _commit(rewritten, latest, outcome)
     finally:
-        if not has_turn:
+        if not has_lock:
             rewritten.discard()
-    if lost:  # raised after the turn, so that whatever was committed is announced
+    if lost:  # raised after the lock is released, so that whatever was committed is announced
         raise ConcurrentModification("Some fragments have changed.")
 
 
 def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: _Outcome) -> int:
     """Commit the groups that still stand, and count those that do not."""
     try:
-        lost = rewritten.drop_outdated(latest._snapshot)
-        committed = rewritten.commit(latest._snapshot)
-    except ConcurrentModification:  # a program that does not take our turns
+        lost = rewritten.drop_outdated(commits.snapshot(latest))
+        committed = rewritten.commit(commits.snapshot(latest))
+    except ConcurrentModification:  # a program that does not take our write lock
         rewritten.discard()
         raise
     finally:

@@ -9,7 +9,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
-from lancegate.door.catalogs import locating, reserving
+from lancegate.door.catalogs import locating, reserving, stores
 from lancegate.engine.format import repair as engine
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
@@ -27,7 +27,7 @@ def authorize(caller: Caller, ref: TableRef) -> Table:
 
 def explain(caller: Caller, ref: TableRef) -> dict[str, Any]:
     """What ``repair`` would set aside."""
-    return _report(engine.examine(locating.location_of(authorize(caller, ref))), None, dry_run=True)
+    return _report(engine.examine(stores.location_of(authorize(caller, ref))), None, dry_run=True)
 
 
 def repair(caller: Caller, ref: TableRef, before_change: Callable[[], None]) -> dict[str, Any]:
@@ -35,7 +35,7 @@ def repair(caller: Caller, ref: TableRef, before_change: Callable[[], None]) -> 
     with locks.hold(f"table {record.id}"):
         if not Table.objects.filter(id=record.id, full_name=str(ref)).exists():
             raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
-        damage = engine.examine(location := locating.location_of(record))
+        damage = engine.examine(location := stores.location_of(record))
         if damage.paths:
             before_change()
             folder = engine.set_aside(location, damage)

@@ -8,18 +8,15 @@ from django.conf import settings
 
 from lancegate.core.column_paths import split_path
 from lancegate.core.errors import InvalidInput
+from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.upkeep import indexes
 
 AUTO = "auto"
 BUILT_IN = (AUTO, "simple", "whitespace", "raw", "ngram", "icu", "icu/split", "code")
 
 _WITH_DICTIONARY = re.compile(r"(jieba|lindera)/([\w-]+)", re.ASCII)
-_HANGUL = re.compile("[\uac00-\ud7a3]")
-_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
-_SAMPLE_ROWS = 1000
 # Letter pairs match too much in other languages to be chosen for a stray Korean row.
-_KOREAN_SHARE = 0.05
+_KOREAN_FRACTION = 0.05
 
 
 def available() -> list[str]:
@@ -63,12 +60,11 @@ def with_defaults(table: OpenTable, column: str, parameters: Mapping[str, Any] |
 
 
 def _choose_by_sample(table: OpenTable, column: str, chosen: dict[str, Any]) -> None:
-    sample = indexes.text_sample(table._snapshot, column, _SAMPLE_ROWS)
-    korean = sum(1 for text in sample if _HANGUL.search(text))
-    unspaced = bool(korean) or any(map(_HAN_OR_KANA.search, sample))
+    korean, has_han_or_kana = metadata.scripts_for_planning(table, column)
+    unspaced = bool(korean) or has_han_or_kana
     if chosen["base_tokenizer"] == AUTO:
         # ICU has dictionaries for Chinese and Japanese, but leaves Korean's particles attached to their words.
-        by_pairs = korean > _KOREAN_SHARE * len(sample) and not chosen.get("with_position")
+        by_pairs = korean > _KOREAN_FRACTION and not chosen.get("with_position")
         chosen["base_tokenizer"] = "ngram" if by_pairs else "icu" if unspaced else "simple"
     if chosen["base_tokenizer"] == "ngram":
         usual = 2 if unspaced else 3  # most words of these languages have two letters

@@ -8,7 +8,7 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.core.errors import Conflict
-from lancegate.door.access import commits, decisions
+from lancegate.door.access import commits, decisions, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Work
 from lancegate.door.catalogs import clones
@@ -21,15 +21,15 @@ MAX_KEPT_SHOWN = 100
 
 
 def deleting(table: OpenTable, wait_seconds: float) -> AbstractContextManager[None]:
-    """Held while files are deleted, and only ever taken inside the table's turn."""
+    """Held while files are deleted, and only ever taken under the write lock."""
     return locks.hold(f"vacuum {table.id}", wait_seconds)
 
 
 def explain(table: OpenTable, retention: Retention) -> dict[str, Any]:
     """What ``vacuum`` would remove."""
     _expect_possible(table)
-    choice = _choose(table, retention)
-    return _report(table, choice, cleanup.explain(table._snapshot, choice.versions), dry_run=True)
+    choice = choose(table, retention)
+    return _report(table, choice, cleanup.explain(whole_table.for_upkeep(table), choice.versions), dry_run=True)
 
 
 def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]:
@@ -37,12 +37,12 @@ def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]
     _expect_possible(table)
     work.progress("choosing versions", 0.05)
     with ExitStack() as until_deleted:
-        with commits.turn(table, commits.Change.UPKEEP) as latest:
-            choice = _choose(latest, retention)
+        with commits.write_lock(table, commits.Change.UPKEEP) as latest:
+            choice = choose(latest, retention)
             work.progress("deleting", 0.2)
             until_deleted.enter_context(deleting(table, 10))
         work.point_of_no_return()
-        removed = cleanup.remove(latest._snapshot, choice.versions)
+        removed = cleanup.remove(whole_table.for_upkeep(latest), choice.versions)
     if removed.failed_deletes:
         work.log(f"{removed.failed_deletes} files could not be deleted. A later vacuum tries them again.")
     return _report(table, choice, removed, dry_run=False)
@@ -50,12 +50,12 @@ def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]
 
 def _expect_possible(table: OpenTable) -> None:
     """History holds rows that a filter hides. The built-in user reads nothing, and acts on a setting of one who may."""
-    table._expect(Action.MAINTAIN)
+    table.expect(Action.MAINTAIN)
     if table.caller.user != SYSTEM_USER:
         decision = decisions.evaluate(table.caller, Action.MAINTAIN, table.ref, unrestricted=True)
         if not decision.allowed:
-            table._refuse(decision.reason)
-    clones.learn_around(table._record.catalog)
+            table.refuse(decision.reason)
+    clones.discover_clones(table.record.catalog)
     if unknown := sorted({clone.name for clone in clones.dependents(table) if clone.version is None}):
         raise Conflict(
             f"{table.ref} cannot be vacuumed: {', '.join(unknown)} reads its files, and was cloned elsewhere "
@@ -63,13 +63,13 @@ def _expect_possible(table: OpenTable) -> None:
         )
 
 
-def _choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
+def choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
     """A clone that was made elsewhere may read any version."""
     dependents = clones.dependents(table)
     if any(clone.version is None for clone in dependents):
-        return cleanup.choose(table._snapshot, retention, range(table.version))
+        return cleanup.choose(whole_table.for_upkeep(table), retention, range(table.version))
     cloned = [clone.version for clone in dependents if clone.branch == table.branch and clone.version is not None]
-    return cleanup.choose(table._snapshot, retention, cloned)
+    return cleanup.choose(whole_table.for_upkeep(table), retention, cloned)
 
 
 def _report(table: OpenTable, choice: cleanup.Choice, removed: cleanup.Removed, *, dry_run: bool) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""History, tags, branches, diffs and publishing: the operations, under a caller's rights."""
+"""History, tags, branches, diffs and publishing, under a caller's rights."""

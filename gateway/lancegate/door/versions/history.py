@@ -7,18 +7,16 @@ from lancegate.core.errors import InvalidInput, VersionNotFound
 from lancegate.core.names import At
 from lancegate.core.paging import Page, take_page
 from lancegate.core.versions import MAIN, Point, Version
-from lancegate.door.access import commits
+from lancegate.door.access import commits, metadata
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import locating
-from lancegate.door.writes.row_writes import expect_unrestricted
-from lancegate.engine.versions import history, references
+from lancegate.engine.versions import history
 from lancegate.records.catalog.models import Commit
 
 
 def list_versions(table: OpenTable, *, after: str = "", limit: int = 100, descending: bool = True) -> Page[Version]:
     """A page of the handle's line. A branch's line starts at its fork."""
-    table._expect(Action.SELECT)
-    numbers = sorted(history.numbers(table._snapshot), reverse=descending)
+    table.expect(Action.SELECT)
+    numbers = sorted(metadata.version_numbers(table), reverse=descending)
     if after:
         if not (after.isascii() and after.isdecimal() and len(after) <= 20):
             raise InvalidInput(f"after={after[:100]!r} is not a position in this list.")
@@ -30,14 +28,14 @@ def list_versions(table: OpenTable, *, after: str = "", limit: int = 100, descen
 
 def describe_version(table: OpenTable) -> Version:
     """The version that the handle is on."""
-    table._expect(Action.SELECT)
+    table.expect(Action.SELECT)
     for version in _described(table, [table.version]):
         return version
     raise VersionNotFound(f"There is no version {table.version}.")
 
 
 def _described(table: OpenTable, numbers: list[int]) -> list[Version]:
-    tags, branches = references.tags(table._snapshot), references.branches(table._snapshot)
+    tags, branches = metadata.tags(table), metadata.branches(table)
     described = []
     for version in with_authors(table, numbers):
         point = Point(version.branch, version.version)
@@ -46,13 +44,13 @@ def _described(table: OpenTable, numbers: list[int]) -> list[Version]:
             tags=tuple(name for name, tag in tags.items() if tag.point == point),
             branches=tuple(name for name, branch in branches.items() if branch.fork == point),
         )
-        described.append(replace(named, rows=None, row_change=None) if table.is_filtered else named)
+        described.append(named)
     return described
 
 
 def with_authors(table: OpenTable, numbers: list[int]) -> list[Version]:
-    """For the door's own use. The database has the author of a commit that could not name one itself."""
-    versions, noted = history.describe(table._snapshot, numbers), dict[str | None, str]()
+    """The database has the author of a commit that could not name one itself."""
+    versions, noted = metadata.versions(table, numbers), dict[str | None, str]()
     unsigned = [each.transaction_id for each in versions if each.author is None and each.transaction_id]
     for start in range(0, len(unsigned), 500):
         rows = Commit.objects.filter(table_id=table.id, transaction__in=unsigned[start : start + 500])
@@ -63,25 +61,20 @@ def with_authors(table: OpenTable, numbers: list[int]) -> list[Version]:
 def restore(table: OpenTable, to: At) -> int:
     """Make an earlier version of the handle's line its newest, and return the new number.
 
-    Open the table for ``table:Publish`` with ``whole``. ``to`` is a version of that line, or a tag on it.
+    Open the table for ``table:Publish`` with ``unrestricted``. ``to`` is a version of that line, or a tag on it.
     """
-    expect_unrestricted(table, Action.PUBLISH)
+    table.expect_unrestricted(Action.PUBLISH)
 
     def attempt(current: OpenTable) -> commits.Written:
-        wanted = moved_to(current, to if to.tag or to.branch else At(to.version, branch=current.branch))
+        wanted = current.moved_to(to if to.tag or to.branch else At(to.version, branch=current.branch))
         if wanted.branch != current.branch:
             raise InvalidInput(
                 f"That is {point_of(wanted)}, and only a version of {current.branch or MAIN} can be restored here. "
                 "To bring a branch to main, publish it."
             )
-        return commits.Written(history.restore(current._snapshot, wanted.version, author=table.caller.user))
+        return commits.Written(history.restore(commits.snapshot(current), wanted.version, author=table.caller.user))
 
     return commits.apply(table, commits.Change.REPLACE, attempt).version
-
-
-def moved_to(table: OpenTable, at: At) -> OpenTable:
-    """The same rights at another point in the table's history. For the door's own use: it records nothing."""
-    return replace(table, _snapshot=locating.snapshot_of(table._record, at))
 
 
 def point_of(table: OpenTable) -> Point:

@@ -11,7 +11,6 @@ from lancegate.core.names import TableRef
 from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import checks
-from lancegate.door.writes.row_writes import expect_unrestricted
 from lancegate.records.publishing.models import PublishRules
 
 
@@ -22,12 +21,12 @@ class Protection:
 
 
 def get_protection(table: OpenTable) -> Protection:
-    table._expect(Action.SELECT)
+    table.expect(Action.SELECT)
     return Protection(is_protected(table.id), None if table.is_restricted else saved_checks(table))
 
 
 def saved_checks(table: OpenTable) -> Checks:
-    """For the door's own use."""
+    """They may quote values, so show them only to an unrestricted caller."""
     rules = PublishRules.objects.filter(table_id=table.id).first()
     return rules.checks if rules else NO_CHECKS
 
@@ -38,10 +37,10 @@ def open_to_protect(caller: Caller, ref: TableRef) -> OpenTable:
 
 def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Checks | None = None) -> Protection:
     """Change what is given."""
-    expect_unrestricted(table, Action.ALTER_TABLE)
+    table.expect_unrestricted(Action.ALTER_TABLE)
     values = {} if protected is None else {"protected": protected}
-    # In a turn, so that no write or publish that began under the old rules commits after this returns.
-    with commits.turn(table, commits.Change.REFERENCE) as current:
+    # Under the write lock, so that no write or publish that began under the old rules commits after this returns.
+    with commits.write_lock(table, commits.Change.REFERENCE) as current:
         if saved is not None:
             checks.validate(current, saved)
             values |= asdict(saved)
@@ -51,7 +50,7 @@ def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Ch
 
 def refuse_if_protected(table: OpenTable) -> None:
     if table.branch is None and is_protected(table.id):
-        table._refuse("Its main is protected: write to a branch, and publish that.")
+        table.refuse("Its main is protected: write to a branch, and publish that.")
 
 
 @changes.cached_until_change

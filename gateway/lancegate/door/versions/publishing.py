@@ -1,6 +1,6 @@
 """Publishes a branch to main, or moves a tag, once a version has passed its checks.
 
-Checks that read rows run before the table's turn is taken, on a version that cannot change, so they hold up no writer.
+Checks that read rows run on a version that cannot change, before the write lock is taken, so they hold up no writer.
 """
 
 import logging
@@ -15,13 +15,12 @@ from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed, Finding
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, VersionNotFound
 from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Branch, Point, check_tag_name
-from lancegate.door.access import commits
+from lancegate.door.access import commits, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import scanning
 from lancegate.door.versions import checks as checking
 from lancegate.door.versions import protection, publications, references
-from lancegate.door.versions.history import moved_to, point_of
-from lancegate.door.writes.row_writes import expect_unrestricted
+from lancegate.door.versions.history import point_of
 from lancegate.engine.reads import scans
 from lancegate.engine.versions import history, merge_commits, merge_plans
 from lancegate.engine.writes.transactions import AUTHOR
@@ -65,8 +64,8 @@ class _Gate:
         self._saved, self._saved_findings = saved, checking.of_rows(self.source, saved, is_saved=True)
 
     def refresh(self, current: OpenTable) -> None:
-        """Inside the turn: the version must still be the one that was read, and the saved checks those that ran."""
-        if moved_to(current, point_of(self.source).at)._snapshot.manifests != self.source._snapshot.manifests:
+        """Under the write lock: the version must be the one that was read, and the saved checks those that ran."""
+        if current.moved_to(point_of(self.source).at).version_mark != self.source.version_mark:
             raise ConcurrentModification("The branch was deleted and made again while it was being checked.")
         if (saved := protection.saved_checks(current)) != self._saved:
             self._read_saved(saved)
@@ -82,7 +81,7 @@ class _Gate:
         return findings
 
 
-def _insist(outcome: Published) -> None:
+def _raise_if_failed(outcome: Published) -> None:
     if not outcome.passed:
         raise ChecksFailed(outcome.findings)
 
@@ -94,22 +93,22 @@ def publish_branch(
 
     ``table`` is from ``open_to_publish``. A dry run gives failed checks as findings, and still raises a conflict.
     """
-    expect_unrestricted(table, Action.PUBLISH)
+    table.expect_unrestricted(Action.PUBLISH)
     references.find_branch(table, name)
-    head = moved_to(table, point_of(moved_to(table, At(version, branch=name))).at)
+    head = table.moved_to(point_of(table.moved_to(At(version, branch=name))).at)
     gate = _Gate(head, checks)
     if dry_run:
         return _prepare(scanning.drained(table), gate)[0]
-    with commits.turn(table, commits.Change.PUBLISH) as main:
+    with commits.write_lock(table, commits.Change.PUBLISH) as main:
         gate.refresh(main)
         outcome, plan = _prepare(main, gate)
-        _insist(outcome)
+        _raise_if_failed(outcome)
         return outcome if plan.is_empty else replace(outcome, version=_commit(main, head, plan))
 
 
 def obstacle(main: OpenTable, head: OpenTable) -> Conflict | None:
     """What would stop the version in ``head`` from being published, checks aside. None if the caller may not know."""
-    main._expect(Action.SELECT)
+    main.expect(Action.SELECT)
     if main.is_restricted or head.branch is None:
         return None
     try:
@@ -139,14 +138,14 @@ def _plan(main: OpenTable, head: OpenTable, branch: Branch) -> tuple[merge_plans
         base = Point(branch.name, min(published[0], head.version))
         version = published[1] if head.version <= published[0] else main.version
     try:
-        snapshot = moved_to(main, base.at)._snapshot
+        snapshot = whole_table.snapshot(main.moved_to(base.at))
     except VersionNotFound as error:
         raise Conflict(
             f"Main has the branch's changes up to {base}, which has been vacuumed, so the later ones cannot be told "
             "from them. Make a new branch from main and apply the change there."
         ) from error
-    pinned = moved_to(main, point_of(main).at)._snapshot
-    return merge_plans.plan(snapshot, pinned, head._snapshot, str(settings.SPOOL)), version
+    pinned = whole_table.snapshot(main.moved_to(point_of(main).at))
+    return merge_plans.plan(snapshot, pinned, whole_table.snapshot(head), str(settings.SPOOL)), version
 
 
 def _prepare(main: OpenTable, gate: _Gate) -> tuple[Published, merge_plans.Plan]:
@@ -168,12 +167,12 @@ def _commit(main: OpenTable, head: OpenTable, plan: merge_plans.Plan) -> int:
         history.PUBLICATION: str(publication.id),
     }
     publication.main_version = version = merge_commits.commit(
-        plan, moved_to(main, branch.fork.at)._snapshot, properties
+        plan, commits.snapshot(main.moved_to(branch.fork.at)), properties
     )
     try:
         publication.save()
     except DatabaseError:
-        logger.exception("The publish to %s stands, and will be noted at its next turn", main.ref)
+        logger.exception("The publish to %s stands, and will be noted at its next publish or upkeep", main.ref)
     return version
 
 
@@ -187,18 +186,18 @@ def publish_tag(
     dry_run: bool = False,
 ) -> Published:
     """Move the tag to a version that passes the checks, if it still points at ``expected``. With None, make it."""
-    expect_unrestricted(table, Action.PUBLISH)
+    table.expect_unrestricted(Action.PUBLISH)
     if expected is None:
         check_tag_name(name)
     references.expect_tag(table, name, expected)
-    point = point_of(scanning.drained(moved_to(table, target)))
-    gate = _Gate(moved_to(table, point.at), checks)
-    before, after = scanning.count(moved_to(table, expected.at)) if expected else 0, scanning.count(gate.source)
+    point = point_of(scanning.drained(table.moved_to(target)))
+    gate = _Gate(table.moved_to(point.at), checks)
+    before, after = scanning.count(table.moved_to(expected.at)) if expected else 0, scanning.count(gate.source)
     if dry_run:
         return Published(point, point.version, point != expected, after, gate.findings(before, after))
-    with commits.turn(table, commits.Change.REFERENCE) as current:
+    with commits.write_lock(table, commits.Change.REFERENCE) as current:
         gate.refresh(current)
         outcome = Published(point, point.version, point != expected, after, gate.findings(before, after))
-        _insist(outcome)
+        _raise_if_failed(outcome)
         references.point_tag(current, name, point, expected=expected)
     return outcome

@@ -1,1 +1,1 @@
-"""Changes to rows and columns: the operations, under a caller's rights."""
+"""Changes to rows and columns, under a caller's rights."""

@@ -47,7 +47,7 @@ def open_to_alter(caller: Caller, ref: TableRef, at: At = LATEST, detail: str = 
 
 
 def _change(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
-    row_writes.expect_unrestricted(table, Action.ALTER_TABLE)
+    table.expect_unrestricted(Action.ALTER_TABLE)
     return commits.apply(table, Change.SCHEMA, lambda current: commits.Written(attempt(current))).version
 
 
@@ -61,8 +61,8 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
             if contains_blob(current.field(name)):
                 raise InvalidInput(f"A new column cannot be computed from the blob column {name!r}.")
         sources = {name: row_writes.columns_named(current.schema, [text]) for name, text in checked.items()}
-        lineage.note_new_columns(current._record, sources)
-        return alterations.add_columns(current._snapshot, checked)
+        lineage.note_new_columns(current.record, sources)
+        return alterations.add_columns(commits.snapshot(current), checked)
 
     return _change(table, attempt)
 
@@ -72,8 +72,10 @@ def add_empty(table: OpenTable, schema: pa.Schema) -> int:
 
     def attempt(current: OpenTable) -> int:
         _check_new(current, schema)
-        lineage.note_new_columns(current._record, dict.fromkeys(schema.names, ()))
-        return alterations.add_columns(current._snapshot, pa.schema(map(conforming.writable_field, widened(schema))))
+        lineage.note_new_columns(current.record, dict.fromkeys(schema.names, ()))
+        return alterations.add_columns(
+            commits.snapshot(current), pa.schema(map(conforming.writable_field, widened(schema)))
+        )
 
     return _change(table, attempt)
 
@@ -106,7 +108,7 @@ def alter(table: OpenTable, wanted: Sequence[Alteration]) -> int:
             if each.rename is not None:
                 _check_free(each.rename, ())
             checked.append(replace(each, path=join_path(steps)))
-        return alterations.alter_columns(current._snapshot, checked, settings.SPOOL)
+        return alterations.alter_columns(commits.snapshot(current), checked, settings.SPOOL)
 
     return _change(table, attempt)
 
@@ -120,7 +122,7 @@ def drop(table: OpenTable, paths: Sequence[str]) -> int:
         key = primary_key(current.schema)
         if 0 < sum([name] in found for name in key) < len(key):
             raise InvalidInput(f"The primary key is {', '.join(key)}, and cannot lose only some of its columns.")
-        return alterations.drop_columns(current._snapshot, list(map(join_path, found)))
+        return alterations.drop_columns(commits.snapshot(current), list(map(join_path, found)))
 
     return _change(table, attempt)
 
@@ -131,9 +133,9 @@ def drop_primary_key(table: OpenTable) -> int:
     def attempt(current: OpenTable) -> int:
         if not primary_keys.Key(current.schema):
             raise InvalidInput(f"{current.ref} has no primary key.")
-        if current._snapshot.memwal is not None:
+        if current.has_write_spec:
             raise Conflict(f"The LSM write spec of {current.ref} needs its primary key. Turn that off first.")
-        return primary_keys.drop(current._snapshot, current.caller.user)
+        return primary_keys.drop(commits.snapshot(current), current.caller.user)
 
     return _change(table, attempt)
 
@@ -156,7 +158,7 @@ def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> i
                 lasting = (*_TYPE_KEYS, PRIMARY_KEY.decode())
                 values.update(dict.fromkeys(key for key in (*present, *values) if not key.startswith(lasting)))
             values.update(update.values)
-        return alterations.update_field_metadata(current._snapshot, merged, settings.SPOOL)
+        return alterations.update_field_metadata(commits.snapshot(current), merged, settings.SPOOL)
 
     return _change(table, attempt)
 
@@ -166,7 +168,7 @@ def field_metadata(table: OpenTable, paths: Sequence[str]) -> dict[str, dict[str
     found = {}
     for path in paths:
         with suppress(LancegateError):
-            found[path] = _text_metadata(_find(commits.latest(table), path)[1])
+            found[path] = _text_metadata(_find(table.latest(), path)[1])
     return found
 
 
@@ -179,7 +181,7 @@ def _text_metadata(field: pa.Field) -> dict[str, str]:
 
 def set_schema_metadata(table: OpenTable, values: Mapping[str, str | None], *, replace: bool = False) -> int:
     return _change(
-        table, lambda current: alterations.update_schema_metadata(current._snapshot, values, replace=replace)
+        table, lambda current: alterations.update_schema_metadata(commits.snapshot(current), values, replace=replace)
     )
 
 

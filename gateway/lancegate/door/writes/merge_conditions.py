@@ -7,6 +7,7 @@ import pyarrow as pa
 from lancegate.core.errors import ColumnNotFound, InvalidInput
 from lancegate.core.expressions import Kind, Token, tokenize
 from lancegate.core.quoting import quote_column
+from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads import filters, scans, scratch
 from lancegate.engine.writes import edits
@@ -24,7 +25,10 @@ class Condition:
 
     def holds(self, table: OpenTable, rows: pa.RecordBatch) -> pa.Array:
         """For each incoming row, which says by its row id what it matched."""
-        sides = {"source": rows, "target": edits.take(table._snapshot, rows[scans.ROW_ID], self.columns["target"])}
+        sides = {
+            "source": rows,
+            "target": edits.take(commits.snapshot(table), rows[scans.ROW_ID], self.columns["target"]),
+        }
         flat = pa.table(rows.select([]))
         for side, values in sides.items():
             for name in self.columns[side]:

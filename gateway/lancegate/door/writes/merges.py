@@ -17,7 +17,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.modules import gather
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.spools import Spool, compacted, spooled
-from lancegate.door.access import commits, incoming, predicates
+from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.writes import merge_conditions, row_writes
@@ -31,7 +31,7 @@ from lancegate.engine.writes.merges import Merge as Merge
 
 @functools.cache
 def _takers() -> list[Callable[[OpenTable, pa.RecordBatchReader, Merge], Written | pa.RecordBatchReader | None]]:
-    """A hook gets the checked rows before any turn. It writes them, gives them back or leaves them unread."""
+    """A hook gets the checked rows before the write lock. It writes them, returns them or leaves them unread."""
     return gather("lancegate.door.hooks", "take_merge")
 
 
@@ -52,24 +52,24 @@ def open_to_merge(caller: Caller, ref: TableRef, plan: Merge, at: At = LATEST) -
 
 def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
     """The rows may hold only some columns: a row that is updated keeps the others."""
-    table._expect(*_actions(plan))
-    fitted = incoming.for_table(table, rows)
-    plan, rows = _checked(table, plan, fitted.schema), pa.RecordBatchReader.from_batches(fitted.schema, fitted)
+    table.expect(*_actions(plan))
+    typed = incoming.for_table(table, rows)
+    plan, rows = _checked(table, plan, typed.schema), pa.RecordBatchReader.from_batches(typed.schema, typed)
     for take in _takers():
         if isinstance(outcome := take(table, rows, plan), Written):
             return outcome
         rows = rows if outcome is None else outcome
     with spooled(rows.schema, rows, settings.SPOOL) as source:  # before the write lock, and to read it again
-        return commits.apply(table, Change.ROWS, lambda current: _merge_refitted(current, table, source, plan))
+        return commits.apply(table, Change.ROWS, lambda current: _merge_in_current_types(current, table, source, plan))
 
 
-def _merge_refitted(current: OpenTable, opened: OpenTable, source: Spool, plan: Merge) -> Written:
+def _merge_in_current_types(current: OpenTable, opened: OpenTable, source: Spool, plan: Merge) -> Written:
     """The table's columns may have changed since it was opened."""
-    if current._snapshot.schema.equals(opened._snapshot.schema, check_metadata=True):
+    if current.stored_schema.equals(opened.stored_schema, check_metadata=True):
         return _merge(current, source, plan)
-    fitted = incoming.for_table(current, pa.RecordBatchReader.from_batches(source.schema, source))
-    with spooled(fitted.schema, fitted, settings.SPOOL) as refitted:
-        return _merge(current, refitted, _checked(current, plan, fitted.schema))
+    typed = incoming.for_table(current, pa.RecordBatchReader.from_batches(source.schema, source))
+    with spooled(typed.schema, typed, settings.SPOOL) as converted:
+        return _merge(current, converted, _checked(current, plan, typed.schema))
 
 
 def _checked(table: OpenTable, plan: Merge, source: pa.Schema) -> Merge:
@@ -91,17 +91,17 @@ def _checked(table: OpenTable, plan: Merge, source: pa.Schema) -> Merge:
 def check_merge_key(table: OpenTable, columns: set[str]) -> None:
     key = primary_key(table.schema)
     if table.is_filtered and not (key and columns == set(key)):
-        table._refuse("Under a row filter, a merge that updates or inserts must be on the table's primary key.")
+        table.refuse("Under a row filter, a merge that updates or inserts must be on the table's primary key.")
 
 
 def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
     has_blobs = any(map(contains_blob, table.schema))
     has_condition = plan.update_where is not None or plan.delete_where is not None
     needs_steps = table.is_restricted or has_blobs or has_condition
-    if needs_steps or merges.could_repeat_keys(table._snapshot, source, plan, settings.SPOOL):
-        with row_writes.start_edit(table) as edit:
+    if needs_steps or merges.could_repeat_keys(commits.snapshot(table), source, plan, settings.SPOOL):
+        with editing.start(table) as edit:
             return _merge_by_steps(table, source, plan, edit)
-    return Written(*merges.merge_in_lance(table._snapshot, source, plan, table.caller.user))
+    return Written(*merges.merge_in_lance(commits.snapshot(table), source, plan, table.caller.user))
 
 
 def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) -> Written:
@@ -120,13 +120,13 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) ->
     if plan.delete_matched:
         deleted += edit.delete(pairs[ADDRESS].unique())
     if plan.delete_unmatched:
-        candidates = [batch[ADDRESS] for batch in row_writes.places(table, plan.delete_where)]
+        candidates = [batch[ADDRESS] for batch in editing.places(table, plan.delete_where)]
         addresses = pa.chunked_array(candidates, pa.uint64()).combine_chunks()
         deleted += edit.delete(addresses.filter(pc.invert(pc.is_in(addresses, pairs[ADDRESS].unique()))))
     if plan.insert:
         is_new = pc.invert(pc.is_in(pa.arange(0, len(keys)), pairs[SOURCE_ROW].unique()))
         if pc.any(is_new).as_py():
-            conforming.check_complete(source.schema, table._snapshot.schema)
+            conforming.check_complete(source.schema, table.stored_schema)
             inserted = edit.append(source.schema, _new_rows(table, source, is_new))
     check_deadline(plan.deadline)
     return Written(edit.commit(table.caller.user), inserted, updated, deleted)
@@ -141,8 +141,7 @@ def _pairs(table: OpenTable, source: Spool, plan: Merge) -> tuple[pa.Table, pa.T
     keys = pa.Table.from_batches((compacted(batch, plan.on) for batch in source), schema)
     if plan.update or plan.insert:
         incoming.check_no_hidden_keys(table, keys)
-    with predicates.hiding_row_values(table):
-        return keys, merges.matches(table._snapshot, keys, table._rules.row_filter)
+    return keys, editing.matches(table, keys)
 
 
 def _changed_rows(
@@ -160,7 +159,7 @@ def _changed_rows(
                 continue
             incoming.check_unmasked(table, source.schema.names)
             if table.is_filtered:
-                old = edits.take(table._snapshot, rows[ROW_ID], kept)
+                old = edits.take(commits.snapshot(table), rows[ROW_ID], kept)
                 incoming.check_inside_filter(table, row_writes.overlaid(old, rows))
             yield rows
         start += len(batch)

@@ -7,7 +7,6 @@ import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -35,18 +34,18 @@ _SHELF_NAME = re.compile(r"[0-9a-f-]{36}")
 
 
 def _shelf(table: OpenTable, upload: Upload) -> Shelf:
-    return Shelf(table._record.catalog, str(upload.id))
+    return Shelf(table.record.catalog, str(upload.id))
 
 
 def begin(table: OpenTable) -> str:
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     upload = Upload.objects.create(table_id=table.id, branch=table.branch, user=table.caller.user)
     return str(upload.id)
 
 
 def _find(table: OpenTable, upload_id: str) -> Upload:
     """Not a 404, which LanceDB would report as a missing table."""
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     with suppress(ValueError, Upload.DoesNotExist):
         own = Upload.objects.filter(table_id=table.id, branch=table.branch, user=table.caller.user)
         return own.get(id=uuid.UUID(upload_id), touched_at__gt=timezone.now() - _lifetime())
@@ -78,9 +77,9 @@ def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatc
     _check_open(upload)
     upload.save(update_fields=["touched_at"])
     if overwrite:
-        row_writes.expect_unrestricted(table, Action.INSERT, Action.DELETE)
+        table.expect_unrestricted(Action.INSERT, Action.DELETE)
     else:
-        conforming.fitted_schema(rows.schema, table._snapshot.schema)
+        conforming.fitted_schema(rows.schema, table.stored_schema)
     shelf, part = _shelf(table, upload), hashlib.sha256(part_id.encode()).hexdigest()
     name = f"{part}-{uuid.uuid4().hex}.part"  # stored before the lock is taken, so under a name of its own
     with tempfile.NamedTemporaryFile(prefix=spools.PREFIX, dir=settings.SPOOL) as incoming:
@@ -142,7 +141,7 @@ def complete(table: OpenTable, upload_id: str) -> Written:
             return Written(upload.version or table.version)
         # The commit names the upload, in case we break off before the version is noted.
         digest = hashlib.sha256(f"upload {upload.id} {upload.parts}".encode()).hexdigest()
-        written = _commit(replace(table, caller=replace(table.caller, request=RequestId(digest))), upload)
+        written = _commit(table.for_request(RequestId(digest)), upload)
         try:
             Upload.objects.filter(id=upload.id).update(version=written.version, touched_at=timezone.now())
         except DatabaseError:

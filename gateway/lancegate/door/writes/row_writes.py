@@ -14,31 +14,18 @@ from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_ke
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, scan
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.spools import compacted
-from lancegate.door.access import commits, decisions, idempotency, incoming, predicates
+from lancegate.door.access import commits, decisions, editing, idempotency, incoming, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.commits import Written as Written
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.engine.reads import scans, scratch
+from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine
 from lancegate.engine.writes import edits
-from lancegate.engine.writes.edits import PLACE, Edit
+from lancegate.engine.writes.edits import PLACE
 
 SMALL_BYTES = 2**20
 _VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row
-
-
-def start_edit(table: OpenTable) -> Edit:
-    return Edit(table._snapshot, settings.SPOOL, table._record.catalog.external_bases)
-
-
-def expect_unrestricted(table: OpenTable, *actions: Action) -> None:
-    """For what would destroy hidden rows or get round a mask, however the handle was opened."""
-    table._expect(*actions)
-    for action in actions:
-        if not (decision := decisions.evaluate(table.caller, action, table.ref, unrestricted=True)).allowed:
-            table._refuse(decision.reason)
 
 
 def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
@@ -46,45 +33,35 @@ def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False
 
     Small inserts that one user sends while the table is being written share the next commit, and its syncs.
     """
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     if not (ingest or table.is_restricted or idempotency.is_recorded(table.caller)):
-        rows = incoming.whole_if_small(rows, SMALL_BYTES)
+        rows = incoming.in_memory_if_small(rows, SMALL_BYTES)
         if isinstance(rows, pa.Table):
-            return commits.audited(table, _small_inserts.submit(alike(table, rows), (table, rows)))
+            return commits.audited(table, _small_inserts.submit(batching_key(table, rows), (table, rows)))
     return commits.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
 
 
-def alike(table: OpenTable, rows: pa.Table) -> Hashable:
-    """Equal for the writes of unrestricted callers that one of their handles can make for all."""
+def batching_key(table: OpenTable, rows: pa.Table) -> Hashable:
+    """Unrestricted callers' writes with the same key can share a commit, made through any one of their handles."""
     caller = table.caller
-    return table.id, table.ref, table._snapshot.at, caller.user, caller.key_id, rows.schema.serialize().to_pybytes()
+    return table.id, table.ref, table.at, caller.user, caller.key_id, rows.schema.serialize().to_pybytes()
 
 
 def _insert_together(inserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
-    whole = pa.concat_tables(rows for _, rows in inserts)
+    all_rows = pa.concat_tables(rows for _, rows in inserts)
     counts = [(table, len(rows)) for table, rows in inserts]
-    return commits.apply_together(counts, lambda current: _insert(current, whole.to_reader(), ingest=False))
+    return commits.apply_together(counts, lambda current: _insert(current, all_rows.to_reader(), ingest=False))
 
 
 _small_inserts = Batcher(_insert_together)
 
 
 def _insert(current: OpenTable, rows: pa.RecordBatchReader, ingest: bool) -> Written:
-    current._expect(Action.INSERT)
-    fitted = incoming.new_rows(current, rows, ingest=ingest)
-    with start_edit(current) as edit:
-        count = edit.append(fitted.schema, _with_keys_checked(current, fitted), ingest=ingest)
+    current.expect(Action.INSERT)
+    typed = incoming.new_rows(current, rows, ingest=ingest)
+    with editing.start(current) as edit:
+        count = edit.append(typed.schema, incoming.with_keys_checked(current, typed), ingest=ingest)
         return Written(edit.commit(current.caller.user), inserted=count)
-
-
-def _with_keys_checked(table: OpenTable, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    key, seen = primary_key(table.schema), []
-    for batch in batches:
-        if key and table.is_filtered:
-            seen.append(compacted(batch, key))
-        yield batch
-    if seen:
-        incoming.check_no_hidden_keys(table, pa.Table.from_batches(seen))
 
 
 def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTable:
@@ -93,10 +70,10 @@ def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTab
 
 def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
     """Replace every row. Rows with other columns or types replace the schema too, which needs ``table:Alter``."""
-    expect_unrestricted(table, Action.INSERT, Action.DELETE)
+    table.expect_unrestricted(Action.INSERT, Action.DELETE)
 
     def attempt(current: OpenTable) -> Written:
-        schema = current._snapshot.schema
+        schema = current.stored_schema
         if _shape(rows.schema) != _shape(schema):
             decisions.require(
                 table.caller, Action.ALTER_TABLE, table.ref, unrestricted=True, detail="overwrite the schema"
@@ -112,18 +89,18 @@ def _shape(schema: pa.Schema) -> dict[str, pa.DataType]:
 
 
 def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema, *, ingest: bool) -> Written:
-    """For the door's own use, inside a turn and after the decision."""
+    """Under the write lock, as a ``Change.REPLACE``."""
     conforming.check_new_columns(schema)
-    fitted, sizes = incoming.for_table(current, rows, schema, ingest=ingest), []
+    typed, sizes = incoming.for_table(current, rows, schema, ingest=ingest), []
 
     def counted() -> Iterator[pa.RecordBatch]:
-        for batch in fitted:
+        for batch in typed:
             sizes.append(len(batch))
             yield batch
 
     version = engine.overwrite(
-        current._snapshot,
-        fitted.schema,
+        commits.snapshot(current),
+        typed.schema,
         counted(),
         author=current.caller.user,
         ingest=ingest,
@@ -138,22 +115,10 @@ def delete(table: OpenTable, where: str | None) -> Written:
 
 
 def _delete(current: OpenTable, where: str | None) -> Written:
-    current._expect(Action.DELETE)
-    with start_edit(current) as edit:
-        count = sum(edit.delete(batch[ADDRESS]) for batch in places(current, where))
+    current.expect(Action.DELETE)
+    with editing.start(current) as edit:
+        count = sum(edit.delete(batch[ADDRESS]) for batch in editing.places(current, where))
         return Written(edit.commit(current.caller.user), deleted=count)
-
-
-def places(table: OpenTable, where: str | None, columns: Iterable[str] = ()) -> Iterator[pa.RecordBatch]:
-    """The visible rows that pass ``where``: these columns, unmasked, and those of ``PLACE``. Never for a caller."""
-    rows = predicates.matching_rows(table, where)
-    reader = scans.read(table._snapshot, rows, list(columns), with_row_id=True, with_row_address=True)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        with predicates.hiding_row_values(table):
-            yield from filter(len, reader)
-
-    return batches()
 
 
 def update(
@@ -164,35 +129,35 @@ def update(
 
 
 def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None, values: pa.Table | None) -> Written:
-    table._expect(Action.UPDATE, Action.SELECT)
+    table.expect(Action.UPDATE, Action.SELECT)
     named = {_column_name(table, name): text for name, text in assignments.items()}
     names = [*named, *([] if values is None else values.column_names)]
     if not names or len(set(names)) < len(names) or len(named) < len(assignments):
         raise InvalidInput("Name at least one column to update, and each only once.")
     incoming.check_unmasked(table, names)
     checked = predicates.check_expressions(table, named, are_stored=True)[0] if named else {}
-    stored = table._snapshot.schema
+    stored = table.stored_schema
     schema = pa.schema(conforming.writable_field(field) for field in stored if field.name in names)
     computed = pa.schema(field for field in schema if field.name in checked)
-    inputs = columns_named(table._rules.clear_schema, checked.values())
+    inputs = columns_named(table.clear_schema, checked.values())
     key = primary_key(stored) if table.is_filtered and set(names) & set(primary_key(stored)) else []
-    matching = places(table, where, dict.fromkeys([*inputs, *incoming.filter_columns(table), *key]))
+    matching = editing.places(table, where, dict.fromkeys([*inputs, *incoming.filter_columns(table), *key]))
     constants = pa.table({}) if values is None else pa.Table.from_batches(incoming.for_table(table, values.to_reader()))
-    vet = incoming.reference_vetter(table.caller, table.ref, table._record.catalog)
+    vet = incoming.reference_vetter(table.caller, table.ref, table.record.catalog)
 
     def changed() -> Iterator[pa.RecordBatch]:
         for batch in edits.in_slices(matching, max(_VALUES_AT_ONCE // max(constants.nbytes, 1), 1)):
             new = constants.take(pa.repeat(0, len(batch))) if constants.num_columns else pa.table(batch.select([]))
             if checked:
                 new = overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
-            fitted = conforming.conformed(new.combine_chunks().to_batches()[0], schema, vet)
-            rows = overlaid(pa.table(batch), fitted)
+            typed = conforming.conformed(new.combine_chunks().to_batches()[0], schema, vet)
+            rows = overlaid(pa.table(batch), typed)
             incoming.check_inside_filter(table, rows)
             if key:
                 incoming.check_no_hidden_keys(table, rows)
-            yield with_place(fitted, batch)
+            yield with_place(typed, batch)
 
-    with start_edit(table) as edit:
+    with editing.start(table) as edit:
         count = edit.change(schema, changed())
         return Written(edit.commit(table.caller.user) if count else table.version, updated=count)
 
@@ -245,21 +210,21 @@ def put_blob(
 
     ``check`` runs under the write lock, and may raise to refuse.
     """
-    table._expect(Action.UPDATE, Action.SELECT)
+    table.expect(Action.UPDATE, Action.SELECT)
 
     def attempt(current: OpenTable) -> Written:
         current.clear_field(column)
         check()
         cell = _file_cell(current, column, file)
         found = None
-        for batch in places(current, where, incoming.filter_columns(current)):
+        for batch in editing.places(current, where, incoming.filter_columns(current)):
             if found is not None or len(batch) > 1:
                 raise Conflict("The key matches several rows.")
             found = batch
         if found is None:
             raise NotFound("No row has that key.")
         incoming.check_inside_filter(current, overlaid(pa.table(found), cell))
-        with start_edit(current) as edit:
+        with editing.start(current) as edit:
             edit.change(cell.schema, [with_place(cell, found)], ingest=True)
             return Written(edit.commit(table.caller.user), updated=1)
 
@@ -270,7 +235,7 @@ def insert_with_file(
     table: OpenTable, row: pa.Table, column: str, file: Path, check: Callable[[], None] = lambda: None
 ) -> Written:
     """Insert one row, whose blob in ``column`` is copied in as by ``put_blob``."""
-    table._expect(Action.INSERT)
+    table.expect(Action.INSERT)
     if len(row) != 1 or column in row.column_names:
         raise InvalidInput(f"Give exactly one row, without the column {column!r}.")
 
@@ -279,17 +244,17 @@ def insert_with_file(
 
     def attempt(current: OpenTable) -> Written:
         check()
-        stored = current._snapshot.schema
-        whole = pa.table(_file_cell(current, column, file))
+        stored = current.stored_schema
+        new_row = pa.table(_file_cell(current, column, file))
         if row.num_columns:
             others = conforming.fitted_schema(row.schema, stored)
             values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
-            whole = overlaid(pa.table(values), whole)
-        conforming.check_complete(whole.schema, stored)
-        incoming.check_inside_filter(current, whole)
-        incoming.check_no_hidden_keys(current, whole)
-        with start_edit(current) as edit:
-            edit.append(whole.schema, whole.to_batches(), ingest=True)
+            new_row = overlaid(pa.table(values), new_row)
+        conforming.check_complete(new_row.schema, stored)
+        incoming.check_inside_filter(current, new_row)
+        incoming.check_no_hidden_keys(current, new_row)
+        with editing.start(current) as edit:
+            edit.append(new_row.schema, new_row.to_batches(), ingest=True)
             return Written(edit.commit(table.caller.user), inserted=1)
 
     return commits.apply(table, Change.ROWS, attempt)
@@ -297,7 +262,7 @@ def insert_with_file(
 
 def _file_cell(table: OpenTable, column: str, file: Path) -> pa.RecordBatch:
     table.field(column)
-    field, size = conforming.writable_field(table._snapshot.schema.field(column)), file.stat().st_size
+    field, size = conforming.writable_field(table.stored_schema.field(column)), file.stat().st_size
     value: object = {"uri": file.as_uri()} if size else {"data": b""}
     if is_binary(field.type):
         if size > settings.MAX_BINARY_CELL_BYTES:

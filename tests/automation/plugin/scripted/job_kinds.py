@@ -28,9 +28,9 @@ def run(job):
                             if step != "hang":
                                 job.progress(step, 0)
                 case "turn":
-                    table = held.enter_context(commits.turn(job.table, commits.Change.UPKEEP))
+                    table = held.enter_context(commits.write_lock(job.table, commits.Change.UPKEEP))
                 case "commit" if not job.notes.get("committed"):
-                    table._snapshot.own_dataset().update_config({"mark": str(uuid.uuid4())})  # noqa: SLF001
+                    commits.snapshot(table).own_dataset().update_config({"mark": str(uuid.uuid4())})
                     job.remember(committed=True)
                 case "leave":
                     held.close()

@@ -4,7 +4,6 @@ import logging
 
 from lancegate.core.names import At
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import locating
 from lancegate.engine.writes import datasets
 from lancegate.records.catalog.models import Commit
 
@@ -14,7 +13,7 @@ logger = logging.getLogger(__name__)
 def record(table: OpenTable, version: int) -> None:
     """Note that the handle's caller made this version. It never raises, as the commit already stands."""
     try:
-        snapshot = locating.snapshot_of(table._record, At(branch=table.branch))
+        snapshot = table.moved_to(At(branch=table.branch))._snapshot
         if transaction := datasets.transaction_of(snapshot, version):
             Commit.objects.get_or_create(
                 table_id=table.id, transaction=transaction[0], defaults={"author": table.caller.user}

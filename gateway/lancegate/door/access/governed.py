@@ -1,0 +1,182 @@
+"""The first way to data: scans, searches and counts, with the row filter joined and the masks applied."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from lancegate.core.actions import Action
+from lancegate.core.column_paths import split_path
+from lancegate.core.quoting import quote_column
+from lancegate.core.searches import DISTANCE, SCORE, Boolean, Boost, Match, Nearest, Phrase, TextQuery
+from lancegate.door.access import masks, predicates
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine import fragments
+from lancegate.engine.reads import scans, searches, text_search
+from lancegate.engine.snapshots import Snapshot
+
+# Names of columns. As a mapping, each name has its own quoted name, or an expression that ``predicates`` has checked.
+Columns = Sequence[str] | Mapping[str, str]
+Order = Sequence[tuple[str, bool, bool]]  # column, ascending, nulls first
+
+
+class VisibleRows:
+    """The rows that the caller may see and that pass ``where``. ``at_most`` lets a scan in table order stop early."""
+
+    def __init__(
+        self, table: OpenTable, where: str | None = None, *, at_most: int | None = None, deadline: float | None = None
+    ) -> None:
+        table.expect(Action.SELECT)
+        self._table = table
+        self._rows = predicates._matching_rows(table, where, at_most=at_most, deadline=deadline)
+
+    def with_ids(self, row_ids: Sequence[int]) -> "VisibleRows":
+        """The visible rows that have these ids, in place of those that pass ``where``."""
+        chosen = copy.copy(self)
+        chosen._rows = scans.Rows(self._table._rules.row_filter, row_ids)
+        return chosen
+
+    def count(self) -> int:
+        if self._rows.row_ids is not None:
+            return len(self._rows.row_ids)
+        with predicates.hiding_row_values(self._table):
+            return scans.count(self._table._snapshot, self._rows.filter)
+
+    def scan(
+        self,
+        columns: Columns,
+        order: Order = (),
+        *,
+        offset: int = 0,
+        limit: int | None = None,
+        with_row_id: bool = False,
+        fragment_ids: list[int] | None = None,
+        streaming: bool = False,
+    ) -> "Read":
+        snapshot = self._table._snapshot
+        options: dict[str, Any] = {"offset": offset or None, "limit": limit, "with_row_id": with_row_id}
+        if fragment_ids is not None:
+            options |= fragments.scan_options(snapshot, fragment_ids)
+        return self._read(snapshot, columns, order, options | (searches.STREAMING if streaming else {}))
+
+    def search_vector(
+        self,
+        columns: Columns,
+        order: Order,
+        nearest: Nearest,
+        vector: Sequence[Any],
+        *,
+        limit: int | None,
+        with_row_id: bool,
+        fast_search: bool,
+    ) -> "Read":
+        self._expect_unmasked(nearest.column)
+        option = searches.nearest_option(self._table._snapshot, nearest, vector, limit)
+        options = {"nearest": option, **_search_options(with_row_id, fast_search)}
+        return self._read(self._table._snapshot, columns, order, options)
+
+    def search_text(
+        self,
+        columns: Columns,
+        order: Order,
+        query: TextQuery,
+        tokenizer_for: Callable[[str], dict[str, Any]],
+        *,
+        limit: int | None,
+        with_row_id: bool,
+        fast_search: bool,
+    ) -> "Read":
+        """``tokenizer_for`` gives the index parameters with which a column that has no index is searched."""
+        for name in _searched_columns(query):
+            self._expect_unmasked(name)
+        limit = None if limit is None else searches.at_most_all_rows(self._table._snapshot, limit)
+        searched, text = text_search.prepare(self._table._snapshot, query, tokenizer_for)
+        options = {"full_text_query": text, "limit": limit, **_search_options(with_row_id, fast_search)}
+        return self._read(searched, columns, order, options)
+
+    def _read(self, snapshot: Snapshot, columns: Columns, order: Order, options: dict[str, Any]) -> "Read":
+        """Masks are applied by name, so a value is read under its column's own name, or is from unmasked columns."""
+        known = {*self._table.schema.names, *scans.SYSTEM_COLUMNS, DISTANCE, SCORE}
+        for name in columns:
+            text = columns[name] if isinstance(columns, Mapping) else None
+            is_own_name = name in known and (text is None or text == quote_column(name))
+            if not (is_own_name or isinstance(text, predicates._Checked)):
+                self._table.refuse(f"{name!r} is neither a column nor a checked expression.")
+        for name, *_ in order:
+            self._expect_unmasked(name)
+        return Read(self._table, snapshot, self._rows, columns, options | {"order": order})
+
+    def _expect_unmasked(self, path: str | None) -> None:
+        """With no column named, Lance would choose one itself."""
+        if path is None:
+            self._table.refuse("A search must name its column.")
+        if self._table._rules.masks:
+            self._table.clear_field(split_path(path, self._table.schema.names)[0])
+
+
+def _search_options(with_row_id: bool, fast_search: bool) -> dict[str, Any]:
+    """The filter goes before the search, so that hidden rows take no place among the results."""
+    return {"prefilter": True, "fast_search": fast_search or None, "with_row_id": with_row_id}
+
+
+def _searched_columns(query: TextQuery) -> list[str | None]:
+    parts: Sequence[TextQuery]
+    match query:
+        case Match() | Phrase():
+            return [query.column]
+        case Boost():
+            parts = (query.positive, query.negative)
+        case Boolean():
+            parts = (*query.should, *query.must, *query.must_not)
+        case _:
+            parts = query.matches
+    return [name for part in parts for name in _searched_columns(part)]
+
+
+@dataclass(frozen=True)
+class Read:
+    """A scan or a search that has passed the checks, and has not yet run."""
+
+    _table: OpenTable
+    _snapshot: Snapshot
+    _rows: scans.Rows
+    _columns: Columns
+    _options: dict[str, Any]
+
+    def stream(self) -> pa.RecordBatchReader:
+        """A blob column gives descriptors, never bytes."""
+        table = self._table
+        with predicates.hiding_row_values(table):
+            reader = scans.read(self._snapshot, self._rows, self._columns, **self._options)
+
+        def batches() -> Iterator[pa.RecordBatch]:
+            with predicates.hiding_row_values(table):
+                yield from (_masked(table, batch) for batch in reader)
+
+        return pa.RecordBatchReader.from_batches(_masked_schema(table, reader.schema), batches())
+
+    def plan(self, *, analyze: bool, verbose: bool) -> str:
+        """A plan shows filters and row counts, so it is only for an unrestricted caller."""
+        self._table._expect_to_read_everything()
+        plan = searches.plan(
+            self._snapshot, self._rows, self._columns, analyze=analyze, verbose=verbose, **self._options
+        )
+        return plan if self._table.sees_locations else searches.without_locations(plan)
+
+
+def _masked_schema(table: OpenTable, schema: pa.Schema) -> pa.Schema:
+    return pa.schema([masks.masked_field(f, table._rules.masks, (f.name,)) for f in schema], schema.metadata)
+
+
+def _masked(table: OpenTable, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """Mask a batch whose columns bear the table's own names, and hide where external blobs lie."""
+    names = batch.schema.names
+    hides_uris = any(map(masks.holds_uris, batch.schema.types)) and not table.sees_locations
+    if not (table._rules.masks or hides_uris):
+        return batch
+    columns = [masks.masked_values(batch[name], table._rules.masks, (name,)) for name in names]
+    if hides_uris:
+        columns = [masks.without_blob_uris(column) for column in columns]
+    return pa.RecordBatch.from_arrays(columns, schema=_masked_schema(table, batch.schema)) if names else batch

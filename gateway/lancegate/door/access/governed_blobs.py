@@ -1,0 +1,84 @@
+"""Governed rows' blobs: only a visible row's blob, in an unmasked column, is ever located."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core.actions import Action
+from lancegate.core.column_paths import split_path
+from lancegate.core.errors import Forbidden
+from lancegate.core.quoting import all_of
+from lancegate.door.access import predicates
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine.blobs import blob_maps
+from lancegate.engine.blobs.blob_sources import Source
+from lancegate.engine.format.blob_locator import Locator
+from lancegate.engine.reads import keys, scans
+
+
+class Cell(NamedTuple):
+    name: Hashable  # the row's value in the column ``named_by``
+    locate: Callable[[], Source | None]  # None is a null cell
+
+
+class BlobsByKey:
+    def __init__(self, table: OpenTable, column: str, key: pa.Field, named_by: pa.Field) -> None:
+        table.expect(Action.SELECT)
+        self._path = split_path(column, table.schema.names)
+        for name in (self._path[0], *({key.name, named_by.name} - {scans.ROW_ID})):
+            table.clear_field(name)
+        self._table, self._key, self._named_by = table, key, named_by
+        self._locator = Locator(table._snapshot, column, table.record.catalog.external_bases)
+
+    def cells(self, values: set[Hashable]) -> dict[Hashable, list[Cell]]:
+        """Up to two rows for each key: a second is enough to know that it is not unique."""
+        cells: dict[Hashable, list[Cell]] = defaultdict(list)
+        undecided = set(values)
+        with predicates.hiding_row_values(self._table):
+            for batch in self._rows_with(values):
+                addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._path[0]]
+                for name in self._path[1:]:
+                    column = pc.struct_field(column, [name])
+                found = keys.key_values(batch[self._key.name])
+                named = found if self._named_by is self._key else keys.key_values(batch[self._named_by.name])
+                for row, value in enumerate(found):
+                    if value in undecided:
+                        locate = partial(self._locator.locate, addresses[row], column[row].as_py())
+                        cells[value].append(Cell(named[row], locate))
+                        if len(cells[value]) > 1:
+                            undecided.remove(value)
+                if not undecided:
+                    break
+        return cells
+
+    def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
+        snapshot, rules = self._table._snapshot, self._table._rules
+        also = () if self._named_by is self._key else (self._named_by.name,)
+        cells = blob_maps.Cells(self._path[0], self._key, rules.row_filter, also)
+        if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
+            return mapped
+        wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
+        scanned: Iterable[pa.RecordBatch] = cells.read(snapshot, wanted, late_materialization=True)
+        return scanned
+
+
+def by_row_id(table: OpenTable, column: str, row_ids: list[int]) -> list[Source | None]:
+    """The blobs of these visible rows. A masked column gives nulls."""
+    table.expect(Action.SELECT)
+    if column not in table.clear_schema.names:
+        return [None] * len(row_ids)
+    locator = Locator(table._snapshot, column, table.record.catalog.external_bases)
+    rows = scans.Rows(table._rules.row_filter, row_ids)
+    found: dict[int, Source | None] = {}
+    with predicates.hiding_row_values(table):
+        for batch in scans.read(table._snapshot, rows, [column], with_row_id=True, with_row_address=True):
+            for row in batch.to_pylist():
+                try:
+                    found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
+                except Forbidden as error:
+                    table.refuse(error.message)
+    return [found[row_id] for row_id in row_ids]

@@ -1,0 +1,221 @@
+"""What any handle may learn of the whole table. No answer holds a cell's value, and a filtered caller's answers hold
+no count of rows, except in the last section."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from datetime import datetime
+from typing import NamedTuple, TypeVar
+from uuid import UUID
+
+import pyarrow as pa
+
+from lancegate.core.actions import Action
+from lancegate.core.column_paths import split_path
+from lancegate.core.diffs import IndexShape
+from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.versions import Branch, Tag, Version
+from lancegate.core.write_specs import WriteSpec
+from lancegate.door.access import snapshots, tables
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine import fragments
+from lancegate.engine.lsm import compaction, specs, state
+from lancegate.engine.reads import scans, text_search
+from lancegate.engine.transfers import committed_offsets, copies
+from lancegate.engine.upkeep import indexes as engine_indexes
+from lancegate.engine.upkeep import layouts
+from lancegate.engine.versions import history, references
+from lancegate.engine.writes import transactions
+from lancegate.records.catalog.models import Table
+
+Reference = TypeVar("Reference", Tag, Branch)
+
+_HANGUL = re.compile("[\uac00-\ud7a3]")
+_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_SAMPLE_ROWS = 1000
+
+
+# Versions
+
+
+def look_up(ref: TableRef) -> tuple[Table, int]:
+    """The record of the table with this name, and main's version. It decides nothing, so decide first."""
+    record, snapshot = tables._locate(ref, LATEST)
+    return record, snapshot.version
+
+
+def latest_version(record: Table, branch: str | None) -> int:
+    return snapshots.snapshot_of(record, At(branch=branch)).version
+
+
+def tags(table: OpenTable) -> dict[str, Tag]:
+    return _without_sizes(table, references.tags(table._snapshot))
+
+
+def branches(table: OpenTable) -> dict[str, Branch]:
+    return _without_sizes(table, references.branches(table._snapshot))
+
+
+def _without_sizes(table: OpenTable, found: dict[str, Reference]) -> dict[str, Reference]:
+    """A manifest's size tells how many fragments there are, hidden ones too."""
+    return {name: replace(each, manifest_size=0) for name, each in found.items()} if table.is_filtered else found
+
+
+def version_numbers(table: OpenTable) -> list[int]:
+    return history.numbers(table._snapshot)
+
+
+def versions(table: OpenTable, numbers: list[int]) -> list[Version]:
+    found = history.describe(table._snapshot, numbers)
+    return [replace(each, rows=None, row_change=None) for each in found] if table.is_filtered else found
+
+
+def latest_in_force(table: OpenTable, numbers: Collection[int]) -> int | None:
+    """The newest of these versions that no restore has undone."""
+    return history.latest_in_force(table._snapshot, numbers)
+
+
+def find_commit(table: OpenTable, after: int, test: Callable[[Mapping[str, str]], bool]) -> transactions.Search:
+    """The first commit after that version whose properties pass the test."""
+    return transactions.find(table._snapshot, after, test)
+
+
+def last_sink_mark(table: OpenTable, sink: UUID, after: int) -> tuple[committed_offsets.Mark | None, bool]:
+    return committed_offsets.last_mark(table._snapshot, sink, after)
+
+
+def holds_any_file(table: OpenTable, files: Collection[str]) -> bool:
+    return committed_offsets.holds_any(table._snapshot, files)
+
+
+# Storage
+
+
+class Totals(NamedTuple):
+    written_at: datetime
+    rows: int | None
+    size: int | None
+
+
+def totals(table: OpenTable) -> Totals:
+    table.expect(Action.SELECT)
+    found = scans.totals(table._snapshot)
+    return Totals(found.written_at, *((None, None) if table.is_filtered else (found.rows, found.size)))
+
+
+def layout(table: OpenTable) -> layouts.Layout | None:
+    """None unless the caller reads every row, since it counts them all."""
+    return None if table.is_filtered or Action.SELECT not in table.actions else layouts.layout(table._snapshot)
+
+
+def field_ids(table: OpenTable) -> dict[str, int]:
+    return scans.field_ids(table._snapshot)
+
+
+def has_stable_row_ids(table: OpenTable) -> bool:
+    return table._snapshot.dataset.has_stable_row_ids
+
+
+def has_legacy_format(table: OpenTable) -> bool:
+    return copies.is_legacy(table._snapshot)
+
+
+def needs_newer_format(table: OpenTable, schema: pa.Schema) -> bool:
+    return copies.needs_newer_format(table._snapshot, schema)
+
+
+def column_layout(table: OpenTable) -> object:
+    """Data files that were written for a version fit any other for which this is equal."""
+    return copies.layout(table._snapshot)
+
+
+# Indexes
+
+
+def indexes(table: OpenTable) -> list[engine_indexes.Index]:
+    """Those on unmasked columns, in order of name."""
+    masked = set(table.schema.names) - set(table.clear_schema.names)
+    found = [
+        index
+        for index in engine_indexes.describe(table._snapshot)
+        if masked.isdisjoint(split_path(column, masked)[0] for column in index.columns)
+    ]
+    if table.is_filtered:
+        return [replace(index, rows_indexed=None, rows_unindexed=None, segments=None, size=None) for index in found]
+    return found
+
+
+def index_shapes(table: OpenTable) -> list[IndexShape]:
+    """The name, type and columns of every index."""
+    return history.indexes(table._snapshot)
+
+
+def text_indexed_columns(table: OpenTable) -> list[str]:
+    return text_search.indexed_columns(table._snapshot)
+
+
+def prewarm(table: OpenTable, index: str) -> None:
+    engine_indexes.prewarm(table._snapshot, index)
+
+
+# The LSM write path
+
+
+def write_spec(table: OpenTable) -> WriteSpec | None:
+    memwal = table._snapshot.memwal
+    return specs.read(memwal) if memwal else None
+
+
+def main_has_write_spec(table: OpenTable) -> bool:
+    """At its latest version, wherever the handle is."""
+    return snapshots.unchecked(table.record, LATEST).memwal is not None
+
+
+def why_no_upserts(table: OpenTable) -> str | None:
+    memwal = table._snapshot.memwal
+    return specs.NO_SPEC if memwal is None else specs.present_obstacle(memwal)
+
+
+def maintained_indexes(table: OpenTable) -> list[str]:
+    memwal = table._snapshot.memwal
+    return [] if memwal is None else specs.maintained_indexes(memwal)
+
+
+def maintainable_indexes(table: OpenTable) -> list[str]:
+    return specs.maintainable_indexes(table._snapshot.dataset)
+
+
+def needs_draining(table: OpenTable) -> bool:
+    memwal = table._snapshot.memwal
+    return memwal is not None and bool(compaction.targets(memwal) or compaction.needs_sealing(memwal))
+
+
+def buckets(table: OpenTable) -> list[state.Bucket] | None:
+    """None if the table has no write spec."""
+    if table._snapshot.memwal is None:
+        return None
+    if table.is_filtered:
+        table.refuse("The counts of fresh rows include rows that the row filter hides.")
+    return state.buckets(table._snapshot.memwal)
+
+
+# These count hidden rows too. They are for planning work, and are never shown to a filtered caller.
+
+
+def rows_for_planning(table: OpenTable) -> int:
+    return engine_indexes.indexable_rows(table._snapshot)
+
+
+def fragment_rows_for_planning(table: OpenTable) -> dict[int, int]:
+    return fragments.row_counts(table._snapshot)
+
+
+def next_row_id(table: OpenTable) -> int:
+    return fragments.next_row_id(table._snapshot)
+
+
+def scripts_for_planning(table: OpenTable, column: str) -> tuple[float, bool]:
+    """Of a sample of an unmasked column: the fraction that holds Korean, and whether any is Chinese or Japanese."""
+    sample = engine_indexes.text_sample(table._snapshot, table.clear_field(column).name, _SAMPLE_ROWS)
+    korean = sum(1 for text in sample if _HANGUL.search(text))
+    return korean / max(len(sample), 1), any(map(_HAN_OR_KANA.search, sample))

@@ -1,0 +1,50 @@
+"""Opens a table's versions with no decision and no handle. pyproject.toml lists who may import this."""
+
+import functools
+
+from django.conf import settings
+
+from lancegate.core.errors import TableUnreadable
+from lancegate.core.names import At
+from lancegate.door.catalogs import stores
+from lancegate.engine.snapshots import Snapshot, Snapshots
+from lancegate.engine.storage.locations import from_lance
+from lancegate.records.catalog.addresses import is_within
+from lancegate.records.catalog.models import Table
+
+
+@functools.cache
+def _open_snapshots() -> Snapshots:
+    return Snapshots(settings.INDEX_CACHE_BYTES, settings.METADATA_CACHE_BYTES)
+
+
+def snapshot_of(record: Table, at: At) -> Snapshot:
+    """Each version has a manifest of its own, so each is checked for itself."""
+    check_bases(record, snapshot := unchecked(record, at))
+    return snapshot
+
+
+def unchecked(record: Table, at: At) -> Snapshot:
+    """Only to read the manifest: the data files that it names may be another table's."""
+    return _open_snapshots().get(stores.location_of(record), at)
+
+
+def check_bases(record: Table, snapshot: Snapshot) -> None:
+    """Keeps a manifest that a client wrote from turning the catalog's keys on other tables' files.
+
+    That matters only where credentials are vended. Elsewhere, whoever writes to storage has keys of their own.
+    """
+    if "s3.roleArn" not in record.catalog.options:
+        return
+    places = [from_lance(base.path) for base in snapshot.dataset.base_paths().values()]
+    if outside := [place for place in places if not _is_under(place, [record.uri, *record.catalog.external_bases])]:
+        sources = [source.uri for source in Table.objects.filter(clones__table=record).select_related("catalog")]
+        if not all(_is_under(place, sources) for place in outside):
+            raise TableUnreadable(
+                "The table refers to files outside its own location. If it is a shallow clone that was made elsewhere, "
+                "deregister it and register it again."
+            )
+
+
+def _is_under(place: str | None, allowed: list[str]) -> bool:
+    return place is not None and ".." not in place.split("/") and any(is_within(place, each) for each in allowed)

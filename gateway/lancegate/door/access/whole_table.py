@@ -1,0 +1,25 @@
+"""The second way to data: the engine's snapshot, with no row filter and no mask."""
+
+from lancegate.core.actions import Action
+from lancegate.door.access.tables import OpenTable
+from lancegate.engine.snapshots import Snapshot
+
+
+def snapshot(table: OpenTable) -> Snapshot:
+    """For a caller who may read every row and column anyway."""
+    table._expect_to_read_everything()
+    return table._snapshot
+
+
+def for_upkeep(table: OpenTable) -> Snapshot:
+    """Also for a handle opened for ``table:Maintain``, whose caller may be restricted or may read nothing.
+
+    Indexes, compaction, vacuum and checkpoints must cover hidden rows too. No value may reach the caller.
+    """
+    return table._snapshot if Action.MAINTAIN in table.actions else snapshot(table)
+
+
+def as_reader(table: OpenTable) -> OpenTable:
+    """A handle that can also select, for an unrestricted caller whose other action includes reading the rows."""
+    table._expect_to_read_everything()
+    return table._with(actions=tuple(dict.fromkeys((*table.actions, Action.SELECT))))
