@@ -1,16 +1,47 @@
-"""Builds a schema from the short type names that ``columns.type_name`` writes."""
+"""The types of columns, and how the API, imports and SQL spell each. ``columns.type_name`` writes the API's names."""
 
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY
+from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, is_blob
 from lancegate.core.conforming import BLOB_CELL
 from lancegate.core.errors import InvalidInput
 
-_NAMED = {"json": pa.json_(), "uuid": pa.uuid(), "date": pa.date32(), "timestamp": pa.timestamp("us")}
+
+class _Spellings(NamedTuple):
+    type: pa.DataType
+    name: str  # in the API, which also takes each of Arrow's own aliases
+    sql: str = ""  # with a bar between synonyms
+    in_imports: bool = False  # whether a column of an import can be given it, by the same name
+
+
+_TYPES = (
+    _Spellings(pa.string(), "string", "TEXT|STRING|VARCHAR|CHAR|CHARACTER VARYING", in_imports=True),
+    _Spellings(pa.int64(), "int64", "BIGINT|LONG", in_imports=True),
+    _Spellings(pa.int32(), "int32", "INT|INTEGER", in_imports=True),
+    _Spellings(pa.int16(), "int16", "SMALLINT"),
+    _Spellings(pa.int8(), "int8", "TINYINT"),
+    _Spellings(pa.float64(), "float64", "DOUBLE|DOUBLE PRECISION", in_imports=True),
+    _Spellings(pa.float32(), "float32", "FLOAT|REAL", in_imports=True),
+    _Spellings(pa.float16(), "float16", "HALF"),
+    _Spellings(pa.bool_(), "bool", "BOOLEAN|BOOL", in_imports=True),
+    _Spellings(pa.binary(), "binary", "BINARY|VARBINARY|BYTEA"),
+    _Spellings(pa.date32(), "date", "DATE", in_imports=True),
+    _Spellings(pa.time64("us"), "time64[us]", "TIME"),
+    _Spellings(pa.timestamp("us"), "timestamp", "TIMESTAMP", in_imports=True),
+    _Spellings(pa.timestamp("us", "UTC"), "timestamptz", "TIMESTAMPTZ", in_imports=True),
+    _Spellings(pa.json_(), "json", "JSON"),
+    _Spellings(pa.uuid(), "uuid"),
+)
+_NAMED = {each.name: each.type for each in _TYPES}
+IMPORT_TYPES = {each.name: each.type for each in _TYPES if each.in_imports}
+SQL_TYPES = {word: each.type for each in _TYPES if each.sql for word in each.sql.split("|")}
+
+# Types with parameters, in the API and in imports. SQL's are read from its tokens, in services/sql/column_types.py.
 _SHAPES: dict[str, Callable[..., pa.DataType]] = {
     r"vector<(float16|float32|float64|uint8),\s*([1-9]\d{0,5})>": lambda item, size: pa.list_(_type(item), int(size)),
     r"list<(.+)>": lambda item: pa.list_(parse_field("item", item)),
@@ -18,6 +49,8 @@ _SHAPES: dict[str, Callable[..., pa.DataType]] = {
     r"decimal(?:128)?\((\d{1,2}),\s*(\d{1,2})\)": lambda precision, scale: pa.decimal128(int(precision), int(scale)),
     r"fixed_size_binary\[([1-9]\d{0,5})\]": lambda size: pa.binary(int(size)),
 }
+_IMPORT_VECTOR = re.compile(r"vector\(([1-9][0-9]{0,4})\)")
+_IMPORT_DECIMAL = re.compile(r"decimal\(([0-9]{1,2}), ?([0-9]{1,2})\)")
 _MAX_LENGTH = 100
 
 
@@ -51,3 +84,26 @@ def _type(text: str) -> pa.DataType:
         if match := re.fullmatch(pattern, text):
             return build(*match.groups())
     return _NAMED[text] if text in _NAMED else pa.type_for_alias(text)
+
+
+def parse_import_type(name: str) -> pa.DataType:
+    if name in IMPORT_TYPES:
+        return IMPORT_TYPES[name]
+    if vector := _IMPORT_VECTOR.fullmatch(name):
+        return pa.list_(pa.float32(), int(vector[1]))
+    if (decimal := _IMPORT_DECIMAL.fullmatch(name)) and max(int(decimal[2]), 1) <= int(decimal[1]) <= 38:
+        return pa.decimal128(int(decimal[1]), int(decimal[2]))
+    known = ", ".join([*IMPORT_TYPES, "decimal(DIGITS,SCALE)", "vector(SIZE)"])
+    raise InvalidInput(f"{name!r} is not a type. Use {known} or skip.", field="types")
+
+
+def import_type_name(field: pa.Field) -> str:
+    """The name that ``parse_import_type`` reads, or Arrow's own for a type that it does not offer."""
+    kind = field.type
+    if is_blob(field):
+        return "blob"
+    if pa.types.is_fixed_size_list(kind) and pa.types.is_float32(kind.value_type):
+        return f"vector({kind.list_size})"
+    if pa.types.is_decimal128(kind):
+        return f"decimal({kind.precision},{kind.scale})"
+    return next((name for name, each in IMPORT_TYPES.items() if each == kind), str(kind))

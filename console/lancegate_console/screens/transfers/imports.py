@@ -13,9 +13,10 @@ from lancegate.core.caller import Caller
 from lancegate.core.cells import json_values
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.core.names import TableRef
+from lancegate.core.type_names import IMPORT_TYPES
 from lancegate.services.automation import jobs
 from lancegate.services.transfers import job_kinds, upload_store
-from lancegate.services.transfers.imports.options import SKIP, TYPES
+from lancegate.services.transfers.imports.options import SKIP
 from lancegate.services.transfers.imports.previews import Preview
 from lancegate_console.pages import attempt, page
 
@@ -107,7 +108,7 @@ def _drawn(found: Preview, types: Mapping[str, str], adds: bool) -> dict[str, An
     count = 0 if found.rows is None else len(found.rows)
     for column in found.columns:
         chosen = types.get(column.source, "")
-        offered = [SKIP] if adds or column.type == "blob" else [*TYPES, SKIP]
+        offered = [SKIP] if adds or column.type == "blob" else [*IMPORT_TYPES, SKIP]
         choices = [*dict.fromkeys([*offered, chosen] if chosen else offered)]
         columns.append(vars(column) | {"chosen": chosen, "choices": choices})
         if found.rows is not None and column.name in found.rows.column_names:

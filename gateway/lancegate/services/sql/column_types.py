@@ -1,28 +1,13 @@
-"""SQL's names for the types of columns."""
+"""Reads a column's type from a statement."""
 
 import pyarrow as pa
 from sqlglot.tokens import TokenType
 
 from lancegate.core.columns import blob_column, contains_blob
 from lancegate.core.errors import InvalidInput
+from lancegate.core.type_names import SQL_TYPES
 from lancegate.services.sql.script import Cursor, word_of
 
-_NAMES = {
-    "BOOLEAN|BOOL": pa.bool_(),
-    "TINYINT": pa.int8(),
-    "SMALLINT": pa.int16(),
-    "INT|INTEGER": pa.int32(),
-    "BIGINT|LONG": pa.int64(),
-    "HALF": pa.float16(),
-    "FLOAT|REAL": pa.float32(),
-    "DOUBLE|DOUBLE PRECISION": pa.float64(),
-    "TEXT|STRING|VARCHAR|CHAR|CHARACTER VARYING": pa.string(),
-    "BINARY|VARBINARY|BYTEA": pa.binary(),
-    "DATE": pa.date32(),
-    "TIME": pa.time64("us"),
-    "JSON": pa.json_(),
-}
-_SIMPLE = {name: kind for names, kind in _NAMES.items() for name in names.split("|")}
 _UNSIGNED = {pa.int8(): pa.uint8(), pa.int16(): pa.uint16(), pa.int32(): pa.uint32(), pa.int64(): pa.uint64()}
 _UNITS = {0: "s", 3: "ms", 6: "us", 9: "ns"}
 MAX_VECTOR_LENGTH = 2**16
@@ -40,9 +25,11 @@ def read_field(cursor: Cursor, name: str) -> pa.Field:
 
 def _read_type(cursor: Cursor) -> pa.DataType:
     word = word_of(cursor.next) if cursor.next else ""
-    if word in _SIMPLE:
+    if word in SQL_TYPES:
         cursor.expect(word)
-        kind = _SIMPLE[word]
+        kind = SQL_TYPES[word]
+        if pa.types.is_timestamp(kind):
+            return _timestamp(cursor, kind.tz)
         if kind in (pa.string(), pa.binary()):
             _sizes(cursor)  # Lance has no such limit
         return _UNSIGNED[kind] if kind in _UNSIGNED and cursor.accept("UNSIGNED") else kind
@@ -56,14 +43,6 @@ def _read_type(cursor: Cursor) -> pa.DataType:
         if len(extra) > 1 or not (0 < precision <= 38 and scale <= precision):
             raise InvalidInput("Write DECIMAL(p, s), with p from 1 to 38 and s at most p.")
         return pa.decimal128(precision, scale)
-    if cursor.accept_any("TIMESTAMP", "TIMESTAMPTZ"):
-        digits = _sizes(cursor) or [6]
-        if len(digits) > 1 or digits[0] not in _UNITS:
-            raise InvalidInput("A TIMESTAMP has 0, 3, 6 or 9 digits after the second.")
-        has_zone = cursor.accept("WITH", "TIME", "ZONE") or word == "TIMESTAMPTZ"
-        if not has_zone:
-            cursor.accept("WITHOUT", "TIME", "ZONE")
-        return pa.timestamp(_UNITS[digits[0]], "UTC" if has_zone else None)
     if cursor.accept("ARRAY", "<"):
         item = _inner_field(cursor, "item")
         cursor.expect(">")
@@ -76,6 +55,17 @@ def _read_type(cursor: Cursor) -> pa.DataType:
         cursor.expect(closing)
         return pa.struct(fields)
     cursor.fail("a type, such as BIGINT, TEXT, TIMESTAMP, BLOB or VECTOR(384)")
+
+
+def _timestamp(cursor: Cursor, zone: str | None) -> pa.DataType:
+    digits = _sizes(cursor) or [6]
+    if len(digits) > 1 or digits[0] not in _UNITS:
+        raise InvalidInput("A TIMESTAMP has 0, 3, 6 or 9 digits after the second.")
+    if cursor.accept("WITH", "TIME", "ZONE"):
+        zone = "UTC"
+    elif zone is None:
+        cursor.accept("WITHOUT", "TIME", "ZONE")
+    return pa.timestamp(_UNITS[digits[0]], zone)
 
 
 def _inner_field(cursor: Cursor, name: str) -> pa.Field:

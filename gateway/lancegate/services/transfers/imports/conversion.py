@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from lancegate.core.columns import contains_blob, is_binary, is_blob, is_text
 from lancegate.core.errors import InvalidInput
+from lancegate.core.type_names import import_type_name
 from lancegate.services.transfers.imports import spellings
 from lancegate.services.transfers.imports.chunks import Cells, Chunk, Text, shown
-from lancegate.services.transfers.imports.options import ReadOptions, spell_type
+from lancegate.services.transfers.imports.options import ReadOptions
 
 Result = TypeVar("Result")
 
@@ -60,7 +61,7 @@ def convert(chunk: Chunk, name: str, column: Column, options: ReadOptions) -> pa
 
     def explain(row: int, error: Exception) -> InvalidInput:
         value = values[row] if isinstance(values, list) else values[row].as_py()
-        kind = "blob" if is_blob(field) else spell_type(field.type)
+        kind = import_type_name(field)
         advice = f" {error}" if isinstance(error, Misfit) else ""
         what = "an empty value" if value is None else shown(value)
         return InvalidInput(f"{chunk.place(row)}: {what} does not fit the {kind} column {name!r}.{advice}")

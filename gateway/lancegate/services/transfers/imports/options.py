@@ -1,31 +1,15 @@
 """What a user may say about their files. Whatever they leave out is worked out, or asked for by name."""
 
 import io
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from zoneinfo import available_timezones
 
-import pyarrow as pa
-
 from lancegate.core.errors import InvalidInput
+from lancegate.core.type_names import parse_import_type
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "files")
 SKIP = "skip"  # in place of a type: leave the column out
-TYPES = {
-    "string": pa.string(),
-    "int64": pa.int64(),
-    "int32": pa.int32(),
-    "float64": pa.float64(),
-    "float32": pa.float32(),
-    "bool": pa.bool_(),
-    "date": pa.date32(),
-    "timestamp": pa.timestamp("us"),
-    "timestamptz": pa.timestamp("us", "UTC"),
-}
-
-_VECTOR = re.compile(r"vector\(([1-9][0-9]{0,4})\)")
-_DECIMAL = re.compile(r"decimal\(([0-9]{1,2}), ?([0-9]{1,2})\)")
 
 
 @dataclass(frozen=True)
@@ -58,24 +42,4 @@ class ReadOptions:
             raise InvalidInput(f"{self.time_zone!r} is not a time zone, such as Europe/Paris.", field="time_zone")
         for name in self.types.values():
             if name != SKIP:
-                parse_type(name)
-
-
-def parse_type(name: str) -> pa.DataType:
-    if name in TYPES:
-        return TYPES[name]
-    if vector := _VECTOR.fullmatch(name):
-        return pa.list_(pa.float32(), int(vector[1]))
-    if (decimal := _DECIMAL.fullmatch(name)) and max(int(decimal[2]), 1) <= int(decimal[1]) <= 38:
-        return pa.decimal128(int(decimal[1]), int(decimal[2]))
-    known = ", ".join([*TYPES, "decimal(DIGITS,SCALE)", "vector(SIZE)"])
-    raise InvalidInput(f"{name!r} is not a type. Use {known} or {SKIP}.", field="types")
-
-
-def spell_type(kind: pa.DataType) -> str:
-    """The name that ``parse_type`` reads, or Arrow's own for a type that it does not offer."""
-    if pa.types.is_fixed_size_list(kind) and pa.types.is_float32(kind.value_type):
-        return f"vector({kind.list_size})"
-    if pa.types.is_decimal128(kind):
-        return f"decimal({kind.precision},{kind.scale})"
-    return next((name for name, each in TYPES.items() if each == kind), str(kind))
+                parse_import_type(name)

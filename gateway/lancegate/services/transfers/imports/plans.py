@@ -7,11 +7,12 @@ import pyarrow as pa
 
 from lancegate.core.columns import is_binary, is_blob, is_text
 from lancegate.core.errors import InvalidInput, SchemaMismatch
+from lancegate.core.type_names import parse_import_type
 from lancegate.services.transfers.imports import readers
 from lancegate.services.transfers.imports.chunks import MAX_COLUMNS, Chunk, name_key
 from lancegate.services.transfers.imports.conversion import Column, convert
 from lancegate.services.transfers.imports.inference import Inference
-from lancegate.services.transfers.imports.options import SKIP, ReadOptions, parse_type
+from lancegate.services.transfers.imports.options import SKIP, ReadOptions
 from lancegate.services.transfers.imports.surveys import Survey
 
 
@@ -90,14 +91,14 @@ class Planner:
                     field="types",
                 )
             self._wanted[column] = self._target.field(column)
-            if asked and parse_type(asked) != self._wanted[column].type:
+            if asked and parse_import_type(asked) != self._wanted[column].type:
                 raise SchemaMismatch(f"An import cannot change the type of the column {column!r}.", field="types")
         else:
             # Another file's spelling of a column that is already known, unless this file has both.
             known = [each for each in self._surveys if each not in map(self.names.get, chunk.columns)]
             column = _find(name, known) or self._new_name(name)
             if asked:
-                self._wanted[column] = pa.field(column, parse_type(asked))
+                self._wanted[column] = pa.field(column, parse_import_type(asked))
         self._surveys.setdefault(column, Survey(column, self._options))
         if len(self._surveys) > MAX_COLUMNS:
             raise InvalidInput(f"{chunk.file.name} has over {MAX_COLUMNS:,} columns.")

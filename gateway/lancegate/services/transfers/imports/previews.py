@@ -5,11 +5,12 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from lancegate.core.columns import contains_blob, is_binary, is_blob
+from lancegate.core.columns import contains_blob, is_binary
 from lancegate.core.errors import InvalidInput
+from lancegate.core.type_names import import_type_name
 from lancegate.services.transfers.imports import archives, readers
 from lancegate.services.transfers.imports.chunks import CHUNK_BYTES, Chunk, File
-from lancegate.services.transfers.imports.options import SKIP, ReadOptions, spell_type
+from lancegate.services.transfers.imports.options import SKIP, ReadOptions
 from lancegate.services.transfers.imports.plans import Planner
 
 SHOWN_ROWS = 20
@@ -65,14 +66,10 @@ def _preview(files: Sequence[File], options: ReadOptions, target: pa.Schema | No
         names = dict.fromkeys(name for chunk in chunks for name in chunk.columns)
         return Preview([PreviewColumn(name) for name in names], error)
     columns = [
-        PreviewColumn(source, name, SKIP if name is None else _type_name(plan.schema.field(name)))
+        PreviewColumn(source, name, SKIP if name is None else import_type_name(plan.schema.field(name)))
         for source, name in plan.names.items()
     ]
     shown = [each.name for each in plan.schema if not (contains_blob(each) or is_binary(each.type))]
     count = len(files) if chunks[0].schema is readers.FILES_SCHEMA and has_all_files else rows if is_complete else None
     separator = None if chunks[0].file.is_sheet else chunks[0].separator
     return Preview(columns, None, table.select(shown)[:SHOWN_ROWS], count, separator, plan.notes)
-
-
-def _type_name(column: pa.Field) -> str:
-    return "blob" if is_blob(column) else spell_type(column.type)
