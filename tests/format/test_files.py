@@ -1,7 +1,7 @@
 """Watching, measuring, copying, linking and removing a table's files, each held against what Lance then reads."""
 
 import shutil
-from contextlib import closing
+from contextlib import closing, nullcontext
 
 import lance
 import pyarrow as pa
@@ -9,7 +9,7 @@ import pytest
 
 from lancegate.core.names import LATEST, At
 from lancegate.engine.blobs.blob_sources import FileSpan
-from lancegate.engine.format import freshness, leftovers, sizes, table_files
+from lancegate.engine.format import file_versions, freshness, leftovers, sizes, table_files
 from lancegate.engine.format.blob_locator import Locator
 from lancegate.engine.format.merge_files import NewFiles
 from lancegate.engine.snapshots import Location, Snapshot
@@ -103,3 +103,11 @@ def test_lance_reads_a_linked_data_file_and_a_deletion_file_of_ours(folder):
     dataset.branches.delete("stage")
     operation = lance.LanceOperation.Update(new_fragments=[fragment])
     assert blobs_of(lance.LanceDataset.commit(dataset, operation, read_version=1)) == BLOBS + BLOBS[1:]
+
+
+@pytest.mark.parametrize("version", ["legacy", "2.0", "2.1", "2.2"])
+def test_we_know_which_file_formats_take_blobs(tmp_path, version):
+    dataset = lance.write_dataset(pa.table({"id": [1]}), tmp_path / "plain", data_storage_version=version)
+    assert file_versions.is_legacy(dataset) == (version == "legacy")
+    with nullcontext() if file_versions.takes_blob_v2(dataset) else pytest.raises(OSError, match=r"(?i)blob"):
+        lance.write_dataset(clips([b"a"]), tmp_path / "blobs", data_storage_version=version)

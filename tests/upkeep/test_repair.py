@@ -1,4 +1,3 @@
-
 import pytest
 
 from tests.support.console import session, submit

@@ -1,4 +1,4 @@
-"""Fits incoming rows to a table's columns. Nothing is rounded, dropped or read as another kind of value."""
+"""Casts incoming rows to a table's column types. Nothing is rounded, dropped or read as another kind of value."""
 
 from collections.abc import Callable
 
@@ -63,7 +63,7 @@ def fitted_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
     for field in given:
         if field.name not in table_names:
             raise SchemaMismatch(f"The table has no column {field.name!r}.")
-        _check_fits(field, table.field(field.name), field.name)
+        _check_castable(field, table.field(field.name), field.name)
     return pa.schema([writable_field(field) for field in table if field.name in given_names], table.metadata)
 
 
@@ -111,7 +111,7 @@ def _is_number(kind: pa.DataType) -> bool:
 _FAMILIES = (_is_number, is_text, is_binary, pa.types.is_temporal, pa.types.is_map)
 
 
-def _check_fits(given: pa.Field, wanted: pa.Field, path: str) -> None:
+def _check_castable(given: pa.Field, wanted: pa.Field, path: str) -> None:
     have, want = plain_type(given.type), plain_type(wanted.type)
     if pa.types.is_null(have):
         return
@@ -122,9 +122,9 @@ def _check_fits(given: pa.Field, wanted: pa.Field, path: str) -> None:
         for child in have:
             if child.name not in want.names:
                 raise SchemaMismatch(f"The table has no field {f'{path}.{child.name}'!r}.")
-            _check_fits(child, want.field(child.name), f"{path}.{child.name}")
+            _check_castable(child, want.field(child.name), f"{path}.{child.name}")
     elif _is_list(have) and _is_list(want):
-        _check_fits(have.value_field, want.value_field, path)
+        _check_castable(have.value_field, want.value_field, path)
     elif have != want and not any(family(have) and family(want) for family in _FAMILIES):
         raise SchemaMismatch(f"The column {path!r} holds {type_name(wanted)}, not {type_name(given)}.")
 

@@ -107,11 +107,11 @@ class _AdvisoryLocks:
         self._database = connections.create_connection("default")
         self._database.inc_thread_sharing()
         self._session = 0
-        self._turn = threading.Lock()
+        self._connection_lock = threading.Lock()
 
     def take(self, key: int) -> int | None:
         """The number of the session that now has the lock, unless another has it."""
-        with self._turn:
+        with self._connection_lock:
             if self._database.connection is not None:
                 with suppress(Unavailable):  # it may have been cut long ago, while idle
                     return self._session if self._ask(_TAKE, key) else None
@@ -126,7 +126,7 @@ class _AdvisoryLocks:
         return self._ask_session(session, "SELECT pg_advisory_unlock(%s)", key)
 
     def _ask_session(self, session: int, query: str, *values: int) -> bool:
-        with self._turn, suppress(Unavailable):
+        with self._connection_lock, suppress(Unavailable):
             return session == self._session and self._database.connection is not None and self._ask(query, *values)
         return False
 

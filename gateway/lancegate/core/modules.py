@@ -1,4 +1,4 @@
-"""Features plug in by adding a module: routes, pages, commands and duties are gathered from their packages."""
+"""Features plug in by adding a module: routes, pages, commands and periodic tasks are gathered from their packages."""
 
 import importlib
 import pkgutil

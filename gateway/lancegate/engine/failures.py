@@ -1,4 +1,4 @@
-"""Turns what Lance raises into errors that are fit to show."""
+"""Turns what Lance raises into errors that are safe to show."""
 
 import errno
 import logging
@@ -79,6 +79,13 @@ def check_store(error: BaseException) -> None:
         raise DiskFull from error
 
 
+def raise_unless_table_fault(error: BaseException) -> None:
+    """Returns only if Lance failed over the table or the request, and not over the store, the disk or a bug of ours."""
+    if not is_lance_failure(error):
+        raise error
+    check_store(error)
+
+
 def plain_message(error: BaseException) -> str:
     """Lance's own words, without source lines, storage paths or the list of the table's columns."""
     text = _PREFIX.sub("", _SOURCE_LINE.sub("", str(error)))
@@ -94,9 +101,7 @@ def translated(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        if not is_lance_failure(error):
-            raise
-        check_store(error)
+        raise_unless_table_fault(error)
         if _STORAGE.search(own_words(error)):
             logger.warning("Lance could not use its storage: %s", error)
             raise TableUnreadable("The table's files cannot be read. The server's log has the details.") from error

@@ -44,6 +44,11 @@ def paths(fragment: FragmentMetadata) -> set[str]:
     return {file.path for file in fragment.files}
 
 
+def size(fragment: FragmentMetadata) -> int:
+    """Of its data files, without the blobs beside them. Old releases recorded no sizes."""
+    return sum(file.file_size_bytes or 0 for file in fragment.files)
+
+
 def overlays(fragment: FragmentMetadata) -> tuple[str, ...]:
     return tuple(overlay.data_file.path for overlay in fragment.overlays)
 
@@ -80,6 +85,13 @@ def live_offsets(snapshot: Snapshot, fragment: FragmentMetadata | None) -> Numbe
 
 def without(numbers: Numbers, others: Numbers) -> Numbers:
     return numbers[~np.isin(numbers, others)]
+
+
+def is_among(values: npt.NDArray[Any], ordered: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
+    """As ``np.isin``, for a sorted array that is asked many times."""
+    if not len(ordered):
+        return np.zeros(len(values), bool)
+    return np.asarray(ordered[np.minimum(ordered.searchsorted(values), len(ordered) - 1)] == values)
 
 
 def nested_fields(fields: Iterable[Any]) -> Iterator[Any]:

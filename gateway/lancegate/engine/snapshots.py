@@ -13,7 +13,7 @@ from cachetools import LRUCache
 
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
-from lancegate.engine.failures import check_store, is_lance_failure
+from lancegate.engine.failures import raise_unless_table_fault, translated
 from lancegate.engine.format import freshness, paths
 from lancegate.engine.format.memwal import MemWal
 from lancegate.engine.lsm.fresh import FreshRows, Layer
@@ -76,7 +76,15 @@ class Snapshot:
 
     def own_dataset(self) -> lance.LanceDataset:
         """A dataset at this version and on this branch, which nobody else holds: the one to write through."""
-        return self.dataset.checkout_version((self.branch, self.version))
+        return self.checkout(self.version)
+
+    def checkout(self, version: int) -> lance.LanceDataset:
+        return self.dataset.checkout_version((self.branch, version))
+
+    def versions(self) -> list[int]:
+        """Those that are left on its branch, oldest first, with any that are newer than itself. No manifest is read."""
+        with translated():
+            return sorted(entry["version"] for entry in self.dataset.version_refs())
 
     def fresh_rows(self) -> Layer | None:
         return None if self._fresh is None else self._fresh.layer()
@@ -104,7 +112,7 @@ class Snapshot:
             return False
         return self._fresh is None or (self.location.s3 is None and self._fresh.is_current())
 
-    def _resolves_alike(self, for_good: bool) -> bool:
+    def _resolves_alike(self, is_final: bool) -> bool:
         if not freshness.are_unchanged(self.location, self.manifests):
             return False
         try:
@@ -115,7 +123,7 @@ class Snapshot:
                 return True
             # Asking Lance lists every version, which is too dear for each request while commits keep coming.
             return (
-                self.dataset.latest_version == self.version if for_good else not freshness.has_successor(self.manifests)
+                self.dataset.latest_version == self.version if is_final else not freshness.has_successor(self.manifests)
             )
         except (OSError, ValueError, KeyError):
             return False
@@ -157,9 +165,7 @@ class Snapshots:
         try:
             return Snapshot(location, at, self._session_for(location))
         except BaseException as error:
-            if not is_lance_failure(error):
-                raise
-            check_store(error)
+            raise_unless_table_fault(error)
             if not has_versions(location):
                 raise TableNotFound("The table's files are no longer there.") from error
             logger.warning("Cannot open %s: %s", location.uri, error)

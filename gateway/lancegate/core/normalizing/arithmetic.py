@@ -76,7 +76,7 @@ def combined(scope: Scope, operator: str, left: Term, right: Term) -> Term:
     if folded := _folded(operator, left, right):
         return folded
     if pa.types.is_integer(left.type) and pa.types.is_integer(right.type):
-        return _whole(operator, left, right)
+        return _of_integers(operator, left, right)
     if any(pa.types.is_floating(term.type) and not term.exact for term in (left, right)):
         return _floating(scope, operator, left, right)
     if pa.types.is_decimal(left.type) or pa.types.is_decimal(right.type):
@@ -99,7 +99,7 @@ def _bound(term: Term) -> int:
     return 2**term.type.bit_width if term.bound is None else term.bound
 
 
-def _whole(operator: str, left: Term, right: Term) -> Term:
+def _of_integers(operator: str, left: Term, right: Term) -> Term:
     """In 64 bits if the result must fit them, and else as a decimal, whose cast back fails on an overflow."""
     is_unsigned = pa.uint64() in (left.type, right.type)
     if operator in "/%":
@@ -156,6 +156,6 @@ def negative(term: Term) -> Term:
     if isinstance(term.constant, Decimal) and term.text[0] in "-.0123456789":
         return literals.number(term.text[1:] if term.text[0] == "-" else f"-{term.text}")
     if pa.types.is_integer(term.type):
-        return _whole("-", literals.number("0"), term)
+        return _of_integers("-", literals.number("0"), term)
     result = Term(f"-{term.operand()}", term.type, Level.SIGN)
     return replace(with_one_nan(result), exact=negative(term.exact) if term.exact else None)

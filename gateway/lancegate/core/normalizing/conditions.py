@@ -80,7 +80,7 @@ def joined(operator: str, terms: Sequence[Term]) -> Term:
     return Term(text, pa.bool_(), level, as_filter=plain, parts=tuple(parts), joined_by=operator, depth=depth)
 
 
-def _settled(subject: Term, *, answer: bool) -> Term:
+def _same_unless_null(subject: Term, *, answer: bool) -> Term:
     """What has this answer for every value but null."""
     never, always = f"nullif({subject.operand()} IS NULL, true)", f"nullif({subject.operand()} IS NOT NULL, false)"
     return pair(always, never, Level.ATOM) if answer else pair(never, always, Level.ATOM)
@@ -92,7 +92,7 @@ def _plain(operator: str, left: Term, right: Term) -> Term:
 
 
 def _takes(scope: Scope, subject: Term, term: Term) -> bool:
-    """Whether the term is a constant to fit to the subject. In a filter, text is never taken for a whole number."""
+    """Whether the term is a constant to give the subject's type. In a filter, text is never taken for a whole number."""
     if term.constant is None or subject.constant is not None:
         return False
     return not (scope.is_lance and is_text(term.type) and pa.types.is_integer(subject.type))
@@ -121,7 +121,7 @@ def compared(scope: Scope, operator: str, left: Term, right: Term) -> Term:
     floor = math.floor(count)
     if floor not in possible or (floor != count and operator in ("=", "!=")):
         is_true = operator == "!=" or operator in (("<", "<=") if floor >= possible.stop else (">", ">="))
-        return _settled(subject, answer=is_true)
+        return _same_unless_null(subject, answer=is_true)
     if floor != count:
         operator = "<=" if "<" in operator else ">"
     return _plain(operator, subject, literals.of_steps(floor, kind))
@@ -171,7 +171,7 @@ def within(scope: Scope, subject: Term, items: Sequence[Term]) -> Term:
             # Lance reads a plain number exactly beside a decimal column, and far sooner than a cast.
             is_plain = scope.is_lance and subject.column and pa.types.is_decimal128(kind)
             texts.append(f"{value:f}" if is_plain else literals.of_steps(int(count), kind).text)
-    tests = [among(exact, ", ".join(texts)) if texts else _settled(exact, answer=False)]
+    tests = [among(exact, ", ".join(texts)) if texts else _same_unless_null(exact, answer=False)]
     if any(item.is_null for item in others):
         tests.append(_unknown())
     if others := [item for item in others if not item.is_null]:

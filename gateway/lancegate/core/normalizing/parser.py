@@ -337,7 +337,7 @@ def _is_flat(group: Group) -> bool:
 
 
 def _are_ready(items: Sequence[Item], kind: pa.DataType) -> bool:
-    """Whether a list holds only literals that need no fitting. Such a list may be very long."""
+    """Whether a list holds only literals that need no cast. Such a list may be very long."""
     values = [item for item in items[::2] if isinstance(item, Token)]
     if 2 * len(values) != len(items) + 1 or any(word(item) != "," for item in items[1::2]):
         return False

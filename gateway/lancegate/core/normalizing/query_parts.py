@@ -44,7 +44,7 @@ class Output:
 
 @dataclass
 class Body:
-    """A query, whose text can wait until the types of its outputs are settled."""
+    """A query, whose text can wait until the types of its outputs are known."""
 
     write: Callable[[], str]
     rows: list[list[Output]] = field(default_factory=list)  # of each SELECT or row of VALUES. None has a ``*``.

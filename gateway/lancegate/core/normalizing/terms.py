@@ -59,7 +59,7 @@ class Term:
     fields: Sequence["Term"] = ()  # of several values in brackets
     bound: int | None = None  # of a whole number's size, if less than its type allows
     # Of a condition:
-    as_filter: str | None = None  # true of the same rows, but perhaps false for unknown, and fit for an index
+    as_filter: str | None = None  # true of the same rows, but perhaps false for unknown, and able to use an index
     opposite: "Term | None" = None
     parts: tuple["Term", ...] = ()  # of an AND or an OR
     joined_by: str = ""

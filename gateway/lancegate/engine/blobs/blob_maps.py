@@ -161,7 +161,7 @@ def look_up(snapshot: Snapshot, cells: Cells, values: Collection[Hashable]) -> l
     try:
         parts = known.parts_for(snapshot)
         with _lock:
-            _maps[name] = known  # to weigh it again
+            _maps[name] = known  # so that the cache counts its new size
     finally:
         known.lock.release()
     if parts is None:

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 import lance
 
 from lancegate.core.names import DEFAULT_NAMESPACE, is_usable_part
-from lancegate.engine.failures import check_store, is_lance_failure
+from lancegate.engine.failures import raise_unless_table_fault
 from lancegate.engine.format import paths
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import Location
@@ -116,9 +116,7 @@ def _read_manifest(root: Location) -> list[tuple[Name, str | None]]:
         dataset = lance.dataset((root / MANIFEST).lance_uri, storage_options=root.storage_options)
         rows = dataset.to_table(columns=["object_id", "object_type", "location"])
     except BaseException as error:
-        if not is_lance_failure(error):
-            raise
-        check_store(error)
+        raise_unless_table_fault(error)
         logger.warning("Cannot read %s/%s: %s", root.uri, MANIFEST, error)
         return []
     entries: list[tuple[Name, str | None]] = []

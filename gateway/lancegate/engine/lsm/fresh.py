@@ -130,12 +130,14 @@ def _check_not_collected(memwal: MemWal) -> None:
     if memwal.dataset.latest_version == memwal.dataset.version:
         return
     latest = MemWal.of(memwal.dataset.checkout_version(memwal.dataset.latest_version), memwal.location)
-    is_whole = latest is not None and latest.root == memwal.root and latest.dataset.schema.equals(memwal.dataset.schema)
+    is_complete = (
+        latest is not None and latest.root == memwal.root and latest.dataset.schema.equals(memwal.dataset.schema)
+    )
     for shard in memwal.shards():
         manifest = memwal.manifest(shard)
         expected = manifest.current_generation - 1 - memwal.watermarks.get(shard, 0)
-        is_whole &= len(memwal.pending(shard, manifest)) >= expected
-    if not is_whole:
+        is_complete &= len(memwal.pending(shard, manifest)) >= expected
+    if not is_complete:
         raise Unavailable("The table changed while it was being opened. Try again.")
 
 

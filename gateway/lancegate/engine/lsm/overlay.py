@@ -11,12 +11,12 @@ import pyarrow.compute as pc
 from lance.dataset import ColumnOrdering
 
 from lancegate.core.errors import Unavailable
+from lancegate.core.searches import DISTANCE
 from lancegate.engine.lsm.fresh import Layer
 from lancegate.engine.reads import sorting
 
 Options = dict[str, Any]  # of Lance's scanner
 
-_DISTANCE = "_distance"
 _QUERY_INDEX = "query_index"
 _DEFAULT_NEIGHBOURS = 10
 _PLACE_IN_BASE = re.compile(r"_rowoffset|_row_created_at_version|_row_last_updated_at_version", re.IGNORECASE)
@@ -49,7 +49,7 @@ def read(base: lance.LanceDataset, layer: Layer, options: Options) -> pa.RecordB
     elif options.get("order_by"):
         batches = _window(_sorted(base, layer, base_options, options, most), offset, limit)
     else:
-        batches = _in_turn(base, layer, base_options, options, offset, limit)
+        batches = _base_then_fresh(base, layer, base_options, options, offset, limit)
     return pa.RecordBatchReader.from_batches(schema, (_conformed(batch, schema) for batch in batches))
 
 
@@ -81,7 +81,7 @@ def _window(batches: Iterable[pa.RecordBatch], offset: int, limit: int | None) -
             yield kept
 
 
-def _in_turn(
+def _base_then_fresh(
     base: lance.LanceDataset, layer: Layer, base_options: Options, options: Options, offset: int, limit: int | None
 ) -> Iterator[pa.RecordBatch]:
     given = 0
@@ -141,7 +141,7 @@ def _nearest(
         nearest["refine_factor"] = nearest.get("refine_factor") or 1
         nearest["metric"] = nearest.get("metric") or index_metric
     order = options.get("order_by") or []
-    paths = [_DISTANCE, *(each.column_name for each in order)]
+    paths = [DISTANCE, *(each.column_name for each in order)]
     changes = {"nearest": nearest, "order_by": None}
     base_options, (distance, *sort_names) = _with_columns(base_options | changes, paths)
     found = base.scanner(**base_options).to_table()

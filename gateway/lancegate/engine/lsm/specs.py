@@ -14,6 +14,7 @@ from lancegate.core.columns import contains_blob, primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.failures import translated
+from lancegate.engine.format import file_versions
 from lancegate.engine.format.internals import MEM_WAL_INDEX
 from lancegate.engine.format.memwal import TOMBSTONE, MemWal
 from lancegate.engine.writes.primary_keys import Key
@@ -116,7 +117,7 @@ def enable(dataset: lance.LanceDataset, spec: WriteSpec) -> None:
     if unfit := [name for name in indexes or () if name not in maintainable_indexes(dataset)]:
         message = f"There is no B-tree, text or vector index {unfit[0]!r}, and only those can be maintained."
         raise InvalidInput(message, field="maintained_indexes")
-    if dataset.data_storage_version == "0.1":
+    if file_versions.is_legacy(dataset):
         raise InvalidInput("The table is in Lance's legacy storage format. Copy it to a new table first.")
     if Key(dataset.schema).count_repeats(dataset):
         raise InvalidInput("The table has duplicate primary keys. Leave one row for each key first.")

@@ -19,7 +19,7 @@ from lancegate.core.columns import widened
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import all_of
 from lancegate.engine.failures import EvaluationFailed, translated
-from lancegate.engine.format import sizes
+from lancegate.engine.format import file_versions, sizes
 from lancegate.engine.format.internals import serialize_row_addrs
 from lancegate.engine.lsm import overlay
 from lancegate.engine.reads import sorting
@@ -27,7 +27,6 @@ from lancegate.engine.snapshots import Snapshot
 
 ROW_ID = "_rowid"
 ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
-_LEGACY_FORMAT = "0.1"
 _FIRST_READ, _BYTES_AT_ONCE = 128, 32 * 2**20  # of sorted rows, which are read by their ids
 SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"})
 
@@ -73,7 +72,7 @@ def read(
         return _in_order(snapshot, rows, columns, order, options)
     if is_narrow:
         options["late_materialization"] = False  # it would join dictionaries that outgrow their keys
-    if snapshot.dataset.data_storage_version == _LEGACY_FORMAT:
+    if file_versions.is_legacy(snapshot.dataset):
         rows = rows.for_legacy_format()
         if ROW_ID in (rows.filter or "") and not options.get("with_row_id") and ROW_ID not in columns:
             # There, a filter only knows row ids if they are read too.

@@ -1,4 +1,4 @@
-"""Appends that carry a sink's note in the same commit as their rows, and finding such a note again."""
+"""Stores a sink's offsets in the same commit as its rows, and finds them again."""
 
 import json
 import uuid
@@ -12,7 +12,7 @@ import pyarrow as pa
 from lancegate.engine.failures import translated
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.versions import history
+from lancegate.engine.versions.history import COMMITTED_OFFSETS
 from lancegate.engine.writes import datasets, primary_keys, transactions, unique_keys
 from lancegate.engine.writes.edits import Edit
 
@@ -42,7 +42,7 @@ class MarkedAppend(Edit):
     def commit_marked(self, author: str, sink: uuid.UUID, mark: Mark) -> int:
         self._fence = 2**31 + sink.int % 2**30
         text = json.dumps({"sink": str(sink), "sequence": mark.sequence, "note": mark.note})
-        return self.commit(author, {history.BOOKMARK: text})
+        return self.commit(author, {COMMITTED_OFFSETS: text})
 
     def _operation(self) -> lance.LanceOperation.BaseOperation:
         # Appends never conflict, but two updates that remove the same fragment do. No table has a fragment with an id
@@ -53,10 +53,12 @@ class MarkedAppend(Edit):
 
 def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | None, bool]:
     """The sink's newest mark in the versions after that one, and whether all of those versions are still there."""
-    search = transactions.find(snapshot, after, lambda noted: str(sink) in noted.get(history.BOOKMARK, ""), newest=True)
+    search = transactions.find(
+        snapshot, after, lambda noted: str(sink) in noted.get(COMMITTED_OFFSETS, ""), newest=True
+    )
     if search.version is None:
         return None, search.is_certain
-    found = json.loads(search.properties[history.BOOKMARK])
+    found = json.loads(search.properties[COMMITTED_OFFSETS])
     return Mark(found["sequence"], found["note"]), search.is_certain
 
 

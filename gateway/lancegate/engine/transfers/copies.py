@@ -14,7 +14,7 @@ from lance.fragment import FragmentMetadata, write_fragments
 from lancegate.core.columns import contains_blob
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
-from lancegate.engine.format import paths
+from lancegate.engine.format import file_versions, paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location
 from lancegate.engine.writes import datasets, transactions
@@ -46,19 +46,19 @@ def row_count(written: Iterable[Fragment]) -> int:
 
 
 def layout(snapshot: Snapshot) -> str:
-    """Fragments that were written for one version fit any other with the same layout."""
+    """Fragments that were written for one version can be committed to any other with the same layout."""
     fields = [(number, str(field), field.metadata) for number, field in fragments.fields_by_id(snapshot).items()]
     described = [(number, text, sorted((metadata or {}).items())) for number, text, metadata in fields]
     return f"{snapshot.dataset.data_storage_version} {described}"
 
 
 def needs_newer_format(snapshot: Snapshot, schema: pa.Schema) -> bool:
-    return any(map(contains_blob, schema)) and snapshot.dataset.data_storage_version < "2.2"
+    return any(map(contains_blob, schema)) and not file_versions.takes_blob_v2(snapshot.dataset)
 
 
 def is_legacy(snapshot: Snapshot) -> bool:
     """In Lance's oldest format, a file cannot be read until it is committed."""
-    return snapshot.dataset.data_storage_version == "0.1"
+    return file_versions.is_legacy(snapshot.dataset)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from lance.optimize import Compaction, CompactionTask, RewriteResult
 
 from lancegate.engine.failures import translated
 from lancegate.engine.format import internals, leftovers, sizes
+from lancegate.engine.fragments import size
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.upkeep import indexes, tiers
 from lancegate.engine.versions.timeline import Timeline
@@ -151,8 +152,9 @@ def _defers_remap(snapshot: Snapshot, options: Options) -> bool:
 
 def _group(fragments: list[Any]) -> Group:
     deleted = sum(fragment.num_deletions or 0 for fragment in fragments)
-    size = sum(file.file_size_bytes or 0 for fragment in fragments for file in fragment.files)
-    return Group(len(fragments), sum(each.physical_rows or 0 for each in fragments) - deleted, deleted, size)
+    return Group(
+        len(fragments), sum(each.physical_rows or 0 for each in fragments) - deleted, deleted, sum(map(size, fragments))
+    )
 
 
 def _fragment_states(snapshot: Snapshot) -> dict[int, object]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lancegate.engine.fragments import size
+
 GROWTH = 4  # a merge puts each row in a fragment at least this many times the size of its last
 LARGE_BYTES = 64 * 2**20  # merging these saves a reader too little
 
@@ -12,7 +14,7 @@ def left_alone(neighbours: Sequence[Any], blob_bytes: Mapping[int, int]) -> list
     kept, runs = [], [list(neighbours)]
     while runs:
         run = runs.pop()
-        large = [place for place, each in enumerate(run) if _bytes(each, blob_bytes) >= LARGE_BYTES]
+        large = [place for place, each in enumerate(run) if size(each) + blob_bytes.get(each.id, 0) >= LARGE_BYTES]
         total = sum(map(_rows, run))
         outsized = large or [place for place, each in enumerate(run) if _rows(each) * GROWTH > total]
         kept += [run[place] for place in outsized]
@@ -25,7 +27,3 @@ def left_alone(neighbours: Sequence[Any], blob_bytes: Mapping[int, int]) -> list
 
 def _rows(fragment: Any) -> int:
     return int((fragment.physical_rows or 0) - (fragment.num_deletions or 0))
-
-
-def _bytes(fragment: Any, blob_bytes: Mapping[int, int]) -> int:
-    return blob_bytes.get(fragment.id, 0) + sum(file.file_size_bytes or 0 for file in fragment.files)

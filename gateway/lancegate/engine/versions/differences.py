@@ -91,7 +91,7 @@ def compare(
     before: Side, after: Side, identity: Identity, effort: Effort, folder: str, *, trust_files: bool = True
 ) -> RowChanges:
     """``trust_files`` must be false if a row in the same files could pass one side's filter and not the other's."""
-    removed, added = _unshared(before, after) if trust_files else (_whole(before), _whole(after))
+    removed, added = _unshared(before, after) if trust_files else (_all_parts(before), _all_parts(after))
     tally = _Tally(identity)
     if not (removed and added):
         for side, parts in ((before, removed), (after, added)):
@@ -120,7 +120,7 @@ def compare(
     return tally.result()
 
 
-def _whole(side: Side) -> list[Part]:
+def _all_parts(side: Side) -> list[Part]:
     return [Part(fragment) for fragment in fragments.of(side.snapshot)]
 
 
@@ -168,20 +168,16 @@ def read(side: Side, parts: Sequence[Part], columns: Sequence[str]) -> Iterator[
         )
 
     def is_read_at_once(part: Part) -> bool:
-        return part.twin is None and (not columns or _size(part.fragment) <= _BYTES_A_SCAN)
+        return part.twin is None and (not columns or fragments.size(part.fragment) <= _BYTES_A_SCAN)
 
-    if whole := [part.fragment for part in parts if is_read_at_once(part)]:
-        yield from scan(whole, None)
+    if small := [part.fragment for part in parts if is_read_at_once(part)]:
+        yield from scan(small, None)
     for part in filterfalse(is_read_at_once, parts):
         ids, fragment = _row_ids(side.snapshot, part), part.fragment
-        fitting = _BYTES_A_SCAN * fragment.physical_rows // max(_size(fragment), 1) if columns else _IDS_A_SCAN
+        fitting = _BYTES_A_SCAN * fragment.physical_rows // max(fragments.size(fragment), 1) if columns else _IDS_A_SCAN
         step = min(max(fitting, _FEWEST_IDS_A_SCAN), _IDS_A_SCAN)
         for start in range(0, len(ids), step):
             yield from scan([fragment], ids[start : start + step].tolist())
-
-
-def _size(fragment: FragmentMetadata) -> int:
-    return sum(file.file_size_bytes or 0 for file in fragment.files)
 
 
 def _row_ids(snapshot: Snapshot, part: Part) -> fragments.Numbers:

@@ -108,13 +108,13 @@ class Piles:
         for file in self._files:
             file.close()
 
-    def add(self, records: Records, turns: Positions | int = 0) -> None:
-        """``turns`` moves each record on by that many piles."""
+    def add(self, records: Records, shifts: Positions | int = 0) -> None:
+        """``shifts`` moves each record on by that many piles."""
         if not len(records):
             return
         # A digest may be two joined, and one may be a row id, of which only the first bytes vary.
         words = np.ascontiguousarray(self._by(records)).view(np.uint16).reshape(len(records), -1)
-        piles = (words[:, 1].astype(np.intp) + words[:, -8] + turns) % len(self._files)
+        piles = (words[:, 1].astype(np.intp) + words[:, -8] + shifts) % len(self._files)
         for pile in np.unique(piles):
             self._files[pile].write(records[piles == pile].tobytes())
 
@@ -127,12 +127,12 @@ class Piles:
         for file in self._files:
             rows = file.tell() // self._shape.itemsize
             if rows <= 2 * ROWS_IN_MEMORY:
-                yield self._whole(file)
+                yield self._read_all(file)
             else:
                 with Piles(rows, self._shape, self._by, self._folder) as smaller:
                     for records, earlier in self._ranked(file, side):
                         smaller.add(records, earlier)
-                    yield from map(self._whole, smaller._files)
+                    yield from map(self._read_all, smaller._files)
             file.close()
 
     def count_repeated(self) -> int:
@@ -146,7 +146,7 @@ class Piles:
             total += int(counts[counts > 1].sum())
         return total
 
-    def _whole(self, file: IO[bytes]) -> Records:
+    def _read_all(self, file: IO[bytes]) -> Records:
         file.seek(0)
         return np.frombuffer(file.read(), self._shape)
 

@@ -1,4 +1,4 @@
-"""Reads a line of versions, and restores one."""
+"""Reads the history of main or a branch, and restores a version."""
 
 import logging
 from collections.abc import Collection, Mapping
@@ -11,7 +11,7 @@ from lance import LanceOperation
 from lancegate.core.diffs import IndexShape
 from lancegate.core.errors import ConcurrentModification
 from lancegate.core.versions import Point, Version
-from lancegate.engine.failures import check_store, is_lance_failure, translated
+from lancegate.engine.failures import check_store, raise_unless_table_fault, translated
 from lancegate.engine.format import internals
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import transactions
@@ -24,7 +24,7 @@ PUBLISHED_BRANCH = "lancegate.published.branch"
 PUBLISHED_VERSION = "lancegate.published.version"
 PUBLICATION = "lancegate.published.id"
 
-BOOKMARK = "lancegate.bookmark"  # a property of a sink's commit, which appends with an Update
+COMMITTED_OFFSETS = "lancegate.bookmark"  # a property of a sink's commit, which appends with an Update
 
 _OPERATIONS = {
     "Append": "append",
@@ -46,7 +46,7 @@ _ADD_NO_KEYS = ("Delete", "Rewrite", "CreateIndex", "UpdateConfig", "BaseOperati
 
 
 def numbers(snapshot: Snapshot) -> list[int]:
-    """The versions that are left on the snapshot's line, oldest first. No manifest is read."""
+    """The versions that are left on the snapshot's branch, oldest first. No manifest is read."""
     with translated():
         return sorted(entry["version"] for entry in snapshot.dataset.version_refs())
 
@@ -79,7 +79,7 @@ def describe(snapshot: Snapshot, versions: list[int]) -> list[Version]:
 
 def _manifest(snapshot: Snapshot, number: int) -> Any:
     try:
-        return snapshot.dataset.checkout_version((snapshot.branch, number)).get_version() if number > 0 else None
+        return snapshot.checkout(number).get_version() if number > 0 else None
     except (OSError, ValueError) as error:
         check_store(error)
         return None
@@ -95,9 +95,7 @@ def transaction(snapshot: Snapshot, number: int) -> lance.Transaction | None:
     try:
         return snapshot.dataset.read_transaction(number)
     except BaseException as error:
-        if not is_lance_failure(error):
-            raise
-        check_store(error)
+        raise_unless_table_fault(error)
         logger.debug("No transaction for version %s of %s: %s", number, snapshot.root, error)
         return None
 
@@ -110,7 +108,7 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     if commit is None:
         return "unknown", None
     noted = properties(commit)
-    if BOOKMARK in noted and isinstance(update := commit.operation, LanceOperation.Update):
+    if COMMITTED_OFFSETS in noted and isinstance(update := commit.operation, LanceOperation.Update):
         return "update" if update.updated_fragments or len(update.removed_fragment_ids) > 1 else "append", None
     if PUBLISHED_BRANCH in noted and noted.get(PUBLISHED_VERSION, "").isdecimal():
         return "publish", Point(noted[PUBLISHED_BRANCH], int(noted[PUBLISHED_VERSION]))
@@ -157,6 +155,6 @@ def indexes(snapshot: Snapshot) -> list[IndexShape]:
 
 
 def restore(snapshot: Snapshot, version: int, *, author: str) -> int:
-    """Commit an earlier version of the snapshot's line as its newest."""
+    """Commit an earlier version of the snapshot's branch as its newest."""
     commit = lance.Transaction(snapshot.version, LanceOperation.Restore(version))
     return transactions.commit(snapshot.own_dataset(), commit, author, {}, fault=ConcurrentModification)

@@ -17,7 +17,7 @@ from lance.fragment import FragmentMetadata
 from lancegate.core.columns import contains_blob, is_blob, primary_key
 from lancegate.core.errors import Conflict
 from lancegate.engine import fragments
-from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, Numbers
+from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, Numbers, is_among
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions import differences, fingerprints
@@ -104,7 +104,7 @@ def plan(base: Snapshot, main: Snapshot, head: Snapshot, folder: str) -> Plan:
     result = Plan(main, head, changes_schema)
     contested = _merge_fragments(result, base, is_descendant=is_descendant)
     if len(contested):
-        _settle(result, base, contested)
+        _resolve_contested(result, base, contested)
     else:
         _continue_rewritten(result, is_descendant=is_descendant)
         result.keeps_row_ids = is_descendant or not result.mains_new
@@ -267,7 +267,7 @@ def _refuse_nested_blobs(main: Snapshot) -> None:
         raise Conflict(f"Rows were moved or changed on both sides, and nested blobs cannot be compared. {_START_AGAIN}")
 
 
-def _settle(result: Plan, base: Snapshot, contested: Numbers) -> None:
+def _resolve_contested(result: Plan, base: Snapshot, contested: Numbers) -> None:
     """Where one side still has a contested row unchanged, drop that copy, so that the other side's change stands."""
     _refuse_nested_blobs(base)
     columns, olds = base.schema.names, fragments.of(base)
@@ -314,16 +314,12 @@ def _digests(
     places, digests = [NO_ROWS], [np.empty(0, DIGEST)]
     for batch in differences.read(side, [Part(each) for each in some], side.columns):
         if addresses is not None:
-            batch = batch.filter(_is_among(np.asarray(batch[ADDRESS]), addresses))
+            batch = batch.filter(is_among(np.asarray(batch[ADDRESS]), addresses))
         found = fingerprints.digests(differences.comparable(side, None, batch, sizes, Effort()), len(batch))
-        keep = slice(None) if among is None else _is_among(found, among)
+        keep = slice(None) if among is None else is_among(found, among)
         places.append(np.asarray(batch[ADDRESS])[keep])
         digests.append(found[keep])
     return np.concatenate(places), np.concatenate(digests)
-
-
-def _is_among(values: fingerprints.Records, ordered: fingerprints.Records) -> fingerprints.Records:
-    return np.asarray(np.searchsorted(ordered, values) != np.searchsorted(ordered, values, side="right"))
 
 
 def keys_on_both_sides(result: Plan, key: Sequence[str]) -> int:
@@ -336,4 +332,4 @@ def keys_on_both_sides(result: Plan, key: Sequence[str]) -> int:
     if not (result.mains_new and result.branchs_new):
         return 0
     ours = np.sort(keys(result.main, result.mains_new))
-    return int(_is_among(keys(result.head, result.branchs_new), ours).sum())
+    return int(is_among(keys(result.head, result.branchs_new), ours).sum())

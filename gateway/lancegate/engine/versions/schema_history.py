@@ -9,7 +9,7 @@ import pyarrow as pa
 from lance import LanceOperation
 from lance.file import LanceFileReader
 
-from lancegate.core.columns import child_fields, is_binary, is_text, plain_type
+from lancegate.core.columns import child_fields, is_binary, is_list, is_text, plain_type
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.lineage import Change, Field, Ids
 from lancegate.engine.failures import translated
@@ -31,9 +31,9 @@ def outline(snapshot: Snapshot) -> Outline:
 
 
 def first_outline(snapshot: Snapshot) -> Outline:
-    """That of the oldest version left on the snapshot's line."""
+    """That of the oldest version left on the snapshot's branch."""
     try:
-        return _outline_at(snapshot, history.numbers(snapshot)[0])
+        return _outline_at(snapshot, snapshot.versions()[0])
     except TableUnreadable:
         return outline(snapshot)
 
@@ -45,7 +45,7 @@ def fields_as_written(snapshot: Snapshot, version: int) -> tuple[Field, ...] | N
     """
     try:
         with translated(TableUnreadable):
-            dataset = snapshot.dataset.checkout_version((snapshot.branch, version))
+            dataset = snapshot.checkout(version)
             file = next(file for fragment in dataset.get_fragments() for file in fragment.data_files())
             place = snapshot.location / paths.data_file(file.path)
             schema = LanceFileReader(place.lance_uri, place.storage_options).metadata().schema
@@ -71,7 +71,7 @@ def _stored_fields(fields: Iterable[pa.Field], prefix: str) -> Iterator[tuple[st
     """In Lance's order, each with its type and whether it is a leaf. A list's item bears the list's name."""
     for field in fields:
         name, kind = prefix + field.name.casefold(), field.type
-        while _is_list(kind):
+        while is_list(kind):
             yield name, kind, False
             kind = kind.value_type
         children = child_fields(kind) if pa.types.is_struct(kind) and "blob_uri" not in kind.names else []
@@ -84,16 +84,12 @@ def _owners(fields: Iterable[Any], list_id: int | None) -> Iterator[tuple[int, i
     for field in fields:
         owner = field.id() if list_id is None else list_id
         yield field.id(), owner
-        yield from _owners(field.children(), owner if _is_list(field.to_arrow().type) else None)
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
+        yield from _owners(field.children(), owner if is_list(field.to_arrow().type) else None)
 
 
 def _outline_at(snapshot: Snapshot, version: int) -> Outline:
     with translated(TableUnreadable):
-        return _outline(snapshot.dataset.checkout_version((snapshot.branch, version)))
+        return _outline(snapshot.checkout(version))
 
 
 def _outline(dataset: lance.LanceDataset) -> Outline:
@@ -107,7 +103,7 @@ def _flattened(fields: Iterable[Any], prefix: str, long_prefix: str) -> Iterator
         name, long_name = prefix + field.name().casefold(), long_prefix + field.name().casefold()
         kind, inner_name = field.to_arrow().type, long_name
         leaf, children = kind, field.children()
-        while _is_list(leaf) and children:
+        while is_list(leaf) and children:
             inner_name += f".{children[0].name().casefold()}"
             leaf, children = leaf.value_type, children[0].children()
         yield Field(field.id(), name, long_name, _NESTED if children else str(kind), _family(plain_type(leaf)))
@@ -130,7 +126,7 @@ def changes(start: Outline, end: Snapshot) -> list[Change]:
 
 
 def _changes(start: Outline, end: Snapshot) -> list[Change]:
-    numbers = [number for number in history.numbers(end) if number < end.version] + [end.version]
+    numbers = [number for number in end.versions() if number < end.version] + [end.version]
 
     @cache
     def at(version: int) -> Outline:
@@ -160,10 +156,8 @@ def _change(line: Snapshot, made: Outline, *, follows: bool) -> Change:
         ids = Ids.KEPT if follows else Ids.UNKNOWN
     elif isinstance(operation, LanceOperation.Overwrite):
         ids = Ids.RENUMBERED
+    elif follows and isinstance(operation, LanceOperation.Project | LanceOperation.Merge):
+        ids = Ids.KEPT
     else:
-        ids = (
-            Ids.KEPT
-            if follows and isinstance(operation, LanceOperation.Project | LanceOperation.Merge)
-            else Ids.UNKNOWN
-        )
+        ids = Ids.UNKNOWN
     return Change(made.fields, ids, made.time)

@@ -14,13 +14,11 @@ class Timeline:
 
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
-        with translated():
-            numbers = sorted(ref["version"] for ref in snapshot.dataset.version_refs())
-        self.versions = [number for number in numbers if number <= snapshot.version]
+        self.versions = [number for number in snapshot.versions() if number <= snapshot.version]
 
     def checked_out(self, version: int) -> Any:
         with translated():
-            return self._snapshot.dataset.checkout_version((self._snapshot.branch, version))
+            return self._snapshot.checkout(version)
 
     def time_of(self, version: int) -> datetime:
         when: datetime = self.checked_out(version).get_version()["timestamp"]

@@ -15,8 +15,8 @@ import pyarrow as pa
 from lancegate.core import durable, fences
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
-from lancegate.engine.failures import check_store, is_lance_failure
-from lancegate.engine.format import paths
+from lancegate.engine.failures import raise_unless_table_fault
+from lancegate.engine.format import file_versions, paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location, from_lance, is_s3
 from lancegate.engine.writes import transactions, unique_keys
@@ -86,14 +86,14 @@ def overwrite(
 ) -> int:
     dataset = snapshot.own_dataset()
     has_blob_v2 = any(contains_blob(field) and field.type.num_fields for field in schema)
-    is_too_old = has_blob_v2 and dataset.data_storage_version < "2.2"
+    is_too_old = has_blob_v2 and not file_versions.takes_blob_v2(dataset)
     with feeding(schema, unique_keys.unique(schema, batches, spool_folder)) as rows:
         return lance.write_dataset(
             rows,
             dataset,
             mode="overwrite",
             storage_options=snapshot.location.storage_options,
-            data_storage_version="2.2" if is_too_old else None,
+            data_storage_version=file_versions.FIRST_WITH_BLOB_V2 if is_too_old else None,
             transaction_properties=transactions.properties(author),
             **blob_options(ingest),
         ).version
@@ -117,9 +117,7 @@ def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] |
     try:
         transaction = snapshot.dataset.read_transaction(version)
     except BaseException as error:
-        if not is_lance_failure(error):
-            raise
-        check_store(error)
+        raise_unless_table_fault(error)
         return None
     return None if transaction is None else (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
 

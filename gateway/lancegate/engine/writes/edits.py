@@ -23,6 +23,7 @@ from lancegate.core.quoting import quote_column
 from lancegate.core.spools import spooled
 from lancegate.engine.failures import translated
 from lancegate.engine.format import internals, leftovers
+from lancegate.engine.fragments import OFFSET_BITS, nested_fields
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import datasets, kept_blobs, primary_keys, transactions
@@ -31,8 +32,8 @@ from lancegate.engine.writes.unique_keys import NewKeys
 PLACE = pa.schema([(ROW_ID, pa.uint64()), (ADDRESS, pa.uint64())])  # how a batch says which rows it changes
 
 _ROWS, _BLOB_ROWS = 8192, 8  # how many are read at once to be written again, without blobs and with
-_OFFSET_BITS = pa.scalar(32, pa.uint64())
-_OFFSET_MASK = pa.scalar(2**32 - 1, pa.uint64())
+_OFFSET_BITS = pa.scalar(OFFSET_BITS, pa.uint64())
+_OFFSET_MASK = pa.scalar(2**OFFSET_BITS - 1, pa.uint64())
 
 
 def take(snapshot: Snapshot, row_ids: pa.Array, columns: Sequence[str]) -> pa.Table:
@@ -166,7 +167,8 @@ class Edit:
             for fragment in fragments:
                 own, remaining = remaining[: fragment.physical_rows], remaining[fragment.physical_rows :]
                 fragment.row_id_meta = RowIdSequence(own.to_pylist()).to_inline_metadata()
-        self._rewritten_fields.update(*(self._field_ids(name) for name in schema.names))
+        changed = (self._dataset.lance_schema.field(quote_column(name)) for name in schema.names)
+        self._rewritten_fields.update(field.id() for field in nested_fields(changed))
         return sum(map(len, row_ids))
 
     def _patch(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
@@ -195,12 +197,6 @@ class Edit:
 
     def _fragment(self, fragment_id: int) -> Any:
         return self._dataset.get_fragment(fragment_id)
-
-    def _field_ids(self, name: str) -> list[int]:
-        fields: list[Any] = [self._dataset.lance_schema.field(quote_column(name))]
-        for field in fields:
-            fields += field.children()
-        return [field.id() for field in fields]
 
     def _changed_fragments(self) -> tuple[dict[int, FragmentMetadata], list[int]]:
         """Those that stay, by id, and the ids of those that go whole."""

@@ -18,7 +18,8 @@ from lance.fragment import FragmentMetadata
 
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
-from lancegate.engine.fragments import NO_ROWS, Numbers
+from lancegate.engine.format import file_versions
+from lancegate.engine.fragments import NO_ROWS, Numbers, is_among
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.primary_keys import Key
 
@@ -32,12 +33,12 @@ _ODD = np.uint64(0x9E3779B97F4A7C15)
 @dataclass
 class _Known:
     files: set[Hashable] = field(default_factory=set)
-    settled: Numbers = field(default_factory=lambda: NO_ROWS)  # sorted
+    older: Numbers = field(default_factory=lambda: NO_ROWS)  # sorted
     recent: Numbers = field(default_factory=lambda: NO_ROWS)  # sorted, and few, so that adding to them is cheap
     seconds_without: float = 0  # spent on lookups that hashes would have spared
 
     def __len__(self) -> int:
-        return len(self.settled) + len(self.recent)
+        return len(self.older) + len(self.recent)
 
 
 _tables: LRUCache[Hashable, _Known] = LRUCache(MAX_HASHES, lambda known: max(len(known), _MIN_WEIGHT))
@@ -61,10 +62,10 @@ def narrowed(snapshot: Snapshot, key: Key, keys: pa.Table) -> Iterator[pa.Table]
         known = _Known()
     cost = sum(_SECONDS_A_NUMBER if _is_number(kind) else _SECONDS_A_TEXT for kind in keys.schema.types)
     is_worth_it = rows <= MAX_HASHES and known.seconds_without > rows * cost
-    if is_worth_it and snapshot.dataset.data_storage_version != "0.1":
+    if is_worth_it and not file_versions.is_legacy(snapshot.dataset):
         _catch_up(known, snapshot, key)
         hashes = _hashed(keys)
-        keys = keys.filter(_is_among(hashes, known.settled) | _is_among(hashes, known.recent))
+        keys = keys.filter(is_among(hashes, known.older) | is_among(hashes, known.recent))
     started = time.monotonic()
     yield keys
     known.seconds_without += time.monotonic() - started
@@ -81,9 +82,9 @@ def _catch_up(known: _Known, snapshot: Snapshot, key: Key) -> None:
         hashes = (_hashed(piece.select(range(len(key.parts)))) for piece in pieces)
         known.recent = np.sort(np.concatenate([known.recent, *hashes]))
     if len(known.recent) > _RECENT_HASHES:
-        both = np.concatenate([known.settled, known.recent])
+        both = np.concatenate([known.older, known.recent])
         both.sort(kind="stable")  # which merges two sorted runs in one pass
-        known.settled, known.recent = both[np.append(True, both[1:] != both[:-1])], NO_ROWS
+        known.older, known.recent = both[np.append(True, both[1:] != both[:-1])], NO_ROWS
     known.files = set(present)
 
 
@@ -104,9 +105,3 @@ def _hashed(keys: pa.Table) -> Numbers:
             bits = np.fromiter(map(hash, column.to_pylist()), np.int64, len(column)).view(np.uint64)
         hashes = hashes * _ODD + bits
     return hashes
-
-
-def _is_among(hashes: Numbers, ordered: Numbers) -> np.ndarray[tuple[int], np.dtype[np.bool_]]:
-    if not len(ordered):
-        return np.zeros(len(hashes), bool)
-    return np.asarray(ordered[np.minimum(ordered.searchsorted(hashes), len(ordered) - 1)] == hashes)

@@ -16,7 +16,7 @@ from lancegate.engine.reads.scans import ADDRESS, ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import datasets, transactions
 from lancegate.engine.writes.edits import PLACE
-from lancegate.engine.writes.primary_keys import can_be_looked_up
+from lancegate.engine.writes.primary_keys import can_be_looked_up, gathered
 from lancegate.engine.writes.unique_keys import NewKeys, RepeatedKey
 
 SOURCE_ROW = "source row"
@@ -101,12 +101,5 @@ def _candidates(snapshot: Snapshot, source_keys: pa.Table, row_filter: str | Non
             return
         by_key = keys.key_filter(field, values)
     rows = Rows(all_of(row_filter, by_key))
-    held: list[pa.RecordBatch] = []
-    count = 0
-    for batch in scans.read(snapshot, rows, source_keys.column_names, with_row_id=True, with_row_address=True):
-        held.append(batch)
-        if (count := count + len(batch)) >= _JOINED_AT_ONCE:
-            yield pa.Table.from_batches(held)
-            held, count = [], 0
-    if held:
-        yield pa.Table.from_batches(held)
+    batches = scans.read(snapshot, rows, source_keys.column_names, with_row_id=True, with_row_address=True)
+    yield from gathered(batches, _JOINED_AT_ONCE)

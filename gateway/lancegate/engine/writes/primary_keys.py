@@ -60,7 +60,7 @@ class Key:
         """The keys of a table's rows, with ``ADDRESS``, in large pieces. ``options`` go to Lance's scanner."""
         with translated():
             scanner = dataset.scanner(columns=self.columns, with_row_address=True, batch_size=2**16, **options)
-            for rows in gathered(scanner.to_batches()):
+            for rows in gathered(scanner.to_batches(), ROWS_AT_ONCE):
                 yield self.of(rows).append_column(ADDRESS, rows[ADDRESS])
 
     def holders(self, dataset: lance.LanceDataset, wanted: pa.Table) -> Iterator[pa.Table]:
@@ -107,11 +107,12 @@ def can_be_looked_up(field: pa.Field) -> bool:
     return keys.can_be_key(field) and not pa.types.is_floating(plain_type(field.type))
 
 
-def gathered(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:
+def gathered(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
+    """In tables of at least this many rows, but for the last."""
     held, count = [], 0
     for batch in filter(len, batches):
         held.append(batch)
-        if (count := count + len(batch)) >= ROWS_AT_ONCE:
+        if (count := count + len(batch)) >= rows:
             yield pa.Table.from_batches(held)
             held, count = [], 0
     if held:

@@ -95,15 +95,14 @@ class Search:
 
 def find(snapshot: Snapshot, after: int, is_wanted: Callable[[Properties], object], *, newest: bool = False) -> Search:
     """The first or the newest commit with such properties, among the snapshot's versions after that one."""
+    left = [number for number in snapshot.versions() if after < number <= snapshot.version]
+    is_certain = len(left) >= snapshot.version - after
     with translated():  # a version that cannot be read must not pass for somebody else's
-        dataset = snapshot.dataset
-        left = [entry["version"] for entry in dataset.version_refs() if after < entry["version"] <= snapshot.version]
-        is_whole = len(left) >= snapshot.version - after
         for number in sorted(left, reverse=newest):
-            found: lance.Transaction | None = dataset.read_transaction(number)
+            found: lance.Transaction | None = snapshot.dataset.read_transaction(number)
             if is_wanted(noted := (found and found.transaction_properties) or {}):
-                return Search(number, is_whole, noted)
-    return Search(None, is_whole)
+                return Search(number, is_certain, noted)
+    return Search(None, is_certain)
 
 
 def find_request(snapshot: Snapshot, after: int, name: str) -> tuple[Written | None, bool]:
@@ -114,5 +113,5 @@ def find_request(snapshot: Snapshot, after: int, name: str) -> tuple[Written | N
     lines = map(json.loads, search.properties[REQUESTS].splitlines())
     if (counts := next(line["counts"] for line in lines if line["digest"] == name)) is None:
         with translated():
-            counts = {"inserted": snapshot.dataset.checkout_version((snapshot.branch, search.version)).count_rows()}
+            counts = {"inserted": snapshot.checkout(search.version).count_rows()}
     return Written(search.version, **counts), True
