@@ -18,7 +18,12 @@ LAYOUT = re.compile(
 
 def test_only_the_format_package_spells_out_lances_layout():
     top = Path(lancegate.__file__).parent
-    others = (path for path in (top / "engine").rglob("*.py") if path.parent != top / "engine" / "format")
+    others = (
+        path
+        for layer in ("engine", "door")
+        for path in (top / layer).rglob("*.py")
+        if path.parent != top / "engine" / "format"
+    )
     assert [str(path.relative_to(top)) for path in others if LAYOUT.search(path.read_text())] == []
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from lancegate.door.catalogs import backups
 from lancegate.engine.format import table_files
+from lancegate.engine.format.paths import version_of
 from lancegate.engine.storage.locations import Location
 from lancegate.records.catalog.models import Catalog
 from tests.support import sql
@@ -251,7 +252,7 @@ def test_a_restore_that_was_cut_short_is_finished_by_the_next(tmp_path):
         path: [(tmp_path / "kept" / path).read_bytes()] for path, _ in Location(f"{tmp_path}/kept").files.walk()
     }
     files = {path: content.copy for path, content in contents.items()}
-    oldest = next(path for path in files if table_files.version_of(path) == 1)
+    oldest = next(path for path in files if version_of(path) == 1)
     catalog = Catalog.objects.create(name="c", stored_root=str(tmp_path / "root"))
     source = backups.Source(
         str(catalog.tables.create(path="t.lance", full_name="c.public.t").id), "c", "t.lance", "c.public.t"

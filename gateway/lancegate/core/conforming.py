@@ -54,7 +54,7 @@ def check_complete(given: pa.Schema, table: pa.Schema) -> None:
             raise SchemaMismatch(f"The column {field.name!r} cannot be null, so new rows must have it.")
 
 
-def fitted_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
+def target_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
     """The given columns as the table has them, in its order."""
     _check_distinct(given)
     given_names, table_names = set(given.names), set(table.names)  # Arrow makes each list anew when it is asked
@@ -130,7 +130,7 @@ def _check_castable(given: pa.Field, wanted: pa.Field, path: str) -> None:
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, vet: VetReference) -> pa.RecordBatch:
-    """The batch in a schema that ``fitted_schema`` gave."""
+    """The batch in a schema that ``target_schema`` gave."""
     columns = []
     for field in schema:
         try:

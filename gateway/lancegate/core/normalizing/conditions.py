@@ -92,7 +92,7 @@ def _plain(operator: str, left: Term, right: Term) -> Term:
 
 
 def _takes(scope: Scope, subject: Term, term: Term) -> bool:
-    """Whether the term is a constant to give the subject's type. In a filter, text is never taken for a whole number."""
+    """Whether the term is a constant to cast for the subject. In a filter, text is never taken for a whole number."""
     if term.constant is None or subject.constant is not None:
         return False
     return not (scope.is_lance and is_text(term.type) and pa.types.is_integer(subject.type))

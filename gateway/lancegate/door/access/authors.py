@@ -4,7 +4,7 @@ import logging
 
 from lancegate.core.names import At
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.writes import datasets
+from lancegate.engine.versions import history
 from lancegate.records.catalog.models import Commit
 
 logger = logging.getLogger(__name__)
@@ -14,9 +14,9 @@ def record(table: OpenTable, version: int) -> None:
     """Note that the handle's caller made this version. It never raises, as the commit already stands."""
     try:
         snapshot = table.moved_to(At(branch=table.branch))._snapshot
-        if transaction := datasets.transaction_of(snapshot, version):
+        if transaction := history.transaction(snapshot, version):
             Commit.objects.get_or_create(
-                table_id=table.id, transaction=transaction[0], defaults={"author": table.caller.user}
+                table_id=table.id, transaction=transaction.uuid, defaults={"author": table.caller.user}
             )
     except Exception:
         logger.exception("Cannot note who made version %s of %s", version, table.ref)

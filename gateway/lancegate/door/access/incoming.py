@@ -69,7 +69,7 @@ def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bo
 
 
 def conformed(rows: pa.RecordBatchReader, schema: pa.Schema, vet: VetReference) -> Batches:
-    typed = conforming.fitted_schema(rows.schema, schema)
+    typed = conforming.target_schema(rows.schema, schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
         with _reading():

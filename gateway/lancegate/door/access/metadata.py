@@ -19,6 +19,7 @@ from lancegate.core.write_specs import WriteSpec
 from lancegate.door.access import snapshots, tables
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine import fragments
+from lancegate.engine.format import file_versions
 from lancegate.engine.lsm import compaction, specs, state
 from lancegate.engine.reads import scans, text_search
 from lancegate.engine.transfers import committed_offsets, copies
@@ -62,7 +63,7 @@ def _without_sizes(table: OpenTable, found: dict[str, Reference]) -> dict[str, R
 
 
 def version_numbers(table: OpenTable) -> list[int]:
-    return history.numbers(table._snapshot)
+    return table._snapshot.versions()
 
 
 def versions(table: OpenTable, numbers: list[int]) -> list[Version]:
@@ -117,7 +118,7 @@ def has_stable_row_ids(table: OpenTable) -> bool:
 
 
 def has_legacy_format(table: OpenTable) -> bool:
-    return copies.is_legacy(table._snapshot)
+    return file_versions.is_legacy(table._snapshot.dataset)
 
 
 def needs_newer_format(table: OpenTable, schema: pa.Schema) -> bool:

@@ -23,6 +23,7 @@ from lancegate.core.names import TableRef
 from lancegate.door.catalogs import locating, polaris_entries, renaming, reserving, stores
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.format import table_files
+from lancegate.engine.format.paths import version_of
 from lancegate.engine.format.table_files import TableFile as TableFile
 from lancegate.engine.format.table_files import Vanished
 from lancegate.engine.snapshots import has_versions
@@ -116,7 +117,7 @@ def copy_out(source: Source, keep: Callable[[TableFile, Iterator[bytes], int], K
                         kept[file.path, file.facts.mark] = keep(file, table_files.pieces(files, file), size)
                     except Vanished:
                         # Under the locks, only the files of a write that was given up can go.
-                        is_complete &= not tries_left and not table_files.version_of(file.path)
+                        is_complete &= not tries_left and not version_of(file.path)
             if is_complete and (not tries_left or _where_now(source) == location):
                 return [kept[key] for file in listed if (key := (file.path, file.facts.mark)) in kept]
     raise Unavailable(f"Another program keeps deleting files of {source}. Try again.")
@@ -148,7 +149,7 @@ def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
     def fill(location: Location) -> None:
         paths = sorted(files, key=table_files.restoring_order)
         if has_versions(location):  # it was cut short among the older versions, which come last
-            paths = [path for path in paths if table_files.version_of(path) and not location.files.facts(path)]
+            paths = [path for path in paths if version_of(path) and not location.files.facts(path)]
         write(location.files, _UNFINISHED, [])
         for path in paths:
             content = table_files.rebased(path, files[path](), old_home, str(settings.HOME))

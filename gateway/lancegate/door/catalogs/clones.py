@@ -15,6 +15,7 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import bases, locating, reserving, stores
 from lancegate.door.people import lineage
+from lancegate.engine.format.paths import TREE
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import from_lance, is_s3
 from lancegate.engine.writes import datasets
@@ -90,7 +91,7 @@ def readers(record: Table) -> list[Dependent]:
     for other in (others.filter(state=Table.State.DROPPED) if is_dropped else others).select_related("catalog"):
         for root, version in other.reads_from or ():
             if is_within(root, uri) and other != record:
-                found.append(Dependent(other, root.removeprefix(uri).removeprefix("/tree/") or None, version))
+                found.append(Dependent(other, root.removeprefix(uri).removeprefix(f"/{TREE}/") or None, version))
     return sorted((each for each in found if _is_alive(each.table)), key=lambda each: each.name)
 
 

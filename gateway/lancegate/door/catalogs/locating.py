@@ -14,6 +14,7 @@ from lancegate.core.names import NamespaceRef, TableRef, check_new_part
 from lancegate.door.catalogs import polaris_entries
 from lancegate.door.catalogs.stores import location_of, root_of
 from lancegate.engine.catalogs import discovery
+from lancegate.engine.format.paths import VERSIONS
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Table
@@ -26,7 +27,7 @@ _due: dict[int, float] = {}
 
 def check_namespace_name(name: str) -> None:
     check_new_part(name, "namespace")
-    if name.endswith(discovery.SUFFIX) or name == "_versions":
+    if name.endswith(discovery.SUFFIX) or name == VERSIONS:
         raise InvalidInput(f"{name!r} cannot name a namespace, as its folder would look like a table's.", field="name")
 
 

@@ -19,6 +19,7 @@ from lancegate.core.errors import Conflict, InvalidInput, LancegateError, TableN
 from lancegate.core.names import NamespaceRef, TableRef, is_usable_part
 from lancegate.door.catalogs import clones, polaris_entries, renaming, reserving, stores
 from lancegate.engine.catalogs import trash as engine
+from lancegate.engine.format.paths import BRANCHES
 from lancegate.engine.storage.locations import Location
 from lancegate.records.catalog import registry, roots
 from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
@@ -73,7 +74,7 @@ def put(record: Table, user: str, cascade: Cascade | None) -> None:
         table=record,
         name=ref.parts[1:],
         origin=record.path,
-        needs_origin=bool(location.files.names("_refs/branches") or clones.readers(record)),
+        needs_origin=bool(location.files.names(BRANCHES) or clones.readers(record)),
         cascade_depth=len(cascade.namespace.path) if cascade else None,
         namespace_properties=[properties.get(name, {}) for name in around],
         dropped_by=user,

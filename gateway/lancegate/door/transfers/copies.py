@@ -118,7 +118,7 @@ def _to_replace(target: NewTable) -> OpenTable:
 
 
 def _as_stored(schema: pa.Schema) -> pa.Schema:
-    return conforming.fitted_schema(schema, schema)
+    return conforming.target_schema(schema, schema)
 
 
 def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work: Work, *, replaces: bool) -> Written:

@@ -12,9 +12,8 @@ from lancegate.door.access import decisions, unaudited, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import stores
 from lancegate.door.upkeep import key_upkeep, vacuum
-from lancegate.engine.format import sizes
+from lancegate.engine.format import freshness, sizes
 from lancegate.engine.upkeep import cleanup, compaction, indexes
-from lancegate.engine.versions import timeline
 from lancegate.records.catalog.models import Table
 
 LANCE_FRAGMENT_ROWS = 2**20  # Lance's own target
@@ -53,7 +52,7 @@ def expect_visible(table: OpenTable) -> None:
 
 
 def change_mark(record: Table) -> str:
-    return timeline.change_mark(stores.location_of(record))
+    return freshness.change_mark(stores.location_of(record))
 
 
 def open_unattended(ref: TableRef) -> OpenTable:

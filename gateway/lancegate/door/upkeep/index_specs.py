@@ -16,6 +16,7 @@ from lancegate.door.access import metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import tokenizers
 from lancegate.door.upkeep.indexes import expect_not_in_write_spec
+from lancegate.engine.format.internals import INTERNAL_PREFIX
 from lancegate.engine.upkeep import indexes
 
 _NAME = re.compile(r"[^\x00-\x1f\x7f/]{1,255}")
@@ -65,10 +66,10 @@ def check(table: OpenTable, spec: IndexSpec) -> None:
     if unknown := sorted(spec.parameters.keys() - kind.parameters):
         takes = ", ".join(kind.parameters) or "no parameters"
         raise InvalidInput(f"{unknown[0]} does not apply to {spec.type}, which takes {takes}.", field=unknown[0])
-    if not _NAME.fullmatch(spec.name) or spec.name.startswith(indexes.INTERNAL_PREFIX) or spec.name in (".", ".."):
+    if not _NAME.fullmatch(spec.name) or spec.name.startswith(INTERNAL_PREFIX) or spec.name in (".", ".."):
         raise InvalidInput(
             f"{spec.name!r} cannot name an index. Use up to 255 characters with no slash, "
-            f"and do not start with {indexes.INTERNAL_PREFIX}.",
+            f"and do not start with {INTERNAL_PREFIX}.",
             field="name",
         )
     if kind.is_vector:

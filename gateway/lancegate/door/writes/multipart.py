@@ -79,7 +79,7 @@ def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatc
     if overwrite:
         table.expect_unrestricted(Action.INSERT, Action.DELETE)
     else:
-        conforming.fitted_schema(rows.schema, table.stored_schema)
+        conforming.target_schema(rows.schema, table.stored_schema)
     shelf, part = _shelf(table, upload), hashlib.sha256(part_id.encode()).hexdigest()
     name = f"{part}-{uuid.uuid4().hex}.part"  # stored before the lock is taken, so under a name of its own
     with tempfile.NamedTemporaryFile(prefix=spools.PREFIX, dir=settings.SPOOL) as incoming:

@@ -247,7 +247,7 @@ def insert_with_file(
         stored = current.stored_schema
         new_row = pa.table(_file_cell(current, column, file))
         if row.num_columns:
-            others = conforming.fitted_schema(row.schema, stored)
+            others = conforming.target_schema(row.schema, stored)
             values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
             new_row = overlaid(pa.table(values), new_row)
         conforming.check_complete(new_row.schema, stored)

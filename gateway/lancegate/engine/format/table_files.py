@@ -8,7 +8,6 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from lancegate.engine.format import manifests, memwal, paths
-from lancegate.engine.format.paths import version_of as version_of
 from lancegate.engine.storage.files import FileFacts, Files
 
 _PIECE = 8 * 2**20
@@ -86,7 +85,7 @@ def pieces(files: Files, file: TableFile) -> Iterator[bytes]:
 
 def restoring_order(path: str) -> tuple[bool, int]:
     """The table appears last, and at its latest version."""
-    return bool(version_of(path)), -version_of(path)
+    return bool(paths.version_of(path)), -paths.version_of(path)
 
 
 def rebased(path: str, content: Iterable[bytes], old: str, new: str) -> Iterable[bytes]:

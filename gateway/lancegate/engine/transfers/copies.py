@@ -56,11 +56,6 @@ def needs_newer_format(snapshot: Snapshot, schema: pa.Schema) -> bool:
     return any(map(contains_blob, schema)) and not file_versions.takes_blob_v2(snapshot.dataset)
 
 
-def is_legacy(snapshot: Snapshot) -> bool:
-    """In Lance's oldest format, a file cannot be read until it is committed."""
-    return file_versions.is_legacy(snapshot.dataset)
-
-
 @contextmanager
 def _keys_of(root: Location, schema: pa.Schema, written: Sequence[Fragment], spool_folder: Path) -> Iterator[NewKeys]:
     """No worker has seen the others' keys, so they are read back from the files."""

@@ -14,8 +14,7 @@ from lancegate.core.column_paths import with_list_items, without_list_items
 from lancegate.core.index_types import type_named
 from lancegate.engine.failures import translated
 from lancegate.engine.format import leftovers
-from lancegate.engine.format.internals import INTERNAL_PREFIX as INTERNAL_PREFIX
-from lancegate.engine.format.internals import OptimizeIndices
+from lancegate.engine.format.internals import INTERNAL_PREFIX, OptimizeIndices
 from lancegate.engine.lsm import specs
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.transactions import writing

@@ -45,12 +45,6 @@ _OPERATIONS = {
 _ADD_NO_KEYS = ("Delete", "Rewrite", "CreateIndex", "UpdateConfig", "BaseOperation")
 
 
-def numbers(snapshot: Snapshot) -> list[int]:
-    """The versions that are left on the snapshot's branch, oldest first. No manifest is read."""
-    with translated():
-        return sorted(entry["version"] for entry in snapshot.dataset.version_refs())
-
-
 def describe(snapshot: Snapshot, versions: list[int]) -> list[Version]:
     """Reads only these versions and the one before each. One that is cleaned up meanwhile is left out."""
     manifests = {number: _manifest(snapshot, number) for number in {*versions, *(each - 1 for each in versions)}}
@@ -132,7 +126,7 @@ def keeps_keys_unique(snapshot: Snapshot, after: int) -> bool:
 def latest_in_force(main: Snapshot, versions: Collection[int]) -> int | None:
     """The newest of these versions of main that no restore has undone."""
     reach = main.version
-    for number in sorted({*numbers(main), *versions}, reverse=True):
+    for number in sorted({*main.versions(), *versions}, reverse=True):
         if number > reach:
             continue
         if number in versions:

@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 from lancegate.engine.failures import translated
-from lancegate.engine.format.freshness import change_mark as change_mark
 from lancegate.engine.snapshots import Snapshot
 
 

@@ -15,12 +15,11 @@ import pyarrow as pa
 from lancegate.core import durable, fences
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
-from lancegate.engine.failures import raise_unless_table_fault
 from lancegate.engine.format import file_versions, paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location, from_lance, is_s3
 from lancegate.engine.writes import transactions, unique_keys
-from lancegate.engine.writes.transactions import AUTHOR, writing
+from lancegate.engine.writes.transactions import writing
 
 logger = logging.getLogger(__name__)
 
@@ -110,16 +109,6 @@ def borrowed_roots(snapshot: Snapshot) -> list[str]:
     """The real paths of the other tables whose files this one reads, as a shallow clone does."""
     uris = (from_lance(base.path) for base in snapshot.dataset.base_paths().values() if base.is_dataset_root)
     return [uri if is_s3(uri) else os.path.realpath(uri) for uri in uris if uri]
-
-
-def transaction_of(snapshot: Snapshot, version: int) -> tuple[str, str | None] | None:
-    """The id of the transaction that made a version, and the author that it names. Early releases kept none."""
-    try:
-        transaction = snapshot.dataset.read_transaction(version)
-    except BaseException as error:
-        raise_unless_table_fault(error)
-        return None
-    return None if transaction is None else (transaction.uuid, (transaction.transaction_properties or {}).get(AUTHOR))
 
 
 def remove(location: Location) -> None:

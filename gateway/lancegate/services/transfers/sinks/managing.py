@@ -211,7 +211,7 @@ def _dead_letter_table(caller: Caller, sink: Sink, table: OpenTable, name: str |
         )
         dead = open_table(caller, ref, Action.INSERT, detail=f"sink {sink}")
     try:
-        conforming.check_complete(conforming.fitted_schema(delivery.DEAD_LETTERS, dead.schema), dead.schema)
+        conforming.check_complete(conforming.target_schema(delivery.DEAD_LETTERS, dead.schema), dead.schema)
     except InvalidInput as error:
         raise InvalidInput(f"{ref} cannot hold dead letters. {error.message}") from error
     protection.refuse_if_protected(dead)
