@@ -9,7 +9,7 @@ import pytest
 
 from lancegate.core import locks
 from lancegate.core.actions import Action
-from lancegate.core.caller import system_caller
+from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import ConcurrentModification, Throttled
 from lancegate.core.names import TableRef
 from lancegate.door.access import commits
@@ -20,6 +20,7 @@ from lancegate.door.upkeep import index_builds, optimize, vacuum
 from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.engine.format import freshness
 from lancegate.engine.upkeep import cleanup
+from lancegate.records.iam.models import User
 from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import checkups
 from tests.support.data import customers
@@ -131,14 +132,16 @@ def test_a_build_that_is_run_again_after_its_commit_commits_once(place):
 
 def test_while_files_are_deleted_rows_can_be_written_but_no_tag_made(place, monkeypatch):
     def remove(*arguments, really=cleanup.remove):
-        with commits.turn(table, commits.Change.ROWS):
+        with commits.write_lock(writer, commits.Change.ROWS):
             place.append(200)
-        with pytest.raises(Throttled), commits.turn(table, commits.Change.REFERENCE):
+        with pytest.raises(Throttled), commits.write_lock(writer, commits.Change.REFERENCE):
             pass
         return really(*arguments)
 
     place.append(100)
     table = place.open()
+    admin = Caller(User.objects.create(name="admin", is_admin=True).name, "test")
+    writer = open_table(admin, table.ref, Action.INSERT, also=[Action.PUBLISH])
     monkeypatch.setattr(cleanup, "remove", remove)
     monkeypatch.setattr(vacuum_hook, "_PATIENCE_SECONDS", 0)
     assert vacuum.vacuum(table, vacuum.Retention(0), Work())["versions_removed"] == 1
