@@ -49,7 +49,7 @@ def make(target: str, home: Path, tables: bool, include_s3: bool, keep: int | No
     what is new is copied."""
     if not os.environ.get("LANCEGATE_DATABASE_URL"):
         startup.existing(home)
-    elif not (os.environ.keys() & {"LANCEGATE_SECRET_KEY", "LANCEGATE_SECRET_KEY_FILE"} or _has_key(home)):
+    elif not ("LANCEGATE_SECRET_KEY" in os.environ or _has_key(home)):
         raise click.ClickException(
             f"There is no secret key in {home}. Set LANCEGATE_SECRET_KEY as the servers have it."
         )
