@@ -1,4 +1,4 @@
-"""Takes the README's screenshots from the demo. Given a folder, it also takes one of every kind of page."""
+"""Takes the manual's screenshots from the demo. Given a folder, it also takes one of every kind of page."""
 
 import os
 import re

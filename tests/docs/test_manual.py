@@ -1,17 +1,17 @@
-"""Runs every SQL statement in the docs, and the examples for SQL's clients, against one catalog."""
+"""Runs every SQL statement in the reference, and the examples for SQL's clients, against one catalog."""
 
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import lancedb
 import pyarrow.parquet
 
+from tests.support.manual import DOCS
 from tests.support.server import LANCEGATE, clean_environment, fresh_name
 from tests.support.sql import rows
 
-DOCS = Path(__file__).parents[2] / "docs/reference"
+REFERENCE = DOCS / "reference"
 
 
 def blocks(page, language, catalog):
@@ -20,9 +20,9 @@ def blocks(page, language, catalog):
 
 
 def test_every_example_runs(server, admin, tmp_path, monkeypatch):
-    catalog, clients = fresh_name("c"), DOCS / "sql-clients.md"
+    catalog, clients = fresh_name("c"), REFERENCE / "sql-clients.md"
     admin.post("catalogs", name=catalog, impl="dir")
-    pages = sorted([*DOCS.glob("*.md"), DOCS.parents[1] / "README.md"], key=lambda page: page.name != "sql.md")
+    pages = sorted(REFERENCE.glob("*.md"), key=lambda page: page.name != "sql.md")
     scripts = [block for page in pages for block in blocks(page, "sql", catalog)]
     statements = [each for script in scripts for each in script.split(";\n") if each.strip()]
     assert len(statements) > 40
