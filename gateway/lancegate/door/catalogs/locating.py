@@ -81,7 +81,7 @@ def sweep(catalog: Catalog) -> None:
     known = {path for _, path, _, _ in rows}
     taken = {name for _, path, name, state in rows if path in there or state == Table.State.DECLARED}
     _adopt(catalog, [(name, path) for name, path in found if path not in known], taken)
-    registry.settle_namespaces(catalog, recorded)
+    registry.sync_namespaces(catalog, recorded)
 
 
 def find_new(catalog: Catalog) -> None:

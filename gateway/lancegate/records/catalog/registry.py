@@ -142,7 +142,7 @@ def note_lost(ids: list[UUID]) -> None:
         changes.announce()
 
 
-def settle_namespaces(catalog: Catalog, recorded: Iterable[NamespaceRef]) -> None:
+def sync_namespaces(catalog: Catalog, recorded: Iterable[NamespaceRef]) -> None:
     """Keep the namespaces that were made here, are recorded in storage or hold a table, and no others."""
 
     def wanted() -> set[NamespaceRef]:
