@@ -23,8 +23,10 @@ def docs(server):
 
 
 @pytest.fixture(scope="module")
-def northerner(server):
-    return server.person(grant("lance.public.*", **NORTH_ONLY, masks={"email": "redact"}))
+def northerner(server, docs):
+    person = server.person(grant("lance.public.*", **NORTH_ONLY, masks={"email": "redact"}))
+    yield person
+    server.admin.delete(f"policies/{person.name}")  # no other test could rename a table out of its reach
 
 
 def test_a_table_goes_by_its_short_and_its_full_names(admin, people):
