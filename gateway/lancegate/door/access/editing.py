@@ -1,21 +1,77 @@
 """What a change to rows reads and writes. It reads visible rows unmasked, so nothing from here is for the caller."""
 
 from collections.abc import Iterable, Iterator
+from typing import Any, Self
 
 import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core.actions import Action
+from lancegate.core.columns import primary_key
 from lancegate.door.access import commits, incoming, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads import scans
 from lancegate.engine.transfers import copies
-from lancegate.engine.writes import merges
+from lancegate.engine.writes import edits, merges
 from lancegate.engine.writes.edits import Edit
 
 
-def start(current: OpenTable) -> Edit:
-    return Edit(commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases)
+class Editor:
+    """One commit of changes to rows. Whoever calls it, no new value passes the caller's actions, filter or masks.
+
+    The rows to change or delete must be ones that ``places``, ``places_of`` or ``matches`` gave.
+    """
+
+    def __init__(self, current: OpenTable) -> None:
+        self._table = current
+        self._edit = Edit(commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases)
+
+    def __enter__(self) -> Self:
+        self._edit.__enter__()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._edit.__exit__(*error)
+
+    def append(self, rows: incoming.Batches, *, ingest: bool = False) -> int:
+        self._table.expect(Action.INSERT)
+        return self._edit.append(rows.schema, incoming.insertable(self._table, rows), ingest=ingest)
+
+    def change(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
+        """Each batch holds the new values of the columns of ``schema``, and each row's id and address."""
+        table = self._table
+        table.expect(Action.UPDATE)
+        key = primary_key(table.stored_schema)
+        key = key if set(key) & set(schema.names) else []
+        kept = [name for name in dict.fromkeys([*incoming.filter_columns(table), *key]) if name not in schema.names]
+
+        def checked() -> Iterator[pa.RecordBatch]:
+            for batch in batches:
+                incoming.check_unmasked(table, schema.names)
+                if table.is_filtered:
+                    rows = overlaid(edits.take(table._snapshot, batch[scans.ROW_ID], kept), batch.select(schema.names))
+                    incoming.check_inside_filter(table, rows)
+                    if key:
+                        incoming.check_no_hidden_keys(table, rows)
+                yield batch
+
+        return self._edit.change(schema, checked(), ingest=ingest)
+
+    def delete(self, addresses: pa.Array) -> int:
+        self._table.expect(Action.DELETE)
+        return self._edit.delete(addresses)
+
+    def commit(self) -> int:
+        return self._edit.commit(self._table.caller.user)
+
+
+def overlaid(old: pa.Table, new: pa.Table | pa.RecordBatch) -> pa.Table:
+    """The new columns, and those of the old ones that they do not replace."""
+    rows = pa.table(new)
+    for field in old.schema:
+        if field.name not in new.schema.names:
+            rows = rows.append_column(field, old[field.name])
+    return rows
 
 
 def places(current: OpenTable, where: str | None, columns: Iterable[str] = ()) -> Iterator[pa.RecordBatch]:
@@ -30,6 +86,13 @@ def places(current: OpenTable, where: str | None, columns: Iterable[str] = ()) -
     return batches()
 
 
+def places_of(current: OpenTable, row_ids: pa.Array) -> pa.RecordBatch:
+    """As ``places``, for one or more ids from elsewhere. It refuses a hidden row's."""
+    rows = edits.take(commits.snapshot(current), row_ids, [*incoming.filter_columns(current), scans.ADDRESS])
+    incoming.check_inside_filter(current, rows)
+    return pa.record_batch({scans.ROW_ID: row_ids, scans.ADDRESS: rows[scans.ADDRESS].combine_chunks()})
+
+
 def matches(current: OpenTable, keys: pa.Table) -> pa.Table:
     """Pairs each of these keys with the visible rows that have it."""
     with predicates.hiding_row_values(current):
@@ -39,7 +102,7 @@ def matches(current: OpenTable, keys: pa.Table) -> pa.Table:
 def write_to_append(table: OpenTable, rows: pa.RecordBatchReader) -> list[copies.Fragment]:
     """Check rows as for an insert and write their files, without the write lock. A later change commits them."""
     table.expect(Action.INSERT)
-    checked = incoming.new_rows(table, rows)
+    checked = incoming.insertable(table, incoming.for_table(table, rows))
     return copies.write(table._snapshot, checked.schema, checked)
 
 

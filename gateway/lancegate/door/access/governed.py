@@ -10,7 +10,7 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import split_path
 from lancegate.core.quoting import quote_column
-from lancegate.core.searches import DISTANCE, SCORE, Boolean, Boost, Match, Nearest, Phrase, TextQuery
+from lancegate.core.searches import DISTANCE, SCORE, Nearest, TextQuery, leaves
 from lancegate.door.access import masks, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine import fragments
@@ -20,6 +20,14 @@ from lancegate.engine.snapshots import Snapshot
 # Names of columns. As a mapping, each name has its own quoted name, or an expression that ``predicates`` has checked.
 Columns = Sequence[str] | Mapping[str, str]
 Order = Sequence[tuple[str, bool, bool]]  # column, ascending, nulls first
+
+
+def count(table: OpenTable, where: str | None = None) -> int:
+    rows = VisibleRows(table, where)._rows
+    if rows.row_ids is not None:
+        return len(rows.row_ids)
+    with predicates.hiding_row_values(table):
+        return scans.count(table._snapshot, rows.filter)
 
 
 class VisibleRows:
@@ -37,12 +45,6 @@ class VisibleRows:
         chosen = copy.copy(self)
         chosen._rows = scans.Rows(self._table._rules.row_filter, row_ids)
         return chosen
-
-    def count(self) -> int:
-        if self._rows.row_ids is not None:
-            return len(self._rows.row_ids)
-        with predicates.hiding_row_values(self._table):
-            return scans.count(self._table._snapshot, self._rows.filter)
 
     def scan(
         self,
@@ -89,8 +91,8 @@ class VisibleRows:
         fast_search: bool,
     ) -> "Read":
         """``tokenizer_for`` gives the index parameters with which a column that has no index is searched."""
-        for name in _searched_columns(query):
-            self._expect_unmasked(name)
+        for leaf in leaves(query):
+            self._expect_unmasked(leaf.column)
         limit = None if limit is None else searches.at_most_all_rows(self._table._snapshot, limit)
         searched, text = text_search.prepare(self._table._snapshot, query, tokenizer_for)
         options = {"full_text_query": text, "limit": limit, **_search_options(with_row_id, fast_search)}
@@ -119,20 +121,6 @@ class VisibleRows:
 def _search_options(with_row_id: bool, fast_search: bool) -> dict[str, Any]:
     """The filter goes before the search, so that hidden rows take no place among the results."""
     return {"prefilter": True, "fast_search": fast_search or None, "with_row_id": with_row_id}
-
-
-def _searched_columns(query: TextQuery) -> list[str | None]:
-    parts: Sequence[TextQuery]
-    match query:
-        case Match() | Phrase():
-            return [query.column]
-        case Boost():
-            parts = (query.positive, query.negative)
-        case Boolean():
-            parts = (*query.should, *query.must, *query.must_not)
-        case _:
-            parts = query.matches
-    return [name for part in parts for name in _searched_columns(part)]
 
 
 @dataclass(frozen=True)

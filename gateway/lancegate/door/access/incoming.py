@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -106,27 +106,31 @@ def for_table(
     return conformed(rows, table.stored_schema if schema is None else schema, vet)
 
 
-def new_rows(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Batches:
-    """As ``for_table``, for rows to insert. Reading raises, before it ends, if one lies outside the row filter."""
-    typed = for_table(table, rows, ingest=ingest)
-    conforming.check_complete(typed.schema, table.stored_schema)
+def insertable(table: OpenTable, rows: Batches) -> Batches:
+    """Reading raises, before it ends, if a row lies outside the row filter or has a hidden row's primary key."""
+    conforming.check_complete(rows.schema, table.stored_schema)
     if not table.is_filtered:
-        return typed
-    tested = [name for name in filter_columns(table) if name in typed.schema.names]
+        return rows
+    tested = [name for name in filter_columns(table) if name in rows.schema.names]
+    key = primary_key(table.stored_schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
         # Each check costs a few milliseconds however small the batch, so small ones wait for others.
-        waiting, size = [], 0
-        for batch in typed:
+        waiting, size, keys = [], 0, []
+        for batch in rows:
             waiting.append(batch.select(tested))
+            if key:
+                keys.append(compacted(batch, key))
             if (size := size + batch.nbytes) >= _CHECKED_AT_ONCE:
                 check_inside_filter(table, pa.Table.from_batches(waiting))
                 waiting, size = [], 0
             yield batch
         if waiting:
             check_inside_filter(table, pa.Table.from_batches(waiting))
+        if keys:
+            check_no_hidden_keys(table, pa.Table.from_batches(keys))
 
-    return Batches(typed.schema, batches())
+    return Batches(rows.schema, batches())
 
 
 def filter_columns(table: OpenTable) -> list[str]:
@@ -184,17 +188,6 @@ def inside_filter(caller: Caller, ref: TableRef, decision: Decision, rows: Batch
         if row_filter is not None and not _all_pass(pa.table(batch), rows.schema, row_filter):
             decisions.refuse(caller, Action.CREATE_TABLE, ref, OUTSIDE_FILTER)
         yield batch
-
-
-def with_keys_checked(table: OpenTable, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-    """Reading raises, before it ends, if a row has the primary key of a hidden row."""
-    key, seen = primary_key(table.schema), []
-    for batch in batches:
-        if key and table.is_filtered:
-            seen.append(compacted(batch, key))
-        yield batch
-    if seen:
-        check_no_hidden_keys(table, pa.Table.from_batches(seen))
 
 
 def check_upsert(table: OpenTable, rows: pa.Table) -> None:

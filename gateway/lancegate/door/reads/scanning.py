@@ -83,7 +83,7 @@ def _check_sortable(table: OpenTable, name: str) -> None:
 
 def count(table: OpenTable, where: str | None = None) -> int:
     table.expect(Action.SELECT)
-    return governed.VisibleRows(drained_for(table, where), where).count()
+    return governed.count(drained_for(table, where), where)
 
 
 def summary(table: OpenTable) -> Summary:

@@ -68,8 +68,8 @@ def append(
             commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases
         ) as edit:
             if rows is not None:
-                typed = incoming.new_rows(current, rows.to_reader())
-                batches = incoming.with_keys_checked(current, typed)
+                typed = incoming.insertable(current, incoming.for_table(current, rows.to_reader()))
+                batches = iter(typed)
                 if upsert:
                     check_upsert(current)
                     batches = iter(edit.make_way(pa.Table.from_batches(batches, typed.schema)).to_batches())

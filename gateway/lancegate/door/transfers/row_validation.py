@@ -52,8 +52,7 @@ def validate(
         """Halves a part that is refused until the records at fault stand alone."""
         try:
             rows = rows_from_json([columns | part[0][1], *(values for _, values in part[1:])], schema)
-            typed = pa.Table.from_batches(list(incoming.new_rows(table, rows.to_reader())))
-            incoming.check_no_hidden_keys(table, typed)
+            typed = pa.Table.from_batches(list(incoming.insertable(table, incoming.for_table(table, rows.to_reader()))))
             if trial:
                 incoming.try_writing(table, typed)
         except (InvalidInput, Forbidden, RecursionError) as error:

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
-from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, plain_type, primary_key
@@ -22,9 +21,8 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.writes import merge_conditions, row_writes
 from lancegate.door.writes.row_writes import Written
-from lancegate.engine.reads.scans import ADDRESS, ROW_ID
-from lancegate.engine.writes import edits, merges
-from lancegate.engine.writes.edits import Edit
+from lancegate.engine.reads.scans import ADDRESS
+from lancegate.engine.writes import merges
 from lancegate.engine.writes.merges import SOURCE_ROW
 from lancegate.engine.writes.merges import Merge as Merge
 
@@ -99,12 +97,12 @@ def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
     has_condition = plan.update_where is not None or plan.delete_where is not None
     needs_steps = table.is_restricted or has_blobs or has_condition
     if needs_steps or merges.could_repeat_keys(commits.snapshot(table), source, plan, settings.SPOOL):
-        with editing.start(table) as edit:
+        with editing.Editor(table) as edit:
             return _merge_by_steps(table, source, plan, edit)
     return Written(*merges.merge_in_lance(commits.snapshot(table), source, plan, table.caller.user))
 
 
-def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) -> Written:
+def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: editing.Editor) -> Written:
     """Lance's own merge cannot run every condition, and would read hidden rows, load blobs and let keys repeat."""
     condition = None
     if plan.update and plan.update_where is not None:
@@ -126,10 +124,9 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: Edit) ->
     if plan.insert:
         is_new = pc.invert(pc.is_in(pa.arange(0, len(keys)), pairs[SOURCE_ROW].unique()))
         if pc.any(is_new).as_py():
-            conforming.check_complete(source.schema, table.stored_schema)
-            inserted = edit.append(source.schema, _new_rows(table, source, is_new))
+            inserted = edit.append(incoming.Batches(source.schema, _new_rows(source, is_new)))
     check_deadline(plan.deadline)
-    return Written(edit.commit(table.caller.user), inserted, updated, deleted)
+    return Written(edit.commit(), inserted, updated, deleted)
 
 
 def _pairs(table: OpenTable, source: Spool, plan: Merge) -> tuple[pa.Table, pa.Table]:
@@ -148,27 +145,19 @@ def _changed_rows(
     table: OpenTable, source: Spool, pairs: pa.Table, condition: merge_conditions.Condition | None
 ) -> Iterator[pa.RecordBatch]:
     start, numbers = 0, pairs[SOURCE_ROW].to_numpy()
-    kept = [name for name in incoming.filter_columns(table) if name not in source.schema.names]
     for batch in source:
         first, end = numbers.searchsorted([start, start + len(batch)])
         for own in filter(len, pairs[first:end].to_batches()):
             rows = row_writes.with_place(batch.take(pc.subtract(own[SOURCE_ROW], start)), own)
             if condition is not None:
                 rows = rows.filter(condition.holds(table, rows))
-            if not len(rows):
-                continue
-            incoming.check_unmasked(table, source.schema.names)
-            if table.is_filtered:
-                old = edits.take(commits.snapshot(table), rows[ROW_ID], kept)
-                incoming.check_inside_filter(table, row_writes.overlaid(old, rows))
-            yield rows
+            if len(rows):
+                yield rows
         start += len(batch)
 
 
-def _new_rows(table: OpenTable, source: Spool, is_new: pa.Array) -> Iterator[pa.RecordBatch]:
+def _new_rows(source: Spool, is_new: pa.Array) -> Iterator[pa.RecordBatch]:
     start = 0
     for batch in source:
-        rows = batch.filter(is_new[start : start + len(batch)])
-        incoming.check_inside_filter(table, pa.table(rows))
+        yield batch.filter(is_new[start : start + len(batch)])
         start += len(batch)
-        yield rows

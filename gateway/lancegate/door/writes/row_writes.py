@@ -10,7 +10,7 @@ from lancegate.core import conforming
 from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, is_binary, is_blob, primary_key, widened
+from lancegate.core.columns import contains_blob, is_binary, is_blob, widened
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, scan
 from lancegate.core.names import LATEST, At, TableRef
@@ -57,11 +57,9 @@ _small_inserts = Batcher(_insert_together)
 
 
 def _insert(current: OpenTable, rows: pa.RecordBatchReader, ingest: bool) -> Written:
-    current.expect(Action.INSERT)
-    typed = incoming.new_rows(current, rows, ingest=ingest)
-    with editing.start(current) as edit:
-        count = edit.append(typed.schema, incoming.with_keys_checked(current, typed), ingest=ingest)
-        return Written(edit.commit(current.caller.user), inserted=count)
+    with editing.Editor(current) as edit:
+        count = edit.append(incoming.for_table(current, rows, ingest=ingest), ingest=ingest)
+        return Written(edit.commit(), inserted=count)
 
 
 def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTable:
@@ -116,9 +114,9 @@ def delete(table: OpenTable, where: str | None) -> Written:
 
 def _delete(current: OpenTable, where: str | None) -> Written:
     current.expect(Action.DELETE)
-    with editing.start(current) as edit:
+    with editing.Editor(current) as edit:
         count = sum(edit.delete(batch[ADDRESS]) for batch in editing.places(current, where))
-        return Written(edit.commit(current.caller.user), deleted=count)
+        return Written(edit.commit(), deleted=count)
 
 
 def update(
@@ -140,8 +138,7 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
     schema = pa.schema(conforming.writable_field(field) for field in stored if field.name in names)
     computed = pa.schema(field for field in schema if field.name in checked)
     inputs = columns_named(table.clear_schema, checked.values())
-    key = primary_key(stored) if table.is_filtered and set(names) & set(primary_key(stored)) else []
-    matching = editing.places(table, where, dict.fromkeys([*inputs, *incoming.filter_columns(table), *key]))
+    matching = editing.places(table, where, inputs)
     constants = pa.table({}) if values is None else pa.Table.from_batches(incoming.for_table(table, values.to_reader()))
     vet = incoming.reference_vetter(table.caller, table.ref, table.record.catalog)
 
@@ -149,17 +146,13 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
         for batch in edits.in_slices(matching, max(_VALUES_AT_ONCE // max(constants.nbytes, 1), 1)):
             new = constants.take(pa.repeat(0, len(batch))) if constants.num_columns else pa.table(batch.select([]))
             if checked:
-                new = overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
+                new = editing.overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
             typed = conforming.conformed(new.combine_chunks().to_batches()[0], schema, vet)
-            rows = overlaid(pa.table(batch), typed)
-            incoming.check_inside_filter(table, rows)
-            if key:
-                incoming.check_no_hidden_keys(table, rows)
             yield with_place(typed, batch)
 
-    with editing.start(table) as edit:
+    with editing.Editor(table) as edit:
         count = edit.change(schema, changed())
-        return Written(edit.commit(table.caller.user) if count else table.version, updated=count)
+        return Written(edit.commit() if count else table.version, updated=count)
 
 
 def columns_named(schema: pa.Schema, expressions: Iterable[str]) -> list[str]:
@@ -189,14 +182,6 @@ def _before_update(batch: pa.RecordBatch, inputs: list[str], assigned: pa.Schema
     return rows
 
 
-def overlaid(old: pa.Table, new: pa.Table | pa.RecordBatch) -> pa.Table:
-    rows = pa.table(new)
-    for field in old.schema:
-        if field.name not in new.schema.names:
-            rows = rows.append_column(field, old[field.name])
-    return rows
-
-
 def with_place(values: pa.RecordBatch, place: pa.RecordBatch) -> pa.RecordBatch:
     for field in PLACE:
         values = values.append_column(field, place[field.name])
@@ -217,16 +202,15 @@ def put_blob(
         check()
         cell = _file_cell(current, column, file)
         found = None
-        for batch in editing.places(current, where, incoming.filter_columns(current)):
+        for batch in editing.places(current, where):
             if found is not None or len(batch) > 1:
                 raise Conflict("The key matches several rows.")
             found = batch
         if found is None:
             raise NotFound("No row has that key.")
-        incoming.check_inside_filter(current, overlaid(pa.table(found), cell))
-        with editing.start(current) as edit:
+        with editing.Editor(current) as edit:
             edit.change(cell.schema, [with_place(cell, found)], ingest=True)
-            return Written(edit.commit(table.caller.user), updated=1)
+            return Written(edit.commit(), updated=1)
 
     return commits.apply(table, Change.ROWS, attempt)
 
@@ -249,13 +233,12 @@ def insert_with_file(
         if row.num_columns:
             others = conforming.target_schema(row.schema, stored)
             values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
-            new_row = overlaid(pa.table(values), new_row)
-        conforming.check_complete(new_row.schema, stored)
-        incoming.check_inside_filter(current, new_row)
-        incoming.check_no_hidden_keys(current, new_row)
-        with editing.start(current) as edit:
-            edit.append(new_row.schema, new_row.to_batches(), ingest=True)
-            return Written(edit.commit(table.caller.user), inserted=1)
+            new_row = editing.overlaid(pa.table(values), new_row)
+        new_rows = incoming.Batches(new_row.schema, iter(new_row.to_batches()))
+        checked = list(incoming.insertable(current, new_rows))  # to refuse it before the file is copied
+        with editing.Editor(current) as edit:
+            edit.append(incoming.Batches(new_row.schema, iter(checked)), ingest=True)
+            return Written(edit.commit(), inserted=1)
 
     return commits.apply(table, Change.ROWS, attempt)
 
