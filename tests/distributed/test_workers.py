@@ -15,7 +15,7 @@ SETTINGS = {"SPLIT_MIN_ROWS": 100, "SPLIT_SHARE_ROWS": 100, "JOB_CONCURRENCY": 1
 
 
 @pytest.mark.sample
-def test_two_workers_partition_the_work_and_a_lost_partition_is_done_again(tmp_path):
+def test_two_workers_share_the_work_and_a_lost_partition_is_done_again(tmp_path):
     with Server(tmp_path, **SETTINGS) as server, another_worker(server) as second:
         admin, rows = server.admin, customers(SHARES * 100)
         server.put(rows, "big", max_rows_per_file=100)
