@@ -50,6 +50,13 @@ def test_the_console_shows_what_a_repair_leaves_out_first(server, admin):
 
 
 @pytest.mark.local
+def test_the_console_says_when_nothing_can_be_repaired(server):
+    manifest(server.location(table := torn(server)), 1).write_bytes(b"")
+    page = session(server).http.get(f"/tables/lance.public.{table}/repair")
+    assert page.status_code == 200
+    assert "Restore it from a backup" in page.text
+
+
 def test_a_data_file_that_is_cut_short_is_a_finding_that_offers_a_repair(server, admin):
     table = server.put(customers())
     (file,) = append(server, table, customers(5, 20)).get_fragments()[1].data_files()

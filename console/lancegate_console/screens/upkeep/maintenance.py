@@ -12,6 +12,7 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.errors import TableUnreadable
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
@@ -145,9 +146,12 @@ def repair_table(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
     ref = TableRef.parse(name)
     if request.method == "POST":
         return redirect("job", jobs.submit(caller, "repair", ref, coalesce=True).id)
-    return render(
-        request, "upkeep/repair.html", {"ref": ref, "plan": repair.explain(caller, ref), "section": "Catalog"}
-    )
+    context: dict[str, Any] = {"ref": ref, "section": "Catalog"}
+    try:
+        context["plan"] = repair.explain(caller, ref)
+    except TableUnreadable as error:
+        context["problem"] = error.message
+    return render(request, "upkeep/repair.html", context)
 
 
 def _edit_policy(request: HttpRequest, policy: policies.Policy, save: Any, **context: Any) -> HttpResponse:
