@@ -198,4 +198,4 @@ def test_a_sweep_measures_only_what_changed_and_needs_no_data_file(place, monkey
     for file in files_in(place.folder / "data"):
         file.unlink()
     assert (checkups.sweep(), checkups.sweep()) == (1, 0)
-    assert list(Health.objects.get().findings) == ["deleted_rows"]
+    assert list(Health.objects.get().findings) == ["unreadable", "deleted_rows"]
