@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
@@ -65,22 +65,25 @@ def may(caller: Caller, action: Action, resource: Resource = None, *, unrestrict
     return evaluate(caller, action, resource, unrestricted=unrestricted).allowed
 
 
+def _allowed(caller: Caller, action: Action, resource: Resource, detail: str, **needs: Any) -> Decision:
+    """Evaluate, and record and raise a refusal."""
+    if not (decision := evaluate(caller, action, resource, **needs)).allowed:
+        refuse(caller, action, resource, decision.reason, detail)
+    return decision
+
+
 def require(
     caller: Caller, action: Action, resource: Resource = None, *, unrestricted: bool = False, detail: str = ""
 ) -> Decision:
     """Decide and record an action that opens no table. Call it before any transaction begins."""
-    decision = evaluate(caller, action, resource, unrestricted=unrestricted)
-    if not decision.allowed:
-        refuse(caller, action, resource, decision.reason, detail)
+    decision = _allowed(caller, action, resource, detail, unrestricted=unrestricted)
     log.record(entry(caller, action, True, resource, detail))
     return decision
 
 
 def require_to_manage(caller: Caller, detail: str) -> int:
     """As ``require``, for a change to a user, group or policy. It gives the id of the record."""
-    decision = evaluate(caller, Action.MANAGE_IAM)
-    if not decision.allowed:
-        refuse(caller, Action.MANAGE_IAM, None, decision.reason, detail)
+    _allowed(caller, Action.MANAGE_IAM, None, detail)
     return log.record(entry(caller, Action.MANAGE_IAM, True, None, detail))[0]
 
 
@@ -92,9 +95,7 @@ def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail
 
 def require_to_look(caller: Caller, action: Action, detail: str) -> None:
     """As ``require``, for a server action that changes nothing, so that repeats fold into one record."""
-    decision = evaluate(caller, action)
-    if not decision.allowed:
-        refuse(caller, action, None, decision.reason, detail)
+    _allowed(caller, action, None, detail)
     note_read(caller, action, None, detail)
 
 

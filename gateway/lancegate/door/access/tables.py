@@ -222,16 +222,13 @@ def _decide_and_open(
     ref: TableRef,
     action: Action,
     at: At,
-    *,
+    detail: str,
     also: Sequence[Action] = (),
     unrestricted: bool = False,
-    detail: str = "",
 ) -> OpenTable:
     """Only refusals and failures are recorded."""
     stamp = changes.stamp()
-    decision = decisions.evaluate(caller, action, ref, also=also, unrestricted=unrestricted)
-    if not decision.allowed:
-        decisions.refuse(caller, action, ref, decision.reason, detail)
+    decision = decisions._allowed(caller, action, ref, detail, also=also, unrestricted=unrestricted)
     try:
         record, snapshot = _locate(ref, at)
     except LancegateError as error:

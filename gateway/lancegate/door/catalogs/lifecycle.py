@@ -18,7 +18,7 @@ from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUn
 from lancegate.core.names import TableRef
 from lancegate.door.access import commits, decisions, idempotency, incoming, metadata
 from lancegate.door.access.commits import Change
-from lancegate.door.access.tables import open_table
+from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, stores, trash
 from lancegate.door.versions import protection
 from lancegate.door.writes import row_writes
@@ -79,12 +79,14 @@ def create_table(
     return Created(version, is_new=True)
 
 
+def open_to_replace(caller: Caller, ref: TableRef) -> OpenTable:
+    return open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite")
+
+
 def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mode: CreateMode, ingest: bool) -> Created:
     if mode is CreateMode.EXIST_OK:
         return Created(metadata.look_up(ref)[1], is_new=False)
-    table = open_table(
-        caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite"
-    )
+    table = open_to_replace(caller, ref)
     replace = partial(row_writes.replace_rows, rows=rows, schema=widened(rows.schema), ingest=ingest)
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 

@@ -83,15 +83,20 @@ def candidates(caller: Caller) -> QuerySet[Table]:
     return Table.objects.filter(Q(named, *(Q(full_name__startswith=start) for start in starts), _connector=Q.OR))
 
 
+def _candidates_within(caller: Caller, within: NamespaceRef | None, recursive: bool) -> QuerySet[Table]:
+    decisions.note_read(caller, LIST, within, "tables")
+    rows = candidates(caller)
+    if within is None:
+        return rows
+    check_namespace(caller, within)
+    return rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
+
+
 def usable_tables(
     caller: Caller, within: NamespaceRef | None, *, recursive: bool = True, search: str = "", after: str = ""
 ) -> Iterator[ListedTable]:
     """The tables that the caller may use, in order of full name, from the one that follows ``after``."""
-    decisions.note_read(caller, LIST, within, "tables")
-    rows = candidates(caller).filter(state=Table.State.PRESENT)
-    if within is not None:
-        check_namespace(caller, within)
-        rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
+    rows = _candidates_within(caller, within, recursive).filter(state=Table.State.PRESENT)
     if search:
         rows = rows.filter(full_name__icontains=search)
     principal = load_principal(caller.user)
@@ -106,11 +111,7 @@ def table_names(
 
     ``declared`` includes those that have a name and a location but no version yet.
     """
-    decisions.note_read(caller, LIST, within, "tables")
-    rows = candidates(caller).filter(state__in=(Table.State.PRESENT, Table.State.DECLARED))
-    if within is not None:
-        check_namespace(caller, within)
-        rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(namespace_name=str(within))
+    rows = _candidates_within(caller, within, recursive).filter(state__in=(Table.State.PRESENT, Table.State.DECLARED))
     unwritten = set() if declared else _unwritten(rows, within)
     stored = (str(name) for name in rows.values_list("full_name", flat=True) if name not in unwritten)
     names = sorted(split_name(name) if '"' in name else tuple(name.split(".")) for name in stored)

@@ -23,7 +23,7 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, Plan, Work, by_fragments, discard, is_large
-from lancegate.door.catalogs import locating, reserving, stores
+from lancegate.door.catalogs import lifecycle, locating, reserving, stores
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.reads import scanning
 from lancegate.door.writes.row_writes import Written
@@ -113,8 +113,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
 
 
 def _to_replace(target: NewTable) -> OpenTable:
-    also = [Action.CREATE_TABLE]
-    return open_table(target.caller, target.ref, Action.DROP_TABLE, also=also, unrestricted=True, detail="overwrite")
+    return lifecycle.open_to_replace(target.caller, target.ref)
 
 
 def _as_stored(schema: pa.Schema) -> pa.Schema:

@@ -7,18 +7,7 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access import authors, commits, decisions, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.engine.upkeep import indexes
-from lancegate.engine.upkeep.indexes import Index
-
-__all__ = [
-    "Index",
-    "drop_index",
-    "expect_not_in_write_spec",
-    "get_index",
-    "is_quick_to_build",
-    "list_indexes",
-    "open_to_inspect",
-    "prewarm",
-]
+from lancegate.engine.upkeep.indexes import Index as Index
 
 _ROWS_QUICK_TO_INDEX = 100_000
 

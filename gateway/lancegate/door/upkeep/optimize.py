@@ -14,9 +14,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output, Piece, Work, as_of, gave_up, grouped, is_large, not_split
 from lancegate.engine.format import leftovers
 from lancegate.engine.upkeep import compaction
-from lancegate.engine.upkeep.compaction import Options
-
-__all__ = ["Options", "compact", "plan", "rewrite_partition"]
+from lancegate.engine.upkeep.compaction import Options as Options
 
 # A table that is written without pause would never be compacted. So after a loss, a rewrite that is known to be
 # this quick is done again under the write lock.

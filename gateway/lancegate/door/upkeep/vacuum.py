@@ -8,14 +8,12 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.core.errors import Conflict
-from lancegate.door.access import commits, decisions, whole_table
+from lancegate.door.access import commits, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Work
 from lancegate.door.catalogs import clones
 from lancegate.engine.upkeep import cleanup
-from lancegate.engine.upkeep.cleanup import Retention
-
-__all__ = ["Retention", "deleting", "explain", "vacuum"]
+from lancegate.engine.upkeep.cleanup import Retention as Retention
 
 MAX_KEPT_SHOWN = 100
 
@@ -52,9 +50,7 @@ def _expect_possible(table: OpenTable) -> None:
     """History holds rows that a filter hides. The built-in user reads nothing, and acts on a setting of one who may."""
     table.expect(Action.MAINTAIN)
     if table.caller.user != SYSTEM_USER:
-        decision = decisions.evaluate(table.caller, Action.MAINTAIN, table.ref, unrestricted=True)
-        if not decision.allowed:
-            table.refuse(decision.reason)
+        table.expect_unrestricted(Action.MAINTAIN)
     clones.discover_clones(table.record.catalog)
     if unknown := sorted({clone.name for clone in clones.dependents(table) if clone.version is None}):
         raise Conflict(
