@@ -13,7 +13,6 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.door.reads import scanning
 from lancegate_console import navigation
 from lancegate_console.pages import valid_query
 
@@ -35,7 +34,7 @@ def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: st
 
 def pinned(table: OpenTable) -> dict[str, str | int]:
     """Query parameters that lead back to this very version. Fresh LSM rows are in none, so a pin would hide them."""
-    if scanning.has_write_spec(table):
+    if table.has_write_spec:
         return {}
     return {"version": table.version} | ({"branch": table.branch} if table.branch else {})
 

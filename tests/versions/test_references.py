@@ -8,8 +8,7 @@ from lancegate.core.errors import BranchExists, Conflict
 from lancegate.core.names import At, TableRef
 from lancegate.door.catalogs import clones
 from lancegate.door.versions import references
-from lancegate.records.jobs.events import Event
-from lancegate.records.jobs.models import Delivery, Webhook
+from lancegate.records.jobs.models import Delivery, Event, Webhook
 from tests.support.branches import OWNER, STAGE
 from tests.support.data import customers
 

@@ -13,6 +13,11 @@ def quote_column(name: str) -> str:
     return "`" + name.replace("`", "``") + "`"
 
 
+def quote_name(name: str) -> str:
+    """For SQL. A Lance filter would read this as a string, and takes ``quote_column``."""
+    return '"' + name.replace('"', '""') + '"'
+
+
 def all_of(*filters: str | None) -> str | None:
     """Join *checked* filters with AND. None admits every row."""
     present = [text for text in filters if text is not None]

@@ -10,8 +10,9 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.normalizing import conditions
 from lancegate.core.normalizing.cursor import UnreadableError, listed, verbatim
 from lancegate.core.normalizing.parser import NAMES, Parser, read
-from lancegate.core.normalizing.query_scopes import Columns, QueryScope, folded, is_query, quoted
+from lancegate.core.normalizing.query_scopes import Columns, QueryScope, folded, is_query
 from lancegate.core.normalizing.terms import Term
+from lancegate.core.quoting import quote_name
 from lancegate.core.tokens import Group, Item, Kind, Token, word
 
 ENDINGS = ("ORDER", "LIMIT", "OFFSET", "FETCH")
@@ -39,7 +40,7 @@ class Output:
         """DataFusion cannot sort by the name that it gives to an ``arrow_cast``."""
         if self.alias is None and (self.is_star or "arrow_cast(" not in self.term.text):
             return self.term.text
-        return f"{self.term.text} AS {self.alias or quoted(f'output {number}')}"
+        return f"{self.term.text} AS {self.alias or quote_name(f'output {number}')}"
 
 
 @dataclass
@@ -90,9 +91,9 @@ def clause_starts(items: Sequence[Item], words: Sequence[str]) -> list[int]:
 def counting_repeats(scope: QueryScope, operator: str, left: Body, right: Body) -> str:
     """DataFusion takes no count of repeated rows. Once each repeat has a number, no row is repeated."""
     if left.is_listed:
-        names = [each.name or quoted(f"output {number}") for number, each in enumerate(left.rows[0], 1)]
+        names = [each.name or quote_name(f"output {number}") for number, each in enumerate(left.rows[0], 1)]
     else:
-        names = [quoted(name) for name, _ in scope.describe(left.write())]
+        names = [quote_name(name) for name, _ in scope.describe(left.write())]
     if not names:
         raise InvalidInput(f"{operator} ALL needs its columns by name here, and not as *.")
     columns = [f"c{number}" for number in range(len(names))]

@@ -42,10 +42,6 @@ def folded(name: str) -> str:
     return name[1:-1].replace(name[0] * 2, name[0]) if name[:1] in ('"', "`", "'") else name.lower()
 
 
-def quoted(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def is_query(group: Group) -> bool:
     match group.items:
         case [Group() as first]:

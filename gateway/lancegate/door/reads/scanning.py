@@ -35,14 +35,6 @@ class Summary:
     size: int | None
 
 
-def has_write_spec(table: OpenTable) -> bool:
-    return table.has_write_spec
-
-
-def base_only(table: OpenTable) -> OpenTable:
-    return table.without_fresh_rows()
-
-
 def drained(table: OpenTable) -> OpenTable:
     """A handle whose rows are all in the base table, for what cannot be answered with fresh rows laid over it."""
     return draining.caught_up(table) if table.has_fresh_rows() else table

@@ -21,11 +21,9 @@ from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.transfers import committed_offsets as engine
-from lancegate.engine.transfers.committed_offsets import Mark
-from lancegate.engine.writes.unique_keys import RepeatedKey
+from lancegate.engine.transfers.committed_offsets import Mark as Mark
+from lancegate.engine.writes.unique_keys import RepeatedKey as RepeatedKey
 from lancegate.records.sinks.models import CommittedOffsets
-
-__all__ = ["InDoubt", "Mark", "RepeatedKey", "Superseded", "append", "check_upsert", "move", "read", "recover"]
 
 
 class Superseded(Conflict):

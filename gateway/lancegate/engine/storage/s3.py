@@ -17,7 +17,6 @@ from lancegate.engine.storage.s3_gate import gate_of
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
-logger = logging.getLogger(__name__)
 
 _PAGE = 1000
 _BRIEF_BYTES = 2**18

@@ -5,8 +5,6 @@ from django.utils import timezone
 from lancegate.core.names import NamePattern, TableRef
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 
-__all__ = ["Event", "emit", "is_wanted"]
-
 
 def emit(event: Event, table: TableRef, **data: str | int | None) -> None:
     """Call it once the thing has happened. ``data`` holds names and numbers, never a cell's value."""

@@ -10,7 +10,7 @@ from django.utils import timezone
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.records.jobs import events, owners
-from lancegate.records.jobs.models import Schedule
+from lancegate.records.jobs.models import Event, Schedule
 from lancegate.services.automation import job_rules
 from lancegate.services.automation.job_rules import JobOrder, RuleView
 
@@ -76,7 +76,7 @@ def fire_due() -> None:
             logger.warning("The schedule %s queued no job: %s", schedule, error.message)
             about = {"job": None, "kind": schedule.kind, "state": "failed", "user": schedule.user}
             events.emit(
-                events.Event.JOB_FAILED,
+                Event.JOB_FAILED,
                 owners.shown_ref(schedule),
                 **about,
                 error=error.message,

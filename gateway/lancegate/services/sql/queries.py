@@ -18,6 +18,7 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import holds_bytes, is_blob
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.quoting import quote_name
 from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import scanning
@@ -26,7 +27,7 @@ from lancegate.door.sql import table_sources
 from lancegate.door.versions import references
 from lancegate.services.sql import searches
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, quote_name, without_extensions, word_of
+from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
 
 _LENGTHS = ("length", "octet_length", "byte_length")
 _POSITIONAL = re.compile(r"\$p(?=\d)")
@@ -114,7 +115,7 @@ class Select:
             and not mention.version
             and (mention.ref != target.ref or target.branch is not None)
         }
-        return {start: scanning.base_only(scanning.drained(table)) for start, table in tables.items()}
+        return {start: scanning.drained(table).without_fresh_rows() for start, table in tables.items()}
 
     def _mentions(self) -> list[_Mention]:
         calls, versions = dict(self._plain.searches), dict(self._plain.versions)

@@ -51,10 +51,6 @@ def is_name(token: Token) -> bool:
     return token.token_type is TokenType.IDENTIFIER or bool(_WORD.fullmatch(word_of(token)))
 
 
-def quote_name(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def _check_size(tokens: Tokens) -> None:
     depth = operators = 0
     for before, token in itertools.pairwise([*tokens[:1], *tokens]):

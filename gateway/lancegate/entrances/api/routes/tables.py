@@ -147,7 +147,7 @@ class Rows(View):
         if len(rows) > query["limit"]:
             parameters = request.query_params.copy()
             parameters["offset"] = query["offset"] + query["limit"]
-            if "tag" not in query and not scanning.has_write_spec(table):
+            if "tag" not in query and not table.has_write_spec:
                 parameters["version"] = str(table.version)
             following = request.build_absolute_uri(f"?{parameters.urlencode()}")
         return Response({"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following})

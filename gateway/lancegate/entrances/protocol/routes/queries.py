@@ -17,7 +17,7 @@ from lancegate.entrances.protocol.routing import table_route
 def _open(call: Call, detail: str) -> OpenTable:
     table = call.open_to_read(detail)
     with_fresh_rows = call.body.flag("use_lsm", True) and call.body.flag("use_rte", True)
-    return table if with_fresh_rows else scanning.base_only(table)
+    return table if with_fresh_rows else table.without_fresh_rows()
 
 
 def query(call: Call) -> HttpResponseBase:

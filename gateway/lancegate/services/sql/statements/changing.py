@@ -6,12 +6,13 @@ from sqlglot import exp
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
+from lancegate.core.quoting import quote_name
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.writes import merges
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
-from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, quote_name, without_extensions, word_of
+from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
 from lancegate.services.sql.statements.inserting import check_count, check_distinct, column_named
 from lancegate.services.sql.statements.rewrites import Clause, Rewrite, Target
 from lancegate.services.sql.statements.staging import open_to_write

@@ -15,13 +15,14 @@ from django.conf import settings
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
+from lancegate.core.quoting import quote_name
 from lancegate.core.spools import Spool, spooled
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_writes, table_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
-from lancegate.services.sql.script import Script, is_name, quote_name, word_of
+from lancegate.services.sql.script import Script, is_name, word_of
 
 _CLAUSE = "clause"
 
