@@ -53,6 +53,12 @@ def is_recorded(caller: Caller) -> bool:
     return caller.request is not None and IdempotencyRecord.objects.filter(digest=caller.request.step).exists()
 
 
+def forget(caller: Caller) -> None:
+    """For an earlier try that is known to have left nothing."""
+    if caller.request is not None:
+        IdempotencyRecord.objects.filter(digest=caller.request.step).delete()
+
+
 def _after_fencing(record: IdempotencyRecord, author: str) -> Snapshot | None:
     """The record's table, once the first try's commit can no longer arrive. None if there is no such table."""
     if (table := Table.objects.filter(id=str(record.table_id)).first()) is None:

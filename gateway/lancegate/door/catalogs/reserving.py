@@ -93,6 +93,7 @@ def new_table(
 ) -> Iterator[Table]:
     """The commit path for a table's first version, which the block writes. If that fails, no row or file is left."""
     claim_name(catalog, ref)
+    idempotency.forget(caller)  # the name is free, so an earlier try made no table
     record = reserve(catalog, ref, Table.State.MISSING, properties)
     event = {"branch": MAIN, "change": "create", "user": caller.user}
     with locks.hold(f"table {record.id}"), announcements.announcing(record, Event.TABLE_COMMITTED, 0, **event):
