@@ -189,18 +189,18 @@ def test_a_backup_is_restored_only_into_an_empty_database_and_with_its_key(lake,
         done = subprocess.run([LANCEGATE, command, backup], env=settings | changed, capture_output=True, text=True)
         return done.stderr if done.returncode else "done"
 
+    jobs = "SELECT last_value FROM jobs_job_number_seq"  # autopilot may queue one at any moment
+    before = query(lake.database, jobs)
     assert run("backup") == "done"
+    after = query(lake.database, jobs)
     empty = lake.postgres.new_database()
     assert "empty database" in run("restore")
     assert "LANCEGATE_DATABASE_URL" in run("restore", DATABASE_URL="")
     assert "LANCEGATE_SECRET_KEY" in run("restore", DATABASE_URL=empty, SECRET_KEY="another key")
     assert run("restore", DATABASE_URL=empty, SECRET_KEY="", HOME=str(tmp_path / "home")) == "done"
     assert (tmp_path / "home" / "secret-key").read_text() == settings["LANCEGATE_SECRET_KEY"]
-    for rows in (
-        "SELECT name FROM iam_user",
-        "SELECT * FROM catalog_catalog",
-        "SELECT last_value FROM jobs_job_number_seq",
-    ):
+    assert before <= query(empty, jobs) <= after
+    for rows in ("SELECT name FROM iam_user", "SELECT * FROM catalog_catalog"):
         assert sorted(query(empty, rows)) == sorted(query(lake.database, rows))
 
 
