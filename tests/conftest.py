@@ -65,8 +65,11 @@ def root(new_root):
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
-    """Shared, so a test makes tables and users of its own. One that stops or changes a server starts another."""
-    with Server(tmp_path_factory.mktemp("server")) as running:
+    """Shared, so a test makes tables and users of its own. One that stops or changes a server starts another.
+
+    Its autopilot starts no job, which would add versions to a table at any moment.
+    """
+    with Server(tmp_path_factory.mktemp("server"), AUTOPILOT_JOBS=0) as running:
         yield running
 
 
