@@ -106,6 +106,12 @@ class Person:
         query = {"table": table, "column": "media", "key_column": "id", "key_value": key} | query
         return self.http.request(method, "/admin/lance/blob", params=query, headers=headers)
 
+    def scoped(self, actions, *tables):
+        """The same user, with a new key that is limited to these actions on these tables or patterns."""
+        resources = [table if "." in table or table == "*" else f"lance.public.{table}" for table in tables]
+        key = self.post(f"users/{self.name}/keys", scope={"actions": actions.split(), "resources": resources})
+        return Person(self.server, self.name, key["secret"], key["id"])
+
     def connect(self, catalog="lance"):
         """The stock LanceDB client, held to loopback."""
         import lancedb

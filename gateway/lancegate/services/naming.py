@@ -12,7 +12,7 @@ from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, Policy, User
-from lancegate.records.iam.principals import load_principal
+from lancegate.records.iam.principals import principal_of
 from lancegate.records.jobs import owners
 from lancegate.records.jobs.models import Schedule, Trigger, Webhook
 from lancegate.records.sinks.models import Sink
@@ -71,6 +71,6 @@ def to_manage(caller: Caller, model: type[Managed], name: str, verb: str) -> Man
     detail = f"{verb} the {model.__name__.lower()} {name}"
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=detail)
     row = named(model, name)
-    if not (owners.owns(caller, row) or load_principal(caller.user).is_admin):
+    if not (owners.owns(caller, row) or principal_of(caller).is_admin):
         decisions.refuse(caller, Action.MANAGE_CATALOGS, None, f"Only {row.user} or an admin may do that.", detail)
     return row

@@ -14,7 +14,7 @@ from lancegate.records.audit.models import Result
 from lancegate.records.catalog import registry
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.evaluator import Decision, Principal, Resource
-from lancegate.records.iam.principals import load_principal
+from lancegate.records.iam.principals import principal_of
 
 _READING = (Action.SELECT, Action.READ_AUDIT)
 
@@ -45,7 +45,7 @@ def evaluate(
     The actions in ``also`` must be allowed too, and their restrictions add up. ``unrestricted`` is for whatever would
     carry data past a rule or destroy hidden rows: the caller must be able to read every row and column.
     """
-    principal = load_principal(caller.user)
+    principal = principal_of(caller)
     if caller.viewed_by and any(each not in _READING for each in (action, *also)):
         return Decision(False, VIEWING_IS_READ_ONLY)
     decision = decide(principal, action, resource)

@@ -18,7 +18,7 @@ from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Namespace, Table
 from lancegate.records.iam import evaluator
-from lancegate.records.iam.principals import load_principal
+from lancegate.records.iam.principals import principal_of
 
 LIST = "catalog:List"  # only a label in the audit log: listing needs no right of its own
 _CHUNK = 500
@@ -35,14 +35,14 @@ class ListedTable:
 
 def list_catalogs(caller: Caller) -> list[Catalog]:
     decisions.note_read(caller, LIST, None, "catalogs")
-    principal, manages = load_principal(caller.user), decisions.may(caller, Action.MANAGE_CATALOGS)
+    principal, manages = principal_of(caller), decisions.may(caller, Action.MANAGE_CATALOGS)
     catalogs = Catalog.objects.order_by("name")
     return [each for each in catalogs if manages or evaluator.may_enter(principal, NamespaceRef(each.name))]
 
 
 def check_namespace(caller: Caller, ref: NamespaceRef) -> None:
     """Raise unless the catalog or namespace exists. One that the caller cannot enter is shown as empty either way."""
-    if not evaluator.may_enter(load_principal(caller.user), ref):
+    if not evaluator.may_enter(principal_of(caller), ref):
         return
     registry.get_catalog(ref.catalog)
     if ref.path and not Namespace.objects.filter(full_name=str(ref)).exists():
@@ -51,7 +51,7 @@ def check_namespace(caller: Caller, ref: NamespaceRef) -> None:
 
 def namespace_properties(caller: Caller, ref: NamespaceRef | None) -> dict[str, str]:
     """Whoever cannot enter the namespace is refused whether or not it exists. None is the server itself."""
-    if ref is not None and not evaluator.may_enter(load_principal(caller.user), ref):
+    if ref is not None and not evaluator.may_enter(principal_of(caller), ref):
         decisions.refuse(caller, Action.SELECT, ref, "No policy allows anything in it.", "describe")
     decisions.note_read(caller, LIST, ref, "describe")
     if ref is None:
@@ -66,7 +66,7 @@ def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: b
     if within is not None:
         check_namespace(caller, within)
         rows = rows.filter(full_name__startswith=f"{within}.") if recursive else rows.filter(parent_name=str(within))
-    principal = load_principal(caller.user)
+    principal = principal_of(caller)
     refs = map(NamespaceRef.parse, rows.values_list("full_name", flat=True))
     visible = (ref for ref in refs if _is_inside(ref.parts, within) and evaluator.may_enter(principal, ref))
     return sorted(visible, key=lambda ref: ref.parts)
@@ -74,8 +74,9 @@ def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: b
 
 def candidates(caller: Caller) -> QuerySet[Table]:
     """Every table that one of the caller's allows may name, so that the others need not be authorized one by one."""
-    principal = load_principal(caller.user)
-    patterns = {pattern for each in principal.statements if each.allows for pattern in each.resources}
+    principal = principal_of(caller)
+    statements = [principal.scope] if principal.scope else principal.statements
+    patterns = {pattern for each in statements if each.allows for pattern in each.resources}
     starts = {start for pattern in patterns if pattern.is_prefix for start in pattern.spellings()}
     if principal.is_admin or len(starts) > _MOST_SPELLINGS:
         return Table.objects.all()
@@ -99,7 +100,7 @@ def usable_tables(
     rows = _candidates_within(caller, within, recursive).filter(state=Table.State.PRESENT)
     if search:
         rows = rows.filter(full_name__icontains=search)
-    principal = load_principal(caller.user)
+    principal = principal_of(caller)
     listed = _in_name_order(rows, after)
     return (each for each in listed if _is_inside(each.ref.parts, within) and evaluator.may_use(principal, each.ref))
 
@@ -116,7 +117,7 @@ def table_names(
     stored = (str(name) for name in rows.values_list("full_name", flat=True) if name not in unwritten)
     names = sorted(split_name(name) if '"' in name else tuple(name.split(".")) for name in stored)
     refs = (TableRef(name[0], name[1:-1], name[-1]) for name in names if name > after and _is_inside(name, within))
-    principal = load_principal(caller.user)
+    principal = principal_of(caller)
     return (ref for ref in refs if evaluator.may_use(principal, ref))
 
 

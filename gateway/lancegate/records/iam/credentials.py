@@ -71,11 +71,17 @@ def with_chosen_view(caller: Caller, viewed: str | None) -> Caller:
 
 
 def issue_key(
-    user: User, *, label: str = "", expires_at: datetime | None = None, secret: str | None = None
+    user: User,
+    *,
+    label: str = "",
+    expires_at: datetime | None = None,
+    scope: dict[str, list[str]] | None = None,
+    secret: str | None = None,
 ) -> tuple[ApiKey, str]:
     """Store a new key, and return it with its secret, which cannot be had again."""
     secret = secret or KEY_PREFIX + secrets.token_urlsafe(32)
-    return ApiKey.objects.create(user=user, label=label, expires_at=expires_at, digest=_digest(secret)), secret
+    key = ApiKey.objects.create(user=user, label=label, expires_at=expires_at, scope=scope, digest=_digest(secret))
+    return key, secret
 
 
 def _digest(secret: str) -> str:

@@ -19,6 +19,7 @@ class Principal:
     is_admin: bool = False
     attributes: Mapping[str, object] = field(default_factory=dict)
     statements: tuple[Statement, ...] = ()
+    scope: Statement | None = None  # that of the key in use, outside which nothing is allowed
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Decision:
 
 def decide(principal: Principal, action: Action, resource: Resource) -> Decision:
     """Decide one action. On a table, the filters and masks of the user's reads bind every other action too."""
+    if (scope := principal.scope) and not (action in scope.actions and scope.covers(_name_of(resource))):
+        return Decision(False, "It is outside the scope of this API key.")
     decision = _decide_alone(principal, action, resource)
     if not decision.allowed or action is Action.SELECT or not isinstance(resource, TableRef):
         return decision
@@ -64,12 +67,13 @@ def may_enter(principal: Principal, namespace: NamespaceRef) -> bool:
     denied = {
         action for s in principal.statements if not s.allows and s.covers(anything_inside) for action in s.actions
     }
-    return any(
-        statement.allows
-        and statement.actions - denied - SERVER_ACTIONS
-        and any(pattern.reaches_below(namespace.parts) for pattern in statement.resources)
-        for statement in principal.statements
-    )
+
+    def reached(statement: Statement) -> frozenset[Action]:
+        reaches = any(pattern.reaches_below(namespace.parts) for pattern in statement.resources)
+        return statement.actions if statement.allows and reaches else frozenset()
+
+    actions = frozenset[Action]().union(*map(reached, principal.statements)) - denied - SERVER_ACTIONS
+    return bool(actions & reached(principal.scope) if principal.scope else actions)
 
 
 def _allowed_actions(principal: Principal, name: tuple[str, ...]) -> set[Action]:
@@ -78,13 +82,19 @@ def _allowed_actions(principal: Principal, name: tuple[str, ...]) -> set[Action]
     for statement in principal.statements:
         if statement.covers(name):
             (allowed if statement.allows else denied).update(statement.actions)
+    if principal.scope:
+        allowed &= principal.scope.actions if principal.scope.covers(name) else set()
     return allowed - denied
+
+
+def _name_of(resource: Resource) -> tuple[str, ...]:
+    return resource.parts if resource is not None else ("",)
 
 
 def _decide_alone(principal: Principal, action: Action, resource: Resource) -> Decision:
     if principal.is_admin:
         return Decision(True, f"{principal.name} is an admin.")
-    name = resource.parts if resource is not None else ("",)
+    name = _name_of(resource)
     matching = [s for s in principal.statements if action in s.actions and s.covers(name)]
     if denies := tuple(statement for statement in matching if not statement.allows):
         return Decision(False, f"Denied by {denies[0]}.", denies)

@@ -61,6 +61,7 @@ class ApiKey(models.Model):
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
+    scope = models.JSONField(null=True)  # ``actions`` and ``resources``. Without one it may do all that its user may
 
     def __str__(self) -> str:
         return self.label or str(self.id)

@@ -1,21 +1,50 @@
 """Loads what the evaluator needs to know of a user."""
 
 from collections import defaultdict
+from dataclasses import replace
 
 from django.db.models import Q
 
 from lancegate.core import changes
 from lancegate.core.actions import Action
-from lancegate.core.caller import SYSTEM_USER
+from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import Unauthenticated
 from lancegate.core.names import NamePattern
 from lancegate.records.iam.evaluator import Principal
-from lancegate.records.iam.models import Policy, User
+from lancegate.records.iam.models import ApiKey, Policy, User
+from lancegate.records.iam.scopes import parse_scope
 from lancegate.records.iam.statements import Statement, parse_statements
 
 _POLICY = ("name", "statements", "filters_saved_at")
 _UPKEEP = Statement("built-in upkeep", 1, True, frozenset({Action.MAINTAIN}), (NamePattern.parse("*"),))
 SYSTEM = Principal(SYSTEM_USER, statements=(_UPKEEP,))
+_EVERYTHING = Statement("admins", 1, True, frozenset(Action), (NamePattern.parse("*"),))
+
+
+def principal_of(caller: Caller) -> Principal:
+    """The caller's user, within the scope of their key."""
+    return _with_key((caller.user, caller.key_id))
+
+
+def scoped_key(caller: Caller) -> str | None:
+    """The id of the caller's key, if it has a scope. What such a key starts belongs to it, and is bound by it."""
+    return caller.key_id if caller.key_id and principal_of(caller).scope else None
+
+
+@changes.cached_until_change
+def _with_key(user_and_key: tuple[str, str | None]) -> Principal:
+    name, key_id = user_and_key
+    principal = load_principal(name)
+    if key_id is None:
+        return principal
+    key = ApiKey.objects.filter(id=key_id).first()
+    if key is None:
+        raise Unauthenticated("The API key has been revoked.")
+    if key.scope is None:
+        return principal
+    # No longer an admin, so that nothing which is left to admins alone can get round the scope.
+    statements = (_EVERYTHING,) if principal.is_admin else principal.statements
+    return replace(principal, is_admin=False, statements=statements, scope=parse_scope(key.scope))
 
 
 @changes.cached_until_change

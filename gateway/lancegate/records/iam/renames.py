@@ -9,7 +9,7 @@ from lancegate.core.errors import Conflict
 from lancegate.core.names import NamePattern, NamespaceRef, TableRef
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.evaluator import Principal
-from lancegate.records.iam.models import Policy
+from lancegate.records.iam.models import ApiKey, Policy
 from lancegate.records.iam.principals import load_all_principals, load_all_statements
 from lancegate.records.iam.statements import Statement
 
@@ -23,11 +23,19 @@ def carry_statements(moved: Moved, keeps_old: Callable[[str], bool] = lambda nam
         later = [each for name in names for each in ([name, moved(name)] if keeps_old(name) else [moved(name)])]
         return names if later == names else list(dict.fromkeys(later))
 
+    _rewrite(lambda statement: statement | {"resources": carried(statement["resources"])})
+
+
+def _rewrite(rewritten: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
+    """A key's scope follows its tables as an allow does."""
     for policy in Policy.objects.select_for_update():
-        statements = [each | {"resources": carried(each["resources"])} for each in policy.statements]
-        if statements != policy.statements:
+        if (statements := list(map(rewritten, policy.statements))) != policy.statements:
             policy.statements = statements
             policy.save()
+    for key in ApiKey.objects.select_for_update().filter(scope__isnull=False):
+        if key.scope and (scope := rewritten(key.scope)) != key.scope:
+            key.scope = scope
+            key.save(update_fields=["scope"])
 
 
 def check_nothing_lifted(
@@ -77,13 +85,10 @@ def extend_statements(old: TableRef, new: TableRef) -> None:
 
     def extended(statement: dict[str, Any]) -> dict[str, Any]:
         patterns = list(map(NamePattern.parse, statement["resources"]))
-        restricts = statement["effect"] != "allow" or statement.get("row_filter") or statement.get("masks")
+        restricts = statement.get("effect", "allow") != "allow" or statement.get("row_filter") or statement.get("masks")
         binds = any(each.matches(old.parts) and (restricts or not each.is_prefix) for each in patterns)
         if not binds or any(each.matches(new.parts) for each in patterns):
             return statement
         return statement | {"resources": [*statement["resources"], str(new)]}
 
-    for policy in Policy.objects.select_for_update():
-        if (statements := list(map(extended, policy.statements))) != policy.statements:
-            policy.statements = statements
-            policy.save()
+    _rewrite(extended)

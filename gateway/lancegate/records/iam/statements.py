@@ -45,13 +45,15 @@ def parse_statements(
     statements = []
     for number, document in enumerate(documents, 1):
         try:
-            statements.append(_parse(policy, number, document, filters_saved_at or {}))
+            statements.append(parse_statement(policy, number, document, filters_saved_at))
         except InvalidInput as error:
             raise InvalidInput(f"Statement {number}: {error.message}", field="statements") from error
     return tuple(statements)
 
 
-def _parse(policy: str, number: int, document: object, filters_saved_at: Mapping[str, float]) -> Statement:
+def parse_statement(
+    policy: str, number: int, document: object, filters_saved_at: Mapping[str, float] | None = None
+) -> Statement:
     if not isinstance(document, dict):
         raise InvalidInput("It must be a JSON object.")
     if unknown := sorted(document.keys() - _KEYS):
@@ -71,7 +73,7 @@ def _parse(policy: str, number: int, document: object, filters_saved_at: Mapping
     actions = frozenset[Action]().union(*map(actions_named, _strings(document, "actions")))
     if not covers_server:
         actions -= SERVER_ACTIONS
-    saved_at = filters_saved_at.get(row_filter or "", 0)
+    saved_at = (filters_saved_at or {}).get(row_filter or "", 0)
     return Statement(policy, number, allows, actions, resources, row_filter, masks, keeps_filters, saved_at)
 
 

@@ -43,6 +43,7 @@ class Owned(models.Model):
 
     user = models.CharField(max_length=150)
     user_id = models.UUIDField(null=True)  # null for the built-in user
+    key_id = models.UUIDField(null=True)  # the scoped key that saved it, which binds it for good
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:

@@ -9,6 +9,7 @@ from lancegate.core.errors import TableNotFound, Unauthenticated
 from lancegate.core.names import TableRef
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
+from lancegate.records.iam.principals import scoped_key
 from lancegate.records.jobs.models import Order, Owned
 
 
@@ -22,12 +23,17 @@ def user_id(name: str) -> UUID | None:
     return found
 
 
+def _key_id(caller: Caller) -> UUID | None:
+    return UUID(key_id) if (key_id := scoped_key(caller)) else None
+
+
 def owns(caller: Caller, thing: Owned) -> bool:
-    return thing.user_id == user_id(caller.user)
+    """A scoped key owns only what it saved itself."""
+    return thing.user_id == user_id(caller.user) and _key_id(caller) in (None, thing.key_id)
 
 
 def give_to(caller: Caller, thing: Owned) -> None:
-    thing.user, thing.user_id = caller.user, user_id(caller.user)
+    thing.user, thing.user_id, thing.key_id = caller.user, user_id(caller.user), _key_id(caller)
 
 
 def acting_as_owner(thing: Owned, way_in: str, address: str = "") -> Caller:
@@ -36,7 +42,12 @@ def acting_as_owner(thing: Owned, way_in: str, address: str = "") -> Caller:
     user = User.objects.filter(id=thing.user_id, is_active=True).first()
     if user is None:
         raise Unauthenticated(f"It acts as the user {thing.user!r}, who has been removed or disabled.")
-    return Caller(user.name, way_in, address)
+    if thing.key_id is None:
+        return Caller(user.name, way_in, address)
+    key = user.keys.filter(id=thing.key_id).first()
+    if key is None or key.is_expired:
+        raise Unauthenticated(f"It acts with a scoped key of {thing.user!r}, which has expired or been revoked.")
+    return Caller(user.name, way_in, address, str(key.id), key.expires_at)
 
 
 @changes.cached_until_change

@@ -9,6 +9,7 @@ from lancegate.records.catalog.models import Catalog
 class Upload(models.Model):
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    key_id = models.UUIDField(null=True)  # the scoped key that began it, which sees no other upload
     catalog = models.ForeignKey(Catalog, models.CASCADE, null=True, related_name="+")  # whose store holds the files
     expires_at = models.DateTimeField()
 

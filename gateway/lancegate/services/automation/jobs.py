@@ -23,7 +23,7 @@ from lancegate.core.paging import Page, page_of_rows
 from lancegate.door.access import decisions, idempotency
 from lancegate.door.catalogs import listings
 from lancegate.records.catalog import registry
-from lancegate.records.iam.principals import load_principal
+from lancegate.records.iam.principals import principal_of
 from lancegate.records.jobs import owners, states
 from lancegate.records.jobs.models import Job, LogLine, Partition, Phase, State
 from lancegate.services.automation import job_partitions
@@ -138,7 +138,7 @@ def enqueue(job: Job, *, by: Caller | None = None, coalesce: bool = False, quiet
 def _join_twin(job: Job) -> Job | None:
     # A job that has started may have read the table before whatever prompted this request.
     waiting = Job.objects.filter(state=State.QUEUED, attempt=0, cancel_requested=False)
-    for twin in list(waiting.filter(table_id=job.table_id, kind=job.kind, user_id=job.user_id)):
+    for twin in list(waiting.filter(table_id=job.table_id, kind=job.kind, user_id=job.user_id, key_id=job.key_id)):
         due_at = min(job.due_at, twin.created_at + MAX_POSTPONEMENT)
         if twin.options == job.options and waiting.filter(pk=twin.pk).update(due_at=due_at):
             return twin
@@ -277,7 +277,7 @@ def _action_of(job: Job) -> Action:
 
 
 def is_admin(caller: Caller) -> bool:
-    return load_principal(caller.user).is_admin
+    return principal_of(caller).is_admin
 
 
 def oversees(caller: Caller, ref: TableRef | None) -> bool:

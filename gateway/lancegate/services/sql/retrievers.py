@@ -17,7 +17,7 @@ from lancegate.door.catalogs import listings
 from lancegate.records.audit import log
 from lancegate.records.catalog import registry
 from lancegate.records.iam.models import User
-from lancegate.records.iam.principals import load_principal
+from lancegate.records.iam.principals import principal_of, scoped_key
 from lancegate.records.sql.models import Retriever
 from lancegate.services.naming import taking
 from lancegate.services.sql import parameters as values
@@ -35,7 +35,7 @@ Declared = Mapping[str, Any]  # name, type, and perhaps default
 
 def may_edit(caller: Caller, retriever: Retriever) -> bool:
     is_owner = retriever.owner is not None and retriever.owner.name == caller.user
-    return not caller.viewed_by and (is_owner or load_principal(caller.user).is_admin)
+    return not (caller.viewed_by or scoped_key(caller)) and (is_owner or principal_of(caller).is_admin)
 
 
 def _may_see(caller: Caller, retriever: Retriever) -> bool:
@@ -74,6 +74,8 @@ def create(caller: Caller, *, name: str, catalog: str = DEFAULT_CATALOG, **field
     check_new_part(name, "retriever")
     if caller.viewed_by:
         _refuse(caller, MANAGE, name, VIEWING_IS_READ_ONLY)
+    if scoped_key(caller):  # whoever called it would run, with all their rights, what this key wrote
+        _refuse(caller, MANAGE, name, "A scoped key saves no retrievers.")
     return _save(caller, Retriever(name=name, catalog=catalog, owner=User.objects.get(name=caller.user), **fields))
 
 

@@ -6,10 +6,10 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import IO, Any
-from uuid import UUID
+from uuid import UUID, uuid5
 
 import pyarrow as pa
 from django.conf import settings
@@ -17,6 +17,7 @@ from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TooLarge
+from lancegate.records.iam.principals import scoped_key
 from lancegate.records.sql.models import Cancellation
 from lancegate.services.automation import jobs
 from lancegate.services.automation.jobs import JobView
@@ -68,6 +69,8 @@ def run(
 ) -> Result:
     """``has_left`` tells whether the client has hung up. Without ``wait``, a statement with a job gives its id."""
     _check(request)
+    if request.session is not None and (key_id := scoped_key(request.caller)):  # apart from its owner's sessions
+        request = replace(request, session=uuid5(UUID(key_id), request.session).hex)
     is_withdrawn = _cancel_check(request.caller, query_id)
     file = _spool()
     try:

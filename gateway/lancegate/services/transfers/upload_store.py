@@ -23,6 +23,7 @@ from lancegate.door.transfers import staging
 from lancegate.door.transfers.staging import Shelf
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import User
+from lancegate.records.iam.principals import scoped_key
 from lancegate.records.uploads.models import Upload, UploadedFile
 from lancegate.services import spool
 from lancegate.services.transfers.imports.chunks import File
@@ -44,11 +45,14 @@ def begin(caller: Caller, ref: TableRef) -> Upload:
     action = Action.CREATE_TABLE if decisions.may(caller, Action.CREATE_TABLE, ref) else Action.INSERT
     decisions.require(caller, action, ref, detail="upload files")
     catalog = next(filter(staging.is_shared, Catalog.objects.filter(name=ref.catalog)), None)
-    return Upload.objects.create(user=User.objects.get(name=caller.user), catalog=catalog, expires_at=_expiry())
+    user = User.objects.get(name=caller.user)
+    return Upload.objects.create(user=user, key_id=scoped_key(caller), catalog=catalog, expires_at=_expiry())
 
 
 def own(caller: Caller) -> QuerySet[Upload]:
     waiting = Upload.objects.filter(user__name=caller.user, expires_at__gt=timezone.now())
+    if key_id := scoped_key(caller):
+        waiting = waiting.filter(key_id=key_id)
     return waiting.none() if caller.viewed_by else waiting.order_by("id")
 
 

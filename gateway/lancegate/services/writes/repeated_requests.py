@@ -14,6 +14,7 @@ from django.utils.crypto import salted_hmac
 from lancegate.core import locks
 from lancegate.core.caller import Caller, RequestId
 from lancegate.door.access import idempotency
+from lancegate.records.iam.principals import scoped_key
 
 # Those that change what a request does, or the form of its reply.
 _HEADERS = ("x-request-id", "x-lancedb-database", "x-lancedb-database-prefix", "if-match", "if-none-match", "accept")
@@ -49,7 +50,12 @@ def once(
 
 def identified(caller: Caller, *request: object) -> Caller:
     """For a way in that keeps no replies. ``request`` is all that tells it apart, as JSON values."""
-    return replace(caller, request=RequestId(_digest(json.dumps([caller.user, *request]).encode())))
+    return replace(caller, request=RequestId(_digest(json.dumps([_sender(caller), *request]).encode())))
+
+
+def _sender(caller: Caller) -> str:
+    """A scoped key must not be given a reply that was meant for its owner."""
+    return scoped_key(caller) or caller.user
 
 
 def _digest(fingerprint: bytes) -> str:
@@ -59,7 +65,7 @@ def _digest(fingerprint: bytes) -> str:
 
 def _fingerprint(request: HttpRequest, caller: Caller) -> bytes:
     """The whole request counts, so that a proxy or a script that reuses an id loses no write."""
-    head = [caller.user, request.method, request.get_full_path(), *map(request.headers.get, _HEADERS)]
+    head = [_sender(caller), request.method, request.get_full_path(), *map(request.headers.get, _HEADERS)]
     digest, body = hashlib.sha256(json.dumps(head).encode()), request.META["wsgi.input"]
     position = body.tell()
     body.seek(0)

@@ -39,9 +39,17 @@ class UserShown(Shown):
     last_login = serializers.DateTimeField(allow_null=True)
 
 
+class KeyScope(Body):
+    actions = serializers.ListField(child=serializers.CharField(), help_text="As in a policy's statement.")
+    resources = serializers.ListField(child=serializers.CharField(), max_length=1000)
+
+
 class NewKey(Body):
     label = serializers.CharField(required=False, allow_blank=True, max_length=150)
     expires_at = serializers.DateTimeField(required=False, allow_null=True)
+    scope = KeyScope(
+        required=False, allow_null=True, help_text="The key may do only what its user and this both allow."
+    )
 
 
 class KeyShown(Shown):
@@ -50,6 +58,7 @@ class KeyShown(Shown):
     created_at = serializers.DateTimeField()
     expires_at = serializers.DateTimeField(allow_null=True)
     last_used_at = serializers.DateTimeField(allow_null=True, help_text="To the minute.")
+    scope = KeyScope(allow_null=True)
 
 
 class KeyIssued(KeyShown):
