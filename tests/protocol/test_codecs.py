@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lancegate.core import arrow
 from lancegate.core.errors import InvalidInput
-from lancegate.entrances.protocol import arrow
 from lancegate.entrances.protocol.arguments import Arguments
 from lancegate.entrances.protocol.json_schemas import field_from_json, schema_to_json, type_from_json
 from lancegate.entrances.protocol.query_bodies import read_query

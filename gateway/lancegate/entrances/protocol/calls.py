@@ -8,13 +8,14 @@ from typing import IO
 import pyarrow as pa
 from django.http import HttpRequest
 
+from lancegate.core import arrow
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json, read_json_body
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.entrances.protocol import arrow, ids
+from lancegate.entrances.protocol import ids
 from lancegate.entrances.protocol.arguments import Arguments, QueryArguments
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from lancegate.core.arrow import MAX_DEPTH
 from lancegate.core.errors import InvalidInput
 from lancegate.entrances.protocol.arguments import Arguments
-from lancegate.entrances.protocol.arrow import MAX_DEPTH
 
 Json = dict[str, Any]
 

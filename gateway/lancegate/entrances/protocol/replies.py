@@ -8,10 +8,9 @@ import pyarrow as pa
 from django.http import HttpResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 
-from lancegate.core import errors
+from lancegate.core import arrow, errors
 from lancegate.core.errors import LancegateError
 from lancegate.door.access.tables import OpenTable
-from lancegate.entrances.protocol import arrow
 from lancegate.entrances.protocol.calls import Call
 
 # The level of the protocol, by which LanceDB decides what it may send. It is not the product's version.

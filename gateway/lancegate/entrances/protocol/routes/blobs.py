@@ -8,10 +8,10 @@ import pyarrow as pa
 from django.conf import settings
 from django.http.response import HttpResponseBase
 
+from lancegate.core import arrow
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
 from lancegate.door.blobs.finding import Blob, BlobColumn, asking_for
 from lancegate.door.reads.scanning import ROW_ID
-from lancegate.entrances.protocol import arrow
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.replies import SNAPSHOT_HEADER, arrow_reply, version_headers
 from lancegate.entrances.protocol.routing import table_route

@@ -9,11 +9,12 @@ from typing import Any, NoReturn
 import pyarrow as pa
 from django.http.response import HttpResponseBase
 
+from lancegate.core import arrow
 from lancegate.core.errors import Conflict, Unsupported
 from lancegate.core.names import DEFAULT_CATALOG, TableRef
 from lancegate.core.paging import all_items, take_page
 from lancegate.door.reads import search
-from lancegate.entrances.protocol import arrow, ids
+from lancegate.entrances.protocol import ids
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.job_results import client_result
 from lancegate.entrances.protocol.repeats import replayed
