@@ -1,7 +1,7 @@
 // What every page needs: the "/" shortcut, the drawer, menus, copy buttons and inline media.
+import "./forms.js";
 import { watchBlobs } from "./media.js";
 
-const LONGEST_QUERY = 6000;
 const drawer = document.getElementById("drawer");
 
 document.addEventListener("keydown", (event) => {
@@ -40,16 +40,6 @@ async function copy(button) {
   await navigator.clipboard.writeText(source.textContent.trim());
   button.querySelector("span")?.replaceChildren("Copied");
 }
-
-// A form is sent in the address, so that its page can be shared, unless that would be too long for proxies.
-document.addEventListener("submit", ({ target: form }) => {
-  if (!form.hasAttribute("data-post-when-long")) return;
-  form.elements.csrfmiddlewaretoken?.remove();
-  form.method = new URLSearchParams(new FormData(form)).toString().length > LONGEST_QUERY ? "post" : "get";
-  if (form.method === "get") return;
-  const value = JSON.parse(document.body.getAttribute("hx-headers"))["X-CSRFToken"];
-  form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "csrfmiddlewaretoken", value }));
-});
 
 document.addEventListener("htmx:afterSwap", (event) => {
   if (event.target.id === "drawer-body" && !drawer.open) drawer.showModal();

@@ -1,12 +1,19 @@
 """Form fields that several screens use."""
 
 import json
+from base64 import urlsafe_b64encode
+from contextlib import suppress
 from typing import Any
 
+from cryptography.fernet import Fernet, InvalidToken
 from django import forms
+from django.utils.crypto import salted_hmac
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
+
+_SEALED = "kept-as-typed:"
+_SEALED_SECONDS = 24 * 3600
 
 
 class Lines(forms.CharField):
@@ -55,6 +62,51 @@ class Choices(forms.MultipleChoiceField):
         super().__init__(choices=lambda: [(name, name) for name in (names() if callable(names) else names)], **options)
 
 
-def password(autocomplete: str, **options: Any) -> forms.CharField:
-    widget = forms.PasswordInput({"autocomplete": autocomplete})
-    return forms.CharField(strip=False, max_length=1000, widget=widget, **options)
+def _cipher() -> Fernet:
+    return Fernet(urlsafe_b64encode(salted_hmac("lancegate.typed", "", algorithm="sha256").digest()))
+
+
+def seal(text: str) -> str:
+    """For what was typed, and must come back from a page that does not show it."""
+    return _SEALED + _cipher().encrypt(text.encode()).decode()
+
+
+def unseal(text: str) -> str:
+    """Any other text, and one that was edited or is too old, is returned as it is."""
+    if text.startswith(_SEALED):
+        with suppress(InvalidToken, ValueError):
+            if (token := text.removeprefix(_SEALED)).rstrip("=").count("=") == 0:  # base64 ignores what follows its end
+                return _cipher().decrypt(token, ttl=_SEALED_SECONDS).decode()
+    return text
+
+
+class Sealing(forms.Widget):
+    """A secret stays in its box when the form is shown again, but as ciphertext: no page holds it."""
+
+    def format_value(self, value: Any) -> str | None:
+        return seal(value) if value and _SEALED not in value else None
+
+    def value_from_datadict(self, data: Any, files: Any, name: str) -> str:
+        return unseal(data.get(name, ""))
+
+
+class SecretInput(Sealing, forms.PasswordInput):
+    def __init__(self, attrs: dict[str, Any]) -> None:
+        super().__init__(attrs, render_value=True)
+
+
+class SecretArea(Sealing, forms.Textarea):
+    pass
+
+
+class Secret(forms.CharField):
+    """Give it a ``Sealing`` widget."""
+
+    def validate(self, value: Any) -> None:
+        super().validate(value)
+        if value and _SEALED in value:
+            raise forms.ValidationError("Type it again, from the start.")
+
+
+def password(autocomplete: str, **options: Any) -> Secret:
+    return Secret(strip=False, max_length=1000, widget=SecretInput({"autocomplete": autocomplete}), **options)

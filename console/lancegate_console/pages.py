@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
-from urllib.parse import urlencode
+from urllib.parse import urlencode, urlsplit
 
 from django import forms
 from django.contrib import auth
 from django.db.models import QuerySet
-from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import reverse
 from django.utils.cache import add_never_cache_headers
@@ -16,18 +17,28 @@ from django.utils.http import url_has_allowed_host_and_scheme
 from django_htmx.http import HttpResponseClientRedirect
 
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, LancegateError, NotFound
+from lancegate.core.errors import Changed, Forbidden, InvalidInput, LancegateError, NotFound
+from lancegate.core.guards import State
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.records.audit import log
 from lancegate.records.iam import credentials
 from lancegate.records.iam.models import User
 from lancegate.services.people import access, sign_in
+from lancegate_console import fields, sending
 
 WAY_IN = "console"
 PAGE_SIZE = 50
+KEPT = "_kept"  # a form that was posted with nobody signed in, sealed
 
 Arguments = ParamSpec("Arguments")
 Screen = TypeVar("Screen", bound=Callable[..., HttpResponseBase])
+
+
+class SignInForm(forms.Form):
+    name = forms.CharField(max_length=150, widget=forms.TextInput({"autofocus": True, "autocomplete": "username"}))
+    password = forms.CharField(
+        strip=False, max_length=1000, widget=forms.PasswordInput({"autocomplete": "current-password"})
+    )
 
 
 def caller_of(request: HttpRequest) -> Caller | None:
@@ -41,7 +52,11 @@ def begin_session(request: HttpRequest, user: User, wanted: str) -> HttpResponse
     """Sign the user in, and go on to the page that they wanted if it is one of ours."""
     auth.login(request, user)
     request.session.pop(credentials.VIEW_AS, None)
-    return redirect(wanted if wanted.startswith("/") and url_has_allowed_host_and_scheme(wanted, None) else "home")
+    return redirect(wanted if is_ours(wanted) else "home")
+
+
+def is_ours(address: str) -> bool:
+    return address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
 
 
 def is_fragment(request: HttpRequest) -> bool:
@@ -55,23 +70,56 @@ def page(
 
     @functools.wraps(view)
     def respond(request: HttpRequest, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> HttpResponseBase:
+        def run(caller: Caller) -> HttpResponseBase:
+            try:
+                return view(request, caller, *args, **kwargs)
+            except Changed:  # since the view read it, so it must read again
+                sent.was_refused = True
+                return view(request, caller, *args, **kwargs)
+
         caller = caller_of(request)
         if caller is None:
-            if is_fragment(request):
-                return HttpResponseClientRedirect(reverse("sign-in"))
-            return redirect(f"{reverse('sign-in')}?{urlencode({'next': request.get_full_path()})}")
-        try:
-            if "%00" in request.get_full_path():
-                raise InvalidInput("The address holds a NUL.")
-            access.check_method(caller, str(request.method), post_reads=getattr(view, "post_reads", False))
-            response = view(request, caller, *args, **kwargs)
-        except LancegateError as error:
-            log.fail(error)
-            response = error_page(request, error)
+            return _to_sign_in(request)
+        if KEPT in request.POST:
+            request.POST = QueryDict(fields.unseal(request.POST[KEPT]))
+        sent = sending.Sending(caller.viewed_by or caller.user, request.POST, getattr(view, "post_reads", False))
+        with sending.begun(sent):
+            try:
+                if "%00" in request.get_full_path():
+                    raise InvalidInput("The address holds a NUL.")
+                access.check_method(caller, str(request.method), post_reads=sent.only_reads)
+                sent.check_user()
+                response = sending.once(request, replace(caller, expects=sent.expected()), run)
+            except LancegateError as error:
+                log.fail(error)
+                response = error_page(request, error)
         add_never_cache_headers(response)
         return response
 
     return respond
+
+
+def _to_sign_in(request: HttpRequest) -> HttpResponse:
+    """A form that was posted is offered again afterwards."""
+    if is_fragment(request):
+        shown = urlsplit(request.headers.get("hx-current-url", ""))._replace(scheme="", netloc="").geturl()
+        return HttpResponseClientRedirect(f"{reverse('sign-in')}?{urlencode({'next': shown})}")
+    address = f"{reverse('sign-in')}?{urlencode({'next': request.get_full_path()})}"
+    if sending.ID not in request.POST:
+        return redirect(address)
+    context = {"form": SignInForm(), "action": address, "kept": fields.seal(request.POST.urlencode())}
+    return render(request, "people/sign_in.html", context)
+
+
+def old_token(request: HttpRequest, reason: str = "") -> HttpResponseBase:
+    """Each sign-in renews the CSRF token, which outdates that of older tabs. No other site can forge our Origin."""
+    has_token = request.POST.get("csrfmiddlewaretoken") or request.headers.get("x-csrftoken")
+    match = request.resolver_match
+    if match and has_token and request.headers.get("origin") == f"{request.scheme}://{request.get_host()}":
+        response: HttpResponseBase = match.func(request, *match.args, **match.kwargs)
+        return response
+    problem = "The form did not come from a present page of this server, so nothing was done. Open its page again."
+    return error_page(request, Forbidden(problem))
 
 
 def post_reads(view: Screen) -> Screen:
@@ -101,16 +149,29 @@ def submitted(request: HttpRequest) -> Any:
     return request.POST if request.method == "POST" else None
 
 
-def attempt(form: forms.Form, action: Callable[[dict[str, Any]], HttpResponse]) -> HttpResponse | None:
-    """Run the action on a valid form. A refusal goes beside the field that it names, and what was typed is kept."""
+def attempt(
+    form: forms.Form, action: Callable[[dict[str, Any]], HttpResponse | None], *, is_draft: bool = False
+) -> HttpResponse | None:
+    """Run the action on a valid form. A refusal goes beside the field that it names, and what was typed is kept.
+
+    If the form's initial values, or what the page ``shows``, have changed since it was drawn, it is shown again.
+    ``is_draft`` says that its initial values are only suggestions.
+    """
+    sent = sending.current()
+    if objection := (form.is_bound and sent.objection()) if is_draft else sending.catch_up(form):
+        form.add_error(None, objection)
     if not form.is_valid():
         return None
     try:
         with log.attempting():
-            return action(form.cleaned_data)
+            response = action(form.cleaned_data)
+    except Changed:
+        raise
     except LancegateError as error:
         form.add_error(error.field if error.field in form.fields else None, error.message)
         return None
+    sent.has_acted = response is not None
+    return response
 
 
 def editing(form: forms.Form, noun: str, name: str | None, *, section: str, back: str) -> dict[str, Any]:
@@ -130,11 +191,18 @@ def confirm(
     action: Callable[[], object],
     button: str = "Delete",
 ) -> HttpResponse:
-    """Say what will go, and only then do it. Both answers lead ``back``, unless the action gives a page."""
-    if request.method == "POST":
-        outcome = action()
-        return outcome if isinstance(outcome, HttpResponse) else redirect(back)
-    return render(request, "confirm.html", {"title": title, "consequence": consequence, "button": button, "back": back})
+    """Say what will go, and only then do it. Both answers lead ``back``, unless the action gives a page.
+
+    If these words, or what the page ``shows``, have changed since they were shown, it asks again.
+    """
+    sent = sending.current()
+    sending.shows(State("question", title, consequence))
+    context = {"title": title, "consequence": consequence, "button": button, "back": back}
+    objection = sent.objection()
+    if objection or request.method != "POST":
+        return render(request, "confirm.html", context | {"problem": objection})
+    outcome, sent.has_acted = action(), True
+    return outcome if isinstance(outcome, HttpResponse) else redirect(back)
 
 
 def valid_query(form: forms.Form) -> dict[str, Any]:

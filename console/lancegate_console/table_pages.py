@@ -13,7 +13,8 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate_console import navigation
+from lancegate.door.writes import table_states
+from lancegate_console import navigation, sending
 from lancegate_console.pages import valid_query
 
 
@@ -29,7 +30,13 @@ def asked_at(request: HttpRequest) -> At:
 
 
 def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
-    return open_table(caller, TableRef.parse(name), Action.SELECT, asked_at(request), detail=detail)
+    return bound(open_table(caller, TableRef.parse(name), Action.SELECT, asked_at(request), detail=detail))
+
+
+def bound(table: OpenTable) -> OpenTable:
+    """Keep the page's forms from acting on a later table of the same name."""
+    sending.shows(table_states.identity(table.id))
+    return table
 
 
 def pinned(table: OpenTable) -> dict[str, str | int]:

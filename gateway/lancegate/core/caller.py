@@ -4,6 +4,8 @@ import hashlib
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from lancegate.core.guards import NOTHING, Expected
+
 SYSTEM_USER = "system"
 VIEWING_IS_READ_ONLY = "Viewing as another user is read-only."
 
@@ -38,6 +40,7 @@ class Caller:
     expires_at: datetime | None = None  # when the credential ends
     viewed_by: str = ""  # the admin behind a read-only "view as"
     request: RequestId | None = field(default=None, compare=False)
+    expects: Expected = field(default=NOTHING, compare=False)
 
 
 def system_caller(way_in: str) -> Caller:

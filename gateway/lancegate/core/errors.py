@@ -95,6 +95,12 @@ class ConcurrentModification(Conflict):
     code = 14
 
 
+class Changed(Conflict):
+    """What the caller was shown is no longer so, and nothing was written."""
+
+    code, status = 14, 412
+
+
 class NamespaceNotEmpty(Conflict):
     code = 3
 

@@ -50,7 +50,7 @@ def _field(option: Option, *, is_saved: bool) -> forms.Field:
     common: dict[str, Any] = {"required": False, "label": option.label, "help_text": option.help}
     if option.is_secret:
         hint = {"placeholder": "Leave it empty to keep the saved one"} if is_saved else {}
-        return forms.CharField(widget=forms.PasswordInput({"autocomplete": "new-password", **hint}), **common)
+        return fields.Secret(widget=fields.SecretInput({"autocomplete": "new-password", **hint}), **common)
     if option.key == _PATH_STYLE:
         select = forms.NullBooleanSelect()
         select.choices = [("unknown", "Only with an endpoint"), ("true", "Yes"), ("false", "No")]

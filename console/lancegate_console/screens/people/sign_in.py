@@ -2,35 +2,37 @@
 
 from typing import Any
 
-from django import forms
 from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import URLPattern, URLResolver, include, path
+from django.urls import URLPattern, URLResolver, include, path, reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
 from lancegate.services.people import sign_in
-from lancegate_console import fields, navigation
-from lancegate_console.pages import WAY_IN, attempt, begin_session, page, submitted
-
-
-class SignInForm(forms.Form):
-    name = forms.CharField(max_length=150, widget=forms.TextInput({"autofocus": True, "autocomplete": "username"}))
-    password = fields.password("current-password")
+from lancegate_console import navigation
+from lancegate_console.pages import KEPT, WAY_IN, SignInForm, attempt, begin_session, is_ours, page, submitted
 
 
 @never_cache
 def enter(request: HttpRequest) -> HttpResponse:
     def start_session(given: dict[str, Any]) -> HttpResponse:
         user = sign_in.check_password(given["name"], given["password"], WAY_IN, sign_in.client_address(request))
-        return begin_session(request, user, request.GET.get("next", ""))
+        onward = begin_session(request, user, wanted)
+        if not (kept and is_ours(wanted)):
+            return onward
+        context = {"title": "Send your form?", "consequence": "It was not sent, as you had been signed out."}
+        return render(
+            request,
+            "confirm.html",
+            context | {"button": "Send it", "action": wanted, "kept": kept, "back": reverse("home")},
+        )
 
-    form = SignInForm(submitted(request))
+    form, wanted, kept = SignInForm(submitted(request)), request.GET.get("next", ""), request.POST.get(KEPT)
     return attempt(form, start_session) or render(
-        request, "people/sign_in.html", {"form": form, "has_provider": bool(settings.OIDC_ISSUER)}
+        request, "people/sign_in.html", {"form": form, "has_provider": bool(settings.OIDC_ISSUER), "kept": kept}
     )
 
 

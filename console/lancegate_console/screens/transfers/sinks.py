@@ -32,13 +32,6 @@ SIGN_IN = {
 }
 
 
-class Secret(forms.Textarea):
-    """What was typed is never sent back."""
-
-    def format_value(self, value: Any) -> None:
-        return None
-
-
 def _choice(setting: str, **options: Any) -> forms.ChoiceField:
     return forms.ChoiceField(choices=[(value, value) for value in client.SETTINGS[setting]], **options)
 
@@ -67,7 +60,7 @@ class SinkForm(forms.Form):
     mechanism = _choice("sasl.mechanism", label="SASL mechanism")
     username = forms.CharField(label="SASL user", required=False)
     password = fields.password("new-password", label="SASL password", required=False)
-    key = forms.CharField(label="TLS client key", required=False, widget=Secret({"rows": 2, "class": "code"}))
+    key = fields.Secret(label="TLS client key", required=False, widget=fields.SecretArea({"rows": 2, "class": "code"}))
     key_password = fields.password("new-password", label="TLS client key's password", required=False)
     client = fields.JsonObject(
         rows=3, label="Other settings", required=False, help_text='JSON, such as {"ssl.ca.pem": "-----BEGIN…"}'

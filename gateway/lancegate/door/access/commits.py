@@ -111,7 +111,8 @@ def apply_together(inserts: Sequence[tuple[OpenTable, int]], attempt: Attempt) -
 
 def _redone(table: OpenTable, attempt: Attempt) -> Written:
     """Under the write lock only another program can win a race. Then the work is done again, on what that left."""
-    for number in range(1, settings.WRITE_ATTEMPTS):
+    is_bound = "version" in table.caller.expects.kinds  # then it must not land on any other
+    for number in range(1, 1 if is_bound else settings.WRITE_ATTEMPTS):
         try:
             return attempt(table)
         except ConcurrentModification:

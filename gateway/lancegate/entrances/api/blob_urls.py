@@ -45,6 +45,8 @@ class BlobStored(Shown):
 
 
 class BlobUpload(View):
+    reads_if_match = True
+
     @extend_schema(
         operation_id="blob_upload",
         tags=["blobs"],

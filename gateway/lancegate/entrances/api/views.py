@@ -1,6 +1,8 @@
 """What every API view builds on."""
 
+import re
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -14,7 +16,8 @@ from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput
+from lancegate.core.errors import Changed, InvalidInput
+from lancegate.core.guards import NOTHING, Expected, State
 from lancegate.core.names import At
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.entrances.api.parsing import Body, Query, Shown, validated
@@ -47,8 +50,15 @@ def listing(shape: type[Shown]) -> Any:
     return inline_serializer(f"{shape.__name__}List", fields)
 
 
+def etag(state: State) -> dict[str, str]:
+    """The headers of a reply that shows this state."""
+    return {"ETag": f'"{state.tag}"'}
+
+
 class View(APIView):
     post_reads = False  # whether "view as" may send its POST
+    guard: str | None = None  # the kind of state whose ETag its changes take in If-Match
+    reads_if_match = False  # whether it checks that header itself
     has_written = False  # set by such a POST if it wrote after all, so that a repeat of it gets the same reply
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
@@ -61,13 +71,23 @@ class View(APIView):
 
     def _once(self, handler: Callable[..., Any], request: Any, **arguments: Any) -> HttpResponseBase:
         def handle(caller: Caller) -> HttpResponseBase:
-            request.auth = caller
+            request.auth = replace(caller, expects=self._expected(request.headers.get("if-match", "*")))
             response = self.finalize_response(request, handler(request, **arguments))
             if isinstance(response, Response):
                 response.render()
             return response
 
         return repeated_requests.once(request, self.caller, handle, lambda: self.has_written or not self.post_reads)
+
+    def _expected(self, if_match: str) -> Expected:
+        """A condition that nothing would check is refused, and never passed over."""
+        if if_match.strip() == "*" or self.reads_if_match:
+            return NOTHING
+        if self.guard is None:
+            raise Changed("This route takes no If-Match, so nothing was changed.")
+        if not (tags := re.findall(rf'"({self.guard}\.\w+)"', if_match)):
+            raise Changed(f"If-Match names no ETag of a {self.guard}, so nothing was changed.")
+        return Expected(tags)
 
     @property
     def caller(self) -> Caller:

@@ -25,12 +25,14 @@ def once(
     caller: Caller,
     handle: Callable[[Caller], HttpResponseBase],
     has_written: Callable[[], bool] = lambda: True,
+    *,
+    has_id_in_body: bool = False,
 ) -> HttpResponseBase:
     """``handle`` gets the caller with the request's id, which the commit path needs if the first try broke off.
 
     Only the reply to a write that succeeded is kept: a read is decided anew each time.
     """
-    if not request.headers.get("x-request-id") or caller.viewed_by:
+    if not (has_id_in_body or request.headers.get("x-request-id")) or caller.viewed_by:
         return handle(caller)
     fingerprint = _fingerprint(request, caller)
     digest = _digest(fingerprint)
@@ -42,7 +44,7 @@ def once(
                 head, _, content = cipher.decrypt(sealed).partition(b"\n")
                 return HttpResponse(content, **json.loads(head))
         response = handle(replace(caller, request=RequestId(digest)))
-        if isinstance(response, HttpResponse) and response.status_code < 300 and has_written():
+        if isinstance(response, HttpResponse) and response.status_code < 400 and has_written():
             head = json.dumps({"status": response.status_code, "headers": dict(response.items())}).encode()
             idempotency.keep_reply(digest, cipher.encrypt(head + b"\n" + response.content).decode())
         return response

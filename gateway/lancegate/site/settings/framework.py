@@ -64,6 +64,7 @@ TEMPLATES = [
                 "django.templatetags.static",
                 "lucide.templatetags.lucide",
                 "lancegate_console.formats",
+                "lancegate_console.sending",
             ],
         },
     }
@@ -80,6 +81,7 @@ AUTH_PASSWORD_VALIDATORS = [
 # Cookies are shared by every port of a host, so these must not collide with another Django site's.
 SESSION_COOKIE_NAME = "lancegate_session"
 CSRF_COOKIE_NAME = "lancegate_csrf"
+CSRF_FAILURE_VIEW = "lancegate_console.pages.old_token"
 SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = f"{PATH_PREFIX}/"
 CONTENT_SECURITY_POLICY = {
     "DIRECTIVES": {
