@@ -8,7 +8,7 @@ from django.db.models import Q, QuerySet
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import LancegateError, NamespaceNotFound
+from lancegate.core.errors import InvalidInput, LancegateError, NamespaceNotFound
 from lancegate.core.names import NamespaceRef, TableRef, split_name
 from lancegate.core.paging import Page, take_page
 from lancegate.door.access import decisions
@@ -47,6 +47,21 @@ def check_namespace(caller: Caller, ref: NamespaceRef) -> None:
     registry.get_catalog(ref.catalog)
     if ref.path and not Namespace.objects.filter(full_name=str(ref)).exists():
         raise NamespaceNotFound(f"There is no namespace {ref}.")
+
+
+def meant_namespace(caller: Caller, ref: NamespaceRef) -> NamespaceRef:
+    """SQL tools know one level of schemas, so they write the nested ``a.b`` as the single name ``"a.b"``.
+
+    A namespace that bears that very name comes first. One that the caller cannot enter counts as not there.
+    """
+    if len(ref.path) != 1 or "." not in ref.path[0]:
+        return ref
+    try:
+        nested = NamespaceRef(ref.catalog, split_name(ref.path[0]))
+    except InvalidInput:
+        return ref
+    usable = (each for each in (ref, nested) if evaluator.may_enter(principal_of(caller), each))
+    return next((each for each in usable if Namespace.objects.filter(full_name=str(each)).exists()), ref)
 
 
 def namespace_properties(caller: Caller, ref: NamespaceRef | None) -> dict[str, str]:

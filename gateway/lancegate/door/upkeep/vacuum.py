@@ -1,4 +1,4 @@
-"""Removes old versions, and never one that a tag, a branch or a clone needs."""
+"""Removes old versions, and never one that a tag, a branch, a clone or a data loader needs."""
 
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict
@@ -12,6 +12,7 @@ from lancegate.door.access import commits, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Work
 from lancegate.door.catalogs import clones
+from lancegate.door.upkeep import leases
 from lancegate.engine.upkeep import cleanup
 from lancegate.engine.upkeep.cleanup import Retention as Retention
 
@@ -65,7 +66,7 @@ def choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
     if any(clone.version is None for clone in dependents):
         return cleanup.choose(whole_table.for_upkeep(table), retention, range(table.version))
     cloned = [clone.version for clone in dependents if clone.branch == table.branch and clone.version is not None]
-    return cleanup.choose(whole_table.for_upkeep(table), retention, cloned)
+    return cleanup.choose(whole_table.for_upkeep(table), retention, cloned, leases.versions(table))
 
 
 def _report(table: OpenTable, choice: cleanup.Choice, removed: cleanup.Removed, *, dry_run: bool) -> dict[str, Any]:

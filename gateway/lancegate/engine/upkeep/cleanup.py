@@ -41,7 +41,7 @@ class Removed:
     failed_deletes: int
 
 
-def choose(snapshot: Snapshot, retention: Retention, cloned: Collection[int]) -> Choice:
+def choose(snapshot: Snapshot, retention: Retention, cloned: Collection[int], leased: Collection[int] = ()) -> Choice:
     timeline, now = Timeline(snapshot), datetime.now(UTC)
     count = len(timeline.versions) - retention.retain_last
     if count > 0 and retention.older_than_days:
@@ -64,6 +64,7 @@ def choose(snapshot: Snapshot, retention: Retention, cloned: Collection[int]) ->
         # Lance lets a fork point go once the branch shares no file with it, but comparing and publishing read it.
         "branches": {each["parent_version"] for each in branches if each["parent_branch"] == snapshot.branch},
         "clones": set(cloned),
+        "loaders": set(leased),
     }
     kept = {reason: sorted(expired & versions) for reason, versions in needed.items() if expired & versions}
     return Choice(sorted(expired.difference(*needed.values())), kept, len(timeline.versions), changes_at)

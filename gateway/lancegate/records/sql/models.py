@@ -20,6 +20,21 @@ class Staging(models.Model):
         return cls.objects.filter(user__name=user, session=session).values_list("branch", flat=True).first()
 
 
+class Place(models.Model):
+    """A session's USE: the namespace in which its short names are looked up."""
+
+    user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
+    session = models.CharField(max_length=200)
+    namespace = models.TextField()
+    instead_of = models.TextField()  # the one that its requests gave
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["user", "session"], name="one_place_for_each_session")]
+
+    def __str__(self) -> str:
+        return self.namespace
+
+
 class Cancellation(models.Model):
     """A request to stop a query, which another process or machine may be running."""
 

@@ -31,3 +31,20 @@ class Autopilot(models.Model):
 
     def __str__(self) -> str:
         return f"autopilot of {self.table or self.catalog}"
+
+
+class Lease(models.Model):
+    """A version that a data loader still reads. It lapses unless the loader renews it."""
+
+    table = models.ForeignKey(Table, models.CASCADE, related_name="+")
+    user = models.CharField(max_length=200)
+    name = models.UUIDField()
+    branch = models.CharField(max_length=200, blank=True)
+    version = models.BigIntegerField()
+    expires_at = models.DateTimeField(db_index=True)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["table", "user", "name"], name="one_lease_of_each_name")]
+
+    def __str__(self) -> str:
+        return f"lease on version {self.version} of {self.table_id}"

@@ -1,0 +1,56 @@
+"""Rows by their ids, in the order asked for and with blobs as bytes, as a data loader reads them."""
+
+from collections.abc import Iterator, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from django.utils.crypto import salted_hmac
+
+from lancegate.core.actions import Action
+from lancegate.core.columns import contains_blob, is_binary, is_blob, with_optional_fields
+from lancegate.core.errors import InvalidInput
+from lancegate.door.access import governed, metadata
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads.scanning import ROW_ID
+from lancegate.door.sql import sql_blobs
+
+_BYTES_AT_ONCE = 32 * 2**20
+_PIECE_BYTES = 2**20
+_FIRST_ROWS, _FIRST_ROWS_WITH_BYTES = 1024, 16
+
+
+def identity(table: OpenTable) -> str:
+    """Tells this line of versions from one that was made again under the same name."""
+    branch = metadata.branches(table).get(table.branch) if table.branch else None
+    return f"{table.id}/{branch.id}" if branch else str(table.id)
+
+
+def rights(table: OpenTable) -> str:
+    """Changes with the caller's row filters and masks. It is keyed, as they could be guessed from a plain digest."""
+    rules = f"{table.rules_digest} {sorted(table.masks.items())}"
+    return salted_hmac("lancegate.rights", rules, algorithm="sha256").hexdigest()[:32]
+
+
+def take(table: OpenTable, row_ids: Sequence[int], columns: Sequence[str] | None) -> pa.RecordBatchReader:
+    """A row that is hidden is left out, as one that is missing is."""
+    table.expect(Action.SELECT)
+    fields = [table.field(name) for name in dict.fromkeys(columns or table.schema.names)]
+    if nested := [each.name for each in fields if contains_blob(each) and not is_blob(each)]:
+        raise InvalidInput(f"The column {nested[0]!r} has blobs inside it. Leave it out, and fetch those by key.")
+    blobs, plain = [each.name for each in fields if is_blob(each)], [each for each in fields if not is_blob(each)]
+    schema = pa.schema(
+        pa.field(each.name, pa.large_binary()) if is_blob(each) else with_optional_fields(each) for each in fields
+    )
+    visible = governed.VisibleRows(table)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        done, count = 0, _FIRST_ROWS_WITH_BYTES if any(is_binary(each.type) for each in plain) else _FIRST_ROWS
+        while wanted := row_ids[done : done + count]:
+            found = visible.with_ids(wanted).scan([each.name for each in plain], with_row_id=True).stream().read_all()
+            places = pc.index_in(pa.array(wanted, pa.uint64()), found[ROW_ID].combine_chunks()).drop_null()
+            for batch in filter(len, found.take(places).to_batches()):
+                for piece in sql_blobs.with_bytes(table, batch, blobs, _PIECE_BYTES) if blobs else [batch]:
+                    yield piece.select(schema.names).cast(schema)
+            done, count = done + count, max(min(8 * count, count * _BYTES_AT_ONCE // max(found.nbytes, 1)), 1)
+
+    return pa.RecordBatchReader.from_batches(schema, batches())

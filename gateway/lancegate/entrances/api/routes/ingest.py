@@ -1,0 +1,46 @@
+from functools import partial
+
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core import arrow
+from lancegate.core.media_types import ARROW_STREAM
+from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
+from lancegate.entrances.api.parsing import Query, Shown, exact_text, names
+from lancegate.entrances.api.views import View
+from lancegate.services.sql import ingest, sessions
+
+
+class IngestQuery(Query):
+    mode = serializers.ChoiceField([each.value for each in ingest.Mode], default=ingest.Mode.CREATE_APPEND.value)
+    on = names(help_text="For an upsert: repeat it for each column to match on. The default is the primary key.")
+    catalog = serializers.CharField(default=DEFAULT_CATALOG, help_text="Where a short name is looked up.")
+    session = exact_text(required=False, help_text="A SQL session, whose `USE` and staging branch then count.")
+
+
+class IngestedShown(Shown):
+    table = serializers.CharField()
+    branch = serializers.CharField(allow_null=True)
+    version = serializers.IntegerField()
+    rows = serializers.IntegerField()
+
+
+class Ingest(View):
+    @extend_schema(parameters=[IngestQuery], request={ARROW_STREAM: OpenApiTypes.BINARY}, responses=IngestedShown)
+    def post(self, request: Request, name: str) -> Response:
+        """Write the body, an Arrow stream, in one commit."""
+        query = self.query(IngestQuery)
+        session, source = query.get("session"), partial(arrow.read_stream, request.META["wsgi.input"])
+        place = sessions.place_of(self.caller, session, NamespaceRef(query["catalog"]))
+        ref = sessions.table_named(self.caller, place, split_name(name))
+        done = ingest.ingest(
+            self.caller, ref, source, ingest.Mode(query["mode"]), session=session, on=query.get("on", ())
+        )
+        return Response(IngestedShown(done).data)
+
+
+urlpatterns = [path("tables/<str:name>/ingest", Ingest.as_view())]

@@ -1,0 +1,132 @@
+"""What a data loader needs: a version that stays, the ids of its rows, and rows by id."""
+
+from collections.abc import Iterator
+from itertools import chain
+from typing import Any
+from uuid import UUID
+
+import pyarrow as pa
+from django.conf import settings
+from django.http import StreamingHttpResponse
+from django.urls import path
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.core import arrow
+from lancegate.core.actions import Action
+from lancegate.core.errors import TooLarge
+from lancegate.core.media_types import ARROW_STREAM
+from lancegate.core.names import DEFAULT_CATALOG, At, NamespaceRef, TableRef, split_name
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning, taking
+from lancegate.door.upkeep import leases
+from lancegate.entrances.api.downloads import AnyAccept
+from lancegate.entrances.api.parsing import Body, Shown, exact_text
+from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.services.blobs import downloads
+from lancegate.services.sql import sessions
+
+_ROWS = {(200, ARROW_STREAM): OpenApiTypes.BINARY}
+
+
+class NewLease(Body, AtQuery):
+    catalog = serializers.CharField(default=DEFAULT_CATALOG, help_text="Where a short name is looked up.")
+    session = exact_text(required=False, max_length=200, help_text="A SQL session, whose `USE` then counts.")
+
+
+class LeaseShown(Shown):
+    table = serializers.CharField()
+    version = serializers.IntegerField()
+    branch = serializers.CharField(allow_null=True)
+    seconds = serializers.IntegerField(help_text="How long it lasts unless it is renewed.")
+    max_rows = serializers.IntegerField(help_text="How many rows one `take` may ask for.")
+
+
+class WhichRows(Body, AtQuery):
+    filter = exact_text(required=False, help_text="In Lance's filter syntax.")
+
+
+class RowIdList(serializers.ListField):
+    def to_internal_value(self, data: Any) -> Any:
+        if isinstance(data, list) and len(data) > (limit := settings.MAX_BATCH_KEYS):
+            raise TooLarge(f"At most {limit} rows can be taken at once (LANCEGATE_MAX_BATCH_KEYS).", field="row_ids")
+        return super().to_internal_value(data)
+
+
+class RowsToTake(Body, AtQuery):
+    row_ids = RowIdList(child=serializers.IntegerField(min_value=0, max_value=2**64 - 1))
+    columns = serializers.ListField(child=exact_text(), required=False, allow_empty=False)
+
+
+class Leases(View):
+    @extend_schema(request=NewLease, responses=LeaseShown)
+    def put(self, request: Request, name: str, id: UUID) -> Response:
+        """Keep a version from being vacuumed, under an id of your own making. Send it again to renew the lease."""
+        body = self.body(NewLease)
+        place = sessions.place_of(self.caller, body.get("session"), NamespaceRef(body["catalog"]))
+        ref = sessions.table_named(self.caller, place, split_name(name))
+        table = scanning.drained(open_table(self.caller, ref, Action.SELECT, point_in_history(body), detail="lease"))
+        leases.hold(table, id)
+        held = {"table": ref, "version": table.version, "branch": table.branch}
+        return Response(LeaseShown(held | {"seconds": leases.SECONDS, "max_rows": settings.MAX_BATCH_KEYS}).data)
+
+    @extend_schema(responses={204: None})
+    def delete(self, request: Request, name: str, id: UUID) -> Response:
+        leases.release(open_table(self.caller, TableRef.parse(name), Action.SELECT, detail="lease"), id)
+        return Response(status=204)
+
+
+class _Streaming(View):
+    content_negotiation_class = AnyAccept
+    post_reads = True
+
+    def opened(self, name: str, at: At) -> OpenTable:
+        return scanning.drained(open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="loader"))
+
+    def answer(self, table: OpenTable, rows: pa.RecordBatchReader) -> StreamingHttpResponse:
+        def pieces() -> Iterator[bytes]:
+            with downloads.counted(self.caller.user):
+                all_pieces = arrow.write_pieces(rows, ARROW_STREAM)
+                first = next(all_pieces)
+                yield b""
+                yield from chain([first], all_pieces)
+
+        next(body := pieces())  # what stands in the way of the first rows is still told by a status
+        headers = {
+            "Cache-Control": "no-store",
+            "X-Table-Version": str(table.version),
+            "X-Table-Id": taking.identity(table),
+            "X-Rights": taking.rights(table),
+        }
+        return StreamingHttpResponse(body, content_type=ARROW_STREAM, headers=headers)
+
+
+class RowIds(_Streaming):
+    @extend_schema(request=WhichRows, responses=_ROWS)
+    def post(self, request: Request, name: str) -> StreamingHttpResponse:
+        """The `_rowid` of each row that you may see, as an Arrow stream. They hold for that version only."""
+        body = self.body(WhichRows)
+        table = self.opened(name, point_in_history(body))
+        return self.answer(table, scanning.scan(table, columns=[], where=body.get("filter"), with_row_id=True))
+
+
+class Take(_Streaming):
+    @extend_schema(request=RowsToTake, responses=_ROWS)
+    def post(self, request: Request, name: str) -> StreamingHttpResponse:
+        """These rows in this order, as an Arrow stream with blobs as bytes. Those that you cannot see are left out.
+
+        `X-Rights` changes when your row filters or masks do, and `X-Table-Id` when the name means another table.
+        """
+        body = self.body(RowsToTake)
+        table = self.opened(name, point_in_history(body))
+        return self.answer(table, taking.take(table, body["row_ids"], body.get("columns")))
+
+
+urlpatterns = [
+    path("tables/<str:name>/leases/<uuid:id>", Leases.as_view()),
+    path("tables/<str:name>/row-ids", RowIds.as_view()),
+    path("tables/<str:name>/take", Take.as_view()),
+]
