@@ -6,6 +6,7 @@ import jwt
 import oidc_provider_mock
 import pytest
 
+from tests.support.agents import Agent
 from tests.support.data import clips
 from tests.support.server import Person, Server, fresh_name, grant
 
@@ -76,6 +77,15 @@ def test_the_console_signs_in_through_the_provider_with_listed_claims_only(feder
         "did not sign you in"
         in federated.nobody.http.get("/sign-in/oidc/return?code=x&state=y", follow_redirects=True).text
     )
+
+
+def test_an_agent_with_no_key_is_told_where_to_sign_in_and_its_token_works(federated, provider):
+    challenge = federated.nobody.http.post("/mcp", json={}).headers["www-authenticate"]
+    described = federated.nobody.http.get(challenge.split('"')[1]).json()
+    assert described["resource"] == f"{federated.url}/mcp"
+    assert described["authorization_servers"] == [str(provider.base_url).rstrip("/")]
+    token = token_of(provider, identity(provider, groups=["readers"], tenant="south"))
+    assert Agent(Person(federated, "", token)).rows("sql", sql="SELECT id FROM clips") == [{"id": 1}]
 
 
 def test_a_bearer_token_works_and_an_older_one_brings_no_group_back(federated, provider):

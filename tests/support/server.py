@@ -151,11 +151,12 @@ class Server:
     def start(self):
         command = [LANCEGATE, "serve", "--home", self.home, "--root", self.root, "--port", str(self.port)]
         with self.log.open("a") as log:
+            self.log_start = log.tell()
             self.process = subprocess.Popen(
                 [*command, *self.options], env=clean_environment(**self.settings), stdout=log, stderr=log
             )
         try:
-            wait_until(self.is_ready, 200)
+            wait_until(lambda: self.is_ready() or self.check_no_crash_loop(), 200)
         except BaseException:
             self.crash()
             raise
@@ -165,6 +166,10 @@ class Server:
         assert self.process.poll() is None, self.log.read_text()
         with suppress(httpx.TransportError):
             return self.nobody.http.get("/readyz").is_success
+
+    def check_no_crash_loop(self):
+        since_start = self.log.read_bytes()[self.log_start :].decode(errors="replace")
+        assert since_start.count("will be started again") < 3, since_start[-3000:]
 
     def processes(self, role=None):
         """All of the server's processes, or the one that runs ``lancegate ROLE``."""

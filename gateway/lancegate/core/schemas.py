@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lancegate.core import comments
 from lancegate.core.actions import Mask
 from lancegate.core.columns import is_blob, is_list, type_name
 
@@ -20,6 +21,14 @@ class FieldDescription:
     @property
     def dotted_name(self) -> str:
         return ".".join(self.path)
+
+    @property
+    def comment(self) -> str | None:
+        return self.metadata.get(comments.KEY)
+
+    @property
+    def other_metadata(self) -> dict[str, str]:
+        return {key: value for key, value in self.metadata.items() if key != comments.KEY}
 
 
 def describe_fields(

@@ -15,6 +15,7 @@ urlpatterns = [
     path("api/", include("lancegate.entrances.api.urls")),
     path("hooks/", include("lancegate.entrances.triggers.urls")),
     path("admin/lance/", include("lancegate.entrances.api.blob_urls")),
+    path("", include("lancegate.entrances.mcp.urls")),
     path("", include("lancegate_console.urls")),
 ]
 

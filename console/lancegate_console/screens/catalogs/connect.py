@@ -35,6 +35,7 @@ CLIENTS = {
     "java": Client("Java", "", "The Lance Namespace client, from the Maven artifact com.lancedb:lancedb-core."),
     "curl": Client("curl", "", "The Lance Namespace routes, and the management API."),
     "sql": Client("SQL", "pip install lancedb", "SQL over Arrow Flight, with results as Arrow."),
+    "agents": Client("Agents", "", "The Model Context Protocol, which only reads. Use the lines for your agent."),
 }
 
 
@@ -69,6 +70,7 @@ def connect(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = values | {
         "clients": CLIENTS,
         "chosen": chosen,
+        "is_example": table is _EXAMPLE,
         "client": CLIENTS[chosen],
         "tables": tables if table in tables else [table, *tables],
         "snippet": render_to_string(f"catalogs/connect/{chosen}.txt", values).strip(),

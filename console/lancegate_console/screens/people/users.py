@@ -1,16 +1,13 @@
 """Users, their keys, and groups."""
 
-from datetime import timedelta
 from functools import partial
 from typing import Any
-from uuid import UUID
 
 from django import forms
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
-from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -56,11 +53,6 @@ class ChangeUserForm(UserForm):
     revoke_keys = forms.BooleanField(
         required=False, label="Revoke all their API keys", help_text="A new password alone leaves keys working."
     )
-
-
-class KeyForm(forms.Form):
-    label = forms.CharField(required=False, max_length=150)
-    days = forms.IntegerField(required=False, min_value=1, max_value=36_500, initial=90, label="Days until it expires")
 
 
 class GroupForm(forms.Form):
@@ -111,35 +103,6 @@ def delete_user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
 
 
 @page
-def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def issue(given: dict[str, Any]) -> HttpResponse:
-        expires_at = timezone.now() + timedelta(days=given["days"]) if given["days"] else None
-        key, secret = api_keys.create_key(caller, name, label=given["label"], expires_at=expires_at)
-        return render(request, "people/key.html", context | {"key": key, "secret": secret})
-
-    people.get_user(caller, name)
-    form = KeyForm(submitted(request))
-    context = {"form": form, "title": f"New key for {name}", "back": _home_of(caller, name)}
-    return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
-
-
-@page
-def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) -> HttpResponse:
-    return confirm(
-        request,
-        title=f"Revoke this key of {name}?",
-        consequence="Programs that use it, and signed links made with it, are refused from their next request.",
-        button="Revoke",
-        back=_home_of(caller, name),
-        action=partial(api_keys.revoke_key, caller, name, key_id),
-    )
-
-
-def _home_of(caller: Caller, name: str) -> str:
-    return reverse("account") if name == caller.user else reverse("user", args=[name])
-
-
-@page
 def groups(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = asked_page(request, people.list_groups(caller))
     return render(request, "people/groups.html", {"page": found})
@@ -176,8 +139,6 @@ urlpatterns = [
     path("people/new-user", new_user, name="user-new"),
     path("people/users/<name>", user, name="user"),
     path("people/users/<name>/delete", delete_user, name="user-delete"),
-    path("people/users/<name>/new-key", new_key, name="key-new"),
-    path("people/users/<name>/keys/<uuid:key_id>/revoke", revoke_key, name="key-revoke"),
     path("people/groups", groups, name="groups"),
     path("people/new-group", group, name="group-new"),
     path("people/groups/<name>", group, name="group"),

@@ -22,7 +22,7 @@ from lancegate_console.fields import Lines
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, post_reads, submitted
 from lancegate_console.screens.sql import sql_results
 
-_DECLARATION = re.compile(r"([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*(.+))?")
+_DECLARATION = re.compile(r'([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*("(?:[^"\\]|\\.)*"|.+?))?(?:\s+--\s+(.+))?')
 _PARAMETER = re.compile(r"\$\{?([A-Za-z_]\w*)")
 
 
@@ -38,7 +38,8 @@ class RetrieverForm(forms.Form):
     )
     parameters = Lines(
         required=False,
-        help_text=f"One a line, such as “k: integer = 10”. The types are {', '.join(parameters.TYPES)}.",
+        help_text="One a line, such as “k: integer = 10 -- how many rows”. Agents read what follows the dashes. "
+        f"The types are {', '.join(parameters.TYPES)}.",
     )
 
     def clean_parameters(self) -> list[dict[str, Any]]:
@@ -46,7 +47,7 @@ class RetrieverForm(forms.Form):
         for line in self.cleaned_data["parameters"]:
             if not (found := _DECLARATION.fullmatch(line)):
                 raise forms.ValidationError(f"Write “name: type” or “name: type = default”, not “{line}”.")
-            declared.append({"name": found[1], "type": found[2]})
+            declared.append({"name": found[1], "type": found[2]} | ({"description": found[4]} if found[4] else {}))
             if found[3]:
                 try:
                     declared[-1]["default"] = parse_json(found[3])
@@ -57,7 +58,8 @@ class RetrieverForm(forms.Form):
 
 def _declaration(each: dict[str, Any]) -> str:
     default = f" = {json.dumps(each['default'], ensure_ascii=False)}" if "default" in each else ""
-    return f"{each['name']}: {each['type']}{default}"
+    description = f" -- {' '.join(each['description'].split())}" if each.get("description") else ""
+    return f"{each['name']}: {each['type']}{default}{description}"
 
 
 def _draft(sql: str) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from django.urls import path
 
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
+from lancegate.core.comments import comment_of
 from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
@@ -37,10 +38,15 @@ class NewColumnForm(NameForm):
     )
 
 
+class CommentForm(forms.Form):
+    comment = forms.CharField(required=False, widget=forms.Textarea({"rows": 4}))
+
+
 @page
 def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "describe")
-    context = {"fields": describe_fields(table.schema, table.masks), "key": primary_key(table.schema)}
+    context: dict[str, Any] = {"fields": describe_fields(table.schema, table.masks), "key": primary_key(table.schema)}
+    context["comment"] = comment_of(table.schema)
     return render_tab(request, table, "Schema", "writes/schema.html", context)
 
 
@@ -71,6 +77,21 @@ def rename(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     form = NameForm(submitted(request), initial={"name": column})
     intro = "Masks follow the column. A row filter that uses the old name admits nothing until it is changed."
     context = {"form": form, "title": f"Rename the column {column}", "intro": intro, "button": "Rename", "back": back}
+    return attempt(form, save) or render(request, "form.html", context)
+
+
+@page
+def comment(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        columns.set_comment(table, field and quote_column(field.name), given["comment"].replace("\r\n", "\n"))
+        return redirect(back)
+
+    table, back = _open(request, caller, name)
+    field = table.field(request.GET["column"]) if "column" in request.GET else None
+    form = CommentForm(submitted(request), initial={"comment": comment_of(field or table.schema)})
+    title = f"Comment on the column {field.name}" if field else f"Comment on {table.ref.name}"
+    intro = "Everyone who may read the table sees it, and so do their agents."
+    context = {"form": form, "title": title, "intro": intro, "back": back}
     return attempt(form, save) or render(request, "form.html", context)
 
 
@@ -108,6 +129,7 @@ urlpatterns = [
     path("tables/<name>/schema", schema, name="table-schema"),
     path("tables/<name>/schema/add", add, name="column-new"),
     path("tables/<name>/schema/rename", rename, name="column-rename"),
+    path("tables/<name>/schema/comment", comment, name="comment"),
     path("tables/<name>/schema/drop", drop, name="column-drop"),
     path("tables/<name>/schema/drop-key", drop_key, name="key-drop"),
 ]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import conforming
+from lancegate.core import comments, conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.column_paths import join_path, split_path
@@ -182,6 +182,20 @@ def _text_metadata(field: pa.Field) -> dict[str, str]:
 def set_schema_metadata(table: OpenTable, values: Mapping[str, str | None], *, replace: bool = False) -> int:
     return _change(
         table, lambda current: alterations.update_schema_metadata(commits.snapshot(current), values, replace=replace)
+    )
+
+
+def set_comment(table: OpenTable, path: str | None, text: str | None) -> int:
+    """On the column at ``path``, or else on the table. No text removes the comment."""
+    if text and len(text) > comments.MAX_LENGTH:
+        raise InvalidInput(f"A comment is at most {comments.MAX_LENGTH} characters long.", field="comment")
+    if text and "\0" in text:
+        raise InvalidInput("There is a NUL in the comment.", field="comment")
+    values = {comments.KEY: text or None}
+    return (
+        set_schema_metadata(table, values)
+        if path is None
+        else set_field_metadata(table, [MetadataUpdate(path, values)])
     )
 
 

@@ -64,7 +64,7 @@ class ApiKey(models.Model):
     scope = models.JSONField(null=True)  # ``actions`` and ``resources``. Without one it may do all that its user may
 
     def __str__(self) -> str:
-        return self.label or str(self.id)
+        return f"{self.label} ({self.id.hex[:8]})" if self.label else self.id.hex[:8]
 
     @property
     def is_expired(self) -> bool:

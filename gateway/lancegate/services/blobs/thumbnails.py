@@ -15,7 +15,7 @@ SIZES = (128, 256, 512, 1024)
 DEFAULT_SIZE = 512
 MEDIA_TYPE = "image/webp"
 # Pillow knows many more formats, some through other programs. Only these decoders see users' bytes.
-_FORMATS = {
+FORMATS = {
     "image/jpeg": "JPEG",
     "image/png": "PNG",
     "image/apng": "PNG",
@@ -44,8 +44,10 @@ _decoders = threading.Semaphore(2)  # each may hold a whole picture in memory
 def thumbnail(column: BlobColumn, key: str, size: int) -> Thumbnail | None:
     """None for a null cell."""
     blob = column.get(key)
-    if blob is None:
-        return None
+    return None if blob is None else of_blob(column, blob, size)
+
+
+def of_blob(column: BlobColumn, blob: Blob, size: int) -> Thumbnail:
     name = (column.table.id, blob.etag, size)
     with _lock:
         data = _made.get(name)
@@ -61,7 +63,7 @@ def thumbnail(column: BlobColumn, key: str, size: int) -> Thumbnail | None:
 def _shrink(blob: Blob, size: int) -> bytes:
     from PIL import Image, ImageOps
 
-    if blob.media_type not in _FORMATS:
+    if blob.media_type not in FORMATS:
         raise NoThumbnail(f"There are no thumbnails of {blob.media_type}.")
     if blob.size > (limit := settings.MAX_THUMBNAIL_SOURCE_BYTES):
         raise NoThumbnail(f"The picture is over {limit} bytes (LANCEGATE_MAX_THUMBNAIL_SOURCE_BYTES).")
@@ -72,7 +74,7 @@ def _shrink(blob: Blob, size: int) -> bytes:
     )
     result = io.BytesIO()
     try:
-        picture: Image.Image = Image.open(source, formats=[_FORMATS[blob.media_type]])
+        picture: Image.Image = Image.open(source, formats=[FORMATS[blob.media_type]])
         if picture.width * picture.height > settings.MAX_THUMBNAIL_PIXELS:
             raise too_large
         picture.draft(None, (size, size))

@@ -31,6 +31,12 @@ def list_keys(caller: Caller, user: str) -> QuerySet[ApiKey]:
     return keys
 
 
+def get_key(caller: Caller, user: str, key_id: UUID) -> ApiKey:
+    if (key := list_keys(caller, user).filter(id=key_id).first()) is None:
+        raise NotFound(f"The user {user!r} has no key {key_id}.")
+    return key
+
+
 def create_key(
     caller: Caller,
     user: str,

@@ -5,6 +5,7 @@ from lancegate.site.settings.environment import env, secret
 OIDC_ISSUER: str = env.str("OIDC_ISSUER", "")
 OIDC_CLIENT_ID: str = env.str("OIDC_CLIENT_ID") if OIDC_ISSUER else ""
 OIDC_AUDIENCES: list[str] = env.list("OIDC_AUDIENCES", default=[OIDC_CLIENT_ID])
+OIDC_SCOPES: list[str] = env.list("OIDC_SCOPES", default=["openid", "profile", "email"])
 OIDC_NAME_CLAIM: str = env.str("OIDC_NAME_CLAIM", "preferred_username")
 OIDC_GROUPS_CLAIM: str = env.str("OIDC_GROUPS_CLAIM", "")
 OIDC_ATTRIBUTE_CLAIMS: list[str] = env.list("OIDC_ATTRIBUTE_CLAIMS", default=[])
@@ -34,7 +35,7 @@ if OIDC_ISSUER:
                     "secret": secret("OIDC_CLIENT_SECRET") or "",
                     "settings": {
                         "server_url": OIDC_ISSUER.rstrip("/"),
-                        "scope": env.list("OIDC_SCOPES", default=["openid", "profile", "email"]),
+                        "scope": OIDC_SCOPES,
                         "oauth_pkce_enabled": True,
                     },
                 }

@@ -66,6 +66,11 @@ class ColumnChange(Body):
     nullable = serializers.BooleanField(required=False)
 
 
+class CommentChange(Body):
+    comment = exact_text(allow_null=True, allow_blank=True, help_text="Null removes it.")
+    column = exact_text(required=False, help_text="Without one, the comment is the table's.")
+
+
 class NewRows(Body):
     rows = serializers.ListField(child=serializers.DictField(), allow_empty=False, help_text="As they are read.")
 
@@ -189,6 +194,14 @@ class OneColumn(View):
         return Response(status=204)
 
 
+class Comment(View):
+    @extend_schema(parameters=[BranchQuery], request=CommentChange, responses=CommitShown)
+    def put(self, request: Request, name: str) -> Response:
+        """Set the comment of the table, or of one column."""
+        table, body = _open_to_alter(self, name, "comment"), self.body(CommentChange)
+        return Response({"version": columns.set_comment(table, body.get("column"), body["comment"])})
+
+
 class PrimaryKey(View):
     @extend_schema(parameters=[BranchQuery], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
@@ -231,6 +244,7 @@ urlpatterns = [
     path("tables/<str:name>/clones", Clones.as_view()),
     path("tables/<str:name>/columns", Columns.as_view()),
     path("tables/<str:name>/columns/<path:column>", OneColumn.as_view()),
+    path("tables/<str:name>/comment", Comment.as_view()),
     path("tables/<str:name>/primary-key", PrimaryKey.as_view()),
     path("tables/<str:name>/rows", Rows.as_view()),
 ]

@@ -17,6 +17,7 @@ class RetrieverParameter(Body):
     name = serializers.CharField()
     type = serializers.CharField(help_text=f"One of {', '.join(parameters.TYPES)}.")
     default = serializers.JSONField(required=False)
+    description = serializers.CharField(required=False, max_length=2000, help_text="An agent reads it.")
 
 
 class RetrieverChange(Body):

@@ -10,6 +10,7 @@ from rest_framework.response import Response
 from lancegate.core.actions import Action
 from lancegate.core.cells import json_rows
 from lancegate.core.columns import is_binary, primary_key
+from lancegate.core.comments import comment_of
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.paging import Page
 from lancegate.core.schemas import describe_fields
@@ -60,6 +61,7 @@ class ColumnShown(Shown):
     type = serializers.CharField()
     nullable = serializers.BooleanField()
     mask = serializers.CharField(allow_null=True)
+    comment = serializers.CharField(allow_null=True)
     metadata = serializers.DictField(child=serializers.CharField())
 
 
@@ -71,6 +73,7 @@ class TableShown(Shown):
     written_at = serializers.DateTimeField()
     rows = serializers.IntegerField(help_text="The rows that you may see.")
     size = serializers.IntegerField(allow_null=True)
+    comment = serializers.CharField(allow_null=True)
     filtered = serializers.BooleanField()
     primary_key = names()
     columns = ColumnShown(many=True)
@@ -122,6 +125,7 @@ class OneTable(View):
             "id": table.id,
             "branch": table.branch,
             "rows": scanning.count(table),
+            "comment": comment_of(table.schema),
             "filtered": table.is_filtered,
             "primary_key": primary_key(table.schema),
             "columns": describe_fields(table.schema, table.masks),

@@ -11,7 +11,7 @@ from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor, Script, word_of
-from lancegate.services.sql.statements import changing, defining, inserting, showing, staging, trash, upkeep
+from lancegate.services.sql.statements import changing, commenting, defining, inserting, showing, staging, trash, upkeep
 
 Statement = Callable[[Context, Cursor], Rows]
 
@@ -40,6 +40,7 @@ _STATEMENTS: dict[str, Statement] = {
     "MERGE": changing.merge,
     **dict.fromkeys(("CREATE TABLE", "CREATE OR REPLACE TABLE"), defining.create_table),
     "ALTER TABLE": defining.alter_table,
+    **dict.fromkeys(("COMMENT ON TABLE", "COMMENT ON COLUMN"), commenting.comment),
     "DROP TABLE": defining.drop_table,
     "UNDROP TABLE": trash.undrop_table,
     **dict.fromkeys(("UNDROP SCHEMA", "UNDROP NAMESPACE"), trash.undrop_schema),

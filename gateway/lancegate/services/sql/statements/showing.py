@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key, type_name
+from lancegate.core.comments import comment_of
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, NamespaceRef, join_name
 from lancegate.core.paging import all_items
@@ -87,8 +88,10 @@ def _rows(rows: Any, /, **columns: pa.DataType) -> Rows:
 def columns(context: Context, cursor: Cursor) -> Rows:
     table = _table(context, cursor, "describe")
     key = primary_key(table.schema)
-    rows = ((f.name, type_name(f), f.nullable, f.name in key, table.masks.get(f.name)) for f in table.schema)
-    return _rows(rows, column_name=_TEXT, data_type=_TEXT, nullable=_FLAG, primary_key=_FLAG, mask=_TEXT)
+    rows = (
+        (f.name, type_name(f), f.nullable, f.name in key, table.masks.get(f.name), comment_of(f)) for f in table.schema
+    )
+    return _rows(rows, column_name=_TEXT, data_type=_TEXT, nullable=_FLAG, primary_key=_FLAG, mask=_TEXT, comment=_TEXT)
 
 
 def indexes(context: Context, cursor: Cursor) -> Rows:

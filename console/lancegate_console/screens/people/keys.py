@@ -1,0 +1,94 @@
+"""Making and revoking API keys."""
+
+from datetime import timedelta
+from functools import partial
+from itertools import islice
+from typing import Any
+from uuid import UUID
+
+from django import forms
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import render
+from django.urls import path, reverse
+from django.utils import timezone
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput
+from lancegate.door.catalogs import listings
+from lancegate.services.people import api_keys, users
+from lancegate_console import fields
+from lancegate_console.pages import attempt, confirm, page, submitted
+
+_TABLES_OFFERED = 60
+_ACTIONS = {"read": [Action.SELECT], "write": [Action.SELECT, Action.INSERT, Action.UPDATE, Action.DELETE]}
+
+
+class KeyForm(forms.Form):
+    label = forms.CharField(required=False, max_length=150, help_text="Which program it is for.")
+    access = forms.ChoiceField(
+        label="It may",
+        choices={
+            "read": "Only read the tables below",
+            "write": "Read and write the rows of the tables below",
+            "all": "Do all that its user may",
+        },
+    )
+    tables = fields.Choices(required=False)
+    patterns = fields.Lines(required=False, label="Other tables", help_text="One a line, such as lance.sales.*")
+    days = forms.IntegerField(required=False, min_value=1, max_value=36_500, initial=90, label="Days until it expires")
+
+
+def _scope(given: dict[str, Any]) -> dict[str, list[str]] | None:
+    resources = [*given["tables"], *given["patterns"]]
+    if given["access"] == "all":
+        if resources:
+            raise InvalidInput("Such a key is not limited to tables. Untick them, or let it do less.", field="access")
+        return None
+    if not resources:
+        raise InvalidInput("Choose at least one table.", field="tables")
+    return {"actions": list(map(str, _ACTIONS[given["access"]])), "resources": resources}
+
+
+@page
+def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    def issue(given: dict[str, Any]) -> HttpResponse:
+        expires_at = timezone.now() + timedelta(days=given["days"]) if given["days"] else None
+        key, secret = api_keys.create_key(
+            caller, name, label=given["label"], expires_at=expires_at, scope=_scope(given)
+        )
+        return render(request, "people/key.html", context | {"key": key, "secret": secret})
+
+    users.get_user(caller, name)
+    chosen, is_from_connect = request.GET.getlist("table"), "client" in request.GET
+    form = KeyForm(submitted(request), initial={"access": "read" if is_from_connect else "all", "tables": chosen})
+    offered = (str(each.ref) for each in islice(listings.usable_tables(caller, None), _TABLES_OFFERED))
+    names = dict.fromkeys([*chosen, *request.POST.getlist("tables"), *offered])
+    form.fields["tables"].choices = [(each, each) for each in names]  # type: ignore[attr-defined]
+    back = f"{reverse('connect')}?{request.GET.urlencode()}" if is_from_connect else _home_of(caller, name)
+    context = {"form": form, "title": f"New key for {name}", "back": back}
+    return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
+
+
+@page
+def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) -> HttpResponse:
+    key = api_keys.get_key(caller, name, key_id)
+    return confirm(
+        request,
+        title=f"Revoke the key {key} of {name}?",
+        consequence="Programs that use it, and signed links made with it, are refused from their next request."
+        + " The jobs, schedules and triggers that it saved stop too." * bool(key.scope),
+        button="Revoke",
+        back=_home_of(caller, name),
+        action=partial(api_keys.revoke_key, caller, name, key_id),
+    )
+
+
+def _home_of(caller: Caller, name: str) -> str:
+    return reverse("account") if name == caller.user else reverse("user", args=[name])
+
+
+urlpatterns = [
+    path("people/users/<name>/new-key", new_key, name="key-new"),
+    path("people/users/<name>/keys/<uuid:key_id>/revoke", revoke_key, name="key-revoke"),
+]
