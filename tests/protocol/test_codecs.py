@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from lancegate.core import arrow
 from lancegate.core.errors import InvalidInput
+from lancegate.core.json_schemas import schema_to_json
 from lancegate.entrances.protocol.arguments import Arguments
-from lancegate.entrances.protocol.json_schemas import field_from_json, schema_to_json, type_from_json
+from lancegate.entrances.protocol.json_schemas import field_from_json, type_from_json
 from lancegate.entrances.protocol.query_bodies import read_query
 from tests.support.clients import ipc_stream
 from tests.support.data import customers

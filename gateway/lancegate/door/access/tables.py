@@ -45,6 +45,7 @@ class OpenTable:
     _stamp: changes.Stamp
     _write_lock: _WriteLock | None  # of the change that this handle was given to
     _maker: InitVar[object]
+    is_for_refresh: bool = False  # of a materialized view, which nothing else may write
 
     def __post_init__(self, maker: object) -> None:
         if maker is not _KERNEL:

@@ -18,12 +18,14 @@ from lancegate.core.errors import Conflict, InvalidInput, LancegateError, Namesp
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, check_new_part, join_name
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import locating, polaris_entries, renaming, stores, trash
+from lancegate.door.derived import view_guards
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import addresses, registry, roots, secrets
 from lancegate.records.catalog.models import Catalog, Table
 from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
 from lancegate.records.iam.renames import carry_statements, check_nothing_lifted
 from lancegate.records.lineage import detached
+from lancegate.records.views import registry as views
 
 logger = logging.getLogger(__name__)
 
@@ -203,6 +205,7 @@ def _rename(catalog: Catalog, name: str) -> None:
     moved = renaming.within((catalog.name,), (name,))
     tables = [table.ref for table in catalog.tables.filter(full_name__isnull=False)]
     tables += [entry.ref for entry in trash.entries().filter(table__catalog=catalog)]
+    tables += map(views.plain_ref, catalog.views.all())
     check_nothing_lifted(NamespaceRef(catalog.name), NamespaceRef(name), moved, tables)
     old, new = join_name([catalog.name]), join_name([name])
     for rows, fields in (
@@ -236,6 +239,7 @@ def detach(caller: Caller, name: str) -> None:
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"detach the catalog {name}")
     if name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {name!r} is the default one and cannot be detached.")
+    view_guards.check_catalog_unread(registry.get_catalog(name))
     trash.finish_moves(registry.get_catalog(name))
     with transaction.atomic():
         detached.remember(catalog := registry.get_catalog(name))

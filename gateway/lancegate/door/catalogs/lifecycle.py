@@ -20,6 +20,7 @@ from lancegate.door.access import commits, decisions, idempotency, incoming, met
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, stores, trash
+from lancegate.door.derived import view_guards
 from lancegate.door.versions import protection
 from lancegate.door.writes import row_writes
 from lancegate.engine.snapshots import has_versions
@@ -129,6 +130,7 @@ def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: t
     if cascade is None and decisions.may(caller, Action.DROP_TABLE, ref, unrestricted=True) and locating.exists(ref):
         clones.discover_clones(registry.get_catalog(ref.catalog))  # slow, so before the write lock
     with removing_name(caller, ref, Change.REMOVE, "drop and purge" if purge else "drop") as record:
+        view_guards.check_none_read(record.id, ref, cascade.tables if cascade else ())
         location = stores.location_of(record)
         if record.state == Table.State.MISSING:
             if has_versions(location):

@@ -1,6 +1,6 @@
 """Creates, renames and drops namespaces. One with an empty path is a catalog, as it is to the Namespace clients."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 
 from django.conf import settings
@@ -32,11 +32,13 @@ from lancegate.door.catalogs import (
     trash,
 )
 from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.door.derived import view_guards, views
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.writes import datasets
 from lancegate.records.catalog import registry
-from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, Table
+from lancegate.records.catalog.models import Catalog, Namespace, Table
 from lancegate.records.iam.renames import check_nothing_lifted
+from lancegate.records.views.registry import plain_ref, plain_within, stored_name
 
 
 def create_namespace(
@@ -119,11 +121,9 @@ def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], lis
     )
 
 
-def _require_for_all(
-    caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Sequence[Table | DroppedTable]
-) -> None:
+def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Iterable[TableRef]) -> None:
     """What is refused is not named, as the caller may not know that it exists."""
-    if not all(decisions.may(caller, Action.DROP_TABLE, each.ref, unrestricted=True) for each in tables):
+    if not all(decisions.may(caller, Action.DROP_TABLE, each, unrestricted=True) for each in tables):
         reason = f"It needs {Action.DROP_TABLE}, and {Action.SELECT} with no filter or mask, on every table inside."
         decisions.refuse(caller, Action.DROP_NAMESPACE, ref, reason)
     if not all(decisions.may(caller, Action.DROP_NAMESPACE, each.ref) for each in inner):
@@ -133,16 +133,22 @@ def _require_for_all(
 def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool, is_kept: bool = False) -> None:
     """Whatever could stop it is checked before anything goes."""
     inner, tables = _contents(catalog, ref)
-    if (inner or tables) and not cascade:
+    plain = {view.id: plain_ref(view) for view in plain_within(catalog, ref)}
+    if (inner or tables or plain) and not cascade:
         raise NamespaceNotEmpty(f"The namespace {ref} is not empty. Drop what it holds first, or ask for a cascade.")
-    _require_for_all(caller, ref, inner, tables)
-    going = trash.Cascade(ref, {table.id for table in tables}, timezone.now())
+    names = {table.id: table.ref for table in tables} | plain
+    _require_for_all(caller, ref, inner, names.values())
+    going = trash.Cascade(ref, set(names), timezone.now())
+    for each_id, name in names.items():
+        view_guards.check_none_read(each_id, name, going.tables)
     emptied = [each.ref for each in inner] + [ref] * (bool(ref.path) and not is_kept)
     polaris_entries.check_nothing_else(catalog, emptied, {table.ref for table in tables})
     clones.discover_clones(catalog)
     for table in tables:
         lifecycle.check_not_protected(caller, table)
         clones.check_none_depend(table, going.tables, for_good=not settings.TRASH_DAYS)
+    for name in plain.values():
+        views.drop_plain(caller, name, going.tables, going.began_at)
     for table in tables:
         with suppress(TableNotFound):
             lifecycle.drop_table(caller, table.ref, cascade=going)
@@ -191,10 +197,12 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
             for each in trash.entries().filter(table__catalog=catalog)
             if each.ref.path[: len(ref.path)] == ref.path
         ]
-        _require_for_all(caller, ref, inner, [*tables, *dropped])
+        plain, dropped_views = plain_within(catalog, ref), plain_within(catalog, ref, dropped=True)
+        named = [*(table.ref for table in tables), *map(plain_ref, plain)]
+        _require_for_all(caller, ref, inner, [*named, *(each.ref for each in dropped)])
         old = [Namespace.objects.get(full_name=str(ref)), *inner]
         new = [NamespaceRef(ref.catalog, moved(each.ref.path)) for each in old]
-        names = {table.ref: TableRef(ref.catalog, moved(table.ref.path), table.ref.name) for table in tables}
+        names = {name: TableRef(ref.catalog, moved(name.path), name.name) for name in named}
         if not (
             all(decisions.may(caller, Action.CREATE_NAMESPACE, each) for each in new)
             and all(decisions.may(caller, Action.CREATE_TABLE, each) for each in names.values())
@@ -209,7 +217,12 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
             renaming.begin_namespace(ref, target)
             for entry in dropped:
                 trash.rename(entry, TableRef(ref.catalog, moved(entry.ref.path), entry.ref.name))
-        for name, new_name in names.items():
-            lifecycle.rename_table(caller, name, new_name)
+            for view in dropped_views:
+                view.name = stored_name(TableRef(ref.catalog, moved(plain_ref(view).path), plain_ref(view).name))
+                view.save(update_fields=["name"])
+        for table in tables:
+            lifecycle.rename_table(caller, table.ref, names[table.ref])
+        for name in map(plain_ref, plain):
+            views.rename_plain(caller, name, names[name])
         renaming.finish_namespace(ref, target)
         _forget(catalog, [each.ref for each in reversed(old)])

@@ -10,6 +10,7 @@ from lancegate.core.names import TableRef, check_new_part
 from lancegate.door.access import decisions
 from lancegate.door.access.commits import Change
 from lancegate.door.catalogs import bases, lifecycle, locating, polaris_entries, renaming, reserving, stores
+from lancegate.door.derived import view_guards
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import Location, from_lance
@@ -100,6 +101,7 @@ def register_table(
 def deregister_table(caller: Caller, ref: TableRef) -> str | None:
     """Take the name away and leave the files. Returns where they are, to a caller who may know."""
     with lifecycle.removing_name(caller, ref, Change.REMOVE, "deregister") as record:
+        view_guards.check_none_read(record.id, ref)
         folder = location(caller, ref)
         with polaris_entries.removing(record):
             registry.release(record)

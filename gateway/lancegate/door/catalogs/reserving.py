@@ -15,6 +15,7 @@ from lancegate.core.versions import MAIN
 from lancegate.door.access import decisions, idempotency, snapshots
 from lancegate.door.automation import announcements
 from lancegate.door.catalogs import locating, polaris_entries, stores
+from lancegate.door.derived import view_guards
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.reads import scans
 from lancegate.engine.writes import datasets
@@ -57,6 +58,7 @@ def claim_name(catalog: Catalog, ref: TableRef) -> None:
 def check_name_free(catalog: Catalog, ref: TableRef) -> None:
     if locating.exists(ref):
         raise TableExists(f"The table {ref} already exists.")
+    view_guards.check_name_free(ref)
     polaris_entries.check_free(catalog, ref)
     for gone in Table.objects.filter(full_name=str(ref)):
         registry.free_name(gone)

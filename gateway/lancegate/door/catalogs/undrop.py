@@ -19,6 +19,7 @@ from lancegate.core.paging import Page, take_page
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import clones, listings, locating, renaming, reserving, stores, trash
 from lancegate.door.catalogs.trash import Stage
+from lancegate.door.derived import views
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import roots
 from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace
@@ -188,7 +189,8 @@ def undrop_namespace(caller: Caller, ref: NamespaceRef) -> list[TableRef]:
         _check_name(entry, entry.ref)
         _check_sources(entry, together)
     taken.sort(key=lambda entry: not entry.needs_origin)  # sources before their clones
-    return [undrop_table(caller, entry.pk, together=together) for entry in taken]
+    back = [undrop_table(caller, entry.pk, together=together) for entry in taken]
+    return back + views.undrop_with(caller, taken[0].table.catalog, ref, taken[0].dropped_at)
 
 
 def purge_table(caller: Caller, which: Which) -> TableRef:

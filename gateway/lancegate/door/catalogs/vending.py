@@ -19,6 +19,7 @@ from lancegate.engine.storage import sts
 from lancegate.engine.storage.sts import Reach
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
+from lancegate.records.views import registry as views
 
 StorageOptions = dict[str, str]
 
@@ -75,8 +76,8 @@ def _reach(table: OpenTable) -> Reach:
 
 
 def _must_change_here(table: OpenTable) -> bool:
-    """A direct commit would get around a protected main, and around the draining of fresh rows."""
-    if table.record.catalog.read_only or protection.is_protected(table.id):
+    """A direct commit would get around a protected main, a view's refresh, and the draining of fresh rows."""
+    if table.record.catalog.read_only or protection.is_protected(table.id) or views.by_id(table.id):
         return True
     return metadata.main_has_write_spec(table)
 

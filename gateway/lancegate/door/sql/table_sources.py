@@ -27,11 +27,16 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning, search
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_blobs
+from lancegate.engine.derived.chunks import CHUNKS
+from lancegate.engine.derived.chunks import Splitter as Splitter
+from lancegate.engine.fragments import Numbers
 from lancegate.engine.sql import execution
 from lancegate.engine.sql.execution import Query as Query
 from lancegate.engine.sql.execution import QuerySyntaxError as QuerySyntaxError
 from lancegate.engine.sql.sql_conditions import Condition
 from lancegate.engine.sql.sql_conditions import literal_text as literal_text
+
+_IDS_AT_ONCE = 2**16
 
 
 class Scan:
@@ -46,6 +51,8 @@ class Scan:
         table.expect(Action.SELECT)
         self.table, self._for_copying = table, for_copying
         self._partition: tuple[list[int], Callable[[float], None]] | None = None
+        self._is_streamed = False
+        self._row_ids: Numbers | None = None
         self._blobs = {field.name for field in table.schema if is_blob(field)}
         self._blob_bytes = self._blobs & set(blob_bytes)
         self._nested_blobs = {field.name for field in table.schema if contains_blob(field)} - self._blobs
@@ -57,6 +64,10 @@ class Scan:
         """Read only these fragments, of a table that is pinned to its version."""
         self._partition = fragment_ids, on_progress
 
+    def stream(self, row_ids: Numbers | None = None) -> None:
+        """Read in batches of bounded size and, if they are given, only the base table's rows with these ids."""
+        self._is_streamed, self._row_ids = True, row_ids
+
     def _field(self, field: pa.Field) -> pa.Field:
         if field.name in self._blobs:
             return sql_blobs.blob_field(field.name, as_bytes=field.name in self._blob_bytes)
@@ -66,6 +77,8 @@ class Scan:
 
     def pushed(self, conditions: list[Condition]) -> tuple[str | None, list[Condition]]:
         """The filter that Lance is given, and the conditions that are tested afterwards."""
+        if self._row_ids is not None:
+            return None, conditions
         plain = {*self.table.clear_schema.names, ROW_ID} - self._blobs - self._nested_blobs
         texts, rest = [], []
         for condition in conditions:
@@ -108,16 +121,25 @@ class Scan:
                     return
 
     def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
-        if not needed and limit is None and self._partition is None:
+        if not needed and limit is None and self._partition is None and self._row_ids is None:
             return _empty_rows(scanning.count(self.table, where))
         stored = [name for name in needed if name != ROW_ID and name not in self._blob_bytes]
         with_row_id = not stored or ROW_ID in needed or not self._blobs.isdisjoint(needed)
         if self._partition is not None:
             return self._rows_of_partition(*self._partition, stored, where, with_row_id)
+        if self._is_streamed and limit is None:
+            return self._streamed_rows(stored, where, with_row_id)
+        assert self._row_ids is None
         rows: Iterable[pa.RecordBatch] = scanning.scan(
             self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id
         )
         return iter(rows)
+
+    def _streamed_rows(self, columns: list[str], where: str | None, with_row_id: bool) -> Iterator[pa.RecordBatch]:
+        rows, ids = governed.VisibleRows(scanning.drained_for(self.table, where), where), self._row_ids
+        starts = range(0, 0 if ids is None else len(ids), _IDS_AT_ONCE)
+        for part in [rows] if ids is None else (rows.with_ids(ids[at : at + _IDS_AT_ONCE].tolist()) for at in starts):
+            yield from part.scan(columns, with_row_id=with_row_id, streaming=True).stream()
 
     def _rows_of_partition(
         self,
@@ -211,9 +233,13 @@ def plan(
     *,
     explain: str = "",
     storing: Sequence[pa.Field | None] = (),
+    splitters: Mapping[str, Splitter] | None = None,
 ) -> Query:
+    """``splitters`` become functions of these names, from a text to the list of its chunks."""
+    functions = {name: (each, [pa.large_string()], CHUNKS) for name, each in (splitters or {}).items()}
     kinds = [None if field is None else plain_type(field.type) for field in storing]
-    return Query(text, sources, parameters, settings.SQL_MEMORY_BYTES, explain=explain, storing=kinds)
+    memory = settings.SQL_MEMORY_BYTES
+    return Query(text, sources, parameters, memory, explain=explain, storing=kinds, functions=functions)
 
 
 def value_field(field: pa.Field) -> pa.Field:

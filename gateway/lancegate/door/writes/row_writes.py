@@ -18,6 +18,7 @@ from lancegate.door.access import commits, decisions, editing, idempotency, inco
 from lancegate.door.access.commits import Change
 from lancegate.door.access.commits import Written as Written
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.derived import view_guards
 from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine
@@ -89,6 +90,7 @@ def _shape(schema: pa.Schema) -> dict[str, pa.DataType]:
 def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema, *, ingest: bool) -> Written:
     """Under the write lock, as a ``Change.REPLACE``."""
     conforming.check_new_columns(schema)
+    view_guards.check_columns_free(current, set(current.stored_schema.names) - set(schema.names))
     typed, sizes = incoming.for_table(current, rows, schema, ingest=ingest), []
 
     def counted() -> Iterator[pa.RecordBatch]:

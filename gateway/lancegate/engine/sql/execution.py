@@ -51,6 +51,9 @@ _OUT_OF_MEMORY = re.compile("Resources exhausted|Not enough memory to continue")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
 
+Function = tuple[Callable[..., pa.Array], list[pa.DataType], pa.DataType]  # with its arguments' types and its result's
+
+
 class QuerySyntaxError(InvalidInput):
     """``line`` and ``column`` count from 1, in the text that DataFusion was given."""
 
@@ -133,6 +136,7 @@ class Query:
     """A planned query. Nothing is read until its batches are asked for.
 
     ``explain`` is put before the text. ``storing`` has the type of the column that each output is for, if any.
+    ``functions`` can be called by this query alone.
     """
 
     def __init__(
@@ -144,8 +148,10 @@ class Query:
         *,
         explain: str = "",
         storing: Sequence[pa.DataType | None] = (),
+        functions: Mapping[str, Function] | None = None,
     ) -> None:
         self._failures: list[BaseException] = []
+        self._functions = {name: datafusion.udf(*each, "volatile", name) for name, each in (functions or {}).items()}
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
         self.parameters, self._memory_bytes = parameters, memory_bytes
         self._names: list[str] = []
@@ -174,6 +180,8 @@ class Query:
     def _plan(self, text: str) -> datafusion.DataFrame:
         context = _context(self._memory_bytes)
         try:
+            for function in self._functions.values():
+                context.register_udf(function)
             for name, table in self._tables.items():
                 context.register_dataset(name, table)
                 if not table.takes_conditions:  # no condition is ever moved below a limit
@@ -184,6 +192,8 @@ class Query:
         finally:
             for name in self._tables:
                 context.deregister_table(name)
+            for name in self._functions:
+                context.deregister_udf(name)
 
     def _schema_of(self, frame: datafusion.DataFrame, text: str) -> pa.Schema:
         """Until it is optimized, a UNION or a CASE claims the types of its first branch."""

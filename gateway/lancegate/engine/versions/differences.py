@@ -91,14 +91,27 @@ def compare(
     before: Side, after: Side, identity: Identity, effort: Effort, folder: str, *, trust_files: bool = True
 ) -> RowChanges:
     """``trust_files`` must be false if a row in the same files could pass one side's filter and not the other's."""
-    removed, added = _unshared(before, after) if trust_files else (_all_parts(before), _all_parts(after))
     tally = _Tally(identity)
+    _compare(before, after, tally, effort, folder, trust_files)
+    return tally.result()
+
+
+def unequal_rows(before: Side, after: Side, folder: str) -> tuple[fragments.Numbers, fragments.Numbers]:
+    """The ids of each side's rows that have no equal on the other, in order."""
+    ids = _AllIds()
+    _compare(before, after, ids, Effort(), folder, trust_files=True)
+    return np.sort(np.concatenate(ids.of_side[False])), np.sort(np.concatenate(ids.of_side[True]))
+
+
+def _compare(before: Side, after: Side, tally: "_Tally", effort: Effort, folder: str, trust_files: bool) -> None:
+    removed, added = _unshared(before, after) if trust_files else (_all_parts(before), _all_parts(after))
+    identity = tally.identity
     if not (removed and added):
         for side, parts in ((before, removed), (after, added)):
             for batch in read(side, parts, []):
                 tally.note_unmatched(np.asarray(batch[ROW_ID]), is_after=side is after)
                 effort.report(0)
-        return tally.result()
+        return
     if effort.max_rows is not None and before.row_filter is None and after.row_filter is None:
         known = sum(part.fragment.num_rows for part in (*removed, *added) if part.twin is None)
         Effort(effort.max_rows).spend(known)
@@ -117,7 +130,6 @@ def compare(
                 first.add(_records(columns, batch[ROW_ID], identity, is_after=side is after))
                 effort.report(min(effort.rows / at_most, 1))
         _match(by_both, by_content, by_identity, tally, effort)
-    return tally.result()
 
 
 def _all_parts(side: Side) -> list[Part]:
@@ -302,3 +314,12 @@ class _Tally:
                 "removed": [(before, None) for before, _ in ids["removed"]],
             },
         )
+
+
+class _AllIds(_Tally):
+    def __init__(self) -> None:
+        super().__init__(Identity())
+        self.of_side = {False: [fragments.NO_ROWS], True: [fragments.NO_ROWS]}
+
+    def note_unmatched(self, ids: fragments.Numbers, *, is_after: bool) -> None:
+        self.of_side[is_after].append(ids)

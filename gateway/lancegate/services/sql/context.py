@@ -148,13 +148,15 @@ class Context:
 
     def read_options(self, cursor: Cursor) -> dict[str, Any]:
         """An optional ``WITH (name = value, …)``."""
+        return self.read_pairs(cursor) if cursor.accept("WITH") else {}
 
+    def read_pairs(self, cursor: Cursor) -> dict[str, Any]:
         def option() -> tuple[str, Any]:
             name = self.read_label(cursor, "an option's name").lower()
             cursor.expect("=")
             return name, self.read_constant(cursor)
 
-        pairs = cursor.bracketed(option) if cursor.accept("WITH") else []
+        pairs = cursor.bracketed(option)
         if len(dict(pairs)) < len(pairs):
             raise InvalidInput("An option is given twice.")
         return dict(pairs)

@@ -33,7 +33,7 @@ def run(job: JobRun) -> dict[str, Any]:
     """The result is the statement's own row."""
     job.progress("planning", 0.01)
     context = _context(job)
-    with _guarded(job.abort, settings.SQL_SECONDS):
+    with guarded(job.abort, settings.SQL_SECONDS):
         copy = _read(job, context)
         rows = copy.rows()
         reason = _why_not_piecewise(_read(job, context))
@@ -51,7 +51,7 @@ def run_partition(partition: PartitionRun) -> Output:
     source = copies.reopen_source(partition.caller, partition.plan)
     context = _context(partition)
     context.opened = _Only(source)
-    with _guarded(partition.abort, None):
+    with guarded(partition.abort, None):
         copy = _read(partition, context)
         rows = copy.rows()
         (scan,) = copy.scans
@@ -109,7 +109,7 @@ def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
             yield batch
 
     with ExitStack() as until_the_commit:
-        until_the_commit.enter_context(_guarded(job.abort, settings.SQL_SECONDS))
+        until_the_commit.enter_context(guarded(job.abort, settings.SQL_SECONDS))
 
         def begin_commit() -> None:
             until_the_commit.close()
@@ -121,7 +121,7 @@ def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
 
 
 @contextmanager
-def _guarded(abort: Callable[[LancegateError], None], seconds: float | None) -> Iterator[None]:
+def guarded(abort: Callable[[LancegateError], None], seconds: float | None) -> Iterator[None]:
     """DataFusion cannot be interrupted, and its own limit leaves out what a function allocates."""
     usage, memory, done = psutil.Process(), settings.SQL_MEMORY_BYTES, threading.Event()
     started, ceiling = time.monotonic(), usage.memory_info().rss + memory

@@ -1,13 +1,14 @@
 """Turns a query into one that names only governed sources.
 
 sqlglot finds the tables. The text is then patched in place, not generated again, so that DataFusion reads every
-expression as the caller wrote it. A table that was missed would simply not exist.
+expression as the caller wrote it. A table that was missed would simply not exist. A plain view is replaced by its
+own query, which is turned in the same way.
 """
 
 import itertools
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 import pyarrow as pa
@@ -17,84 +18,189 @@ from sqlglot.tokens import Token, TokenType
 from lancegate.core.actions import Action
 from lancegate.core.columns import holds_bytes, is_blob
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
-from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
 from lancegate.core.quoting import quote_name
 from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.derived import views
 from lancegate.door.reads import scanning
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import table_sources
 from lancegate.door.versions import references
-from lancegate.services.sql import searches
+from lancegate.records.views import registry
+from lancegate.records.views.models import View
+from lancegate.services.sql import chunking, searches, view_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
 
+MOST_VIEWS = 100
 _LENGTHS = ("length", "octet_length", "byte_length")
 _POSITIONAL = re.compile(r"\$p(?=\d)")
 
 
 @dataclass
-class _Mention:
-    """A table or a search in a FROM clause."""
+class Mention:
+    """A table, a view or a search in a FROM clause."""
 
     node: exp.Table
     tokens: Tokens  # of its name or call
-    ref: TableRef
+    ref: TableRef  # as it is written, which in a view may be a former name
     version: Tokens = ()
     search: searches.Call | None = None
-    table: OpenTable = field(init=False)
+    # Once it is opened, one of these.
+    table: OpenTable | None = None
+    inner: "Select | None" = None
+    names: dict[str, str] | None = None  # in a view: for each column that the query knows, its name now
+
+    @property
+    def own_columns(self) -> list[str]:
+        return (
+            self.table.schema.names if self.table else self.inner.view.columns if self.inner and self.inner.view else []
+        )
+
+    @property
+    def columns(self) -> list[str]:
+        return self.own_columns if self.names is None else list(self.names)
+
+    @property
+    def fields(self) -> list[pa.Field]:
+        """As the query knows them. Those that a view computes are left out."""
+        found = self.table.schema if self.table else self.inner.fields if self.inner else []
+        written = (
+            {now: name for name, now in self.names.items()} if self.names else {name: name for name in self.columns}
+        )
+        return [each.with_name(written[each.name]) for each in found if each.name in written]
 
 
 class Select:
     """A parsed query. ``plan`` opens its tables. ``storing`` has the column that each output is for, if any."""
 
-    def __init__(self, context: Context, script: Script, tokens: Tokens) -> None:
+    def __init__(self, context: Context, script: Script, tokens: Tokens, view: View | None = None) -> None:
         self.storing: Sequence[pa.Field | None] = ()
-        self._context, self._script, self._tokens = context, script, tokens
+        self.view = view  # whose query it is
+        self._context, self._script, self.tokens = context, script, tokens
         self._plain = without_extensions(script, tokens)
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
         self._patches: dict[int, tuple[int, str]] = {}  # by start: the end, and the new text
+        self.mentions: list[Mention] = []
+        # These two are shared with the views inside it.
         self.sources: dict[str, table_sources.Scan] = {}
+        self.splits: dict[str, chunking.Split] = {}
         first = next((token for token in tokens if token.token_type is not TokenType.L_PAREN), tokens[0])
         if word_of(first) not in ("SELECT", "WITH", "VALUES", "FROM"):
             script.fail("Expected a query.", first.start)
         # Parsing is slow, and a long list of values names no table.
         is_bare = word_of(first) == "VALUES" and all(token.token_type is not TokenType.SELECT for token in tokens)
-        self._tree = exp.Values() if is_bare else script.parse(self._plain.tokens)
-        if self._tree.find(exp.Into, exp.Insert, exp.Update, exp.Delete, exp.Merge):
+        self.tree = exp.Values() if is_bare else script.parse(self._plain.tokens)
+        if self.tree.find(exp.Into, exp.Insert, exp.Update, exp.Delete, exp.Merge):
             raise InvalidInput("A query cannot change anything. Start with CREATE TABLE … AS, INSERT or MERGE.")
+
+    @classmethod
+    def of_view(cls, context: Context, view: View) -> "Select":
+        request = replace(context.request, namespace=NamespaceRef.parse(view.place), parameters={})
+        script = Script(view.query)
+        return cls(replace(context, request=request), script, script.tokens, view)
 
     def refs(self) -> list[TableRef]:
         return [mention.ref for mention in self._mentions()]
 
+    @property
+    def fields(self) -> list[pa.Field]:
+        return [each for mention in self.mentions for each in mention.fields]
+
+    def with_views(self) -> Iterator["Select"]:
+        """Once it is planned: itself, and the query of each view inside it."""
+        yield self
+        for mention in self.mentions:
+            yield from mention.inner.with_views() if mention.inner else ()
+
     def plan(
-        self, *, explain: str = "", for_copying: bool = False, held: Mapping[int, OpenTable] | None = None
+        self,
+        *,
+        explain: str = "",
+        for_copying: bool = False,
+        held: Mapping[int, OpenTable] | None = None,
+        unrestricted: bool = False,
     ) -> table_sources.Query:
         """``held`` gives the handle to use for the table whose name starts at that place in the text."""
-        mentions = self._mentions()
-        for mention in mentions:
-            table = (held or {}).get(mention.tokens[0].start)
-            mention.table = table or self._open(mention, unrestricted=bool(explain))
-        fields = [each for mention in mentions for each in mention.table.schema]
-        self._match_case({each.name for each in fields})
-        blob_bytes = self._blobs_asked_for(fields, for_copying)
-        with_row_id = any(column.name.lower() == ROW_ID for column in self._tree.find_all(exp.Column))
-        for number, mention in enumerate(mentions, 1):
-            options = {"with_row_id": with_row_id, "for_copying": for_copying}
-            scan = mention.search.hits if mention.search else table_sources.Scan
-            self.sources[f"source_{number}"] = scan(mention.table, blob_bytes, **options)
-        self._rename_tables(mentions)
+        self._open_all(held or {}, unrestricted or bool(explain), itertools.count(1))
         parameters = self._bind_parameters()
-        text = "".join(piece for _, piece in self._pieces())
+        text = self._governed_text(for_copying, set())
+        splitters = {name: split.splitter for name, split in self.splits.items()}
+        for scan in self.sources.values() if splitters else ():
+            scan.stream()
         try:
-            query = table_sources.plan(text, self.sources, parameters, explain=explain, storing=self.storing)
+            query = table_sources.plan(
+                text, self.sources, parameters, explain=explain, storing=self.storing, splitters=splitters
+            )
         except table_sources.QuerySyntaxError as error:
             self._point_at(error, explain)
-        if mentions and self._tree.find(exp.Limit, exp.Fetch):
-            # What a CTE or an expression holds may be scanned several times, each with a limit of its own.
-            once = [not mention.node.find_ancestor(exp.CTE, exp.Condition) for mention in mentions]
-            query.push_limits(list(itertools.compress(self.sources, once)))
+        if self.sources and self.tree.find(exp.Limit, exp.Fetch):
+            query.push_limits(list(itertools.compress(self.sources, self._scanned_once())))
         return query
+
+    def _scanned_once(self) -> Iterator[bool]:
+        """For each source. What a CTE or an expression holds may be scanned several times, each with its own limit."""
+        for mention in self.mentions:
+            is_once = not mention.node.find_ancestor(exp.CTE, exp.Condition)
+            yield from (is_once and each for each in mention.inner._scanned_once()) if mention.inner else [is_once]  # noqa: SLF001
+
+    def _open_all(self, held: Mapping[int, OpenTable], unrestricted: bool, numbers: Iterator[int]) -> None:
+        self.mentions = self._mentions()
+        for mention in self.mentions:
+            ref, table = self._name_now(mention), held.get(mention.tokens[0].start)
+            if table is None and (view := registry.plain(ref)):
+                views.require_to_read(self._context.caller, view, ref, unrestricted=unrestricted)
+                if mention.search or mention.version:
+                    raise InvalidInput(f"{ref} is a plain view, which has no versions and cannot be searched.")
+                if (number := next(numbers)) > MOST_VIEWS:
+                    raise InvalidInput(
+                        f"A query may use views at most {MOST_VIEWS} times, counting those inside views."
+                    )
+                inner = mention.inner = Select.of_view(self._context, view)
+                inner.sources, inner.splits = self.sources, self.splits
+                inner._open_all({}, unrestricted, numbers)  # noqa: SLF001
+                inner._rename_ctes(number)  # noqa: SLF001
+            else:
+                mention.table = table or self._open(mention, unrestricted=unrestricted)
+            if self.view and not mention.version:
+                mention.names = view_sources.columns_now(self.view, mention.ref, mention.own_columns)
+
+    def _name_now(self, mention: Mention) -> TableRef:
+        return view_sources.name_now(self.view, mention.ref) if self.view else mention.ref
+
+    def _governed_text(self, for_copying: bool, asked_outside: set[str]) -> str:
+        """``asked_outside`` names the blob columns whose bytes the query around a view asks for."""
+        columns = {name for mention in self.mentions for name in mention.columns}
+        self._match_case(columns)
+        blob_bytes = self._blobs_asked_for(self.fields, for_copying, asked_outside)
+        with_row_id = any(column.name.lower() == ROW_ID for column in self.tree.find_all(exp.Column))
+        relations = []
+        for mention in self.mentions:
+            asked = {(mention.names or {}).get(name, name) for name in blob_bytes}
+            if mention.table is not None:
+                options = {"with_row_id": with_row_id, "for_copying": for_copying}
+                scan = (mention.search.hits if mention.search else table_sources.Scan)(mention.table, asked, **options)
+                self.sources[relation := f"source_{len(self.sources) + 1}"] = scan
+                given = scan.schema.names
+            else:
+                assert mention.inner is not None
+                given, text = mention.own_columns, mention.inner._governed_text(for_copying, asked)  # noqa: SLF001
+                relation = f"(SELECT * FROM ({text}) AS inlined({', '.join(map(quote_name, given))}))"
+            relations.append(view_sources.as_known(relation, given, mention.own_columns, mention.names))
+        self._rename_tables(relations)
+        self._patches |= chunking.rewritten(
+            self._context, self._script, self._plain.tokens, self.tree, columns, self._patches, self.splits
+        )
+        return "".join(piece for _, piece in self._pieces())
+
+    def _rename_ctes(self, number: int) -> None:
+        """DataFusion refuses a name that a query further out has used."""
+        used = [node for node in self.tree.find_all(exp.Table) if _is_a_cte(node)]
+        for name in [*(cte.args["alias"].this for cte in self.tree.find_all(exp.CTE)), *(node.this for node in used)]:
+            start, end, text = name.meta["start"], name.meta["end"], quote_name(f"view {number} {_folded(name)}")
+            is_bare = isinstance(name.parent, exp.Table) and not name.parent.alias
+            self._patches[start] = end, f"{text} AS {self._script.text[start : end + 1]}" if is_bare else text
 
     def rows(self, *, for_copying: bool = False, held: Mapping[int, OpenTable] | None = None) -> Rows:
         query = self.plan(for_copying=for_copying, held=held)
@@ -107,20 +213,20 @@ class Select:
 
         That takes each one's write lock, so call it before taking the target's, or two statements could deadlock.
         """
-        names_places = sum("_row" in token.text.lower() for token in self._tokens) > 1
+        names_places = sum("_row" in token.text.lower() for token in self.tokens) > 1
         tables = {
             mention.tokens[0].start: self._open(mention)
             for mention in self._mentions()
             if (names_places or (mention.search and mention.search.needs_base_rows))
-            and not mention.version
+            and not (mention.version or registry.plain(mention.ref))
             and (mention.ref != target.ref or target.branch is not None)
         }
         return {start: scanning.drained(table).without_fresh_rows() for start, table in tables.items()}
 
-    def _mentions(self) -> list[_Mention]:
+    def _mentions(self) -> list[Mention]:
         calls, versions = dict(self._plain.searches), dict(self._plain.versions)
         mentions = []
-        for node in self._tree.find_all(exp.Table):
+        for node in self.tree.find_all(exp.Table):
             parts = node.parts
             if not parts or not all(isinstance(part, exp.Identifier) for part in parts):
                 continue  # one of DataFusion's own table functions, none of which reads a file
@@ -130,11 +236,11 @@ class Select:
                 self._script.fail("Expected a table's name. SQL cannot read files or URLs.", tokens[0].start)
             if tokens[0].start in calls:
                 call = searches.Call(self._context, self._script, *calls.pop(tokens[0].start))
-                mention = _Mention(node, tokens, call.ref, search=call)
-            elif len(parts) == 1 and _names_a_cte(node):
+                mention = Mention(node, tokens, call.ref, search=call)
+            elif _is_a_cte(node):
                 continue
             else:
-                mention = _Mention(node, tokens, self._context.table_ref(tuple(part.name for part in parts)))
+                mention = Mention(node, tokens, self._context.table_ref(tuple(part.name for part in parts)))
             alias = node.args["alias"].this if node.alias else parts[-1]
             mention.version = versions.pop(tokens[-1].start, ()) or versions.pop(alias.meta.get("start", -1), ())
             mentions.append(mention)
@@ -144,8 +250,8 @@ class Select:
             self._script.fail("VERSION AS OF must follow a table's name.", clause[0].start)
         return sorted(mentions, key=lambda mention: mention.tokens[0].start)
 
-    def _open(self, mention: _Mention, *, unrestricted: bool = False) -> OpenTable:
-        context, ref = self._context, mention.ref
+    def _open(self, mention: Mention, *, unrestricted: bool = False) -> OpenTable:
+        context, ref = self._context, self._name_now(mention)
         point = context.read_constant(Cursor(self._script, mention.version[-1:])) if mention.version else ()
         if (key := (ref, repr(point))) not in context.opened:
             context.opened[key] = (
@@ -158,21 +264,23 @@ class Select:
     def _match_case(self, columns: set[str]) -> None:
         """DataFusion reads a bare name in lower case, and would not find a column such as TeamName."""
         mixed = {name.lower(): name for name in sorted(columns) if name != name.lower()}
-        for node in self._tree.find_all(exp.Identifier) if mixed else ():
+        for node in self.tree.find_all(exp.Identifier) if mixed else ():
             if not node.quoted and node.name.lower() in mixed and "start" in node.meta:
                 name = node.name if node.name in columns else node.name.lower()
                 name = name if name in columns else mixed[name]
-                self._patches[node.meta["start"]] = node.meta["end"], quote_name(name)
+                self._patches.setdefault(node.meta["start"], (node.meta["end"], quote_name(name)))
 
-    def _blobs_asked_for(self, fields: list[pa.Field], for_copying: bool) -> set[str]:
+    def _blobs_asked_for(self, fields: list[pa.Field], for_copying: bool, asked_outside: set[str]) -> set[str]:
         """``*``, a null test and a size need no bytes. DataFusion's ``length`` would read bytes as text."""
         binary = {each.name.lower() for each in fields if holds_bytes(each)}
         blobs = {each.name.lower() for each in fields if is_blob(each)}
         text = {each.name.lower() for each in fields if not holds_bytes(each)}
-        stars = (star for star in self._tree.find_all(exp.Star) if not isinstance(star.parent, exp.Func))
+        stars = (star for star in self.tree.find_all(exp.Star) if not isinstance(star.parent, exp.Func))
         asked = set(blobs) if for_copying and any(stars) else set()
+        asked |= {name.lower() for name in asked_outside}
+        passed_on = {name.lower() for name in self.view.columns} if self.view and not for_copying else set()
         measured = []
-        for column in self._tree.find_all(exp.Column) if binary else ():
+        for column in self.tree.find_all(exp.Column) if binary else ():
             name, outer = column.name.lower(), column.parent
             function = outer.name.lower() if isinstance(outer, exp.Anonymous) else ""
             is_listed = isinstance(outer.parent if isinstance(outer, exp.Alias) else outer, exp.Select)
@@ -183,6 +291,7 @@ class Select:
                 or (isinstance(outer, exp.Is) and isinstance(outer.expression, exp.Null))
                 or isinstance(outer, exp.Bracket)
                 or (is_listed and self._context.request.links_blobs and not for_copying)
+                or (isinstance(outer, exp.Select) and name in passed_on)
             ):
                 asked.add(name)
         for column in measured:
@@ -194,9 +303,9 @@ class Select:
                 self._patch([closing], ", 'size')" if is_link else ")")
         return {each.name for each in fields if each.name.lower() in asked}
 
-    def _rename_tables(self, mentions: list[_Mention]) -> None:
+    def _rename_tables(self, relations: list[str]) -> None:
         aliases: dict[TableRef, str] = {}
-        for source, mention in zip(self.sources, mentions, strict=True):
+        for source, mention in zip(relations, self.mentions, strict=True):
             last = mention.tokens[-1]
             alias = last.text if mention.search else self._patches.get(last.start, (0, self._script.source([last])))[1]
             if not mention.node.alias and not mention.search:
@@ -205,7 +314,7 @@ class Select:
             self._patch(mention.tokens, source if mention.node.alias else f"{source} AS {alias}")
             if mention.version:
                 self._patch(mention.version, "")
-        taken = {mention.tokens[0].start for mention in mentions}
+        taken = {mention.tokens[0].start for mention in self.mentions}
         for run in dotted_names(self._plain.tokens) if aliases else ():
             for length in range(len(run) - 2, 2, -2) if run[0].start not in taken else ():
                 if qualifier := aliases.get(_as_table(self._context, self._script, run[:length])):
@@ -226,13 +335,13 @@ class Select:
 
     def _pieces(self) -> Iterator[tuple[int, str]]:
         """The patched text, each piece with the place in the caller's text that it stands for."""
-        position = self._tokens[0].start
+        position = self.tokens[0].start
         for start, (end, text) in sorted(self._patches.items()):
             if start >= position:
                 yield position, self._script.text[position:start]
                 yield start, text
                 position = end + 1
-        yield position, self._script.text[position : self._tokens[-1].end + 1]
+        yield position, self._script.text[position : self.tokens[-1].end + 1]
 
     def _point_at(self, error: table_sources.QuerySyntaxError, prefix: str) -> NoReturn:
         pieces = list(self._pieces())
@@ -242,7 +351,7 @@ class Select:
             if offset < len(text):
                 self._script.fail(error.message, start + max(offset, 0))
             offset -= len(text)
-        self._script.fail(error.message, self._tokens[-1].end + 1)
+        self._script.fail(error.message, self.tokens[-1].end + 1)
 
 
 def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: bool = False) -> OpenTable:
@@ -292,8 +401,10 @@ def _as_table(context: Context, script: Script, tokens: Tokens) -> TableRef:
     return context.read_table(Cursor(script, tokens))
 
 
-def _names_a_cte(table: exp.Table) -> bool:
+def _is_a_cte(table: exp.Table) -> bool:
     """A CTE is seen by the query after it and by later CTEs, and by itself only if it is recursive."""
+    if len(table.parts) != 1 or not isinstance(table.this, exp.Identifier):
+        return False
     inner: exp.Expr = table
     while (outer := inner.parent) is not None:
         if isinstance(outer, exp.With):

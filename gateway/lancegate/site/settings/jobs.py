@@ -21,3 +21,4 @@ WEBHOOK_TIMEOUT_SECONDS: float = env.float("WEBHOOK_TIMEOUT_SECONDS", 15)
 WEBHOOK_RETRY_SECONDS: list[float] = env.list(
     "WEBHOOK_RETRY_SECONDS", cast=float, default=[5, 30, 120, 600, 3600, 4 * 3600, 12 * 3600]
 )
+VIEW_REFRESH_SECONDS: float = env.float("VIEW_REFRESH_SECONDS", 10)

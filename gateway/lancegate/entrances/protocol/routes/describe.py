@@ -6,12 +6,12 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpResponse
 
+from lancegate.core import json_schemas
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import At
 from lancegate.door.catalogs import descriptions, registering, vending
 from lancegate.door.reads import scanning
 from lancegate.door.upkeep import indexes
-from lancegate.entrances.protocol import json_schemas
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.replies import json_reply
 from lancegate.entrances.protocol.routing import Route, table_route

@@ -50,7 +50,7 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
         decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create")
 
     def conform(given: Rows) -> Rows:
-        schema = pa.schema(fields or map(_new_column, given.schema))
+        schema = pa.schema(fields or map(new_column, given.schema))
         if query is not None:
             check_count(len(given.schema), list(schema))
         return Rows(
@@ -68,7 +68,7 @@ def _read_table_options(context: Context, cursor: Cursor) -> bool | None:
     return stable == "true" if stable else None
 
 
-def _new_column(field: pa.Field) -> pa.Field:
+def new_column(field: pa.Field) -> pa.Field:
     if sql_blobs.form_of(field) == sql_blobs.BYTES:
         return blob_column(field.name, [])[0]
     if pa.types.is_null(field.type):

@@ -1,0 +1,1 @@
+"""Models, computed columns and views, under a caller's rights."""

@@ -1,0 +1,227 @@
+"""Makes, renames and drops views, and decides who may read one.
+
+A view shares its namespace with tables, and policies name it as they name a table.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from uuid import UUID
+
+import pyarrow as pa
+from django.conf import settings
+from django.db import transaction
+from django.utils import timezone
+
+from lancegate.core import conforming, locks
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.columns import widened
+from lancegate.core.errors import Forbidden, InvalidInput, TableExists, TableNotFound
+from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.door.access import decisions, idempotency
+from lancegate.door.catalogs import listings, locating, polaris_entries, renaming, reserving, stores
+from lancegate.door.derived import view_guards
+from lancegate.engine.writes import datasets
+from lancegate.records.catalog.models import Catalog, Namespace, Table
+from lancegate.records.catalog.registry import ensure_namespaces
+from lancegate.records.iam import evaluator
+from lancegate.records.iam.principals import principal_of
+from lancegate.records.jobs import owners
+from lancegate.records.lineage.models import DetachedTable
+from lancegate.records.views import registry
+from lancegate.records.views.models import Source, View
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A view whose query has been planned with its maker's rights. Nothing of it is saved yet."""
+
+    view: View
+    sources: Sequence[Source]
+
+
+def require_to_read(caller: Caller, view: View, ref: TableRef, *, unrestricted: bool = False) -> None:
+    """For a plain view. Its tables are decided when they are opened, and rules are applied to them alone.
+
+    So a filter or mask on the view's name is only met if it binds each of those too. Otherwise this fails closed.
+    """
+    decision = decisions.evaluate(caller, Action.SELECT, ref, unrestricted=unrestricted)
+    if not decision.allowed:
+        decisions.refuse(caller, Action.SELECT, ref, decision.reason, "view")
+    sources = [name for each in view.sources.all() if (name := registry.name_now(each.source_id))]
+    rules = [each for each in decision.statements if each.masks or (each.row_filter and decision.row_filters)]
+    is_passed_on = rules and all(rule.covers(source.parts) for rule in rules for source in sources)
+    if not (decision.is_unrestricted or is_passed_on):
+        reason = "A row filter or a mask cannot apply to a plain view. Put it on the view's tables."
+        decisions.refuse(caller, Action.SELECT, ref, reason, "view")
+    decisions.note_read(caller, Action.SELECT, ref, "view")
+
+
+def named(ref: TableRef, *, materialized: bool | None = None) -> View:
+    """Decide first, as this tells whether the view exists."""
+    view = registry.find(ref)
+    if view is None or materialized not in (None, view.is_materialized):
+        kind = "materialized view" if materialized else "view"
+        other = "" if view is None else f" It is a {'materialized' if view.is_materialized else 'plain'} view."
+        raise TableNotFound(f"There is no {kind} {ref}.{other}")
+    return view
+
+
+def usable(caller: Caller, within: NamespaceRef | None) -> list[tuple[TableRef, View]]:
+    """The views of both kinds that the caller may use, at any depth, in order of name."""
+    decisions.note_read(caller, listings.LIST, within, "views")
+    if within is not None:
+        listings.check_namespace(caller, within)
+    rows = list(View.objects.filter(dropped_at=None).select_related("catalog").prefetch_related("sources"))
+    owners.load_table_names({each.id for each in rows})
+    names = (registry.name_now(each.id) if each.is_materialized else registry.plain_ref(each) for each in rows)
+    principal, start = principal_of(caller), within.parts if within else ()
+    found = [
+        (ref, view)
+        for ref, view in zip(names, rows, strict=True)
+        if ref and ref.namespace.parts[: len(start)] == start and evaluator.may_use(principal, ref)
+    ]
+    return sorted(found, key=lambda each: str(each[0]))
+
+
+def _save(caller: Caller, draft: Draft) -> None:
+    owners.give_to(caller, draft.view)
+    with transaction.atomic():
+        draft.view.save()
+        Source.objects.filter(view=draft.view).delete()
+        for source in draft.sources:
+            source.view = draft.view
+            source.save()
+
+
+def create_plain(caller: Caller, ref: TableRef, draft: Draft, *, replace: bool = False) -> None:
+    decisions.require(caller, Action.CREATE_TABLE, ref, detail="create view")
+    catalog, view = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref), draft.view
+    with reserving.holding_name(ref), locks.hold("views"):
+        view.catalog, view.name = catalog, registry.stored_name(ref)
+        if not (replace and (old := registry.plain(ref))):
+            _claim_name(catalog, ref)
+            return _save(caller, draft)
+        decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail="replace view")
+        readers = [each.id for each in registry.made_from(old.id)]
+        if any(source.source_id in (old.id, *readers) for source in draft.sources):
+            raise InvalidInput(f"The view {ref} would read itself.")
+        view_guards.check_columns_unread(old.id, set(old.columns) - set(view.columns))
+        view.id, view.created_at = old.id, old.created_at
+        with transaction.atomic():
+            _save(caller, draft)
+            View.objects.filter(id__in=readers).update(reflects=None)
+
+
+def _claim_name(catalog: Catalog, ref: TableRef) -> None:
+    reserving.claim_name(catalog, ref)
+    if not catalog.is_polaris:  # one that was only found on disk would go with its last table
+        Namespace.objects.filter(full_name=str(ref.namespace)).update(discovered=False)
+
+
+def create_materialized(caller: Caller, ref: TableRef, draft: Draft, schema: pa.Schema) -> int:
+    """It has no rows until it is refreshed. Returns its table's version."""
+    decisions.require(caller, Action.CREATE_TABLE, ref, detail="create materialized view")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
+    conforming.check_new_columns(schema)
+    with reserving.holding_name(ref):
+        if earlier := idempotency.earlier_write(caller):
+            return earlier.version
+        with reserving.new_table(caller, catalog, ref) as record:
+            draft.view.id, draft.view.tried_at = record.id, timezone.now()
+            _save(caller, draft)
+            return datasets.create(
+                stores.location_of(record),
+                pa.schema(map(conforming.writable_field, widened(schema))),
+                [],
+                author=caller.user,
+                stable_row_ids=catalog.stable_row_ids,
+                ingest=False,
+                spool_folder=settings.SPOOL,
+            )
+
+
+def discard_unfilled(view_id: UUID) -> None:
+    """Undo the making of a materialized view whose first refresh has failed."""
+    with locks.hold(f"table {view_id}"):
+        record = Table.objects.select_related("catalog").filter(id=view_id, state=Table.State.PRESENT).first()
+        unfilled = View.objects.filter(id=view_id, refreshed_at=None)
+        if record and unfilled.exists() and not registry.direct_readers(view_id):
+            with polaris_entries.removing(record):
+                datasets.remove(stores.location_of(record))
+                record.delete()
+            unfilled.delete()
+
+
+@contextmanager
+def _changing(caller: Caller, ref: TableRef, detail: str) -> Iterator[View]:
+    decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail=detail)
+    reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
+    with locks.hold("views"):
+        yield View.objects.get(id=named(ref, materialized=False).id)
+
+
+def drop_plain(caller: Caller, ref: TableRef, together: Collection[UUID] = (), at: datetime | None = None) -> None:
+    """It can be brought back for as long as a table can."""
+    with _changing(caller, ref, "drop view") as view:
+        view_guards.check_none_read(view.id, ref, together)
+        view.dropped_at = at or timezone.now()
+        view.save(update_fields=["dropped_at"])
+
+
+def undrop_plain(caller: Caller, ref: TableRef) -> None:
+    """Bring back the view that was last dropped under this name."""
+    decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail="undrop view")
+    decisions.require(caller, Action.CREATE_TABLE, ref, detail="undrop view")
+    catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
+    with reserving.holding_name(ref):
+        dropped = catalog.views.filter(name=registry.stored_name(ref), dropped_at__gt=_expired_before())
+        if (view := dropped.order_by("dropped_at").last()) is None:
+            raise TableNotFound(f"The trash holds no view {ref}.")
+        if not Namespace.objects.filter(full_name=str(ref.namespace)).exists():
+            decisions.require(caller, Action.CREATE_NAMESPACE, ref.namespace, detail="undrop view")
+            ensure_namespaces(catalog, [ref.namespace])
+        _claim_name(catalog, ref)
+        view.dropped_at = None
+        view.save(update_fields=["dropped_at"])
+
+
+def undrop_with(caller: Caller, catalog: Catalog, ref: NamespaceRef, dropped_at: datetime) -> list[TableRef]:
+    """Those that the namespace's cascade took at that time, as far as their names are free and the caller may."""
+    back = []
+    for view in registry.plain_within(catalog, ref, dropped=True):
+        if view.dropped_at == dropped_at:
+            with suppress(Forbidden, TableExists):
+                undrop_plain(caller, registry.plain_ref(view))
+                back.append(registry.plain_ref(view))
+    return back
+
+
+def rename_plain(caller: Caller, ref: TableRef, target: TableRef) -> None:
+    decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
+    if target.catalog != ref.catalog:
+        raise InvalidInput("A view cannot be renamed into another catalog.", field="name")
+    with reserving.holding_name(target), _changing(caller, ref, f"rename to {target}") as view:
+        assert view.catalog is not None
+        _claim_name(view.catalog, target)
+        with transaction.atomic():
+            view.name = registry.stored_name(target)
+            view.save(update_fields=["name"])
+            renaming.follow_table(ref, target)
+
+
+def is_taken(ref: TableRef) -> bool:
+    return registry.plain(ref) is not None or locating.exists(ref)
+
+
+def _expired_before() -> datetime:
+    return timezone.now() - timedelta(days=settings.TRASH_DAYS)
+
+
+def remove_leftovers() -> None:
+    """Plain views whose time in the trash is over, and materialized ones whose table is gone for good."""
+    View.objects.filter(dropped_at__lte=_expired_before()).delete()
+    orphans = View.objects.filter(name=None).exclude(id__in=Table.objects.values("id"))
+    orphans.exclude(id__in=DetachedTable.objects.values("table_id")).delete()

@@ -1,0 +1,45 @@
+"""Matches two collections of rows by value, one to one, in bounded memory."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from lancegate.engine.fragments import NO_ROWS, Numbers
+from lancegate.engine.versions import fingerprints
+from lancegate.engine.versions.fingerprints import DIGEST, Piles
+
+Numbered = Iterable[tuple[pa.RecordBatch, Numbers]]  # rows, with a number for each
+
+_RECORD = np.dtype([("content", DIGEST), ("number", np.uint64), ("is_right", np.bool_)])
+
+
+class Matches(NamedTuple):
+    """Rows, by their numbers."""
+
+    left_only: Numbers
+    right_only: Numbers
+    right_matched: Numbers
+
+
+def match(left: Numbered, right: Numbered, at_most: int, folder: Path) -> Iterator[Matches]:
+    """The answer comes in parts, so that a caller need keep only what it wants. ``at_most`` counts both sides."""
+    with Piles(at_most, _RECORD, lambda records: records["content"], str(folder)) as piles:
+        for is_right, side in enumerate((left, right)):
+            for batch, numbers in side:
+                records = np.zeros(len(batch), _RECORD)
+                records["content"] = fingerprints.digests(batch.columns, len(batch))
+                records["number"], records["is_right"] = numbers, is_right
+                piles.add(records)
+        for pile in piles.to_pair("is_right"):
+            ours, theirs = pile[~pile["is_right"]], pile[pile["is_right"]]
+            found, partners = fingerprints.pair(ours["content"], theirs["content"])
+            yield Matches(
+                np.delete(ours["number"], found), np.delete(theirs["number"], partners), theirs["number"][partners]
+            )
+
+
+def joined(parts: Iterable[Numbers]) -> Numbers:
+    return np.sort(np.concatenate([NO_ROWS, *parts]))

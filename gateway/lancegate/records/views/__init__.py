@@ -1,0 +1,1 @@
+"""Views: their queries, and what each one reads."""

@@ -1,0 +1,55 @@
+"""What the API, the console and SQL ask of a view, whichever kind it is."""
+
+from collections.abc import Mapping
+from typing import Any
+from uuid import UUID
+
+from lancegate.core.actions import Action
+from lancegate.core.caller import Caller
+from lancegate.core.names import TableRef
+from lancegate.door.access import decisions
+from lancegate.door.catalogs import lifecycle
+from lancegate.door.derived import view_freshness, views
+from lancegate.records.views import registry
+from lancegate.services.sql import running
+from lancegate.services.sql.messages import Request
+
+
+def create(
+    caller: Caller,
+    ref: TableRef,
+    query: str,
+    *,
+    materialized: bool = False,
+    replace: bool = False,
+    options: Mapping[str, Any] | None = None,
+    with_data: bool = True,
+) -> UUID | None:
+    """Short names in the query are looked up in the view's namespace. Returns the job that fills it, if any."""
+    view_freshness.refresh_options(dict(options or {}))
+    pairs = ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in (options or {}).items())
+    head = "CREATE MATERIALIZED VIEW" if materialized else "CREATE OR REPLACE VIEW" if replace else "CREATE VIEW"
+    ending = "" if with_data or not materialized else "\nWITH NO DATA"
+    sql = (
+        f"{head} {registry.sql_name(ref)} {f'WITH ({pairs}) ' if pairs else ''}AS {query.rstrip().rstrip(';')}{ending}"
+    )
+    result = running.run(Request(caller, sql, namespace=ref.namespace), wait=lambda report: False)
+    result.file.close()
+    return result.report.job_id
+
+
+def _is_materialized(caller: Caller, ref: TableRef, materialized: bool | None) -> bool:
+    if not decisions.may(caller, Action.DROP_TABLE, ref, unrestricted=True):
+        decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail="view")
+    decisions.note_read(caller, Action.DROP_TABLE, ref, "look up the view")
+    return views.named(ref, materialized=materialized).is_materialized
+
+
+def drop(caller: Caller, ref: TableRef, *, materialized: bool | None = None, purge: bool = False) -> None:
+    if _is_materialized(caller, ref, materialized):
+        return lifecycle.drop_table(caller, ref, purge=purge)
+    views.drop_plain(caller, ref)
+
+
+def rename(caller: Caller, ref: TableRef, target: TableRef, *, materialized: bool | None = None) -> None:
+    (lifecycle.rename_table if _is_materialized(caller, ref, materialized) else views.rename_plain)(caller, ref, target)
