@@ -25,6 +25,7 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access import commits, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.derived import view_guards
 from lancegate.door.people import lineage
 from lancegate.door.writes import row_writes
 from lancegate.engine.reads import scans
@@ -55,6 +56,7 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
     """Add columns, filled from SQL expressions over each row."""
 
     def attempt(current: OpenTable) -> int:
+        view_guards.check_not_materialized(current)
         _check_new(current, pa.schema((name, pa.null()) for name in expressions))
         checked, _ = predicates.check_expressions(current, expressions)
         for name in row_writes.columns_named(current.schema, checked.values()):
@@ -71,6 +73,7 @@ def add_empty(table: OpenTable, schema: pa.Schema) -> int:
     """Add columns that are null in every row. No data is written."""
 
     def attempt(current: OpenTable) -> int:
+        view_guards.check_not_materialized(current)
         _check_new(current, schema)
         lineage.note_new_columns(current.record, dict.fromkeys(schema.names, ()))
         return alterations.add_columns(
@@ -107,6 +110,8 @@ def alter(table: OpenTable, wanted: Sequence[Alteration]) -> int:
                 raise InvalidInput(f"{each.path!r} cannot be cast, as blobs cannot become or come from another type.")
             if each.rename is not None:
                 _check_free(each.rename, ())
+            is_followed = each.data_type is None and (len(steps) == 1 or each.rename is None)
+            view_guards.check_columns_free(current, steps[:1], to_rename=is_followed)
             checked.append(replace(each, path=join_path(steps)))
         return alterations.alter_columns(commits.snapshot(current), checked, settings.SPOOL)
 
@@ -119,6 +124,7 @@ def drop(table: OpenTable, paths: Sequence[str]) -> int:
 
     def attempt(current: OpenTable) -> int:
         found = [_find(current, path)[0] for path in paths]
+        view_guards.check_columns_free(current, [steps[0] for steps in found])
         key = primary_key(current.schema)
         if 0 < sum([name] in found for name in key) < len(key):
             raise InvalidInput(f"The primary key is {', '.join(key)}, and cannot lose only some of its columns.")

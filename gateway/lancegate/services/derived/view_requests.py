@@ -30,9 +30,8 @@ def create(
     pairs = ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in (options or {}).items())
     head = "CREATE MATERIALIZED VIEW" if materialized else "CREATE OR REPLACE VIEW" if replace else "CREATE VIEW"
     ending = "" if with_data or not materialized else "\nWITH NO DATA"
-    sql = (
-        f"{head} {registry.sql_name(ref)} {f'WITH ({pairs}) ' if pairs else ''}AS {query.rstrip().rstrip(';')}{ending}"
-    )
+    settings = f" WITH ({pairs})" if pairs else ""
+    sql = f"{head} {registry.sql_name(ref)}{settings} AS {query.rstrip().rstrip(';')}{ending}"
     result = running.run(Request(caller, sql, namespace=ref.namespace), wait=lambda report: False)
     result.file.close()
     return result.report.job_id

@@ -84,8 +84,7 @@ class _Call:
         left, separator, before = self._left()
         last = left.args["alias"].this if left.alias else left.this
         alias = self._script.text[last.meta["start"] : last.meta["end"] + 1]
-        if left.alias or isinstance(left, exp.Table):  # its letter case may have been matched to a column's
-            alias = given.get(last.meta["start"], (0, alias))[1].rpartition(" AS ")[2]
+        alias = given.get(last.meta["start"], (0, alias))[1].rpartition(" AS ")[2]  # its case may have been matched
         taken = {name.lower() for name in (*columns, *(each.alias for each in left.find_all(exp.Alias)))}
         taken |= {name.lower() for each in left.find_all(exp.TableAlias) for name in (c.name for c in each.columns)}
         names = [f"{self._alias}_{name}".lower() if name.lower() in taken else name.lower() for name in self._outputs]

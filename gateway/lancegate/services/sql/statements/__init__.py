@@ -11,7 +11,17 @@ from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor, Script, word_of
-from lancegate.services.sql.statements import changing, commenting, defining, inserting, showing, staging, trash, upkeep
+from lancegate.services.sql.statements import (
+    changing,
+    commenting,
+    defining,
+    inserting,
+    showing,
+    staging,
+    trash,
+    upkeep,
+    views,
+)
 
 Statement = Callable[[Context, Cursor], Rows]
 
@@ -30,9 +40,11 @@ _READING: dict[str, Statement] = {
     "SHOW VERSIONS": showing.versions,
     "SHOW TAGS": showing.tags,
     "SHOW BRANCHES": showing.branches,
+    **views.READING,
 }
 _STATEMENTS: dict[str, Statement] = {
     **_READING,
+    **views.WRITING,
     "INSERT": inserting.insert,
     "UPDATE": changing.update,
     "DELETE": changing.delete,

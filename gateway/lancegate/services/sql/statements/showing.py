@@ -10,13 +10,15 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key, type_name
 from lancegate.core.comments import comment_of
 from lancegate.core.errors import InvalidInput
-from lancegate.core.names import LATEST, At, NamespaceRef, join_name
+from lancegate.core.names import LATEST, At, NamespaceRef, TableRef, join_name
 from lancegate.core.paging import all_items
 from lancegate.core.versions import MAIN, Version
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.upkeep import indexes as index_door
 from lancegate.door.versions import history, references
+from lancegate.records.views import registry
+from lancegate.services.sql import view_drafts
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select, open_at
 from lancegate.services.sql.script import Cursor
@@ -66,10 +68,14 @@ def tables(context: Context, cursor: Cursor) -> Rows:
     return _listing(context, cursor, ["catalog", "schema", "table"], rows)
 
 
-def _table(context: Context, cursor: Cursor, detail: str) -> OpenTable:
+def _read_table(context: Context, cursor: Cursor) -> TableRef:
     cursor.accept_any("FROM", "IN", "ON", "OF", "FOR")
     cursor.accept("TABLE")
-    ref = context.read_table(cursor)
+    return context.read_table(cursor)
+
+
+def _table(context: Context, cursor: Cursor, detail: str) -> OpenTable:
+    ref = _read_table(context, cursor)
     if cursor.accept("VERSION", "AS", "OF"):
         point = context.read_constant(cursor)
         cursor.end()
@@ -86,11 +92,14 @@ def _rows(rows: Any, /, **columns: pa.DataType) -> Rows:
 
 
 def columns(context: Context, cursor: Cursor) -> Rows:
-    table = _table(context, cursor, "describe")
-    key = primary_key(table.schema)
-    rows = (
-        (f.name, type_name(f), f.nullable, f.name in key, table.masks.get(f.name), comment_of(f)) for f in table.schema
-    )
+    ahead = Cursor(cursor.script, position=cursor.position)
+    if registry.plain(ref := _read_table(context, ahead)) and ahead.next is None:
+        schema, masks = view_drafts.schema_of(context, ref), {}
+    else:
+        table = _table(context, cursor, "describe")
+        schema, masks = table.schema, table.masks
+    key = primary_key(schema)
+    rows = ((f.name, type_name(f), f.nullable, f.name in key, masks.get(f.name), comment_of(f)) for f in schema)
     return _rows(rows, column_name=_TEXT, data_type=_TEXT, nullable=_FLAG, primary_key=_FLAG, mask=_TEXT, comment=_TEXT)
 
 

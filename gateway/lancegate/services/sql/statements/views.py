@@ -18,8 +18,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.derived import view_jobs, view_requests
 from lancegate.services.sql import view_drafts
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.queries import Select
-from lancegate.services.sql.script import Cursor, Script, word_of
+from lancegate.services.sql.script import Cursor, word_of
 from lancegate.services.sql.statements import defining, showing
 
 _TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
@@ -124,12 +123,6 @@ def describe(context: Context, cursor: Cursor) -> Rows:
     return _description(context, ref)
 
 
-def schema_of(context: Context, ref: TableRef) -> pa.Schema:
-    """The columns of a plain view, as this reader gets them."""
-    script = Script(f"SELECT * FROM {registry.sql_name(ref)}")
-    return Select(context, script, script.tokens).plan().schema
-
-
 def _description(context: Context, ref: TableRef, schema: pa.Schema | None = None) -> Rows:
     found = view_freshness.describe(context.caller, ref, materialized=_is_materialized(context))
     row = {"name": ref.name, "query": found.query, "maker": found.maker}
@@ -141,7 +134,7 @@ def _description(context: Context, ref: TableRef, schema: pa.Schema | None = Non
         "lancedb::view::default_db": place.catalog,
         "lancedb::view::default_namespace": "public" if is_default(place) else "$".join(place.path),
     }
-    schema = (schema_of(context, ref) if schema is None else schema).with_metadata(home)
+    schema = (view_drafts.schema_of(context, ref) if schema is None else schema).with_metadata(home)
     row["schema"] = json.dumps(schema_to_json(schema, for_lancedb=False))
     return Rows.of(pa.schema(dict.fromkeys(row, _TEXT)), [row.values()])
 
