@@ -166,6 +166,9 @@ class World(ExitStack):
     def webhook(self):
         return self._named("webhooks", url=self["listener"], events=["job.failed"], enabled=False)
 
+    def view(self):
+        return self._named("views", query=f"SELECT id FROM {self['table']}", materialized=True, auto_refresh=False)
+
     def retriever(self):
         return self._named(
             "retrievers",

@@ -86,10 +86,10 @@ def usable(caller: Caller, within: NamespaceRef | None) -> list[tuple[TableRef, 
     return sorted(found, key=lambda each: str(each[0]))
 
 
-def _save(caller: Caller, draft: Draft) -> None:
+def _save(caller: Caller, draft: Draft, *, replacing: bool = False) -> None:
     owners.give_to(caller, draft.view)
     with transaction.atomic():
-        draft.view.save()
+        draft.view.save(force_update=replacing)
         Source.objects.filter(view=draft.view).delete()
         for source in draft.sources:
             source.view = draft.view
@@ -111,7 +111,7 @@ def create_plain(caller: Caller, ref: TableRef, draft: Draft, *, replace: bool =
         view_guards.check_columns_unread(old.id, set(old.columns) - set(view.columns))
         view.id, view.created_at = old.id, old.created_at
         with transaction.atomic():
-            _save(caller, draft)
+            _save(caller, draft, replacing=True)
             View.objects.filter(id__in=readers).update(reflects=None)
 
 

@@ -26,6 +26,8 @@ _QUERIES_ONLY = datafusion.SQLOptions().with_allow_ddl(False).with_allow_dml(Fal
 _OPTIONS = {
     "datafusion.sql_parser.recursion_limit": "400",  # the caller has applied the limit on depth
     "datafusion.execution.time_zone": "UTC",  # with none, TIMESTAMP WITH TIME ZONE has no zone
+    # It gains nothing on our sources, and fails on a struct's field that comes through a subquery with named columns.
+    "datafusion.optimizer.enable_leaf_expression_pushdown": "false",
     # Arrow's view types are newer than many clients.
     "datafusion.sql_parser.map_string_types_to_utf8view": "false",
     "datafusion.optimizer.expand_views_at_output": "true",

@@ -16,7 +16,7 @@ from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
 from lancegate.core.outages import known_cause
 from lancegate.core.packing import pack
-from lancegate.entrances.flight.headers import FOLLOWS_JOB, HEADERS
+from lancegate.entrances.flight.headers import HEADERS
 from lancegate.records.catalog import registry
 from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services.people import sign_in
@@ -63,8 +63,6 @@ class Call:
         return running.run(request, has_left=self.context.is_cancelled, wait=self._waits_for)
 
     def _waits_for(self, report: Report) -> bool:
-        if FOLLOWS_JOB in self.headers:
-            return False
         return not ("lancedb-sql-protocol" in self.headers and report.operation in _NOT_AWAITED_BY_LANCEDB)
 
 

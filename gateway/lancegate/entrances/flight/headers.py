@@ -8,8 +8,6 @@ from typing import Any
 from pyarrow import flight
 
 HEADERS = "headers"
-# LanceDB offers to follow the job of a materialized view by itself, and does so if the reply repeats this header.
-FOLLOWS_JOB = "x-lancedb-mv-job-handle"
 
 
 class Headers(flight.ServerMiddleware):  # type: ignore[misc]
@@ -24,8 +22,7 @@ class Headers(flight.ServerMiddleware):  # type: ignore[misc]
     def sending_headers(self) -> dict[str, str]:
         """A driver that signs in with a name and a password, here the API key, goes on with the token it is given."""
         is_sendable = self.password and self.password.isascii() and self.password.isprintable()
-        accepted = {FOLLOWS_JOB: "early"} if FOLLOWS_JOB in self.values else {}
-        return accepted | ({"authorization": f"Bearer {self.password}"} if is_sendable else {})
+        return {"authorization": f"Bearer {self.password}"} if is_sendable else {}
 
 
 class KeepHeaders(flight.ServerMiddlewareFactory):  # type: ignore[misc]

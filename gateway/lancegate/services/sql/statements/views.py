@@ -77,9 +77,9 @@ def _queued(context: Context, job: jobs.JobView) -> Rows:
 
 def refresh(context: Context, cursor: Cursor) -> Rows:
     cursor.accept("CONCURRENTLY")  # readers never wait for a refresh
-    ref, is_full = context.read_table(cursor), cursor.accept("FULL")
-    if options := context.read_options(cursor):
-        raise InvalidInput(f"A refresh has no option {min(options)[:100]!r}.")
+    ref, options = context.read_table(cursor), context.read_options(cursor)
+    if not isinstance(is_full := options.pop("full", False), bool) or options:
+        raise InvalidInput("A refresh's only option is full, which is true or false.")
     context.begin_unstaged_commit(cursor)
     return _queued(context, view_jobs.submit(context.caller, ref, is_full=is_full))
 
