@@ -3,9 +3,10 @@
 const LONGEST_QUERY = 6000;
 const PATIENCE_MS = 5000;
 const GUARDS = ["_shown", "_baseline"];
-const typedKey = `lancegate typed on ${location.pathname}`;
+const TYPED = "lancegate typed";
 
 const isPosted = (form) => form?.getAttribute("method") === "post";
+const hidden = (name, value) => Object.assign(document.createElement("input"), { type: "hidden", name, value });
 const isTick = (control) => ["checkbox", "radio"].includes(control.type);
 const typeable = (form) =>
   [...form.elements].filter((each) => each.name && each.matches("input, select, textarea") && !["hidden", "password", "file"].includes(each.type));
@@ -39,7 +40,7 @@ function chooseMethod(form) {
   form.method = new URLSearchParams(new FormData(form)).toString().length > LONGEST_QUERY ? "post" : "get";
   if (form.method === "get") return;
   const value = JSON.parse(document.body.getAttribute("hx-headers"))["X-CSRFToken"];
-  form.append(Object.assign(document.createElement("input"), { type: "hidden", name: "csrfmiddlewaretoken", value }));
+  form.append(hidden("csrfmiddlewaretoken", value));
 }
 
 // Ticks that are all set stand for "all", so they are left out of the address.
@@ -70,7 +71,9 @@ function followed(event) {
   }
   if (link?.dataset.post && event.type === "click") {
     event.preventDefault();
-    Object.assign(document.getElementById(link.dataset.post), { action: link.href }).submit();
+    const form = document.getElementById(link.dataset.post);
+    form.append(hidden("switch", ""));
+    Object.assign(form, { action: link.href }).submit();
   }
 }
 for (const type of ["click", "auxclick", "contextmenu"]) document.addEventListener(type, followed);
@@ -88,16 +91,16 @@ const placeOf = (control) => JSON.stringify([control.form.getAttribute("action")
 function keepTyped(forms) {
   const controls = forms.flatMap(typeable).filter((each) => touched.has(each) && each.id !== "jump");
   const values = controls.map((each) => [placeOf(each), isTick(each) ? each.checked : each.value]);
-  if (values.length) sessionStorage.setItem(typedKey, JSON.stringify({ at: Date.now(), values }));
+  if (values.length) sessionStorage.setItem(TYPED, JSON.stringify({ title: document.title, values }));
 }
 
 document.addEventListener("htmx:beforeOnLoad", ({ detail }) => {
   if (detail.xhr.getResponseHeader("HX-Refresh")) keepTyped([...document.forms]);
 });
 
-const kept = JSON.parse(sessionStorage.getItem(typedKey));
-sessionStorage.removeItem(typedKey);
-if (kept && Date.now() - kept.at < 6 * PATIENCE_MS) {
+const kept = JSON.parse(sessionStorage.getItem(TYPED));
+sessionStorage.removeItem(TYPED);
+if (kept?.title === document.title) {
   const values = new Map(kept.values);
   for (const control of [...document.forms].flatMap(typeable).filter((each) => values.has(placeOf(each)))) {
     control[isTick(control) ? "checked" : "value"] = values.get(placeOf(control));

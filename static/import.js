@@ -24,8 +24,13 @@ if (form) {
 
   function nameFor(stem) {
     const plain = stem.normalize("NFKD").replace(/\p{M}/gu, "").toLowerCase().replace(/[^a-z0-9]+/g, "_").replace(/^_|_$/g, "");
+    return placed(plain || "imported");
+  }
+
+  // A bare name goes into the namespace that the import was started from.
+  function placed(name) {
     const within = form.dataset.within;
-    return (within ? `${within}${within.includes(".") ? "" : ".public"}.` : "") + (plain || "imported");
+    return within && !name.includes(".") ? `${within}${within.includes(".") ? "" : ".public"}.${name}` : name;
   }
 
   async function sendAll() {
@@ -49,6 +54,7 @@ if (form) {
 
   form.addEventListener("submit", async (event) => {
     event.preventDefault();
+    table.value = placed(table.value.trim());
     [button.disabled, bar.hidden, problem.hidden] = [true, false, true];
     try {
       upload.value = await keepingPageOpen(sendAll);

@@ -53,7 +53,7 @@ export function send(method, url, body, headers, onProgress = () => {}) {
     request.onerror = () => reject(new Error("The connection was lost."));
     request.onload = () => {
       if (request.status < 300) resolve(request.response);
-      else reject(new Error(request.response?.error ?? `The server answered ${request.status}.`));
+      else reject(new Error(request.response?.error ?? `The server answered ${request.status}.`, { cause: request.status }));
     };
     request.send(body);
   });

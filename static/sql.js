@@ -68,12 +68,24 @@ function takeStatement() {
   const selected = editor.getSelectedText();
   start = selected ? editor.getSelectionRange().start : { row: 0, column: 0 };
   form.elements.sql.value = selected || editor.getValue();
-  const address = new URL(location);
-  address.search = new URLSearchParams({ sql: editor.getValue() });
-  window.history.replaceState(null, "", address.href.length < MAX_URL_LENGTH ? address : location.pathname);
+  keepInAddress();
 }
 
+function keepInAddress() {
+  const { value } = form.elements.parameters;
+  const address = `${form.dataset.page}?${new URLSearchParams({ sql: editor.getValue(), ...(value && { parameters: value }) })}`;
+  window.history.replaceState(null, "", address.length < MAX_URL_LENGTH ? address : form.dataset.page);
+}
+
+if (location.pathname !== form.dataset.page) keepInAddress(); // an export has failed
+let typing;
+editor.on("change", () => {
+  clearTimeout(typing);
+  typing = setTimeout(keepInAddress, 400);
+});
+
 form.addEventListener("submit", takeStatement);
+form.addEventListener("formdata", ({ formData }) => formData.set("whole_text", editor.getSelectedText() && editor.getValue()));
 form.elements.parameters.addEventListener("keydown", (event) => {
   if (event.key !== "Enter") return;
   event.preventDefault();

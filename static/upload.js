@@ -5,7 +5,25 @@ const form = document.getElementById("upload");
 const [button, lines] = ["button.primary", "tbody"].map((each) => form.querySelector(each));
 const replaces = "replaces" in form.dataset;
 const waiting = new Map(); // from a line to its file
+const target = new URL(form.dataset.target, location);
 let isSending = false;
+
+// Only the blob that was seen is replaced. A null one has no ETag.
+async function etagAt(version) {
+  const reply = await fetch(version ? `${target}&version=${version}` : target, { method: "HEAD", cache: "no-store" }).catch(() => null);
+  return reply?.headers.get("ETag") ?? "*";
+}
+let seen = replaces && etagAt(form.dataset.replaces);
+
+// The row may have a new id now.
+function follow({ key_value = target.searchParams.get("key_value"), version }) {
+  const address = new URL(location);
+  for (const each of [target, address]) each.searchParams.set("key_value", key_value);
+  address.searchParams.set("version", version);
+  history.replaceState(null, "", address);
+  document.getElementById("key-value").textContent = key_value;
+  seen = etagAt(version);
+}
 
 whenFilesChosen(document.getElementById("drop"), (files) => {
   if (isSending) return;
@@ -26,21 +44,28 @@ whenFilesChosen(document.getElementById("drop"), (files) => {
 async function sendOne(line, file) {
   const [bar, state, inputs] = [line.querySelector("progress"), line.querySelector("[role=status]"), [...line.querySelectorAll("input")]];
   const values = Object.fromEntries(inputs.filter((input) => input.value).map((input) => [input.dataset.column, input.value]));
-  const url = `${form.dataset.target}&${new URLSearchParams({ values: JSON.stringify(values) })}`;
-  const headers = { "X-CSRFToken": form.dataset.token, ...(replaces && { "If-Match": "*" }) };
+  const url = `${target}&${new URLSearchParams({ values: JSON.stringify(values) })}`;
+  const headers = { "X-CSRFToken": form.dataset.token, ...(replaces && { "If-Match": await seen }) };
   const say = (textContent, className) => Object.assign(state, { textContent, className });
   Object.assign(bar, { max: file.size || 1, value: 0, hidden: false });
   say("Sending", "muted");
   try {
-    const { version } = await send("PUT", url, file, headers, (sent) => {
+    const stored = await send("PUT", url, file, headers, (sent) => {
       bar.value = sent;
       if (sent === file.size) say("Storing", "muted");
     });
-    say(`Stored in version ${version}`, "badge good");
+    if (replaces) follow(stored);
+    say(`Stored in version ${stored.version}`, "badge good");
     waiting.delete(line);
     for (const input of inputs) input.disabled = true;
   } catch (error) {
-    say(error.message, "field-error");
+    const now = replaces && error.cause === 412 ? await etagAt() : "*";
+    if (now === "*") say(error.message, "field-error");
+    else {
+      seen = now;
+      say("The blob has changed since you saw it, so nothing was stored. Press Replace again to overwrite ", "field-error");
+      state.append(Object.assign(document.createElement("a"), { href: target, target: "_blank", textContent: "the present one" }), ".");
+    }
   }
   bar.hidden = true;
 }

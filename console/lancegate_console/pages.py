@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, TypeVar
-from urllib.parse import urlencode, urlsplit
+from urllib.parse import quote, urlencode, urlsplit
 
 from django import forms
 from django.contrib import auth
@@ -57,6 +57,14 @@ def begin_session(request: HttpRequest, user: User, wanted: str) -> HttpResponse
 
 def is_ours(address: str) -> bool:
     return address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
+
+
+def address_with(request: HttpRequest, path: str | None = None, **changes: Any) -> str:
+    """This page's address, or its query on another path, with some parameters replaced. An empty one is left out."""
+    query = urlencode(
+        {name: value for name, value in (dict(request.GET.lists()) | changes).items() if value}, doseq=True
+    )
+    return (path or quote(request.path)) + f"?{query}" * bool(query)
 
 
 def is_fragment(request: HttpRequest) -> bool:

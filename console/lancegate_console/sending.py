@@ -10,11 +10,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from django import forms, template
 from django.conf import settings
 from django.contrib import messages
+from django.db.models import Model
 from django.http import HttpRequest, HttpResponseBase, QueryDict
 from django.utils.html import format_html_join
 
@@ -22,6 +23,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.guards import Expected, State
 from lancegate.core.json_text import parse_json
+from lancegate.records import row_states
 from lancegate.services.writes import repeated_requests
 from lancegate_console import baselines
 
@@ -29,6 +31,8 @@ ID, SHOWN, BASELINE = "_form", "_shown", "_baseline"
 CHANGED = "This has changed since the page was opened, so nothing was done. Check it as it is now, and confirm again."
 _TOO_OLD = "This page was opened long ago, and its form may have been sent already. Check it, and confirm again."
 _MESSAGES = "x-lancegate-messages"
+
+Row = TypeVar("Row", bound=Model)
 
 register = template.Library()
 
@@ -81,6 +85,11 @@ def begun(sending: Sending) -> Iterator[None]:
 def shows(*states: State) -> None:
     """Bind the page's forms to these. Call it before ``attempt`` or ``confirm``, with what the page is drawn from."""
     current().states.update({state.kind: state for state in states})
+
+
+def shows_row(row: Row) -> Row:
+    shows(row_states.state_of(row))
+    return row
 
 
 def draws(form: forms.Form) -> None:

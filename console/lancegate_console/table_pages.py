@@ -1,21 +1,27 @@
 """What the tabs of a table share."""
 
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
+from django.shortcuts import redirect, render
 from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.core.quoting import quote_string
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import former_names
 from lancegate.door.writes import table_states
 from lancegate_console import navigation, sending
-from lancegate_console.pages import valid_query
+from lancegate_console.pages import address_with, is_ours, valid_query
+
+_LONGEST_WAY_BACK = 2000
+_KEPT_ACROSS_VERSIONS = ("filter", "sort", "descending", "view", "column", "text", "vector", "name")
 
 
 class AtForm(forms.Form):
@@ -51,6 +57,46 @@ def latest_address(table: OpenTable, route: str = "table-data", **query: object)
     return reverse(route, args=[table.ref]) + (f"?{urlencode(query)}" if query else "")
 
 
+def way_back(request: HttpRequest, table: OpenTable, *, as_seen: bool = False) -> str:
+    """The page of rows that a form was opened from, with its filter, order and place, after the write."""
+    if not is_ours(back := request.GET.get("back", "")):
+        return latest_address(table)
+    address = urlsplit(back)
+    query = parse_qsl(address.query)
+    if as_seen or any(name == "like_row" for name, _ in query):  # a row id only holds in its own version
+        return back
+    query = [pair for pair in query if pair[0] not in AtForm.base_fields]
+    return address._replace(query=urlencode(query + [("branch", table.branch)] * bool(table.branch))).geturl()
+
+
+def as_of(table: OpenTable) -> str:
+    """The clause that makes SQL read where the handle was opened, with a leading space. None is needed for main."""
+    at = table.at
+    if at.tag or at.branch:
+        version = "" if at.version is None else f":{at.version}"
+        return f" VERSION AS OF {quote_string(f'tag:{at.tag}' if at.tag else f'branch:{at.branch}{version}')}"
+    return "" if at.version is None else f" VERSION AS OF {at.version}"
+
+
+def after_renames(request: HttpRequest, table: OpenTable, *parameters: str) -> HttpResponse | None:
+    """Lead on from an address whose filter or ``parameters`` name columns that have been renamed or dropped since."""
+    renames, changes, gone = former_names.Renames(table), dict[str, Any](), []
+    for parameter in parameters:
+        asked = list(filter(None, request.GET.getlist(parameter)))
+        if (found := list(map(renames.present_name, asked))) != asked:
+            changes[parameter] = list(filter(None, found))
+            gone += [name for name, now in zip(asked, found, strict=True) if now is None]
+    if (where := request.GET.get("filter")) and (mended := renames.in_filter(where)) != where:
+        changes["filter"] = mended
+    if request.method != "GET" or not changes:
+        return None
+    for old, new in renames.followed.items():
+        messages.info(request, f"The column {old} is called {new} here.")
+    for name in dict.fromkeys(gone):
+        messages.warning(request, f"There is no column {name[:200]} here, so it is left out.")
+    return redirect(address_with(request, **changes))
+
+
 def controls(table: OpenTable) -> dict[str, bool]:
     """Which changes to offer. The door still decides each one when it is tried."""
 
@@ -81,6 +127,8 @@ def render_tab(
         "tabs": navigation.tabs_for(table.caller, ref),
         "crumbs": [NamespaceRef(ref.catalog, ref.path[:depth]) for depth in range(len(ref.path) + 1)],
         "at": at,
+        "back_here": urlencode({"back": here}) if len(here := request.get_full_path()) <= _LONGEST_WAY_BACK else "",
+        "view_settings": [(name, value) for name in _KEPT_ACROSS_VERSIONS for value in request.GET.getlist(name)],
         "at_query": f"?{urlencode(at)}" if at else "",
     }
     return render(request, template, frame | context, status=status)

@@ -76,6 +76,7 @@ def test_a_large_id_is_shown_copied_filtered_and_deleted_exactly(server, visit):
     wait_until(lambda: page.evaluate("navigator.clipboard.readText()") == "9007199254740993")
     page.get_by_role("link", name="Delete").click()
     page.get_by_role("button", name="Delete the row").click()
+    page.get_by_role("link", name="Show all rows").click()
     expect(page.locator("td .number")).to_have_text(["9007199254740992"])
 
 

@@ -31,13 +31,29 @@ def test_from_a_branch_to_a_diff_to_a_failed_check_to_a_publish(server, visit):
     expect(page.get_by_label("Findings")).to_contain_text("failed: 1 row broke it")
     assert server.dataset(table).version == 1
 
-    stage.delete("id < 10")  # after the page was drawn, so it is not what gets published
-    page.get_by_label("Every row must satisfy").fill("tenant IS NOT NULL")
+    page.get_by_role("link", name="2 added").click()
+    expect(page.get_by_label("Every row must satisfy")).to_have_value("tenant IN ('north', 'south')")
+    page.get_by_role("button", name="Publish").click()
+    page.get_by_role("link", name="See the rows").click()
+    expect(page.locator("tbody tr")).to_have_text([re.compile("west")])
+    page.go_back()
+    expect(page.get_by_label("Findings")).to_contain_text("failed: 1 row broke it")
+
+    stage.delete("id = 3")
     page.get_by_role("button", name="Run checks").click()
-    expect(page.get_by_text("Readers would have 22 rows")).to_be_visible()
+    expect(page.get_by_text("Readers would have 21 rows")).to_be_visible()
+    stage.delete("id = 4")
+    page.get_by_role("button", name="Publish").click()
+    expect(page.get_by_role("alert")).to_contain_text("changed since the page was opened")
+    assert server.dataset(table).version == 1
     page.get_by_role("button", name="Publish").click()
     expect(page.get_by_text("Readers now get version 2")).to_be_visible()
-    assert server.dataset(table).count_rows() == 22
+    assert server.dataset(table).count_rows() == 20
+
+    page.goto(f"/tables/{table}/versions/diff?from_version=1&to_version=1")
+    page.locator("[name=to_branch]").select_option("stage")
+    page.get_by_role("button", name="Compare").click()
+    expect(page.locator("[name=to_version]")).to_have_value(str(stage.version))
     assert page.problems == []
 
 

@@ -30,6 +30,7 @@ class Finding:
     passed: bool
     rows: int | None
     message: str
+    kind: str = "filter"  # or key, key_on_main, count or drop
 
 
 class ChecksFailed(Conflict):

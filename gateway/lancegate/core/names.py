@@ -84,6 +84,11 @@ class NamespaceRef:
         catalog, *path = split_name(text)
         return cls(catalog, tuple(path))
 
+    def renamed(self, text: str) -> "NamespaceRef":
+        """A full name, or a bare one for a namespace beside this one."""
+        parts = split_name(text)
+        return NamespaceRef(self.catalog, (*self.path[:-1], *parts)) if len(parts) == 1 else self.parse(text)
+
     @property
     def parts(self) -> tuple[str, ...]:
         return (self.catalog, *self.path)
@@ -116,6 +121,11 @@ class TableRef:
         if len(outer) < 2:
             return cls(DEFAULT_CATALOG, tuple(outer), name)
         return cls(outer[0], tuple(outer[1:]), name)
+
+    def renamed(self, text: str) -> "TableRef":
+        """As ``parse``, but the catalog and the namespace that the text leaves out are this table's."""
+        *outer, name = split_name(text)
+        return TableRef(self.catalog, tuple(outer) or self.path, name) if len(outer) < 2 else self.parse(text)
 
     @property
     def parts(self) -> tuple[str, ...]:

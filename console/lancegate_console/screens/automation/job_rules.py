@@ -17,7 +17,7 @@ from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services.automation import job_rules, schedules, triggers
 from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, submitted
 from lancegate_console.screens.automation.jobs import TableName, jobs_context
 
@@ -32,13 +32,15 @@ def _time_zones() -> list[tuple[str, str]]:
 class RuleForm(forms.Form):
     name = forms.CharField()
     table = TableName(help_text="Such as lance.public.docs")
+    branch = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "main"}))
     kind = forms.ChoiceField(label="Job", choices=lambda: [(name, name) for name in job_rules.usable_kinds()])
     options = fields.JsonObject(required=False, help_text='As JSON, such as {"retain_last": 10} for a vacuum.')
     enabled = forms.BooleanField(required=False, initial=True)
 
     def clean(self) -> dict[str, Any]:
         given = self.cleaned_data
-        job = JobOrder(given.pop("kind", ""), given.pop("table", None), given.pop("options", {}))
+        options = given.pop("options", {}) | ({"branch": branch} if (branch := given.pop("branch", "")) else {})
+        job = JobOrder(given.pop("kind", ""), given.pop("table", None), options)
         return given | {"job": job}
 
 
@@ -51,7 +53,7 @@ class ScheduleForm(RuleForm):
     )
     time_zone = forms.ChoiceField(choices=_time_zones, initial="UTC")
 
-    field_order = ["name", "table", "kind", "options", "cron", "time_zone"]
+    field_order = ["name", "table", "branch", "kind", "options", "cron", "time_zone"]
 
 
 def _list(request: HttpRequest, caller: Caller, model: type[AnyRule], template: str) -> HttpResponse:
@@ -75,6 +77,7 @@ def of_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
         "ref": ref,
         "hide_table": True,
+        "branch": request.GET.get("branch", ""),
         "may_add": decisions.may(caller, Action.MAINTAIN, ref),
         "schedules": job_rules.list_rules(caller, Schedule, table=ref).items,
         "triggers": job_rules.list_rules(caller, Trigger, table=ref).items,
@@ -83,9 +86,15 @@ def of_table(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 def _form(request: HttpRequest, shape: type[RuleForm], found: RuleView[Any] | None) -> RuleForm:
-    initial: dict[str, Any] = {"table": request.GET.get("table"), "kind": "optimize"}
+    initial: dict[str, Any] = {
+        "table": request.GET.get("table"),
+        "branch": request.GET.get("branch"),
+        "kind": "optimize",
+    }
     if found is not None:
-        initial = vars(found.rule) | {"table": str(found.job.table)}
+        options = dict(sending.shows_row(found.rule).options)
+        branch = options.pop("branch") if options.get("branch") else None
+        initial = vars(found.rule) | {"table": str(found.job.table), "branch": branch, "options": options}
     return shape(submitted(request), initial=initial)
 
 
@@ -132,7 +141,7 @@ def _show_secret(request: HttpRequest, found: RuleView[Trigger], secret: str) ->
 
 @page
 def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    job_rules.get(caller, Trigger, name)
+    sending.shows_row(job_rules.get(caller, Trigger, name).rule)
     return confirm(
         request,
         title=f"Replace the secret of {name}?",
@@ -145,7 +154,9 @@ def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
 
 @page
 def delete(request: HttpRequest, caller: Caller, name: str, model: type[AnyRule]) -> HttpResponse:
-    job, noun = job_rules.get(caller, model, name).job, model.__name__.lower()
+    found = job_rules.get(caller, model, name)
+    job, noun = found.job, model.__name__.lower()
+    sending.shows_row(found.rule)
     return confirm(
         request,
         title=f"Delete the {noun} {name}?",

@@ -17,7 +17,7 @@ from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services.automation import webhooks
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 from lancegate_console.screens.automation.jobs import jobs_context
 
@@ -28,6 +28,10 @@ class WebhookForm(forms.Form):
     events = fields.Choices(Event.values, initial=[Event.JOB_FAILED.value])
     tables = fields.Lines(initial=["*"], help_text="One on each line: lance.public.docs, lance.sales.* or *")
     enabled = forms.BooleanField(required=False, initial=True)
+
+
+def _shown(caller: Caller, name: str) -> Webhook:
+    return sending.shows_row(webhooks.get_webhook(caller, name))
 
 
 @page
@@ -47,7 +51,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         return redirect("webhooks")
 
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "webhook form")
-    form = WebhookForm(submitted(request), initial=vars(webhooks.get_webhook(caller, name)) if name else None)
+    form = WebhookForm(submitted(request), initial=vars(_shown(caller, name)) if name else None)
     context = editing(form, "webhook", name, section="Jobs", back=reverse("webhooks"))
     context |= {"renew": name and reverse("webhook-secret", args=[name])}
     return attempt(form, save) or render(request, "automation/hook_form.html", context)
@@ -62,7 +66,7 @@ def _show_secret(request: HttpRequest, webhook: Webhook, secret: str) -> HttpRes
 def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
-        title=f"Replace the secret of {webhooks.get_webhook(caller, name)}?",
+        title=f"Replace the secret of {_shown(caller, name)}?",
         consequence="The receiver cannot verify deliveries until it has the new secret.",
         button="Replace",
         back=reverse("webhook", args=[name]),
@@ -74,7 +78,7 @@ def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
-        title=f"Delete the webhook {webhooks.get_webhook(caller, name)}?",
+        title=f"Delete the webhook {_shown(caller, name)}?",
         consequence="Its delivery log goes too, and pending deliveries are never sent.",
         back=reverse("webhooks"),
         action=partial(webhooks.delete_webhook, caller, name),

@@ -13,7 +13,7 @@ from lancegate.core.names import At, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import open_table
 from lancegate_console.pages import page
-from lancegate_console.table_pages import latest_address, render_tab
+from lancegate_console.table_pages import asked_at, render_tab, way_back
 
 # Columns that the script fills in from each file's own properties, until the user says otherwise.
 _FROM_FILE = {
@@ -39,7 +39,8 @@ def upload(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     on_branch = {"branch": branch} if branch else {}
     context = {
         "target": f"{reverse('blob-upload')}?{urlencode({'table': ref, 'column': column, **key, **on_branch})}",
-        "back": latest_address(table),
+        "seen_version": asked_at(request).version,
+        "back": way_back(request, table),
         "column": column,
         "columns": columns,
         "key": key,

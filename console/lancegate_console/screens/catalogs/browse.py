@@ -15,6 +15,7 @@ from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import catalogs, listings
 from lancegate.records.catalog import registry
+from lancegate_console import sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
 from lancegate_console.screens.catalogs.catalog_forms import KINDS, AttachForm, SettingsForm, kind_of
@@ -68,8 +69,11 @@ def attach(request: HttpRequest, caller: Caller) -> HttpResponse:
     if (kind := request.GET.get("kind", "folder")) not in KINDS:
         raise InvalidInput(f"kind must be one of {', '.join(KINDS)}.")
     form = AttachForm(submitted(request), kind)
+    form.initial = {name: request.GET[name] for name in SettingsForm.base_fields if name in request.GET}
     context = {"form": form, "kinds": KINDS, "section": "Catalog", "title": "Attach a catalog", "button": "Attach"}
-    return attempt(form, save) or render(request, "catalogs/form.html", context | {"back": reverse("catalog")})
+    return attempt(form, save, is_draft=True) or render(
+        request, "catalogs/form.html", context | {"back": reverse("catalog")}
+    )
 
 
 @page
@@ -84,7 +88,7 @@ def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
             messages.warning(request, f"Cannot look for its tables. {error.message}")
         return redirect(address_of(NamespaceRef(saved.name)))
 
-    catalog = catalogs.describe(caller, name)
+    catalog = sending.shows_row(catalogs.describe(caller, name))
     form = SettingsForm(submitted(request), kind_of(catalog), catalog)
     context = {
         "form": form,
@@ -99,7 +103,7 @@ def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def detach(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    catalog = catalogs.describe(caller, name)
+    catalog = sending.shows_row(catalogs.describe(caller, name))
     return confirm(
         request,
         title=f"Detach the catalog {name}?",

@@ -20,7 +20,7 @@ from lancegate.door.catalogs import lifecycle, listings, namespaces
 from lancegate.records.catalog import registry
 from lancegate.services.upkeep import findings
 from lancegate.services.writes import schemas
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.pages import attempt, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 
@@ -32,7 +32,9 @@ class NameForm(forms.Form):
 
 
 class FullNameForm(forms.Form):
-    name = forms.CharField(label="Full name", help_text="Change the earlier parts to move it to another namespace.")
+    name = forms.CharField(
+        label="Full name", help_text="A bare name stays in its namespace. Change the earlier parts to move it."
+    )
 
 
 class NewTableForm(NameForm):
@@ -98,10 +100,11 @@ def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def rename_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        lifecycle.rename_table(caller, ref, target := TableRef.parse(given["name"]))
+        lifecycle.rename_table(caller, ref, target := ref.renamed(given["name"]))
         return redirect("table-data", target)
 
     ref = TableRef.parse(name)
+    sending.shows(lifecycle.identity(caller, ref))
     form = FullNameForm(submitted(request), initial={"name": ref})
     intro = "No file moves. Policy statements that name the table exactly follow it; those with a * do not."
     back = reverse("table-data", args=[ref])
@@ -118,6 +121,7 @@ def drop_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         return redirect(address_of(NamespaceRef(ref.catalog)))
 
     ref = TableRef.parse(name)
+    sending.shows(lifecycle.identity(caller, ref))
     form = _typed_name_form(request, ref.name)
     intro = f"Every row, version, tag and branch of {ref} {_fate()}."
     if any(each.table == ref for each in findings.lost(caller)):
@@ -140,7 +144,7 @@ def new_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def rename_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        namespaces.rename_namespace(caller, ref, target := NamespaceRef.parse(given["name"]))
+        namespaces.rename_namespace(caller, ref, target := ref.renamed(given["name"]))
         return redirect(address_of(target))
 
     ref = _within(request)
@@ -159,6 +163,7 @@ def drop_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
         return redirect(address_of(ref.parent))
 
     ref = _within(request)
+    sending.shows(namespaces.state(caller, ref))
     tables = [str(each.ref) for each in islice(listings.usable_tables(caller, ref), NAMES_SHOWN + 1)]
     inside = tables or list(map(str, listings.list_namespaces(caller, ref)))
     more = " and more" if len(inside) > NAMES_SHOWN else ""

@@ -13,7 +13,7 @@ from django.urls import path, reverse
 from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
-from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.names import NamespaceRef
 from lancegate.door.catalogs import undrop
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
@@ -33,7 +33,7 @@ def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def undrop_table(request: HttpRequest, caller: Caller, table_id: UUID) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        ref = undrop.undrop_table(caller, table_id, TableRef.parse(given["name"]))
+        ref = undrop.undrop_table(caller, table_id, entry.ref.renamed(given["name"]))
         messages.success(request, f"Brought back {ref}.")
         return redirect("table-data", ref)
 

@@ -15,17 +15,19 @@ from django_htmx.http import HttpResponseClientRefresh
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Forbidden, LancegateError, NotFound
+from lancegate.core.guards import State
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import MAX_BUCKETS, Sharding, WriteSpec
 from lancegate.door.access import decisions
-from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import write_path
 from lancegate.services.automation import jobs
 from lancegate.services.lsm import checkpoints
+from lancegate_console import sending
 from lancegate_console.fields import Choices
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
-from lancegate_console.table_pages import render_tab
+from lancegate_console.table_pages import bound, render_tab
 
 RECENT_RUNS = 5
 
@@ -80,12 +82,12 @@ def _live(table: OpenTable) -> dict[str, Any]:
 
 @page
 def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    table = write_path.open_to_look(caller, TableRef.parse(name))
+    table = bound(write_path.open_to_look(caller, TableRef.parse(name)))
     spec = write_path.get_spec(table)
     form = SpecForm(submitted(request), table)
 
     def enable(values: dict[str, Any]) -> HttpResponse:
-        write_path.set_spec(open_table(caller, table.ref, Action.ALTER_TABLE, detail="set write spec"), _spec(values))
+        checkpoints.set_spec(caller, table.ref, _spec(values))
         return redirect("table-lsm", table.ref)
 
     context = {
@@ -135,7 +137,8 @@ def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResp
 @page
 def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    write_path.require_spec(write_path.open_to_look(caller, ref))
+    write_path.require_spec(table := bound(write_path.open_to_look(caller, ref)))
+    sending.shows(State("spec", write_path.get_spec(table)))
     return confirm(
         request,
         title=f"Disable the LSM write path of {ref.name}?",

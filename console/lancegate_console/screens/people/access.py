@@ -13,11 +13,10 @@ from django.views.decorators.http import require_POST
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door.access import decisions
 from lancegate.door.people import rule_findings
 from lancegate.records.iam.credentials import VIEW_AS
 from lancegate.services.people import access, api_keys, sign_in, users
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import open_for_reading, render_tab
@@ -41,7 +40,7 @@ def table_access(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
 @page
 def confirm_columns(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    decisions.require_to_look(caller, Action.MANAGE_IAM, "list findings")
+    sending.shows(rule_findings.columns_state(caller, ref))
     doubts = [each.message for each in rule_findings.find(caller) if each.resource == ref]
     return confirm(
         request,

@@ -5,8 +5,8 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import render
-from django.urls import path
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -15,7 +15,7 @@ from lancegate.entrances.api.downloads import download
 from lancegate.records.audit.models import AuditEvent, Outcome, Result
 from lancegate.services.people import audit_trail
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, attempt, page, valid_query
+from lancegate_console.pages import address_with, asked_page, attempt, page
 
 
 class AuditForm(forms.Form):
@@ -62,7 +62,9 @@ def audit(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page
 def export(request: HttpRequest, caller: Caller) -> Any:
-    return download(audit_trail.export(caller, "csv", **valid_query(AuditForm(request.GET))))
+    if not (form := AuditForm(request.GET)).is_valid():  # the log's page shows the mistake beside its field
+        return redirect(address_with(request, reverse("audit")))
+    return download(audit_trail.export(caller, "csv", **form.cleaned_data))
 
 
 sections = [Link("Audit", "audit", "scroll-text", 70, Action.READ_AUDIT)]

@@ -1,11 +1,12 @@
 """Policies, as a form or as the JSON behind it, and the question "may this user do this, and why?"."""
 
+import json
 from functools import partial
 from typing import Any
 
 from django import forms
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
@@ -13,9 +14,12 @@ from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.services.people import access, policies
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted, valid_query
 from lancegate_console.screens.people.users import group_choices, user_choices
+
+_EFFECTS = [("allow", "Allow"), ("deny", "Deny")]
+_STATEMENT_FIELDS = ("effect", "actions", "resources", "row_filter", "masks")
 
 
 class PolicyForm(forms.Form):
@@ -29,7 +33,7 @@ class JsonForm(PolicyForm):
 
 
 class OneStatementForm(PolicyForm):
-    effect = forms.ChoiceField(choices=[("allow", "Allow"), ("deny", "Deny")])
+    effect = forms.ChoiceField(choices=_EFFECTS)
     actions = fields.Choices(list(map(str, Action)), initial=[Action.SELECT])
     resources = fields.Lines(help_text="One on each line: a table such as lance.public.docs, or lance.sales.*")
     row_filter = forms.CharField(
@@ -47,7 +51,7 @@ class OneStatementForm(PolicyForm):
 
     def clean(self) -> dict[str, Any]:
         given = self.cleaned_data
-        statement = {key: given.pop(key, None) for key in ("effect", "actions", "resources", "row_filter", "masks")}
+        statement = {key: given.pop(key, None) for key in _STATEMENT_FIELDS}
         return given | {"statements": [{key: value for key, value in statement.items() if value}]}
 
 
@@ -74,21 +78,74 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     initial: dict[str, Any] = {"users": request.GET.getlist("user"), "resources": request.GET.getlist("table")}
     fits_form = True
     if name:
-        policy = policies.get_policy(caller, name)
-        first, *others = policy.statements
-        fits_form = not others and set(first["actions"]) <= set(Action) and not first.get("keeps_row_filters")
-        initial = first | {
+        policy = sending.shows_row(policies.get_policy(caller, name))
+        fits_form = _fits_form(policy.statements)
+        initial = _statement_fields(policy.statements[0]) | {
             "name": name,
             "users": [user.name for user in policy.users.all()],
             "groups": [group.name for group in policy.groups.all()],
             "statements": policy.statements,
-            "masks": [f"{column}: {mask}" for column, mask in (first.get("masks") or {}).items()],
         }
-    as_json = "json" in request.GET or not fits_form
-    form = (JsonForm if as_json else OneStatementForm)(submitted(request), initial=initial)
+
+    def drawn(as_json: bool, data: Any) -> PolicyForm:
+        form = (JsonForm if as_json else OneStatementForm)(data, initial=initial)
+        form.fields["name"].disabled = bool(name)
+        return form
+
+    wants_json = "json" in request.GET or not fits_form
+    form = drawn(("statements" in request.POST or not fits_form) if request.POST else wants_json, submitted(request))
+    if "switch" not in request.POST:
+        if response := attempt(form, save):
+            return response
+    elif objection := sending.catch_up(form):
+        form.add_error(None, objection)
+    elif isinstance(form, JsonForm) != wants_json and (data := _in_other_editor(form)):
+        sending.draws(form := drawn(wants_json, data))
+        form.errors.clear()  # it is not finished yet
     context = editing(form, "policy", name, section="People", back=reverse("policies"))
-    context |= {"as_json": as_json, "fits_form": fits_form}
-    return attempt(form, save) or render(request, "people/policy.html", context)
+    return render(
+        request, "people/policy.html", context | {"as_json": isinstance(form, JsonForm), "fits_form": fits_form}
+    )
+
+
+def _fits_form(statements: Any) -> bool:
+    """Whether the form can hold all that these say."""
+    match statements:
+        case [dict(only)] if only.keys() <= set(_STATEMENT_FIELDS):
+            actions, resources, masks = (only.get(key) or [] for key in ("actions", "resources", "masks"))
+            return (
+                any(only.get("effect", "allow") == effect for effect, _ in _EFFECTS)
+                and all(isinstance(each, list) for each in (actions, resources))
+                and all(each in list(Action) for each in actions)
+                and all(isinstance(each, str) for each in resources)
+                and (not masks or isinstance(masks, dict))
+                and "\n" not in str(only.get("row_filter"))
+            )
+    return False
+
+
+def _statement_fields(statement: dict[str, Any]) -> dict[str, Any]:
+    return statement | {"masks": [f"{column}: {mask}" for column, mask in (statement.get("masks") or {}).items()]}
+
+
+def _in_other_editor(form: PolicyForm) -> QueryDict | None:
+    """What was typed, as the other editor would send it. None if some of it would be lost, and the form says why."""
+    data = QueryDict(mutable=True)
+    data.update(form.data)
+    if isinstance(form, OneStatementForm):
+        if form.has_error("masks"):
+            return None
+        data["statements"] = json.dumps(form.cleaned_data["statements"], indent=2, ensure_ascii=False)
+    elif data.get("statements", "").strip():
+        if form.has_error("statements"):
+            return None
+        if not _fits_form(statements := form.cleaned_data["statements"]):
+            form.add_error("statements", "The form holds one plain statement, so this can only be edited as JSON.")
+            return None
+        for key, value in _statement_fields(statements[0]).items():
+            is_text = key != "actions" and isinstance(value, list)
+            data.setlist(key, ["\n".join(value)] if is_text else value if isinstance(value, list) else [value or ""])
+    return data
 
 
 @page
@@ -101,7 +158,7 @@ def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    policy = policies.get_policy(caller, name)
+    policy = sending.shows_row(policies.get_policy(caller, name))
     holders = ", ".join(map(str, [*policy.users.all(), *policy.groups.all()])) or "nobody"
     return confirm(
         request,

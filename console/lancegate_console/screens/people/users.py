@@ -15,7 +15,7 @@ from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, User
 from lancegate.services.people import api_keys
 from lancegate.services.people import users as people
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 
@@ -83,7 +83,7 @@ def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         return redirect("user", name)
 
     decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the user {name}")
-    person = people.get_user(caller, name)
+    person = sending.shows_row(people.get_user(caller, name))
     initial = vars(person) | {"groups": [group.name for group in person.groups.all()], "password": ""}
     form = ChangeUserForm(submitted(request), initial=initial)
     context = {"person": person, "form": form, "keys": api_keys.list_keys(caller, name)}
@@ -92,6 +92,7 @@ def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def delete_user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    sending.shows_row(people.get_user(caller, name))
     keys = api_keys.list_keys(caller, name).count()
     return confirm(
         request,
@@ -115,7 +116,7 @@ def group(request: HttpRequest, caller: Caller, name: str | None = None) -> Http
         return redirect("groups")
 
     decisions.require_to_look(caller, Action.MANAGE_IAM, "group form")
-    members = [member.name for member in people.get_group(caller, name).users.all()] if name else []
+    members = [member.name for member in sending.shows_row(people.get_group(caller, name)).users.all()] if name else []
     form = GroupForm(submitted(request), initial={"name": name, "users": members})
     context = editing(form, "group", name, section="People", back=reverse("groups"))
     return attempt(form, save) or render(request, "form.html", context)
@@ -123,7 +124,7 @@ def group(request: HttpRequest, caller: Caller, name: str | None = None) -> Http
 
 @page
 def delete_group(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    members = people.get_group(caller, name).users.count()
+    members = sending.shows_row(people.get_group(caller, name)).users.count()
     return confirm(
         request,
         title=f"Delete the group {name}?",

@@ -17,7 +17,7 @@ from lancegate.door.reads import scanning, search
 from lancegate_console import grid
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, is_fragment, page, valid_query
-from lancegate_console.table_pages import open_for_reading, pinned, render_tab
+from lancegate_console.table_pages import after_renames, open_for_reading, pinned, render_tab
 
 
 class ViewForm(forms.Form):
@@ -62,6 +62,9 @@ def data(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
             "previous": str(max(offset - PAGE_SIZE, 0)) if offset else None,
             "next": offset + PAGE_SIZE if len(rows) > PAGE_SIZE else None,
         }
+    is_outdated = "problem" in context or not set(picked) <= set(table.schema.names)
+    if is_outdated and (onward := after_renames(request, table, "column", "sort")):
+        return onward
     return render_tab(request, table, "Data", "reads/data.html", context)
 
 
@@ -83,6 +86,7 @@ def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRes
         "row": rows[0],
         "pinned": urlencode(pinned(table)),
         "has_vectors": bool(search.vector_columns(table)),
+        "back": urlencode({"back": request.GET.get("back", "")}),
         "key": _key_query(table, rows[0]),
         "may_audit": decisions.may(caller, Action.READ_AUDIT),
     }

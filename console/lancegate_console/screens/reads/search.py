@@ -19,9 +19,9 @@ from lancegate.services.automation import jobs
 from lancegate.services.reads import searching
 from lancegate_console import charts, grid
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, page, post_reads, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, page, post_reads, submitted
 from lancegate_console.screens.reads.search_snippets import snippets
-from lancegate_console.table_pages import open_for_reading, pinned, render_tab
+from lancegate_console.table_pages import after_renames, latest_address, open_for_reading, pinned, render_tab
 
 
 def _count(label: str) -> forms.IntegerField:
@@ -96,7 +96,11 @@ def find(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     given = submitted(request) or request.GET
     form = SearchForm(given if any(map(given.get, ("text", "vector", "like_row"))) else None, texts, vectors)
     context = {"form": form, "texts": texts, "vectors": vectors, "view": given.get("view")}
-    return attempt(form, show) or render_tab(request, table, "Search", "reads/find.html", context)
+    return (
+        attempt(form, show)
+        or after_renames(request, table, "text_column", "vector_column")
+        or render_tab(request, table, "Search", "reads/find.html", context)
+    )
 
 
 def _results(table: OpenTable, asked: searching.Search, texts: list[str], origin: str) -> dict[str, Any]:
@@ -120,21 +124,25 @@ def _results(table: OpenTable, asked: searching.Search, texts: list[str], origin
 @page
 def recall(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def start(options: dict[str, Any]) -> HttpResponse:
-        jobs.submit(caller, "recall", table.ref, options)
-        return redirect("table-recall", table.ref)
+        jobs.submit(caller, "recall", table.ref, options | ({"branch": table.branch} if table.branch else {}))
+        return redirect(latest_address(table, "table-recall"))
 
     table = open_for_reading(request, caller, name, "recall")
+    if table.at.is_pinned:
+        return redirect(latest_address(table, "table-recall"))
     indexed = [column for column in search.vector_columns(table) if searching.vector_index(table, column)]
     form = RecallForm(submitted(request))
     form.fields["column"] = forms.ChoiceField(choices=[(column, column) for column in indexed])
-    last = next(iter(jobs.list_jobs(caller, table=table.ref, kind="recall", user=caller.user, limit=1).items), None)
+    runs = jobs.list_jobs(caller, table=table.ref, kind="recall", user=caller.user, limit=PAGE_SIZE).items
+    last = next((job for job in runs if (job.options or {}).get("branch") == table.branch), None)
+    form.initial = (last and last.options) or {}
     context: dict[str, Any] = {"form": form, "indexed": indexed, "job": last}
     if last is not None and last.result:
         points = [
             (each["milliseconds"], each["recall"], f"nprobes {each['nprobes']}") for each in last.result["points"]
         ]
         context["chart"] = charts.fraction_chart(points, "ms")
-    return attempt(form, start) or render_tab(request, table, "Search", "reads/recall.html", context)
+    return attempt(form, start, is_draft=True) or render_tab(request, table, "Search", "reads/recall.html", context)
 
 
 tabs = [Link("Search", "table-search", "search", 20)]

@@ -3,20 +3,23 @@
 import json
 import shlex
 from dataclasses import asdict
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from lancegate.core.quoting import quote_string
 from lancegate.core.searches import Nearest
 from lancegate.door.access.tables import OpenTable
 from lancegate.records.catalog import registry
 from lancegate.services.reads.searching import Search
+from lancegate_console.table_pages import as_of
 
 
 def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: str, origin: str) -> dict[str, str]:
-    """They search the latest version of main. ``origin`` is the server's address, with no final slash."""
+    """They search the same branch and version. ``origin`` is the server's address, with no final slash."""
     vector = list(nearest.vectors[0]) if nearest else None
     body = asdict(asked) | {"like_row": None, "vector": vector, "vector_column": nearest and nearest.column}
     url = f"{origin}/api/v1/tables/{quote(str(table.ref))}/search"
+    if point := {name: value for name, value in asdict(table.at).items() if value is not None}:
+        url += f"?{urlencode(point)}"
     sent = json.dumps({name: value for name, value in body.items() if value}, ensure_ascii=False)
     return {
         "Python": _python(table, asked, nearest, origin),
@@ -28,6 +31,7 @@ def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_colu
 def _python(table: OpenTable, asked: Search, nearest: Nearest | None, origin: str) -> str:
     ref = table.ref
     namespace = "" if registry.is_default(ref.namespace) else f", namespace_path={list(ref.path)!r}"
+    point = f", branch={table.branch!r}" * bool(table.branch) + f", version={table.version}" * table.at.is_pinned
     texts = f", fts_columns={asked.text_column!r}" if asked.text_column else ""
     if nearest is None:
         calls = [f"search({asked.text!r}, query_type='fts'{texts})"]
@@ -44,7 +48,9 @@ def _python(table: OpenTable, asked: Search, nearest: Nearest | None, origin: st
         "import os\n\nimport lancedb\n\n"
         "key = os.environ['LANCEGATE_KEY']\n"
         f"db = lancedb.connect('db://{ref.catalog}', api_key=key, host_override={origin!r})\n"
-        f"rows = (\n    db.open_table({ref.name!r}{namespace})\n" + "".join(f"    .{call}\n" for call in calls) + ")"
+        f"rows = (\n    db.open_table({ref.name!r}{namespace}{point})\n"
+        + "".join(f"    .{call}\n" for call in calls)
+        + ")"
     )
 
 
@@ -56,7 +62,7 @@ def _sql(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: 
     named = {"filter": asked.filter} | (_tuning(asked) if nearest else {})
     literals = {name: quote_string(value) if isinstance(value, str) else value for name, value in named.items()}
     options = "".join(f", {name} => {literal}" for name, literal in literals.items() if literal)
-    return f"SELECT * FROM {function}({arguments}, {asked.limit}{options})"
+    return f"SELECT * FROM {function}({arguments}, {asked.limit}{options}){as_of(table)}"
 
 
 def _tuning(asked: Search) -> dict[str, str | int]:

@@ -16,9 +16,10 @@ from lancegate.core.names import TableRef
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
 from lancegate.entrances.api.downloads import download
+from lancegate.records.audit import log
 from lancegate.records.sql.models import Staging
 from lancegate.services.automation import jobs
-from lancegate.services.sql import parameters, running
+from lancegate.services.sql import expecting, parameters, running
 from lancegate.services.sql.messages import Mode, Request
 from lancegate.services.transfers import exports
 from lancegate_console.fields import Json
@@ -34,10 +35,12 @@ class StatementForm(forms.Form):
     sql = forms.CharField(strip=False)
     parameters = Json(required=False)
     query_id = forms.CharField(required=False, empty_value=None, max_length=running.MAX_ID_LENGTH)
+    expected_branch = forms.CharField(required=False, empty_value=None)
 
 
 def _statement(caller: Caller, asked: dict[str, Any], mode: Mode) -> Request:
     sql = asked["sql"].replace("\r\n", "\n")  # a form sends each line break so
+    caller = expecting.writes_to(caller, asked["expected_branch"])
     return Request(caller, sql, parameters.from_json(asked["parameters"] or []), SESSION, mode=mode)
 
 
@@ -47,16 +50,24 @@ def _names(caller: Caller) -> list[TableRef]:
 
 @page
 def editor(request: HttpRequest, caller: Caller) -> HttpResponse:
+    return _editor(request, caller, request.GET.get("sql", ""), request.GET.get("parameters", ""))
+
+
+def _editor(
+    request: HttpRequest, caller: Caller, sql: str, values: str, error: LancegateError | None = None
+) -> HttpResponse:
     tables = list(map(str, _names(caller)))
     context = {
         "title": "SQL",
         "section": "SQL",
-        "sql": request.GET.get("sql", ""),
+        "sql": sql,
+        "parameters": values,
+        "problem": error and error.message,
         "tables": tables,
         "formats": {"csv": "CSV", "parquet": "Parquet", "jsonl": "JSON Lines"},
         "branch": Staging.branch_of(caller.user, SESSION),
     }
-    return render(request, "sql/editor.html", context)
+    return render(request, "sql/editor.html", context, status=error.status if error else 200)
 
 
 @require_POST
@@ -78,9 +89,16 @@ def run(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 @post_reads
 def export(request: HttpRequest, caller: Caller) -> HttpResponseBase:
-    statement = _statement(caller, valid_query(StatementForm(request.POST)), Mode.QUERY)
-    result = running.run(statement, has_left=running.hang_up_check(request.META))
-    return download(exports.export_rows(result.reader(), request.POST.get("format", ""), "query"))
+    sent = request.POST
+    try:
+        statement = _statement(caller, valid_query(StatementForm(sent)), Mode.QUERY)
+        result = running.run(statement, has_left=running.hang_up_check(request.META))
+        return download(exports.export_rows(result.reader(), sent.get("format", ""), "query"))
+    except LancegateError as error:
+        log.fail(error)
+        return _editor(
+            request, caller, sent.get("whole_text") or sent.get("sql", ""), sent.get("parameters", ""), error
+        )
 
 
 @page

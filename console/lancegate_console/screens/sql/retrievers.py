@@ -18,6 +18,7 @@ from lancegate.core.names import DEFAULT_CATALOG
 from lancegate.door.catalogs import listings
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
+from lancegate_console import sending
 from lancegate_console.fields import Lines
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, post_reads, submitted
 from lancegate_console.screens.sql import sql_results
@@ -85,7 +86,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
 
     initial = _draft(request.POST.get("sql", ""))
     if name:
-        retriever = retrievers.get(caller, name)
+        retriever = sending.shows_row(retrievers.get(caller, name))
         initial = vars(retriever) | {"parameters": list(map(_declaration, retriever.parameters))}
     form = RetrieverForm(None if "draft" in request.POST else submitted(request), initial=initial)
     form.fields["parameters"].widget.attrs |= {"rows": 3, "class": "code"}
@@ -97,7 +98,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         section="SQL",
         back=reverse("retriever", args=[name]) if name else reverse("retrievers"),
     )
-    return attempt(form, save) or render(request, "form.html", context)
+    return attempt(form, save, is_draft=not name) or render(request, "form.html", context)
 
 
 @page
@@ -125,7 +126,7 @@ def try_out(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    retrievers.get(caller, name)
+    sending.shows_row(retrievers.get(caller, name))
     return confirm(
         request,
         title=f"Delete the retriever {name}?",

@@ -3,14 +3,18 @@
 from typing import Any
 
 from django import forms
+from django.contrib import messages
 from django.http import HttpRequest
-from django.urls import path
+from django.shortcuts import redirect
+from django.urls import path, reverse
 
 from lancegate.core.caller import Caller
+from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import download
+from lancegate.records.audit import log
 from lancegate.services.transfers import exports
-from lancegate_console.pages import page, valid_query
+from lancegate_console.pages import address_with, page, valid_query
 from lancegate_console.table_pages import asked_at
 
 
@@ -24,8 +28,8 @@ class ExportForm(forms.Form):
 @page
 def export(request: HttpRequest, caller: Caller, name: str) -> Any:
     asked = valid_query(ExportForm(request.GET))
-    return download(
-        exports.export_table(
+    try:
+        exported = exports.export_table(
             caller,
             TableRef.parse(name),
             asked_at(request),
@@ -35,7 +39,11 @@ def export(request: HttpRequest, caller: Caller, name: str) -> Any:
             sort=asked["sort"],
             descending=asked["descending"],
         )
-    )
+    except InvalidInput as error:
+        log.fail(error)
+        messages.error(request, f"Nothing was exported. {error.message}")
+        return redirect(address_with(request, reverse("table-data", args=[name]), format=None))
+    return download(exported)
 
 
 urlpatterns = [path("tables/<name>/export", export, name="table-export")]

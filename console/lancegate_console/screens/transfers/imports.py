@@ -18,7 +18,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.transfers import job_kinds, upload_store
 from lancegate.services.transfers.imports.options import SKIP
 from lancegate.services.transfers.imports.previews import Preview
-from lancegate_console.pages import attempt, page
+from lancegate_console.pages import PAGE_SIZE, attempt, page
 
 TYPE_PREFIX = "type."
 SHOWN_CHARACTERS = 120
@@ -71,14 +71,26 @@ def _preview_url(table: object, options: Mapping[str, Any]) -> str:
 
 @page
 def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
-    context = {"table": request.GET.get("table", ""), "within": request.GET.get("in", "")}
+    context = {
+        "table": request.GET.get("table", ""),
+        "within": request.GET.get("in", ""),
+        "branch": request.GET.get("branch"),
+    }
     return render(request, "transfers/imports/choose.html", context)
 
 
 @page
 def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     data = request.POST if request.method == "POST" else request.GET
-    files, form = upload_store.files_of(caller, data.get("upload")), OptionsForm(data)
+    # Back leads here after an import, which has taken the upload.
+    for job in jobs.list_jobs(caller, kind="import", user=caller.user, limit=PAGE_SIZE).items:
+        if (job.options or {}).get("upload") == data.get("upload") and (job.is_active or job.state == "succeeded"):
+            return render(request, "transfers/imports/job.html", {"job": job})
+    try:
+        files, form = upload_store.files_of(caller, data.get("upload")), OptionsForm(data)
+    except NotFound as error:
+        again = {"table": data.get("table", ""), "branch": data.get("branch"), "problem": error.message}
+        return render(request, "transfers/imports/choose.html", again, status=error.status)
 
     def act(values: dict[str, Any]) -> HttpResponse:
         if "mode" not in data:

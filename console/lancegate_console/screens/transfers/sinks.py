@@ -15,7 +15,7 @@ from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.transfers.sinks import client, managing
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 
@@ -126,7 +126,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         return redirect("sink", name)
 
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "sink form")
-    status = managing.status(managing.get_sink(caller, name)) if name else None
+    status = managing.status(sending.shows_row(managing.get_sink(caller, name))) if name else None
     form = SinkForm(submitted(request), initial=_initial(status) if status else None)
     if status:
         for field in FIXED:
@@ -179,7 +179,7 @@ def move(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
-        title=f"Delete the sink {managing.get_sink(caller, name)}?",
+        title=f"Delete the sink {sending.shows_row(managing.get_sink(caller, name))}?",
         consequence="Its offsets go too, so a new sink would not go on where this one ends. Its tables stay.",
         back=reverse("sinks"),
         action=partial(managing.delete_sink, caller, name),

@@ -17,7 +17,7 @@ from lancegate.core.searches import METRICS
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import index_specs, indexes, tokenizers
-from lancegate_console import fields
+from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.upkeep import upkeep_pages
@@ -26,7 +26,7 @@ from lancegate_console.table_pages import asked_at, latest_address, render_tab
 KINDS = ("index", "refresh_indexes")
 # The choices that follow depend on these two.
 _REDRAW = {"hx-include": "closest form", "hx-select": "#build", "hx-target": "#build"}
-_REDRAW |= {"hx-swap": "outerHTML", "hx-params": "column,type,name"}
+_REDRAW |= {"hx-swap": "outerHTML", "hx-params": "column,type,suggested,name,metric,base_tokenizer,more"}
 
 
 class BuildForm(forms.Form):
@@ -42,7 +42,8 @@ class BuildForm(forms.Form):
         label="Tokenizer",
         help_text="auto looks at the text, and suits Korean, Chinese and Japanese too.",
     )
-    name = forms.CharField(required=False, help_text="An index of the same name is replaced.")
+    name = forms.CharField(required=False, help_text="You are asked before an index of the same name is replaced.")
+    suggested = forms.CharField(required=False, widget=forms.HiddenInput)
     more = fields.JsonObject(rows=2, required=False, label="More options, as JSON")
 
     def __init__(self, table: OpenTable, data: Any, chosen: Any) -> None:
@@ -51,9 +52,17 @@ class BuildForm(forms.Form):
         if not usable:
             raise InvalidInput(f"{table.ref} has no column that you can index.")
         column = chosen.get("column") if chosen.get("column") in usable else next(iter(usable))
-        kind = chosen.get("type") if chosen.get("type") in usable[column] else index_specs.usual_type(table, column)
-        kind = kind if kind in usable[column] else usable[column][0]
-        self.initial = {"column": column, "type": kind, "name": chosen.get("name")}
+        suggested = index_specs.suggested_type(table, column)
+        suggested = suggested if suggested in usable[column] else usable[column][0]
+        # A type that was only suggested for another column is not carried over. One that was chosen is.
+        is_chosen = chosen.get("type") in usable[column] and (data or chosen.get("type") != chosen.get("suggested"))
+        kind = chosen.get("type") if is_chosen else suggested
+        self.initial = {name: chosen.get(name) for name in self.fields}
+        self.initial |= {"column": column, "type": kind, "suggested": suggested}
+        self.unused = [
+            "suggested",
+            *(name for name in ("metric", "base_tokenizer") if name not in TYPES[kind].parameters),
+        ]
         self._offer("column", [(name, name) for name in usable])
         self._offer("type", [(name, f"{name}: {TYPES[name].purpose}") for name in usable[column]])
         self._offer(
@@ -61,11 +70,10 @@ class BuildForm(forms.Form):
         )
         self.fields["name"].widget.attrs["placeholder"] = index_specs.default_name(column)
         others = [name for name in TYPES[kind].parameters if name not in self.fields]
-        self.fields["more"].help_text = f"Any of {', '.join(others)}."
-        for name in ("metric", "base_tokenizer"):
-            if name not in TYPES[kind].parameters:
-                del self.fields[name]
-        if not others:
+        self.fields["more"].help_text = f"Any of {', '.join(others)}." if others else f"{kind} takes none."
+        for name in self.unused:  # they come back with a type that takes them
+            self.fields[name].widget = forms.HiddenInput()
+        if not others and not chosen.get("more"):
             del self.fields["more"]
         for name in ("column", "type"):
             self.fields[name].widget.attrs["hx-get"] = latest_address(table, "index-build")
@@ -98,16 +106,28 @@ def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def queue(given: dict[str, Any]) -> HttpResponse:
-        more = given.pop("more", {})
-        upkeep_pages.queue(table, "index", {option: value for option, value in given.items() if value} | more)
+    def queue(given: dict[str, Any]) -> HttpResponse | None:
+        options = {option: value for option, value in given.items() if value and option not in form.unused}
+        options |= options.pop("more", {})
+        wanted = options.get("name") or index_specs.default_name(given["column"])
+        in_the_way = next((index for index in indexes.list_indexes(table) if index.name == wanted), None)
+        if in_the_way is None or in_the_way.columns != (given["column"],):
+            options["replace"] = False
+        elif (tag := indexes.state(table, in_the_way).tag) == request.POST.get("replaces"):
+            options["replaces"] = tag
+        else:
+            context.update(in_the_way=in_the_way, replaces=tag)
+            return None
+        upkeep_pages.queue(table, "index", options)
         return redirect(back)
 
     table = upkeep_pages.maintained(request, caller, name, "index form")
     back = latest_address(table, "table-indexes")
     form = BuildForm(table, submitted(request), submitted(request) or request.GET)
-    context = {"form": form, "back": back}
-    return attempt(form, queue) or render_tab(request, table, "Indexes", "upkeep/index_build.html", context)
+    context: dict[str, Any] = {"form": form, "back": back}
+    return attempt(form, queue, is_draft=True) or render_tab(
+        request, table, "Indexes", "upkeep/index_build.html", context
+    )
 
 
 @require_POST
@@ -120,15 +140,17 @@ def refresh(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    table = upkeep_pages.maintained(request, caller, name, "drop index")
+    table = upkeep_pages.maintained(request, caller, name, "drop index form")
     index = indexes.get_index(table, request.GET.get("index", ""))
+    sending.shows(indexes.state(table, index))
     return confirm(
         request,
         title=f"Drop the index {index.name}?",
-        consequence=f"Queries on {', '.join(index.columns)} cannot use it until it is built again. No row changes.",
+        consequence=f"Queries on {', '.join(index.columns)} cannot use this {index.type} index "
+        "until it is built again. No row changes.",
         button="Drop",
         back=latest_address(table, "table-indexes"),
-        action=partial(indexes.drop_index, table, index.name),
+        action=partial(indexes.drop, caller, table.ref, table.at, index.name),
     )
 
 

@@ -13,12 +13,14 @@ from django.views.decorators.http import require_POST
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import TableUnreadable
+from lancegate.core.guards import State
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import health, repair, vacuum
 from lancegate.services.automation import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
+from lancegate_console import sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
@@ -84,10 +86,16 @@ def _given(form: forms.Form) -> dict[str, Any]:
 def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def run(kind: str, form: forms.Form, _: object) -> HttpResponse:
         options = _given(form) | ({"dry_run": True} if "dry_run" in request.POST else {})
-        if kind == "vacuum" and not {"dry_run", "confirmed"} & request.POST.keys():
-            context = {"form": form, "outcome": vacuum.explain(target, vacuum.Retention(**options)), "back": back}
-            return render_tab(request, table, "Maintenance", "upkeep/vacuum.html", context)
-        return _follow(target, upkeep_pages.queue(target, kind, options))
+        typed = {each.html_name: each.data or "" for each in form}  # the page that follows shows them again
+        if kind == "vacuum" and "dry_run" not in request.POST:
+            outcome, listed = vacuum.explain(target, vacuum.Retention(**options)), request.POST.get("listed")
+            has_changed = listed not in (None, outcome["versions"])
+            if "only_listed" not in request.POST and (has_changed or "confirmed" not in request.POST):
+                context = {"form": form, "outcome": outcome, "earlier": listed, "has_changed": has_changed}
+                context["back"] = latest_address(target, "table-maintenance", **typed)
+                return render_tab(request, table, "Maintenance", "upkeep/vacuum.html", context)
+            options["versions"] = request.POST.get("only_listed", outcome["versions"])
+        return _follow(target, upkeep_pages.queue(target, kind, options), **typed)
 
     table = upkeep_pages.inspected(request, caller, name, "health")
     back = latest_address(table, "table-maintenance")
@@ -96,18 +104,24 @@ def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
     policy = policies.of_table(table) if health.may_see(caller, table.ref) else policies.Policy()
     posted = request.POST.get("kind")
     offered: dict[str, forms.Form] = {
-        kind: shape(request.POST if posted == kind else None, initial=policy.options_for(kind))
+        kind: shape(
+            request.POST if posted == kind else None, initial=policy.options_for(kind) | _carried(request, shape)
+        )
         for kind, shape in (("optimize", OptimizeForm), ("vacuum", VacuumForm))
     }
     if posted in offered:
         target = upkeep_pages.maintained(request, caller, name, posted, unrestricted=posted == "vacuum")
-        if response := attempt(offered[posted], partial(run, posted, offered[posted])):
+        if response := attempt(offered[posted], partial(run, posted, offered[posted]), is_draft=True):
             return response
     return render_tab(request, table, "Maintenance", "upkeep/maintenance.html", offered | _state(request, table))
 
 
-def _follow(table: OpenTable, job: jobs.JobView) -> HttpResponse:
-    return redirect(latest_address(table, "table-maintenance", job=job.id))
+def _carried(request: HttpRequest, shape: type[forms.Form]) -> dict[str, Any]:
+    return {each.name: each.data for each in shape(request.GET) if each.html_name in request.GET}
+
+
+def _follow(table: OpenTable, job: jobs.JobView, **typed: object) -> HttpResponse:
+    return redirect(latest_address(table, "table-maintenance", job=job.id, **typed))
 
 
 def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
@@ -133,24 +147,28 @@ def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
 def fix(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     """The options come from the finding as it is now, never from the page."""
     table = upkeep_pages.maintained(request, caller, name, "fix a finding")
-    wanted = request.POST.get("finding"), request.POST.get("job")
+    wanted = request.POST.get("finding"), request.POST.get("fix")
     for finding in checkups.check_up(table).findings:
-        if finding.fix and (finding.kind, finding.fix.kind) == wanted:
+        if finding.fix and (finding.kind, finding.fix.mark) == wanted:
             return _follow(table, jobs.submit(caller, finding.fix.kind, table.ref, finding.fix.options, coalesce=True))
-    messages.info(request, "That no longer needs fixing.")
+    messages.info(request, "That finding has changed or gone, so nothing was done. This is how the table is now.")
     return redirect(latest_address(table, "table-maintenance"))
 
 
 @page
 def repair_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    if request.method == "POST":
-        return redirect("job", jobs.submit(caller, "repair", ref, coalesce=True).id)
     context: dict[str, Any] = {"ref": ref, "section": "Catalog"}
     try:
         context["plan"] = repair.explain(caller, ref)
     except TableUnreadable as error:
         context["problem"] = error.message
+    else:
+        sending.shows(State("damage", context["plan"]))
+        context["objection"] = sending.current().objection()
+        if request.method == "POST" and not context["objection"]:
+            options = {"version": context["plan"]["version"]} if context["plan"]["files"] else {}
+            return redirect("job", jobs.submit(caller, "repair", ref, options, coalesce=True).id)
     return render(request, "upkeep/repair.html", context)
 
 
@@ -159,6 +177,7 @@ def _edit_policy(request: HttpRequest, policy: policies.Policy, save: Any, **con
         messages.success(request, f"Autopilot is {'on' if save(given).enabled else 'off'}.")
         return redirect(context["back"])
 
+    sending.shows(policy.state)
     form = AutopilotForm(submitted(request), initial=vars(policy))
     if not context.pop("is_for_catalog", False):
         del form.fields["all_tables"]
@@ -186,7 +205,7 @@ def table_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResp
 @page
 def reset_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.inspected(request, caller, name, "autopilot")
-    health.expect_visible(table)
+    sending.shows(policies.of_table(table).state)
     inherited = policies.in_force(None, table.ref.catalog)
     return confirm(
         request,

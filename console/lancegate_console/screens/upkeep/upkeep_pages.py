@@ -11,13 +11,13 @@ from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.upkeep import indexes
 from lancegate.services.automation import jobs
-from lancegate_console.table_pages import asked_at
+from lancegate_console.table_pages import asked_at, bound
 
 _RUNS_READ = 50
 
 
 def inspected(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
-    return indexes.open_to_inspect(caller, TableRef.parse(name), asked_at(request), detail=detail)
+    return bound(indexes.open_to_inspect(caller, TableRef.parse(name), asked_at(request), detail=detail))
 
 
 def maintained(
@@ -25,7 +25,9 @@ def maintained(
 ) -> OpenTable:
     """The latest version of the branch that the address names."""
     at = At(branch=asked_at(request).branch)
-    return open_table(caller, TableRef.parse(name), Action.MAINTAIN, at, unrestricted=unrestricted, detail=detail)
+    return bound(
+        open_table(caller, TableRef.parse(name), Action.MAINTAIN, at, unrestricted=unrestricted, detail=detail)
+    )
 
 
 def queue(table: OpenTable, kind: str, options: Mapping[str, Any]) -> jobs.JobView:

@@ -3,31 +3,37 @@
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
+from urllib.parse import urlencode, urlsplit
 
 from django import forms
 from django.contrib import messages
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import path
+from django.urls import path, reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed
+from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed, Finding
 from lancegate.core.errors import InvalidInput
+from lancegate.core.guards import State
 from lancegate.core.names import At, TableRef
+from lancegate.core.quoting import quote_name
 from lancegate.core.versions import MAIN, Point
-from lancegate.door.access.tables import open_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning
 from lancegate.door.versions import protection, publishing, references
-from lancegate.door.versions.diffs import open_comparison
+from lancegate.door.versions.diffs import Comparison, open_comparison
 from lancegate.door.versions.publishing import Published
 from lancegate.services.versions import versioning
+from lancegate_console import sending
 from lancegate_console.fields import Lines
-from lancegate_console.pages import attempt, page, submitted
+from lancegate_console.pages import address_with, attempt, page, submitted
 from lancegate_console.screens.versions import diff_views
 from lancegate_console.screens.versions.timeline import TAB, timeline_url
-from lancegate_console.table_pages import open_for_reading, render_tab
+from lancegate_console.table_pages import as_of, open_for_reading, render_tab
 
 MAX_NUMBER = 2**63 - 1
+LONGEST_ADDRESS = 6000
 
 
 class ChecksForm(forms.Form):
@@ -42,12 +48,16 @@ class ChecksForm(forms.Form):
 class PublishForm(ChecksForm):
     """It carries the version that the page showed, so that a later write is not published unseen."""
 
-    version = forms.IntegerField(min_value=0, max_value=MAX_NUMBER, widget=forms.HiddenInput)
+    version = forms.IntegerField(
+        min_value=0, max_value=MAX_NUMBER, widget=forms.HiddenInput, label="The version to publish"
+    )
 
 
 class PublishTagForm(PublishForm):
-    seen_branch = forms.CharField(required=False, empty_value=None, widget=forms.HiddenInput)
-    seen_version = forms.IntegerField(min_value=0, max_value=MAX_NUMBER, widget=forms.HiddenInput)
+    seen_branch = forms.CharField(required=False, empty_value=None, widget=forms.HiddenInput, label="The tag's branch")
+    seen_version = forms.IntegerField(
+        min_value=0, max_value=MAX_NUMBER, widget=forms.HiddenInput, label="The tag's version"
+    )
 
 
 class ProtectionForm(ChecksForm):
@@ -56,6 +66,44 @@ class ProtectionForm(ChecksForm):
 
 def _checks(values: dict[str, Any]) -> Checks:
     return Checks(tuple(values["filters"]), tuple(values["unique_key"]), values["min_rows"], values["max_dropped_rows"])
+
+
+def _form(request: HttpRequest, shape: type[PublishForm], initial: dict[str, Any]) -> PublishForm:
+    """The checks travel in the address, so that the page's links keep them. They run again where one leads."""
+    typed = {name: (submitted(request) or request.GET).get(name, "") for name in ChecksForm.base_fields}
+    if request.method != "POST":
+        data = QueryDict(urlencode(typed | {name: "" if value is None else value for name, value in initial.items()}))
+        return shape(data if any(typed.values()) else None, initial=initial)
+    if len(address := address_with(request, **typed)) <= LONGEST_ADDRESS:
+        request.GET = QueryDict(urlsplit(address).query)
+    return shape(request.POST, initial=initial)
+
+
+def _rows_that_broke(request: HttpRequest, finding: Finding, source: OpenTable, checks: Checks) -> str | None:
+    """The address that shows them."""
+    if finding.passed or finding.rows is None:
+        return None
+    if finding.kind == "filter":
+        query = {"branch": source.branch or MAIN, "version": source.version, "filter": f"({finding.check}) IS NOT TRUE"}
+        return f"{reverse('table-data', args=[source.ref])}?{urlencode(query)}"
+    if finding.kind == "key":
+        key, name = ", ".join(map(quote_name, checks.unique_key)), ".".join(map(quote_name, source.ref.parts))
+        counted = f"SELECT *, count(*) OVER (PARTITION BY {key}) AS _repeats FROM {name}{as_of(source)}"
+        return f"{reverse('sql')}?{urlencode({'sql': f'SELECT * FROM ({counted}) WHERE _repeats > 1 ORDER BY {key}'})}"
+    return address_with(request, kind="added" if finding.kind == "key_on_main" else "removed", offset=None)
+
+
+def _review(request: HttpRequest, comparison: Comparison, form: PublishForm, context: dict[str, Any]) -> HttpResponse:
+    source = comparison.after
+    saved, latest = protection.get_protection(source).checks, source.moved_to(At(branch=source.branch)).version
+    if findings := context.get("findings"):
+        checks = {True: saved or NO_CHECKS, False: _checks(form.cleaned_data)}
+        context["findings"] = [
+            (each, _rows_that_broke(request, each, source, checks[each.is_saved])) for each in findings
+        ]
+    context |= diff_views.describe(request, comparison) | {"saved": saved, "address": address_with(request)}
+    context["newer"] = latest if latest != source.version else None
+    return render_tab(request, source, TAB, "versions/publish.html", context)
 
 
 def _audit(
@@ -67,7 +115,6 @@ def _audit(
     """Run the checks, and publish if asked. If the page is to be shown again, its findings go in ``context``."""
 
     def run(values: dict[str, Any]) -> HttpResponse | None:
-        dry_run = "publish" not in request.POST
         try:
             outcome = publish(values, dry_run)
         except ChecksFailed as failure:
@@ -80,7 +127,10 @@ def _audit(
         messages.success(request, done if outcome.changed else "Readers already have all of that version.")
         return redirect(context["back"])
 
-    return attempt(form, run)  # type: ignore[arg-type]
+    dry_run = "publish" not in request.POST
+    if dry_run:  # it changes nothing, so it goes on with the version that is there now
+        context["has_moved"] = bool(sending.catch_up(form))
+    return attempt(form, run, is_draft=dry_run)
 
 
 def _version_shown(form: PublishForm, default: int) -> int:
@@ -99,22 +149,22 @@ def publish_branch(request: HttpRequest, caller: Caller, name: str) -> HttpRespo
             caller, ref, branch, _checks(values), version=values["version"], dry_run=dry_run
         )
 
-    form = PublishForm(submitted(request), initial={"version": head.version})
+    sending.shows(State("source", references.get_branch(head, branch).id))
+    form = _form(request, PublishForm, {"version": head.version})
     context: dict[str, Any] = {"form": form, "back": timeline_url(ref), "target": MAIN}
     if response := _audit(request, form, publish, context):
         return response
     main = open_table(caller, ref, Action.SELECT, detail="review branch")
     shown = At(_version_shown(form, head.version), branch=branch)
     comparison = open_comparison(caller, ref, publishing.merge_base(main, branch).at, shown)
-    context |= diff_views.describe(request, comparison) | {"saved": protection.get_protection(main).checks}
     if not form.is_bound:
         context["obstacle"] = publishing.obstacle(main, comparison.after)
-    return render_tab(request, comparison.after, TAB, "versions/publish.html", context)
+    return _review(request, comparison, form, context)
 
 
 @page
 def publish_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    target = open_for_reading(request, caller, name, "review tag")
+    target = scanning.drained(open_for_reading(request, caller, name, "review tag"))
     ref, tag = target.ref, references.get_tag(target, request.GET.get("name", ""))
 
     def publish(values: dict[str, Any], dry_run: bool) -> Published:
@@ -122,20 +172,21 @@ def publish_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
         return versioning.publish_tag(caller, ref, tag.name, at, _checks(values), expected=seen, dry_run=dry_run)
 
     initial = {"version": target.version, "seen_branch": tag.branch, "seen_version": tag.version}
-    form = PublishTagForm(submitted(request), initial=initial)
+    form = _form(request, PublishTagForm, initial)
     context: dict[str, Any] = {"form": form, "back": timeline_url(ref, target.branch), "target": f"the tag {tag.name}"}
     if response := _audit(request, form, publish, context):
         return response
     shown = At(_version_shown(form, target.version), branch=target.branch)
     comparison = open_comparison(caller, ref, tag.point.at, shown)
-    context |= diff_views.describe(request, comparison) | {"saved": protection.get_protection(target).checks}
-    return render_tab(request, comparison.after, TAB, "versions/publish.html", context)
+    return _review(request, comparison, form, context)
 
 
 @page
 def protect(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    now = protection.get_protection(open_table(caller, ref, Action.SELECT, unrestricted=True, detail="read protection"))
+    seen = open_table(caller, ref, Action.SELECT, unrestricted=True, detail="read protection")
+    sending.shows(protection.state(seen))
+    now = protection.get_protection(seen)
 
     def save(values: dict[str, Any]) -> HttpResponse:
         table = protection.open_to_protect(caller, ref)

@@ -1,5 +1,6 @@
 """A table's timeline with its tags and branches, comparing two versions, and restoring one."""
 
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urlencode
 
@@ -11,14 +12,19 @@ from django.urls import path, reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.errors import BranchNotFound, InvalidInput, VersionNotFound
+from lancegate.core.guards import State
 from lancegate.core.names import At, TableRef
-from lancegate.core.versions import MAIN
+from lancegate.core.versions import MAIN, Point
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning
 from lancegate.door.versions import history, protection, references
 from lancegate.door.versions.diffs import open_comparison
+from lancegate.door.writes import table_states
 from lancegate.services.automation import jobs
 from lancegate.services.versions import diffs, versioning
+from lancegate_console import sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.versions import diff_views
@@ -69,21 +75,34 @@ def timeline(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, TAB, "versions/timeline.html", context)
 
 
+def _pickers(table: OpenTable, sides: Sequence[At | Point], key: list[str], keys: list[str]) -> dict[str, Any]:
+    return {
+        "lines": [MAIN, *(branch.name for branch in references.list_branches(table))],
+        "sides": list(zip(("from", "to"), sides, strict=True)),
+        "key": key,
+        "keys": keys,
+        "may": _rights(table),
+    }
+
+
 @page
 def diff(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     key = [column for column in request.GET.getlist("key") if column]
-    comparison = open_comparison(caller, TableRef.parse(name), *diffs.sides(valid_query(CompareForm(request.GET))), key)
+    ref, sides = TableRef.parse(name), diffs.sides(valid_query(CompareForm(request.GET)))
+    try:
+        comparison = open_comparison(caller, ref, *sides, key)
+    except (VersionNotFound, BranchNotFound, InvalidInput) as error:
+        table = open_table(caller, ref, Action.SELECT, detail="diff")
+        again = _pickers(table, sides, key, table.clear_schema.names) | {"problem": error.message}
+        return render_tab(request, table, TAB, "versions/diff.html", again, error.status)
     if request.method == "POST":
         options = diffs.pinned(comparison.outline)
         job = jobs.submit(caller, diffs.KIND, comparison.after.ref, options, coalesce=True)
         return redirect(f"{reverse('table-diff', args=[name])}?{urlencode(options | {'job': job.id}, doseq=True)}")
-    context = diff_views.describe(request, comparison) | {
-        "lines": [MAIN, *(branch.name for branch in references.list_branches(comparison.after))],
-        "sides": [("from", comparison.outline.before), ("to", comparison.outline.after)],
-        "key": key,
-        "keys": comparison.possible_keys,
-        "may": _rights(comparison.after),
-    }
+    after, outline = comparison.after, comparison.outline
+    context = diff_views.describe(request, comparison)
+    context |= _pickers(after, (outline.before, outline.after), key, comparison.possible_keys)
+    context["is_latest"] = after.version == after.moved_to(At(branch=after.branch)).version
     return render_tab(request, comparison.after, TAB, "versions/diff.html", context)
 
 
@@ -97,18 +116,20 @@ def restore(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         messages.success(request, f"Restored {point} as version {version}.")
         return redirect(timeline_url(wanted.ref, wanted.branch))
 
-    form = forms.Form(submitted(request))
+    form, comparison = forms.Form(submitted(request)), open_comparison(caller, wanted.ref, line, point.at)
+    sending.shows(table_states.version(comparison.before))
     if response := attempt(form, restore_it):
         return response
-    context = diff_views.describe(request, open_comparison(caller, wanted.ref, line, point.at))
+    context = diff_views.describe(request, comparison)
     context |= {"form": form, "back": timeline_url(wanted.ref, wanted.branch)}
     return render_tab(request, wanted, TAB, "versions/restore.html", context)
 
 
 @page
 def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) -> HttpResponse:
-    source = open_for_reading(request, caller, name, f"new {kind}")
-    at = history.point_of(source).at if "version" in request.GET else At(branch=source.branch)
+    source = scanning.drained(open_for_reading(request, caller, name, f"new {kind}"))
+    at = history.point_of(source).at
+    sending.shows(State("source", at))
 
     def create(values: dict[str, Any]) -> HttpResponse:
         if kind == "tag":
@@ -135,7 +156,9 @@ def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) ->
 @page
 def delete_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
-    tag = references.get_tag(open_table(caller, ref, Action.SELECT, detail="read tag"), request.GET.get("name", ""))
+    table = open_table(caller, ref, Action.SELECT, detail="read tag")
+    tag = references.get_tag(table, request.GET.get("name", ""))
+    sending.shows(references.tag_state(table, tag))
     return confirm(
         request,
         title=f"Delete the tag {tag.name}?",
@@ -149,11 +172,15 @@ def delete_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @page
 def delete_branch(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref, asked = TableRef.parse(name), request.GET.get("name", "")
-    branch = references.get_branch(open_table(caller, ref, Action.SELECT, detail="read branch"), asked).name
+    table = open_table(caller, ref, Action.SELECT, detail="read branch")
+    found = references.get_branch(table, asked)
+    sending.shows(references.branch_state(table, found))
+    branch, last = found.name, references.latest_version(table, found) or found.parent_version
     return confirm(
         request,
         title=f"Delete the branch {branch}?",
-        consequence="Its versions go for good, with every change that has not been published. Main stays as it is.",
+        consequence=f"Its versions up to {last} go for good, with every change that has not been published. "
+        "Main stays as it is.",
         button="Delete branch",
         back=timeline_url(ref),
         action=lambda: versioning.delete_branch(caller, ref, branch),

@@ -1,6 +1,8 @@
 """Adding, changing and deleting single rows."""
 
 import json
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -10,20 +12,21 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 from django.urls import path
+from django.utils.text import Truncator
 
-from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.cells import json_values
 from lancegate.core.columns import contains_blob, is_binary, is_text, plain_type, type_name
-from lancegate.core.errors import InvalidInput, NotFound
+from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.json_rows import rows_from_json
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import At
-from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.core.versions import MAIN
 from lancegate.door.reads import scanning, single_rows
-from lancegate.door.writes import row_writes
-from lancegate_console.pages import attempt, confirm, page, submitted
-from lancegate_console.table_pages import latest_address, open_for_reading
+from lancegate.door.writes import table_states
+from lancegate.services.writes import rows
+from lancegate_console import sending
+from lancegate_console.pages import address_with, attempt, confirm, page, submitted
+from lancegate_console.table_pages import asked_at, open_for_reading, way_back
 
 
 def _row_form(request: HttpRequest, fields: list[pa.Field], initial: dict[str, str] | None = None) -> forms.Form:
@@ -61,10 +64,6 @@ def _typed_row(fields: list[pa.Field], given: dict[str, str]) -> dict[str, Any]:
     return row
 
 
-def _open_to_change(seen: OpenTable, action: Action) -> OpenTable:
-    return open_table(seen.caller, seen.ref, action, At(branch=seen.branch), also=[Action.SELECT], detail="row")
-
-
 def _can_be_typed(field: pa.Field) -> bool:
     return not (contains_blob(field) or is_binary(field.type))
 
@@ -72,47 +71,59 @@ def _can_be_typed(field: pa.Field) -> bool:
 @page
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        row = rows_from_json([_typed_row(fields, given)], table.schema)
-        row_writes.insert(_open_to_change(table, Action.INSERT), row.to_reader())
+        rows.insert(caller, table.ref, At(branch=table.branch), [_typed_row(fields, given)])
         messages.success(request, "Added the row.")
-        return redirect(latest_address(table))
+        return redirect(way_back(request, table))
 
     table = open_for_reading(request, caller, name, "describe")
+    sending.shows(table_states.columns(table))
     fields = list(filter(_can_be_typed, table.schema))
     form = _row_form(request, fields)
-    context = {"title": f"New row in {table.ref.name}", "intro": "An empty box is a null.", "button": "Add the row"}
-    return attempt(form, save) or render(request, "form.html", context | {"form": form, "back": latest_address(table)})
+    intro = f"It goes to {table.branch or MAIN}. An empty box is a null."
+    context = {"title": f"New row in {table.ref.name}", "intro": intro, "button": "Add the row", "form": form}
+    return attempt(form, save) or render(
+        request, "form.html", context | {"back": way_back(request, table, as_seen=True)}
+    )
+
+
+def _shown_row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> single_rows.Row:
+    """The row as it was browsed, and once its form comes back, as it now is."""
+    table = scanning.drained(open_for_reading(request, caller, name, "row"))
+    row = single_rows.read(table, row_id)
+    if "row" in caller.expects.kinds:
+        with suppress(Conflict):  # the write then says so
+            row = single_rows.find_again(row, scanning.drained(table.moved_to(At(branch=table.branch))))
+    sending.shows(row.state)
+    return row
 
 
 @page
 def edit(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        row = _typed_row(fields, given)
+        typed = _typed_row(fields, given)
         changed = [field for number, field in enumerate(fields) if _differs(given[f"c{number}"], shown[field.name])]
-        if changed:
-            values = rows_from_json([{field.name: row[field.name] for field in changed}], table.schema)
-            latest = _open_to_change(table, Action.UPDATE)
-            updated = row_writes.update(
-                latest, {}, single_rows.filter_for(table, row_id, latest), values=values
-            ).updated
+        if values := {field.name: typed[field.name] for field in changed}:
+            where = partial(single_rows.filter_if_unchanged, row)
+            updated = rows.update(caller, table.ref, At(branch=table.branch), where, values).updated
             messages.success(request, f"Changed {updated} row{pluralize(updated)}.")
-        return redirect(latest_address(table))
+        return redirect(way_back(request, table))
 
-    table = open_for_reading(request, caller, name, "row")
+    row = _shown_row(request, caller, name, row_id)
+    table, values = row.table, row.values
     masked = {name.partition(".")[0] for name in table.masks}
     fields = [field for field in table.schema if _can_be_typed(field) and field.name not in masked]
-    rows = scanning.scan(
-        table, columns=[field.name for field in fields], where=f"{scanning.ROW_ID} = {row_id}", with_row_id=True
-    ).read_all()
-    if not len(rows):
-        raise NotFound("There is no such row in this version.")
-    shown = {field.name: _text(json_values(rows[field.name])[0]) for field in fields}
+    shown = {field.name: _text(values[field.name]) for field in fields}
     form = _row_form(request, fields, shown)
     context = {
         "title": f"Change a row of {table.ref.name}",
-        "intro": "Only what you change is written. Emptying a box makes it null.",
+        "intro": f"Only what you change is written, to the latest version of {table.branch or MAIN}. "
+        "Emptying a box makes it null.",
+        "form": form,
+        "back": way_back(request, table, as_seen=True),
+        # A row id only holds in its own version.
+        "action": not asked_at(request).is_pinned and address_with(request, version=table.version),
     }
-    return attempt(form, save) or render(request, "form.html", context | {"form": form, "back": latest_address(table)})
+    return attempt(form, save) or render(request, "form.html", context)
 
 
 def _text(value: object) -> str:
@@ -126,18 +137,24 @@ def _differs(sent: str, shown: str) -> bool:
 
 @page
 def delete(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
-    def remove() -> None:
-        latest = _open_to_change(table, Action.DELETE)
-        deleted = row_writes.delete(latest, single_rows.filter_for(table, row_id, latest)).deleted
+    def remove() -> HttpResponse:
+        where = partial(single_rows.filter_if_unchanged, row)
+        deleted = rows.delete(caller, table.ref, At(branch=table.branch), where).deleted
         messages.success(request, f"Deleted {deleted} row{pluralize(deleted)}.")
+        return redirect(way_back(request, table))
 
-    table = open_for_reading(request, caller, name, "row")
+    row = _shown_row(request, caller, name, row_id)
+    table = row.table
+    cells = ", ".join(
+        f"{name} = {Truncator(json.dumps(value, ensure_ascii=False)).chars(60)}" for name, value in row.values.items()
+    )
     return confirm(
         request,
         title=f"Delete this row of {table.ref.name}?",
-        consequence=f"One row goes from {table.branch or 'main'}. Earlier versions keep it until they are vacuumed.",
+        consequence=f"One row goes from {table.branch or MAIN}: {Truncator(cells).chars(1000)}. "
+        "Earlier versions keep it until they are vacuumed.",
         button="Delete the row",
-        back=latest_address(table),
+        back=way_back(request, table, as_seen=True),
         action=remove,
     )
 

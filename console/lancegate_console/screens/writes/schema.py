@@ -15,8 +15,9 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.writes import columns
+from lancegate.door.writes import columns, table_states
 from lancegate.services.writes import schemas
+from lancegate_console import sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import latest_address, open_for_reading, render_tab
@@ -52,6 +53,7 @@ def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 def _open(request: HttpRequest, caller: Caller, name: str) -> tuple[OpenTable, str]:
     table = columns.open_to_alter(caller, TableRef.parse(name), At(branch=request.GET.get("branch") or None))
+    sending.shows(table_states.columns(table))
     return table, latest_address(table, "table-schema")
 
 

@@ -20,6 +20,7 @@ from lancegate.door.access import decisions
 from lancegate.door.catalogs import locating, polaris_entries, renaming, stores, trash
 from lancegate.door.derived import view_guards
 from lancegate.engine.snapshots import has_versions
+from lancegate.records import row_states
 from lancegate.records.catalog import addresses, registry, roots, secrets
 from lancegate.records.catalog.models import Catalog, Table
 from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
@@ -182,6 +183,7 @@ def change(
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"change the catalog {name}{keys}")
     with locks.hold(f"catalog {name}"):
         catalog = registry.get_catalog(name)
+        caller.expects.check(row_states.state_of(catalog))
         endpoint = catalog.options.get("s3.endpoint")
         is_changed = bool(options and _set_options(catalog, options))
         if external_bases is not None:
@@ -243,7 +245,7 @@ def detach(caller: Caller, name: str) -> None:
     trash.finish_moves(registry.get_catalog(name))
     with transaction.atomic():
         detached.remember(catalog := registry.get_catalog(name))
-        catalog.delete()
+        row_states.delete_unchanged(caller, catalog)
 
 
 def prepare_default(root: str | None, *, move_root: bool = False) -> Catalog:

@@ -15,6 +15,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import widened
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
+from lancegate.core.guards import State
 from lancegate.core.names import TableRef
 from lancegate.door.access import commits, decisions, idempotency, incoming, metadata
 from lancegate.door.access.commits import Change
@@ -22,7 +23,7 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, stores, trash
 from lancegate.door.derived import view_guards
 from lancegate.door.versions import protection
-from lancegate.door.writes import row_writes
+from lancegate.door.writes import row_writes, table_states
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.writes import datasets as engine
 from lancegate.records.catalog import registry
@@ -92,6 +93,15 @@ def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mod
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 
+def identity(caller: Caller, ref: TableRef) -> State:
+    """Of the table that a drop or a rename would act on, which may be unreadable. Others learn nothing from it."""
+    if not decisions.may(caller, Action.DROP_TABLE, ref):
+        return table_states.identity(None)
+    locating.exists(ref)  # adopts one that another program has just written
+    record = registry.find_table(ref)
+    return table_states.identity(record.id if record else None)
+
+
 @contextmanager
 def removing_name(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
     """The table's write lock and its record, for a drop or a rename. One that cannot be opened can go too."""
@@ -109,6 +119,7 @@ def removing_name(caller: Caller, ref: TableRef, change: Change, detail: str) ->
                 reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
             held.enter_context(locks.hold(f"table {record.id}"))
             table_id = record.id
+            caller.expects.check(table_states.identity(table_id), State(table_states.VERSION))
         else:
             table_id = held.enter_context(commits.write_lock(table, change)).id
         own = Table.objects.select_related("catalog").filter(id=table_id, full_name=str(ref)).first()

@@ -18,6 +18,7 @@ from lancegate.core.errors import (
     NamespaceNotFound,
     TableNotFound,
 )
+from lancegate.core.guards import State
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import (
@@ -121,6 +122,20 @@ def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], lis
     )
 
 
+def state(caller: Caller, ref: NamespaceRef) -> State:
+    """What a drop would take with it. For one who may not drop it, this never changes."""
+    if not decisions.may(caller, Action.DROP_NAMESPACE, ref):
+        return State("namespace")
+    catalog = registry.get_catalog(ref.catalog)
+    return _state(catalog, ref, *_contents(catalog, ref))
+
+
+def _state(catalog: Catalog, ref: NamespaceRef, inner: list[Namespace], tables: list[Table]) -> State:
+    named = [(str(each.ref), each.id) for each in tables]
+    named += [(str(plain_ref(each)), each.id) for each in plain_within(catalog, ref)]
+    return State("namespace", ref, [each.ref for each in inner], sorted(named))
+
+
 def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Iterable[TableRef]) -> None:
     """What is refused is not named, as the caller may not know that it exists."""
     if not all(decisions.may(caller, Action.DROP_TABLE, each, unrestricted=True) for each in tables):
@@ -133,6 +148,7 @@ def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], 
 def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool, is_kept: bool = False) -> None:
     """Whatever could stop it is checked before anything goes."""
     inner, tables = _contents(catalog, ref)
+    caller.expects.check(_state(catalog, ref, inner, tables))
     plain = {view.id: plain_ref(view) for view in plain_within(catalog, ref)}
     if (inner or tables or plain) and not cascade:
         raise NamespaceNotEmpty(f"The namespace {ref} is not empty. Drop what it holds first, or ask for a cascade.")
@@ -188,6 +204,7 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
 
     with locks.hold(f"namespaces {ref.catalog}"):
         inner, tables = _contents(catalog, ref)
+        caller.expects.check(_state(catalog, ref, inner, tables))
         reserving.check_namespace(catalog, ref)
         reserving.check_namespace(catalog, target.parent)
         if Namespace.objects.filter(full_name=str(target)).exists():

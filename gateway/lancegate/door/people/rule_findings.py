@@ -8,6 +8,7 @@ from typing import NamedTuple
 from lancegate.core.actions import SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.guards import State
 from lancegate.core.lineage import Lineage
 from lancegate.core.names import NamePattern, TableRef
 from lancegate.door.access import decisions, metadata
@@ -128,7 +129,22 @@ def _doubts(statement: Statement, ref: TableRef, view: View) -> Iterator[RuleFin
 def confirm_columns(caller: Caller, ref: TableRef) -> None:
     """From now on, the table's rules mean its columns as they are named, and the renames that are certain."""
     decisions.require(caller, Action.MANAGE_IAM, detail=f"confirm the columns of {ref}")
-    lineage.catch_up(metadata.look_up(ref)[0], Lineage.without_doubts)
+
+    def confirmed(found: Lineage) -> Lineage:
+        caller.expects.check(_state(found))
+        return found.without_doubts()
+
+    lineage.catch_up(metadata.look_up(ref)[0], confirmed)
+
+
+def columns_state(caller: Caller, ref: TableRef) -> State:
+    """What ``confirm_columns`` would confirm."""
+    decisions.require_to_look(caller, Action.MANAGE_IAM, "list findings")
+    return _state(lineage.catch_up(metadata.look_up(ref)[0]))
+
+
+def _state(found: Lineage) -> State:
+    return State("lineage", found.fields, found.steps, found.handovers)
 
 
 def _follow_new_tables() -> None:

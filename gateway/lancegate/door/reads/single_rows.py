@@ -1,28 +1,64 @@
 """Finds again, in the latest version, a row that somebody saw in an earlier one."""
 
-from lancegate.core.cells import json_rows
-from lancegate.core.columns import is_binary, primary_key
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from lancegate.core.cells import json_rows, json_values
+from lancegate.core.columns import contains_blob, is_binary, primary_key
 from lancegate.core.errors import Conflict, NotFound
+from lancegate.core.guards import Expected, State
 from lancegate.core.quoting import all_of
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning
 from lancegate.engine.reads import keys
 
 
-def filter_for(seen: OpenTable, row_id: int, latest: OpenTable) -> str:
-    """A filter for exactly that row. A row id can pass to another row, so without a key the values must match."""
-    by_id = f"{scanning.ROW_ID} = {row_id}"
-    names = [field.name for field in seen.schema if not is_binary(field.type)]
-    row = scanning.scan(seen, columns=names, where=by_id, with_row_id=True).read_all()
-    if not len(row):
+class Row(NamedTuple):
+    table: OpenTable
+    where: str  # a filter that only this row passes, in that version
+    cells: pa.Table  # with its row id, and without plain binary columns
+
+    @property
+    def values(self) -> dict[str, Any]:
+        """As JSON. A blob's descriptor is left out, as upkeep changes it."""
+        names = [each.name for each in self.table.schema if not (contains_blob(each) or is_binary(each.type))]
+        return {name: json_values(self.cells[name])[0] for name in names}
+
+    @property
+    def state(self) -> State:
+        return State("row", list(self.values.items()))
+
+
+def read(table: OpenTable, row_id: int) -> Row:
+    if row_id >= 2**64 or (row := _only(table, f"{scanning.ROW_ID} = {row_id}")) is None:
         raise NotFound("There is no such row in this version.")
-    key = [seen.field(name) for name in primary_key(seen.schema)]
-    if key and all(each.name in names and each.name not in seen.masks and keys.can_be_key(each) for each in key):
-        by_key = str(all_of(*(keys.key_filter(each, keys.key_values(row[each.name])) for each in key)))
-        if scanning.count(latest, by_key) == 1:
-            return by_key
-    shared = [name for name in names if name in latest.schema.names]
-    now = scanning.scan(latest, columns=shared, where=by_id, with_row_id=True).read_all()
-    if json_rows(now) != json_rows(row.select(now.column_names)):
-        raise Conflict("The row has changed or moved since it was shown. Open it again from the latest version.")
-    return by_id
+    return row
+
+
+def _only(table: OpenTable, where: str) -> Row | None:
+    names = [field.name for field in table.schema if not is_binary(field.type)]
+    cells = scanning.scan(table, columns=names, where=where, limit=2, with_row_id=True).read_all()
+    return Row(table, where, cells) if len(cells) == 1 else None
+
+
+def find_again(seen: Row, latest: OpenTable) -> Row:
+    """A row id can pass to another row, so without a key the values must match."""
+    key, names = [seen.table.field(name) for name in primary_key(seen.table.schema)], seen.cells.column_names
+    usable = set(names) & set(latest.clear_schema.names)
+    if key and all(each.name in usable and keys.can_be_key(each) for each in key):
+        by_key = all_of(*(keys.key_filter(each, keys.key_values(seen.cells[each.name])) for each in key))
+        if row := _only(latest, str(by_key)):
+            return row
+    if row := _only(latest, f"{scanning.ROW_ID} = {seen.cells[scanning.ROW_ID][0]}"):
+        shared = [name for name in names if name in row.cells.column_names]
+        if json_rows(row.cells.select(shared)) == json_rows(seen.cells.select(shared)):
+            return row
+    raise Conflict("The row has changed or moved since it was shown. Open it again from the latest version.")
+
+
+def filter_if_unchanged(shown: Row, latest: OpenTable) -> str:
+    """For a write's ``Where``."""
+    row = find_again(shown, latest)
+    Expected([shown.state.tag]).check(row.state)
+    return row.where

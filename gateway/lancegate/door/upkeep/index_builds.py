@@ -35,7 +35,7 @@ def build(table: OpenTable, spec: IndexSpec, work: Work, *, may_split: bool = Tr
         if index_specs.is_needless(table, spec):
             return _built(table, spec.name, changed=False)
         try:
-            _commit(table, _train(table, spec, work, may_split), work)
+            _commit(table, spec, _train(table, spec, work, may_split), work)
         except ConcurrentModification:
             work.log("Another writer rewrote the rows that were read. Building again.")
             table = table.latest()
@@ -76,12 +76,14 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work, may_split: bool) -> in
     return built
 
 
-def _commit(table: OpenTable, built: indexes.Build, work: Work) -> None:
+def _commit(table: OpenTable, spec: IndexSpec, built: indexes.Build, work: Work) -> None:
     may_be_committed = False
     try:
         work.progress("committing", 0.97)
         work.remember(segment=built.id)
-        with commits.write_lock(table, commits.Change.UPKEEP):
+        with commits.write_lock(table, commits.Change.UPKEEP) as latest:
+            if index_specs.is_needless(latest, spec):  # which raises if an index that must stay has taken the name
+                raise ConcurrentModification("Another writer has built the index.")
             may_be_committed = True
             authors.record(table, built.commit())
     except BaseException as error:

@@ -9,18 +9,20 @@ import pyarrow as pa
 
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import is_blob, is_list, type_name
-from lancegate.core.errors import ColumnNotFound, IndexExists, InvalidInput
+from lancegate.core.columns import is_blob, is_list, is_text, primary_key, type_name
+from lancegate.core.errors import Changed, ColumnNotFound, IndexExists, InvalidInput
 from lancegate.core.index_types import TYPES, vector_type
-from lancegate.door.access import metadata, whole_table
-from lancegate.door.access.tables import OpenTable
+from lancegate.door.access import decisions, metadata, whole_table
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.reads import scanning
 from lancegate.door.upkeep import tokenizers
-from lancegate.door.upkeep.indexes import expect_not_in_write_spec
+from lancegate.door.upkeep.indexes import expect_not_in_write_spec, list_indexes, state
 from lancegate.engine.format.internals import INTERNAL_PREFIX
 from lancegate.engine.upkeep import indexes
 
 _NAME = re.compile(r"[^\x00-\x1f\x7f/]{1,255}")
 _ROWS_WORTH_COMPRESSING = 100_000
+_ROWS_SAMPLED = 50
 _BITS = {"pq": (4, 8), "sq": (8,), "rq": tuple(range(1, 10))}
 
 
@@ -32,6 +34,7 @@ class IndexSpec:
     type: str
     name: str
     replace: bool = True
+    replaces: str | None = None  # the ETag of the only index that it may replace
     exist_ok: bool = False
     allow_empty: bool = False
     parameters: Mapping[str, Any] = field(default_factory=dict)
@@ -52,6 +55,33 @@ def usual_type(table: OpenTable, column: str) -> str:
         return "label_list" if is_list(field.type) else "btree"
     is_small = not table.is_filtered and metadata.rows_for_planning(table) < _ROWS_WORTH_COMPRESSING
     return "ivf_flat" if is_small or pa.types.is_uint8(vector.value_type) else "ivf_pq"
+
+
+def present_type(table: OpenTable, name: str) -> str | None:
+    """Of the index that has this name now."""
+    return next((index.type for index in list_indexes(table) if index.name == name and index.type in TYPES), None)
+
+
+def suggested_type(table: OpenTable, column: str) -> str:
+    """For a person to choose from: that of the column's index, or else what suits its values."""
+    if kinds := [index.type for index in list_indexes(table) if index.columns == (column,) and index.type in TYPES]:
+        return kinds[0]
+    spec = IndexSpec(column, "btree", "")
+    field = column_of(table, spec)
+    if pa.types.is_boolean(field.type):
+        return "bitmap"
+    if is_text(field.type) and column not in primary_key(table.schema) and _holds_prose(table, spec.path):
+        return "inverted"
+    return usual_type(table, column)
+
+
+def _holds_prose(table: OpenTable, path: list[str]) -> bool:
+    """It is taken to, unless the caller may read it and its first values are single words."""
+    if path[1:] or not decisions.may(table.caller, Action.SELECT, table.ref):
+        return True
+    readable = open_table(table.caller, table.ref, Action.SELECT, table.at, detail="suggest an index")
+    sample = list(filter(None, scanning.scan(readable, columns=path, limit=_ROWS_SAMPLED).read_all()[0].to_pylist()))
+    return not sample or any(" " in text or (len(text) > 20 and not text.isascii()) for text in sample)
 
 
 def check(table: OpenTable, spec: IndexSpec) -> None:
@@ -86,6 +116,8 @@ def is_needless(table: OpenTable, spec: IndexSpec) -> bool:
             continue
         if [list(split_path(column, ())) for column in index.columns] != [spec.path]:
             raise IndexExists(f"The index {spec.name!r} already exists, on another column.", field="name")
+        if spec.replaces is not None and spec.replaces.strip('"') != state(table, index).tag:
+            raise Changed(f"The index {spec.name!r} is no longer the one that was to be replaced, and it stays.")
         if not spec.replace and not spec.exist_ok:
             raise IndexExists(f"The index {spec.name!r} already exists. Drop it, or set replace.", field="name")
         if not spec.exist_ok and index.type != spec.type:

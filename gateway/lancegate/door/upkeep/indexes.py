@@ -3,6 +3,7 @@
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, IndexNotFound
+from lancegate.core.guards import State
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access import authors, commits, decisions, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
@@ -32,11 +33,21 @@ def get_index(table: OpenTable, name: str) -> Index:
     raise IndexNotFound(f"There is no index {name!r} on {table.ref}.", field="name")
 
 
+def state(table: OpenTable, index: Index) -> State:
+    """What the index is. A refresh leaves that as it was."""
+    return State("index", table.id, table.branch, index.name, index.type, index.columns, index.metric, index.details)
+
+
+def drop(caller: Caller, ref: TableRef, head: At, name: str) -> int:
+    return drop_index(open_table(caller, ref, Action.MAINTAIN, head, detail="drop index"), name)
+
+
 def drop_index(table: OpenTable, name: str) -> int:
     """Returns the new version. The files stay until the versions that refer to them are vacuumed."""
     table.expect(Action.MAINTAIN)
     with commits.write_lock(table, commits.Change.UPKEEP) as latest:
-        expect_not_in_write_spec(latest, get_index(latest, name).name)
+        table.caller.expects.check(state(latest, get_index(latest, name)))
+        expect_not_in_write_spec(latest, name)
         version = indexes.drop(commits.snapshot(latest), name)
         authors.record(latest, version)
     return version

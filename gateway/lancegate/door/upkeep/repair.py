@@ -6,7 +6,7 @@ from typing import Any
 from lancegate.core import changes, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import TableNotFound
+from lancegate.core.errors import Changed, TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import locating, reserving, stores
@@ -30,12 +30,17 @@ def explain(caller: Caller, ref: TableRef) -> dict[str, Any]:
     return _report(engine.examine(stores.location_of(authorize(caller, ref))), None, dry_run=True)
 
 
-def repair(caller: Caller, ref: TableRef, before_change: Callable[[], None]) -> dict[str, Any]:
+def repair(
+    caller: Caller, ref: TableRef, before_change: Callable[[], None], version: int | None = None
+) -> dict[str, Any]:
+    """With ``version``, only if the table would open at that one."""
     record, folder = authorize(caller, ref), None
     with locks.hold(f"table {record.id}"):
         if not Table.objects.filter(id=record.id, full_name=str(ref)).exists():
             raise TableNotFound(f"The table {ref} was dropped or renamed meanwhile.")
         damage = engine.examine(location := stores.location_of(record))
+        if damage.paths and version not in (None, damage.version):
+            raise Changed(f"The table would now open at version {damage.version}, not {version}. Nothing was changed.")
         if damage.paths:
             before_change()
             folder = engine.set_aside(location, damage)

@@ -1,10 +1,10 @@
 """Removes old versions, and never one that a tag, a branch, a clone or a data loader needs."""
 
 from contextlib import AbstractContextManager, ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from lancegate.core import locks
+from lancegate.core import locks, version_ranges
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.core.errors import Conflict
@@ -24,20 +24,23 @@ def deleting(table: OpenTable, wait_seconds: float) -> AbstractContextManager[No
     return locks.hold(f"vacuum {table.id}", wait_seconds)
 
 
-def explain(table: OpenTable, retention: Retention) -> dict[str, Any]:
+def explain(table: OpenTable, retention: Retention, only: str | None = None) -> dict[str, Any]:
     """What ``vacuum`` would remove."""
     _expect_possible(table)
-    choice = choose(table, retention)
+    choice = _narrowed(choose(table, retention), only)
     return _report(table, choice, cleanup.explain(whole_table.for_upkeep(table), choice.versions), dry_run=True)
 
 
-def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]:
-    """Writers of rows wait only while the versions are chosen. Whatever would refer to an old one waits to the end."""
+def vacuum(table: OpenTable, retention: Retention, work: Work, only: str | None = None) -> dict[str, Any]:
+    """Writers of rows wait only while the versions are chosen. Whatever would refer to an old one waits to the end.
+
+    ``only`` is the ``versions`` of an earlier report: no other goes.
+    """
     _expect_possible(table)
     work.progress("choosing versions", 0.05)
     with ExitStack() as until_deleted:
         with commits.write_lock(table, commits.Change.UPKEEP) as latest:
-            choice = choose(latest, retention)
+            choice = _narrowed(choose(latest, retention), only)
             work.progress("deleting", 0.2)
             until_deleted.enter_context(deleting(table, 10))
         work.point_of_no_return()
@@ -45,6 +48,10 @@ def vacuum(table: OpenTable, retention: Retention, work: Work) -> dict[str, Any]
     if removed.failed_deletes:
         work.log(f"{removed.failed_deletes} files could not be deleted. A later vacuum tries them again.")
     return _report(table, choice, removed, dry_run=False)
+
+
+def _narrowed(choice: cleanup.Choice, only: str | None) -> cleanup.Choice:
+    return choice if only is None else replace(choice, versions=version_ranges.among(choice.versions, only))
 
 
 def _expect_possible(table: OpenTable) -> None:
@@ -74,6 +81,7 @@ def _report(table: OpenTable, choice: cleanup.Choice, removed: cleanup.Removed, 
         "dry_run": dry_run,
         **{f"{name}_removed": count for name, count in asdict(removed).items() if name != "failed_deletes"},
         "failed_deletes": removed.failed_deletes,
+        "versions": version_ranges.spell(choice.versions),
         "versions_left": choice.total - removed.versions,
         "kept_for": {reason: versions[:MAX_KEPT_SHOWN] for reason, versions in choice.kept.items()},
         "clones": sorted({clone.name for clone in clones.dependents(table)}),

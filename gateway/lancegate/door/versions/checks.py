@@ -42,9 +42,9 @@ def _rows(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"
 
 
-def _finding(check: str, rows: int, problem: str, *, is_saved: bool) -> Finding:
+def _finding(check: str, rows: int, problem: str, *, is_saved: bool, kind: str) -> Finding:
     outcome = f"failed: {problem}" if rows else "passed"
-    return Finding(check, is_saved, not rows, rows, f"The check {_quoted(check)} {outcome}.")
+    return Finding(check, is_saved, not rows, rows, f"The check {_quoted(check)} {outcome}.", kind)
 
 
 def of_rows(table: OpenTable, checks: Checks, *, is_saved: bool) -> list[Finding]:
@@ -58,15 +58,15 @@ def of_rows(table: OpenTable, checks: Checks, *, is_saved: bool) -> list[Finding
         keys = scanning.scan(table, columns=checks.unique_key)
         return fingerprints.count_repeated(keys, scanning.count(table), str(settings.SPOOL))
 
-    def attempt(check: str, count: Callable[[], int]) -> Finding:
+    def attempt(check: str, count: Callable[[], int], kind: str = "filter") -> Finding:
         try:
             rows = count()
         except InvalidInput as error:  # a column is gone, or a cast fails on some row
             return Finding(check, is_saved, False, None, f"The check {_quoted(check)} could not run. {error.message}")
-        return _finding(check, rows, f"{_rows(rows)} broke it", is_saved=is_saved)
+        return _finding(check, rows, f"{_rows(rows)} broke it", is_saved=is_saved, kind=kind)
 
     findings = [attempt(text, partial(breaking, text)) for text in checks.filters]
-    return [*findings, attempt(_unique(checks), repeated)] if checks.unique_key else findings
+    return [*findings, attempt(_unique(checks), repeated, "key")] if checks.unique_key else findings
 
 
 def _unique(checks: Checks) -> str:
@@ -75,7 +75,7 @@ def _unique(checks: Checks) -> str:
 
 def of_keys_on_main(checks: Checks, rows: int, *, is_saved: bool) -> Finding:
     problem = f"{_rows(rows)} of the branch would repeat a key that main has gained"
-    return _finding(f"{_unique(checks)} with main's new rows", rows, problem, is_saved=is_saved)
+    return _finding(f"{_unique(checks)} with main's new rows", rows, problem, is_saved=is_saved, kind="key_on_main")
 
 
 def of_counts(checks: Checks, before: int, after: int, *, is_saved: bool) -> list[Finding]:
@@ -83,9 +83,11 @@ def of_counts(checks: Checks, before: int, after: int, *, is_saved: bool) -> lis
     findings = []
     if (least := checks.min_rows) is not None:
         problem = f"there would be {_rows(after)}"
-        findings.append(_finding(f"at least {_rows(least)}", max(least - after, 0), problem, is_saved=is_saved))
+        findings.append(
+            _finding(f"at least {_rows(least)}", max(least - after, 0), problem, is_saved=is_saved, kind="count")
+        )
     if (most := checks.max_dropped_rows) is not None:
         dropped = before - after if before - after > most else 0
         problem = f"the count would drop by {_rows(dropped)}"
-        findings.append(_finding(f"a drop of at most {_rows(most)}", dropped, problem, is_saved=is_saved))
+        findings.append(_finding(f"a drop of at most {_rows(most)}", dropped, problem, is_saved=is_saved, kind="drop"))
     return findings

@@ -7,6 +7,7 @@ from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.checks import NO_CHECKS, Checks
+from lancegate.core.guards import State
 from lancegate.core.names import TableRef
 from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable, open_table
@@ -31,6 +32,12 @@ def saved_checks(table: OpenTable) -> Checks:
     return rules.checks if rules else NO_CHECKS
 
 
+def state(table: OpenTable) -> State:
+    rules = PublishRules.objects.filter(table_id=table.id).first()
+    checks = None if table.is_restricted else rules.checks if rules else NO_CHECKS
+    return State("protection", table.id, bool(rules and rules.protected), checks)
+
+
 def open_to_protect(caller: Caller, ref: TableRef) -> OpenTable:
     return open_table(caller, ref, Action.ALTER_TABLE, also=[Action.SELECT], unrestricted=True, detail="set protection")
 
@@ -41,6 +48,7 @@ def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Ch
     values = {} if protected is None else {"protected": protected}
     # Under the write lock, so that no write or publish that began under the old rules commits after this returns.
     with commits.write_lock(table, commits.Change.REFERENCE) as current:
+        table.caller.expects.check(state(current))
         if saved is not None:
             checks.validate(current, saved)
             values |= asdict(saved)

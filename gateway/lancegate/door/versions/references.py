@@ -1,11 +1,20 @@
 """Tags and branches. To change one, open the table's main with no version: the point to name is an argument."""
 
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from lancegate.core.actions import Action
 from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed
-from lancegate.core.errors import BranchExists, BranchNotFound, Conflict, TagExists, TagNotFound
+from lancegate.core.errors import (
+    BranchExists,
+    BranchNotFound,
+    Conflict,
+    NotFound,
+    TableUnreadable,
+    TagExists,
+    TagNotFound,
+)
+from lancegate.core.guards import State
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN, Branch, Point, Tag, check_branch_name, check_tag_name
 from lancegate.door.access import commits, decisions, metadata, whole_table
@@ -35,6 +44,10 @@ def _tag(table: OpenTable, name: str) -> Tag:
     return tag
 
 
+def tag_state(table: OpenTable, tag: Tag) -> State:
+    return State("tag", table.id, tag.name, tag.point)
+
+
 def create_tag(table: OpenTable, name: str, target: At = LATEST) -> Tag:
     table.expect(Action.PUBLISH)
     check_tag_name(name)
@@ -57,6 +70,7 @@ def move_tag(table: OpenTable, name: str, target: At, *, expected: Point | None 
     passed = _pass_saved_checks(table, name, target)
     with commits.write_lock(table, commits.Change.REFERENCE) as current:
         before = _tag(current, name)
+        table.caller.expects.check(tag_state(current, before))
         point = _pass_saved_checks(current, name, target, passed).point
         return point_tag(current, name, point, expected=expected or before.point)
 
@@ -112,7 +126,7 @@ def _announcing(table: OpenTable, name: str, point: Point | None) -> AbstractCon
 def delete_tag(table: OpenTable, name: str) -> None:
     table.expect(Action.PUBLISH)
     with commits.write_lock(table, commits.Change.REFERENCE) as current:
-        _tag(current, name)
+        table.caller.expects.check(tag_state(current, _tag(current, name)))
         with _announcing(current, name, None):
             references.delete_tag(commits.snapshot(current), name)
 
@@ -134,6 +148,17 @@ def find_branch(table: OpenTable, name: str) -> Branch:
     return branch
 
 
+def latest_version(table: OpenTable, branch: Branch) -> int | None:
+    """None for one that was only half made."""
+    with suppress(NotFound, TableUnreadable):
+        return table.moved_to(At(branch=branch.name)).version
+    return None
+
+
+def branch_state(table: OpenTable, branch: Branch) -> State:
+    return State("branch", table.id, branch.id, latest_version(table, branch))
+
+
 def create_branch(table: OpenTable, name: str, source: At = LATEST, *, exist_ok: bool = False) -> Branch:
     table.expect(Action.BRANCH)
     check_branch_name(name)
@@ -150,6 +175,8 @@ def delete_branch(table: OpenTable, name: str) -> None:
     table.expect(Action.BRANCH)
     with commits.write_lock(table, commits.Change.REFERENCE) as current:
         branch, snapshot = find_branch(current, name), commits.snapshot(current)
+        if "branch" in table.caller.expects.kinds:
+            table.caller.expects.check(branch_state(current, branch))
         needing = [f"the tag {tag.name!r}" for tag in references.tags(snapshot).values() if tag.branch == name]
         others = references.branches(snapshot).values()
         needing += [f"the branch {other.name!r}" for other in others if other.parent_branch == name]

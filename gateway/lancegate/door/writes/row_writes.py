@@ -28,6 +28,13 @@ from lancegate.engine.writes.edits import PLACE
 SMALL_BYTES = 2**20
 _VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row
 
+# A filter, or what works one out from the table as it is under the write lock.
+Where = str | Callable[[OpenTable], str] | None
+
+
+def _filter(where: Where, current: OpenTable) -> str | None:
+    return where(current) if callable(where) else where
+
 
 def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
     """``ingest`` is as for ``incoming.reference_vetter``.
@@ -35,7 +42,7 @@ def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False
     Small inserts that one user sends while the table is being written share the next commit, and its syncs.
     """
     table.expect(Action.INSERT)
-    if not (ingest or table.is_restricted or idempotency.is_recorded(table.caller)):
+    if not (ingest or table.is_restricted or table.caller.expects.kinds or idempotency.is_recorded(table.caller)):
         rows = incoming.in_memory_if_small(rows, SMALL_BYTES)
         if isinstance(rows, pa.Table):
             return commits.audited(table, _small_inserts.submit(batching_key(table, rows), (table, rows)))
@@ -109,9 +116,9 @@ def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Sche
     return Written(version, inserted=sum(sizes))
 
 
-def delete(table: OpenTable, where: str | None) -> Written:
+def delete(table: OpenTable, where: Where) -> Written:
     """Delete the rows that the caller may see and that pass ``where``."""
-    return commits.apply(table, Change.ROWS, lambda current: _delete(current, where))
+    return commits.apply(table, Change.ROWS, lambda current: _delete(current, _filter(where, current)))
 
 
 def _delete(current: OpenTable, where: str | None) -> Written:
@@ -122,10 +129,12 @@ def _delete(current: OpenTable, where: str | None) -> Written:
 
 
 def update(
-    table: OpenTable, assignments: Mapping[str, str], where: str | None = None, *, values: pa.Table | None = None
+    table: OpenTable, assignments: Mapping[str, str], where: Where = None, *, values: pa.Table | None = None
 ) -> Written:
     """Set columns to SQL expressions, and to the one row of ``values``, in the visible rows that pass ``where``."""
-    return commits.apply(table, Change.ROWS, lambda current: _update(current, assignments, where, values))
+    return commits.apply(
+        table, Change.ROWS, lambda current: _update(current, assignments, _filter(where, current), values)
+    )
 
 
 def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None, values: pa.Table | None) -> Written:

@@ -9,7 +9,7 @@ from lancegate.door.access.tables import OpenTable
 VERSION = "version"
 
 
-def identity(table_id: UUID) -> State:
+def identity(table_id: UUID | None) -> State:
     """It tells the table from a later one of the same name."""
     return State("table", table_id)
 

@@ -42,6 +42,7 @@ class BlobStored(Shown):
     version = serializers.IntegerField()
     size = serializers.IntegerField()
     created = serializers.BooleanField(help_text="Whether a row was added.")
+    key_value = serializers.CharField(required=False, help_text="If the key was a `_rowid`: the row's id now.")
 
 
 class BlobUpload(View):
@@ -80,7 +81,13 @@ class BlobUpload(View):
                 "if-none-match" in request.headers,
             )
             written = blob_uploads.store(self.caller, upload)
-            stored = {"version": written.version, "size": body.stat().st_size, "created": bool(written.inserted)}
+            stored: dict[str, object] = {
+                "version": written.version,
+                "size": body.stat().st_size,
+                "created": bool(written.inserted),
+            }
+        if row_id := blob_uploads.row_id_afterwards(self.caller, upload, written):
+            stored["key_value"] = row_id
         return Response(BlobStored(stored).data, 201 if written.inserted else 200)
 
 

@@ -13,6 +13,7 @@ from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, take_page
 from lancegate.door.access import decisions
+from lancegate.records import row_states
 from lancegate.records.catalog import registry
 from lancegate.records.jobs import owners, states
 from lancegate.records.jobs.models import Job, Schedule, Trigger
@@ -72,7 +73,7 @@ def to_edit(caller: Caller, model: type[AnyRule], name: str, verb: str) -> AnyRu
 
 
 def delete(caller: Caller, model: type[AnyRule], name: str) -> None:
-    to_edit(caller, model, name, "delete").delete()
+    row_states.delete_unchanged(caller, to_edit(caller, model, name, "delete"))
 
 
 def save(caller: Caller, rule: AnyRule, order: JobOrder | None) -> RuleView[AnyRule]:
@@ -92,6 +93,7 @@ def save(caller: Caller, rule: AnyRule, order: JobOrder | None) -> RuleView[AnyR
     owners.give_to(caller, rule)
     rule.last_error = None
     with taking(rule.name, _noun(type(rule))):
+        row_states.check_unchanged(caller, rule)
         rule.save()
     return view(caller, rule)
 

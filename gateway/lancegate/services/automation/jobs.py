@@ -22,6 +22,7 @@ from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.door.access import decisions, idempotency
 from lancegate.door.catalogs import listings
+from lancegate.door.writes import table_states
 from lancegate.records.catalog import registry
 from lancegate.records.iam.principals import principal_of
 from lancegate.records.jobs import owners, states
@@ -102,6 +103,8 @@ def prepare(
     _check_storable(options)
     request = found.authorize(caller, ref, dict(options))
     table_id = request.table_id
+    if table_id is not None:  # the job holds its table by id from here on
+        caller.expects.check(table_states.identity(table_id))
     if same_as is not None and table_id != same_as:
         raise TableNotFound(f"The table {ref} has been dropped.")
     job = Job(kind=kind, table_id=table_id, table_name=str(ref), options=found.check(request), origin=caller.way_in)

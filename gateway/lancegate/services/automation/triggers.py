@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.conf import settings
+from django.db import transaction
 from django.utils.crypto import constant_time_compare
 from standardwebhooks import Webhook, WebhookVerificationError
 
@@ -14,6 +15,7 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError, Throttled, Unauthenticated, Unavailable
+from lancegate.records import row_states
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners
 from lancegate.records.jobs.models import IdempotencyRecord, Job, Trigger
@@ -48,7 +50,9 @@ def change_trigger(
 def renew_secret(caller: Caller, name: str) -> tuple[RuleView[Trigger], str]:
     trigger = job_rules.to_edit(caller, Trigger, name, "renew the secret of")
     trigger.salt = uuid.uuid4()
-    trigger.save(update_fields=["salt"])
+    with transaction.atomic():
+        row_states.check_unchanged(caller, trigger)
+        trigger.save(update_fields=["salt"])
     return job_rules.view(caller, trigger), secret_of(trigger)
 
 

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -12,6 +13,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import NamePattern
 from lancegate.door.access import decisions
+from lancegate.records import row_states
 from lancegate.records.jobs import owners, posting
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.records.jobs.secrets import secret_of
@@ -56,12 +58,14 @@ def change_webhook(caller: Caller, name: str, **changes: Any) -> Webhook:
 def renew_secret(caller: Caller, name: str) -> tuple[Webhook, str]:
     webhook = to_manage(caller, Webhook, name, "renew the secret of")
     webhook.salt = uuid.uuid4()
-    webhook.save(update_fields=["salt"])
+    with transaction.atomic():
+        row_states.check_unchanged(caller, webhook)
+        webhook.save(update_fields=["salt"])
     return webhook, secret_of(webhook)
 
 
 def delete_webhook(caller: Caller, name: str) -> None:
-    to_manage(caller, Webhook, name, "delete").delete()
+    row_states.delete_unchanged(caller, to_manage(caller, Webhook, name, "delete"))
 
 
 def list_deliveries(caller: Caller, name: str, state: str | None = None) -> QuerySet[Delivery]:
@@ -91,4 +95,5 @@ def _save(caller: Caller, webhook: Webhook) -> None:
             raise InvalidInput(f"tables: {text!r} is not a full name, such as lance.public.docs.", field="tables")
     owners.give_to(caller, webhook)
     with taking(webhook.name, "webhook"):
+        row_states.check_unchanged(caller, webhook)
         webhook.save()

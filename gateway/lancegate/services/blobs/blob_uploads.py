@@ -54,6 +54,19 @@ def store(caller: Caller, upload: BlobUpload) -> row_writes.Written:
             return _store_by_key(caller, upload, upload.key)
 
 
+def row_id_afterwards(caller: Caller, upload: BlobUpload, written: row_writes.Written) -> str | None:
+    """For an upload by row id. Without stable row ids, a row that is changed gets a new one, and comes last."""
+    if upload.key is None or upload.key.column != scanning.ROW_ID:
+        return None
+    table = open_table(
+        caller, upload.table, Action.SELECT, At(written.version, branch=upload.at.branch), detail=_DETAIL
+    )
+    if scanning.count(table, row_key(table, *upload.key).where):
+        return upload.key.value
+    last = scanning.scan(table, columns=[], offset=scanning.count(table) - 1, with_row_id=True).read_all()
+    return str(last[scanning.ROW_ID][0])
+
+
 class _RowCameOrWent(ConcurrentModification):
     """Between the choice of an insert or an update, and the write lock."""
 

@@ -15,6 +15,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import LancegateError, Throttled
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.write_specs import WriteSpec
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import backlogs, write_path
 from lancegate.records.jobs.models import ACTIVE, Job, State
@@ -69,6 +70,10 @@ def stats(table: OpenTable) -> Stats | None:
     targets = job.notes.get("targets", {}).get("generations", {}) if job else {}
     buckets = [replace(each, target_generation=targets.get(each.shard_id)) for each in buckets]
     return Stats(buckets, write_path.maintained_indexes(table), job.id if job else None)
+
+
+def set_spec(caller: Caller, ref: TableRef, spec: WriteSpec) -> None:
+    write_path.set_spec(open_table(caller, ref, Action.ALTER_TABLE, detail="set write spec"), spec)
 
 
 def unset_spec(caller: Caller, ref: TableRef, at: At = LATEST) -> None:

@@ -12,6 +12,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.people import policy_checks, rule_findings
+from lancegate.records import row_states
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.models import Group, Policy, User
 from lancegate.records.iam.principals import load_principal
@@ -56,6 +57,7 @@ def change_policy(
         policy_checks.check(name, statements, stored=named(Policy, name).statements)
     with recorded(event, Policy, name):
         policy = named(Policy, name, to_change=True)
+        row_states.check_unchanged(caller, policy)
         if statements is not None:
             _set_statements(policy, statements)
         policy.save()
@@ -67,7 +69,7 @@ def change_policy(
 def delete_policy(caller: Caller, name: str) -> None:
     event = decisions.require_to_manage(caller, f"delete the policy {name}")
     with recorded(event, Policy, name):
-        named(Policy, name).delete()
+        row_states.delete_unchanged(caller, named(Policy, name))
 
 
 def explain(caller: Caller, user: str, action: Action, resource: str) -> evaluator.Decision:

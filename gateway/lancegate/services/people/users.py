@@ -14,6 +14,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door.access import decisions
+from lancegate.records import row_states
 from lancegate.records.iam.models import Group, User
 from lancegate.services.naming import all_named, check_name, named, save_new
 from lancegate.services.people.iam_changes import recorded
@@ -81,6 +82,7 @@ def change_user(
     for field, value in changed.items():
         setattr(user, field, value)
     with _keeping_an_admin(event, name):
+        row_states.check_unchanged(caller, user)
         user.save(update_fields=list(changed))
         if groups is not None:
             user.groups.set(_groups(groups))
@@ -92,7 +94,7 @@ def change_user(
 def delete_user(caller: Caller, name: str) -> None:
     event = decisions.require_to_manage(caller, f"delete the user {name}")
     with _keeping_an_admin(event, name):
-        named(User, name).delete()
+        row_states.delete_unchanged(caller, named(User, name))
 
 
 def set_password(user: User, password: str | None, field: str = "password") -> None:
@@ -130,7 +132,8 @@ def change_group(caller: Caller, name: str, *, users: Sequence[str]) -> Group:
     group = named(Group, name)
     if (caller.user in users) != group.users.filter(name=caller.user).exists():
         _refuse_own_change(caller)
-    with recorded(event, Group, name):
+    with locks.hold("admins"), recorded(event, Group, name):  # a change to a user holds it too, and may set groups
+        row_states.check_unchanged(caller, group)
         named(Group, name, to_change=True).users.set(all_named(User, users, "users"))
     return group
 
@@ -140,8 +143,8 @@ def delete_group(caller: Caller, name: str) -> None:
     group = named(Group, name)
     if group.users.filter(name=caller.user).exists():
         _refuse_own_change(caller)
-    with recorded(event, Group, name):
-        group.delete()
+    with locks.hold("admins"), recorded(event, Group, name):
+        row_states.delete_unchanged(caller, group)
 
 
 def _refuse_own_change(caller: Caller) -> None:

@@ -11,6 +11,7 @@ from rest_framework import serializers
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
+from lancegate.core.names import At
 from lancegate.core.searches import Nearest, Query
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning, search
@@ -31,6 +32,11 @@ class RecallOptions(serializers.Serializer[Any]):
         default=[1, 2, 5, 10, 20, 50],
     )
     refine_factor = serializers.IntegerField(min_value=1, max_value=1000, required=False)
+    branch = serializers.CharField(required=False, max_length=1000)
+
+
+def _target(request: JobRequest, options: Options) -> OpenTable:
+    return request.open(Action.SELECT, At(branch=options["branch"])) if "branch" in options else request.table
 
 
 def _index(table: OpenTable, column: str) -> Index:
@@ -42,13 +48,13 @@ def _index(table: OpenTable, column: str) -> Index:
 
 def check(request: JobRequest) -> Options:
     options = read_options(RecallOptions, request.options)
-    _index(request.table, options["column"])
+    _index(_target(request, options), options["column"])
     return options
 
 
 def run(job: JobRun) -> Options:
     """The queries are vectors of the table itself, so each one's own row is left out of what counts."""
-    table, options = job.table, job.options
+    table, options = _target(job, job.options), job.options
     index, settings = _index(table, options["column"]), sorted(set(options["nprobes"]))
     samples = _sample(table, options["column"], options["queries"])
 

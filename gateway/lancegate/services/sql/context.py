@@ -13,9 +13,11 @@ from django.conf import settings
 from sqlglot.tokens import TokenType
 
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TooLarge
+from lancegate.core.errors import Changed, InvalidInput, TooLarge
+from lancegate.core.guards import State
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.quoting import quote_column
+from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.sql import table_sources
 from lancegate.records.sql.models import Staging
@@ -82,7 +84,12 @@ class Context:
     @cached_property
     def staging_branch(self) -> str | None:
         session = self.request.session
-        return None if session is None else Staging.branch_of(self.caller.user, session)
+        branch = None if session is None else Staging.branch_of(self.caller.user, session)
+        if not self.caller.expects.admits(State("staging", branch or MAIN)):
+            raise Changed(
+                f"Writes now go to {f'the branch {branch}' if branch else MAIN}, so the statement was not run."
+            )
+        return branch
 
     def begin_unstaged_commit(self, cursor: Cursor) -> None:
         """For a statement that cannot be staged, once all of it has been read."""

@@ -366,6 +366,9 @@ def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: boo
         raise InvalidInput(f"VERSION AS OF takes a whole number or the name of a tag or branch, not {point!r}.")
     kind, _, name = point.partition(":")  # no tag or branch has a colon in its name
     if name and kind in ("tag", "branch"):
+        branch, _, number = name.partition(":")
+        if kind == "branch" and number.isascii() and number.isdigit() and len(number) < 19:
+            return opened(At(int(number), branch=branch))
         return opened(At(tag=name) if kind == "tag" else At(branch=name))
     try:
         tagged = opened(At(tag=point))

@@ -14,6 +14,7 @@ from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_
 from lancegate.core.paging import Page, take_page
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings
+from lancegate.records import row_states
 from lancegate.records.audit import log
 from lancegate.records.catalog import registry
 from lancegate.records.iam.models import User
@@ -89,7 +90,7 @@ def change(caller: Caller, name: str, **fields: Any) -> Retriever:
 def delete(caller: Caller, name: str) -> None:
     retriever = _editable(caller, name)
     log.record(log.Entry(caller, MANAGE, True, detail=f"delete {name}"))
-    retriever.delete()
+    row_states.delete_unchanged(caller, retriever)
 
 
 def _save(caller: Caller, retriever: Retriever) -> Retriever:
@@ -110,6 +111,7 @@ def _save(caller: Caller, retriever: Retriever) -> Retriever:
     retriever.tables = result.report.tables
     log.record(log.Entry(caller, MANAGE, True, detail=f"save {retriever.name}"))
     with taking(retriever.name, "retriever"):
+        row_states.check_unchanged(caller, retriever)
         retriever.save()
     return retriever
 

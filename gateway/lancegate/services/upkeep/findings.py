@@ -11,6 +11,7 @@ from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.guards import digest
 from lancegate.core.names import NamePattern, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.people import rule_findings
@@ -42,6 +43,11 @@ class Fix:
     kind: str
     label: str
     options: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def mark(self) -> str:
+        """Tells it from the table's other fixes."""
+        return digest([self.kind, self.options])
 
 
 @dataclass(frozen=True)

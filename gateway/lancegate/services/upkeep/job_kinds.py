@@ -44,7 +44,7 @@ def _without(options: Options, *names: str) -> Options:
 
 
 def _spec(options: Options) -> IndexSpec:
-    own = ("column", "type", "name", "replace", "exist_ok", "allow_empty")
+    own = ("column", "type", "name", "replace", "replaces", "exist_ok", "allow_empty")
     chosen = {name: options[name] for name in own if name in options}
     return IndexSpec(**chosen, parameters=_without(options, *own, "branch"))
 
@@ -54,7 +54,9 @@ def _check_index(request: JobRequest) -> Options:
     table, options = _read(request, IndexOptions)
     options.setdefault("name", index_specs.default_name(options["column"]))
     if "type" not in options:
-        options["type"] = index_specs.usual_type(table, options["column"])
+        options["type"] = index_specs.present_type(table, options["name"]) or index_specs.usual_type(
+            table, options["column"]
+        )
     index_specs.check(table, _spec(options))
     return options
 
@@ -96,18 +98,20 @@ def _optimize_partition(partition: PartitionRun) -> Output:
 def retention_of(options: Options) -> vacuum.Retention:
     """What a vacuum job with these options keeps."""
     days = 0 if "retain_last" in options else DEFAULT_RETENTION_DAYS
-    return vacuum.Retention(**{"older_than_days": days, **_without(options, "branch", "dry_run")})
+    return vacuum.Retention(**{"older_than_days": days, **_without(options, "branch", "dry_run", "versions")})
 
 
 def _vacuum(run: JobRun) -> Options:
-    table, retention = _target(run), retention_of(run.options)
-    return vacuum.explain(table, retention) if run.options.get("dry_run") else vacuum.vacuum(table, retention, run)
+    table, retention, only = _target(run), retention_of(run.options), run.options.get("versions")
+    if run.options.get("dry_run"):
+        return vacuum.explain(table, retention, only)
+    return vacuum.vacuum(table, retention, run, only)
 
 
 def _repair(run: JobRun) -> Options:
     if run.options.get("dry_run"):
         return repair.explain(run.caller, run.ref)
-    return repair.repair(run.caller, run.ref, run.point_of_no_return)
+    return repair.repair(run.caller, run.ref, run.point_of_no_return, run.options.get("version"))
 
 
 def _measure_again(job: Job) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from rest_framework import serializers
 
+from lancegate.core import version_ranges
 from lancegate.core.index_types import TYPES, type_named
 from lancegate.core.searches import METRICS
 
@@ -57,6 +58,7 @@ class IndexOptions(OnBranch):
     type = serializers.CharField(required=False)
     name = serializers.CharField(required=False, trim_whitespace=False)
     replace = _flag()
+    replaces = serializers.CharField(required=False, max_length=100)
     exist_ok = _flag()
     allow_empty = _flag()
 
@@ -128,8 +130,12 @@ class VacuumOptions(OnBranch):
     older_than_days = Amount(MAX_DAYS)
     retain_last = whole_number(1)
     grace_minutes = Amount(MAX_DAYS * 24 * 60)
+    versions = serializers.RegexField(
+        version_ranges.PATTERN, required=False, allow_blank=True, error_messages={"invalid": "Write them as 1-31,40."}
+    )
     dry_run = _flag()
 
 
 class RepairOptions(serializers.Serializer[Any]):
     dry_run = _flag()
+    version = whole_number(0, 2**63 - 1)

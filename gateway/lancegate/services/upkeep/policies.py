@@ -14,6 +14,7 @@ from rest_framework import serializers
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.guards import State
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
@@ -56,6 +57,10 @@ class Policy:
     @property
     def retention(self) -> Retention:
         return Retention(self.older_than_days, self.retain_last, self.grace_minutes)
+
+    @property
+    def state(self) -> State:
+        return State("autopilot", replace(self, changed_at=None))
 
     def as_for(self, table: Table) -> "Policy":
         """A table's own policy holds whoever writes it."""
@@ -131,7 +136,9 @@ def change_for_table(caller: Caller, ref: TableRef, changes: Mapping[str, Any]) 
 def reset_for_table(caller: Caller, ref: TableRef) -> None:
     """Follow the catalog again."""
     table = open_table(caller, ref, Action.MAINTAIN, unrestricted=True, detail="reset autopilot")
-    Autopilot.objects.filter(table_id=table.id).delete()
+    with locks.hold("autopilot settings"):
+        caller.expects.check(_as_for(table).state)
+        Autopilot.objects.filter(table_id=table.id).delete()
     _measure_again(Q(table_id=table.id))
 
 
@@ -149,6 +156,7 @@ def change_for_catalog(caller: Caller, name: str, changes: Mapping[str, Any]) ->
 
 def _save(caller: Caller, before: Policy, changes: Mapping[str, Any], **owner: Any) -> Policy:
     """Every value is stored, so that a later release's defaults never change what is deleted."""
+    caller.expects.check(before.state)
     policy = replace(before, **read_options(PolicyChange, dict(changes)))
     settings = {name: getattr(policy, name) for name in map(str, PolicyChange().fields)}
     values = {"enabled": settings.pop("enabled"), "settings": settings, "changed_by": caller.user}

@@ -11,7 +11,8 @@ from lancegate.core.errors import InvalidInput
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import catalogs, listings
 from lancegate.entrances.api.parsing import Body, Shown, names
-from lancegate.entrances.api.views import View, listing
+from lancegate.entrances.api.views import View, etag, listing
+from lancegate.records import row_states
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, OPTIONS, WAREHOUSE_KEY, Option
 
@@ -110,9 +111,12 @@ class Catalogs(View):
 
 
 class OneCatalog(View):
+    guard = "catalog"
+
     @extend_schema(responses=CatalogShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(CatalogShown(catalogs.describe(self.caller, name)).data)
+        catalog = catalogs.describe(self.caller, name)
+        return Response(headers=etag(row_states.state_of(catalog)), data=CatalogShown(catalog).data)
 
     @extend_schema(request=CatalogChange, responses=CatalogShown)
     def patch(self, request: Request, name: str) -> Response:

@@ -6,18 +6,16 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.core.json_rows import rows_from_json
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.core.type_names import parse_field
-from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.door.catalogs import clones, lifecycle, namespaces
-from lancegate.door.writes import columns, row_writes
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.catalogs import clones, lifecycle, listings, namespaces
+from lancegate.door.writes import columns
 from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
 from lancegate.entrances.api.routes import tables
-from lancegate.entrances.api.views import AtQuery, BranchQuery, View, point_in_history
-from lancegate.services.writes import schemas
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, etag, point_in_history
+from lancegate.services.writes import rows, schemas
 
 _TYPE_HELP = "Such as int64, string, blob, list<string> or vector<float32, 128>."
 
@@ -115,6 +113,14 @@ def _namespace(name: str) -> NamespaceRef:
 
 
 class OneNamespace(View):
+    guard = "namespace"
+
+    @extend_schema(responses=NameShown)
+    def get(self, request: Request, name: str) -> Response:
+        """Its ETag stands for all that the namespace holds."""
+        listings.namespace_properties(self.caller, ref := _namespace(name))
+        return Response({"name": str(ref)}, headers=etag(namespaces.state(self.caller, ref)))
+
     @extend_schema(request=NewName, responses=NameShown)
     def patch(self, request: Request, name: str) -> Response:
         """Rename the namespace, and so everything in it."""
@@ -141,11 +147,13 @@ class Tables(tables.Tables):
 
 
 class OneTable(tables.OneTable):
+    guard = "version"
+
     @extend_schema(request=NewName, responses=NameShown)
     def patch(self, request: Request, name: str) -> Response:
         """Rename the table. The policy statements that name it exactly go with it."""
-        target = TableRef.parse(self.body(NewName)["name"])
-        lifecycle.rename_table(self.caller, TableRef.parse(name), target)
+        ref = TableRef.parse(name)
+        lifecycle.rename_table(self.caller, ref, target := ref.renamed(self.body(NewName)["name"]))
         return Response({"name": str(target)})
 
     @extend_schema(parameters=[DropTableQuery], responses={204: None})
@@ -173,6 +181,8 @@ def _open_to_alter(view: View, name: str, detail: str) -> OpenTable:
 
 
 class Columns(View):
+    guard = "version"
+
     @extend_schema(parameters=[BranchQuery], request=NewColumn, responses={201: CommitShown})
     def post(self, request: Request, name: str) -> Response:
         table, body = _open_to_alter(self, name, "add columns"), self.body(NewColumn)
@@ -180,6 +190,8 @@ class Columns(View):
 
 
 class OneColumn(View):
+    guard = "version"
+
     @extend_schema(parameters=[BranchQuery], request=ColumnChange, responses=CommitShown)
     def patch(self, request: Request, name: str, column: str) -> Response:
         """Rename or cast the column, or change whether it may be null. Masks follow a rename."""
@@ -203,6 +215,8 @@ class Comment(View):
 
 
 class PrimaryKey(View):
+    guard = "version"
+
     @extend_schema(parameters=[BranchQuery], responses={204: None})
     def delete(self, request: Request, name: str) -> Response:
         """Let rows repeat the key from now on. Its columns stay."""
@@ -211,29 +225,26 @@ class PrimaryKey(View):
 
 
 class Rows(tables.Rows):
+    guard = "version"
+
     @extend_schema(parameters=[BranchQuery], request=NewRows, responses={201: WrittenShown})
     def post(self, request: Request, name: str) -> Response:
         """Insert rows, in one commit."""
-        table = open_table(self.caller, TableRef.parse(name), Action.INSERT, _head(self), detail="insert")
-        rows = rows_from_json(self.body(NewRows)["rows"], table.schema)
-        return Response(WrittenShown(row_writes.insert(table, rows.to_reader())).data, 201)
+        written = rows.insert(self.caller, TableRef.parse(name), _head(self), self.body(NewRows)["rows"])
+        return Response(WrittenShown(written).data, 201)
 
     @extend_schema(parameters=[BranchQuery], request=RowsChange, responses=WrittenShown)
     def patch(self, request: Request, name: str) -> Response:
         """Update the rows that pass the filter."""
-        ref = TableRef.parse(name)
-        table = open_table(self.caller, ref, Action.UPDATE, _head(self), also=[Action.SELECT], detail="update")
-        body = self.body(RowsChange)
-        values = rows_from_json([body["values"]], table.schema) if body.get("values") else None
-        written = row_writes.update(table, body.get("expressions", {}), body["filter"], values=values)
+        ref, body = TableRef.parse(name), self.body(RowsChange)
+        written = rows.update(self.caller, ref, _head(self), body.pop("filter"), **body)
         return Response(WrittenShown(written).data)
 
     @extend_schema(parameters=[DeleteRowsQuery], responses={200: WrittenShown})
     def delete(self, request: Request, name: str) -> Response:
         """Delete the rows that pass the filter."""
-        ref = TableRef.parse(name)
-        table = open_table(self.caller, ref, Action.DELETE, _head(self), also=[Action.SELECT], detail="delete")
-        return Response(WrittenShown(row_writes.delete(table, self.query(DeleteRowsQuery)["filter"])).data)
+        written = rows.delete(self.caller, TableRef.parse(name), _head(self), self.query(DeleteRowsQuery)["filter"])
+        return Response(WrittenShown(written).data)
 
 
 urlpatterns = [

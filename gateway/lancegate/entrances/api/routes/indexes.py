@@ -4,13 +4,12 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
-from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import indexes
 from lancegate.entrances.api.parsing import Shown, names
-from lancegate.entrances.api.views import AtQuery, BranchQuery, View, listing, point_in_history
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, etag, listing, point_in_history
 
 
 class IndexShown(Shown):
@@ -41,15 +40,16 @@ class Indexes(_OfTable):
 
 
 class OneIndex(_OfTable):
+    guard = "index"
+
     @extend_schema(parameters=[AtQuery], responses=IndexShown)
     def get(self, request: Request, name: str, index: str) -> Response:
-        return Response(IndexShown(indexes.get_index(self.inspected(name), index)).data)
+        found = indexes.get_index(table := self.inspected(name), index)
+        return Response(IndexShown(found).data, headers=etag(indexes.state(table, found)))
 
     @extend_schema(parameters=[BranchQuery], responses={204: None})
     def delete(self, request: Request, name: str, index: str) -> Response:
-        at = point_in_history(self.query(AtQuery))
-        table = open_table(self.caller, TableRef.parse(name), Action.MAINTAIN, at, detail="drop index")
-        indexes.drop_index(table, index)
+        indexes.drop(self.caller, TableRef.parse(name), point_in_history(self.query(AtQuery)), index)
         return Response(status=204)
 
 

@@ -12,7 +12,8 @@ from lancegate.core.names import TableRef
 from lancegate.core.paging import Page
 from lancegate.entrances.api.parsing import Body, Shown
 from lancegate.entrances.api.routes.jobs import NewJob
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.records import row_states
 from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services.automation import job_rules, schedules, triggers
 from lancegate.services.automation.job_rules import JobOrder, RuleView
@@ -108,9 +109,12 @@ class Schedules(RulesView):
 
 
 class OneSchedule(RulesView):
+    guard = "schedule"
+
     @extend_schema(responses=ScheduleShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(ScheduleShown(job_rules.get(self.caller, Schedule, name)).data)
+        found = job_rules.get(self.caller, Schedule, name)
+        return Response(ScheduleShown(found).data, headers=etag(row_states.state_of(found.rule)))
 
     @extend_schema(request=ScheduleChange, responses=ScheduleShown)
     def patch(self, request: Request, name: str) -> Response:
@@ -139,9 +143,12 @@ class Triggers(RulesView):
 
 
 class OneTrigger(RulesView):
+    guard = "trigger"
+
     @extend_schema(responses=TriggerShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(self.trigger(job_rules.get(self.caller, Trigger, name)))
+        found = job_rules.get(self.caller, Trigger, name)
+        return Response(self.trigger(found), headers=etag(row_states.state_of(found.rule)))
 
     @extend_schema(request=TriggerChange, responses=TriggerShown)
     def patch(self, request: Request, name: str) -> Response:
@@ -155,6 +162,8 @@ class OneTrigger(RulesView):
 
 
 class TriggerSecret(RulesView):
+    guard = "trigger"
+
     @extend_schema(request=None, responses={201: TriggerWithSecret})
     def post(self, request: Request, name: str) -> Response:
         """Replace the secret. The old one stops working at once."""

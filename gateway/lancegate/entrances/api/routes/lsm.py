@@ -4,10 +4,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import Sharding, WriteSpec
-from lancegate.door.access.tables import open_table
 from lancegate.door.lsm import write_path
 from lancegate.entrances.api.parsing import Body, Shown, exact_text
 from lancegate.entrances.api.routes.jobs import JobShown
@@ -87,7 +85,6 @@ class Lsm(View):
     @extend_schema(request=NewWriteSpec, responses={201: WriteSpecShown})
     def post(self, request: Request, name: str) -> Response:
         """Set a write spec, so that upserts take the LSM write path."""
-        table = open_table(self.caller, TableRef.parse(name), Action.ALTER_TABLE, detail="set write spec")
         body = self.body(NewWriteSpec)
         indexes = body["maintained_indexes"]
         spec = WriteSpec(
@@ -97,7 +94,7 @@ class Lsm(View):
             maintained_indexes=None if indexes is None else tuple(indexes),
             writer_config_defaults=body["writer_config_defaults"],
         )
-        write_path.set_spec(table, spec)
+        checkpoints.set_spec(self.caller, TableRef.parse(name), spec)
         return Response(WriteSpecShown(spec).data, 201)
 
     @extend_schema(responses={204: None})

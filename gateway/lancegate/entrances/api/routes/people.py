@@ -8,7 +8,8 @@ from rest_framework.response import Response
 
 from lancegate.core.paging import Page
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names, related_names
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.records import row_states
 from lancegate.services.people import api_keys
 from lancegate.services.people import users as people
 
@@ -97,9 +98,12 @@ class Users(View):
 
 
 class OneUser(View):
+    guard = "user"
+
     @extend_schema(responses=UserShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(UserShown(people.get_user(self.caller, name)).data)
+        user = people.get_user(self.caller, name)
+        return Response(headers=etag(row_states.state_of(user)), data=UserShown(user).data)
 
     @extend_schema(request=UserChange, responses=UserShown)
     def patch(self, request: Request, name: str) -> Response:
@@ -140,9 +144,12 @@ class Groups(View):
 
 
 class OneGroup(View):
+    guard = "group"
+
     @extend_schema(responses=GroupShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(GroupShown(people.get_group(self.caller, name)).data)
+        group = people.get_group(self.caller, name)
+        return Response(headers=etag(row_states.state_of(group)), data=GroupShown(group).data)
 
     @extend_schema(request=GroupChange, responses=GroupShown)
     def patch(self, request: Request, name: str) -> Response:

@@ -6,7 +6,8 @@ from rest_framework.response import Response
 
 from lancegate.core.actions import Action
 from lancegate.entrances.api.parsing import Body, Query, Shown, names, related_names
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.records import row_states
 from lancegate.services.people import policies
 
 _STATEMENTS = "Each has `effect`, `actions` and `resources`. An allow may add `row_filter` and `masks`."
@@ -55,9 +56,12 @@ class Policies(View):
 
 
 class OnePolicy(View):
+    guard = "policy"
+
     @extend_schema(responses=PolicyShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(PolicyShown(policies.get_policy(self.caller, name)).data)
+        policy = policies.get_policy(self.caller, name)
+        return Response(headers=etag(row_states.state_of(policy)), data=PolicyShown(policy).data)
 
     @extend_schema(request=PolicyChange, responses=PolicyShown)
     def patch(self, request: Request, name: str) -> Response:

@@ -16,7 +16,7 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.versions import protection
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.routes.versions import PointBody, PointShown, TargetBody, expected_point
-from lancegate.entrances.api.views import View, point_in_history
+from lancegate.entrances.api.views import View, etag, point_in_history
 from lancegate.services.versions import versioning
 
 
@@ -110,10 +110,14 @@ class PublishTag(View):
 
 
 class Protection(View):
+    guard = "protection"
+
     @extend_schema(responses=ProtectionShown)
     def get(self, request: Request, name: str) -> Response:
         table = open_table(self.caller, TableRef.parse(name), Action.SELECT, detail="read protection")
-        return Response(ProtectionShown(protection.get_protection(table)).data)
+        return Response(
+            headers=etag(protection.state(table)), data=ProtectionShown(protection.get_protection(table)).data
+        )
 
     @extend_schema(request=ProtectionBody, responses=ProtectionShown)
     def patch(self, request: Request, name: str) -> Response:

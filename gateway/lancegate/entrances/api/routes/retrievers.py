@@ -8,7 +8,8 @@ from rest_framework.response import Response
 from lancegate.entrances.api import sql_results
 from lancegate.entrances.api.downloads import AnyAccept
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.records import row_states
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 
@@ -62,9 +63,12 @@ class Retrievers(View):
 
 
 class OneRetriever(View):
+    guard = "retriever"
+
     @extend_schema(responses=RetrieverShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(RetrieverShown(retrievers.get(self.caller, name)).data)
+        retriever = retrievers.get(self.caller, name)
+        return Response(headers=etag(row_states.state_of(retriever)), data=RetrieverShown(retriever).data)
 
     @extend_schema(request=RetrieverChange, responses=RetrieverShown)
     def patch(self, request: Request, name: str) -> Response:

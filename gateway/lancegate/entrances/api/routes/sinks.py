@@ -8,7 +8,8 @@ from rest_framework.response import Response
 
 from lancegate.core.paging import Page, page_of_rows
 from lancegate.entrances.api.parsing import Body, Shown, names
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.records import row_states
 from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.transfers.sinks import client, managing
 
@@ -88,7 +89,7 @@ def _facts(status: managing.Status) -> dict[str, Any]:
 
 
 def _reply(sink: Sink, status: int = 200) -> Response:
-    return Response(SinkShown(_facts(managing.status(sink))).data, status)
+    return Response(SinkShown(_facts(managing.status(sink))).data, status, headers=etag(row_states.state_of(sink)))
 
 
 class Sinks(View):
@@ -104,6 +105,8 @@ class Sinks(View):
 
 
 class OneSink(View):
+    guard = "sink"
+
     @extend_schema(responses=SinkShown)
     def get(self, request: Request, name: str) -> Response:
         return _reply(managing.get_sink(self.caller, name))

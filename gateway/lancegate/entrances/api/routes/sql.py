@@ -15,7 +15,7 @@ from lancegate.entrances.api import sql_results
 from lancegate.entrances.api.downloads import AnyAccept
 from lancegate.entrances.api.views import View
 from lancegate.records.catalog import registry
-from lancegate.services.sql import messages, parameters, running
+from lancegate.services.sql import expecting, messages, parameters, running
 
 
 class Statement(sql_results.ResultOptions):
@@ -29,6 +29,9 @@ class Statement(sql_results.ResultOptions):
         allow_null=True,
         trim_whitespace=False,
         help_text="A name of your own making, which scopes `SET`.",
+    )
+    expected_branch = serializers.CharField(
+        required=False, help_text="A write gets 412 unless the session's writes go to this branch, or to `main`."
     )
     catalog = serializers.CharField(default=DEFAULT_CATALOG, help_text="Where short names are looked up.")
     schema = serializers.CharField(required=False, help_text="For bare names. The default is the catalog's own.")
@@ -56,7 +59,8 @@ class Sql(View):
         body = self.body(Statement)
         schema = split_name(body["schema"]) if "schema" in body else ()
         place = registry.with_default(NamespaceRef(body["catalog"], schema))
-        statement = messages.Request(self.caller, body["sql"], _parameters(body), body.get("session"), place)
+        caller = expecting.writes_to(self.caller, body.get("expected_branch"))
+        statement = messages.Request(caller, body["sql"], _parameters(body), body.get("session"), place)
         return sql_results.answer(self, statement, body)
 
 

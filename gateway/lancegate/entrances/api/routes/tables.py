@@ -17,8 +17,9 @@ from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.reads import scanning
+from lancegate.door.writes import table_states
 from lancegate.entrances.api.parsing import Query, Shown, names
-from lancegate.entrances.api.views import AtQuery, PageQuery, View, listing, point_in_history
+from lancegate.entrances.api.views import AtQuery, PageQuery, View, etag, listing, point_in_history
 
 
 class WithinQuery(Query):
@@ -130,7 +131,7 @@ class OneTable(View):
             "primary_key": primary_key(table.schema),
             "columns": describe_fields(table.schema, table.masks),
         }
-        return Response(TableShown(described).data)
+        return Response(TableShown(described).data, headers=etag(table_states.version(table)))
 
 
 class Rows(View):
@@ -154,7 +155,8 @@ class Rows(View):
             if "tag" not in query and not table.has_write_spec:
                 parameters["version"] = str(table.version)
             following = request.build_absolute_uri(f"?{parameters.urlencode()}")
-        return Response({"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following})
+        shown = {"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following}
+        return Response(shown, headers=etag(table_states.version(table)))
 
 
 class Count(View):

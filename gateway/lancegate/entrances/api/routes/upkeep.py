@@ -11,7 +11,7 @@ from lancegate.core.paging import Page
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep.health import SIZE_STEPS
 from lancegate.entrances.api.parsing import Body, Shown
-from lancegate.entrances.api.views import BranchQuery, View, listing
+from lancegate.entrances.api.views import BranchQuery, View, etag, listing
 from lancegate.services.upkeep import autopilot, checkups, findings, policies
 
 
@@ -92,10 +92,13 @@ class TableHealth(View):
 
 
 class TableAutopilot(View):
+    guard = "autopilot"
+
     @extend_schema(responses=AutopilotShown)
     def get(self, request: Request, name: str) -> Response:
         table = indexes.open_to_inspect(self.caller, TableRef.parse(name), detail="autopilot")
-        return Response(AutopilotShown(policies.of_table(table)).data)
+        policy = policies.of_table(table)
+        return Response(AutopilotShown(policy).data, headers=etag(policy.state))
 
     @extend_schema(request=AutopilotChange, responses=AutopilotShown)
     def patch(self, request: Request, name: str) -> Response:
@@ -111,9 +114,12 @@ class TableAutopilot(View):
 
 
 class CatalogAutopilot(View):
+    guard = "autopilot"
+
     @extend_schema(responses=AutopilotShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(AutopilotShown(policies.of_catalog(self.caller, name)).data)
+        policy = policies.of_catalog(self.caller, name)
+        return Response(AutopilotShown(policy).data, headers=etag(policy.state))
 
     @extend_schema(request=AutopilotChange, responses=AutopilotShown)
     def patch(self, request: Request, name: str) -> Response:

@@ -14,7 +14,7 @@ from lancegate.core.versions import Point
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import history, references
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import BranchQuery, PageQuery, View, listing, point_in_history
+from lancegate.entrances.api.views import BranchQuery, PageQuery, View, etag, listing, point_in_history
 from lancegate.services.versions import versioning
 
 
@@ -103,6 +103,8 @@ class OneVersion(_TableView):
 
 
 class Restore(View):
+    guard = "version"
+
     @extend_schema(request=RestoreBody, responses=PointShown)
     def post(self, request: Request, name: str) -> Response:
         """Commit an earlier version as a new one. A diff from the latest version to it shows what will change."""
@@ -128,9 +130,12 @@ class Tags(_TableView):
 
 
 class OneTag(_TableView):
+    guard = "tag"
+
     @extend_schema(responses=TagShown)
     def get(self, request: Request, name: str, tag: str) -> Response:
-        return Response(TagShown(references.get_tag(self.open(name, "read tag"), tag)).data)
+        found = references.get_tag(table := self.open(name, "read tag"), tag)
+        return Response(TagShown(found).data, headers=etag(references.tag_state(table, found)))
 
     @extend_schema(request=MoveTagBody, responses=TagShown)
     def patch(self, request: Request, name: str, tag: str) -> Response:
@@ -163,9 +168,12 @@ class Branches(_TableView):
 
 
 class OneBranch(_TableView):
+    guard = "branch"
+
     @extend_schema(responses=BranchShown)
     def get(self, request: Request, name: str, branch: str) -> Response:
-        return Response(BranchShown(references.get_branch(self.open(name, "read branch"), branch)).data)
+        found = references.get_branch(table := self.open(name, "read branch"), branch)
+        return Response(BranchShown(found).data, headers=etag(references.branch_state(table, found)))
 
     @extend_schema(responses={204: None})
     def delete(self, request: Request, name: str, branch: str) -> Response:

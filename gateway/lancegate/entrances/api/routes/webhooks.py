@@ -7,7 +7,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.entrances.api.parsing import Body, Query, Shown, names
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.records import row_states
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services.automation import webhooks
 
@@ -77,9 +78,12 @@ class Webhooks(View):
 
 
 class OneWebhook(View):
+    guard = "webhook"
+
     @extend_schema(responses=WebhookShown)
     def get(self, request: Request, name: str) -> Response:
-        return Response(WebhookShown(webhooks.get_webhook(self.caller, name)).data)
+        webhook = webhooks.get_webhook(self.caller, name)
+        return Response(headers=etag(row_states.state_of(webhook)), data=WebhookShown(webhook).data)
 
     @extend_schema(request=WebhookChange, responses=WebhookShown)
     def patch(self, request: Request, name: str) -> Response:
@@ -92,6 +96,8 @@ class OneWebhook(View):
 
 
 class WebhookSecret(View):
+    guard = "webhook"
+
     @extend_schema(request=None, responses={201: WebhookWithSecret})
     def post(self, request: Request, name: str) -> Response:
         """Replace the secret. Every attempt from now on is signed with the new one."""

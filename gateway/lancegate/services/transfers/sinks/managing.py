@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
+from django.db import transaction
 from django.db.models import QuerySet
 
 from lancegate.core import conforming
@@ -20,6 +21,7 @@ from lancegate.door.catalogs import lifecycle
 from lancegate.door.transfers import committed_offsets, dead_letters
 from lancegate.door.transfers.committed_offsets import Mark
 from lancegate.door.versions import protection
+from lancegate.records import row_states
 from lancegate.records.jobs import owners
 from lancegate.records.sinks.models import CommittedOffsets, Edge, Sink
 from lancegate.services.naming import check_name, named, taking, to_manage
@@ -150,7 +152,7 @@ def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapp
 
 
 def delete_sink(caller: Caller, name: str) -> None:
-    to_manage(caller, Sink, name, "delete").delete()
+    row_states.delete_unchanged(caller, to_manage(caller, Sink, name, "delete"))
 
 
 def _last_certain(table: OpenTable, sink: Sink) -> Mark:
@@ -186,7 +188,9 @@ def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = 
     values |= {"user": sink.user, "user_id": sink.user_id, "revision": uuid.uuid4(), "error": "", "error_since": None}
     vars(sink).update(values)
     if not is_new:
-        Sink.objects.filter(id=sink.id).update(**values)
+        with transaction.atomic():
+            row_states.check_unchanged(caller, sink)
+            Sink.objects.filter(id=sink.id).update(**values)
         return named(Sink, sink.name)
     with taking(sink.name, "sink"):
         sink.save()
