@@ -20,10 +20,11 @@ class Action(StrEnum):
     MANAGE_IAM = "iam:Manage"
     MANAGE_CATALOGS = "catalog:Manage"
     READ_AUDIT = "audit:Read"
+    USE_MODEL = "model:Use"
 
 
 # These concern the server rather than a name, and match only the resource "*".
-SERVER_ACTIONS = frozenset({Action.MANAGE_IAM, Action.MANAGE_CATALOGS, Action.READ_AUDIT})
+SERVER_ACTIONS = frozenset({Action.MANAGE_IAM, Action.MANAGE_CATALOGS, Action.READ_AUDIT, Action.USE_MODEL})
 NAMESPACE_ACTIONS = frozenset({Action.CREATE_NAMESPACE, Action.DROP_NAMESPACE})
 TABLE_ACTIONS = frozenset(Action) - SERVER_ACTIONS - NAMESPACE_ACTIONS
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 
+from lancegate.core import lifeline
 from lancegate.core.loading import loading
 from lancegate.site import home, supervisor
 
@@ -47,7 +48,7 @@ def use_home(folder: Path) -> None:
     os.environ["LANCEGATE_HOME"] = str(folder.expanduser().absolute())
     os.environ["DJANGO_SETTINGS_MODULE"] = "lancegate.site.settings"
     try:
-        home.prepare()
+        lifeline.hold(str(home.prepare()))
     except OSError as error:
         raise click.ClickException(f"Cannot write to the home folder {folder}: {error.strerror}.") from error
 

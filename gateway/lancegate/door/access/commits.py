@@ -26,6 +26,7 @@ from lancegate.core.versions import MAIN
 from lancegate.door.access import authors, idempotency
 from lancegate.door.access.tables import OpenTable, _WriteLock
 from lancegate.door.automation import announcements
+from lancegate.door.derived import computing
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.transactions import Written as Written
 from lancegate.engine.writes.unique_keys import RepeatedKey
@@ -38,6 +39,7 @@ logger = logging.getLogger(__name__)
 class Change(StrEnum):
     ROWS = "rows"  # insert, update, delete, merge
     UPSERT = "upsert"  # to the MemWAL: it makes no commit and takes no write lock, but hooks may refuse it
+    FILL = "fill"  # a backfill, which gives computed columns the values that they are declared to have
     SCHEMA = "schema"
     REPLACE = "replace"  # overwrite, restore
     PUBLISH = "publish"
@@ -52,6 +54,7 @@ _MAKE_NO_VERSION = (Change.REFERENCE, Change.CLONE, Change.RENAME, Change.REMOVE
 # The handle must have been opened for one of these actions.
 _ALLOWED_BY = {
     Change.ROWS: (Action.INSERT, Action.UPDATE, Action.DELETE),
+    Change.FILL: (Action.MAINTAIN, Action.ALTER_TABLE),
     Change.SCHEMA: (Action.ALTER_TABLE,),
     Change.REPLACE: (Action.DELETE, Action.PUBLISH, Action.DROP_TABLE),
     Change.PUBLISH: (Action.PUBLISH,),
@@ -69,6 +72,11 @@ Attempt = Callable[[OpenTable], Written]
 
 def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool = True) -> Written:
     """Make one commit. ``attempt`` gets the table's latest version. One that reads a stream cannot be redone."""
+    once = functools.partial(_apply, table, change, attempt, can_redo)
+    return computing.outside_the_lock(once) if can_redo else once()
+
+
+def _apply(table: OpenTable, change: Change, attempt: Attempt, can_redo: bool) -> Written:
     with write_lock(table, change) as current:
         if change is Change.SCHEMA:  # Lance takes no properties for these, so they name no request and no author
             written = _redone(current, attempt)

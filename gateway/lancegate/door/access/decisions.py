@@ -16,7 +16,7 @@ from lancegate.records.iam import evaluator
 from lancegate.records.iam.evaluator import Decision, Principal, Resource
 from lancegate.records.iam.principals import principal_of
 
-_READING = (Action.SELECT, Action.READ_AUDIT)
+_READING = (Action.SELECT, Action.USE_MODEL, Action.READ_AUDIT)
 
 
 def decide(principal: Principal, action: Action, resource: Resource) -> Decision:

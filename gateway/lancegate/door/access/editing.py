@@ -10,6 +10,7 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
 from lancegate.door.access import commits, incoming, predicates
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived.computing import Computer
 from lancegate.engine.reads import scans
 from lancegate.engine.transfers import copies
 from lancegate.engine.writes import edits, merges
@@ -19,12 +20,13 @@ from lancegate.engine.writes.edits import Edit
 class Editor:
     """One commit of changes to rows. Whoever calls it, no new value passes the caller's actions, filter or masks.
 
-    The rows to change or delete must be ones that ``places``, ``places_of`` or ``matches`` gave.
+    Rows get their computed columns here, before they are checked. The rows to change or delete must be ones that ``places``, ``places_of`` or ``matches`` gave.
     """
 
     def __init__(self, current: OpenTable) -> None:
         self._table = current
         self._edit = Edit(commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases)
+        self._computer = Computer(current, current._snapshot)
 
     def __enter__(self) -> Self:
         self._edit.__enter__()
@@ -35,19 +37,22 @@ class Editor:
 
     def append(self, rows: incoming.Batches, *, ingest: bool = False) -> int:
         self._table.expect(Action.INSERT)
+        rows = incoming.completed(self._computer, rows, ingest=ingest)
         return self._edit.append(rows.schema, incoming.insertable(self._table, rows), ingest=ingest)
 
     def change(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
         """Each batch holds the new values of the columns of ``schema``, and each row's id and address."""
         table = self._table
         table.expect(Action.UPDATE)
+        given = schema.names
+        schema, batches = self._computer.changing(schema, batches, ingest=ingest)
         key = primary_key(table.stored_schema)
         key = key if set(key) & set(schema.names) else []
         kept = [name for name in dict.fromkeys([*incoming.filter_columns(table), *key]) if name not in schema.names]
 
         def checked() -> Iterator[pa.RecordBatch]:
             for batch in batches:
-                incoming.check_unmasked(table, schema.names)
+                incoming.check_unmasked(table, given)
                 if table.is_filtered:
                     rows = overlaid(edits.take(table._snapshot, batch[scans.ROW_ID], kept), batch.select(schema.names))
                     incoming.check_inside_filter(table, rows)
@@ -62,6 +67,7 @@ class Editor:
         return self._edit.delete(addresses)
 
     def commit(self) -> int:
+        self._computer.finish()
         return self._edit.commit(self._table.caller.user)
 
 
@@ -102,8 +108,11 @@ def matches(current: OpenTable, keys: pa.Table) -> pa.Table:
 def write_to_append(table: OpenTable, rows: pa.RecordBatchReader) -> list[copies.Fragment]:
     """Check rows as for an insert and write their files, without the write lock. A later change commits them."""
     table.expect(Action.INSERT)
-    checked = incoming.insertable(table, incoming.for_table(table, rows))
-    return copies.write(table._snapshot, checked.schema, checked)
+    computer = Computer(table, table._snapshot)
+    checked = incoming.insertable(table, incoming.completed(computer, incoming.for_table(table, rows)))
+    written = copies.write(table._snapshot, checked.schema, checked)
+    computer.finish()
+    return written
 
 
 def write_to_replace(table: OpenTable, rows: pa.RecordBatchReader) -> list[copies.Fragment]:

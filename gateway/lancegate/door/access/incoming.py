@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core import conforming
+from lancegate.core import computed, conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
@@ -21,6 +21,7 @@ from lancegate.core.spools import compacted
 from lancegate.door.access import decisions, predicates, rules
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import stores
+from lancegate.door.derived import computing
 from lancegate.engine.blobs.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.reads import scratch
@@ -87,6 +88,13 @@ def _reading() -> Iterator[None]:
         raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
 
 
+def batches_of(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
+    with _reading():
+        for batch in rows:
+            batch.validate(full=True)
+            yield batch
+
+
 def in_memory_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
     """All the rows if they take no more than this, and otherwise a reader that still gives them all."""
     batches, size = [], 0
@@ -101,9 +109,39 @@ def in_memory_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table 
 def for_table(
     table: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema | None = None, *, ingest: bool = False
 ) -> Batches:
-    """The rows in the table's types, or in those of ``schema``, with every blob URI vetted."""
+    """The rows in the table's types, or in those of ``schema``, with every blob URI vetted.
+
+    Computed columns are left out. They may be given only as nulls.
+    """
     vet = reference_vetter(table.caller, table.ref, table.record.catalog, ingest)
-    return conformed(rows, table.stored_schema if schema is None else schema, vet)
+    schema = table.stored_schema if schema is None else schema
+    typed = conformed(rows, schema, vet)
+    given = computed.given_schema(typed.schema)
+    if not (others := [name for name in typed.schema.names if name not in given.names]):
+        return typed
+    computing.check_settable(schema, () if given.names else others)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in typed:
+            computing.check_settable(schema, [name for name in others if batch[name].null_count < len(batch)])
+            yield batch.select(given.names)
+
+    return Batches(given, batches())
+
+
+def completed(computer: computing.Computer, rows: Batches, *, ingest: bool = False) -> Batches:
+    """New rows from ``for_table``, with their computed columns."""
+    schema, batches = computer.adding(rows.schema, rows, ingest=ingest)
+    return Batches(schema, iter(batches))
+
+
+def with_computed(table: OpenTable, rows: pa.Table) -> pa.Table:
+    """As ``completed``, for rows that are written without an ``Editor``. They may hold what the caller must not see."""
+    computer = computing.Computer(table, table._snapshot)
+    schema, batches = computer.adding(rows.schema, rows.to_batches(), reusing=True)
+    whole = pa.Table.from_batches(batches, schema)
+    computer.finish()
+    return whole
 
 
 def insertable(table: OpenTable, rows: Batches) -> Batches:
@@ -195,7 +233,7 @@ def check_upsert(table: OpenTable, rows: pa.Table) -> None:
     check_inside_filter(table, rows)
     check_no_hidden_keys(table, rows)
     if table.masks and len(merges.matches(table._snapshot, rows.select(primary_key(table.stored_schema)))):
-        check_unmasked(table, rows.column_names)
+        check_unmasked(table, computed.given_schema(rows.schema).names)
 
 
 def try_writing(table: OpenTable, rows: pa.Table) -> None:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
+from lancegate.core import computed
 from lancegate.core.actions import Mask
 from lancegate.core.columns import child_fields, is_blob, is_text
 
@@ -19,11 +20,18 @@ Path = tuple[str, ...]  # a column, then fields inside it
 
 
 def bind(masks: Mapping[str, Mask], schema: pa.Schema) -> dict[Path, Mask]:
-    """The columns and nested fields of this schema that are masked, given masks by case-folded name."""
+    """The columns and nested fields of this schema that are masked, given masks by case-folded name.
+
+    A mask covers all that is computed from its column, even once that column has another name or is gone.
+    """
     bound: dict[Path, Mask] = {}
     for path, dotted in _paths(schema, (), "") if masks else ():
         if dotted in masks:
             bound[path] = masks[dotted].or_stricter(bound.get(path))
+    hidden = {name.partition(".")[0] for name in masks} | {path[0].casefold() for path in bound}
+    for name in computed.declared(schema) if masks else ():
+        if not hidden.isdisjoint(source.casefold() for source in computed.made_from(schema, name)):
+            bound[name,] = Mask.NULL
     return bound
 
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.core import conforming, locks
+from lancegate.core import computed, conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import widened
@@ -51,8 +51,13 @@ def create_table(
     stable_row_ids: bool | None = None,
     properties: Mapping[str, str] | None = None,
     ingest: bool = False,
+    declared: pa.Schema | None = None,
 ) -> Created:
-    """Overwriting keeps the table's id and history. ``ingest`` is as for ``incoming.reference_vetter``."""
+    """Overwriting keeps the table's id and history. ``ingest`` is as for ``incoming.reference_vetter``.
+
+    ``declared`` is the schema of an empty table whose computed columns have been checked. Rows bring none along.
+    """
+    schema = computed.undeclared(widened(rows.schema)) if declared is None else declared
     decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
     conforming.check_new_columns(rows.schema)
@@ -61,13 +66,13 @@ def create_table(
             return Created(earlier.version, is_new=earlier.version == 1)
         if mode is not CreateMode.CREATE and locating.exists(ref):
             try:
-                return _create_again(caller, ref, rows, mode, ingest)
+                return _create_again(caller, ref, rows, schema, mode, ingest)
             except TableNotFound:  # it was only declared, or has just been dropped
-                for declared in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
-                    with polaris_entries.removing(declared):
-                        declared.delete()
+                for stub in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
+                    with polaris_entries.removing(stub):
+                        stub.delete()
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
-        typed = incoming.conformed(rows, widened(rows.schema), vet)
+        typed = incoming.conformed(rows, schema, vet)
         with reserving.new_table(caller, catalog, ref, properties) as record:
             version = engine.create(
                 stores.location_of(record),
@@ -85,11 +90,13 @@ def open_to_replace(caller: Caller, ref: TableRef) -> OpenTable:
     return open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite")
 
 
-def _create_again(caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, mode: CreateMode, ingest: bool) -> Created:
+def _create_again(
+    caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, schema: pa.Schema, mode: CreateMode, ingest: bool
+) -> Created:
     if mode is CreateMode.EXIST_OK:
         return Created(metadata.look_up(ref)[1], is_new=False)
     table = open_to_replace(caller, ref)
-    replace = partial(row_writes.replace_rows, rows=rows, schema=widened(rows.schema), ingest=ingest)
+    replace = partial(row_writes.replace_rows, rows=rows, schema=schema, ingest=ingest)
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 

@@ -14,7 +14,7 @@ from lancegate.engine.lsm import compaction, specs
 
 logger = logging.getLogger(__name__)
 
-_LEAVE_ROWS_ALONE = (Change.UPKEEP, Change.RENAME)
+_LEAVE_ROWS_ALONE = (Change.UPKEEP, Change.FILL, Change.RENAME)
 # After these, old generations would have the wrong columns, or count as fresh again under an older watermark.
 _OUTDATE_GENERATIONS = (Change.SCHEMA, Change.REPLACE, Change.PUBLISH, Change.REMOVE)
 

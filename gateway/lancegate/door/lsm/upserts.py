@@ -6,6 +6,7 @@ import time
 import pyarrow as pa
 from django.conf import settings
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.columns import primary_key
@@ -34,6 +35,7 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
         if plan.use_lsm:
             raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")
         return rows
+    rows = incoming.with_computed(table, rows)
     if table.is_restricted or rows.nbytes > row_writes.SMALL_BYTES:
         return commits.audited(table, _send(table, rows))
     return commits.audited(table, _small_upserts.submit(row_writes.batching_key(table, rows), (table, rows)))
@@ -57,10 +59,10 @@ def _table_obstacle(table: OpenTable) -> str | None:
 
 
 def _merge_obstacle(table: OpenTable, given: pa.Schema, plan: Merge) -> str | None:
-    schema = table.stored_schema
+    schema = computed.given_schema(table.stored_schema)
     if not (plan.update and plan.insert) or plan.update_where is not None or plan.delete_unmatched:
         return "It takes only merges that update every match, insert every other row and delete nothing."
-    if set(plan.on) != set(primary_key(schema)):
+    if set(plan.on) != set(primary_key(table.stored_schema)):
         return "It takes only merges on the primary key."
     return "It takes only rows that have every column." if set(schema.names) - set(given.names) else None
 

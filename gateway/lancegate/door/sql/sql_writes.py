@@ -9,6 +9,7 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived import computing
 from lancegate.door.writes import row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
@@ -46,6 +47,7 @@ def _delete(table: OpenTable, edit: editing.Editor, row_ids: pa.Array) -> int:
 
 def _change(table: OpenTable, edit: editing.Editor, rows: pa.RecordBatchReader) -> int:
     given = pa.schema(field for field in rows.schema if field.name != ROW_ID)
+    computing.check_settable(table.stored_schema, given.names)
     incoming.check_unmasked(table, given.names)  # even if no row matches
 
     def typed(batches: list[pa.RecordBatch]) -> incoming.Batches:

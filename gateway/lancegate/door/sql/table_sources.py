@@ -24,6 +24,7 @@ from lancegate.core.searches import DISTANCE, RELEVANCE, SCORE
 from lancegate.core.storing import ready_to_store
 from lancegate.door.access import governed, metadata, predicates
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived import meaning
 from lancegate.door.reads import scanning, search
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_blobs
@@ -171,9 +172,17 @@ class Scan:
 class Hits(Scan):
     """The result of a search. Conditions narrow its hits, and never change which rows it finds."""
 
-    def __init__(self, table: OpenTable, blob_bytes: Collection[str], query: searches.Query, **options: bool) -> None:
+    def __init__(
+        self,
+        table: OpenTable,
+        blob_bytes: Collection[str],
+        query: searches.Query,
+        rerank: meaning.Rerank | None = None,
+        **options: bool,
+    ) -> None:
         super().__init__(table, blob_bytes, **options)
-        kinds = {DISTANCE: query.nearest, SCORE: query.text, RELEVANCE: query.nearest and query.text}
+        kinds = {DISTANCE: query.nearest, SCORE: query.text, RELEVANCE: rerank or (query.nearest and query.text)}
+        self._rerank = rerank
         self._query, self._scores = query, [name for name, is_given in kinds.items() if is_given]
         own = [field for field in self.schema if field.name not in self._scores]
         self.schema = pa.schema([*own, *(pa.field(name, pa.float32()) for name in self._scores)])
@@ -189,7 +198,7 @@ class Hits(Scan):
         return replace(self._query, columns=[*stored, *self._scores], with_row_id=True)
 
     def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
-        rows: Iterable[pa.RecordBatch] = search.run(self.table, self._asking(needed))
+        rows: Iterable[pa.RecordBatch] = meaning.run(self.table, self._asking(needed), self._rerank)
         return iter(rows)
 
 
@@ -234,9 +243,12 @@ def plan(
     explain: str = "",
     storing: Sequence[pa.Field | None] = (),
     splitters: Mapping[str, Splitter] | None = None,
+    functions: Mapping[str, execution.Function] | None = None,
 ) -> Query:
     """``splitters`` become functions of these names, from a text to the list of its chunks."""
-    functions = {name: (each, [pa.large_string()], CHUNKS) for name, each in (splitters or {}).items()}
+    functions = {name: (each, [pa.large_string()], CHUNKS) for name, each in (splitters or {}).items()} | dict(
+        functions or {}
+    )
     kinds = [None if field is None else plain_type(field.type) for field in storing]
     memory = settings.SQL_MEMORY_BYTES
     return Query(text, sources, parameters, memory, explain=explain, storing=kinds, functions=functions)

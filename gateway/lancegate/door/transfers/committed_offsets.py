@@ -14,6 +14,7 @@ from django.conf import settings
 from django.db import IntegrityError
 from django.utils import timezone
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Conflict, InvalidInput
@@ -66,7 +67,9 @@ def append(
             commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases
         ) as edit:
             if rows is not None:
-                typed = incoming.insertable(current, incoming.for_table(current, rows.to_reader()))
+                given = incoming.for_table(current, rows.to_reader())
+                whole = incoming.with_computed(current, pa.Table.from_batches(given, given.schema))
+                typed = incoming.insertable(current, incoming.Batches(whole.schema, iter(whole.to_batches())))
                 batches = iter(typed)
                 if upsert:
                     check_upsert(current)
@@ -90,7 +93,7 @@ def check_upsert(table: OpenTable) -> None:
     table.expect(Action.INSERT, Action.UPDATE, Action.SELECT)
     if not primary_key(table.schema):
         raise InvalidInput(f"Upserts need a primary key, and {table.ref} has none.", field="mode")
-    incoming.check_unmasked(table, table.schema.names)
+    incoming.check_unmasked(table, computed.given_schema(table.schema).names)
 
 
 def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mark:

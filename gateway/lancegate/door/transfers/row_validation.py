@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.json_rows import rows_from_json
@@ -47,12 +48,15 @@ def validate(
     columns = dict.fromkeys(name for _, values in known for name in values)
 
     key, keys = Key(pa.schema([]) if upsert else schema), list[pa.Table]()
+    must_compute = trial or not computed.declared(schema).keys().isdisjoint(incoming.filter_columns(table))
 
     def accepted(part: list[tuple[int, dict[str, Any]]]) -> list[pa.Table]:
         """Halves a part that is refused until the records at fault stand alone."""
         try:
             rows = rows_from_json([columns | part[0][1], *(values for _, values in part[1:])], schema)
-            typed = pa.Table.from_batches(list(incoming.insertable(table, incoming.for_table(table, rows.to_reader()))))
+            typed = pa.Table.from_batches(list(incoming.for_table(table, rows.to_reader())))
+            typed = incoming.with_computed(table, typed) if must_compute else typed
+            list(incoming.insertable(table, incoming.Batches(typed.schema, iter(typed.to_batches()))))
             if trial:
                 incoming.try_writing(table, typed)
         except (InvalidInput, Forbidden, RecursionError) as error:

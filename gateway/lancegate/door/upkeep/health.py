@@ -1,18 +1,21 @@
-"""Measures a table's decay from its manifests and listings. The only data that it reads is the primary key."""
+"""Measures a table's decay from its manifests and listings. Of its data, it reads only keys and computed columns."""
 
 import bisect
 import math
 from dataclasses import dataclass
 from datetime import datetime
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions, unaudited, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import stores
+from lancegate.door.derived import freshness
 from lancegate.door.upkeep import key_upkeep, vacuum
-from lancegate.engine.format import freshness, sizes
+from lancegate.engine.format import sizes
+from lancegate.engine.format.freshness import change_mark as mark_of
 from lancegate.engine.upkeep import cleanup, compaction, indexes
 from lancegate.records.catalog.models import Table
 
@@ -37,6 +40,7 @@ class Measures:
     old_versions: int  # those that a vacuum would remove
     reclaimable_bytes: int
     ages_at: datetime | None  # when one more version will be old
+    computed: list[freshness.Status]
 
 
 def may_see(caller: Caller, ref: TableRef) -> bool:
@@ -52,7 +56,7 @@ def expect_visible(table: OpenTable) -> None:
 
 
 def change_mark(record: Table) -> str:
-    return freshness.change_mark(stores.location_of(record))
+    return mark_of(stores.location_of(record))
 
 
 def open_unattended(ref: TableRef) -> OpenTable:
@@ -75,6 +79,7 @@ def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retenti
     unindexed = {index.name: index.rows_unindexed or 0 for index in indexes.describe(snapshot)}
     if not damaged and (missing := key_upkeep.missing_index(table)):
         unindexed[missing.name] = indexes.indexable_rows(snapshot)
+    computed_columns = [] if damaged else list(computed.declared(table.stored_schema))
     return Measures(
         version=table.version,
         rows=sum(stored - deleted for stored, deleted in fragments),
@@ -91,4 +96,5 @@ def measure(table: OpenTable, target_rows: int | None, retention: vacuum.Retenti
         old_versions=removable.versions if removable else 0,
         reclaimable_bytes=removable.bytes if removable else 0,
         ages_at=choice.changes_at,
+        computed=[freshness.status(table, name, freshness.GLANCE_SECONDS) for name in computed_columns],
     )

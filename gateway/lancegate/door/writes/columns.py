@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import comments, conforming
+from lancegate.core import comments, computed, conforming
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.column_paths import join_path, split_path
@@ -34,6 +34,7 @@ from lancegate.engine.writes.alterations import Alteration as Alteration
 
 # These say how stored bytes are to be read. Setting one on a struct would turn its values into blob descriptors.
 _TYPE_KEYS = ("ARROW:extension:name", "ARROW:extension:metadata", "lance-encoding:blob", "lance-encoding:packed")
+_TYPE_KEYS += (computed.KEY.decode(),)
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def open_to_alter(caller: Caller, ref: TableRef, at: At = LATEST, detail: str = 
     return open_table(caller, ref, Action.ALTER_TABLE, at, also=[Action.SELECT], unrestricted=True, detail=detail)
 
 
-def _change(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
+def change_schema(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
     table.expect_unrestricted(Action.ALTER_TABLE)
     return commits.apply(table, Change.SCHEMA, lambda current: commits.Written(attempt(current))).version
 
@@ -57,7 +58,7 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
 
     def attempt(current: OpenTable) -> int:
         view_guards.check_not_materialized(current)
-        _check_new(current, pa.schema((name, pa.null()) for name in expressions))
+        check_new(current, pa.schema((name, pa.null()) for name in expressions))
         checked, _ = predicates.check_expressions(current, expressions)
         for name in row_writes.columns_named(current.schema, checked.values()):
             if contains_blob(current.field(name)):
@@ -66,7 +67,7 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
         lineage.note_new_columns(current.record, sources)
         return alterations.add_columns(commits.snapshot(current), checked)
 
-    return _change(table, attempt)
+    return change_schema(table, attempt)
 
 
 def add_empty(table: OpenTable, schema: pa.Schema) -> int:
@@ -74,16 +75,16 @@ def add_empty(table: OpenTable, schema: pa.Schema) -> int:
 
     def attempt(current: OpenTable) -> int:
         view_guards.check_not_materialized(current)
-        _check_new(current, schema)
+        check_new(current, schema)
         lineage.note_new_columns(current.record, dict.fromkeys(schema.names, ()))
         return alterations.add_columns(
-            commits.snapshot(current), pa.schema(map(conforming.writable_field, widened(schema)))
+            commits.snapshot(current), pa.schema(map(conforming.writable_field, computed.undeclared(widened(schema))))
         )
 
-    return _change(table, attempt)
+    return change_schema(table, attempt)
 
 
-def _check_new(table: OpenTable, schema: pa.Schema) -> None:
+def check_new(table: OpenTable, schema: pa.Schema) -> None:
     conforming.check_new_columns(schema)
     for name in schema.names:
         _check_free(name, table.schema.names)
@@ -110,12 +111,15 @@ def alter(table: OpenTable, wanted: Sequence[Alteration]) -> int:
                 raise InvalidInput(f"{each.path!r} cannot be cast, as blobs cannot become or come from another type.")
             if each.rename is not None:
                 _check_free(each.rename, ())
+            if computed.declaration_of(current.field(steps[0])) and (each.data_type or each.nullable is False):
+                raise InvalidInput(f"The column {steps[0]!r} is computed, so only its name and expression can change.")
+            computed.check_unused(current.schema, steps[:1] if each.data_type or each.rename else ())
             is_followed = each.data_type is None and (len(steps) == 1 or each.rename is None)
             view_guards.check_columns_free(current, steps[:1], to_rename=is_followed)
             checked.append(replace(each, path=join_path(steps)))
         return alterations.alter_columns(commits.snapshot(current), checked, settings.SPOOL)
 
-    return _change(table, attempt)
+    return change_schema(table, attempt)
 
 
 def drop(table: OpenTable, paths: Sequence[str]) -> int:
@@ -125,12 +129,14 @@ def drop(table: OpenTable, paths: Sequence[str]) -> int:
     def attempt(current: OpenTable) -> int:
         found = [_find(current, path)[0] for path in paths]
         view_guards.check_columns_free(current, [steps[0] for steps in found])
+        whole = [steps[0] for steps in found if len(steps) == 1]
+        computed.check_unused(current.schema, [steps[0] for steps in found], leaving=whole)
         key = primary_key(current.schema)
         if 0 < sum([name] in found for name in key) < len(key):
             raise InvalidInput(f"The primary key is {', '.join(key)}, and cannot lose only some of its columns.")
         return alterations.drop_columns(commits.snapshot(current), list(map(join_path, found)))
 
-    return _change(table, attempt)
+    return change_schema(table, attempt)
 
 
 def drop_primary_key(table: OpenTable) -> int:
@@ -143,7 +149,7 @@ def drop_primary_key(table: OpenTable) -> int:
             raise Conflict(f"The LSM write spec of {current.ref} needs its primary key. Turn that off first.")
         return primary_keys.drop(commits.snapshot(current), current.caller.user)
 
-    return _change(table, attempt)
+    return change_schema(table, attempt)
 
 
 def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> int:
@@ -166,7 +172,7 @@ def set_field_metadata(table: OpenTable, updates: Sequence[MetadataUpdate]) -> i
             values.update(update.values)
         return alterations.update_field_metadata(commits.snapshot(current), merged, settings.SPOOL)
 
-    return _change(table, attempt)
+    return change_schema(table, attempt)
 
 
 def field_metadata(table: OpenTable, paths: Sequence[str]) -> dict[str, dict[str, str]]:
@@ -186,7 +192,7 @@ def _text_metadata(field: pa.Field) -> dict[str, str]:
 
 
 def set_schema_metadata(table: OpenTable, values: Mapping[str, str | None], *, replace: bool = False) -> int:
-    return _change(
+    return change_schema(
         table, lambda current: alterations.update_schema_metadata(commits.snapshot(current), values, replace=replace)
     )
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, plain_type, primary_key
@@ -95,7 +96,7 @@ def check_merge_key(table: OpenTable, columns: set[str]) -> None:
 def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
     has_blobs = any(map(contains_blob, table.schema))
     has_condition = plan.update_where is not None or plan.delete_where is not None
-    needs_steps = table.is_restricted or has_blobs or has_condition
+    needs_steps = table.is_restricted or has_blobs or has_condition or bool(computed.declared(table.stored_schema))
     if needs_steps or merges.could_repeat_keys(commits.snapshot(table), source, plan, settings.SPOOL):
         with editing.Editor(table) as edit:
             return _merge_by_steps(table, source, plan, edit)

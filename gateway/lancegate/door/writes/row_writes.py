@@ -1,12 +1,12 @@
 """Inserts, overwrites, updates and deletes. Each is one commit, or none."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import conforming
+from lancegate.core import computed, conforming
 from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller
@@ -14,11 +14,12 @@ from lancegate.core.columns import contains_blob, is_binary, is_blob, widened
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, scan
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.spools import spooled
 from lancegate.door.access import commits, decisions, editing, idempotency, incoming, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.commits import Written as Written
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.door.derived import view_guards
+from lancegate.door.derived import computing, view_guards
 from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine
@@ -42,11 +43,26 @@ def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False
     Small inserts that one user sends while the table is being written share the next commit, and its syncs.
     """
     table.expect(Action.INSERT)
+    if computing.is_slow(table.stored_schema):
+        return _apply_spooled(table, Change.ROWS, rows, lambda current, again: _insert(current, again, ingest))
     if not (ingest or table.is_restricted or table.caller.expects.kinds or idempotency.is_recorded(table.caller)):
         rows = incoming.in_memory_if_small(rows, SMALL_BYTES)
         if isinstance(rows, pa.Table):
             return commits.audited(table, _small_inserts.submit(batching_key(table, rows), (table, rows)))
     return commits.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
+
+
+def _apply_spooled(
+    table: OpenTable,
+    change: Change,
+    rows: pa.RecordBatchReader,
+    attempt: Callable[[OpenTable, pa.RecordBatchReader], Written],
+) -> Written:
+    """The rows are read once to call a model without the write lock, and again to write them."""
+    with spooled(rows.schema, incoming.batches_of(rows), settings.SPOOL) as spool:
+        return commits.apply(
+            table, change, lambda current: attempt(current, pa.RecordBatchReader.from_batches(spool.schema, spool))
+        )
 
 
 def batching_key(table: OpenTable, rows: pa.Table) -> Hashable:
@@ -78,27 +94,31 @@ def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = Fa
     """Replace every row. Rows with other columns or types replace the schema too, which needs ``table:Alter``."""
     table.expect_unrestricted(Action.INSERT, Action.DELETE)
 
-    def attempt(current: OpenTable) -> Written:
+    def attempt(current: OpenTable, rows: pa.RecordBatchReader = rows) -> Written:
         schema = current.stored_schema
-        if _shape(rows.schema) != _shape(schema):
+        declared = computed.declared(schema)
+        if _shape(rows.schema, declared) != _shape(schema, declared):
             decisions.require(
                 table.caller, Action.ALTER_TABLE, table.ref, unrestricted=True, detail="overwrite the schema"
             )
-            schema = widened(rows.schema)
+            schema = computed.undeclared(widened(rows.schema))
         return replace_rows(current, rows, schema, ingest=ingest)
 
+    if computing.is_slow(table.stored_schema):
+        return _apply_spooled(table, Change.REPLACE, rows, attempt)
     return commits.apply(table, Change.REPLACE, attempt, can_redo=False)
 
 
-def _shape(schema: pa.Schema) -> dict[str, pa.DataType]:
-    return {field.name: conforming.writable_field(field).type for field in widened(schema)}
+def _shape(schema: pa.Schema, but: Container[str]) -> dict[str, pa.DataType]:
+    return {field.name: conforming.writable_field(field).type for field in widened(schema) if field.name not in but}
 
 
 def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema, *, ingest: bool) -> Written:
     """Under the write lock, as a ``Change.REPLACE``."""
     conforming.check_new_columns(schema)
     view_guards.check_columns_free(current, set(current.stored_schema.names) - set(schema.names))
-    typed, sizes = incoming.for_table(current, rows, schema, ingest=ingest), []
+    computer, sizes = computing.Computer(current, commits.snapshot(current), schema), []
+    typed = incoming.completed(computer, incoming.for_table(current, rows, schema, ingest=ingest), ingest=ingest)
 
     def counted() -> Iterator[pa.RecordBatch]:
         for batch in typed:
@@ -113,6 +133,7 @@ def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Sche
         ingest=ingest,
         spool_folder=settings.SPOOL,
     )
+    computer.finish()
     return Written(version, inserted=sum(sizes))
 
 
@@ -143,6 +164,7 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
     names = [*named, *([] if values is None else values.column_names)]
     if not names or len(set(names)) < len(names) or len(named) < len(assignments):
         raise InvalidInput("Name at least one column to update, and each only once.")
+    computing.check_settable(table.stored_schema, names)
     incoming.check_unmasked(table, names)
     checked = predicates.check_expressions(table, named, are_stored=True)[0] if named else {}
     stored = table.stored_schema
@@ -241,17 +263,23 @@ def insert_with_file(
         check()
         stored = current.stored_schema
         new_row = pa.table(_file_cell(current, column, file))
-        if row.num_columns:
-            others = conforming.target_schema(row.schema, stored)
+        given = row.drop_columns([name for name in computed.declared(stored) if _is_null(row, name)])
+        if given.num_columns:
+            others = conforming.target_schema(given.schema, stored)
             values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
             new_row = editing.overlaid(pa.table(values), new_row)
         new_rows = incoming.Batches(new_row.schema, iter(new_row.to_batches()))
-        checked = list(incoming.insertable(current, new_rows))  # to refuse it before the file is copied
+        if computed.declared(stored).keys().isdisjoint(incoming.filter_columns(current)):
+            list(incoming.insertable(current, new_rows))  # to refuse it before the file is copied
         with editing.Editor(current) as edit:
-            edit.append(incoming.Batches(new_row.schema, iter(checked)), ingest=True)
+            edit.append(incoming.Batches(new_row.schema, iter(new_row.to_batches())), ingest=True)
             return Written(edit.commit(), inserted=1)
 
     return commits.apply(table, Change.ROWS, attempt)
+
+
+def _is_null(row: pa.Table, name: str) -> bool:
+    return name in row.column_names and bool(row[name].null_count)
 
 
 def _file_cell(table: OpenTable, column: str, file: Path) -> pa.RecordBatch:

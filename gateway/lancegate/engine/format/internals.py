@@ -1,6 +1,6 @@
 """All that we use of pylance beyond its public API."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import lance
@@ -8,6 +8,9 @@ import pyarrow as pa
 from lance._dataset.scanner import serialize_row_addrs
 from lance.lance import OptimizeIndices
 from lance.lance import indices as training
+from lance.schema import LanceSchema
+
+from lancegate.core import protobuf
 
 __all__ = ["OptimizeIndices", "serialize_row_addrs", "training"]
 
@@ -28,3 +31,27 @@ def serialized_manifest(dataset: lance.LanceDataset) -> bytes:
 def take_rows(dataset: lance.LanceDataset, row_ids: list[int], columns: Sequence[str]) -> pa.Table:
     """By row id, where the public ``take`` goes by offset."""
     return dataset._take_rows(row_ids, columns=list(columns))  # noqa: SLF001
+
+
+_Entry = protobuf.message_type("FieldMetadata", key=(1, bytes), value=(2, bytes))
+_Field = protobuf.message_type("SchemaField", name=(2, str), id=(3, int), parent_id=(4, int), metadata=(10, [_Entry]))
+
+
+def with_column_in_place(
+    dataset: lance.LanceDataset, new: str, old: str, metadata: Mapping[bytes, bytes]
+) -> LanceSchema:
+    """The schema without the column ``old``, whose name and place ``new`` takes. Every field keeps its id."""
+    rebuild: Any
+    rebuild, (schema_metadata, *stored) = dataset.lance_schema.__reduce__()  # type: ignore[misc]
+    columns: dict[str, list[Any]] = {}
+    for field in (protobuf.parse(_Field, each) for each in stored):  # each comes before those inside it
+        if field.parent_id >= 2**31:  # -1
+            column = columns[field.name] = []
+        column.append(field)
+    columns[old] = columns.pop(new)
+    moved = columns[old][0]
+    moved.name = old
+    del moved.metadata[:]
+    moved.metadata.extend(_Entry(key=key, value=value) for key, value in metadata.items())
+    schema: LanceSchema = rebuild(schema_metadata, *(f.SerializeToString() for each in columns.values() for f in each))
+    return schema

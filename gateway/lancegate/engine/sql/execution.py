@@ -130,6 +130,17 @@ def _result_type(call: str, arguments: tuple[pa.DataType, ...], memory_bytes: in
         context.deregister_table("arguments")
 
 
+def _noting_failures(call: Callable[..., pa.Array], failures: list[BaseException]) -> Callable[..., pa.Array]:
+    def noting(*arguments: pa.Array) -> pa.Array:
+        try:
+            return call(*arguments)
+        except Exception as error:  # DataFusion keeps only its text
+            failures.append(error)
+            raise
+
+    return noting
+
+
 def _byte_length(values: pa.Array) -> pa.Array:
     return pc.binary_length(values)
 
@@ -153,7 +164,10 @@ class Query:
         functions: Mapping[str, Function] | None = None,
     ) -> None:
         self._failures: list[BaseException] = []
-        self._functions = {name: datafusion.udf(*each, "volatile", name) for name, each in (functions or {}).items()}
+        self._functions = {
+            name: datafusion.udf(_noting_failures(call, self._failures), *types, "volatile", name)
+            for name, (call, *types) in (functions or {}).items()
+        }
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
         self.parameters, self._memory_bytes = parameters, memory_bytes
         self._names: list[str] = []

@@ -107,6 +107,16 @@ class Edit:
             return self._count("updated", self._patch(schema, batches))
         return self._count("updated", self._rewrite(schema, batches, ingest))
 
+    def patch(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> int:
+        """As ``change``, but no row moves and no other column is written. Each batch needs only the rows' addresses."""
+        if set(schema.names) & set(self._keys.key.columns):
+            raise InvalidInput("A column of the primary key cannot be filled in place.")
+        return self._count("updated", self._patch(schema, batches))
+
+    @property
+    def has_patches(self) -> bool:
+        return bool(self._patched)
+
     def _noting_keys(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Only a key that changes is new, so a row whose key the table already repeats can still be edited."""
         key = self._keys.key

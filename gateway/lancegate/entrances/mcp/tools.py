@@ -109,7 +109,7 @@ class Search(Tool):
         ]
         limit = min(self.limit, settings.MCP_ROWS)
         table = scanning.drained(table)  # a blob is named by its row's place in the base table
-        rows = searching.run(table, searching.Search(self.query, filter=self.filter or None, limit=limit), columns).rows
+        rows = searching.by_words(table, self.query, columns, limit, self.filter or None).rows
         notes = [f"Your key sees only part of {table.ref}."] * table.is_restricted
         shown = _with_links(table, rows)
         return rows_content(shown, notes, has_more=len(rows) == limit < self.limit)

@@ -15,6 +15,9 @@ def client_result(job: JobView) -> dict[str, Any]:
         rewritten = result.get("rows_rewritten", 0)
         whole = {"partial_commit": False, "rows_succeeded": rewritten, "rows_failed": 0, "completion_percentage": 100.0}
         return whole | result
+    if job.kind == "backfill":
+        counts = dict.fromkeys(("rows_assigned", "rows_failed", "rows_remaining", "source_version"), 0)
+        return counts | result | {"published_version": result.get("version")}
     if job.kind == "vacuum":
         days = retention_of(options).older_than_days
         return {

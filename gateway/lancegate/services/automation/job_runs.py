@@ -77,7 +77,7 @@ class JobRun(JobRequest):
         self._job, self._until_the_end = job, until_the_end
         self._reported_at = 0.0
         self._lines = 0
-        self._commits_without_write_lock = self._holds_lock = False
+        self._commits_without_write_lock = self._holds_lock = self._commits_in_parts = False
 
     def progress(self, stage: str, fraction: float) -> None:
         """Say how far the whole job is, from 0 to 1. It is cheap, never goes back, and raises ``Canceled``."""
@@ -111,6 +111,10 @@ class JobRun(JobRequest):
         table_id = self.table_id
         self._enter(table_id, None, job_targets.version_of(table_id, None) if table_id else None)
 
+    def commits_in_parts(self) -> None:
+        """For a repeatable job each of whose commits stands alone. It can still be stopped between them."""
+        self._commits_in_parts = True
+
     def point_of_no_return(self) -> None:
         """For a change that makes no version, such as deleting files. From here nothing stops the job."""
         self._record(Phase.COMMITTED)
@@ -126,7 +130,7 @@ class JobRun(JobRequest):
 
     def releasing_write_lock(self) -> None:
         """No other writer of ours has had the table meanwhile, so its version tells whether the job committed."""
-        if may_have_committed(self._job):
+        if may_have_committed(self._job) and not self._commits_in_parts:
             self._set_phase(Phase.COMMITTED)
         elif not self._commits_without_write_lock:
             self._set_phase(Phase.WORKING)

@@ -1,5 +1,5 @@
 """The jobs that keep derived data true."""
 
-from lancegate.services.derived import view_jobs
+from lancegate.services.derived import backfills, view_jobs
 
-kinds = [*view_jobs.kinds]
+kinds = [*backfills.kinds, *view_jobs.kinds]

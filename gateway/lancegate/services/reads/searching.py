@@ -3,19 +3,24 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.searches import Nearest, Query, plain_text_query
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived import meaning
 from lancegate.door.reads import scanning, search
 from lancegate.door.upkeep import indexes
 
 
 @dataclass(frozen=True)
 class Search:
-    """Text, a vector, or both for a hybrid search. ``like_row`` stands for the vector of the row with that id."""
+    """Text, a vector, or both for a hybrid search.
+
+    ``like_row`` stands for the vector of the row with that id, and ``words`` for the one that the column's model gives.
+    """
 
     text: str | None = None
     text_column: str | None = None
@@ -29,6 +34,8 @@ class Search:
     refine_factor: int | None = None
     ef: int | None = None
     exact: bool = False
+    words: str | None = None
+    rerank: str | None = None  # the name of a model
 
 
 @dataclass(frozen=True)
@@ -39,14 +46,30 @@ class Found:
     nearest: Nearest | None
 
 
+def by_words(table: OpenTable, words: str, columns: Sequence[str], limit: int = 10, filter: str | None = None) -> Found:
+    """By the best that the table has: by meaning and by full text, or by the one of the two that it can."""
+    vector_column = next(iter(meaning.columns(table)), None)
+    asked = Search(
+        text=words if vector_column is None or search.text_columns(table) else None,
+        words=None if vector_column is None else words,
+        vector_column=vector_column,
+        filter=filter,
+        limit=limit,
+    )
+    return run(table, asked, columns)
+
+
 def run(table: OpenTable, asked: Search, columns: Sequence[str]) -> Found:
+    started = time.perf_counter()
     nearest = _nearest(table, asked)
     if nearest is None and not asked.text:
-        raise InvalidInput("Give text, a vector or a row to search by.", field="text")
-    text = plain_text_query(asked.text, asked.text_column) if asked.text else None
+        raise InvalidInput("Give text, words, a vector or a row to search by.", field="text")
+    text_column = asked.text_column or (meaning.text_column(table, nearest.column) if nearest and asked.text else None)
+    text = plain_text_query(asked.text, text_column) if asked.text else None
     query = Query(columns, asked.filter, nearest=nearest, text=text, limit=asked.limit, with_row_id=True)
-    started = time.perf_counter()
-    rows = search.run(table, query).read_all()
+    words = asked.words or asked.text
+    rerank = meaning.rerank_with(table, asked.rerank, words, query, text_column) if asked.rerank else None
+    rows = meaning.run(table, query, rerank).read_all()
     milliseconds = (time.perf_counter() - started) * 1000
 
     def serves(index: indexes.Index) -> bool:
@@ -68,19 +91,21 @@ def vector_index(table: OpenTable, column: str) -> indexes.Index | None:
 
 
 def _nearest(table: OpenTable, asked: Search) -> Nearest | None:
+    tuning: dict[str, Any] = {
+        "nprobes": asked.nprobes,
+        "ef": asked.ef,
+        "refine_factor": asked.refine_factor,
+        "use_index": not asked.exact,
+    }
+    if asked.words is not None:
+        if asked.vector is not None or asked.like_row is not None:
+            raise InvalidInput("Give only one of words, a vector and a row.", field="words")
+        return meaning.nearest(table, asked.words, asked.vector_column, asked.metric, **tuning)
     if asked.vector is None and asked.like_row is None:
         return None
     column = asked.vector_column or _only_vector_column(table, asked.vector)
     vector = asked.vector if asked.vector is not None else _vector_of(table, column, asked.like_row)
-    return Nearest(
-        [vector],
-        column,
-        asked.metric,
-        asked.nprobes,
-        ef=asked.ef,
-        refine_factor=asked.refine_factor,
-        use_index=not asked.exact,
-    )
+    return Nearest([vector], column, asked.metric, **tuning)
 
 
 def _only_vector_column(table: OpenTable, vector: Sequence[float] | None) -> str:

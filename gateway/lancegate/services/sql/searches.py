@@ -8,17 +8,19 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import split_name
 from lancegate.core.searches import METRICS, Nearest, Query, plain_text_query
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived import meaning, models
 from lancegate.door.sql import table_sources
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.script import Cursor, Script, Tokens
 
 DEFAULT_K = 10
 
-_REQUIRED = {
+_POSITIONAL = {
     "match": ("table", "column", "query"),
     "vector_search": ("table", "column", "vector"),
     "hybrid_search": ("table", "vector_column", "vector", "text_column", "query"),
 }
+_REQUIRED = {"match": _POSITIONAL["match"], "vector_search": ("table",), "hybrid_search": ("table", "query")}
 _TUNING = ("nprobes", "refine_factor", "ef")
 
 
@@ -27,10 +29,10 @@ class Call:
 
     def __init__(self, context: Context, script: Script, function: str, arguments: list[Tokens]) -> None:
         self._context, self._function = context, function
-        required = _REQUIRED[function]
-        positional = (*required, "k")
-        known = (*positional, "filter", *(("metric", *_TUNING) if "vector" in required else ()))
-        self._usage = f"{function}({', '.join(required)} [, k])"
+        required, positional = _REQUIRED[function], (*_POSITIONAL[function], "k")
+        known = (*positional, "filter", "rerank", *(("metric", *_TUNING) if "vector" in positional else ()))
+        known += ("text", "text_column") if function == "vector_search" else ()
+        self._usage = f"{function}({', '.join(_POSITIONAL[function])} [, k])"
         self._arguments: dict[str, Cursor] = {}
         for position, tokens in enumerate(arguments):
             cursor = Cursor(script, tokens)
@@ -46,6 +48,8 @@ class Call:
             self._arguments[name] = cursor
         if missing := [name for name in required if name not in self._arguments]:
             raise InvalidInput(f"{self._usage} lacks its {missing[0]}.")
+        if function == "vector_search" and ("vector" in self._arguments) == ("text" in self._arguments):
+            raise InvalidInput(f"{self._usage} lacks its vector, or else text => 'words'. Give one of the two.")
         self.ref = context.table_ref(split_name(self._text("table")))
 
     @property
@@ -75,25 +79,48 @@ class Call:
             raise InvalidInput(f"The {name} of {self._function} must be a whole number from 1 to {2**31 - 1}.")
         return value
 
-    def _nearest(self, column: str) -> Nearest:
+    def _optional(self, *names: str) -> str | None:
+        return next((self._text(name) for name in names if self._value(name) is not None), None)
+
+    def _vector(self) -> list[float]:
+        argument = self._arguments["vector"]
+        cursor, constant = Cursor(argument.script, argument.tokens, argument.position), self._context.read_constant
+        if cursor.accept("EMBED"):
+            texts = cursor.bracketed(lambda: constant(cursor, "a constant or a parameter"))
+            cursor.end()
+            if len(texts) != 2 or not all(isinstance(each, str) for each in texts):
+                raise InvalidInput("Write embed('model', 'words').")
+            meaning.check_words(texts[1])
+            return list(
+                models.embed(models.for_caller(self._context.caller, texts[0]), texts[1:], as_query=True)[0].tolist()
+            )
         given = self._value("vector")
         try:
             items = given.strip().removeprefix("[").removesuffix("]").split(",") if isinstance(given, str) else given
-            vector = [float(item) for item in items]
+            return [float(item) for item in items]
         except (TypeError, ValueError):
             raise InvalidInput("Give the vector as an array of numbers, or as text such as '0.1,0.2,0.3'.") from None
+
+    def _nearest(self, table: OpenTable, words: str | None) -> Nearest:
         metric = None if self._value("metric") is None else self._text("metric").lower()
         if metric not in (None, *METRICS):
             raise InvalidInput(f"The metric must be one of {', '.join(METRICS)}.")
         tuning: dict[str, Any] = {name: self._count(name) for name in _TUNING}
-        return Nearest([vector], self._text(column), metric, **tuning)
+        column = self._optional("column", "vector_column")
+        if "vector" in self._arguments:
+            return Nearest([self._vector()], column, metric, **tuning)
+        return meaning.nearest(table, words or "", column, metric, **tuning)
 
     def hits(self, table: OpenTable, blob_bytes: Collection[str], **options: bool) -> table_sources.Hits:
         where = None if self._value("filter") is None else self._text("filter")
         query, given = Query(where=where, limit=self._count("k") or DEFAULT_K), self._arguments
-        if "vector" in given:
-            query = replace(query, nearest=self._nearest("column" if "column" in given else "vector_column"))
+        words = next((self._text(name) for name in ("query", "text") if name in given), None)
+        text_column = self._text("column") if self._function == "match" else self._optional("text_column")
+        if self._function != "match":
+            query = replace(query, nearest=self._nearest(table, words))
         if "query" in given:
-            column = self._text("column" if "column" in given else "text_column")
-            query = replace(query, text=plain_text_query(self._text("query"), column))
-        return table_sources.Hits(table, blob_bytes, query, **options)
+            text_column = text_column or meaning.text_column(table, query.nearest and query.nearest.column)
+            query = replace(query, text=plain_text_query(self._text("query"), text_column))
+        model = self._optional("rerank")
+        rerank = None if model is None else meaning.rerank_with(table, model, words, query, text_column)
+        return table_sources.Hits(table, blob_bytes, query, rerank, **options)

@@ -13,6 +13,7 @@ from django.utils import timezone
 from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import clones
+from lancegate.door.derived import declaring, freshness
 from lancegate.door.upkeep import health
 from lancegate.door.upkeep.health import Measures
 from lancegate.records.catalog.models import Table
@@ -73,7 +74,10 @@ def _measure(record: Table, policy: Policy) -> None:
     expires_at: datetime = started + RETRY_UNREADABLE
     try:
         clones.learn(record)  # now, so that a drop or a vacuum has few left to read
-        measures = health.measure(health.open_unattended(record.ref), policy.target_rows_per_fragment, policy.retention)
+        table = health.open_unattended(record.ref)
+        declaring.note_models(table, table.stored_schema)
+        freshness.forget_old_states(table)
+        measures = health.measure(table, policy.target_rows_per_fragment, policy.retention)
     except TableNotFound:
         return
     except LancegateError as error:

@@ -25,15 +25,23 @@ from lancegate.services.upkeep.policies import Policies, Policy
 FAILED_JOBS = "failed_jobs"
 UNREADABLE = "unreadable"
 MISSING_FILES = "missing_files"
+STALE_ROWS = "stale_rows"
 FIXED_BY = {
     "small_fragments": "optimize",
     "deleted_rows": "optimize",
     "unindexed_rows": "refresh_indexes",
     "old_versions": "vacuum",
+    STALE_ROWS: "backfill",
     UNREADABLE: "repair",
 }
 FAILURES_SHOWN_FOR = timedelta(days=7)
-_VERBS = {"optimize": "Optimize", "refresh_indexes": "Refresh indexes", "vacuum": "Vacuum", "repair": "Repair"}
+_VERBS = {
+    "optimize": "Optimize",
+    "refresh_indexes": "Refresh indexes",
+    "vacuum": "Vacuum",
+    "repair": "Repair",
+    "backfill": "Fill now",
+}
 
 
 @dataclass(frozen=True)
@@ -78,6 +86,7 @@ def judge(measures: Measures, policy: Policy) -> dict[str, str]:
             f"{count:,} row{pluralize(count, ' repeats,s repeat')} the primary key ({key}) of another. "
             "Change or delete the repeats, or drop the key."
         )
+    found |= _of_computed_columns(measures)
     if measures.needless_fragments >= policy.small_fragments:
         after = measures.fragments - measures.needless_fragments
         found["small_fragments"] = f"{measures.fragments:,} fragments hold what {after:,} could, which slows reads."
@@ -94,6 +103,19 @@ def judge(measures: Measures, policy: Policy) -> dict[str, str]:
     return found
 
 
+def _of_computed_columns(measures: Measures) -> dict[str, str]:
+    messages: dict[str, list[str]] = {STALE_ROWS: [], "failed_rows": [], "broken_column": []}
+    for column in measures.computed:
+        if count := column.behind:
+            state = "may be" if column.unchecked else pluralize(count, "is,are")
+            messages[STALE_ROWS].append(f"{count:,} value{pluralize(count)} of {column.name} {state} missing or stale.")
+        if count := column.failed:
+            messages["failed_rows"].append(f"{column.name} could not be computed for {count:,} row{pluralize(count)}.")
+        if column.problem:
+            messages["broken_column"].append(column.problem)
+    return {kind: " ".join(sentences) for kind, sentences in messages.items() if sentences}
+
+
 def of_table(
     caller: Caller, ref: TableRef, messages: dict[str, str], policy: Policy, branch: str | None = None
 ) -> list[Finding]:
@@ -104,7 +126,11 @@ def of_table(
             return None
         if kind == "repair":  # it looks at every branch
             return Fix(kind, _VERBS[kind])
-        return Fix(kind, _VERBS[kind], policy.options_for(kind) | ({"branch": branch} if branch else {}))
+        return Fix(
+            kind,
+            _VERBS[kind],
+            ({} if kind == "backfill" else policy.options_for(kind)) | ({"branch": branch} if branch else {}),
+        )
 
     return [Finding(ref, kind, message, fix(FIXED_BY.get(kind))) for kind, message in messages.items()]
 

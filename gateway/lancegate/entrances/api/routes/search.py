@@ -22,6 +22,8 @@ def _count() -> serializers.IntegerField:
 class SearchAsked(Body):
     text = serializers.CharField(required=False, help_text="Words, or a phrase in double quotes.")
     text_column = exact_text(required=False)
+    words = serializers.CharField(required=False, help_text="To search by meaning, with the column's own model.")
+    rerank = serializers.CharField(required=False, help_text="A reranking model, which puts the hits in order.")
     vector = serializers.ListField(child=serializers.FloatField(), required=False, allow_empty=False)
     like_row = serializers.IntegerField(min_value=0, max_value=2**64 - 1, required=False, help_text="A `_rowid`.")
     vector_column = exact_text(required=False)
@@ -47,7 +49,7 @@ class TableSearch(View):
 
     @extend_schema(parameters=[AtQuery], request=SearchAsked, responses=SearchShown)
     def post(self, request: Request, name: str) -> Response:
-        """Search by text, by vector, or by both."""
+        """Search by text, by meaning or a vector, or by both."""
         asked, at = self.body(SearchAsked), point_in_history(self.query(AtQuery))
         table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="search")
         columns = asked.pop("columns", None) or [field.name for field in table.schema if not is_binary(field.type)]

@@ -11,6 +11,7 @@ from lancegate.entrances.protocol.arguments import Arguments
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.routing import table_route
+from lancegate.services.derived import computed_columns
 
 Reply = dict[str, Any]
 
@@ -19,10 +20,9 @@ def _open(call: Call, detail: str) -> OpenTable:
     return columns.open_to_alter(call.caller, call.table, call.head, detail)
 
 
-def _refuse_backfill(entry: Arguments) -> None:
-    for key in ("computed", "virtual_column"):
-        if key in entry:
-            raise Unsupported(f"{key} needs backfill, which this server does not do. Give an SQL expression instead.")
+def _refuse_functions(entry: Arguments) -> None:
+    if "virtual_column" in entry or "function" in entry:
+        raise Unsupported(computed_columns.NO_FUNCTIONS)
 
 
 @replayed
@@ -34,8 +34,15 @@ def add_columns(call: Call) -> Reply:
             raise InvalidInput("An Arrow body gives only the new columns' schema, and must hold no rows.")
         return {"version": columns.add_empty(table, rows.schema)}
     entries = call.body.inners("new_columns")
-    for entry in entries:
-        _refuse_backfill(entry)
+    for entry in (call.body, *entries):
+        _refuse_functions(entry)
+    if any("computed" in entry for entry in entries):
+        if any("expression" in entry for entry in entries):
+            raise InvalidInput("Add computed columns and others in separate requests.")
+        wanted = [
+            computed_columns.NewColumn(each.required_text("name"), each.required_text("computed")) for each in entries
+        ]
+        return {"version": computed_columns.add(table, wanted)[0]}
     expressions = {entry.required_text("name"): entry.required_text("expression") for entry in entries}
     if len(expressions) < len(entries):
         raise InvalidInput("new_columns names a column twice.")
@@ -43,7 +50,7 @@ def add_columns(call: Call) -> Reply:
 
 
 def _alteration(entry: Arguments) -> columns.Alteration:
-    _refuse_backfill(entry)
+    _refuse_functions(entry)
     data_type = entry.inner("data_type")
     return columns.Alteration(
         entry.required_text("path"),

@@ -7,7 +7,6 @@ from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.routing import Route
 
 _PATHS = {
-    "backfills: add the column with a SQL expression instead": ["/v1/table/{id}/backfill_column"],
     "transactions: each write is one commit": ["/v1/transaction/{id}/alter", "/v1/transaction/{id}/describe"],
     "managed versioning: a table's own files record its versions": [
         "/v1/table/{id}/version/create",

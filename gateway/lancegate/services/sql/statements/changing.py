@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from sqlglot import exp
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_name
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived import computing
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.writes import merges
 from lancegate.services.sql.context import Context, Rows
@@ -46,6 +48,7 @@ def _read_assignments(cursor: Cursor, target: Target, *stop_words: str) -> list[
 
 
 def _assigned(script: Script, table: OpenTable, assignments: list[tuple[str, Tokens]]) -> dict[str, str]:
+    computing.check_settable(table.schema, [column_named(table, name).name for name, _ in assignments])
     fields = [table.clear_field(column_named(table, name).name) for name, _ in assignments]
     check_distinct(fields)
     return {each.name: script.source(value) for each, (_, value) in zip(fields, assignments, strict=True)}
@@ -164,7 +167,9 @@ def merge(context: Context, cursor: Cursor) -> Rows:
         if when.action in (Action.INSERT, Action.UPDATE) and not when.values:
             values = _same_names(context, table, script.source(source), alias)
         else:
-            fields = [column_named(table, name) for name in when.names] or list(table.schema) * bool(when.values)
+            fields = [column_named(table, name) for name in when.names] or list(
+                computed.given_schema(table.schema)
+            ) * bool(when.values)
             check_distinct(fields)
             check_count(len(when.values), fields)
             texts = map(script.source, when.values)

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import pyarrow as pa
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import join_path
 from lancegate.core.columns import blob_column, is_blob
@@ -15,6 +16,7 @@ from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, namespaces
 from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.door.derived import declaring
 from lancegate.door.sql import sql_blobs, table_sources
 from lancegate.door.transfers.copies import NewTable
 from lancegate.door.writes import columns
@@ -23,15 +25,25 @@ from lancegate.services.sql import column_types
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor
-from lancegate.services.sql.statements import copying, staging
+from lancegate.services.sql.statements import copying, generated, staging
 from lancegate.services.sql.statements.copying import Copy
 from lancegate.services.sql.statements.inserting import check_count, column_named
 
-Change = Callable[[OpenTable], int]
+Change = Callable[[OpenTable], int | Rows]  # gives the new version, or the job that the statement waits for
 
 
 def create_table(context: Context, cursor: Cursor) -> Rows:
-    return copying.run(context, read_create_table(context, cursor))
+    copy = read_create_table(context, cursor)
+    target, schema = copy.target, None if copy.query else copy.rows().schema
+    if schema is None or not computed.declared(schema):
+        return copying.run(context, copy)
+    assert isinstance(target, NewTable)
+    context.begin_commit()
+    nothing = pa.RecordBatchReader.from_batches(schema, [])
+    created = lifecycle.create_table(
+        target.caller, target.ref, nothing, target.mode, stable_row_ids=target.stable_row_ids, declared=schema
+    )
+    return context.status(target.ref, version=created.version, rows=0)
 
 
 def read_create_table(context: Context, cursor: Cursor) -> Copy:
@@ -39,7 +51,7 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
     if mode is CreateMode.CREATE and cursor.accept("IF", "NOT", "EXISTS"):
         mode = CreateMode.EXIST_OK
     ref = context.read_table(cursor)
-    fields = _read_columns(cursor) if cursor.sees("(") else None
+    fields, declared = _read_columns(context, cursor) if cursor.sees("(") else (None, [])
     stable_row_ids = _read_table_options(context, cursor)
     query = Select(context, cursor.script, cursor.rest()) if cursor.accept("AS") else None
     if fields is None and query is None:
@@ -48,6 +60,10 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
     context.refuse_while_staging()
     if not decisions.may(context.caller, Action.CREATE_TABLE, ref):  # before the query is run for nothing
         decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create")
+    if fields and declared:
+        if query is not None:
+            raise InvalidInput("A table with generated columns starts empty. Create it, and then INSERT the rows.")
+        fields = declaring.declared_fields(context.caller, fields, declared)
 
     def conform(given: Rows) -> Rows:
         schema = pa.schema(fields or map(new_column, given.schema))
@@ -86,7 +102,8 @@ def _cells(values: pa.Array, field: pa.Field) -> pa.Array:
     return pa.StructArray.from_arrays([values, uris], fields=list(field.type), mask=values.is_null())
 
 
-def _read_columns(cursor: Cursor) -> list[pa.Field]:
+def _read_columns(context: Context, cursor: Cursor) -> tuple[list[pa.Field], list[declaring.NewColumn]]:
+    declared: list[declaring.NewColumn] = []
     fields: list[pa.Field] = []
     keys: list[list[str]] = []
 
@@ -94,7 +111,11 @@ def _read_columns(cursor: Cursor) -> list[pa.Field]:
         if cursor.accept("PRIMARY KEY"):
             keys.append(cursor.bracketed(cursor.name))
             return
-        field = column_types.read_field(cursor, cursor.name("a column's name"))
+        field, new = generated.read_column(context, cursor)
+        if new is not None:
+            declared.append(new)
+            fields.append(field)
+            return
         while not (cursor.sees(",") or cursor.sees(")")):
             if cursor.accept("PRIMARY KEY"):
                 keys.append([field.name])
@@ -107,7 +128,10 @@ def _read_columns(cursor: Cursor) -> list[pa.Field]:
     cursor.bracketed(entry)
     if len(keys) > 1:
         raise InvalidInput("A table has one primary key. For one of several columns, write PRIMARY KEY (a, b).")
-    return list(with_primary_key(fields, [_key_column(fields, name) for name in keys[0]])) if keys else fields
+    key = [_key_column(fields, name) for name in keys[0]] if keys else []
+    if any(each.name in key for each in declared):
+        raise InvalidInput("A generated column cannot be part of the primary key.")
+    return list(with_primary_key(fields, key)) if key else fields, declared
 
 
 def _key_column(fields: list[pa.Field], name: str) -> str:
@@ -165,7 +189,8 @@ def alter_table(context: Context, cursor: Cursor) -> Rows:
     cursor.end()
     table = staging.open_to_write(context, ref, [Action.ALTER_TABLE, Action.SELECT], unrestricted=True)
     context.begin_commit()
-    return context.status(ref, branch=table.branch, version=change(table))
+    outcome = change(table)
+    return outcome if isinstance(outcome, Rows) else context.status(ref, branch=table.branch, version=outcome)
 
 
 def _read_change(context: Context, cursor: Cursor) -> Change:
@@ -198,13 +223,18 @@ def _add(context: Context, cursor: Cursor) -> Change:
             table.version if exist_ok and name in table.schema.names else columns.add_computed(table, {name: text})
         )
 
-    def column() -> pa.Field:
+    def column() -> tuple[pa.Field, declaring.NewColumn | None]:
         if cursor.accept("ADD"):
             cursor.accept("COLUMN")
-        return column_types.read_field(cursor, cursor.name("a column's name"))
+        return generated.read_column(context, cursor)
 
     cursor.position -= name is not None
-    fields = cursor.bracketed(column) if name is None else cursor.separated(column)
+    read = cursor.bracketed(column) if name is None else cursor.separated(column)
+    fields, declared = [field for field, _ in read], [new for _, new in read if new]
+    if declared:
+        if len(declared) < len(fields):
+            raise InvalidInput("Add generated columns and others in separate statements.")
+        return lambda table: generated.add(context, table, declared, exist_ok=exist_ok)
 
     def add(table: OpenTable) -> int:
         new = [field for field in fields if not (exist_ok and field.name in table.schema.names)]
@@ -240,6 +270,11 @@ def _rename_column(context: Context, cursor: Cursor) -> Change:
 def _alter_column(context: Context, cursor: Cursor) -> Change:
     parts = cursor.dotted_name("a column's name")
     kind = nullable = None
+    if cursor.accept("SET", "EXPRESSION"):
+        expression = generated.read_expression(context, cursor)
+        return lambda table: generated.set_expression(
+            context, table, column_named(table, ".".join(parts)).name, expression
+        )
     if cursor.accept("TYPE") or cursor.accept("SET", "DATA", "TYPE"):
         if is_blob(field := column_types.read_field(cursor, parts[-1])):
             raise InvalidInput("A column cannot become a BLOB. Add a BLOB column, and UPDATE it from this one.")
@@ -248,7 +283,7 @@ def _alter_column(context: Context, cursor: Cursor) -> Change:
         cursor.expect("NOT", "NULL")
         nullable = verb == "DROP"
     else:
-        cursor.fail("TYPE, SET NOT NULL or DROP NOT NULL")
+        cursor.fail("TYPE, SET EXPRESSION, SET NOT NULL or DROP NOT NULL")
     return lambda table: columns.alter(table, [Alteration(_path(table, parts), data_type=kind, nullable=nullable)])
 
 

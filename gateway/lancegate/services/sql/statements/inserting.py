@@ -2,6 +2,7 @@
 
 import pyarrow as pa
 
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.errors import SchemaMismatch
 from lancegate.door.access.tables import OpenTable
@@ -38,7 +39,7 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
     tokens = cursor.rest("VALUES or a query")
     query = Select(context, cursor.script, tokens)
     table = open_to_write(context, ref, [Action.INSERT])
-    fields = [column_named(table, name) for name in names] or list(table.schema)
+    fields = [column_named(table, name) for name in names] or list(computed.given_schema(table.schema))
     check_distinct(fields)
     query.storing = fields
 

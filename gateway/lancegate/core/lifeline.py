@@ -1,0 +1,20 @@
+"""Lets a helper that several processes share live for as long as any process of its home does."""
+
+import fcntl
+import functools
+import os
+
+
+def _open(home: str) -> int:
+    os.makedirs(f"{home}/locks", exist_ok=True)
+    return os.open(f"{home}/locks/running", os.O_RDWR | os.O_CREAT, 0o600)
+
+
+@functools.cache
+def hold(home: str) -> None:
+    """Until this process ends."""
+    fcntl.flock(_open(home), fcntl.LOCK_SH)
+
+
+def wait_for_the_last(home: str) -> None:
+    fcntl.flock(_open(home), fcntl.LOCK_EX)

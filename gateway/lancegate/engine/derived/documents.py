@@ -1,0 +1,104 @@
+"""Reads the text of a document, in a child process, so that no file can hang or crash the one that asks."""
+
+import io
+import os
+import re
+import resource
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+
+from lancegate.core.errors import InvalidInput
+
+_MEMORY_BYTES = 2 * 2**30
+_AT_ONCE = threading.Semaphore(2)
+_HTML = re.compile(r"\s*<(?:!doctype html|\?xml|!--|[a-z][a-z0-9]*[\s>/])", re.IGNORECASE)
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.pipe, theirs = Pipe()
+        with theirs:
+            command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
+            environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # their stacks would count as memory
+            self.child = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], env=environment)
+
+    def kill(self) -> None:
+        self.child.kill()
+        self.child.communicate()
+        self.pipe.close()
+
+
+_idle: list[_Reader] = []
+
+
+def text_of(document: bytes, seconds: float) -> str:
+    """Raises ``InvalidInput`` with the reason if it cannot be read."""
+    with _AT_ONCE:
+        reader = _take()
+        problem = "The document cannot be read: it crashed the reader."
+        with suppress(OSError, EOFError):
+            reader.pipe.send_bytes(document)
+            if reader.pipe.poll(seconds):
+                answer: str | InvalidInput = reader.pipe.recv()
+                _idle.append(reader)
+                if isinstance(answer, InvalidInput):
+                    raise answer
+                return answer
+            problem = f"The document took over {seconds:g} seconds to read (LANCEGATE_DOCUMENT_SECONDS)."
+        reader.kill()
+        raise InvalidInput(problem)
+
+
+def _take() -> _Reader:
+    with suppress(IndexError):
+        while (reader := _idle.pop()).child.poll() is not None:
+            reader.kill()
+        return reader
+    return _Reader()
+
+
+def _read(document: bytes) -> str:
+    if document.startswith(b"%PDF-"):
+        import pypdfium2
+
+        with pypdfium2.PdfDocument(document) as pdf:
+            return "\n\n".join(page.get_textpage().get_text_bounded().replace("\r\n", "\n") for page in pdf)
+    if document.startswith(b"PK\x03\x04"):
+        import mammoth
+
+        return str(mammoth.extract_raw_text(io.BytesIO(document)).value).strip()
+    import charset_normalizer
+    import html_text
+
+    if (decoded := charset_normalizer.from_bytes(document).best()) is None or "\0" in str(decoded):
+        raise ValueError("it is not plain text, Markdown, HTML, PDF or DOCX")
+    return str(html_text.extract_text(str(decoded))) if _HTML.match(str(decoded)) else str(decoded)
+
+
+def _serve(pipe: Connection) -> None:
+    while True:
+        document = pipe.recv_bytes()
+        try:
+            pipe.send(_read(document).encode(errors="replace").decode())
+        except Exception as error:  # each library has its own, and lets others through
+            reason = (str(error) or type(error).__name__)[:300].rstrip(".")
+            pipe.send(InvalidInput(f"The document cannot be read: {reason}."))
+
+
+def _end_with_parent() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(ValueError, OSError):  # not every system has the limit
+        resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_BYTES, _MEMORY_BYTES))
+    with suppress(OSError, EOFError):
+        _serve(Connection(int(sys.argv[1])))

@@ -1,0 +1,1 @@
+"""Models, and what is known of the freshness of computed columns."""

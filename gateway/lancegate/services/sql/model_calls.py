@@ -1,0 +1,33 @@
+"""Finds a query's calls of ``embed`` and ``extract_text``, and gives DataFusion a function for each."""
+
+import itertools
+
+from lancegate.core.caller import Caller
+from lancegate.door.sql import sql_functions
+from lancegate.services.sql.context import Context
+from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
+
+
+class Calls:
+    def __init__(self, caller: Caller) -> None:
+        self.functions: dict[str, sql_functions.SqlFunction] = {}
+        self.models: dict[str, str] = {}  # the function for each, as a function gives vectors of one length
+        self._caller = caller
+
+    def bind(self, context: Context, script: Script, tokens: Tokens) -> dict[int, tuple[int, str]]:
+        """The patches to the text, by start: the end, and the new text."""
+        patches = {}
+        for place, (token, following) in enumerate(itertools.pairwise(tokens)):
+            if following.text != "(" or (name := word_of(token).lower()) not in sql_functions.NAMES:
+                continue
+            if name != sql_functions.EMBED:
+                self.functions[name] = sql_functions.extraction(name)
+                continue
+            cursor = Cursor(script, tokens, place + 2)
+            model = str(context.read_constant(cursor, "a model's name in single quotes"))
+            cursor.expect(",")
+            if model not in self.models:
+                self.models[model] = f"{name}_{len(self.models) + 1}" if self.models else name
+                self.functions[self.models[model]] = sql_functions.embedding(self._caller, model)
+            patches[token.start] = token.end, self.models[model]
+        return patches
