@@ -57,7 +57,7 @@ if (form) {
     table.value = placed(table.value.trim());
     [button.disabled, bar.hidden, problem.hidden] = [true, false, true];
     try {
-      upload.value = await keepingPageOpen(sendAll);
+      if (files.length) upload.value = await keepingPageOpen(sendAll); // or they came with an earlier try
       form.submit();
     } catch (error) {
       Object.assign(problem, { textContent: error.message, hidden: false });

@@ -17,6 +17,7 @@ from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import former_names
 from lancegate.door.writes import table_states
+from lancegate.records.views import registry as views
 from lancegate_console import navigation, sending
 from lancegate_console.pages import address_with, is_ours, valid_query
 
@@ -103,10 +104,11 @@ def controls(table: OpenTable) -> dict[str, bool]:
     def may(action: Action, *, unrestricted: bool = False) -> bool:
         return decisions.may(table.caller, action, table.ref, unrestricted=unrestricted)
 
+    takes_writes = views.by_id(table.id) is None
     return {
-        "insert": may(Action.INSERT),
-        "update": may(Action.UPDATE),
-        "delete": may(Action.DELETE),
+        "insert": takes_writes and may(Action.INSERT),
+        "update": takes_writes and may(Action.UPDATE),
+        "delete": takes_writes and may(Action.DELETE),
         "alter": may(Action.ALTER_TABLE, unrestricted=True),
         "drop": may(Action.DROP_TABLE, unrestricted=True),
         "maintain": may(Action.MAINTAIN),
@@ -122,6 +124,7 @@ def render_tab(
     frame = {
         "table": table,
         "tab": tab,
+        "is_view": views.by_id(table.id) is not None,
         "may": controls(table),
         "branch_query": urlencode({"branch": table.branch or ""}),
         "tabs": navigation.tabs_for(table.caller, ref),

@@ -1,8 +1,11 @@
 """``chunks`` gives a row for each piece of a text."""
 
+import random
+
 import pyarrow as pa
 import pytest
 
+from lancegate.engine.derived.chunks import Splitter
 from tests.support.server import grant
 from tests.support.sql import refusal, rows, values
 
@@ -42,6 +45,18 @@ def test_text_is_split_at_the_largest_boundary_that_fits(admin, docs):
 )
 def test_it_joins_as_a_table_does(admin, docs, query, expected):
     assert rows(admin, query.format(docs)) == [expected]
+
+
+@pytest.mark.parametrize("size", [20, 300])
+def test_no_word_of_a_long_text_is_lost_cut_or_repeated(size):
+    chance = random.Random(size)
+    text = "".join(
+        chance.choice(["é𐐷", "boat", "a", "星"]) + chance.choice(" " * 9 + "\n") * chance.randint(1, 2)
+        for _ in range(9000)
+    )
+    chunks = [each["text"] for each in Splitter(size, 0)(pa.array([text]))[0].as_py()]
+    assert max(map(len, chunks)) <= size
+    assert " ".join(chunks).split() == text.split()
 
 
 def test_it_sees_only_what_its_caller_does(server, docs):

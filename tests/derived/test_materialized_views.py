@@ -5,6 +5,7 @@ import random
 import lance
 import pyarrow as pa
 import pytest
+from lancedb.index import FTS
 
 from tests.support.data import clips, customers
 from tests.support.jobs import ended, run_job
@@ -133,6 +134,32 @@ def test_no_copy_carries_rows_past_a_filter_or_a_mask(server, admin, stranger, t
     assert values(admin, f"SELECT id FROM {name}") == [0]
 
 
+def test_a_restricted_user_cannot_steer_anothers_refresh_to_hidden_rows(server, admin, table):
+    plain = fresh_name("v")
+    owner = server.person(grant(table, row_filter="id = 1"), grant(plain, "table:* data:SelectTable"))
+    status(owner, f"CREATE VIEW {plain} AS SELECT 'harmless' AS email")
+    view = view_of(admin, f"SELECT email FROM {plain}")
+    refusal(owner, f"CREATE OR REPLACE VIEW {plain} AS SELECT email FROM {table}", 403)
+    status(owner, f"CREATE OR REPLACE VIEW {plain} AS SELECT 'other' AS email")
+    assert not admin.get(f"views/{view}")["fresh"]
+    assert refresh(admin, view) == ("rebuild", 1, 1)
+
+
+def test_fresh_rows_of_its_source_are_taken_in(server, admin):
+    status(admin, f"CREATE TABLE {(table := fresh_name())} (id bigint PRIMARY KEY, n bigint)")
+    assert admin.http.post(
+        f"/api/v1/tables/{table}/lsm", json={"sharding": "bucket", "column": "id", "num_buckets": 1}
+    ).is_success
+    view = view_of(admin, f"SELECT * FROM {table}")
+    upsert = (
+        admin.connect().open_table(table).merge_insert("id").when_matched_update_all().when_not_matched_insert_all()
+    )
+    upsert.execute([{"id": 1, "n": 2}])
+    assert not admin.get(f"views/{view}")["fresh"]
+    assert refresh(admin, view) == ("incremental", 1, 0)
+    assert admin.get(f"views/{view}")["fresh"]
+
+
 def test_a_refresh_that_fails_leaves_things_as_they_were(admin, table):
     name, query = fresh_name("m"), f"SELECT CAST(code AS int) AS code FROM {table}"
     assert "secret-1" in refusal(admin, f"CREATE MATERIALIZED VIEW {name} AS {query}")
@@ -165,7 +192,7 @@ def test_the_stock_client_makes_refreshes_and_searches_one(admin, table):
     assert values(admin, f"SELECT tenant FROM {name} WHERE id = 1") == ["west"]
     view.refresh_async(full=True).wait()
     assert admin.list_all("jobs", table=name, kind="refresh_view")[0]["result"]["mode"] == "rebuild"
-    view.table.create_fts_index("tenant")
+    view.table.create_index("tenant", config=FTS())
     assert [row["id"] for row in view.table.search("west").to_list()] == [1]
     assert name in list(db.list_materialized_views())
     db.drop_materialized_view(name)

@@ -72,13 +72,18 @@ def report(session: "Session", job_id: str, *, wait: bool = True) -> None:
     """Print the job's result as JSON, or without ``wait`` its id. Exit with 1 if it failed, and 3 if canceled."""
     if not wait:
         return click.echo(job_id)
+    echo_json(succeeded(session, job_id)["result"])
+
+
+def succeeded(session: "Session", job_id: str) -> dict[str, Any]:
+    """The job, once it has. Exit as ``report`` does otherwise."""
     job = ended(session, job_id, progress=True)
     if job["state"] == "canceled":
         click.echo(f"The job {job_id} was canceled.", err=True)
         sys.exit(EXIT_CANCELED)
     if job["state"] == "failed":
         raise click.ClickException(job["error"] or f"The job {job_id} failed.")
-    echo_json(job["result"])
+    return job
 
 
 def ended(session: "Session", job_id: str, *, progress: bool) -> dict[str, Any]:

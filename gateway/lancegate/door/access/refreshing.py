@@ -9,6 +9,8 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.records.iam.evaluator import Decision
 from lancegate.records.views import registry
 
+ALLOWED_BY = (Action.MAINTAIN, Action.CREATE_TABLE)
+
 
 def open_to_refresh(caller: Caller, ref: TableRef) -> OpenTable:
     """For a caller who may make or maintain the view, and read all of every table in it.
@@ -16,7 +18,7 @@ def open_to_refresh(caller: Caller, ref: TableRef) -> OpenTable:
     They could work out each of its rows, so the handle reads and writes all of them. Only rows that the view's own
     query gave may be written through it.
     """
-    action = Action.MAINTAIN if decisions.may(caller, Action.MAINTAIN, ref) else Action.CREATE_TABLE
+    action = next((each for each in ALLOWED_BY if decisions.may(caller, each, ref)), Action.MAINTAIN)
     table = open_table(caller, ref, action, detail="refresh")
     if (view := registry.by_id(table.id)) is None:
         raise InvalidInput(f"{ref} is not a materialized view.")

@@ -8,7 +8,8 @@ from uuid import UUID
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
-from lancegate.core.names import At, TableRef
+from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.core.paging import Page, take_page
 from lancegate.door.access import decisions, metadata, refreshing
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import views
@@ -64,6 +65,7 @@ class Described:
     ref: TableRef
     is_materialized: bool
     query: str | None
+    place: NamespaceRef  # in which its short names are looked up
     columns: list[str]
     sources: list[str]
     maker: str
@@ -87,6 +89,12 @@ def describe(caller: Caller, ref: TableRef, *, materialized: bool | None = None)
     return _described(caller, ref, View.objects.filter(id=view.id).first() or view)
 
 
+def list_views(caller: Caller, within: NamespaceRef | None, *, after: str, limit: int) -> Page[Described]:
+    later = (each for each in views.usable(caller, within) if str(each[0]) > after)
+    page = take_page(later, limit, lambda each: each[0])
+    return Page(described(caller, page.items), page.next_after)
+
+
 def described(caller: Caller, found: list[tuple[TableRef, View]]) -> list[Described]:
     """For some of what ``views.usable`` gave."""
     return [_described(caller, ref, view) for ref, view in found]
@@ -105,6 +113,7 @@ def _described(caller: Caller, ref: TableRef, view: View) -> Described:
         ref,
         view.is_materialized,
         registry.definition(view) if is_shown else None,
+        NamespaceRef.parse(view.place),
         view.columns if is_shown else [],
         sorted(str(registry.name_now(each.source_id) or each.written) for each in sources),
         view.user,
@@ -112,6 +121,12 @@ def _described(caller: Caller, ref: TableRef, view: View) -> Described:
         {written: now for each in sources for written, now in each.columns if written != now},
         **state,
     )
+
+
+def may_refresh(caller: Caller, ref: TableRef) -> bool:
+    """For choosing which controls to show."""
+    view, may_write = registry.find(ref), any(decisions.may(caller, each, ref) for each in refreshing.ALLOWED_BY)
+    return view is not None and view.is_materialized and may_write and _reads_all_sources(caller, view)
 
 
 def _reads_all_sources(caller: Caller, view: View) -> bool:

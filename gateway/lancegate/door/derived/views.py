@@ -105,9 +105,12 @@ def create_plain(caller: Caller, ref: TableRef, draft: Draft, *, replace: bool =
             _claim_name(catalog, ref)
             return _save(caller, draft)
         decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail="replace view")
-        readers = [each.id for each in registry.made_from(old.id)]
+        readers = {each.id: each for each in registry.made_from(old.id)}
         if any(source.source_id in (old.id, *readers) for source in draft.sources):
             raise InvalidInput(f"The view {ref} would read itself.")
+        if any(each.is_materialized for each in readers.values()):  # their refresh would copy what this caller chose
+            for table in map(registry.name_now, registry.tables_behind(draft.sources)):
+                decisions.require(caller, Action.SELECT, table, unrestricted=True, detail="replace a copied view")
         view_guards.check_columns_unread(old.id, set(old.columns) - set(view.columns))
         view.id, view.created_at = old.id, old.created_at
         with transaction.atomic():

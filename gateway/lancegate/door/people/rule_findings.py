@@ -20,6 +20,7 @@ from lancegate.records.iam.principals import load_all_statements
 from lancegate.records.iam.statements import PLACEHOLDER, Statement, parse_statements
 from lancegate.records.lineage import detached
 from lancegate.records.lineage.models import ColumnHistory
+from lancegate.records.views.registry import plain_ref, plain_views
 
 logger = logging.getLogger(__name__)
 
@@ -96,6 +97,8 @@ def _misfits(statement: Statement, document: dict[str, object]) -> Iterator[Rule
 
 def _names_something(pattern: NamePattern) -> bool:
     if pattern.matches_everything or next(policy_checks.matching([pattern]), None):
+        return True
+    if any(pattern.matches(plain_ref(view).parts) for view in plain_views()):
         return True
     place = str(pattern).removesuffix(".*")  # an empty namespace is there to be filled
     return Namespace.objects.filter(full_name=place).exists() or Namespace.objects.filter(parent_name=place).exists()

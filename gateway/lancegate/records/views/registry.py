@@ -1,6 +1,6 @@
 """Looks views up, and knows which view reads what. It checks no permission."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from graphlib import TopologicalSorter
 from uuid import UUID
 
@@ -54,6 +54,10 @@ def name_now(some_id: UUID) -> TableRef | None:
     return plain_ref(view) if view and not view.is_materialized and view.dropped_at is None else None
 
 
+def plain_views() -> QuerySet[View]:
+    return View.objects.filter(name__isnull=False, dropped_at=None).select_related("catalog")
+
+
 def plain_within(catalog: Catalog, ref: NamespaceRef, *, dropped: bool = False) -> list[View]:
     rows = _loaded().filter(catalog=catalog, dropped_at__isnull=not dropped).order_by("name")
     return [each for each in rows if plain_ref(each).path[: len(ref.path)] == ref.path]
@@ -83,7 +87,11 @@ def made_from(some_id: UUID) -> list[View]:
 
 def tables_read(view: View) -> Iterator[UUID]:
     """The tables that its query opens, through any plain views."""
-    for source in view.sources.all():
+    return tables_behind(view.sources.all())
+
+
+def tables_behind(sources: Iterable[Source]) -> Iterator[UUID]:
+    for source in sources:
         inner = by_id(source.source_id)
         yield from tables_read(inner) if inner and not inner.is_materialized else [source.source_id]
 

@@ -6,7 +6,7 @@ from uuid import UUID
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import TableRef
+from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import lifecycle
 from lancegate.door.derived import view_freshness, views
@@ -24,15 +24,16 @@ def create(
     replace: bool = False,
     options: Mapping[str, Any] | None = None,
     with_data: bool = True,
+    place: NamespaceRef | None = None,
 ) -> UUID | None:
-    """Short names in the query are looked up in the view's namespace. Returns the job that fills it, if any."""
+    """Short names in the query are looked up in ``place``, or else beside the view. Returns the job that fills it."""
     view_freshness.refresh_options(dict(options or {}))
     pairs = ", ".join(f"{name} = {'NULL' if value is None else value}" for name, value in (options or {}).items())
     head = "CREATE MATERIALIZED VIEW" if materialized else "CREATE OR REPLACE VIEW" if replace else "CREATE VIEW"
     ending = "" if with_data or not materialized else "\nWITH NO DATA"
     settings = f" WITH ({pairs})" if pairs else ""
     sql = f"{head} {registry.sql_name(ref)}{settings} AS {query.rstrip().rstrip(';')}{ending}"
-    result = running.run(Request(caller, sql, namespace=ref.namespace), wait=lambda report: False)
+    result = running.run(Request(caller, sql, namespace=place or ref.namespace), wait=lambda report: False)
     result.file.close()
     return result.report.job_id
 

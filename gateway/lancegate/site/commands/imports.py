@@ -82,7 +82,7 @@ def _named_files(paths: Sequence[Path]) -> dict[str, Path]:
     """A file under a folder is named by its path from there. Hidden files and folders are passed over."""
     files: dict[str, Path] = {}
     for path in paths:
-        for name, file in _under(path) if path.is_dir() else [(path.name, path)]:
+        for name, file in files_under(path) if path.is_dir() else [(path.name, path)]:
             name = os.fsencode(name).decode(errors="replace")
             if name in files:
                 raise click.UsageError(f"{files[name]} and {file} have the same name. Give the folder that holds both.")
@@ -92,7 +92,7 @@ def _named_files(paths: Sequence[Path]) -> dict[str, Path]:
     return files
 
 
-def _under(top: Path) -> Iterator[tuple[str, Path]]:
+def files_under(top: Path) -> Iterator[tuple[str, Path]]:
     def refuse(error: OSError) -> None:
         raise click.FileError(str(error.filename), error.strerror)
 
@@ -109,10 +109,10 @@ def _send(session: "Session", upload: str, files: dict[str, Path]) -> None:
     total = sum(path.stat().st_size for path in files.values())
     with click.progressbar(length=max(total, 1), label="upload", file=sys.stderr) as bar:
         for name, path in files.items():
-            session.request("PUT", f"{upload}/files/{quote(name)}", content=Body(partial(_pieces, path, bar.update)))
+            session.request("PUT", f"{upload}/files/{quote(name)}", content=Body(partial(pieces_of, path, bar.update)))
 
 
-def _pieces(path: Path, advance: Callable[[int], None]) -> Iterator[bytes]:
+def pieces_of(path: Path, advance: Callable[[int], None]) -> Iterator[bytes]:
     with path.open("rb") as file:
         while piece := file.read(PIECE):
             yield piece

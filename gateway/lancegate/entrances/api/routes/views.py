@@ -8,8 +8,7 @@ from rest_framework.response import Response
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.core.paging import Page, take_page
-from lancegate.door.derived import view_freshness, views
+from lancegate.door.derived import view_freshness
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
 from lancegate.entrances.api.routes.jobs import JobShown
 from lancegate.entrances.api.views import PageQuery, View, listing
@@ -67,9 +66,8 @@ class Views(View):
     @extend_schema(operation_id="views_list", parameters=[ViewsQuery], responses=listing(ViewShown))
     def get(self, request: Request) -> Response:
         query = self.query(ViewsQuery)
-        found = views.usable(self.caller, NamespaceRef.parse(query["within"]) if query.get("within") else None)
-        page = take_page((each for each in found if str(each[0]) > query["after"]), query["limit"], lambda e: e[0])
-        return self.page(ViewShown, Page(view_freshness.described(self.caller, page.items), page.next_after))
+        within = NamespaceRef.parse(name) if (name := query.pop("within", None)) else None
+        return self.page(ViewShown, view_freshness.list_views(self.caller, within, **query))
 
     @extend_schema(request=NewView, responses={201: NewViewShown})
     def post(self, request: Request) -> Response:

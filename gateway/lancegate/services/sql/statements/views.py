@@ -129,7 +129,7 @@ def _description(context: Context, ref: TableRef, schema: pa.Schema | None = Non
     if found.is_materialized:
         state = [getattr(found, name) for name in _STATE]
         return Rows.of(pa.schema(dict.fromkeys(row, _TEXT) | _STATE), [[*row.values(), *state]])
-    place = NamespaceRef.parse(views.named(ref).place)
+    place = found.place
     home = {
         "lancedb::view::default_db": place.catalog,
         "lancedb::view::default_namespace": "public" if is_default(place) else "$".join(place.path),

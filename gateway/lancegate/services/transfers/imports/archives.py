@@ -59,6 +59,14 @@ def unpacked(
         yield result
 
 
+@contextmanager
+def members(files: Sequence[File], on_progress: Callable[[], None]) -> Iterator[list[File]]:
+    """What these archives hold, as it is: an archive or a workbook among that stays one file."""
+    with spool.new_folder() as folder:
+        unpacker = _Unpacker(folder, ReadOptions(), False, on_progress)
+        yield [each for file in files for each in unpacker.open(file)]
+
+
 class _Unpacker:
     def __init__(self, folder: Path, options: ReadOptions, sample: bool, on_progress: Callable[[], None]) -> None:
         self._folder, self._options, self._sample, self._on_progress = folder, options, sample, on_progress

@@ -1,0 +1,1 @@
+"""Models, computed columns and views: the console's pages."""
