@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import itertools
 import statistics
 import threading
 import time
@@ -26,11 +27,13 @@ def resident_mib(processes):
 @contextmanager
 def memory_growth(server):
     """Afterwards, ``mib`` is the peak growth of all the server's processes during the block."""
-    processes, done = server.processes(), threading.Event()
-    before, growth = resident_mib(processes), SimpleNamespace(mib=0)
+    done = threading.Event()
+    before, growth = resident_mib(server.processes()), SimpleNamespace(mib=0)
 
     def sample():
-        while not done.wait(0.02):
+        for number in itertools.takewhile(lambda _: not done.wait(0.02), itertools.count()):
+            if number % 25 == 0:  # listing them is slow
+                processes = server.processes()
             growth.mib = max(growth.mib, resident_mib(processes) - before)
 
     sampler = threading.Thread(target=sample)

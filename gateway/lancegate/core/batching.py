@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
+from lancegate.core import visits
 from lancegate.core.errors import is_refusal
 
 Item = TypeVar("Item")
@@ -30,9 +31,12 @@ class Batcher(Generic[Item, Result]):
     def submit(self, group: Hashable, item: Item) -> Result:
         """Only items of one group are run together."""
         outcome: Future[Result] = Future()
+        visits.see_through()
         with self._changed:
             self._waiting.setdefault(group, []).append((item, outcome))
-            self._changed.wait_for(lambda: outcome.done() or group not in self._busy)
+            if group in self._busy:
+                with visits.resting():
+                    self._changed.wait_for(lambda: outcome.done() or group not in self._busy)
             batch = [] if outcome.done() else self._waiting.pop(group)
             if batch:
                 self._busy.add(group)

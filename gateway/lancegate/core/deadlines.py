@@ -2,6 +2,7 @@
 
 import time
 
+from lancegate.core import visits
 from lancegate.core.errors import LancegateError
 
 
@@ -15,5 +16,7 @@ class OutOfTime(LancegateError):
 
 
 def check_deadline(deadline: float | None) -> None:
+    """A client that has hung up has no time left either."""
+    visits.check_wanted()
     if deadline is not None and time.monotonic() >= deadline:
         raise OutOfTime

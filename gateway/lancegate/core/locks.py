@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, connections
 
-from lancegate.core import fences
+from lancegate.core import fences, visits
 from lancegate.core.errors import Throttled, Unavailable
 
 logger = logging.getLogger(__name__)
@@ -37,6 +37,7 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
     A file lock orders this machine. On PostgreSQL, its holder then also takes an advisory lock against the others.
     That one can be lost, which ``fences.check`` tells.
     """
+    visits.see_through()
     digest = hashlib.sha256(name.encode()).digest()
     deadline = time.monotonic() + wait_seconds
     with ExitStack() as held:
@@ -47,10 +48,13 @@ def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
 
 
 def _wait_for(take: Callable[[], int | None], deadline: float) -> int:
-    while (taken := take()) is None:
-        if time.monotonic() >= deadline:
-            raise Throttled("Other work on the same object has not finished. Try again.")
-        time.sleep(0.003)
+    if (taken := take()) is not None:
+        return taken
+    with visits.resting():
+        while (taken := take()) is None:
+            if time.monotonic() >= deadline:
+                raise Throttled("Other work on the same object has not finished. Try again.")
+            time.sleep(0.003)
     return taken
 
 

@@ -14,13 +14,14 @@ with loading():
 
     import lancegate.site.urls  # noqa: F401  Django would load it during the first request
     from lancegate.entrances.blobs import route
-    from lancegate.entrances.blobs.asgi import Receive, Scope, Send
+    from lancegate.entrances.blobs.asgi import Receive, Scope, Send, send_whole
     from lancegate.entrances.protocol import blob_bytes
-    from lancegate.records.audit import log
+    from lancegate.records.audit import log, usage
     from lancegate.site.bridge import Bridge
 
 _django = Bridge()
 atexit.register(log.flush)
+usage.keep_flushing()
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:
@@ -28,5 +29,7 @@ async def application(scope: Scope, receive: Receive, send: Send) -> None:
         await route.blob_route(scope, receive, send)
     elif scope["method"] in ("GET", "HEAD") and blob_bytes.matches(scope):
         await blob_bytes.blob_route(scope, receive, send)
+    elif scope["path"] == "/healthz":  # it waits for no thread and no database
+        await send_whole(send, 200, [(b"content-type", b"application/json")], b'{"status": "ok"}')
     else:
         await _django(scope, receive, send)

@@ -1,58 +1,126 @@
 """Runs Django's WSGI handler in a thread pool behind the ASGI front.
 
 A body is spooled whole before Django sees any of it, and a reply is fetched from Django a piece at a time, so a
-thread is never kept waiting by a slow client.
+thread is never kept waiting by a slow client. ``admission`` shares the threads among users.
 """
 
 import asyncio
 import io
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
 from typing import IO, Any
 
+from cachetools import LRUCache
 from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
+from django.db import DatabaseError, InterfaceError, close_old_connections
 
-from lancegate.core.errors import LancegateError, TooLarge, Unavailable
-from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole, wait_for_disconnect
+from lancegate.core import changes, visits
+from lancegate.core.errors import LancegateError, Throttled, TooLarge, Unavailable
+from lancegate.core.visits import ClientLeft, Visit
+from lancegate.entrances.blobs.asgi import (
+    RETRY_AFTER,
+    Header,
+    Receive,
+    Scope,
+    Send,
+    send_error,
+    send_whole,
+    wait_for_disconnect,
+)
 from lancegate.entrances.blobs.route import PATH, credentials_in
+from lancegate.records.audit import usage
+from lancegate.records.iam import limits
+from lancegate.records.iam.credentials import Credentials
+from lancegate.records.iam.limits import Limits
 from lancegate.services import spool
 from lancegate.services.people import sign_in
+from lancegate.site.admission import Account, Admission
 
 SPOOL_IN_MEMORY = 2**20
 UNWATCHED_SECONDS = 0.05
 
 
-class ClientLeft(Exception):
-    pass
+@dataclass
+class _Sender:
+    user: str  # empty if the credentials are absent or bad
+    limits: Limits
+    stamp: changes.Stamp
+
+
+@dataclass
+class _Exchange:
+    """One request, and what has come of it so far."""
+
+    account: Account
+    visit: Visit
+    status: int = ClientLeft.status
+    size: int = 0
 
 
 class Bridge:
     def __init__(self) -> None:
         self._django = WSGIHandler()
         self._threads = ThreadPoolExecutor(settings.WEB_THREADS, "django")
+        self._own_threads = ThreadPoolExecutor(8, "front")  # for short steps, which wait in no user's queue
+        self._admission = Admission()
+        self._senders: LRUCache[tuple[bytes | None, ...], _Sender] = LRUCache(4096)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        started, headers = time.perf_counter(), dict(scope["headers"])
+        sender = await self._sender(headers, scope["client"][0])
+        account = self._admission.account(_account_name(scope, sender.user))
+        account.limits = sender.limits
+        exchange = _Exchange(account, Visit(partial(self._admission.rest, account)))
+        try:
+            await self._serve(exchange, scope, receive, send)
+        except ClientLeft:
+            exchange.status = ClientLeft.status
+        finally:
+            exchange.visit.left.set()
+            usage.note(exchange.visit.route, sender.user, exchange.status, time.perf_counter() - started, exchange.size)
+
+    async def _sender(self, headers: dict[bytes, bytes], address: str) -> _Sender:
+        """Whose share the request comes out of. This grants nothing: Django checks the credentials itself."""
+        key = tuple(map(headers.get, (b"x-api-key", b"authorization", b"cookie")))
+        if (known := self._senders.get(key)) is None or not known.stamp.holds():
+            known = self._senders[key] = await self._in_own_thread(_identify, credentials_in(headers), address)
+        return known
+
+    async def _serve(self, exchange: _Exchange, scope: Scope, receive: Receive, send: Send) -> None:
         with ExitStack() as cleanup:
             try:
                 body, size = await self._spool(scope, receive, cleanup)
+                _watch_later(receive, exchange.visit.left, cleanup)
+                environ = _environ(scope, body, size) | {"lancegate.client_left": exchange.visit.left}
+                status, headers, reply = await self._in_thread(exchange, self._start, environ, is_new=True)
+                if not isinstance(reply, bytes):
+                    cleanup.callback(self._own_threads.submit, reply.close)
+                    cleanup.enter_context(_counted_if_scan(exchange))
             except ClientLeft:
-                return None
+                raise
             except LancegateError as error:
+                exchange.status = error.status
                 return await send_error(send, error, [(b"connection", b"close")])
-            client_left = threading.Event()
-            _watch_later(receive, client_left, cleanup)
-            environ = _environ(scope, body, size) | {"lancegate.client_left": client_left}
-            status, headers, reply = await self._in_thread(self._start, environ)
+            exchange.status = status
             if isinstance(reply, bytes):
+                exchange.size = len(reply)
                 return await send_whole(send, status, headers, reply)
-            await self._stream(send, status, headers, reply, client_left)
+            await self._stream(exchange, send, headers, iter(reply))
 
-    def _in_thread(self, work: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
-        return asyncio.get_running_loop().run_in_executor(self._threads, work, *arguments)
+    async def _in_thread(self, exchange: _Exchange, work: Callable[..., Any], *arguments: object, is_new: bool) -> Any:
+        async with self._admission.thread(exchange.account, exchange.visit.left, is_new=is_new):
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(self._threads, _as_visit, exchange.visit, work, *arguments)
+
+    def _in_own_thread(self, work: Callable[..., Any], *arguments: object) -> asyncio.Future[Any]:
+        return asyncio.get_running_loop().run_in_executor(self._own_threads, work, *arguments)
 
     async def _spool(self, scope: Scope, receive: Receive, cleanup: ExitStack) -> tuple[IO[bytes], int]:
         """A large body goes to a file with a name, so that an upload can be handed on without a copy."""
@@ -67,7 +135,7 @@ class Bridge:
             if max(size, declared) > limit:
                 raise TooLarge(f"The body is over {limit} bytes (LANCEGATE_{setting}).")
             if max(size, declared) > settings.MAX_JSON_BYTES and not trusted:  # no stranger may fill the disk
-                await self._in_thread(sign_in.authenticate, credentials_in(headers), "upload", scope["client"][0])
+                await self._in_own_thread(sign_in.authenticate, credentials_in(headers), "upload", scope["client"][0])
                 trusted = True
             if not more:
                 break
@@ -81,7 +149,7 @@ class Bridge:
             if len(held) > SPOOL_IN_MEMORY or (file is not None and not more):
                 try:
                     file = file or cleanup.enter_context(spool.new_file())
-                    await self._in_thread(_write, file, held)
+                    await self._in_own_thread(_write, file, held)
                 except OSError as error:
                     raise Unavailable(f"The server cannot store the upload: {error.strerror}.") from error
                 held.clear()
@@ -99,23 +167,65 @@ class Bridge:
             headers.extend((name.lower().encode(), value.strip().encode("latin-1")) for name, value in items)
 
         response: Any = self._django(environ, start_response)  # type: ignore[arg-type]
+        if response.status_code == Throttled.status and not response.has_header("retry-after"):
+            headers.append(RETRY_AFTER)
         if response.streaming:
             return response.status_code, headers, response
         response.close()
         return response.status_code, headers, response.content
 
-    async def _stream(
-        self, send: Send, status: int, headers: list[Header], response: Any, client_left: threading.Event
-    ) -> None:
-        pieces: Iterator[bytes] = iter(response)
+    async def _stream(self, exchange: _Exchange, send: Send, headers: list[Header], pieces: Iterator[bytes]) -> None:
+        await send({"type": "http.response.start", "status": exchange.status, "headers": headers})
         try:
-            await send({"type": "http.response.start", "status": status, "headers": headers})
-            while not client_left.is_set() and (piece := await self._in_thread(next, pieces, None)) is not None:
+            while (piece := await self._in_thread(exchange, next, pieces, None, is_new=False)) is not None:
+                if exchange.visit.left.is_set():
+                    raise ClientLeft
+                exchange.size += len(piece)
                 await send({"type": "http.response.body", "body": piece, "more_body": True})
-            if not client_left.is_set():
-                await send({"type": "http.response.body", "body": b""})
-        finally:
-            await self._in_thread(response.close)
+        except Exception:
+            exchange.status = LancegateError.status
+            if exchange.visit.left.is_set():
+                raise ClientLeft from None
+            raise
+        await send({"type": "http.response.body", "body": b""})
+
+
+def _identify(credentials: Credentials, address: str) -> _Sender:
+    stamp = changes.stamp()
+    close_old_connections()
+    try:
+        caller = sign_in.identify(credentials, "front", address)
+        user = caller.viewed_by or caller.user
+        return _Sender(user, limits.of_user(user), stamp)
+    except (LancegateError, DatabaseError, InterfaceError):
+        return _Sender("", limits.of_server(), stamp)
+
+
+def _account_name(scope: Scope, user: str) -> str:
+    """No user's name has a space."""
+    if scope["path"] == "/readyz":
+        return "health checks"
+    name = user or f"address {scope['client'][0]}"
+    # A user whose statements hold all their threads must still be able to cancel them.
+    return f"{name} canceling" if scope["path"].endswith("/cancel") else name
+
+
+def _as_visit(visit: Visit, work: Callable[..., Any], *arguments: object) -> Any:
+    visits.current.set(visit)
+    return work(*arguments)
+
+
+@contextmanager
+def _counted_if_scan(exchange: _Exchange) -> Iterator[None]:
+    account, scans = exchange.account, int(exchange.visit.has_scan)
+    if account.scans + scans > account.limits.scans and scans:
+        source = limits.source(account.limits, "scans", "LANCEGATE_MAX_SCANS_PER_USER")
+        raise Throttled(f"You are already reading {account.scans} large results ({source}).")
+    account.scans += scans
+    try:
+        yield
+    finally:
+        account.scans -= scans
 
 
 def _watch_later(receive: Receive, client_left: threading.Event, cleanup: ExitStack) -> None:

@@ -1,4 +1,4 @@
-"""``/healthz`` and ``/readyz``. Both are public and say nothing of any table."""
+"""``/readyz``. It is public, and says nothing of any table."""
 
 import os
 
@@ -9,10 +9,6 @@ from lancegate.core.errors import Unavailable
 from lancegate.records.jobs import presence
 from lancegate.site.processes import WEB, all_processes
 from lancegate.site.supervisor import RUNS_EVERY_ROLE
-
-
-def healthz(request: HttpRequest) -> JsonResponse:
-    return JsonResponse({"status": "ok"})
 
 
 def readyz(request: HttpRequest) -> JsonResponse:

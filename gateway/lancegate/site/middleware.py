@@ -6,6 +6,7 @@ from http import HTTPStatus
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
+from lancegate.core import visits
 from lancegate.entrances.protocol.views import dispatch
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result
@@ -51,7 +52,12 @@ def protocol_routes(handle: Handler) -> Callable[[HttpRequest], HttpResponseBase
     """Lance's clients have no cookies and show no pages, so their requests skip all that follows for a browser."""
 
     def respond(request: HttpRequest) -> HttpResponseBase:
-        return dispatch(request) if request.path_info.startswith(_PROTOCOL_PATHS) else handle(request)
+        if request.path_info.startswith(_PROTOCOL_PATHS):
+            return dispatch(request)
+        response = handle(request)
+        if request.resolver_match:
+            visits.name_route(f"/{request.resolver_match.route}")
+        return response
 
     return respond
 

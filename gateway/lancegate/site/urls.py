@@ -10,7 +10,6 @@ from lancegate.core.outages import known_cause
 from lancegate.site import health
 
 urlpatterns = [
-    path("healthz", health.healthz),
     path("readyz", health.readyz),
     path("api/", include("lancegate.entrances.api.urls")),
     path("hooks/", include("lancegate.entrances.triggers.urls")),

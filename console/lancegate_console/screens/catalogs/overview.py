@@ -20,6 +20,7 @@ from lancegate_console.pages import page
 
 FINDINGS_SHOWN = 25
 JOBS_SHOWN = 5
+USERS_SHOWN = 8
 # For each choice of span: how many bars, and the hours in each.
 SPANS = {"day": (24, 1), "week": (28, 6), "month": (30, 24)}
 
@@ -44,6 +45,7 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
         denials = [(f"{each.start:%d %b %H:%M} UTC", each.denials) for each in periods]
         context |= {
             "span": span,
+            "usage": activity.by_user(caller, hours=SPANS[span][0] * SPANS[span][1], limit=USERS_SHOWN),
             "spans": list(SPANS),
             "served": charts.bar_chart(served, filesizeformat),
             "served_total": sum(each.bytes_served for each in periods),

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from lancegate.core import visits
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import split_path
 from lancegate.core.quoting import quote_column
@@ -136,12 +137,15 @@ class Read:
     def stream(self) -> pa.RecordBatchReader:
         """A blob column gives descriptors, never bytes."""
         table = self._table
+        visits.note_scan()
         with predicates.hiding_row_values(table):
             reader = scans.read(self._snapshot, self._rows, self._columns, **self._options)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with predicates.hiding_row_values(table):
-                yield from (_masked(table, batch) for batch in reader)
+                for batch in reader:
+                    visits.check_wanted()
+                    yield _masked(table, batch)
 
         return pa.RecordBatchReader.from_batches(_masked_schema(table, reader.schema), batches())
 

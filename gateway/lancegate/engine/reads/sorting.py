@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lancegate.core import visits
 from lancegate.core.columns import is_text, plain_type
 from lancegate.core.quoting import quote_column
 
@@ -57,13 +58,14 @@ def first_row_ids(batches: Iterable[pa.RecordBatch], order: Sequence[Ordering], 
             for values, (_, ascending, nulls_first) in zip(rows.columns, order, strict=False)
             for key in sort_keys(values, ascending=ascending, nulls_first=nulls_first)
         ]
-        return rows.take(
-            positions([*keys, (rows.columns[-1], True)], most if most is not None and most < len(rows) else None)
-        )
+        # A heap only pays for a small part of the rows.
+        is_few = most is not None and most * 8 < len(rows)
+        return rows.take(positions([*keys, (rows.columns[-1], True)], most if is_few else None)[:most])
 
     kept: list[pa.RecordBatch] = []
     count, last = 0, None
     for batch in batches:
+        visits.check_wanted()
         kept.append(batch if last is None else _not_after(batch, last, ascending=order[0][1]))
         if most is not None and (count := count + len(kept[-1])) > max(2 * most, _GATHERED):
             best = first(pa.Table.from_batches(kept).combine_chunks())

@@ -11,6 +11,8 @@ Receive = Callable[[], Awaitable[dict[str, Any]]]
 Send = Callable[[dict[str, Any]], Awaitable[None]]
 Header = tuple[bytes, bytes]
 
+RETRY_AFTER: Header = (b"retry-after", b"1")  # goes with every 429
+
 
 async def send_whole(send: Send, status: int, headers: Iterable[Header], body: bytes = b"") -> None:
     await send({"type": "http.response.start", "status": status, "headers": headers})
@@ -22,6 +24,8 @@ async def send_error(send: Send, error: LancegateError, headers: Iterable[Header
     own = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     if error.status == 401:
         own.append((b"www-authenticate", b"Bearer"))
+    if error.status == 429:
+        own.append(RETRY_AFTER)
     await send_whole(send, error.status, [*own, *headers], body)
 
 

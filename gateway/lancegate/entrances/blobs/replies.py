@@ -48,32 +48,37 @@ async def send_blob(
     extra_headers: list[Header],
     with_body: bool,
     on_refusal: Callable[[], Awaitable[None]],
-) -> None:
-    """The first bytes are read before any header goes out, so a missing file or store can still be answered."""
+) -> tuple[int, int]:
+    """Gives the status and the length of the body."""
     etag = blob.etag.encode()
     status, start, stop = conditions.select(request_headers, asked_range, blob.size, etag)
     headers = [*extra_headers, (b"etag", etag), (b"accept-ranges", b"bytes"), (b"x-blob-size", b"%d" % blob.size)]
     if status == 304:
-        return await send_whole(send, status, headers)
-    if status in (412, 416):
+        await send_whole(send, status, headers)
+    elif status == 412:
         await on_refusal()
-    if status == 412:
-        return await send_error(send, PreconditionFailed("The blob's ETag is not one that If-Match names."), headers)
-    if status == 416:
+        await send_error(send, PreconditionFailed("The blob's ETag is not one that If-Match names."), headers)
+    elif status == 416:
+        await on_refusal()
         headers.append((b"content-range", b"bytes */%d" % blob.size))
-        return await send_error(send, RangeNotSatisfiable(f"The range lies outside {blob.size} bytes."), headers)
+        await send_error(send, RangeNotSatisfiable(f"The range lies outside {blob.size} bytes."), headers)
+    if status > 206:
+        return status, 0
     if status == 206:
         headers.append((b"content-range", b"bytes %d-%d/%d" % (start, stop - 1, blob.size)))
     headers += [(b"content-type", blob.media_type.encode()), (b"content-length", b"%d" % (length := stop - start))]
     if not with_body or not length:
-        return await send_whole(send, status, headers)
+        await send_whole(send, status, headers)
+        return status, 0
 
+    # The first bytes are read before any header goes out, so a missing file or store can still be answered.
     reader = blob.open() if blob.opens_at_once else await in_thread(blob.open)
     try:
         if length <= ONE_PIECE:
             body = reader.read_now(start, length) or await in_thread(partial(reader.read, start, length))
             traffic.served(length)
-            return await send_whole(send, status, headers, body)
+            await send_whole(send, status, headers, body)
+            return status, length
         with downloads.counted(user):
             first = reader.read_now(start, CHUNK) or await in_thread(partial(reader.read, start, CHUNK))
             await send({"type": "http.response.start", "status": status, "headers": headers})
@@ -81,6 +86,7 @@ async def send_blob(
             del first
             traffic.served(CHUNK)
             await _stream(receive, send, reader, start + CHUNK, stop)
+            return status, length
     finally:
         reader.close()
 

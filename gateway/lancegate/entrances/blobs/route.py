@@ -1,6 +1,7 @@
 """``GET`` and ``HEAD /admin/lance/blob``, as a thin ASGI route in front of Django."""
 
 import logging
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -15,6 +16,7 @@ from lancegate.entrances.blobs import replies
 from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole
 from lancegate.entrances.blobs.lookups import OpenColumns, in_thread
 from lancegate.entrances.blobs.queries import BlobQuery, parse_query
+from lancegate.records.audit import usage
 from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services.blobs import blob_links
 from lancegate.services.people import sign_in
@@ -43,7 +45,7 @@ async def serve(
     table_headers: TableHeaders | None = None,
 ) -> None:
     """Answer a request for one blob. Other routes bring their own way of naming it, and headers of their own."""
-    error_headers = reply_headers
+    started, error_headers = time.perf_counter(), reply_headers
     headers = dict(scope["headers"])
     address = scope["client"][0]
     try:
@@ -56,14 +58,17 @@ async def serve(
             reply_headers = [*reply_headers, (b"content-disposition", query.disposition)]
         answer = partial(_answer, scope, receive, send, query, headers, reply_headers, table_headers)
         try:
-            await answer()
+            user, status, size = await answer()
         except (FileNotFoundError, TableUnreadable):  # a cleanup may have won a race: the next version will differ
-            await answer()
+            user, status, size = await answer()
     except LancegateError as error:
+        user, status, size = "", error.status, 0
         await send_error(send, error, error_headers)
     except (OSError, DatabaseError) as error:
         logger.warning("Cannot serve a blob: %s", error)
+        user, status, size = "", Unavailable.status, 0
         await send_error(send, Unavailable("The blob cannot be read at the moment."), error_headers)
+    usage.note(PATH, user, status, time.perf_counter() - started, size)
 
 
 async def _answer(
@@ -74,7 +79,8 @@ async def _answer(
     headers: Headers,
     reply_headers: list[Header],
     table_headers: TableHeaders | None,
-) -> None:
+) -> tuple[str, int, int]:
+    """Gives the user, the status and the length of the body."""
     address = scope["client"][0]
     who = query.signer or (headers.get(b"x-api-key"), headers.get(b"authorization"), headers.get(b"cookie"))
     key = (who, address, query.where)
@@ -82,8 +88,10 @@ async def _answer(
     if table_headers is not None:
         reply_headers = [*reply_headers, *table_headers(lookups.column.table, headers)]
     blob = lookups.column.remembered(query.key) or await lookups.find(query.key)
+    user = lookups.column.table.caller.user
     if blob is None:
-        return await send_whole(send, 204, reply_headers)
+        await send_whole(send, 204, reply_headers)
+        return user, 204, 0
     asked_range = headers.get(b"range")
 
     def note_unsent() -> Awaitable[None]:
@@ -92,11 +100,11 @@ async def _answer(
     try:
         if asked_range and query.range:
             raise InvalidInput("Give either a Range header or offset and length, not both.")
-        await replies.send_blob(
+        status, size = await replies.send_blob(
             receive,
             send,
             blob,
-            user=lookups.column.table.caller.user,
+            user=user,
             request_headers=headers,
             asked_range=asked_range or query.range,
             extra_headers=reply_headers,
@@ -106,6 +114,7 @@ async def _answer(
     except (LancegateError, OSError):
         await note_unsent()
         raise
+    return user, status, size
 
 
 def _open_column(query: BlobQuery, headers: Headers, address: str) -> BlobColumn:

@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRe
 from lancegate.core.outages import known_cause
 from lancegate.core.packing import pack
 from lancegate.entrances.flight.headers import HEADERS
+from lancegate.records.audit import usage
 from lancegate.records.catalog import registry
 from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services.people import sign_in
@@ -69,19 +71,23 @@ class Call:
 @contextmanager
 def answering(context: flight.ServerCallContext) -> Iterator[Call]:
     """No other class of error may leave a call: PyArrow would send the client its traceback."""
+    started, user, status = time.perf_counter(), "", 200
     try:
         headers = context.get_middleware(HEADERS)
         key = presented_key(headers.values.get("x-api-key"), headers.values.get("authorization")) or headers.password
         address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
-        yield Call(sign_in.authenticate(Credentials(key), WAY_IN, address), headers.values, context)
-    except LancegateError as error:
-        raise _STATUSES.get(error.status, flight.FlightServerError)(error.message) from None
+        caller = sign_in.authenticate(Credentials(key), WAY_IN, address)
+        user = caller.user
+        yield Call(caller, headers.values, context)
     except flight.FlightError:
+        status = 400
         raise
     except Exception as error:
-        if cause := known_cause(error):
-            raise _STATUSES.get(cause.status, flight.FlightServerError)(cause.message) from None
-        logger.exception("A Flight call failed")
-        raise flight.FlightInternalError("The call failed unexpectedly. The server's log has the details.") from None
+        if (cause := error if isinstance(error, LancegateError) else known_cause(error)) is None:
+            logger.exception("A Flight call failed")
+            cause = LancegateError("The call failed unexpectedly. The server's log has the details.")
+        status = cause.status
+        raise _STATUSES.get(status, flight.FlightServerError)(cause.message) from None
     finally:
+        usage.note(WAY_IN, user, status, time.perf_counter() - started)
         connection.close()  # gRPC's threads keep no Python state from one call to the next

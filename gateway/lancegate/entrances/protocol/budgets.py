@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from django.conf import settings
 from django.db import close_old_connections
 
+from lancegate.core import visits
 from lancegate.core.deadlines import OutOfTime
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.routing import Handler
@@ -20,7 +21,8 @@ def _threads() -> ThreadPoolExecutor:
 def within_budget(handler: Handler) -> Handler:
     """Only for reads: the work that is left behind stops at its next batch, and its result is dropped."""
 
-    def work(call: Call) -> object:
+    def work(call: Call, visit: visits.Visit | None) -> object:
+        visits.current.set(visit)
         try:
             return handler(call)
         finally:
@@ -31,7 +33,7 @@ def within_budget(handler: Handler) -> Handler:
         if call.deadline is None:
             return handler(call)
         _ = call.body  # read now, since the front discards it with the reply
-        answer = _threads().submit(work, call)
+        answer = _threads().submit(work, call, visits.current.get())
         try:
             return answer.result(call.deadline - time.monotonic())
         except TimeoutError:

@@ -5,6 +5,7 @@ import logging
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
+from lancegate.core import visits
 from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
 from lancegate.entrances.protocol import replies, routing
@@ -31,6 +32,7 @@ def _answer(request: HttpRequest) -> HttpResponseBase:
     credentials = sign_in.request_credentials(request, with_cookie=False)
     caller = sign_in.authenticate(credentials, WAY_IN, sign_in.client_address(request))
     route, path = routing.find_route(request.method or "", request.META["RAW_URI"].partition("?")[0])
+    visits.name_route(route.path)
     result = route.handler(Call(request, caller, path, route.takes_arrow))
     return result if isinstance(result, HttpResponseBase) else replies.json_reply({} if result is None else result)
 

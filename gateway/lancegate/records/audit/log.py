@@ -19,7 +19,7 @@ from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound, Unavailable
-from lancegate.records.audit import traffic
+from lancegate.records.audit import usage
 from lancegate.records.audit.models import AuditEvent, Outcome, Result
 
 logger = logging.getLogger(__name__)
@@ -331,11 +331,11 @@ def _flush_for_ever() -> None:
     while True:
         time.sleep(FLUSH_SECONDS)
         flush()
-        traffic.flush()
 
 
 def remove_expired() -> None:
     """Apply the retention setting, in steps short enough not to hold up requests."""
+    usage.remove_expired()
     if not settings.AUDIT_RETENTION_DAYS:
         return
     expired = AuditEvent.objects.filter(time__lt=timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS))

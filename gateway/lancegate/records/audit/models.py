@@ -67,3 +67,36 @@ class Traffic(models.Model):
 
     def __str__(self) -> str:
         return f"{self.size} bytes from {self.hour}"
+
+
+class RouteTiming(models.Model):
+    """The requests to one route that ended with one status, and took as long as one of ``usage.BUCKETS``."""
+
+    route = models.CharField(max_length=200)
+    status = models.PositiveSmallIntegerField()
+    bucket = models.PositiveSmallIntegerField()
+    requests = models.BigIntegerField()
+    seconds = models.FloatField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["route", "status", "bucket"], name="one_row_for_each_bucket")]
+
+    def __str__(self) -> str:
+        return f"{self.route} {self.status}"
+
+
+class Usage(models.Model):
+    """One user's requests in one hour."""
+
+    hour = models.DateTimeField()
+    user = models.CharField(max_length=150)
+    requests = models.BigIntegerField()
+    seconds = models.FloatField()
+    size = models.BigIntegerField()  # the bytes of the replies
+    refused = models.BigIntegerField()  # with 429
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["hour", "user"], name="one_row_for_each_user_and_hour")]
+
+    def __str__(self) -> str:
+        return f"{self.user} from {self.hour}"

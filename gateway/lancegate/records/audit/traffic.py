@@ -1,4 +1,4 @@
-"""Counts the bytes that the blob gateway serves, for the console's chart. A crash may lose the last second."""
+"""Counts the bytes that the blob gateway serves, for the console's chart. A crash may lose the last few seconds."""
 
 import threading
 

@@ -10,6 +10,7 @@ from django.utils.crypto import salted_hmac
 
 class Group(models.Model):
     name = models.CharField(max_length=150, unique=True)
+    limits = models.JSONField(default=dict)  # some of ``limits.NAMES``, for each member
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
@@ -24,6 +25,7 @@ class User(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     attributes = models.JSONField(default=dict)
     groups = models.ManyToManyField(Group, related_name="users")
+    limits = models.JSONField(default=dict)  # some of ``limits.NAMES``
     # For single sign-on: the issuer and subject, and the issue times of the newest token and of the newest with groups.
     outside_id = models.TextField(null=True, unique=True)
     claims_issued_at = models.BigIntegerField(default=0)

@@ -1,4 +1,4 @@
-"""Bytes served and denials over time."""
+"""Bytes served and denials over time, and what each user has asked of the server."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -11,8 +11,8 @@ from django.utils import timezone
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
-from lancegate.records.audit import log, traffic
-from lancegate.records.audit.models import AuditEvent, Outcome, Traffic
+from lancegate.records.audit import log, usage
+from lancegate.records.audit.models import AuditEvent, Outcome, Traffic, Usage
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,29 @@ class Period:
     denials: int
 
 
+@dataclass(frozen=True)
+class UserUsage:
+    user: str
+    requests: int
+    seconds: float
+    size: int
+    refused: int
+
+
+def by_user(caller: Caller, *, hours: int, limit: int) -> list[UserUsage]:
+    """Those whose requests took the most time in the present hour and the ones before it."""
+    decisions.require_to_look(caller, Action.READ_AUDIT, "usage")
+    usage.flush()
+    rows = Usage.objects.filter(hour__gt=timezone.now() - timedelta(hours=hours)).values_list("user")
+    totals = rows.annotate(Sum("requests"), Sum("seconds"), Sum("size"), Sum("refused"))
+    return sorted((UserUsage(*row) for row in totals), key=lambda each: -each.seconds)[:limit]
+
+
 def recent(caller: Caller, *, periods: int, hours_each: int) -> list[Period]:
     """Oldest first. The last period ends with the present hour."""
     decisions.require_to_look(caller, Action.READ_AUDIT, "activity")
     log.flush()
-    traffic.flush()
+    usage.flush()
     step = timedelta(hours=hours_each)
     first = timezone.now().replace(minute=0, second=0, microsecond=0) + timedelta(hours=1) - periods * step
     denied = AuditEvent.objects.filter(outcome=Outcome.DENIED, time__gte=first).annotate(hour=TruncHour("time"))

@@ -32,13 +32,14 @@ def state(model: Model, name: str) -> dict[str, Any] | None:
             "is_admin": row.is_admin,
             "is_active": row.is_active,
             "attributes": row.attributes,
+            "limits": row.limits,
             "groups": _names(row.groups),
             "policies": _names(row.policies),
             "keys": sorted(map(str, row.keys.values_list("id", flat=True))),
             "password_mark": _mark(row.password) if row.has_usable_password() else None,
         }
     if isinstance(row, Group):
-        return {"name": name, "users": _names(row.users), "policies": _names(row.policies)}
+        return {"name": name, "users": _names(row.users), "policies": _names(row.policies), "limits": row.limits}
     if isinstance(row, Policy):
         return {"name": name, "statements": row.statements, "users": _names(row.users), "groups": _names(row.groups)}
     return None

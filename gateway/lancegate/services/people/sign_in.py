@@ -32,11 +32,16 @@ def client_address(request: HttpRequest) -> str:
 
 def authenticate(presented: Credentials, way_in: str, address: str) -> Caller:
     with recording_failure(way_in, address):
-        if settings.OIDC_ISSUER and presented.key and _JWT.fullmatch(presented.key):
-            from lancegate.services.people import single_sign_on  # its libraries are an extra
+        return identify(presented, way_in, address)
 
-            return single_sign_on.identify(presented.key, way_in, address)
-        return credentials.identify(presented, way_in, address)
+
+def identify(presented: Credentials, way_in: str, address: str) -> Caller:
+    """As ``authenticate``, but a failure is left for that to record."""
+    if settings.OIDC_ISSUER and presented.key and _JWT.fullmatch(presented.key):
+        from lancegate.services.people import single_sign_on  # its libraries are an extra
+
+        return single_sign_on.identify(presented.key, way_in, address)
+    return credentials.identify(presented, way_in, address)
 
 
 @contextmanager

@@ -4,13 +4,15 @@ They start when first needed, as new interpreters: a fork of a process that has 
 """
 
 import functools
+import itertools
 import os
 import subprocess
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent import futures
+from contextlib import contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from typing import IO, Any
@@ -18,11 +20,16 @@ from typing import IO, Any
 import psutil
 from django.conf import settings
 
+from lancegate.core import visits
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled, TooLarge, Unavailable
+from lancegate.core.places import Places
+from lancegate.records.iam import limits
+from lancegate.records.iam.limits import Limits
 from lancegate.services.sql.messages import Report, Request, Signal
 
 CHECK_SECONDS = 0.02
 START_SECONDS = 120
+SPARE_AFTER_SECONDS = 2
 
 IsCanceled = Callable[[], bool]
 
@@ -74,7 +81,7 @@ class Process:
         self._child.communicate()
         self._pipe.close()
 
-    def run(self, request: Request, file: IO[bytes], is_canceled: IsCanceled) -> Report:
+    def run(self, request: Request, file: IO[bytes], allowed: Limits, is_canceled: IsCanceled) -> Report:
         self.is_idle = False
         if self._memory_at_start is None:
             self._wait_for_start()
@@ -82,7 +89,7 @@ class Process:
         try:
             self._pipe.send(request)
             send_handle(self._pipe, file.fileno(), self._child.pid)
-            answer = self._watch(is_canceled)
+            answer = self._watch(allowed, is_canceled)
             while answer is Signal.COMMITTING:
                 is_committing = True
                 self._pipe.send(answer)
@@ -105,67 +112,87 @@ class Process:
                 return
         raise Unavailable("The SQL engine did not start. The server's log has the details.")
 
-    def _watch(self, is_canceled: IsCanceled) -> Any:
+    def _watch(self, allowed: Limits, is_canceled: IsCanceled) -> Any:
         """DataFusion's own limit covers sorts, joins and groups, but not what a function allocates."""
-        seconds, memory = settings.SQL_SECONDS, settings.SQL_MEMORY_BYTES
+        seconds, memory = allowed.sql_seconds, allowed.sql_memory_bytes
         deadline, ceiling = time.monotonic() + seconds, self._memory() + memory
         while not self._pipe.poll(CHECK_SECONDS):
             if time.monotonic() > deadline:
-                raise Stopped(f"The statement passed its time limit of {seconds:g} seconds (LANCEGATE_SQL_SECONDS).")
+                source = limits.source(allowed, "sql_seconds", "LANCEGATE_SQL_SECONDS")
+                raise Stopped(f"The statement passed its time limit of {seconds:g} seconds ({source}).")
             if self._memory() > ceiling:
-                raise TooLarge(f"The query needs over {memory} bytes of memory (LANCEGATE_SQL_MEMORY_BYTES).")
+                source = limits.source(allowed, "sql_memory_bytes", "LANCEGATE_SQL_MEMORY_BYTES")
+                raise TooLarge(f"The query needs over {memory} bytes of memory ({source}).")
             if is_canceled():
                 raise canceled()
         return self._pipe.recv()
 
 
 class Pool:
-    def __init__(self, size: int, max_waiting: int) -> None:
+    def __init__(self, size: int, most_behind_jobs: int) -> None:
         self._size = size
         self._idle: list[Process] = []
-        self._slots = threading.BoundedSemaphore(size)
-        self._admitted = threading.BoundedSemaphore(size + max_waiting)
-        self._behind_jobs = threading.BoundedSemaphore(max(max_waiting // 2, 1))
+        self._running = 0
+        self._counting = threading.Lock()
+        self._places = Places(size)
+        self._behind_jobs = Places(most_behind_jobs)
 
     def run(self, request: Request, file: IO[bytes], is_canceled: IsCanceled) -> Report:
-        with self._slot(is_canceled):
-            process = self._take()
+        def watch() -> bool:
+            if next(looks) * CHECK_SECONDS > SPARE_AFTER_SECONDS:
+                self._start_spare()
+            return is_canceled()
+
+        user, looks = request.caller.viewed_by or request.caller.user, itertools.count()
+        allowed = limits.of_user(user)
+        with visits.resting(), self._place(user, allowed, is_canceled):
+            with self._counting:
+                process = self._take()
+                self._running += 1
             try:
-                return process.run(request, file, is_canceled)
+                return process.run(request, file, allowed, watch)
             finally:
-                if process.is_idle and not process.is_bloated:
-                    self._idle.append(process)
-                else:
+                if not (is_kept := process.is_idle and not process.is_bloated):
                     process.kill()
+                with self._counting:
+                    self._idle += [process] * is_kept
+                    self._running -= 1
+
+    def _start_spare(self) -> None:
+        """While a long statement runs, the next user's must not have to wait for a process to start."""
+        with self._counting:
+            if not self._idle and self._running < self._size:
+                self._idle.append(Process())
 
     @contextmanager
-    def _slot(self, is_canceled: IsCanceled) -> Iterator[None]:
-        busy = Throttled(f"All {self._size} SQL processes are busy (LANCEGATE_SQL_PROCESSES). Try again shortly.")
-        if not self._admitted.acquire(blocking=False):
-            raise busy
+    def _place(self, user: str, allowed: Limits, is_canceled: IsCanceled) -> Iterator[None]:
+        def busy() -> Throttled:
+            source = limits.source(allowed, "sql_processes", "half of LANCEGATE_SQL_PROCESSES")
+            return Throttled(f"No SQL process is free for you. You may use {allowed.sql_processes} at once ({source}).")
+
+        if self._places.waiting(user) >= settings.MAX_QUEUED_REQUESTS_PER_USER:
+            raise busy()
+        claim, deadline = self._places.claim(user, allowed.sql_processes), time.monotonic() + settings.QUEUE_SECONDS
         try:
-            deadline = time.monotonic() + settings.SQL_SECONDS
-            while not self._slots.acquire(timeout=0.25):
+            while not (claim.done() or futures.wait([claim], 0.25).done):
                 if is_canceled():
                     raise canceled()
                 if time.monotonic() > deadline:
-                    raise busy
-            try:
-                yield
-            finally:
-                self._slots.release()
+                    raise busy()
+            yield
         finally:
-            self._admitted.release()
+            self._places.leave(user, claim)
 
     @contextmanager
-    def place_to_wait(self, refusal: LancegateError) -> Iterator[None]:
-        """For a statement that waits for its job. These take only some of the places, so that queries still run."""
-        with ExitStack() as held:
-            for places in (self._behind_jobs, self._admitted):
-                if not places.acquire(blocking=False):
-                    raise refusal
-                held.callback(places.release)
+    def place_to_wait(self, user: str, refusal: LancegateError) -> Iterator[None]:
+        """For a statement that waits for its job. These take only some of a user's threads, so queries still run."""
+        claim = self._behind_jobs.claim(user)
+        try:
+            if not claim.done():
+                raise refusal
             yield
+        finally:
+            self._behind_jobs.leave(user, claim)
 
     def _take(self) -> Process:
         """The one used last has the warmest caches."""
@@ -184,8 +211,7 @@ _making = threading.Lock()
 
 @functools.cache
 def _made() -> Pool:
-    # Whoever waits holds a thread, and some must be left for other requests.
-    return Pool(settings.SQL_PROCESSES, max(settings.WEB_THREADS * 7 // 8 - settings.SQL_PROCESSES, 0))
+    return Pool(settings.SQL_PROCESSES, max(settings.WEB_THREADS * 3 // 4, 1))
 
 
 def shared() -> Pool:

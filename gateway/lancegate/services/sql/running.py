@@ -138,7 +138,8 @@ def _awaited(caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool], has
         return pool.Stopped(f"{reason} The job {job_id} goes on: follow it at /api/v1/jobs/{job_id}.")
 
     deadline = time.monotonic() + (seconds := settings.SQL_JOB_SECONDS)
-    with pool.shared().place_to_wait(left_running("Too many statements wait for jobs (LANCEGATE_WEB_THREADS).")):
+    refusal = left_running("Too many statements wait for jobs (LANCEGATE_WEB_THREADS).")
+    with pool.shared().place_to_wait(_sender(caller), refusal):
         while (job := jobs.wait(caller, job_id, 0.5)).is_active and not has_left():  # a job outlives its client
             if is_withdrawn() and job.may_cancel:
                 with suppress(Conflict):  # it has just committed

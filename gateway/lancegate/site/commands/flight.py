@@ -24,7 +24,7 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
     startup.load_django(home)
 
     from lancegate.entrances.flight.server import Server
-    from lancegate.records.audit import log
+    from lancegate.records.audit import log, usage
     from lancegate.records.jobs import presence
 
     stopping = threading.Event()
@@ -34,7 +34,9 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
     certificates = [(tls_certificate.read_bytes(), tls_key.read_bytes())] if tls_certificate and tls_key else []
     with Server(startup.check_port(host, port), port, certificates):
         presence.keep_announcing(ROLE)
+        usage.keep_flushing()
         stopping.wait()
+        usage.flush()
         log.flush()
         os._exit(0)  # gRPC's own shutdown would wait for every slow client
 

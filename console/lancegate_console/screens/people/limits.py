@@ -1,0 +1,51 @@
+"""Lower limits for a user or a group."""
+
+from typing import Any
+
+from django import forms
+from django.contrib import messages
+from django.http import HttpRequest, HttpResponse
+from django.shortcuts import redirect, render
+from django.urls import path, reverse
+
+from lancegate.core.caller import Caller
+from lancegate.records.iam.limits import of_server
+from lancegate.records.iam.models import Group, User
+from lancegate.services.people import limits
+from lancegate_console import sending
+from lancegate_console.pages import attempt, page, submitted
+
+
+class LimitsForm(forms.Form):
+    requests = forms.IntegerField(required=False, label="Requests at once")
+    scans = forms.IntegerField(required=False, label="Large results being read at once")
+    sql_processes = forms.IntegerField(required=False, label="SQL statements at once")
+    sql_seconds = forms.FloatField(required=False, label="Seconds for a SQL statement")
+    sql_memory_bytes = forms.IntegerField(required=False, label="Bytes of memory for a SQL statement")
+
+
+@page
+def edit(request: HttpRequest, caller: Caller, name: str, model: limits.Holder) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        limits.replace(caller, model, name, given)
+        messages.success(request, f"Saved the limits of {name}.")
+        return redirect(back)
+
+    own = limits.get(caller, model, name)
+    sending.shows(limits.state_of(own))
+    form, back = (
+        LimitsForm(submitted(request), initial=own),
+        reverse("user", args=[name]) if model is User else reverse("groups"),
+    )
+    for key, highest in vars(of_server()).items():
+        form.fields[key].widget.attrs["placeholder"] = f"{highest:.0f}"
+    intro = "An empty field keeps the server's limit. The lowest of a user's own and their groups' holds."
+    title = f"Limits of {name}" if model is User else f"Limits of each member of {name}"
+    context = {"form": form, "title": title, "intro": intro, "section": "People", "back": back}
+    return attempt(form, save) or render(request, "form.html", context)
+
+
+urlpatterns = [
+    path("people/users/<name>/limits", edit, {"model": User}, name="user-limits"),
+    path("people/groups/<name>/limits", edit, {"model": Group}, name="group-limits"),
+]

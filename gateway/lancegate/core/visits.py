@@ -1,0 +1,64 @@
+"""What a request's code and the web server's front tell each other. Outside a request, it does nothing."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from lancegate.core.errors import LancegateError
+
+
+class ClientLeft(LancegateError):
+    status = 499  # nobody receives it, but the metrics show it
+
+    def __init__(self) -> None:
+        super().__init__("The client has hung up.")
+
+
+@dataclass
+class Visit:
+    on_rest: Callable[[int], None]
+    left: threading.Event = field(default_factory=threading.Event)
+    route: str = "other"  # a pattern, never a path: it labels metrics
+    is_stoppable: bool = True
+    has_scan: bool = False
+
+
+current: ContextVar[Visit | None] = ContextVar("visit", default=None)
+
+
+def name_route(pattern: str) -> None:
+    if visit := current.get():
+        visit.route = pattern
+
+
+def see_through() -> None:
+    """The request is about to change something, perhaps for others too, and must not be stopped halfway."""
+    if visit := current.get():
+        visit.is_stoppable = False
+
+
+def note_scan() -> None:
+    """An open scan holds the batches that Lance has read ahead."""
+    if visit := current.get():
+        visit.has_scan = True
+
+
+def check_wanted() -> None:
+    """Call it between batches, to end a read that nobody waits for."""
+    if (visit := current.get()) and visit.is_stoppable and visit.left.is_set():
+        raise ClientLeft
+
+
+@contextmanager
+def resting() -> Iterator[None]:
+    """The request only waits in this block, so another of its user's may run meanwhile. Do not nest it."""
+    if (visit := current.get()) is None:
+        yield
+        return
+    visit.on_rest(1)
+    try:
+        yield
+    finally:
+        visit.on_rest(-1)

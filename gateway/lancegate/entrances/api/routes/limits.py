@@ -1,0 +1,65 @@
+from django.urls import path
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from lancegate.entrances.api.parsing import Body, Query, Shown
+from lancegate.entrances.api.views import View, etag, listing
+from lancegate.records.iam.models import Group, User
+from lancegate.services.people import activity, limits
+
+
+class Limits(Body):
+    requests = serializers.IntegerField(required=False, allow_null=True, help_text="At once, in each web process.")
+    scans = serializers.IntegerField(required=False, allow_null=True, help_text="Large results being read at once.")
+    sql_processes = serializers.IntegerField(required=False, allow_null=True)
+    sql_seconds = serializers.FloatField(required=False, allow_null=True)
+    sql_memory_bytes = serializers.IntegerField(required=False, allow_null=True)
+
+
+class UserLimits(View):
+    guard = "limits"
+    model: limits.Holder = User
+
+    @extend_schema(responses=Limits)
+    def get(self, request: Request, name: str) -> Response:
+        own = limits.get(self.caller, self.model, name)
+        return Response(own, headers=etag(limits.state_of(own)))
+
+    @extend_schema(request=Limits, responses=Limits)
+    def put(self, request: Request, name: str) -> Response:
+        """Replace the limits. The lowest of the server's, the user's and their groups' holds."""
+        return Response(limits.replace(self.caller, self.model, name, self.body(Limits)))
+
+
+class GroupLimits(UserLimits):
+    model = Group
+
+
+class UsageQuery(Query):
+    hours = serializers.IntegerField(min_value=1, max_value=24 * 35, default=24)
+    limit = serializers.IntegerField(min_value=1, max_value=1000, default=100)
+
+
+class UsageShown(Shown):
+    user = serializers.CharField()
+    requests = serializers.IntegerField()
+    seconds = serializers.FloatField(help_text="From each request's arrival to the end of its reply.")
+    bytes = serializers.IntegerField(source="size")
+    refused = serializers.IntegerField(help_text="With 429.")
+
+
+class Usage(View):
+    @extend_schema(parameters=[UsageQuery], responses=listing(UsageShown))
+    def get(self, request: Request) -> Response:
+        """The users whose requests took the most time."""
+        found = activity.by_user(self.caller, **self.query(UsageQuery))
+        return Response({"results": UsageShown(found, many=True).data, "next": None})
+
+
+urlpatterns = [
+    path("users/<str:name>/limits", UserLimits.as_view()),
+    path("groups/<str:name>/limits", GroupLimits.as_view()),
+    path("usage", Usage.as_view()),
+]

@@ -1,0 +1,108 @@
+"""One user's load leaves the server to the others. Nothing here is timed: ``benchmarks/fairness.py`` measures."""
+
+import json
+import select
+import socket
+from contextlib import ExitStack
+
+import numpy as np
+import pyarrow as pa
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.console import session, submit
+from tests.support.server import Server, fresh_name, grant, wait_until
+from tests.support.sql import ENDLESS, send, values
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    limits = {"WEB_THREADS": 4, "SQL_PROCESSES": 2, "MAX_QUEUED_REQUESTS_PER_USER": 3, "QUEUE_SECONDS": 100}
+    with Server(tmp_path_factory.mktemp("shares"), AUTOPILOT_JOBS=0, **limits) as running:
+        yield running
+
+
+def begin(person, path, body=None):
+    """Send a request, and read nothing."""
+    data = json.dumps(body).encode() if body else b""
+    link = socket.create_connection(("127.0.0.1", person.server.port), timeout=120)
+    head = f"{'POST' if body else 'GET'} /api/v1/{path} HTTP/1.1\r\nhost: test\r\nx-api-key: {person.key}\r\n"
+    link.sendall(f"{head}content-type: application/json\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data)
+    return link
+
+
+def samples(server, name):
+    families = text_string_to_metric_families(server.admin.http.get("/api/v1/metrics").text)
+    return {
+        tuple(each.labels.values()): each.value for family in families for each in family.samples if each.name == name
+    }
+
+
+def first_answered(links):
+    return select.select(links, [], [], 120)[0][0].recv(4096).decode()
+
+
+def test_a_flood_queues_is_then_refused_and_ends_when_its_clients_leave(server):
+    flooder, other = server.person(), server.person()
+    key = server.admin.post(f"users/{flooder.name}/keys")["secret"]
+    with ExitStack() as open_links:
+        links = [open_links.enter_context(begin(flooder, "sql", {"sql": ENDLESS})) for _ in range(3)]
+        flooder.key = key  # a second key has no share of its own
+        links += [open_links.enter_context(begin(flooder, "sql", {"sql": ENDLESS})) for _ in range(3)]
+
+        refusal = first_answered(links)
+        assert refusal.startswith("HTTP/1.1 429")
+        assert "retry-after: 1" in refusal
+        assert values(other, "SELECT 7") == [7]
+        assert all(server.nobody.http.get(path).is_success for path in ("/healthz", "/readyz", "/sign-in"))
+        assert flooder.http.post("/api/v1/sql/none/cancel").is_success
+
+    assert wait_until(lambda: send(flooder, "SELECT 1").is_success)
+    (used,) = (each for each in server.admin.list_all("usage") if each["user"] == flooder.name)
+    assert used["refused"] >= 1
+    assert flooder.name in session(server).http.get("/overview").text
+
+
+def test_a_user_reads_only_so_many_large_results_at_once(server):
+    table = server.put(pa.table({"text": pa.array(np.random.default_rng(0).random(2_000_000)).cast(pa.string())}))
+    reader, export = server.person(grant(table)), f"tables/{table}/export?format=csv"
+    server.admin.call("PUT", f"users/{reader.name}/limits", 200, {"scans": 1})
+    with begin(reader, export) as stalled:
+        assert first_answered([stalled]).startswith("HTTP/1.1 200")
+        assert "the limit scans, which an admin has set" in reader.get(export, 429)["error"]
+        assert reader.get(f"tables/{table}/count")["count"] == 2_000_000
+
+    def is_served():
+        with begin(reader, export) as link:
+            return first_answered([link]).startswith("HTTP/1.1 200")
+
+    assert wait_until(is_served)
+    assert wait_until(lambda: any(status == "499" for _, status in samples(server, "lancegate_request_errors_total")))
+
+
+def test_the_lowest_of_a_users_and_their_groups_limits_holds(server):
+    person, group, admin = server.person(), fresh_name("group"), server.admin
+    admin.post("groups", name=group, users=[person.name])
+    admin.call("PUT", f"users/{person.name}/limits", 200, {"sql_seconds": 50})
+    console = session(server).http
+    console.get(f"/people/groups/{group}/limits")
+    assert submit(console, f"/people/groups/{group}/limits", sql_seconds="0.25").status_code == 302
+
+    assert "0.25 seconds (the limit sql_seconds" in send(person, ENDLESS).json()["error"]
+    assert admin.get(f"groups/{group}/limits") == {"sql_seconds": 0.25}
+    assert "at most the server's own 2" in admin.call("PUT", f"groups/{group}/limits", 400, {"requests": 3})["error"]
+    person.call("PUT", f"users/{person.name}/limits", 403, {})
+    person.get("usage", 403)
+
+
+def test_metrics_count_times_and_errors_by_route_and_name_no_table(server):
+    table, route = server.put(pa.table({"id": [1], "media": [b"x"]})), "/api/v1/tables/<str:name>/rows"
+    before = samples(server, "lancegate_request_seconds_count").get((route,), 0)
+    server.admin.rows(table), server.admin.blob(table, 1), server.admin.connect().open_table(table)
+    server.person().get(f"tables/{table}/rows", 403)
+
+    counts = samples(server, "lancegate_request_seconds_count")
+    assert counts[route,] == before + 2
+    assert {("/admin/lance/blob",), ("/v1/table/{id}/describe",)} <= counts.keys()
+    assert samples(server, "lancegate_request_errors_total")[route, "403"] == 1
+    assert table not in str(counts)
