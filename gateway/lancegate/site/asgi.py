@@ -2,6 +2,7 @@
 
 import atexit
 import os
+import sys
 
 import django
 
@@ -22,6 +23,7 @@ with loading():
 _django = Bridge()
 atexit.register(log.flush)
 usage.keep_flushing()
+sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:

@@ -13,7 +13,7 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from lancegate.core import locks
+from lancegate.core import locks, visits
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFound, TableNotFound, Throttled, TooLarge
@@ -169,7 +169,8 @@ def wait(caller: Caller, job_id: UUID | str, seconds: float) -> JobView:
     """The job once it has ended, or as it is when the time is up."""
     deadline, pause = time.monotonic() + seconds, 0.02
     while (view := get(caller, job_id)).is_active and time.monotonic() < deadline:
-        time.sleep(pause)
+        with visits.resting():
+            time.sleep(pause)
         pause = min(pause * 1.3, 0.5)
     return view
 
