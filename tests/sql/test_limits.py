@@ -100,13 +100,13 @@ def test_each_limit_is_named_when_a_query_passes_it(tmp_path):
 
 
 def test_statements_that_wait_for_jobs_leave_places_for_queries():
-    pool, refused = Pool(size=1, max_waiting=4), Stopped("full")
+    pool, refused = Pool(size=1, most_behind_jobs=4), Stopped("full")
     with ExitStack() as waiting:
         for _ in range(2):
-            waiting.enter_context(pool.place_to_wait(refused))
+            waiting.enter_context(pool.place_to_wait("user", refused))
         with pytest.raises(Stopped):
-            waiting.enter_context(pool.place_to_wait(refused))
-    with pool.place_to_wait(refused):
+            waiting.enter_context(pool.place_to_wait("user", refused))
+    with pool.place_to_wait("user", refused):
         pass
 
 
