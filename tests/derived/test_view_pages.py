@@ -1,11 +1,19 @@
 """Views and the import of documents, in the console."""
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.console import session, submit
 from tests.support.data import customers
+from tests.support.models import Endpoint
 from tests.support.server import PASSWORD, fresh_name, grant
 from tests.support.sql import status, values
+
+
+@pytest.fixture
+def model(admin):
+    with Endpoint() as endpoint:
+        yield endpoint.add_to(admin)
 
 
 def test_a_view_is_made_refreshed_and_edited(server, admin, visit):
@@ -50,3 +58,18 @@ def test_a_plain_view_is_shown_to_its_readers_and_changed_only_by_those_who_may(
     assert values(admin, f"SELECT id FROM {name}") == [7]
     submit(own, f"/views/{name}/drop")
     admin.get(f"views/{name}", 404)
+
+
+def test_a_folder_of_documents_is_imported_ready_to_search(server, admin, visit, model, tmp_path):
+    (folder := tmp_path / fresh_name() / "sea").mkdir(parents=True)
+    (folder / "a.md").write_text("a river")
+    page = visit(server, "admin")
+    page.goto(f"{server.url}/import")
+    page.get_by_role("link", name="Import documents").click()
+    page.get_by_label("Choose a folder").set_input_files(folder.parent)
+    page.get_by_label("Model").select_option(model.name)
+    page.get_by_role("button", name="Import").click()
+    expect(page.get_by_text("The documents can be searched")).to_be_visible()
+    assert values(admin, f"SELECT name FROM hybrid_search('{folder.parent.name}_chunks', query => 'river')") == [
+        "sea/a.md"
+    ]

@@ -46,7 +46,7 @@ def is_fresh(view: View) -> bool:
     """Whether nothing has been written to the view or its sources since its last refresh."""
     if view.reflects is None:
         return False
-    marks = [*view.reflects, {"id": str(view.id), "branch": None, "version": view.version}]
+    marks: list[Mark] = [*view.reflects, {"id": str(view.id), "branch": None, "version": view.version}]
     ids = [UUID(mark["id"]) for mark in marks]
     records = Table.objects.select_related("catalog").filter(state=Table.State.PRESENT).in_bulk(ids)
     try:

@@ -51,8 +51,8 @@ def changed_rows(before: OpenTable, after: OpenTable, columns: list[str]) -> tup
     ]
     if shapes[0] != shapes[1]:
         return None
-    sides = (differences.Side(whole_table.snapshot(table), columns) for table in (before, after))
-    gone, come = differences.unequal_rows(*sides, folder=str(settings.SPOOL))
+    old, new = (differences.Side(whole_table.snapshot(table), columns) for table in (before, after))
+    gone, come = differences.unequal_rows(old, new, str(settings.SPOOL))
     return None if len(gone) > max(metadata.rows_for_planning(after), 1000) else (gone, come)
 
 
@@ -166,7 +166,8 @@ def _narrowest_filter(rows: Rows) -> str | None:
             else:
                 seen.update(distinct.to_pylist())
     usable = [name for name in values if not any("\0" in str(each) for each in values[name])]
-    if (name := max(usable, key=lambda name: len(values[name]), default=None)) is None:
+    if not usable:
         return None
+    name = max(usable, key=lambda name: len(values[name]))
     listed = (quote_string(each) if isinstance(each, str) else str(each) for each in values[name])
     return f"{quote_column(name)} IN ({', '.join(listed)})"

@@ -32,7 +32,7 @@ def plain(ref: TableRef) -> View | None:
 
 def find(ref: TableRef) -> View | None:
     """The view of either kind that has this name."""
-    return plain(ref) or ((table := registry.find_table(ref)) and by_id(table.id))
+    return plain(ref) or (by_id(table.id) if (table := registry.find_table(ref)) else None)
 
 
 def stored_name(ref: TableRef) -> str:
