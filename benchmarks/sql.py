@@ -65,4 +65,4 @@ def run(folder):
             print(f"| {label} | {mine:.1f} ms | {base:.1f} ms | {mine / base:.2f} | {mine - base:+.1f} ms |")
 
         started = len({process.pid for process in server.processes()} - before)
-        print(f"\nThe first query starts a SQL process, and takes {first:,.0f} ms. The others started {started}.")
+        print(f"\nWith no spare process, the first query takes {first:,.0f} ms. The others started {started}.")

@@ -16,7 +16,16 @@ import pytest
 
 from tests.support.postgres import Postgres, query
 from tests.support.remote_paths import RemotePath
-from tests.support.server import LANCEGATE, PASSWORD, Person, clean_environment, free_ports, fresh_name, wait_until
+from tests.support.server import (
+    LANCEGATE,
+    NO_SPARES,
+    PASSWORD,
+    Person,
+    clean_environment,
+    free_ports,
+    fresh_name,
+    wait_until,
+)
 
 FILE = Path(__file__).parents[2] / "docker" / "compose.yaml"
 SECRETS = ("SECRET_KEY", "POSTGRES_PASSWORD", "REDIS_PASSWORD", "S3_ACCESS_KEY", "S3_SECRET_KEY")
@@ -77,7 +86,7 @@ class Deployment(ExitStack):
     def environment(self, name):
         home = self.folder / fresh_name(name)
         return (
-            clean_environment(HOME=home, JOB_SPARE_PROCESSES=0, S3_TIMEOUT_SECONDS=60)
+            clean_environment(HOME=home, WEB_WORKERS=1, **NO_SPARES, S3_TIMEOUT_SECONDS=60)
             | self.store.environment
             | self.services[name].get("environment", {})
         )

@@ -25,6 +25,10 @@ def fresh_name(stem="t"):
     return f"{stem}_{secrets.token_hex(4)}"
 
 
+# Most tests would not use these, and each takes seconds of CPU to start.
+NO_SPARES = {"JOB_SPARE_PROCESSES": 0, "SQL_SPARE_PROCESS": 0}
+
+
 def wait_until(condition, seconds=60):
     """The condition's first true result. The limit only catches hangs: no test asserts a speed."""
     give_up = time.monotonic() + seconds
@@ -140,7 +144,13 @@ class Server:
         self.url = f"{'https' if 'TLS_KEY' in settings else 'http'}://127.0.0.1:{self.port}"
         self.admin = Person(self, "admin", secrets.token_urlsafe(32))
         self.nobody = Person(self, "", None)
-        self.settings = {"ADMIN_KEY": self.admin.key, "ADMIN_PASSWORD": PASSWORD, "JOB_SPARE_PROCESSES": 0, **settings}
+        self.settings = {
+            "ADMIN_KEY": self.admin.key,
+            "ADMIN_PASSWORD": PASSWORD,
+            "WEB_WORKERS": 1,
+            **NO_SPARES,
+            **settings,
+        }
 
     def __enter__(self):
         return self.start()

@@ -6,7 +6,6 @@ cores turn out to be idle, as when tables are on S3.
 """
 
 import asyncio
-import os
 import threading
 import time
 from collections.abc import AsyncIterator
@@ -17,13 +16,14 @@ import psutil
 from cachetools import LRUCache
 from django.conf import settings
 
+from lancegate.core import machine
 from lancegate.core.errors import Throttled
 from lancegate.core.places import Claim, Places
 from lancegate.core.visits import ClientLeft
 from lancegate.records.iam import limits
 from lancegate.records.iam.limits import Limits
 
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = machine.cores()
 LOOK_SECONDS = 0.05
 HALF_LIFE_SECONDS = 1.0  # of the thread time that is held against a user
 # A user who takes over half a thread's time makes room for those who take under a quarter of what they do.

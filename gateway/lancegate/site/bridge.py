@@ -41,6 +41,7 @@ from lancegate.records.iam.credentials import Credentials
 from lancegate.records.iam.limits import Limits
 from lancegate.services import spool
 from lancegate.services.people import sign_in
+from lancegate.services.sql import pool
 from lancegate.site.admission import Account, Admission
 
 SPOOL_IN_MEMORY = 2**20
@@ -196,6 +197,7 @@ def _identify(credentials: Credentials, address: str) -> _Sender:
     try:
         caller = sign_in.identify(credentials, "front", address)
         user = caller.viewed_by or caller.user
+        pool.shared().expect_use()
         return _Sender(user, limits.of_user(user), stamp)
     except (LancegateError, DatabaseError, InterfaceError):
         return _Sender("", limits.of_server(), stamp)

@@ -13,10 +13,11 @@ from uuid import UUID
 
 from celery import signals
 from django.conf import settings
-from django.db import close_old_connections
+from django.db import DatabaseError, InterfaceError, close_old_connections, connection
 
 from lancegate.entrances.worker.job_processes import JobProcesses
 from lancegate.entrances.worker.watches import JobWatch, PartitionWatch
+from lancegate.records.audit import usage
 from lancegate.records.jobs import broker, partitions, presence, states
 
 logger = logging.getLogger(__name__)
@@ -68,7 +69,9 @@ class Worker:
     def _keep_spares(self) -> None:
         while not self._stopping.wait(TEND_SECONDS):
             try:
-                self._processes.tend()
+                self._processes.tend(keeps_spares=bool(settings.JOB_SPARE_PROCESSES) and usage.is_in_use())
+            except (DatabaseError, InterfaceError):
+                connection.close()
             except OSError as error:
                 logger.warning("Cannot start a process for jobs: %s", error)
 

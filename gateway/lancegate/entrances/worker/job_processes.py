@@ -75,12 +75,13 @@ class JobProcesses:
                 with self._lock:
                     self._idle.append(process)
 
-    def tend(self) -> None:
+    def tend(self, *, keeps_spares: bool) -> None:
+        spares = self._spares if keeps_spares else 0
         with self._lock:
             self._forget_dead()
-            while len(self._idle) > self._spares and time.monotonic() - self._idle[0].idle_since > IDLE_SECONDS:
+            while len(self._idle) > spares and time.monotonic() - self._idle[0].idle_since > IDLE_SECONDS:
                 self._idle.pop(0).end()
-            while len(self._idle) < self._spares:
+            while len(self._idle) < spares:
                 self._idle.insert(0, JobProcess())
 
     def _forget_dead(self) -> None:

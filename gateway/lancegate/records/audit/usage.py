@@ -12,11 +12,13 @@ from typing import Any
 from django.db import DatabaseError, connection, transaction
 from django.utils import timezone
 
+from lancegate.core.caller import SYSTEM_USER
 from lancegate.records.audit import traffic
-from lancegate.records.audit.models import Usage
+from lancegate.records.audit.models import AuditEvent, Usage
 
 BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60)  # seconds
 FLUSH_SECONDS = 5
+IN_USE = timedelta(minutes=10)  # how long after someone's last request spare processes are kept
 KEPT = timedelta(days=35)
 
 _ADD_TIMING = """
@@ -79,6 +81,11 @@ def flush() -> None:
         with _lock:
             for key, counts in taken:
                 _unflushed[key] = [earlier + later for earlier, later in zip(counts, _unflushed[key], strict=True)]
+
+
+def is_in_use() -> bool:
+    """Whether a user has done anything lately, on any machine."""
+    return AuditEvent.objects.filter(time__gt=timezone.now() - IN_USE).exclude(user__in=("", SYSTEM_USER)).exists()
 
 
 def remove_expired() -> None:

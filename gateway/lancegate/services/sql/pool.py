@@ -1,6 +1,7 @@
 """The processes that run SQL. One that passes a limit or is canceled is killed, which nothing else notices.
 
-They start when first needed, as new interpreters: a fork of a process that has used Lance can hang.
+They start as new interpreters, since a fork of a process that has used Lance can hang. That takes seconds, so one is
+started as soon as anyone uses the server. All end once nobody has for a while.
 """
 
 import functools
@@ -23,6 +24,7 @@ from django.conf import settings
 from lancegate.core import visits
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled, TooLarge, Unavailable
 from lancegate.core.places import Places
+from lancegate.records.audit import usage
 from lancegate.records.iam import limits
 from lancegate.records.iam.limits import Limits
 from lancegate.services.sql.messages import Report, Request, Signal
@@ -136,10 +138,24 @@ class Pool:
         self._counting = threading.Lock()
         self._places = Places(size)
         self._behind_jobs = Places(most_behind_jobs)
+        self._expected_at = time.monotonic()
+
+    def expect_use(self) -> None:
+        self._expected_at = time.monotonic()
+        if settings.SQL_SPARE_PROCESS and not self._running:
+            with suppress(OSError):  # a statement then fails with the reason
+                self._start_spare()
+
+    def end_unused(self) -> None:
+        while True:
+            time.sleep(usage.IN_USE.total_seconds() / 10)
+            with self._counting:
+                while self._idle and time.monotonic() - self._expected_at > usage.IN_USE.total_seconds():
+                    self._idle.pop().kill()
 
     def run(self, request: Request, file: IO[bytes], is_canceled: IsCanceled) -> Report:
         def watch() -> bool:
-            if next(looks) * CHECK_SECONDS > SPARE_AFTER_SECONDS:
+            if next(looks) * CHECK_SECONDS > SPARE_AFTER_SECONDS:  # or the next statement would wait for one to start
                 self._start_spare()
             return is_canceled()
 
@@ -157,9 +173,9 @@ class Pool:
                 with self._counting:
                     self._idle += [process] * is_kept
                     self._running -= 1
+                    self._expected_at = time.monotonic()
 
     def _start_spare(self) -> None:
-        """While a long statement runs, the next user's must not have to wait for a process to start."""
         with self._counting:
             if not self._idle and self._running < self._size:
                 self._idle.append(Process())
@@ -211,7 +227,9 @@ _making = threading.Lock()
 
 @functools.cache
 def _made() -> Pool:
-    return Pool(settings.SQL_PROCESSES, max(settings.WEB_THREADS * 3 // 4, 1))
+    pool = Pool(settings.SQL_PROCESSES, max(settings.WEB_THREADS * 3 // 4, 1))
+    threading.Thread(target=pool.end_unused, name="unused SQL processes", daemon=True).start()
+    return pool
 
 
 def shared() -> Pool:

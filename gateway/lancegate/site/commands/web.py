@@ -1,24 +1,42 @@
 """``web``: the console, the APIs and the blob gateway."""
 
 import multiprocessing
+import os
 import resource
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from lancegate.core import machine
 from lancegate.site import startup
 from lancegate.site.processes import WEB, Process
 
 # Each download holds a socket and a file. Slow readers must never use up the slots that others need.
 MAX_CONNECTIONS = 16_384
+MEMORY_FOR_A_WORKER = 6 * 2**30
+
+
+def default_workers() -> int:
+    """A process keeps one core busy with Python, and leaves another to Lance. Its caches may grow to several GiB.
+
+    Each of its threads may hold a connection to PostgreSQL, which allows only 100 unless it is told otherwise.
+    """
+    has_postgres = any(name.startswith("LANCEGATE_DATABASE_URL") for name in os.environ)
+    return max(min(machine.cores() // 2, machine.memory_bytes() // MEMORY_FOR_A_WORKER, 2 if has_postgres else 8), 1)
 
 
 @click.command()
 @startup.home_option
 @startup.host_option
 @startup.port_option
-@click.option("--workers", envvar="LANCEGATE_WEB_WORKERS", default=1, show_default=True, type=click.IntRange(1))
+@click.option(
+    "--workers",
+    envvar="LANCEGATE_WEB_WORKERS",
+    default=default_workers,
+    type=click.IntRange(1),
+    help="The default goes by the cores and the memory.",
+)
 @startup.certificate_option
 @startup.key_option
 @startup.grace_option
