@@ -1,7 +1,7 @@
 """A local model through the server against the same model called bare: a backfill, a search by words, and memory.
 
-The bare side is FastEmbed in this process, with the same files and the batch size that suits it best. Memory is measured
-with an endpoint's small vectors of long texts, so that tables of both sizes can be filled in seconds.
+The bare side is FastEmbed in this process, with the same files and the batch size that suits it best. Memory is
+measured with an endpoint's small vectors of long texts, so that tables of both sizes can be filled in seconds.
 """
 
 import os

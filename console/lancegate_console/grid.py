@@ -134,12 +134,17 @@ def value_cell(column: Column, field: pa.Field, value: Any, *, in_full: bool = F
     return Cell(column, kind, text if len(text) <= limit else f"{text[:limit]}…")
 
 
-def _highlighted(cell: Cell, value: Any, words: str) -> Cell:
-    """Marks the searched words and their longer forms, and shows the part of a long text where the first one is."""
+def terms_pattern(words: str) -> re.Pattern[str] | None:
+    """Finds the searched words and their longer forms, as its one group."""
     # Chinese, Japanese and Korean words are found inside others; those of other scripts only at a word's start.
     terms = [re.escape(w) if ord(w[0]) >= 0x2E80 else rf"\b{re.escape(w)}\w*" for w in re.findall(r"\w+", words)]
-    pattern = re.compile(f"({'|'.join(terms)})", re.IGNORECASE)
-    if not terms or cell.kind != "text" or not (first := pattern.search(value)):
+    return re.compile(f"({'|'.join(terms)})", re.IGNORECASE) if terms else None
+
+
+def _highlighted(cell: Cell, value: Any, words: str) -> Cell:
+    """Marks the searched words, and shows the part of a long text where the first one is."""
+    pattern = terms_pattern(words)
+    if not pattern or cell.kind != "text" or not (first := pattern.search(value)):
         return cell
     start = max(first.start() - CONTEXT_BEFORE_MATCH, 0)
     text = "…" * bool(start) + value[start : start + GRID_TEXT_LENGTH]

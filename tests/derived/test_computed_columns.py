@@ -121,7 +121,8 @@ def test_a_write_that_cannot_be_computed_or_sets_the_column_fails_whole(server, 
     for statement in (
         f"UPDATE {notes} SET loud = NULL WHERE false",
         f"INSERT INTO {notes} (id, loud) VALUES (4, 'X')",
-        f"MERGE INTO {notes} AS t USING (SELECT 1 AS id, 'X' AS loud) AS s ON t.id = s.id WHEN MATCHED THEN UPDATE SET *",
+        f"MERGE INTO {notes} AS t USING (SELECT 1 AS id, 'X' AS loud) AS s ON t.id = s.id "
+        "WHEN MATCHED THEN UPDATE SET *",
     ):
         assert "'loud' is computed from body" in refusal(admin, statement)
     with pytest.raises(Exception, match="'loud' is computed"):
@@ -251,9 +252,21 @@ def test_the_stock_client_is_told_of_freshness_and_of_the_rows_that_failed(serve
     ]
     north = server.person(grant(name, **NORTH_ONLY)).connect().open_table(name)
     assert (north.function_errors().records, north.column_status("number").rows) == ([], 3)
+    assert status(admin, f"REFRESH COLUMN number ON {name} WHERE id > 1")["rows_failed"] == 2
     status(admin, f"UPDATE {name} SET code = '11' WHERE id = 1")
     assert len(admin.list_all(f"tables/{name}/computed/number/failures", limit=1)) == 2
     assert values(admin, f"SELECT number FROM {name} ORDER BY id") == [0, 11, 2, None, 4, None]
+
+
+def test_a_python_function_is_refused_with_what_to_use_instead(admin):
+    import lancedb
+
+    @lancedb.function
+    def doubled(x: int) -> int:
+        return x * 2
+
+    with pytest.raises(Exception, match="Declare a computed column with SQL"):
+        admin.connect().create_function(doubled)
 
 
 def test_documents_are_read_as_they_are_uploaded_and_a_broken_one_stops_no_backfill(server, admin, model):

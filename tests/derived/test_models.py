@@ -104,7 +104,13 @@ def test_words_search_in_sql_in_a_retriever_and_in_the_api_under_the_row_filter(
     assert model.taken() == ["find: stone"] * 4
     found = north.post(f"tables/{notes}/search", 200, words="river", text="river", limit=1)["results"]
     assert [row["id"] for row in found] == [0]
-    admin.post("retrievers", name=retriever, sql=f"SELECT id FROM hybrid_search('{notes}', query => $words, k => 1)")
+    admin.post(
+        "retrievers",
+        name=retriever,
+        kind="hybrid",
+        parameters=[{"name": "words", "type": "string"}],
+        sql=f"SELECT id FROM hybrid_search('{notes}', query => $words, k => 1)",
+    )
     assert north.post(f"retrievers/{retriever}/run", 200, parameters={"words": "amber"})["rows"] == [[4]]
     assert "some words" in refusal(admin, f"SELECT id FROM vector_search('{notes}', text => ' ')")
 
@@ -112,7 +118,8 @@ def test_words_search_in_sql_in_a_retriever_and_in_the_api_under_the_row_filter(
 def test_a_reranking_model_orders_the_hits_and_sees_no_hidden_row(server, admin, notes):
     with Endpoint() as judge:
         judge.add_to(admin, task="rerank")
-        query = f"SELECT id, _relevance_score FROM hybrid_search('{notes}', query => 'river', k => 2, rerank => '{judge.name}')"
+        search = f"hybrid_search('{notes}', query => 'river', k => 2, rerank => '{judge.name}')"
+        query = f"SELECT id, _relevance_score FROM {search}"
         found = rows(server.person(grant(notes, **NORTH_ONLY), USES_MODELS), query)
         assert found == [{"id": 4, "_relevance_score": -5}, {"id": 0, "_relevance_score": -7}]
         assert sorted(judge.taken()) == sorted(BODIES[::2])

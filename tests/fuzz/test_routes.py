@@ -26,7 +26,9 @@ SOUND = [request for topic in TOPICS.values() for request in topic]
 SHARE_SPOILT = 0.05 * SCALE
 CONFORMANCE = [checks.status_code_conformance, checks.content_type_conformance, checks.response_schema_conformance]
 # A body with such a field could make the server connect somewhere or touch a folder.
-REACHES_OUT = re.compile("url|uri|root|endpoint|location|base|broker|server|host|path|catalogs|webhooks|sinks|regist")
+REACHES_OUT = re.compile(
+    "url|uri|root|models|endpoint|location|base|broker|server|host|path|catalogs|webhooks|sinks|regist"
+)
 
 
 @pytest.fixture(scope="module")

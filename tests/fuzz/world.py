@@ -13,6 +13,7 @@ from tests.support.clients import ipc_stream
 from tests.support.data import clips, picture
 from tests.support.kafka import Kafka
 from tests.support.lsm import keyed
+from tests.support.models import Endpoint
 from tests.support.polaris import Polaris
 from tests.support.server import fresh_name, grant
 from tests.support.sts import guarded_moto
@@ -168,6 +169,21 @@ class World(ExitStack):
 
     def view(self):
         return self._named("views", query=f"SELECT id FROM {self['table']}", materialized=True, auto_refresh=False)
+
+    def model_url(self):
+        return self._endpoint.url
+
+    @cached_property
+    def _endpoint(self):
+        return self.enter_context(Endpoint())
+
+    def model(self):
+        return self._named("models", kind="openai", url=self["model_url"], model="m")
+
+    def computed(self):
+        name = self.server.put(keyed(range(4)))
+        self.admin.post(f"tables/{name}/computed", 202, name="loud", expression="upper(note)")
+        return name
 
     def retriever(self):
         return self._named(

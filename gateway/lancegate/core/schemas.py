@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core import comments
+from lancegate.core import comments, computed
 from lancegate.core.actions import Mask
 from lancegate.core.columns import is_blob, is_list, type_name
 
@@ -28,7 +28,11 @@ class FieldDescription:
 
     @property
     def other_metadata(self) -> dict[str, str]:
-        return {key: value for key, value in self.metadata.items() if key != comments.KEY}
+        return {key: value for key, value in self.metadata.items() if key not in (comments.KEY, computed.KEY.decode())}
+
+    @property
+    def is_computed(self) -> bool:
+        return computed.KEY.decode() in self.metadata
 
 
 def describe_fields(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TypeAlias, final
 
 DISTANCE = "_distance"
 SCORE = "_score"
@@ -87,6 +87,7 @@ def plain_text_query(text: str, column: str | None = None) -> Match | Phrase:
     return Phrase(text[1:-1], column) if is_quoted else Match(text, column)
 
 
+@final
 @dataclass(frozen=True)
 class Nearest:
     """Several vectors are several searches, except on a column that holds several vectors in each row."""

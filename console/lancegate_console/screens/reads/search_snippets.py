@@ -15,7 +15,7 @@ from lancegate_console.table_pages import as_of
 
 def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: str, origin: str) -> dict[str, str]:
     """They search the same branch and version. ``origin`` is the server's address, with no final slash."""
-    vector = list(nearest.vectors[0]) if nearest else None
+    vector = list(nearest.vectors[0]) if nearest and not asked.words else None
     body = asdict(asked) | {"like_row": None, "vector": vector, "vector_column": nearest and nearest.column}
     url = f"{origin}/api/v1/tables/{quote(str(table.ref))}/search"
     if point := {name: value for name, value in asdict(table.at).items() if value is not None}:
@@ -59,10 +59,16 @@ def _sql(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: 
     by_text = [text_column, asked.text] if asked.text else []
     function = "hybrid_search" if by_vector and by_text else "vector_search" if by_vector else "match"
     arguments = ", ".join(map(quote_string, [str(table.ref), *by_vector, *by_text]))
-    named = {"filter": asked.filter} | (_tuning(asked) if nearest else {})
+    named = {"filter": asked.filter, "rerank": asked.rerank} | (_tuning(asked) if nearest else {})
+    if nearest and asked.words:
+        arguments = ", ".join(map(quote_string, [str(table.ref), str(nearest.column)]))
+        words = {"query": asked.text, "text_column": asked.text_column} if asked.text else {"text": asked.words}
+        named = {**words, "k": asked.limit, **named}
+    else:
+        arguments += f", {asked.limit}"
     literals = {name: quote_string(value) if isinstance(value, str) else value for name, value in named.items()}
     options = "".join(f", {name} => {literal}" for name, literal in literals.items() if literal)
-    return f"SELECT * FROM {function}({arguments}, {asked.limit}{options}){as_of(table)}"
+    return f"SELECT * FROM {function}({arguments}{options}){as_of(table)}"
 
 
 def _tuning(asked: Search) -> dict[str, str | int]:

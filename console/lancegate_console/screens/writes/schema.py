@@ -15,11 +15,13 @@ from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived import freshness, meaning
 from lancegate.door.writes import columns, table_states
 from lancegate.services.writes import schemas
 from lancegate_console import sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.screens.derived.computed import text_columns
 from lancegate_console.table_pages import latest_address, open_for_reading, render_tab
 
 
@@ -35,7 +37,7 @@ class NewColumnForm(NameForm):
         required=False,
         label="Or an expression",
         widget=forms.TextInput({"class": "code"}),
-        help_text="To fill it from the other columns, as in price * 2",
+        help_text="To fill it once from the other columns, as in price * 2. Only a computed column stays true.",
     )
 
 
@@ -48,6 +50,9 @@ def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "describe")
     context: dict[str, Any] = {"fields": describe_fields(table.schema, table.masks), "key": primary_key(table.schema)}
     context["comment"] = comment_of(table.schema)
+    embedded = {meaning.passage_column(table, each) for each in meaning.columns(table)}
+    context["embeddable"] = [each for each in text_columns(table) if each not in embedded]
+    context["has_computed"] = bool(freshness.visible_columns(table))
     return render_tab(request, table, "Schema", "writes/schema.html", context)
 
 

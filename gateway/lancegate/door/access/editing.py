@@ -20,7 +20,8 @@ from lancegate.engine.writes.edits import Edit
 class Editor:
     """One commit of changes to rows. Whoever calls it, no new value passes the caller's actions, filter or masks.
 
-    Rows get their computed columns here, before they are checked. The rows to change or delete must be ones that ``places``, ``places_of`` or ``matches`` gave.
+    Rows get their computed columns here, before they are checked. The rows to change or delete must be ones that
+    ``places``, ``places_of`` or ``matches`` gave.
     """
 
     def __init__(self, current: OpenTable) -> None:

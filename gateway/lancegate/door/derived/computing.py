@@ -101,7 +101,7 @@ def _read(locate: Callable[[], Source | None]) -> bytes | None:
     except (NotFound, Forbidden):  # an external file that is gone, or no longer allowed
         return functions.OUT_OF_REACH
     if source is None or source.size > settings.DOCUMENT_BYTES:
-        return source and functions.TOO_LARGE
+        return functions.TOO_LARGE if source else None
     with closing(source.open()) as reader:
         return reader.read(0, source.size)
 
@@ -124,6 +124,7 @@ class Computer:
         self._table, self._snapshot = table, snapshot
         self._schema = snapshot.schema if schema is None else schema
         self._bases = table.record.catalog.external_bases
+        self._files: ExitStack | None
         self._answers, self._files = _pending.get() or (Answers(), None)
         self._key: list[str] = []
         self._good: list[np.ndarray] = []

@@ -92,7 +92,7 @@ class Formula:
         last = self._calls[-1] if self._calls else None
         model = last.function.model if last and self._sql.reads == [last.result] and self._sql.is_bare else None
         return Declaration(
-            self.expression, self.inputs, {each.name: each.revision for each in used}, model and model.name
+            self.expression, self.inputs, {each.name: each.revision for each in used}, model.name if model else None
         )
 
     @cached_property

@@ -28,7 +28,7 @@ _AT_ONCE = 256  # texts in one message to the model process
 
 
 def spec_of(row: Model, *, with_key: bool = True) -> Spec:
-    return Spec(row.name, **row.spec, **(secrets.unseal(row.secrets) if with_key else {}))
+    return Spec(row.name, **row.spec, api_key=secrets.unseal(row.secrets).get("api_key", "") if with_key else "")
 
 
 @changes.cached_until_change

@@ -33,8 +33,13 @@ from lancegate.engine.writes import alterations, primary_keys
 from lancegate.engine.writes.alterations import Alteration as Alteration
 
 # These say how stored bytes are to be read. Setting one on a struct would turn its values into blob descriptors.
-_TYPE_KEYS = ("ARROW:extension:name", "ARROW:extension:metadata", "lance-encoding:blob", "lance-encoding:packed")
-_TYPE_KEYS += (computed.KEY.decode(),)
+_TYPE_KEYS = (
+    "ARROW:extension:name",
+    "ARROW:extension:metadata",
+    "lance-encoding:blob",
+    "lance-encoding:packed",
+    computed.KEY.decode(),
+)
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,7 @@ class Runner:
         return model_files.folder_of(spec, self._store)
 
     def embed(self, spec: Spec, texts: Sequence[str]) -> npt.NDArray[np.float32]:
-        model, vectors = self._model(spec), {}
+        model, vectors = self._model(spec), dict[int, Any]()
         for numbers, batch in _batches(spec, texts):
             with self._lanes[len(texts) == 1]:
                 vectors.update(zip(numbers, model.embed(batch), strict=True))

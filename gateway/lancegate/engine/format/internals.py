@@ -41,8 +41,8 @@ def with_column_in_place(
     dataset: lance.LanceDataset, new: str, old: str, metadata: Mapping[bytes, bytes]
 ) -> LanceSchema:
     """The schema without the column ``old``, whose name and place ``new`` takes. Every field keeps its id."""
-    rebuild: Any
-    rebuild, (schema_metadata, *stored) = dataset.lance_schema.__reduce__()  # type: ignore[misc]
+    pickled: Any = dataset.lance_schema.__reduce__()
+    rebuild, (schema_metadata, *stored) = pickled
     columns: dict[str, list[Any]] = {}
     for field in (protobuf.parse(_Field, each) for each in stored):  # each comes before those inside it
         if field.parent_id >= 2**31:  # -1

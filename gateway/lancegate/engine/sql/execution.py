@@ -165,8 +165,8 @@ class Query:
     ) -> None:
         self._failures: list[BaseException] = []
         self._functions = {
-            name: datafusion.udf(_noting_failures(call, self._failures), *types, "volatile", name)
-            for name, (call, *types) in (functions or {}).items()
+            name: datafusion.udf(_noting_failures(call, self._failures), takes, gives, "volatile", name)
+            for name, (call, takes, gives) in (functions or {}).items()
         }
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
         self.parameters, self._memory_bytes = parameters, memory_bytes

@@ -319,7 +319,8 @@ def _view(caller: Caller, job: Job) -> JobView | None:
     shows_result = details
     if is_own and not is_overseer and _action_of(job) == Action.MAINTAIN:  # such results count the whole table
         decision = decisions.evaluate(caller, Action.MAINTAIN, owners.shown_ref(job))
-        shows_result = decision.allowed and not decision.row_filters
+        may_alter = decisions.may(caller, Action.ALTER_TABLE, owners.shown_ref(job), unrestricted=True)
+        shows_result = (decision.allowed and not decision.row_filters) or (may_alter and not decision.allowed)
     can_stop = job.is_active and not job.cancel_requested and job.phase != Phase.COMMITTED
     return JobView(
         number=job.number,

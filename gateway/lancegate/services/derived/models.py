@@ -122,7 +122,7 @@ def add(caller: Caller, name: str, kind: str, **options: Any) -> ModelView:
         raise InvalidInput(f"A model of the kind {kind} takes no {foreign[0]}.", field=foreign[0])
     spec = _local(name, options) if kind == ONNX else _remote(Spec(name, kind, **options))
     probe = _probe(spec)
-    spec = replace(spec, dimensions=probe and len(probe))
+    spec = replace(spec, dimensions=len(probe) if probe else None)
     stored = {key: value for key, value in asdict(spec).items() if key not in ("name", "api_key")}
     with naming.taking(name, "model"):
         row = Model.objects.create(
@@ -183,7 +183,7 @@ def _revision(spec: Spec) -> str:
 def _answers_alike(row: Model, spec: Spec) -> bool:
     probe = _probe(replace(spec, dimensions=None))
     if probe is None or row.probe is None or len(probe) != len(row.probe):
-        return probe == row.probe
+        return bool(probe == row.probe)
     return bool(np.dot(probe, row.probe) >= _SAME * np.linalg.norm(probe) * np.linalg.norm(row.probe))
 
 

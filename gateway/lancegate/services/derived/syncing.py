@@ -22,6 +22,7 @@ from lancegate.door.upkeep import index_builds, indexes
 from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.door.writes import columns, merges
 from lancegate.door.writes.merges import Merge
+from lancegate.door.writes.row_writes import Written
 from lancegate.records.views.registry import sql_name
 from lancegate.services.automation.job_runs import JobRun, Options
 from lancegate.services.derived import computed_columns, models, sync_jobs, view_refreshes
@@ -101,7 +102,7 @@ def run(job: JobRun, model: str) -> Options:
 
 
 def _mirror(job: JobRun) -> dict[str, Any]:
-    def merged(rows: pa.Table, plan: Merge) -> merges.Written:
+    def merged(rows: pa.Table, plan: Merge) -> Written:
         return merges.merge(merges.open_to_merge(job.caller, job.ref, plan), rows.to_reader(), plan)
 
     counts, done = {"added": 0, "changed": 0, "removed": 0}, 0

@@ -1,7 +1,7 @@
 """Backfills, and what LanceDB asks of a computed column: how fresh it is, and which rows failed."""
 
 import hashlib
-from typing import Any
+from typing import Any, NoReturn
 
 from lancegate.core import computed
 from lancegate.core.column_paths import split_path
@@ -14,6 +14,7 @@ from lancegate.entrances.protocol.routing import Route, table_route
 from lancegate.services.automation import jobs
 from lancegate.services.automation.jobs import JobView
 from lancegate.services.derived.backfills import BACKFILL, WAY_IN
+from lancegate.services.derived.computed_columns import NO_FUNCTIONS
 
 Reply = dict[str, Any]
 
@@ -46,8 +47,10 @@ def _revision(expression: str) -> str:
 
 
 def _job(job: JobView | None) -> Reply | None:
-    ended = job and job.finished_at and round(job.finished_at.timestamp() * 1000)
-    return job and {
+    if job is None:
+        return None
+    ended = job.finished_at and round(job.finished_at.timestamp() * 1000)
+    return {
         "job_id": str(job.id),
         "state": _STATES[job.state],
         "automatic": job.origin == WAY_IN,
@@ -65,7 +68,7 @@ def _status(table: OpenTable, name: str, runs: list[JobView]) -> Reply:
     return {
         "column": name,
         "binding_id": revision,
-        "function": function | {"version": revision, "manifest_digest": revision},
+        "function": function | {"version": "1", "manifest_digest": revision},
         "table_version": table.version,
         "rows": status.rows,
         "fresh": status.fresh,
@@ -109,7 +112,7 @@ def errors(call: Call) -> Reply:
                     "row_address": failure.address,
                     "column": name,
                     "function": expression,
-                    "function_version": _revision(expression),
+                    "function_version": "1",
                     "table_version": table.version,
                     "error_type": "InvalidInput",
                     "error_message": failure.reason,
@@ -119,7 +122,12 @@ def errors(call: Call) -> Reply:
     return {"records": records[:limit], "fragments": [], "truncated": len(records) > limit, "workflow_version": 1}
 
 
+def create_function(call: Call) -> NoReturn:
+    raise Unsupported(NO_FUNCTIONS)
+
+
 routes = [
+    Route("POST", "/v1/functions/create", create_function),
     table_route("backfill_column", backfill_column),
     table_route("errors", errors),
     Route("GET", "/v1/table/{id}/function_columns/status", column_statuses),

@@ -5,70 +5,84 @@ from django.db import migrations, models
 
 
 class Migration(migrations.Migration):
-
     initial = True
 
     dependencies = [
-        ('catalog', '0005_idempotency_records'),
+        ("catalog", "0005_idempotency_records"),
     ]
 
     operations = [
         migrations.CreateModel(
-            name='ComputedValue',
+            name="ComputedValue",
             fields=[
-                ('digest', models.BigIntegerField(primary_key=True, serialize=False)),
+                ("digest", models.BigIntegerField(primary_key=True, serialize=False)),
             ],
         ),
         migrations.CreateModel(
-            name='Model',
+            name="Model",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('name', models.CharField(max_length=150, unique=True)),
-                ('spec', models.JSONField()),
-                ('secrets', models.TextField(default='')),
-                ('probe', models.JSONField(null=True)),
-                ('probed_at', models.DateTimeField(auto_now_add=True)),
-                ('has_changed', models.BooleanField(default=False)),
-                ('created_by', models.CharField(max_length=150)),
-                ('created_at', models.DateTimeField(auto_now_add=True)),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("name", models.CharField(max_length=150, unique=True)),
+                ("spec", models.JSONField()),
+                ("secrets", models.TextField(default="")),
+                ("probe", models.JSONField(null=True)),
+                ("probed_at", models.DateTimeField(auto_now_add=True)),
+                ("has_changed", models.BooleanField(default=False)),
+                ("created_by", models.CharField(max_length=150)),
+                ("created_at", models.DateTimeField(auto_now_add=True)),
             ],
         ),
         migrations.CreateModel(
-            name='FailedValue',
+            name="FailedValue",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('digest', models.BigIntegerField()),
-                ('reason', models.TextField()),
-                ('job_id', models.UUIDField(null=True)),
-                ('failed_at', models.DateTimeField(auto_now=True)),
-                ('table', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='catalog.table')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("digest", models.BigIntegerField()),
+                ("reason", models.TextField()),
+                ("job_id", models.UUIDField(null=True)),
+                ("failed_at", models.DateTimeField(auto_now=True)),
+                (
+                    "table",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="catalog.table"
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('table', 'digest'), name='one_failure_of_a_value')],
+                "constraints": [models.UniqueConstraint(fields=("table", "digest"), name="one_failure_of_a_value")],
             },
         ),
         migrations.CreateModel(
-            name='FragmentStates',
+            name="FragmentStates",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('mark', models.CharField(max_length=64)),
-                ('states', models.BinaryField()),
-                ('saved_at', models.DateTimeField(auto_now=True)),
-                ('table', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='catalog.table')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("mark", models.CharField(max_length=64)),
+                ("states", models.BinaryField()),
+                ("saved_at", models.DateTimeField(auto_now=True)),
+                (
+                    "table",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="catalog.table"
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('table', 'mark'), name='one_set_of_states')],
+                "constraints": [models.UniqueConstraint(fields=("table", "mark"), name="one_set_of_states")],
             },
         ),
         migrations.CreateModel(
-            name='ModelUse',
+            name="ModelUse",
             fields=[
-                ('id', models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name='ID')),
-                ('model_name', models.TextField()),
-                ('table', models.ForeignKey(on_delete=django.db.models.deletion.CASCADE, related_name='+', to='catalog.table')),
+                ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
+                ("model_name", models.TextField()),
+                (
+                    "table",
+                    models.ForeignKey(
+                        on_delete=django.db.models.deletion.CASCADE, related_name="+", to="catalog.table"
+                    ),
+                ),
             ],
             options={
-                'constraints': [models.UniqueConstraint(fields=('model_name', 'table'), name='one_use_of_a_model')],
+                "constraints": [models.UniqueConstraint(fields=("model_name", "table"), name="one_use_of_a_model")],
             },
         ),
     ]

@@ -1,11 +1,16 @@
-"""GENERATED ALWAYS AS and SET EXPRESSION. Each queues a job, and the entrance waits for it."""
+"""GENERATED ALWAYS AS, SET EXPRESSION and REFRESH COLUMN. Each queues a job, and the entrance waits for it."""
+
+from typing import NoReturn
 
 import pyarrow as pa
 
+from lancegate.core.errors import Unsupported
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.declaring import NewColumn
+from lancegate.services.automation import jobs
 from lancegate.services.automation.jobs import JobView
 from lancegate.services.derived import computed_columns
+from lancegate.services.derived.backfills import BACKFILL
 from lancegate.services.sql import column_types
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor
@@ -42,3 +47,17 @@ def add(context: Context, table: OpenTable, wanted: list[NewColumn], *, exist_ok
 
 def set_expression(context: Context, table: OpenTable, name: str, expression: str) -> Rows:
     return _waiting_for(context, computed_columns.set_expression(table, name, expression))
+
+
+def refresh_column(context: Context, cursor: Cursor) -> Rows:
+    options = {"column": cursor.name("a column's name")}
+    cursor.expect("ON")
+    ref = context.read_table(cursor)
+    if cursor.accept("WHERE"):
+        options["where"] = context.lance_text(cursor.expression(), cursor.script)
+    context.begin_unstaged_commit(cursor)
+    return _waiting_for(context, jobs.submit(context.caller, BACKFILL, ref, options))
+
+
+def create_function(context: Context, cursor: Cursor) -> NoReturn:
+    raise Unsupported(computed_columns.NO_FUNCTIONS)
