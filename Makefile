@@ -54,9 +54,9 @@ $(UV):
 $(BIN)/python: | $(UV)
 	$(UV) venv --quiet --allow-existing --python $(PYTHON) $(VENV)
 
-# The server and the demo's data, at the locked versions.
+# The server, the demo's data and what `lancegate sync` needs, at the locked versions.
 $(RUNNABLE): requirements.lock pyproject.toml | $(BIN)/python $(UV)
-	$(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock --editable ".[demo]"
+	$(UV) pip install --quiet --python $(BIN)/python --constraints requirements.lock --editable ".[demo,documents,models]"
 	touch $@
 
 # Those, every optional driver, and the test and lint tools.

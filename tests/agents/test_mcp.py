@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 from tests.support.agents import Agent
+from tests.support.models import Endpoint
 from tests.support.server import fresh_name, grant
+from tests.support.sql import status
 
 
 def picture():
@@ -66,6 +68,49 @@ def test_a_limited_agent_gets_its_own_rows_masked_from_every_tool(admin, limited
     records = admin.list_all("audit", user=limited.person.name)
     assert {each["way_in"] for each in records} == {"mcp"}
     assert {"served", "not_found"} <= {each["result"] for each in records}
+
+
+def test_search_is_by_meaning_where_the_caller_has_that_and_otherwise_by_text(server, admin):
+    name = server.put(
+        pa.table({"id": [1, 2, 3], "title": ["lamp", "kettle", "pot"], "body": ["river", "stone", "cloud"]})
+    )
+    agent, masked = Agent(admin), Agent(server.person(grant(name, masks={"body": "redact"})))
+
+    def best(asker, words):
+        return asker.rows("search", table=name, query=words, limit=1)[0]["id"]
+
+    with Endpoint() as model:
+        expression = f"embed('{model.add_to(admin).name}', body)"
+        status(admin, f"ALTER TABLE {name} ADD COLUMN meaning GENERATED ALWAYS AS ({expression})")
+        assert best(agent, "milestones") == 2
+        status(admin, f"CREATE INDEX ON {name} USING inverted (title)")
+        assert [row["id"] for row in agent.rows("search", table=name, query="cloudy kettle")] == [2, 3, 1]
+        model.taken()
+        assert (best(masked, "pot"), model.taken()) == (3, [])
+    about, *columns = agent.rows("describe_table", table=name)
+    assert (about["searchable_by_meaning"], columns[-1]["computed_as"]) == (True, expression)
+    assert "searchable_by_meaning" not in masked.rows("describe_table", table=name)[0]
+
+
+def test_views_are_listed_and_described_with_their_comments(server, admin, stranger, table):
+    plain, stored = (f"lance.public.{fresh_name('v')}" for _ in range(2))
+    query = f"SELECT id, body FROM {table}"
+    status(admin, f"CREATE VIEW {plain} AS {query}")
+    status(admin, f"CREATE MATERIALIZED VIEW {stored} AS {query}")
+    for view in (plain, stored):
+        status(admin, f"COMMENT ON TABLE {view} IS 'Wares'")
+        status(admin, f"COMMENT ON COLUMN {view}.id IS 'Its number'")
+    agent = Agent(server.person(grant(table, row_filter="id = 1"), grant(plain), grant(stored)))
+
+    assert agent.text("list_tables").split() == sorted([table, plain, stored])
+    assert agent.text("list_tables", contains=plain) == plain
+    for view, key in ((plain, "query"), (stored, "materialized_view_of")):
+        about, first, _ = agent.rows("describe_table", table=view)
+        assert (about["comment"], about[key], first["comment"]) == ("Wares", query, "Its number")
+        assert "is not allowed" in Agent(stranger).error("describe_table", table=view)
+    assert about["up_to_date"]
+    assert "is a plain view" in agent.error("search", table=plain, query="lantern")
+    assert "is not allowed" in Agent(server.person(grant(plain))).error("describe_table", table=plain)
 
 
 def test_a_strangers_agent_gets_nothing(stranger, table):

@@ -1,10 +1,12 @@
 """Every way of writing keeps a computed column true, in the same commit."""
 
+import io
 import random
 import threading
 
 import lance
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from tests.support import imports
@@ -15,6 +17,7 @@ from tests.support.server import fresh_name, grant, wait_until
 from tests.support.sql import refusal, rows, send, status, values
 
 WRITING = "data:SelectTable data:InsertTable data:UpdateTable data:DeleteTable"
+MARKDOWN = '<img src="logo.png">\n\n# Ämber\n\nIt takes a `List<T>`.'
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +170,17 @@ def test_a_declaration_cannot_be_forged_and_needs_the_right_to_use_models(server
     assert owner.http.post(f"/v1/table/lance$public${notes}/update_field_metadata", json=update).status_code == 400
 
 
+def test_a_copy_through_a_query_or_a_file_gets_plain_columns(server, admin, notes):
+    queried, viewed, imported = (fresh_name() for _ in range(3))
+    pq.write_table(server.dataset(notes).to_table(["id", "loud"]), file := io.BytesIO())
+    status(admin, f"CREATE TABLE {queried} AS SELECT id, loud FROM {notes}")
+    status(admin, f"CREATE MATERIALIZED VIEW {viewed} AS SELECT id, loud FROM {notes}")
+    assert imports.import_files(admin, imported, {"rows.parquet": file.getvalue()})["error"] is None
+    for name in (queried, viewed, imported):
+        assert counts(admin, name) == {}
+        assert values(admin, f"SELECT loud FROM {name} ORDER BY id") == ["RIVER", "STONE", None]
+
+
 def test_masks_cover_computed_columns_and_filters_see_them(server, admin, stranger, notes):
     analyst = server.person(grant(notes, WRITING, masks={"body": "redact"}, **NORTH_ONLY))
     status(analyst, f"INSERT INTO {notes} VALUES (4, 'north', 'cloud')")
@@ -270,13 +284,13 @@ def test_a_python_function_is_refused_with_what_to_use_instead(admin):
 
 
 def test_documents_are_read_as_they_are_uploaded_and_a_broken_one_stops_no_backfill(server, admin, model):
-    files = [pdf("a river"), docx("a stone"), b"<h1>A</h1><script>no</script><p>cloud</p>", "# Ämber".encode()]
+    files = [pdf("a river"), docx("a stone"), b"<h1>A</h1><script>no</script><p>cloud</p>", MARKDOWN.encode()]
     files += [b"%PDF-1.7 broken", None]
     schema = pa.schema([("id", pa.int64()), lance.blob_field("media")])
     name = server.put(pa.table([list(range(6)), lance.blob_array(files)], schema=schema))
     done = status(admin, f"ALTER TABLE {name} ADD COLUMN body GENERATED ALWAYS AS (extract_text(media))")
     status(admin, f"ALTER TABLE {name} ADD COLUMN meaning GENERATED ALWAYS AS (embed('{model.name}', body))")
-    texts = ["a river", "a stone", "A\n\ncloud", "# Ämber", None, None]
+    texts = ["a river", "a stone", "A\n\ncloud", MARKDOWN, None, None]
     assert (done["rows_failed"], values(admin, f"SELECT body FROM {name} ORDER BY id")) == (1, texts)
     assert values(admin, f"SELECT try_extract_text(media) FROM {name} ORDER BY id") == texts
     (failure,) = admin.list_all(f"tables/{name}/computed/body/failures")

@@ -145,6 +145,21 @@ def test_a_restricted_user_cannot_steer_anothers_refresh_to_hidden_rows(server, 
     assert refresh(admin, view) == ("rebuild", 1, 1)
 
 
+def test_it_refreshes_by_itself_only_for_as_long_as_its_makers_scoped_key_may(server, admin, table):
+    name, other = fresh_name("m"), server.put(customers(1))
+    key = admin.scoped("table:Create data:SelectTable", table, name)
+    refusal(key, f"CREATE MATERIALIZED VIEW {name} AS SELECT id FROM {other}", 403)
+    view_of(key, f"SELECT id FROM {table}", "WITH (auto_refresh_interval_seconds = 0.2)", name)
+    status(admin, f"DELETE FROM {table} WHERE id > 1")
+    wait_until(lambda: values(admin, f"SELECT count(*) FROM {name}") == [2])
+    admin.delete(f"users/admin/keys/{key.key_id}")
+    status(admin, f"DELETE FROM {table} WHERE id = 1")
+    wait_until(lambda: admin.get(f"views/{name}")["error"])
+    assert values(admin, f"SELECT count(*) FROM {name}") == [2]
+    status(admin, f"ALTER MATERIALIZED VIEW {name} SET (auto_refresh_enabled = true)")
+    wait_until(lambda: values(admin, f"SELECT count(*) FROM {name}") == [1])
+
+
 def test_fresh_rows_of_its_source_are_taken_in(server, admin):
     status(admin, f"CREATE TABLE {(table := fresh_name())} (id bigint PRIMARY KEY, n bigint)")
     assert admin.http.post(

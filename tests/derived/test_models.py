@@ -111,7 +111,7 @@ def test_words_search_in_sql_in_a_retriever_and_in_the_api_under_the_row_filter(
         parameters=[{"name": "words", "type": "string"}],
         sql=f"SELECT id FROM hybrid_search('{notes}', query => $words, k => 1)",
     )
-    assert north.post(f"retrievers/{retriever}/run", 200, parameters={"words": "amber"})["rows"] == [[4]]
+    assert north.post(f"retrievers/{retriever}/run", 200, parameters={"words": "amber"})["results"] == [{"id": 4}]
     assert "some words" in refusal(admin, f"SELECT id FROM vector_search('{notes}', text => ' ')")
 
 

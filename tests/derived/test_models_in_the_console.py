@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 from lancegate_console.screens.reads.passages import passage
 from tests.support.console import session
 from tests.support.data import NORTH_ONLY, customers
-from tests.support.models import Endpoint
+from tests.support.models import Endpoint, vector_of
 from tests.support.server import PASSWORD, grant
 
 
@@ -39,6 +39,13 @@ def test_from_a_new_model_to_a_search_by_meaning_and_a_failed_row(server, visit)
         page.get_by_role("button", name="Search", exact=True).click()
         expect(page.locator("blockquote").first).to_have_text(bodies[0])
         expect(page.locator("blockquote mark")).to_have_text(["river"])
+
+        page.goto(f"/tables/{name}/new-row")
+        expect(page.get_by_label("meaning")).to_have_count(0)
+        page.get_by_label("body").fill("amber")
+        page.get_by_role("button", name="Add the row").click()
+        expect(page.get_by_text("Added the row.")).to_be_visible()
+        assert server.dataset(name).to_table()["meaning"][-1].as_py() == vector_of("amber")
         assert page.problems == []
 
         north = session(server, server.person(grant(name, **NORTH_ONLY), password=PASSWORD).name).http

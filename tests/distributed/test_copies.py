@@ -81,6 +81,14 @@ def test_blobs_are_copied_by_create_insert_and_replace(lab, stable):
         assert [file.read() for file in copy.take_blobs("media", indices=range(len(ids)))] == [blobs[n] for n in ids]
 
 
+def test_a_split_insert_computes_the_targets_columns_and_a_split_create_declares_none(lab, big):
+    lab.send("CREATE TABLE t (id BIGINT, doubled GENERATED ALWAYS AS (id * 2))")
+    assert lab.partitions(lab.sql("INSERT INTO t SELECT id FROM big")) == 3
+    assert lab.dataset("t").count_rows("doubled = id * 2") == lab.dataset("big").count_rows()
+    assert lab.partitions(lab.sql("CREATE TABLE copy AS SELECT doubled FROM t")) == 3
+    assert not lab.dataset("copy").schema.field("doubled").metadata
+
+
 def test_every_partition_reads_the_version_that_the_copy_began_with(lab, big):
     before = ids_of(lab, "big")
     lab.when_done(1, lambda job: lab.dataset("big").delete("id >= 500"))

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import kafka as mock
 from tests.support.console import session, submit
+from tests.support.models import Endpoint, vector_of
 from tests.support.server import PASSWORD, Server, fresh_name, grant, wait_until
 from tests.support.tour import serious_findings
 
@@ -102,6 +103,26 @@ def test_records_become_rows_and_bad_ones_dead_letters_with_a_reason(new_sink, k
     newest = admin.get(f"tables/{sink.table}/versions")["results"][0]
     assert (newest["operation"], newest["author"]) == ("append", "admin")
     assert "sink" in {entry["way_in"] for entry in admin.list_all("audit", table=f"lance.public.{sink.table}")}
+
+
+@pytest.mark.parametrize("mode", ["insert", "upsert"])
+def test_records_get_their_computed_values_and_wait_while_the_model_is_down(new_sink, kafka, admin, mode):
+    with Endpoint() as model:
+        column = f"meaning GENERATED ALWAYS AS (embed('{model.add_to(admin).name}', body))"
+        admin.post(
+            "sql", 200, sql=f"CREATE TABLE {(table := fresh_name())} (id BIGINT PRIMARY KEY, body TEXT, {column})"
+        )
+        sink = new_sink(table=table, mode=mode)
+        kafka.send(
+            sink.topic, [{"id": 1, "body": "river"}, {"id": 2, "body": "refused"}, {"id": 3, "meaning": [1] * 4}]
+        )
+        sink.until(rows=1, dead_letters=2)
+        model.status = 401
+        kafka.send(sink.topic, [{"id": 4, "body": "stone"}])
+        sink.error(model.name)
+        model.status = 200
+        sink.until(rows=2, dead_letters=2)
+    assert {row["id"]: row["meaning"] for row in admin.rows(table)} == {1: vector_of("river"), 4: vector_of("stone")}
 
 
 def test_dead_letters_are_only_for_those_who_see_all_of_their_table(new_sink, kafka, server):

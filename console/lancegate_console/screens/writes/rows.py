@@ -16,6 +16,7 @@ from django.utils.text import Truncator
 
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, is_binary, is_text, plain_type, type_name
+from lancegate.core.computed import declaration_of
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.json_rows import rows_from_json
 from lancegate.core.json_text import parse_json
@@ -65,7 +66,7 @@ def _typed_row(fields: list[pa.Field], given: dict[str, str]) -> dict[str, Any]:
 
 
 def _can_be_typed(field: pa.Field) -> bool:
-    return not (contains_blob(field) or is_binary(field.type))
+    return not (contains_blob(field) or is_binary(field.type) or declaration_of(field))
 
 
 @page

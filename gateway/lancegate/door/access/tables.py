@@ -22,6 +22,7 @@ from lancegate.records.audit.models import Result
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision
+from lancegate.records.views import registry as view_registry
 
 _LEAVE_STORAGE_ALONE = (Action.SELECT, Action.DIRECT_STORAGE)
 _KERNEL = object()  # a handle cannot be made, or copied with changes, without it
@@ -257,5 +258,6 @@ def _locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
             snapshots.check_bases(record, snapshot)
             return record, snapshot
     if (record := locating.adopt_by_name(ref)) is None:
-        raise TableNotFound(f"There is no table {ref}.")
+        hint = " It is a plain view, which can only be read, and only with SQL." if view_registry.plain(ref) else ""
+        raise TableNotFound(f"There is no table {ref}.{hint}")
     return record, snapshots.snapshot_of(record, at)

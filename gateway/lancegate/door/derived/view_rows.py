@@ -4,6 +4,7 @@ Rows are matched by value, so the view needs no hidden column. One that stays th
 keeps its computed columns and its place in each index.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ import pyarrow.compute as pc
 from django.conf import settings
 from django.utils import timezone
 
-from lancegate.core.columns import is_text
+from lancegate.core.columns import is_text, is_vector
 from lancegate.core.errors import Conflict
 from lancegate.core.quoting import quote_column, quote_string
 from lancegate.core.spools import Spool
@@ -83,6 +84,7 @@ class Refresh:
     def __init__(self, table: OpenTable, view: View, progress: Callable[[str, float], None]) -> None:
         self._table, self._columns, self._progress = table, view.columns, progress
         self._state = View.objects.filter(id=view.id)
+        self._steady = [name for name in view.columns if not is_vector(table.field(name).type)]
 
     def replace_all(self, rows: Rows, reflects: list[Mark]) -> Written:
         self._state.update(version=self._table.version, reflects=None)
@@ -111,7 +113,18 @@ class Refresh:
             among = matching.joined(np.asarray(batch[ROW_ID]) for batch in found)
             count = len(among)
         parts = matching.match(rows, self._stored(table, among), rows.count + count, settings.SPOOL)
-        if len(ids := matching.joined(part.right_matched for part in parts)) < rows.count:
+        ids = matching.joined(part.right_matched for part in parts)
+        return ids if len(ids) == rows.count else self._find_without_vectors(table, rows, among, count)
+
+    def _find_without_vectors(self, table: OpenTable, rows: Rows, among: Numbers | None, count: int) -> Numbers:
+        """A model's last digits differ from call to call. The other columns will do if they leave no choice."""
+        if not 0 < len(self._steady) < len(self._columns):
+            raise NotInView
+        # Each is asked for twice, so that a row that is alike, and should stay, shows as a match too many.
+        wanted = ((batch.select(self._steady), numbers) for batch, numbers in itertools.chain(rows, rows))
+        stored = ((batch.select(self._steady), ids) for batch, ids in self._stored(table, among))
+        parts = matching.match(wanted, stored, 2 * rows.count + count, settings.SPOOL)
+        if len(ids := matching.joined(part.right_matched for part in parts)) != rows.count:
             raise NotInView
         return ids
 

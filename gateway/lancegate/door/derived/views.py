@@ -14,11 +14,11 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from lancegate.core import conforming, locks
+from lancegate.core import comments, conforming, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import widened
-from lancegate.core.errors import Forbidden, InvalidInput, TableExists, TableNotFound
+from lancegate.core.errors import ColumnNotFound, Forbidden, InvalidInput, TableExists, TableNotFound
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions, idempotency
 from lancegate.door.catalogs import listings, locating, polaris_entries, renaming, reserving, stores
@@ -113,6 +113,7 @@ def create_plain(caller: Caller, ref: TableRef, draft: Draft, *, replace: bool =
                 decisions.require(caller, Action.SELECT, table, unrestricted=True, detail="replace a copied view")
         view_guards.check_columns_unread(old.id, set(old.columns) - set(view.columns))
         view.id, view.created_at = old.id, old.created_at
+        view.comments = {name: text for name, text in old.comments.items() if name in ("", *view.columns)}
         with transaction.atomic():
             _save(caller, draft, replacing=True)
             View.objects.filter(id__in=readers).update(reflects=None)
@@ -159,11 +160,24 @@ def discard_unfilled(view_id: UUID) -> None:
 
 
 @contextmanager
-def _changing(caller: Caller, ref: TableRef, detail: str) -> Iterator[View]:
-    decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail=detail)
-    reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
+def _changing(caller: Caller, ref: TableRef, detail: str, action: Action = Action.DROP_TABLE) -> Iterator[View]:
+    decisions.require(caller, action, ref, unrestricted=True, detail=detail)
+    reserving.writable_catalog(caller, action, ref)
     with locks.hold("views"):
         yield View.objects.get(id=named(ref, materialized=False).id)
+
+
+def set_comment(caller: Caller, ref: TableRef, column: str | None, text: str | None) -> None:
+    """On a column of a plain view, or else on the view. No text removes the comment."""
+    with _changing(caller, ref, "comment", Action.ALTER_TABLE) as view:
+        comments.check(text)
+        name = ""
+        if column is not None:
+            alike = [each for each in view.columns if each.lower() == column.lower()]
+            if (name := column if column in alike or len(alike) != 1 else alike[0]) not in view.columns:
+                raise ColumnNotFound(f"There is no column {column[:200]!r} in {ref}.")
+        view.comments = {key: each for key, each in (view.comments | {name: text}).items() if each}
+        view.save(update_fields=["comments"])
 
 
 def drop_plain(caller: Caller, ref: TableRef, together: Collection[UUID] = (), at: datetime | None = None) -> None:

@@ -204,10 +204,7 @@ def set_schema_metadata(table: OpenTable, values: Mapping[str, str | None], *, r
 
 def set_comment(table: OpenTable, path: str | None, text: str | None) -> int:
     """On the column at ``path``, or else on the table. No text removes the comment."""
-    if text and len(text) > comments.MAX_LENGTH:
-        raise InvalidInput(f"A comment is at most {comments.MAX_LENGTH} characters long.", field="comment")
-    if text and "\0" in text:
-        raise InvalidInput("There is a NUL in the comment.", field="comment")
+    comments.check(text)
     values = {comments.KEY: text or None}
     return (
         set_schema_metadata(table, values)

@@ -16,7 +16,9 @@ from lancegate.core.errors import InvalidInput
 
 _MEMORY_BYTES = 2 * 2**30
 _AT_ONCE = threading.Semaphore(2)
-_HTML = re.compile(r"\s*<(?:!doctype html|\?xml|!--|[a-z][a-z0-9]*[\s>/])", re.IGNORECASE)
+_PAGE = re.compile(r"\s*<(?:!doctype html|\?xml|html)", re.IGNORECASE)
+_TAG = re.compile(r"\s*<(?:!--|[a-z][a-z0-9]*[\s>/])", re.IGNORECASE)
+_HEADING = re.compile(r"\n\r?\n#{1,6} ")  # Markdown may begin with a tag too, as for a logo
 
 
 class _Reader:
@@ -77,7 +79,9 @@ def _read(document: bytes) -> str:
 
     if (decoded := charset_normalizer.from_bytes(document).best()) is None or "\0" in str(decoded):
         raise ValueError("it is not plain text, Markdown, HTML, PDF or DOCX")
-    return str(html_text.extract_text(str(decoded))) if _HTML.match(str(decoded)) else str(decoded)
+    text = str(decoded)
+    is_html = _PAGE.match(text) or (_TAG.match(text) and (text.rstrip().endswith(">") or not _HEADING.search(text)))
+    return str(html_text.extract_text(text)) if is_html else text
 
 
 def _serve(pipe: Connection) -> None:

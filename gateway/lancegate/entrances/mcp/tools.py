@@ -2,8 +2,10 @@
 
 import base64
 import codecs
+import heapq
 import inspect
 from abc import abstractmethod
+from collections.abc import Mapping
 from contextlib import closing
 from itertools import islice
 from typing import Any
@@ -13,25 +15,31 @@ import pyarrow as pa
 from django.conf import settings
 from pydantic import BaseModel, ConfigDict, Field
 
-from lancegate.core.actions import Action
+from lancegate.core import computed
+from lancegate.core.actions import Action, Mask
 from lancegate.core.columns import is_binary, is_blob, is_vector, primary_key
-from lancegate.core.comments import comment_of
+from lancegate.core.comments import comment_of, with_comments
 from lancegate.core.errors import ColumnNotFound, Forbidden, LancegateError, TableNotFound, Throttled
 from lancegate.core.names import At, TableRef
 from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import listings
+from lancegate.door.derived import meaning, view_freshness, views
 from lancegate.door.reads import scanning, search
 from lancegate.door.sql import sql_blobs
 from lancegate.entrances.mcp.replies import Agent, Content, as_json, fitting, rows_content, text_content
+from lancegate.records.views import registry
 from lancegate.services.blobs import thumbnails
 from lancegate.services.blobs.blob_links import ColumnAddress
 from lancegate.services.reads import searching
-from lancegate.services.sql.messages import Request
+from lancegate.services.sql import running
+from lancegate.services.sql.messages import Mode, Request
 
 _TABLES_LISTED = 200
 _PICTURE_SIZE = 1024
 _TABLE = "The table's full name, as list_tables gives it."
+
+_About = tuple[dict[str, Any], pa.Schema, Mapping[str, Mask]]
 
 
 class Tool(BaseModel):
@@ -51,14 +59,16 @@ class Tool(BaseModel):
 
 
 class ListTables(Tool):
-    """List the full names of the tables that you may use."""
+    """List the full names of the tables and views that you may use."""
 
     contains: str = Field("", description="Only names that contain this text.")
     after: str = Field("", description="The last name of the previous reply, to go on from there.")
 
     def run(self, agent: Agent) -> Content:
         found = listings.usable_tables(agent.caller, None, search=self.contains, after=self.after)
-        names = [str(each.ref) for each in islice(found, _TABLES_LISTED + 1)]
+        plain = (str(ref) for ref, view in views.usable(agent.caller, None) if not view.is_materialized)
+        others = (name for name in plain if name > self.after and self.contains.lower() in name.lower())
+        names = list(islice(heapq.merge((str(each.ref) for each in found), others), _TABLES_LISTED + 1))
         shown = fitting(names[:_TABLES_LISTED])
         more = [f"The reply is capped. For more, give after={as_json(shown[-1])}."] if len(shown) < len(names) else []
         return text_content("\n".join([*shown, *more]) or "No table that your key may use matches.")
@@ -70,22 +80,49 @@ class DescribeTable(Tool):
     table: str = Field(description=_TABLE)
 
     def run(self, agent: Agent) -> Content:
-        table = open_table(agent.caller, TableRef.parse(self.table), Action.SELECT, detail="describe")
-        about: dict[str, Any] = {
-            "table": str(table.ref),
-            "comment": comment_of(table.schema),
-            "rows": scanning.count(table),
-            "row_filter_applies": table.is_filtered or None,
-            "primary_key": primary_key(table.schema) or None,
-            "text_indexed": search.text_columns(table) or None,
-        }
+        ref = TableRef.parse(self.table)
+        about, schema, masks = _about_view(agent, ref) if registry.plain(ref) else _about_table(agent, ref)
+        formulas = {name: each.expression for name, each in computed.declared(schema).items()}
         columns: list[dict[str, Any]] = [
             {"column": each.dotted_name, "type": each.type, "comment": each.comment, "masked": each.mask}
-            for each in describe_fields(table.schema, table.masks)
+            | {"computed_as": formulas.get(each.dotted_name)}
+            for each in describe_fields(schema, masks)
         ]
         lines = fitting(as_json(_without_nulls(each)) for each in (about, *columns))
         more = [f"The reply is capped. For all {len(columns)} columns, query information_schema.columns."]
         return text_content("\n".join(lines + more * (len(lines) <= len(columns))))
+
+
+def _about_table(agent: Agent, ref: TableRef) -> _About:
+    table = open_table(agent.caller, ref, Action.SELECT, detail="describe")
+    about = {
+        "table": str(table.ref),
+        "comment": comment_of(table.schema),
+        "rows": scanning.count(table),
+        "row_filter_applies": table.is_filtered or None,
+        "primary_key": primary_key(table.schema) or None,
+        "text_indexed": search.text_columns(table) or None,
+        "searchable_by_meaning": bool(meaning.columns(table)) or None,
+    }
+    if registry.by_id(table.id):
+        view = view_freshness.describe(agent.caller, ref)
+        about |= {"materialized_view_of": view.query, "up_to_date": view.is_fresh}
+    return about, table.schema, table.masks
+
+
+def _about_view(agent: Agent, ref: TableRef) -> _About:
+    """Its rows are not counted, as that would run its query."""
+    request = Request(agent.caller, f"SELECT * FROM {registry.sql_name(ref)} LIMIT 0", mode=Mode.QUERY)
+    result, view = running.run(request, has_left=agent.has_left), views.named(ref)
+    schema = with_comments(computed.undeclared(result.table().schema), view.comments)
+    about = {
+        "view": str(ref),
+        "comment": comment_of(schema),
+        "query": registry.definition(view),
+        "note": "Read it with sql. To search, use the tables in its query.",
+        "you_see_only_part_of": result.report.restricted or None,
+    }
+    return about, schema, {}
 
 
 def _without_nulls(values: dict[str, Any]) -> dict[str, Any]:

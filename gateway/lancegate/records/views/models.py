@@ -18,6 +18,7 @@ class View(Owned):
     # Only for a plain view.
     catalog = models.ForeignKey(Catalog, models.CASCADE, null=True, related_name="views")
     name = models.TextField(null=True)  # dotted, without the catalog's
+    comments = models.JSONField(default=dict)  # by column. The view's own is under "".
     dropped_at = models.DateTimeField(null=True)
 
     # Only for a materialized one. Cached rows do not follow these, so read them anew.

@@ -21,7 +21,7 @@ from lancegate.records.derived.models import Model
 from lancegate.records.views import registry
 from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
 from lancegate.services.automation.kinds import JobKind, read_options
-from lancegate.services.derived import models
+from lancegate.services.derived import computed_columns, models
 from lancegate.services.transfers import upload_store
 
 KIND = "sync"
@@ -70,7 +70,9 @@ def model_for(caller: Caller, ref: TableRef, asked: str | None) -> str:
     declared = computed.declared(chunks.schema).get(VECTOR) if chunks else None
     own = declared.model if declared else next(iter(view.models_used), None) if view else None
     if own and asked not in (None, own):
-        raise Conflict(f"{chunks_ref} is made for the model {own!r}. Drop it, and sync again.", field="model")
+        vector = computed_columns.embedding(str(asked), "text")
+        move = f"ALTER TABLE {registry.sql_name(chunks_ref)} ALTER COLUMN {VECTOR} SET EXPRESSION AS ({vector})"
+        raise Conflict(f"{chunks_ref} has the model {own!r}. Name none, or first run: {move}", field="model")
     name = own or asked or DEFAULT_MODEL
     if declared is None:
         _require(caller, chunks_ref, Action.ALTER_TABLE)

@@ -80,7 +80,7 @@ def _status(table: OpenTable, name: str, runs: list[JobView]) -> Reply:
         "auto_refresh": {
             "enabled": True,
             "active_job_id": active,
-            "state": "running" if active else "idle",
+            "state": "running" if active else "ready" if status.behind else "up_to_date",
             "failure_streak": next((count for count, job in enumerate(runs) if job.state != "failed"), len(runs)),
         },
     }

@@ -28,6 +28,7 @@ class Migration(migrations.Migration):
                 ("columns", models.JSONField()),
                 ("models_used", models.JSONField(default=list)),
                 ("name", models.TextField(null=True)),
+                ("comments", models.JSONField(default=dict)),
                 ("dropped_at", models.DateTimeField(null=True)),
                 ("auto_refresh", models.BooleanField(default=True)),
                 ("interval_seconds", models.FloatField(null=True)),
