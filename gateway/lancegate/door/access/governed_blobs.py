@@ -44,10 +44,12 @@ class BlobsByKey:
                 for name in self._path[1:]:
                     column = pc.struct_field(column, [name])
                 found = keys.key_values(batch[self._key.name])
+                described = column.to_pylist() if pa.types.is_struct(column.type) else None  # else it holds bytes
                 named = found if self._named_by is self._key else keys.key_values(batch[self._named_by.name])
                 for row, value in enumerate(found):
                     if value in undecided:
-                        locate = partial(self._locator.locate, addresses[row], column[row].as_py())
+                        cell = described[row] if described else column[row].as_py()
+                        locate = partial(self._locator.locate, addresses[row], cell)
                         cells[value].append(Cell(named[row], locate))
                         if len(cells[value]) > 1:
                             undecided.remove(value)

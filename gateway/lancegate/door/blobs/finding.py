@@ -1,19 +1,15 @@
 """Finds blobs by key, under the caller's row filter, and remembers where they are until the table changes."""
 
-import hashlib
-import logging
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 from cachetools import FIFOCache
 
-from lancegate.core import media_types
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.column_paths import join_path, split_path
@@ -25,48 +21,24 @@ from lancegate.core.errors import (
     InvalidInput,
     LancegateError,
     NotFound,
-    TableUnreadable,
 )
 from lancegate.core.names import At, TableRef
 from lancegate.door.access import tables, unaudited
 from lancegate.door.access.governed_blobs import BlobsByKey, Cell
+from lancegate.door.blobs import descriptions
+from lancegate.door.blobs.descriptions import Blob as Blob
 from lancegate.door.reads.row_keys import key_field, key_text, naming_field
 from lancegate.engine.blobs.blob_objects import ObjectSpan
-from lancegate.engine.blobs.blob_sources import External, FileSpan, InMemory, Source
+from lancegate.engine.blobs.blob_sources import External, Source
 from lancegate.engine.blobs.blob_sources import Reader as Reader
 from lancegate.engine.reads import keys, scans
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result as AuditResult
 
-logger = logging.getLogger(__name__)
-
 Result = TypeVar("Result")
 
-# Up to this size the ETag is a digest of the bytes. Above it, reading them all would cost too much, and it names
-# their place in a file that never changes.
-DIGEST_LIMIT = 2**20
 CACHE_BYTES = 128 * 2**20
 _ENTRY_BYTES = 1000
-
-
-@dataclass(frozen=True, slots=True)
-class Blob:
-    size: int
-    etag: str
-    media_type: str
-    _source: Source
-
-    @property
-    def opens_at_once(self) -> bool:
-        return self._source.opens_at_once
-
-    @property
-    def bytes_in_memory(self) -> int:
-        return self.size if isinstance(self._source, InMemory) else 0
-
-    def open(self) -> Reader:
-        """Raises FileNotFoundError if a cleanup has removed the file since: look the blob up again."""
-        return self._source.open()
 
 
 Found = Blob | None  # None is a null cell
@@ -215,24 +187,13 @@ def _or_error(work: Callable[..., Result], *arguments: object) -> Result | Lance
 
 def _described(source: Source) -> Blob:
     """What is known of bytes that never change outlives the version in which they were found."""
-    if type(source) not in (FileSpan, ObjectSpan):
-        return _describe(source)
+    if not descriptions.never_changes(source):
+        return descriptions.describe(source)
     with _lock:
         known = _known.get((source,))
     if known is not None and known.found is not None:
         return known.found
-    blob = _describe(source)
+    blob = descriptions.describe(source)
     with _lock:
         _known[source,] = _Known(blob)
     return blob
-
-
-def _describe(source: Source) -> Blob:
-    try:
-        with closing(source.open()) as reader:
-            head = reader.read(0, source.size if source.size <= DIGEST_LIMIT else media_types.HEAD_LENGTH)
-    except OSError as error:
-        logger.warning("Cannot read a blob: %s", error)
-        raise TableUnreadable("The blob's file cannot be read. The server's log has the details.") from error
-    digest = hashlib.sha256(head if source.size <= DIGEST_LIMIT else source.identity.encode()).hexdigest()
-    return Blob(source.size, f'"{digest[:32]}"', media_types.media_type(head[: media_types.HEAD_LENGTH]), source)

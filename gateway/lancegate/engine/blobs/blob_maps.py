@@ -5,6 +5,7 @@ as it is, but for the fragments that the commit changed.
 """
 
 import threading
+from bisect import bisect_left
 from collections.abc import Collection, Hashable
 from dataclasses import dataclass
 from typing import Any
@@ -67,10 +68,15 @@ class _Part:
         kept = ~np.isin(self.rows[ADDRESS].to_numpy() >> 32, fragment_ids)
         return self if kept.all() else _Part(self.hashes[kept], self.rows.filter(kept))
 
-    def with_hashes(self, wanted: list[int]) -> pa.RecordBatch | None:
-        starts, stops = (self.hashes.searchsorted(wanted, side).tolist() for side in ("left", "right"))
-        spans = [np.arange(start, stop) for start, stop in zip(starts, stops, strict=True) if start < stop]
-        return self.rows.take(np.concatenate(spans)) if spans else None
+    def with_hashes(self, wanted: set[int]) -> pa.RecordBatch | None:
+        """NumPy's own search would let go of the interpreter lock, and getting it back takes longer than this."""
+        hashes, found = self.hashes.data, []
+        for each in wanted:
+            at = bisect_left(hashes, each)
+            while at < len(hashes) and hashes[at] == each:
+                found.append(at)
+                at += 1
+        return self.rows.take(pa.array(found, pa.int64())) if found else None
 
 
 class _Map:
@@ -166,5 +172,5 @@ def look_up(snapshot: Snapshot, cells: Cells, values: Collection[Hashable]) -> l
         known.lock.release()
     if parts is None:
         return None
-    wanted = list(set(map(hash, values)))
+    wanted = set(map(hash, values))
     return [rows for part in parts if (rows := part.with_hashes(wanted)) is not None]

@@ -38,7 +38,8 @@ def parse_key(field: pa.Field, text: str) -> Hashable:
         if is_text(kind):
             return text
         if pa.types.is_integer(kind):
-            return int(pa.scalar(int(text if _INTEGER.fullmatch(text) else ""), kind).as_py())
+            number = int(text if _INTEGER.fullmatch(text) else "")
+            return number if 0 <= number < 1 << (kind.bit_width - 1) else int(pa.scalar(number, kind).as_py())
         if is_binary(kind):
             raw = uuid.UUID(text).bytes if "-" in text else bytes.fromhex(text)
             return bytes(pa.scalar(raw, kind).as_py())
@@ -54,7 +55,7 @@ def parse_key(field: pa.Field, text: str) -> Hashable:
 def key_values(column: pa.Array | pa.ChunkedArray) -> list[Hashable]:
     """Values that compare exactly: times as whole numbers, as Python's own types would drop nanoseconds."""
     kind = plain_type(column.type)
-    column = column.cast(kind)
+    column = column if column.type == kind else column.cast(kind)
     if pa.types.is_temporal(kind):
         column = column.cast(pa.int32() if kind.bit_width == 32 else pa.int64())
     return list(column.to_pylist())

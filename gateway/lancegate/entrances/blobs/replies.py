@@ -71,6 +71,11 @@ async def send_blob(
         await send_whole(send, status, headers)
         return status, 0
 
+    if length <= ONE_PIECE and (held := blob.held) is not None:
+        traffic.served(length)
+        await send_whole(send, status, headers, held[start:stop])
+        return status, length
+
     # The first bytes are read before any header goes out, so a missing file or store can still be answered.
     reader = blob.open() if blob.opens_at_once else await in_thread(blob.open)
     try:

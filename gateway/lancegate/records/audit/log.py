@@ -15,6 +15,7 @@ from uuid import UUID
 
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, transaction
+from django.db.backends.utils import CursorWrapper
 from django.utils import timezone
 
 from lancegate.core.caller import Caller
@@ -34,9 +35,10 @@ _COLUMNS = (
     'time, "user", viewed_by, action, outcome, "table", table_id, version, branch, way_in, address, detail, count, '
     'result, "key", "column", key_column, key_value'
 )
-_INSERT = f"INSERT INTO audit_auditevent ({_COLUMNS}) VALUES {{}} RETURNING id"
+_INSERT = f"INSERT INTO audit_auditevent ({_COLUMNS}) VALUES {{}}"
 _ROW = f"({', '.join('%s' for _ in _COLUMNS.split(','))})"
 _ROWS_A_STATEMENT = 256
+_OUTCOMES = {True: Outcome.ALLOWED.value, False: Outcome.DENIED.value}
 
 
 class BlobKey(NamedTuple):
@@ -250,7 +252,7 @@ def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
             entry.caller.user,
             entry.caller.viewed_by,
             str(entry.action),
-            (Outcome.ALLOWED if entry.allowed else Outcome.DENIED).value,
+            _OUTCOMES[entry.allowed],
             entry.table,
             entry.table_id and entry.table_id.hex,
             entry.version,
@@ -259,7 +261,7 @@ def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
             entry.caller.address,
             _storable(_detail(entry)),
             count,
-            entry.result and entry.result.value,
+            entry.result and str(entry.result),
             entry.caller.key_id and entry.caller.key_id.replace("-", ""),
             *(map(_storable, entry.blob) if entry.blob else (None, None, None)),
         )
@@ -269,14 +271,21 @@ def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
     try:
         with transaction.atomic() if len(rows) > _ROWS_A_STATEMENT else nullcontext(), connection.cursor() as cursor:
             for start in range(0, len(rows), _ROWS_A_STATEMENT):
-                some = rows[start : start + _ROWS_A_STATEMENT]
-                cursor.execute(_INSERT.format(", ".join([_ROW] * len(some))), list(chain.from_iterable(some)))
-                ids += sorted(event_id for (event_id,) in cursor.fetchall())
+                ids += _insert(cursor, rows[start : start + _ROWS_A_STATEMENT])
         return ids
     except DatabaseError as error:
         logger.error("The audit log cannot be written: %s", error)
         _end_all_folds()
         raise Unavailable("The audit log cannot be written, so nothing is served.") from error
+
+
+def _insert(cursor: CursorWrapper, rows: Sequence[tuple[Any, ...]]) -> Iterable[int]:
+    statement, values = _INSERT.format(", ".join([_ROW] * len(rows))), list(chain.from_iterable(rows))
+    if cursor.db.vendor == "sqlite":  # its ids follow one another, and to fetch each would give up the interpreter lock
+        cursor.execute(statement, values)
+        return range(cursor.lastrowid - len(rows) + 1, cursor.lastrowid + 1)
+    cursor.execute(f"{statement} RETURNING id", values)
+    return sorted(event_id for (event_id,) in cursor.fetchall())
 
 
 def _remember(opened: dict[Entry, Fold]) -> None:
