@@ -4,6 +4,8 @@ from typing import Any
 
 import httpx
 
+MAX_RETRY_AFTER_SECONDS = 60
+
 
 class ClientError(Exception):
     """The base of every error of the client."""
@@ -16,13 +18,17 @@ class Unreachable(ClientError):
 class ServerError(ClientError):
     """The server refused. ``status`` is the HTTP status and ``code`` the Lance Namespace code."""
 
-    def __init__(self, message: str, status: int = 0, code: int | None = None) -> None:
+    def __init__(self, message: str, status: int = 0, code: int | None = None, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.status, self.code = status, code
+        self.status, self.code, self.retry_after = status, code, retry_after
 
 
 class BlobChanged(ClientError):
     """The blob was replaced while it was being read, so the rest of the bytes that were started on are gone."""
+
+
+class RightsChanged(ClientError):
+    """A loader's caller lost the right to read, or has other row filters or masks than when it began."""
 
 
 class JobFailed(ClientError):
@@ -45,7 +51,13 @@ def check(reply: httpx.Response) -> None:
         message, code = reply.json()["error"], reply.json()["code"]
     except (ValueError, KeyError, TypeError):
         raise _not_ours(reply) from None
-    raise ServerError(message, reply.status_code, code)
+    raise ServerError(message, reply.status_code, code, retry_after(reply))
+
+
+def retry_after(reply: httpx.Response) -> float:
+    """For how many seconds the server asks to be left alone."""
+    asked = reply.headers.get("retry-after", "")
+    return min(float(asked), MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
 
 
 def json_of(reply: httpx.Response) -> Any:
@@ -56,4 +68,5 @@ def json_of(reply: httpx.Response) -> Any:
 
 
 def _not_ours(reply: httpx.Response) -> ServerError:
-    return ServerError(f"{reply.url} answered {reply.status_code}, and not as Lancegate does.", reply.status_code)
+    message = f"{reply.url} answered {reply.status_code}, and not as Lancegate does."
+    return ServerError(message, reply.status_code, None, retry_after(reply))

@@ -4,34 +4,37 @@ import base64
 import json
 import math
 import os
-import sys
+import re
+import tempfile
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from datetime import date
-from datetime import time as time_of_day
-from decimal import Decimal
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
 from typing import IO, Any, Self, overload
 from urllib.parse import quote
 
-import click
 import httpx
 import pyarrow as pa
 
-from lancegate.client import blob_batches, blobs
+from lancegate.client import blob_batches, blob_files, blobs, streams
 from lancegate.client.errors import ClientError, JobFailed, ServerError, Unreachable, check, json_of
+from lancegate.client.loader import Loader
+from lancegate.client.progress import bar
 from lancegate.client.retries import RETRIES, Body, RetryingClient
+from lancegate.client.streams import ARROW_STREAM
+from lancegate.client.values import Parameters, encoded, given, key_text, plain
 
-ARROW_STREAM = "application/vnd.apache.arrow.stream"
 CHUNK_SIZE = 2**20
 POLL_SECONDS = 0.25
 
-Parameters = Sequence[Any] | Mapping[str, Any] | None
+_SETS = re.compile(r"(?:\s|--.*\n|/\*[\s\S]*?\*/)*+(?:SET|USE)\b", re.IGNORECASE)
 
 
 class Session:
-    """``SET`` lasts as long as this object. Give two objects one ``name`` to share it. Threads may share a session.
+    """``SET`` and ``USE`` last as long as this object. Give two objects one ``name`` to share them.
+
+    Threads may share a session, and other processes may inherit or unpickle it. Its pickle holds the key.
 
     ``timeout`` bounds connecting and each wait for a blob's bytes. The server bounds how long a statement runs.
     A call whose reply is lost, or that meets a busy server, is sent again up to ``retries`` times. It writes once.
@@ -48,11 +51,29 @@ class Session:
         retries: int = RETRIES,
     ) -> None:
         self.name, self.catalog = name or uuid.uuid4().hex, catalog
-        self._http = RetryingClient(
-            retries, base_url=url, headers={"authorization": f"Bearer {token.strip()}"}, timeout=timeout
-        )
+        self._url, self._token, self._timeout, self._retries = url, token.strip(), timeout, retries
         self._is_named, self._has_settings = name is not None, False
         self._patient = httpx.Timeout(None, connect=timeout)
+        self._clients: dict[int, RetryingClient] = {}
+
+    @property
+    def http(self) -> RetryingClient:
+        """This process's own, since a fork must not use its parent's connections."""
+        if (client := self._clients.get(os.getpid())) is None:
+            headers = {"authorization": f"Bearer {self._token}"}
+            client = RetryingClient(self._retries, base_url=self._url, headers=headers, timeout=self._timeout)
+            client = self._clients.setdefault(os.getpid(), client)
+        return client
+
+    def copy(self, *, retries: int | None = None) -> "Session":
+        """The same user and settings, on connections of its own. Closing it resets nothing."""
+        retries = self._retries if retries is None else retries
+        return Session(
+            self._url, self._token, catalog=self.catalog, name=self.name, timeout=self._timeout, retries=retries
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.copy())
 
     def __enter__(self) -> Self:
         return self
@@ -62,15 +83,47 @@ class Session:
 
     def close(self) -> None:
         """The server keeps a setting until it is reset, and nobody could use this session's again."""
-        if self._has_settings and not self._is_named:
+        if self._has_settings and not self._is_named and next(iter(self._clients), None) == os.getpid():
             with suppress(ClientError):
-                self.sql("RESET lance.wap.branch")
+                self.sql("RESET ALL")
             self._has_settings = False
-        self._http.close()
+        self.http.close()
 
     def sql(self, statement: str, parameters: Parameters = None) -> pa.Table:
         """The statement's rows. ``parameters`` is a list for ``?`` and ``$1``, or a mapping for ``$name``."""
         return self._table("/api/v1/sql", self._statement(statement, parameters))[0]
+
+    def stream(self, statement: str, parameters: Parameters = None) -> pa.RecordBatchReader:
+        """The statement's rows, fetched as they are read. pandas, Polars and DuckDB all take such a reader."""
+        with self._cancelable(self._statement(statement, parameters)) as body:
+            reply = self.call("POST", "/api/v1/sql", json=body, headers={"accept": ARROW_STREAM}, stream=True)
+        return streams.reader_of(reply)
+
+    def write(
+        self, table: str, data: Any, *, mode: str = "create_append", on: str | Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """Write a data frame, or anything else that gives Arrow, in one commit. The reply has ``version`` and ``rows``.
+
+        ``mode`` is ``create``, ``append``, ``create_append``, ``replace``, or ``upsert``, which matches rows ``on``
+        some columns or else on the primary key. A pandas index is written only if it has a name.
+        """
+        query = {"mode": mode, "on": [on] if isinstance(on, str) else list(on)}
+        query |= {"catalog": self.catalog, "session": self.name}
+        with tempfile.SpooledTemporaryFile(2 * streams.BATCH_BYTES) as file:  # so that it can be sent again
+            streams.write_rows(data, file)
+            headers = {"content-type": ARROW_STREAM, "content-length": str(file.tell())}
+            file.seek(0)
+            route = f"tables/{quote(table, safe='')}/ingest"
+            return dict(self.request("POST", route, params=query, content=_body_of(file), headers=headers))
+
+    def loader(self, table: str, columns: Sequence[str] | None = None, **options: Any) -> Loader:
+        """Shuffled Arrow batches with blobs as bytes, all from the version that is the latest now.
+
+        The keywords are ``batch_size``, ``seed``, ``rank``, ``world_size``, ``shuffle``, ``drop_last``, ``filter``,
+        ``version``, ``tag``, ``branch``, ``prefetch`` and ``retries``. Shards of one version and seed are disjoint
+        and cover every row. If the caller's rights change, it raises RightsChanged.
+        """
+        return Loader(self.copy(), table, columns, **options)
 
     def execute(self, statement: str, parameters: Parameters = None, *, progress: bool = False) -> dict[str, Any]:
         """The status of a write, or the report of upkeep, for which ``progress`` draws a bar."""
@@ -84,19 +137,18 @@ class Session:
     def export(self, statement: str, sink: IO[bytes], format: str, parameters: Parameters = None) -> None:
         """Stream the statement's rows to a file as ``csv``, ``jsonl`` or ``parquet``."""
         body = self._statement(statement, parameters) | {"format": format}
-        with self._reaching(), self._http.stream("POST", "/api/v1/sql", json=body, timeout=self._patient) as reply:
-            check(reply)
+        with self._reaching(), closing(self.call("POST", "/api/v1/sql", json=body, stream=True)) as reply:
             for chunk in reply.iter_bytes():
                 sink.write(chunk)
 
     def retrieve(self, name: str, parameters: Mapping[str, Any] | None = None, /, **more: Any) -> pa.Table:
         """Run a saved retriever."""
-        values = {key: _plain(value) for key, value in {**(parameters or {}), **more}.items()}
+        values = {key: plain(value) for key, value in {**(parameters or {}), **more}.items()}
         return self._table(f"/api/v1/retrievers/{quote(name, safe='')}/run", {"parameters": values})[0]
 
     def request(self, method: str, route: str, **request: Any) -> Any:
         """The JSON reply of a route under ``/api/v1/``, or None if it has none. The keywords are httpx's."""
-        return json_of(self._call(method, f"/api/v1/{route}", **request))
+        return json_of(self.call(method, f"/api/v1/{route}", **request))
 
     def wait(
         self, job_id: str, *, progress: bool = True, timeout: float | None = None, patience: float = 0
@@ -107,18 +159,9 @@ class Session:
         """
         deadline, pause = time.monotonic() + (math.inf if timeout is None else timeout), 0.02
         job = self._job(job_id, patience)
-        bar = click.progressbar(
-            length=1000,
-            label=job["kind"],
-            file=sys.stderr,
-            show_eta=False,
-            hidden=not progress,
-            item_show_func=lambda stage: stage,
-        )
-        with bar:
+        with bar(job["kind"], hidden=not progress) as show:
             while True:
-                bar.update(round(job["progress"]["fraction"] * 1000) - bar.pos, job["progress"]["stage"])
-                bar.render_progress()  # a new stage, at the same fraction
+                show(job["progress"]["fraction"], job["progress"]["stage"])
                 if job["state"] == "succeeded":
                     return job
                 if job["state"] not in ("queued", "running"):
@@ -192,8 +235,23 @@ class Session:
     def read_blob(self, table: str, key_column: str, key_value: object, column: str, **at: Any) -> bytes | None:
         """The blob, or None if the cell is null. The keywords are those of ``stream_blob``."""
         download = self._download(table, key_column, key_value, column, **at)
-        data = b"".join(download.chunks(CHUNK_SIZE))
+        data = download.whole()
         return None if download.is_null else data
+
+    def open_blob(
+        self, table: str, key_column: str, key_value: object, column: str, **at: Any
+    ) -> blob_files.BlobFile | None:
+        """The blob as a file that can seek, or None if the cell is null. It fetches little more than is read.
+
+        The keywords are ``version``, ``tag``, ``branch`` and ``retries``.
+        """
+
+        def download(offset: int, length: int, etag: str | None = None) -> blobs.Download:
+            return self._download(table, key_column, key_value, column, offset=offset, length=length, etag=etag, **at)
+
+        first = download(0, blob_files.LEAST_AHEAD)
+        head = first.whole()
+        return None if first.is_null else blob_files.BlobFile(partial(download, etag=first.etag), first.size, head)
 
     def read_blobs(
         self,
@@ -216,9 +274,9 @@ class Session:
         """
         if keys_a_request < 1:
             raise ValueError("keys_a_request must be at least 1.")
-        cell = {"column": column, "key_column": key_column, **_given(version=version, tag=tag, branch=branch)}
-        batches = blob_batches.Batches(self._http, table, cell, retries, missing_ok=missing_ok)
-        return batches.blobs(map(_key, key_values), keys_a_request)
+        cell = {"column": column, "key_column": key_column, **given(version=version, tag=tag, branch=branch)}
+        batches = blob_batches.Batches(self.http, table, cell, retries, missing_ok=missing_ok)
+        return batches.blobs(map(key_text, key_values), keys_a_request)
 
     def write_blob(
         self,
@@ -232,14 +290,14 @@ class Session:
         branch: str | None = None,
     ) -> dict[str, Any]:
         """Put bytes, a path or a file into the row with that key, or else into a new row with these ``values``."""
-        query = _given(table=table, column=column, key_column=key_column, key_value=_key(key_value), branch=branch)
+        query = given(table=table, column=column, key_column=key_column, key_value=key_text(key_value), branch=branch)
         if values is not None:
-            query["values"] = json.dumps(_plain(values), default=lambda raw: base64.b64encode(raw).decode())
+            query["values"] = json.dumps(plain(values), default=lambda raw: base64.b64encode(raw).decode())
         with ExitStack() as stack:
             file = stack.enter_context(open(data, "rb")) if isinstance(data, str | os.PathLike) else data
             content = file if isinstance(file, bytes) else _body_of(file)
             headers = {"content-type": "application/octet-stream"}
-            return dict(json_of(self._call("PUT", blobs.PATH, params=query, content=content, headers=headers)))
+            return dict(json_of(self.call("PUT", blobs.PATH, params=query, content=content, headers=headers)))
 
     def _download(
         self,
@@ -254,30 +312,38 @@ class Session:
         tag: str | None = None,
         branch: str | None = None,
         retries: int = 8,
+        etag: str | None = None,
     ) -> blobs.Download:
-        query = _given(table=table, column=column, key_column=key_column, key_value=_key(key_value))
+        query = given(table=table, column=column, key_column=key_column, key_value=key_text(key_value))
         return blobs.Download(
-            self._http, query | _given(version=version, tag=tag, branch=branch), offset, length, retries
+            self.http, query | given(version=version, tag=tag, branch=branch), offset, length, retries, etag
         )
 
     def _statement(self, statement: str, parameters: Parameters) -> dict[str, Any]:
-        self._has_settings |= statement.lstrip()[:3].upper() == "SET"
-        return {"sql": statement, "session": self.name, "catalog": self.catalog, **_encoded(parameters)}
+        self._has_settings |= bool(_SETS.match(statement))
+        return {"sql": statement, "session": self.name, "catalog": self.catalog, **encoded(parameters)}
 
     def _table(self, route: str, body: dict[str, Any]) -> tuple[pa.Table, str | None]:
         """The rows, and the id of the job that the statement has queued."""
+        with self._cancelable(body) as named:
+            reply = self.call("POST", route, json=named, headers={"accept": ARROW_STREAM})
+        return pa.ipc.open_stream(reply.content).read_all(), reply.headers.get("x-job-id")
+
+    @contextmanager
+    def _cancelable(self, body: dict[str, Any]) -> Iterator[dict[str, Any]]:
+        """Ctrl-C stops the statement on the server too."""
         query_id = uuid.uuid4().hex
         try:
-            reply = self._call("POST", route, json=body | {"query_id": query_id}, headers={"accept": ARROW_STREAM})
-            return pa.ipc.open_stream(reply.content).read_all(), reply.headers.get("x-job-id")
+            yield body | {"query_id": query_id}
         except KeyboardInterrupt:
             with suppress(httpx.TransportError):
-                self._http.post(f"/api/v1/sql/{query_id}/cancel")
+                self.http.post(f"/api/v1/sql/{query_id}/cancel")
             raise
 
-    def _call(self, method: str, route: str, **request: Any) -> httpx.Response:
+    def call(self, method: str, path: str, **request: Any) -> httpx.Response:
+        """As ``request``, for any path of the server, and with httpx's reply."""
         with self._reaching():
-            check(reply := self._http.call(method, route, timeout=self._patient, **request))
+            check(reply := self.http.call(method, path, timeout=self._patient, **request))
         return reply
 
     @contextmanager
@@ -285,7 +351,7 @@ class Session:
         try:
             yield
         except httpx.TransportError as error:
-            raise Unreachable(f"Cannot reach the server at {self._http.base_url}: {error}") from error
+            raise Unreachable(f"Cannot reach the server at {self.http.base_url}: {error}") from error
 
 
 def _body_of(file: IO[bytes]) -> Body | Iterator[bytes]:
@@ -298,40 +364,3 @@ def _body_of(file: IO[bytes]) -> Body | Iterator[bytes]:
         yield from iter(lambda: file.read(CHUNK_SIZE), b"")
 
     return Body(pieces)
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _key(value: object) -> str | None:
-    plain = _plain(value)
-    return None if plain is None else str(plain).lower() if isinstance(plain, bool) else str(plain)
-
-
-def _plain(value: Any) -> Any:
-    """The value as JSON has it."""
-    if isinstance(value, Mapping):
-        return {name: _plain(item) for name, item in value.items()}
-    if isinstance(value, date | time_of_day):
-        return value.isoformat()
-    if isinstance(value, Decimal | uuid.UUID):
-        return str(value)
-    return value.tolist() if hasattr(value, "tolist") else value  # NumPy's arrays and numbers
-
-
-def _encoded(parameters: Parameters) -> dict[str, str]:
-    """As one row of Arrow, which unlike JSON carries bytes, times, decimals and NaN."""
-    if not parameters:
-        return {}
-    named = parameters if isinstance(parameters, Mapping) else {str(n): each for n, each in enumerate(parameters, 1)}
-    row = pa.table(
-        {
-            name: pa.array([value], pa.uint64() if isinstance(value, int) and value >= 2**63 else None)
-            for name, value in named.items()
-        }
-    )
-    sink = pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, row.schema) as writer:
-        writer.write_table(row)
-    return {"arrow_parameters": base64.b64encode(sink.getvalue()).decode()}

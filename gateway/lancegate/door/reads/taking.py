@@ -15,7 +15,7 @@ from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_blobs
 
 _BYTES_AT_ONCE = 32 * 2**20
-_PIECE_BYTES = 2**20
+PIECE_BYTES = 2 * 2**20
 _FIRST_ROWS, _FIRST_ROWS_WITH_BYTES = 1024, 16
 
 
@@ -49,7 +49,7 @@ def take(table: OpenTable, row_ids: Sequence[int], columns: Sequence[str] | None
             found = visible.with_ids(wanted).scan([each.name for each in plain], with_row_id=True).stream().read_all()
             places = pc.index_in(pa.array(wanted, pa.uint64()), found[ROW_ID].combine_chunks()).drop_null()
             for batch in filter(len, found.take(places).to_batches()):
-                for piece in sql_blobs.with_bytes(table, batch, blobs, _PIECE_BYTES) if blobs else [batch]:
+                for piece in sql_blobs.with_bytes(table, batch, blobs, PIECE_BYTES) if blobs else [batch]:
                     yield piece.select(schema.names).cast(schema)
             done, count = done + count, max(min(8 * count, count * _BYTES_AT_ONCE // max(found.nbytes, 1)), 1)
 

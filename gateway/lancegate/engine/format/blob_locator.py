@@ -41,6 +41,7 @@ class Locator:
         self._files: dict[int, DataFile | None] = {}
         self._access = snapshot.location.s3
         self._found: set[str] = set()
+        self._places: dict[tuple[object, ...], tuple[str, str]] = {}  # of the files that hold many blobs
 
     def locate(self, address: int, cell: dict[str, Any] | bytes | None) -> Source | None:
         """The source of the cell that a scan gave for this row address. None for a null."""
@@ -55,8 +56,12 @@ class Locator:
             return None if "kind" not in cell and self._is_null(address) else InMemory(b"")
         if kind == Kind.MANAGED and ".." in unquote(cell["blob_uri"]).split("/"):
             raise Forbidden("This blob points outside its table.")
-        file = self._data_file(address >> 32)
-        if file is not None and (place := self._place(kind, cell, file)):
+        shared = address >> 32, kind, cell.get("blob_id"), cell.get("blob_uri")
+        if (place := self._places.get(shared)) is None and (file := self._data_file(address >> 32)) is not None:
+            place = self._place(kind, cell, file)
+            if place and kind in (Kind.INLINE, Kind.PACKED):
+                self._places[shared] = place
+        if place:
             folder, name = place
             if self._access is not None and is_s3(folder):
                 return ObjectSpan(f"{folder}/{name}", self._access, start, size, f"{name}:{start}:{size}")

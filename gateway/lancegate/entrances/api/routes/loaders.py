@@ -89,7 +89,7 @@ class _Streaming(View):
     def answer(self, table: OpenTable, rows: pa.RecordBatchReader) -> StreamingHttpResponse:
         def pieces() -> Iterator[bytes]:
             with downloads.counted(self.caller.user):
-                all_pieces = arrow.write_pieces(rows, ARROW_STREAM)
+                all_pieces = arrow.write_pieces(rows, ARROW_STREAM, 2 * taking.PIECE_BYTES)
                 first = next(all_pieces)
                 yield b""
                 yield from chain([first], all_pieces)
