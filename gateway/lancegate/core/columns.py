@@ -19,7 +19,7 @@ def child_fields(kind: pa.DataType) -> list[pa.Field]:
     return [kind.field(number) for number in range(kind.num_fields)]
 
 
-def _changed(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
+def changed_inside(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
     """With the change made to each field inside its structs and lists."""
     kind = field.type
     if pa.types.is_struct(kind):
@@ -34,7 +34,7 @@ def with_wide_keys(field: pa.Field) -> pa.Field:
     kind = field.type
     if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
         return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
-    return _changed(field, with_wide_keys)
+    return changed_inside(field, with_wide_keys)
 
 
 def widened(schema: pa.Schema) -> pa.Schema:
@@ -45,7 +45,7 @@ def widened(schema: pa.Schema) -> pa.Schema:
 def with_optional_fields(field: pa.Field) -> pa.Field:
     """Under a null struct, Lance gives null for a required field too, which Arrow's own checks refuse."""
     is_struct = pa.types.is_struct(field.type)
-    return _changed(field, lambda inner: with_optional_fields(inner.with_nullable(True) if is_struct else inner))
+    return changed_inside(field, lambda inner: with_optional_fields(inner.with_nullable(True) if is_struct else inner))
 
 
 def extension_name(field: pa.Field) -> str:

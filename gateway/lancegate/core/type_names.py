@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, is_blob
+from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, is_binary, is_blob, is_list, is_text, type_name
 from lancegate.core.conforming import BLOB_CELL
 from lancegate.core.errors import InvalidInput
+from lancegate.core.quoting import quote_name
 
 
 class _Spellings(NamedTuple):
@@ -107,3 +108,28 @@ def import_type_name(field: pa.Field) -> str:
     if pa.types.is_decimal128(kind):
         return f"decimal({kind.precision},{kind.scale})"
     return next((name for name, each in IMPORT_TYPES.items() if each == kind), str(kind))
+
+
+def sql_type_name(field: pa.Field) -> str:
+    """As CREATE TABLE takes it, or the nearest that it takes. A type that SQL cannot spell goes by the API's name."""
+    kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+    if is_blob(field):
+        return "BLOB"
+    if is_text(kind) or is_binary(kind):
+        return "TEXT" if is_text(kind) else "BINARY"
+    if pa.types.is_unsigned_integer(kind):
+        return f"{sql_type_name(field.with_type(pa.type_for_alias(str(kind)[1:])))} UNSIGNED"
+    if pa.types.is_timestamp(kind):
+        digits = {"s": "(0)", "ms": "(3)", "us": "", "ns": "(9)"}[kind.unit]
+        return f"{'TIMESTAMPTZ' if kind.tz else 'TIMESTAMP'}{digits}"
+    if pa.types.is_date(kind) or pa.types.is_time(kind):
+        return "DATE" if pa.types.is_date(kind) else "TIME"
+    if pa.types.is_decimal(kind):
+        return f"DECIMAL({kind.precision}, {kind.scale})"
+    if pa.types.is_fixed_size_list(kind) and pa.types.is_floating(kind.value_type):
+        return f"VECTOR({kind.list_size})"
+    if is_list(kind) or pa.types.is_fixed_size_list(kind):
+        return f"{sql_type_name(kind.value_field)}[]"
+    if pa.types.is_struct(kind):
+        return f"STRUCT({', '.join(f'{quote_name(each.name)} {sql_type_name(each)}' for each in kind)})"
+    return next((word for word, each in SQL_TYPES.items() if each == kind), type_name(field))

@@ -26,6 +26,7 @@ from lancegate.engine.transfers import committed_offsets, copies
 from lancegate.engine.upkeep import indexes as engine_indexes
 from lancegate.engine.upkeep import layouts
 from lancegate.engine.versions import history, references
+from lancegate.engine.versions.timeline import Timeline
 from lancegate.engine.writes import transactions
 from lancegate.records.catalog.models import Table
 
@@ -69,6 +70,13 @@ def version_numbers(table: OpenTable) -> list[int]:
 def versions(table: OpenTable, numbers: list[int]) -> list[Version]:
     found = history.describe(table._snapshot, numbers)
     return [replace(each, rows=None, row_change=None) for each in found] if table.is_filtered else found
+
+
+def version_at(table: OpenTable, when: datetime) -> int | None:
+    """The one that was the latest then. None if there was none yet, or if a vacuum may have removed it."""
+    timeline = Timeline(table._snapshot)
+    earlier = timeline.versions[: timeline.count_until(when)]
+    return earlier[-1] if earlier and (earlier[-1] == table.version or earlier[-1] + 1 in timeline.versions) else None
 
 
 def latest_in_force(table: OpenTable, numbers: Collection[int]) -> int | None:

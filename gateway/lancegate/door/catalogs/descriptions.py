@@ -13,11 +13,18 @@ _NEED_THE_SCHEMA = (Action.INSERT, Action.UPDATE, Action.DELETE, Action.ALTER_TA
 
 
 def open_to_describe(caller: Caller, ref: TableRef, at: At) -> OpenTable:
+    return open_table(caller, ref, _describing_action(caller, ref), at, detail="describe")
+
+
+def may_describe(caller: Caller, ref: TableRef) -> bool:
+    return decisions.may(caller, _describing_action(caller, ref), ref)
+
+
+def _describing_action(caller: Caller, ref: TableRef) -> Action:
     """Somebody who may only write gets the schema too, unless a statement denies them reading."""
     reading = decisions.evaluate(caller, Action.SELECT, ref)
     others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
-    action = next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
-    return open_table(caller, ref, action, at, detail="describe")
+    return next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
 
 
 def layout(table: OpenTable) -> Layout | None:

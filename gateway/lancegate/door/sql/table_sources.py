@@ -115,9 +115,9 @@ class Scan:
             self.table = scanning.drained(self.table)  # blobs are found by their rows' places in the base table
         for batch in self._rows(needed, where, None if rest else limit):
             for piece in self._with_bytes(self._with_links(batch), early):
-                passed = _passing(piece, rest)[:limit]
+                passed = passing(piece, rest)[:limit]
                 for complete in self._with_bytes(passed, late):
-                    yield _shaped(complete, schema)
+                    yield shaped(complete, schema)
                 if limit is not None and not (limit := limit - passed.num_rows):
                     return
 
@@ -208,7 +208,7 @@ def _empty_rows(count: int) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch({"row": pa.nulls(min(step, count - start))})
 
 
-def _passing(batch: pa.RecordBatch, conditions: list[Condition]) -> pa.RecordBatch:
+def passing(batch: pa.RecordBatch, conditions: list[Condition]) -> pa.RecordBatch:
     if not conditions:
         return batch
     # PyArrow compares no extension types.
@@ -218,7 +218,7 @@ def _passing(batch: pa.RecordBatch, conditions: list[Condition]) -> pa.RecordBat
     return passed[0] if passed else batch[:0]
 
 
-def _shaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+def shaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
     if not schema:
         return batch.select([])
     return pa.RecordBatch.from_arrays([_as_source(batch[field.name], field.type) for field in schema], schema=schema)
@@ -237,7 +237,7 @@ def _as_source(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 def plan(
     text: str,
-    sources: Mapping[str, Scan],
+    sources: Mapping[str, execution.Source],
     parameters: Mapping[str, pa.Scalar],
     *,
     explain: str = "",

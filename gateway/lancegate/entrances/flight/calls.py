@@ -1,11 +1,11 @@
 """Who makes a Flight call, what its headers ask for, and how its errors are told."""
 
-import itertools
 import logging
 import time
-from collections.abc import Iterator, Mapping
+import uuid
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from urllib.parse import unquote
 
 import pyarrow as pa
@@ -13,16 +13,17 @@ from django.db import connection
 from pyarrow import flight
 
 from lancegate.core.caller import Caller
+from lancegate.core.columns import changed_inside
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
 from lancegate.core.outages import known_cause
 from lancegate.core.packing import pack
-from lancegate.entrances.flight.headers import HEADERS
+from lancegate.entrances.flight.headers import HEADERS, Headers
 from lancegate.records.audit import usage
 from lancegate.records.catalog import registry
 from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services.people import sign_in
-from lancegate.services.sql import running
+from lancegate.services.sql import running, sessions
 from lancegate.services.sql.messages import Mode, Report, Request
 from lancegate.services.writes import repeated_requests
 
@@ -31,8 +32,9 @@ logger = logging.getLogger(__name__)
 WAY_IN = "flight"
 SESSION_HEADER = "x-lancegate-session"
 
-# LanceDB's optimize, compact_async and cleanup_async send these, and follow the job by themselves.
-_NOT_AWAITED_BY_LANCEDB = ("OPTIMIZE REWRITE DATA", "VACUUM")
+# LanceDB's optimize, compact_async, cleanup_async and prewarm_data send these, and follow the job by themselves.
+_NOT_AWAITED_BY_LANCEDB = ("OPTIMIZE REWRITE DATA", "VACUUM", "PREWARM")
+_NEED_A_SESSION = ("USE", "SET", "RESET", "UNSET", "RESET ALL")
 _STATUSES = {
     401: flight.FlightUnauthenticatedError,
     403: flight.FlightUnauthorizedError,
@@ -45,27 +47,71 @@ _STATUSES = {
 @dataclass(frozen=True)
 class Call:
     caller: Caller
-    headers: Mapping[str, str]
+    headers: Headers
     context: flight.ServerCallContext
-    _runs: Iterator[int] = field(default_factory=itertools.count)  # one call may run a statement for many rows
 
-    def run(self, sql: str, parameters: Mapping[str, pa.Array] | None = None, mode: Mode = Mode.RUN) -> running.Result:
-        named = self.headers.get("namespace-path", "")
+    @property
+    def session(self) -> str | None:
+        return self.headers.values.get(SESSION_HEADER, self.headers.session)
+
+    def open_session(self) -> str:
+        """The call's session, or a new one that the client is asked to name from its next call on."""
+        if (session := self.session) is None:
+            for name, value in self.headers.opening(session := uuid.uuid4().hex).items():
+                self.context.add_header(name, value)
+        return session
+
+    @property
+    def given_place(self) -> NamespaceRef:
+        values = self.headers.values
+        named = values.get("namespace-path", "")
         # LanceDB sends "public" for a database's root.
-        is_root = not named or (named == DEFAULT_NAMESPACE and "lancedb-sql-protocol" in self.headers)
+        is_root = not named or (named == DEFAULT_NAMESPACE and "lancedb-sql-protocol" in values)
         path = () if is_root else tuple(named.split("$"))
-        place = registry.with_default(NamespaceRef(self.headers.get("database") or DEFAULT_CATALOG, path))
-        caller, session = self.caller, self.headers.get(SESSION_HEADER)
-        if request_id := self.headers.get("x-request-id"):
-            values = {name: pack(value) for name, value in (parameters or {}).items()}
-            caller = repeated_requests.identified(
-                caller, request_id, next(self._runs), sql, values, session, str(place)
-            )
-        request = Request(caller, sql, parameters or {}, session, place, mode)
-        return running.run(request, has_left=self.context.is_cancelled, wait=self._waits_for)
+        return registry.with_default(NamespaceRef(values.get("database") or DEFAULT_CATALOG, path))
+
+    @property
+    def place(self) -> NamespaceRef:
+        return sessions.place_of(self.caller, self.session, self.given_place)
+
+    def has_left(self) -> bool:
+        return bool(self.context.is_cancelled())
+
+    def identified(self, request: Callable[[], list[object]]) -> Caller:
+        """With the call's ``x-request-id``, if it has one. ``request`` gives what else tells it apart."""
+        if not (request_id := self.headers.values.get("x-request-id")):
+            return self.caller
+        return repeated_requests.identified(self.caller, request_id, *request(), self.session, str(self.given_place))
+
+    def run(
+        self, sql: str, parameters: Mapping[str, pa.Array] | None = None, mode: Mode = Mode.RUN, runs: int = 1
+    ) -> running.Result:
+        values = parameters or {}
+        caller = self.identified(lambda: [sql, {name: pack(each) for name, each in values.items()}])
+        request = Request(caller, sql, values, self.session, self.given_place, mode, runs=runs)
+        return running.run(request, has_left=self.has_left, wait=self._waits_for)
+
+    def describe(self, sql: str, parameters: Mapping[str, pa.Array] | None = None) -> tuple[pa.Schema, Report]:
+        """A session opens here and not when the statement runs, so that a client that keeps none is told so then."""
+        result = self.run(sql, parameters, Mode.SCHEMA)
+        if result.report.operation in _NEED_A_SESSION:
+            self.open_session()
+        return self.readable(result.table().schema), result.report
+
+    def readable(self, schema: pa.Schema) -> pa.Schema:
+        """JDBC would show a dictionary's keys in place of its values, and fails on 16-bit floats."""
+
+        def plain(field: pa.Field) -> pa.Field:
+            kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
+            if pa.types.is_fixed_size_list(kind):
+                kind = pa.list_(plain(kind.value_field), kind.list_size)
+            return changed_inside(field.with_type(pa.float32() if kind == pa.float16() else kind), plain)
+
+        agent = self.headers.values.get("user-agent", "")
+        return pa.schema(map(plain, schema), schema.metadata) if "JDBC" in agent or "grpc-java" in agent else schema
 
     def _waits_for(self, report: Report) -> bool:
-        return not ("lancedb-sql-protocol" in self.headers and report.operation in _NOT_AWAITED_BY_LANCEDB)
+        return not ("lancedb-sql-protocol" in self.headers.values and report.operation in _NOT_AWAITED_BY_LANCEDB)
 
 
 @contextmanager
@@ -78,7 +124,7 @@ def answering(context: flight.ServerCallContext) -> Iterator[Call]:
         address = unquote(context.peer()).partition(":")[2].rpartition(":")[0].strip("[]")
         caller = sign_in.authenticate(Credentials(key), WAY_IN, address)
         user = caller.user
-        yield Call(caller, headers.values, context)
+        yield Call(caller, headers, context)
     except flight.FlightError:
         status = 400
         raise

@@ -8,16 +8,29 @@ from typing import Any
 from pyarrow import flight
 
 HEADERS = "headers"
+_COOKIE, _SESSION_IN_TOKEN = "lancegate_session", "; session="
 
 
 class Headers(flight.ServerMiddleware):  # type: ignore[misc]
     def __init__(self, headers: Mapping[str, list[str]]) -> None:
         self.values = {name: values[-1] for name, values in headers.items()}
+        tokens = [each.partition(_SESSION_IN_TOKEN) for each in headers.get("authorization", [])]
+        if tokens:  # one that the client has renewed comes before the one that we gave it
+            self.values["authorization"] = min(reversed(tokens), key=lambda parts: bool(parts[1]))[0]
+        cookies = (cookie.strip().partition("=") for each in headers.get("cookie", []) for cookie in each.split(";"))
+        given = [value for name, _, value in cookies if name == _COOKIE] + [session for *_, session in tokens]
+        self.session = next(filter(None, given), None)  # the one that we opened, if the client has kept it
         scheme, _, token = self.values.get("authorization", "").partition(" ")
         self.password = None
         if scheme.lower() == "basic":
             with suppress(ValueError):
                 self.password = base64.b64decode(token + "==").decode().partition(":")[2]
+
+    def opening(self, session: str) -> dict[str, str]:
+        """JDBC keeps a cookie, as the specification has it. ADBC by default does not, but adopts any new token."""
+        token = f"Bearer {self.password}" if self.password else self.values.get("authorization", "Bearer -")
+        sent = {"set-cookie": f"{_COOKIE}={session}", "authorization": f"{token}{_SESSION_IN_TOKEN}{session}"}
+        return {name: value for name, value in sent.items() if value.isascii() and value.isprintable()}
 
     def sending_headers(self) -> dict[str, str]:
         """A driver that signs in with a name and a password, here the API key, goes on with the token it is given."""

@@ -1,4 +1,4 @@
-"""Flight SQL's commands that list catalogs, schemas and tables. Their columns are fixed by its specification."""
+"""Flight SQL's commands that list catalogs, schemas, tables and keys. Their columns are fixed by its specification."""
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -6,30 +6,33 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from django.conf import settings
 
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
-from lancegate.core.errors import LancegateError
-from lancegate.core.names import TableRef, join_name
+from lancegate.core.columns import is_blob, primary_key
+from lancegate.core.comments import comment_of
+from lancegate.core.errors import Forbidden, InvalidInput, NotFound
+from lancegate.core.names import join_name
+from lancegate.core.type_names import sql_type_name
 from lancegate.door.access import decisions
-from lancegate.door.access.tables import open_table
-from lancegate.door.catalogs import listings
-from lancegate.entrances.flight.messages import Listing, parse
-
-TABLE = "TABLE"
+from lancegate.door.catalogs import listings, relations
+from lancegate.door.catalogs.relations import Kind, Relation
+from lancegate.entrances.flight import capabilities, messages
+from lancegate.entrances.flight.calls import Call
+from lancegate.records.views import registry
+from lancegate.services.sql.messages import Mode
 
 _CATALOG, _SCHEMA = pa.field("catalog_name", pa.string()), pa.field("db_schema_name", pa.string())
-_TABLE_NAME, _TABLE_TYPE = (pa.field(name, pa.string(), nullable=False) for name in ("table_name", "table_type"))
-_INFO_KINDS = [
-    pa.field("string_value", pa.string()),
-    pa.field("bool_value", pa.bool_()),
-    pa.field("bigint_value", pa.int64()),
-    pa.field("int32_bitmask", pa.int32()),
-    pa.field("string_list", pa.list_(pa.string())),
-    pa.field("int32_to_int32_list_map", pa.map_(pa.int32(), pa.list_(pa.int32()))),
+_TABLE_NAME, _TABLE_TYPE, _COLUMN_NAME = (
+    pa.field(name, pa.string(), nullable=False) for name in ("table_name", "table_type", "column_name")
+)
+_SEQUENCE, _KEY_NAME = pa.field("key_sequence", pa.int32(), nullable=False), pa.field("key_name", pa.string())
+_KEY_COLUMN = [_CATALOG, _SCHEMA, _TABLE_NAME, _COLUMN_NAME]
+_FOREIGN_KEYS = [
+    *(each.with_name(side + each.name) for side in ("pk_", "fk_") for each in _KEY_COLUMN),
+    _SEQUENCE,
+    *(_KEY_NAME.with_name(name) for name in ("fk_key_name", "pk_key_name")),
+    *(pa.field(name, pa.uint8(), nullable=False) for name in ("update_rule", "delete_rule")),
 ]
-_SERVER_NAME, _SERVER_VERSION, _ARROW_VERSION = range(3)
 
 
 def _table(fields: list[pa.Field], rows: Iterable[tuple[Any, ...]]) -> pa.Table:
@@ -37,70 +40,98 @@ def _table(fields: list[pa.Field], rows: Iterable[tuple[Any, ...]]) -> pa.Table:
     return pa.Table.from_pylist([dict(zip(schema.names, row, strict=True)) for row in rows], schema)
 
 
-def _filters(command: bytes) -> dict[str, Any]:
-    """Only those that are set, as an empty text is a filter too."""
-    return {field.name: value for field, value in parse(Listing, command).ListFields()}
-
-
 def _is_like(name: str, pattern: str | None) -> bool:
     return pattern is None or bool(pc.match_like(name, pattern).as_py())
 
 
-def _catalogs(caller: Caller, command: bytes) -> pa.Table:
-    return _table([_CATALOG.with_nullable(False)], ((each.name,) for each in listings.list_catalogs(caller)))
+def _catalogs(call: Call, command: bytes) -> pa.Table:
+    return _table([_CATALOG.with_nullable(False)], ((each.name,) for each in listings.list_catalogs(call.caller)))
 
 
-def _schemas(caller: Caller, command: bytes) -> pa.Table:
-    asked = _filters(command)
-    names = ((ref.catalog, join_name(ref.path)) for ref in listings.list_namespaces(caller, None, recursive=True))
+def _schemas(call: Call, command: bytes) -> pa.Table:
+    asked = messages.set_fields(messages.Listing, command)
+    names = ((ref.catalog, join_name(ref.path)) for ref in listings.list_namespaces(call.caller, None, recursive=True))
     catalog, pattern = asked.get("catalog"), asked.get("schema_pattern")
     rows = (row for row in names if catalog in (None, row[0]) and _is_like(row[1], pattern))
-    return _table([_CATALOG, _SCHEMA.with_nullable(False)], rows)
+    return _table([_CATALOG, _SCHEMA.with_nullable(False)], sorted(rows))
 
 
-def _tables(caller: Caller, command: bytes) -> pa.Table:
-    asked = _filters(command)
-    refs = [
-        ref
-        for ref in (each.ref for each in listings.usable_tables(caller, None))
-        if asked.get("catalog") in (None, ref.catalog)
-        and _is_like(join_name(ref.path), asked.get("schema_pattern"))
-        and _is_like(ref.name, asked.get("table_pattern"))
-        and TABLE in asked.get("table_types", [TABLE])
+def _tables(call: Call, command: bytes) -> pa.Table:
+    asked = messages.set_fields(messages.Listing, command)
+    found = [
+        each
+        for each in relations.usable(call.caller)
+        if asked.get("catalog") in (None, each.ref.catalog)
+        and _is_like(each.names[1], asked.get("schema_pattern"))
+        and _is_like(each.ref.name, asked.get("table_pattern"))
+        and each.kind in asked.get("table_types", Kind.__members__.values())
     ]
-    rows = ((ref.catalog, join_name(ref.path), ref.name, TABLE) for ref in refs)
-    found = _table([_CATALOG, _SCHEMA, _TABLE_NAME, _TABLE_TYPE], rows)
+    rows = _table([_CATALOG, _SCHEMA, _TABLE_NAME, _TABLE_TYPE], ((*each.names, each.kind.value) for each in found))
     if not asked.get("include_schema"):
-        return found
-    schemas = pa.array([_columns(caller, ref).serialize().to_pybytes() for ref in refs], pa.binary())
-    return found.append_column(pa.field("table_schema", pa.binary(), nullable=False), schemas)
+        return rows
+    schemas = pa.array([_described(call, each).serialize().to_pybytes() for each in found], pa.binary())
+    return rows.append_column(pa.field("table_schema", pa.binary(), nullable=False), schemas)
 
 
-def _columns(caller: Caller, ref: TableRef) -> pa.Schema:
-    """One table that cannot be read must not spoil the list."""
-    if decisions.may(caller, Action.SELECT, ref):
-        with suppress(LancegateError):
-            return open_table(caller, ref, Action.SELECT, detail="describe").schema
+def _columns(call: Call, relation: Relation) -> pa.Schema:
+    """One that the caller cannot read has none."""
+    if relation.kind is not Kind.VIEW:
+        if table := relations.described(call.caller, relation.ref):
+            return table.schema
+    elif decisions.may(call.caller, Action.SELECT, relation.ref):
+        with suppress(Forbidden, InvalidInput, NotFound):
+            return call.run(f"SELECT * FROM {registry.sql_name(relation.ref)}", mode=Mode.SCHEMA).table().schema
     return pa.schema([])
 
 
-def _table_types(caller: Caller, command: bytes) -> pa.Table:
-    return _table([_TABLE_TYPE], [(TABLE,)])
+def _described(call: Call, relation: Relation) -> pa.Schema:
+    def remarked(metadata: dict[bytes, bytes] | None, **facts: object) -> dict[Any, Any]:
+        own = {f"ARROW:FLIGHT:SQL:{name}": str(value) for name, value in facts.items() if value is not None}
+        return {**(metadata or {}), **own}
+
+    def column(field: pa.Field) -> pa.Field:
+        sizes = {name.upper(): getattr(field.type, name, None) for name in ("precision", "scale")}
+        names = dict(zip(("CATALOG_NAME", "DB_SCHEMA_NAME", "TABLE_NAME"), relation.names, strict=True))
+        facts = {
+            "TYPE_NAME": sql_type_name(field),
+            "REMARKS": comment_of(field),
+            "IS_SEARCHABLE": int(not is_blob(field)),
+        }
+        return field.with_metadata(remarked(field.metadata, **names, **sizes, **facts, IS_AUTO_INCREMENT=0))
+
+    schema = _columns(call, relation)
+    return call.readable(pa.schema(map(column, schema), remarked(schema.metadata, REMARKS=comment_of(schema))))
 
 
-def _server_info(caller: Caller, command: bytes) -> pa.Table:
-    facts = {_SERVER_NAME: "Lancegate", _SERVER_VERSION: settings.VERSION, _ARROW_VERSION: pa.__version__}
-    children = [pa.array(facts.values() if each is _INFO_KINDS[0] else [], each.type) for each in _INFO_KINDS]
-    kinds, offsets = pa.array([0] * len(facts), pa.int8()), pa.array(range(len(facts)), pa.int32())
-    values = pa.UnionArray.from_dense(kinds, offsets, children, [each.name for each in _INFO_KINDS])
-    fields = [pa.field("info_name", pa.uint32(), nullable=False), pa.field("value", values.type, nullable=False)]
-    return pa.table([pa.array(list(facts), pa.uint32()), values], schema=pa.schema(fields))
+def _primary_keys(call: Call, command: bytes) -> pa.Table:
+    asked = messages.set_fields(messages.TableName, command)
+    wanted = asked.get("catalog"), asked.get("schema"), asked.get("table", "")
+    rows = (
+        (*each.names, column, position, relations.key_name(each.ref))
+        for each in relations.usable(call.caller)
+        if each.kind is not Kind.VIEW and all(part in (None, own) for part, own in zip(wanted, each.names, strict=True))
+        for position, column in enumerate(primary_key(_columns(call, each)), 1)
+    )
+    return _table([*_KEY_COLUMN, _SEQUENCE, _KEY_NAME], rows)
 
 
-COMMANDS: dict[str, Callable[[Caller, bytes], pa.Table]] = {
+def _foreign_keys(call: Call, command: bytes) -> pa.Table:
+    """Lance has none."""
+    return _table(_FOREIGN_KEYS, [])
+
+
+def _type_info(call: Call, command: bytes) -> pa.Table:
+    number = messages.set_fields(messages.TypeInfo, command).get("data_type")
+    return capabilities.type_info(None if number is None else (number + 2**31) % 2**32 - 2**31)  # it has a sign
+
+
+COMMANDS: dict[str, Callable[[Call, bytes], pa.Table]] = {
     "CommandGetCatalogs": _catalogs,
     "CommandGetDbSchemas": _schemas,
     "CommandGetTables": _tables,
-    "CommandGetTableTypes": _table_types,
-    "CommandGetSqlInfo": _server_info,
+    "CommandGetTableTypes": lambda call, command: _table([_TABLE_TYPE], ((each.value,) for each in Kind)),
+    "CommandGetPrimaryKeys": _primary_keys,
+    **dict.fromkeys(("CommandGetImportedKeys", "CommandGetExportedKeys", "CommandGetCrossReference"), _foreign_keys),
+    "CommandGetXdbcTypeInfo": _type_info,
+    "CommandGetSqlInfo": lambda call, command: capabilities.sql_info(messages.parse(messages.SqlInfo, command).info),
 }

@@ -42,3 +42,5 @@ class Server(flight.FlightServerBase):  # type: ignore[misc]
     do_exchange = _answer("do_exchange")
     do_put = _answer("do_put")
     do_action = _answer("do_action")
+    list_actions = _answer("list_actions")
+    list_flights = _answer("list_flights")

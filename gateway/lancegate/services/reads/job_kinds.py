@@ -1,4 +1,5 @@
-"""Measures how many of the true nearest rows a vector index finds, and how fast, at several values of ``nprobes``."""
+"""Jobs that only read. ``recall`` measures how many of the true nearest rows a vector index finds, and how fast, at
+several values of ``nprobes``. ``prewarm`` reads columns once, which leaves them in the operating system's cache."""
 
 import math
 import random
@@ -100,4 +101,29 @@ def _sample(table: OpenTable, column: str, count: int) -> list[tuple[int, list[f
     return samples
 
 
-kinds = [JobKind("recall", Action.SELECT, check, run, repeatable=True)]
+class PrewarmOptions(serializers.Serializer[Any]):
+    columns = serializers.ListField(child=serializers.CharField(trim_whitespace=False), required=False)
+    filter = serializers.CharField(trim_whitespace=False, required=False)
+    version = serializers.IntegerField(min_value=1, max_value=2**62, required=False)
+
+
+def check_prewarm(request: JobRequest) -> Options:
+    options = read_options(PrewarmOptions, request.options)
+    table = request.table.moved_to(At(options["version"])) if "version" in options else request.table
+    scanning.scan(table, columns=options.get("columns"), where=options.get("filter"), limit=0)
+    return options | {"version": table.version}
+
+
+def prewarm(job: JobRun) -> Options:
+    table, rows = job.table.moved_to(At(job.options["version"])), 0
+    total = scanning.count(table)
+    for batch in search.run(table, Query(job.options.get("columns"), job.options.get("filter"))):
+        rows += len(batch)
+        job.progress("reading", rows / max(total, rows, 1))
+    return {"table_version": table.version, "rows_read": rows}
+
+
+kinds = [
+    JobKind("recall", Action.SELECT, check, run, repeatable=True),
+    JobKind("prewarm", Action.SELECT, check_prewarm, prewarm, repeatable=True),
+]

@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from datetime import datetime
 from functools import cached_property
 from typing import IO, Any
 
@@ -20,7 +21,9 @@ from lancegate.core.quoting import quote_column
 from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.sql import table_sources
+from lancegate.door.sql.memory_sources import Pending
 from lancegate.records.sql.models import Staging
+from lancegate.services.sql import sessions
 from lancegate.services.sql.messages import STATUS, Report, Request
 from lancegate.services.sql.script import Cursor, Script, Tokens
 
@@ -76,6 +79,9 @@ class Context:
     report: Report = field(default_factory=Report)
     # By name and point in history, so that two mentions of a table see the same version.
     opened: dict[tuple[TableRef, str], OpenTable] = field(default_factory=dict)
+    moments: dict[tuple[str, int], datetime] = field(default_factory=dict)  # of TIMESTAMP AS OF, by text and run
+    run: int = 0  # which row of the parameters is in use
+    pending: Pending | None = None  # what the earlier runs have done
 
     @property
     def caller(self) -> Caller:
@@ -105,10 +111,7 @@ class Context:
             )
 
     def table_ref(self, parts: tuple[str, ...]) -> TableRef:
-        *outer, name = parts
-        if len(outer) < 2:
-            return TableRef(self.request.namespace.catalog, tuple(outer) or self.request.namespace.path, name)
-        return TableRef(outer[0], tuple(outer[1:]), name)
+        return sessions.table_named(self.caller, self.request.namespace, parts)
 
     def read_table(self, cursor: Cursor) -> TableRef:
         return self.table_ref(cursor.dotted_name("a table's name"))
@@ -120,7 +123,7 @@ class Context:
     def parameter(self, name: str) -> pa.Scalar:
         if name not in self.request.parameters:
             raise InvalidInput(f"No value was given for the parameter ${name}.", field="parameters")
-        return self.request.parameters[name][0]
+        return self.request.parameters[name][self.run]
 
     def read_constant(self, cursor: Cursor, what: str = "a value") -> Any:
         """A string, number, boolean, null, parameter or list of these."""

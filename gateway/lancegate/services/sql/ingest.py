@@ -17,7 +17,6 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import lifecycle, locating
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.writes import merges, row_writes
-from lancegate.records.sql.models import Staging
 from lancegate.services.sql import sessions
 
 Source = Callable[[], pa.RecordBatchReader]  # gives the rows from their start each time
@@ -47,7 +46,7 @@ def ingest(
     """``on`` names the columns that an upsert matches rows by, if not the primary key."""
     if on and mode is not Mode.UPSERT:
         raise InvalidInput("Only an upsert matches rows on columns.", field="on")
-    branch = None if session is None else Staging.branch_of(caller.user, session)
+    branch = sessions.staging_branch(caller, session)
     if mode in (Mode.CREATE, Mode.REPLACE):
         return _create(caller, ref, source, CreateMode.CREATE if mode is Mode.CREATE else CreateMode.OVERWRITE, branch)
     if mode is Mode.CREATE_APPEND and decisions.may(caller, Action.CREATE_TABLE, ref) and not locating.exists(ref):

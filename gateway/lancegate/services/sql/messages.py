@@ -28,7 +28,9 @@ STATUS = pa.schema(
 class Mode(Enum):
     RUN = auto()
     QUERY = auto()  # as RUN, but anything other than a SELECT is refused
-    SCHEMA = auto()  # give a SELECT's columns and no row; any other statement is not run, and has no columns
+    SCHEMA = (
+        auto()
+    )  # give the columns and no row, and tell the parameters' types; a write is not run, and has no columns
     CHECK = auto()  # parse a SELECT, and tell its tables and parameters
 
 
@@ -36,7 +38,7 @@ class Mode(Enum):
 class Request:
     caller: Caller
     sql: str
-    # By name, with "1", "2"… for positions. A column of one value, since a PyArrow scalar does not pickle exactly.
+    # By name, with "1", "2"… for positions. A column with a value for each run.
     parameters: Mapping[str, pa.Array] = field(default_factory=dict)
     session: str | None = None
     namespace: NamespaceRef = DEFAULT_PLACE  # where short names are looked up
@@ -44,6 +46,8 @@ class Request:
     max_rows: int | None = None
     max_bytes: int | None = None  # it leaves out rows too, but never the first
     links_blobs: bool = False  # a blob column that is only listed, not computed with, gives links
+    runs: int = 1  # a write may run for several rows of parameters, in one commit
+    given_namespace: NamespaceRef | None = None  # what the client sent, before any USE took its place
 
 
 @dataclass
@@ -59,6 +63,9 @@ class Report:
     restricted: list[str] = field(default_factory=list)  # the tables that were read under a row filter or a mask
     tables: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
+    # Only for ``Mode.SCHEMA``. The types are in the order of positions, and given only if some value is not.
+    gives_rows: bool = False
+    parameter_types: dict[str, pa.DataType] = field(default_factory=dict)
 
 
 class Signal(Enum):

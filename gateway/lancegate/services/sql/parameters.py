@@ -43,9 +43,9 @@ def from_stream(data: bytes) -> dict[str, pa.Array]:
     return from_arrow(row)
 
 
-def from_arrow(row: pa.Table) -> dict[str, pa.Array]:
+def from_arrow(row: pa.Table, *, several: bool = False) -> dict[str, pa.Array]:
     """Each column is known both by its position and by its name."""
-    if row.num_columns and row.num_rows != 1:
+    if row.num_columns and row.num_rows != 1 and not several:
         raise InvalidInput(f"Parameters come as one row, not {row.num_rows}.", field="parameters")
     columns = [column.combine_chunks() for column in row.columns]
     by_position = {str(number): column for number, column in enumerate(columns, 1)}

@@ -7,8 +7,10 @@ own query, which is turned in the same way.
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import NoReturn
 
 import pyarrow as pa
@@ -21,19 +23,23 @@ from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, Ver
 from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
 from lancegate.core.quoting import quote_name
 from lancegate.core.versions import MAIN
+from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import views
 from lancegate.door.reads import scanning
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import table_sources
+from lancegate.door.sql.memory_sources import Listing, PendingScan
 from lancegate.door.versions import references
 from lancegate.records.views import registry
 from lancegate.records.views.models import View
-from lancegate.services.sql import chunking, searches, view_sources
+from lancegate.services.sql import chunking, information_schema, searches, session_values, view_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
 
 MOST_VIEWS = 100
+PARAMETERS = "lancegate parameters"  # the table of a statement's rows of parameters
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LENGTHS = ("length", "octet_length", "byte_length")
 _POSITIONAL = re.compile(r"\$p(?=\d)")
 
@@ -47,13 +53,16 @@ class Mention:
     ref: TableRef  # as it is written, which in a view may be a former name
     version: Tokens = ()
     search: searches.Call | None = None
-    # Once it is opened, one of these.
+    listing: Listing | None = None  # for a table that is worked out in memory
+    # Otherwise, once it is opened, one of these.
     table: OpenTable | None = None
     inner: "Select | None" = None
     names: dict[str, str] | None = None  # in a view: for each column that the query knows, its name now
 
     @property
     def own_columns(self) -> list[str]:
+        if self.listing:
+            return list(self.listing.schema.names)
         return (
             self.table.schema.names if self.table else self.inner.view.columns if self.inner and self.inner.view else []
         )
@@ -85,6 +94,7 @@ class Select:
         self.mentions: list[Mention] = []
         # These two are shared with the views inside it.
         self.sources: dict[str, table_sources.Scan] = {}
+        self._listings: dict[str, Listing] = {}  # no view has any
         self.splits: dict[str, chunking.Split] = {}
         first = next((token for token in tokens if token.token_type is not TokenType.L_PAREN), tokens[0])
         if word_of(first) not in ("SELECT", "WITH", "VALUES", "FROM"):
@@ -102,7 +112,7 @@ class Select:
         return cls(replace(context, request=request), script, script.tokens, view)
 
     def refs(self) -> list[TableRef]:
-        return [mention.ref for mention in self._mentions()]
+        return [mention.ref for mention in self._mentions() if not mention.listing]
 
     @property
     def fields(self) -> list[pa.Field]:
@@ -131,7 +141,12 @@ class Select:
             scan.stream()
         try:
             query = table_sources.plan(
-                text, self.sources, parameters, explain=explain, storing=self.storing, splitters=splitters
+                text,
+                {**self.sources, **self._listings},
+                parameters,
+                explain=explain,
+                storing=self.storing,
+                splitters=splitters,
             )
         except table_sources.QuerySyntaxError as error:
             self._point_at(error, explain)
@@ -141,13 +156,13 @@ class Select:
 
     def _scanned_once(self) -> Iterator[bool]:
         """For each source. What a CTE or an expression holds may be scanned several times, each with its own limit."""
-        for mention in self.mentions:
+        for mention in (each for each in self.mentions if not each.listing):
             is_once = not mention.node.find_ancestor(exp.CTE, exp.Condition)
             yield from (is_once and each for each in mention.inner._scanned_once()) if mention.inner else [is_once]  # noqa: SLF001
 
     def _open_all(self, held: Mapping[int, OpenTable], unrestricted: bool, numbers: Iterator[int]) -> None:
         self.mentions = self._mentions()
-        for mention in self.mentions:
+        for mention in (each for each in self.mentions if not each.listing):
             ref, table = self._name_now(mention), held.get(mention.tokens[0].start)
             if table is None and (view := registry.plain(ref)):
                 views.require_to_read(self._context.caller, view, ref, unrestricted=unrestricted)
@@ -178,9 +193,12 @@ class Select:
         relations = []
         for mention in self.mentions:
             asked = {(mention.names or {}).get(name, name) for name in blob_bytes}
-            if mention.table is not None:
+            if mention.listing is not None:
+                self._listings[relation := f"listing_{len(self._listings) + 1}"] = mention.listing
+                given = mention.own_columns
+            elif mention.table is not None:
                 options = {"with_row_id": with_row_id, "for_copying": for_copying}
-                scan = (mention.search.hits if mention.search else table_sources.Scan)(mention.table, asked, **options)
+                scan = self._kind_of_scan(mention)(mention.table, asked, **options)
                 self.sources[relation := f"source_{len(self.sources) + 1}"] = scan
                 given = scan.schema.names
             else:
@@ -189,10 +207,18 @@ class Select:
                 relation = f"(SELECT * FROM ({text}) AS inlined({', '.join(map(quote_name, given))}))"
             relations.append(view_sources.as_known(relation, given, mention.own_columns, mention.names))
         self._rename_tables(relations)
+        self._patches |= session_values.patches(self._context.request, self._script, self._plain.tokens, columns)
         self._patches |= chunking.rewritten(
             self._context, self._script, self._plain.tokens, self.tree, columns, self._patches, self.splits
         )
         return "".join(piece for _, piece in self._pieces())
+
+    def _kind_of_scan(self, mention: Mention) -> Callable[..., table_sources.Scan]:
+        if mention.search:
+            return mention.search.hits
+        pending = self._context.pending
+        is_pending = pending is not None and mention.table is not None and pending.covers(mention.table)
+        return partial(PendingScan, pending) if pending and is_pending else table_sources.Scan
 
     def _rename_ctes(self, number: int) -> None:
         """DataFusion refuses a name that a query further out has used."""
@@ -218,7 +244,7 @@ class Select:
             mention.tokens[0].start: self._open(mention)
             for mention in self._mentions()
             if (names_places or (mention.search and mention.search.needs_base_rows))
-            and not (mention.version or registry.plain(mention.ref))
+            and not (mention.version or mention.listing or registry.plain(mention.ref))
             and (mention.ref != target.ref or target.branch is not None)
         }
         return {start: scanning.drained(table).without_fresh_rows() for start, table in tables.items()}
@@ -240,19 +266,29 @@ class Select:
             elif _is_a_cte(node):
                 continue
             else:
-                mention = Mention(node, tokens, self._context.table_ref(tuple(part.name for part in parts)))
+                name = tuple(part.name for part in parts)
+                mention = Mention(node, tokens, self._context.table_ref(name), listing=self._listing(name))
             alias = node.args["alias"].this if node.alias else parts[-1]
             mention.version = versions.pop(tokens[-1].start, ()) or versions.pop(alias.meta.get("start", -1), ())
+            if mention.listing and mention.version:
+                self._script.fail("This table has no versions.", mention.version[0].start)
             mentions.append(mention)
         for start in calls:
             self._script.fail("A search is a table, and belongs in a FROM clause.", start)
         for clause in versions.values():
-            self._script.fail("VERSION AS OF must follow a table's name.", clause[0].start)
+            self._script.fail("AS OF must follow a table's name.", clause[0].start)
         return sorted(mentions, key=lambda mention: mention.tokens[0].start)
+
+    def _listing(self, name: tuple[str, ...]) -> Listing | None:
+        context = self._context
+        if name == (PARAMETERS,) and context.request.runs > 1:
+            rows = pa.table({f"${each}": values for each, values in context.request.parameters.items()})
+            return Listing(rows.schema, lambda *_: [rows])
+        return None if self.view else information_schema.find(context.caller, name, partial(schema_of, context))
 
     def _open(self, mention: Mention, *, unrestricted: bool = False) -> OpenTable:
         context, ref = self._context, self._name_now(mention)
-        point = context.read_constant(Cursor(self._script, mention.version[-1:])) if mention.version else ()
+        point = read_point(context, self._script, mention.version) if mention.version else ()
         if (key := (ref, repr(point))) not in context.opened:
             context.opened[key] = (
                 open_at(context, ref, point, unrestricted=unrestricted)
@@ -354,12 +390,41 @@ class Select:
         self._script.fail(error.message, self.tokens[-1].end + 1)
 
 
+def schema_of(context: Context, ref: TableRef) -> pa.Schema:
+    """The columns of a plain view, as this reader gets them."""
+    script = Script(f"SELECT * FROM {registry.sql_name(ref)}")
+    return Select(context, script, script.tokens).plan().schema
+
+
+def read_point(context: Context, script: Script, clause: Tokens) -> object:
+    """What ``point_clause`` has stepped over, for ``open_at``."""
+    kind, _, _, *value = clause[word_of(clause[0]) == "FOR" :]
+    if word_of(kind) == "VERSION":
+        return context.read_constant(Cursor(script, value))
+    if (key := (script.source(value), context.run)) not in context.moments:  # so that now() is read once
+        own = Script(f"SELECT CAST(({key[0]}) AS TIMESTAMP WITH TIME ZONE)")
+        (batch,) = Select(context, own, own.tokens).rows().batches
+        try:
+            context.moments[key] = _EPOCH + timedelta(microseconds=_microseconds(batch[0]))
+        except (TypeError, OverflowError):
+            raise InvalidInput("TIMESTAMP AS OF takes a time from the year 1 to 9999, and no null.") from None
+    return context.moments[key]
+
+
+def _microseconds(times: pa.Array) -> int:
+    return int(times.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64())[0].as_py())
+
+
 def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: bool = False) -> OpenTable:
-    """Open what ``VERSION AS OF point`` names: a version of main, a tag or a branch."""
+    """Open what ``VERSION AS OF point`` names: a version of main, a tag or a branch. Or that of a time."""
 
     def opened(at: At) -> OpenTable:
         return open_table(context.caller, ref, Action.SELECT, at, unrestricted=unrestricted, detail="sql")
 
+    if isinstance(point, datetime):
+        if (version := metadata.version_at(opened(LATEST), point)) is None:
+            raise VersionNotFound(f"{ref} had no version at {point.isoformat()}, or a vacuum has removed it.")
+        return opened(At(version))
     if isinstance(point, int) and not isinstance(point, bool):
         return opened(At(point))
     if not isinstance(point, str):

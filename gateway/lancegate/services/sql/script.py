@@ -238,12 +238,51 @@ SEARCHES = ("MATCH", "VECTOR_SEARCH", "HYBRID_SEARCH")
 
 
 class Plain:
-    """A query without what sqlglot would misread. A search is one quoted name, and VERSION AS OF is left out."""
+    """A query without what sqlglot would misread. A search is one quoted name, and AS OF is left out."""
 
     def __init__(self) -> None:
         self.tokens: list[Token] = []
         self.searches: dict[int, tuple[str, list[Tokens]]] = {}  # by where the call starts: function and arguments
         self.versions: dict[int, Tokens] = {}  # by where the token before the clause starts
+
+
+_POINT_STARTS = ("FOR", "VERSION", "TIMESTAMP")
+_UNITS = ("YEAR", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND")
+
+
+def point_clause(cursor: Cursor) -> Tokens:
+    """Steps over a VERSION AS OF or a TIMESTAMP AS OF, if one comes next, and gives its tokens."""
+    start = cursor.position
+    cursor.accept("FOR")
+    if cursor.accept("VERSION", "AS", "OF"):
+        if not any(map(cursor.take, (TokenType.NUMBER, TokenType.STRING, TokenType.PLACEHOLDER))):
+            cursor.fail("a version number, or the name of a tag or branch in single quotes")
+    elif cursor.accept("TIMESTAMP", "AS", "OF") or cursor.accept("SYSTEM_TIME", "AS", "OF"):
+        _skip_time(cursor)
+        while cursor.accept_any("+", "-"):
+            _skip_time(cursor)
+    else:
+        cursor.position = start
+    return cursor.tokens[start : cursor.position]
+
+
+def _skip_time(cursor: Cursor) -> None:
+    """A literal, a parameter, a call or anything in brackets."""
+    kind = cursor.accept_any("TIMESTAMP", "TIMESTAMPTZ", "DATE", "INTERVAL")
+    if cursor.take(TokenType.STRING) or cursor.take(TokenType.PLACEHOLDER):
+        cursor.accept_any(*_UNITS * (kind == "INTERVAL"))
+        return
+    is_call = (
+        cursor.next is not None
+        and is_name(cursor.next)
+        and Cursor(cursor.script, cursor.tokens, cursor.position + 1).sees("(")
+    )
+    cursor.position += is_call
+    if cursor.accept("("):
+        _ = cursor.sees(")") or cursor.until()
+        cursor.expect(")")
+    elif not cursor.accept_any("CURRENT_TIMESTAMP", "CURRENT_DATE"):
+        cursor.fail("a time, such as '2026-01-31 12:00:00' or now() - INTERVAL '1 hour'")
 
 
 def without_extensions(script: Script, tokens: Tokens) -> Plain:
@@ -255,13 +294,7 @@ def without_extensions(script: Script, tokens: Tokens) -> Plain:
             plain.searches[token.start] = word.lower(), cursor.bracketed(lambda: cursor.until(",", what="an argument"))
             end = tokens[cursor.position - 1].end
             plain.tokens.append(Token(TokenType.IDENTIFIER, word.lower(), token.line, token.col, token.start, end))
-        elif (
-            word in ("FOR", "VERSION")
-            and plain.tokens
-            and (cursor.accept("FOR", "VERSION", "AS", "OF") or cursor.accept("VERSION", "AS", "OF"))
-        ):
-            if not any(map(cursor.take, (TokenType.NUMBER, TokenType.STRING, TokenType.PLACEHOLDER))):
-                cursor.fail("a version number, or the name of a tag or branch in single quotes")
+        elif word in _POINT_STARTS and plain.tokens and point_clause(cursor):
             plain.versions[plain.tokens[-1].start] = tokens[start : cursor.position]
         else:
             plain.tokens.append(token)

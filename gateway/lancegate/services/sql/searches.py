@@ -21,7 +21,11 @@ _POSITIONAL = {
     "hybrid_search": ("table", "vector_column", "vector", "text_column", "query"),
 }
 _REQUIRED = {"match": _POSITIONAL["match"], "vector_search": ("table",), "hybrid_search": ("table", "query")}
-_TUNING = ("nprobes", "refine_factor", "ef")
+TUNING = ("nprobes", "refine_factor", "ef")
+
+
+def argument_at(function: str, position: int) -> str | None:
+    return dict(enumerate((*_POSITIONAL[function], "k"))).get(position)
 
 
 class Call:
@@ -30,7 +34,7 @@ class Call:
     def __init__(self, context: Context, script: Script, function: str, arguments: list[Tokens]) -> None:
         self._context, self._function = context, function
         required, positional = _REQUIRED[function], (*_POSITIONAL[function], "k")
-        known = (*positional, "filter", "rerank", *(("metric", *_TUNING) if "vector" in positional else ()))
+        known = (*positional, "filter", "rerank", *(("metric", *TUNING) if "vector" in positional else ()))
         known += ("text", "text_column") if function == "vector_search" else ()
         self._usage = f"{function}({', '.join(_POSITIONAL[function])} [, k])"
         self._arguments: dict[str, Cursor] = {}
@@ -105,7 +109,7 @@ class Call:
         metric = None if self._value("metric") is None else self._text("metric").lower()
         if metric not in (None, *METRICS):
             raise InvalidInput(f"The metric must be one of {', '.join(METRICS)}.")
-        tuning: dict[str, Any] = {name: self._count(name) for name in _TUNING}
+        tuning: dict[str, Any] = {name: self._count(name) for name in TUNING}
         column = self._optional("column", "vector_column")
         if "vector" in self._arguments:
             return Nearest([self._vector()], column, metric, **tuning)

@@ -1,6 +1,7 @@
 """What a session has set, and how that bears on the names that it gives and on where its writes go."""
 
 from collections.abc import Callable
+from uuid import UUID, uuid5
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -11,29 +12,38 @@ from lancegate.door.catalogs import listings
 from lancegate.door.versions import references
 from lancegate.records.catalog import registry
 from lancegate.records.iam.models import User
+from lancegate.records.iam.principals import scoped_key
 from lancegate.records.sql.models import Place, Staging
 
 MAX_NAME_LENGTH = 200
 
 
-def check_name(session: str | None) -> None:
-    if session is not None and not (0 < len(session) <= MAX_NAME_LENGTH and "\0" not in session):
+def own_name(caller: Caller, session: str) -> str:
+    """The name that it is kept under. A scoped key's sessions are apart from its owner's."""
+    if not 0 < len(session) <= MAX_NAME_LENGTH or "\0" in session:
         raise InvalidInput(f"A session is named by 1 to {MAX_NAME_LENGTH} characters.", field="session")
+    return uuid5(UUID(key_id), session).hex if (key_id := scoped_key(caller)) else session
+
+
+def staging_branch(caller: Caller, session: str | None) -> str | None:
+    return None if session is None else Staging.branch_of(caller.user, own_name(caller, session))
 
 
 def place_of(caller: Caller, session: str | None, given: NamespaceRef) -> NamespaceRef:
     """Where short names are looked up. A USE holds for as long as requests give the place that they gave then."""
-    check_name(session)
     given = registry.with_default(given)
-    if session is None:
-        return given
+    return given if session is None else place_used(caller, own_name(caller, session), given)
+
+
+def place_used(caller: Caller, session: str, given: NamespaceRef) -> NamespaceRef:
+    """``session`` is as ``own_name`` gives it, here and in ``use`` and ``reset``."""
     rows = Place.objects.filter(user__name=caller.user, session=session, instead_of=str(given))
     used = rows.values_list("namespace", flat=True).first()
     return given if used is None else NamespaceRef.parse(used)
 
 
 def use(caller: Caller, session: str, given: NamespaceRef, wanted: NamespaceRef) -> NamespaceRef:
-    """``wanted`` must be there for the caller. A catalog stands for its default namespace."""
+    """A catalog stands for its default namespace."""
     wanted = listings.meant_namespace(caller, wanted)
     listings.namespace_properties(caller, wanted)
     place = registry.with_default(wanted)

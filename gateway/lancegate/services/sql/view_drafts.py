@@ -7,9 +7,8 @@ from sqlglot import exp
 from sqlglot.tokens import TokenType
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.names import TableRef, split_name
+from lancegate.core.names import split_name
 from lancegate.door.derived.views import Draft
-from lancegate.records.views import registry
 from lancegate.records.views.models import Source, View
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.queries import Mention, Select
@@ -33,7 +32,9 @@ def draft(
     view.models_used = sorted({split.model for split in query.splits.values() if split.model} | _embedders(query))
     sources: dict[str, Source] = {}
     for mention in query.mentions:
-        target = mention.table or (mention.inner and mention.inner.view)
+        if mention.listing:
+            raise InvalidInput("A view cannot read information_schema.")
+        target = mention.inner.view if mention.inner else mention.table
         assert target is not None
         source = sources.setdefault(str(mention.ref), Source(source_id=target.id, written=str(mention.ref)))
         source.is_searched |= mention.search is not None
@@ -41,12 +42,6 @@ def draft(
         if not mention.version:
             source.columns = [[name, name] for name in _used(query, mention)]
     return Draft(view, list(sources.values())), pa.schema(map(pa.Field.with_name, schema, names))
-
-
-def schema_of(context: Context, ref: TableRef) -> pa.Schema:
-    """The columns of a plain view, as this reader gets them."""
-    script = Script(f"SELECT * FROM {registry.sql_name(ref)}")
-    return Select(context, script, script.tokens).plan().schema
 
 
 def _embedders(query: Select) -> set[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from lancegate.site import startup
+from lancegate.site import logs, startup
 from lancegate.site.processes import Process
 
 ROLE = "flight"
@@ -32,6 +32,7 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
         signal.signal(number, lambda *_: stopping.set())
     startup.check_tls(tls_certificate, tls_key)
     certificates = [(tls_certificate.read_bytes(), tls_key.read_bytes())] if tls_certificate and tls_key else []
+    logs.keep_tracebacks_to_the_log()
     with Server(startup.check_port(host, port), port, certificates):
         presence.keep_announcing(ROLE)
         usage.keep_flushing()

@@ -90,6 +90,7 @@ def table_stats(call: Call) -> dict[str, Any]:
 
 def server_info(call: Call) -> dict[str, Any]:
     return {
+        "query_node": {"release": settings.VERSION, "git_sha": "", "build_date": None},
         "lance_version": version("pylance"),
         "lancedb_version": f"lancegate {settings.VERSION}",
         "function_worker_protocol_version": 0,

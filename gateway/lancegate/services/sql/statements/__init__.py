@@ -1,12 +1,14 @@
 """One function for each kind of statement. Each reads its statement to the end before it acts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import product
 
 import pyarrow as pa
 
 from lancegate.core.caller import VIEWING_IS_READ_ONLY
 from lancegate.core.errors import Forbidden, InvalidInput
+from lancegate.services.sql import describing, sessions
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
 from lancegate.services.sql.queries import Select
@@ -15,7 +17,9 @@ from lancegate.services.sql.statements import (
     changing,
     commenting,
     defining,
+    definitions,
     inserting,
+    repeating,
     showing,
     staging,
     trash,
@@ -26,6 +30,7 @@ from lancegate.services.sql.statements import (
 Statement = Callable[[Context, Cursor], Rows]
 
 _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "FROM", "(")
+_REPEATABLE = ("INSERT", "UPDATE", "DELETE", "MERGE")
 _NO_ROWS = Rows(pa.schema([]), [])
 
 # By their first words. The longest match wins.
@@ -37,6 +42,7 @@ _READING: dict[str, Statement] = {
     "SHOW TABLES": showing.tables,
     "SHOW DROPPED TABLES": trash.show,
     **dict.fromkeys(("SHOW INDEXES", "SHOW INDEX"), showing.indexes),
+    **{f"SHOW CREATE {kind}": definitions.show_create for kind in ("TABLE", "VIEW", "MATERIALIZED VIEW")},
     "SHOW VERSIONS": showing.versions,
     "SHOW TAGS": showing.tags,
     "SHOW BRANCHES": showing.branches,
@@ -64,6 +70,9 @@ _STATEMENTS: dict[str, Statement] = {
     "OPTIMIZE": upkeep.optimize,
     **dict.fromkeys(("VACUUM", "EXPIRE SNAPSHOTS"), upkeep.vacuum),
     "CHECKPOINT": upkeep.checkpoint,
+    "PREWARM": upkeep.prewarm,
+    "USE": staging.use,
+    "RESET ALL": staging.reset_all,
     "SET": staging.set_branch,
     **dict.fromkeys(("RESET", "UNSET"), staging.reset_branch),
     "PUBLISH WAP": staging.publish,
@@ -72,8 +81,13 @@ _STATEMENTS: dict[str, Statement] = {
 
 
 def execute(context: Context) -> Rows:
+    if (request := context.request).session is not None:
+        place = sessions.place_used(request.caller, request.session, request.namespace)
+        context.request = replace(request, namespace=place, given_namespace=request.namespace)
     script, mode = Script.within_limits(context.request.sql), context.request.mode
     context.report.parameters = script.parameters
+    if context.request.runs > 1 and word_of(script.tokens[0]) not in _REPEATABLE:
+        raise InvalidInput(f"Only {', '.join(_REPEATABLE)} take several rows of parameters.", field="parameters")
     if word_of(script.tokens[0]) in _QUERY_STARTS:
         return _query(context, script)
     cursor = Cursor(script)
@@ -88,7 +102,13 @@ def execute(context: Context) -> Rows:
     if context.caller.viewed_by and words not in _READING:
         raise Forbidden(VIEWING_IS_READ_ONLY)
     if mode is Mode.SCHEMA:
-        return _NO_ROWS
+
+        def columns_of(own: Context) -> pa.Schema:
+            return _READING[words](own, Cursor(script, position=cursor.position)).schema
+
+        return Rows(describing.describe(context, script, columns_of if words in _READING else None), [])
+    if context.request.runs > 1 and words == "INSERT":
+        return repeating.insert(context, script, inserting.read_insert(context, cursor))
     return _STATEMENTS[words](context, cursor)
 
 
@@ -98,6 +118,7 @@ def _query(context: Context, script: Script) -> Rows:
         context.report.tables = list(dict.fromkeys(map(str, query.refs())))
         return _NO_ROWS
     if request.mode is Mode.SCHEMA:
-        is_bound = set(script.parameters) <= request.parameters.keys()
-        return Rows(query.rows().schema, []) if is_bound else _NO_ROWS
+        return Rows(
+            describing.describe(context, script, lambda own: Select(own, script, script.tokens).rows().schema), []
+        )
     return query.rows()

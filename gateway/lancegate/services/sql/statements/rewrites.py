@@ -20,6 +20,7 @@ from lancegate.core.spools import Spool, spooled
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_writes, table_sources
+from lancegate.door.sql.memory_sources import Pending
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Script, is_name, word_of
@@ -60,8 +61,9 @@ class Rewrite:
             table.clear_field(name)
         script, _ = self._script()
         sources = Select(self._context, script, script.tokens).checkpoint_sources(table)
-        written = sql_writes.apply(table, partial(self._work_out, sources))
-        count = written.inserted + written.updated + written.deleted
+        written = sql_writes.apply(table, partial(self._work_out_all, sources))
+        pending = self._context.pending
+        count = pending.count if pending else written.inserted + written.updated + written.deleted
         return self._context.status(table.ref, branch=table.branch, version=written.version, rows=count)
 
     def _columns(self, action: Action) -> list[str]:
@@ -85,9 +87,25 @@ class Rewrite:
         return Script(f"{head}{self._target.text}{self._after}"), len(head)
 
     @contextmanager
+    def _work_out_all(self, sources: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
+        """With several rows of parameters, each run sees what the earlier ones did."""
+        context = self._context
+        context.opened.clear()  # what was opened before the write lock was taken may be out of date
+        with ExitStack() as stack:
+            if context.request.runs == 1:
+                changes = stack.enter_context(self._work_out(sources, table))
+            else:
+                pending = context.pending = Pending(table)
+                for context.run in range(context.request.runs):  # noqa: B020
+                    with self._work_out(sources, table) as own:
+                        pending.add(own)
+                changes = pending.changes()
+            context.begin_commit()
+            yield changes
+
+    @contextmanager
     def _work_out(self, sources: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
         script, place = self._script()
-        self._context.opened.clear()  # what was opened before the write lock was taken may be out of date
         query = Select(self._context, script, script.tokens)
         query.storing = [None, None, *(table.field(name) for each in self._clauses for name in self._assigned(each))]
         found = query.rows(for_copying=True, held=sources | {place: table})
@@ -103,7 +121,6 @@ class Rewrite:
                 else None
                 for action in (Action.UPDATE, Action.INSERT)
             )
-            self._context.begin_commit()
             yield sql_writes.Changes(deleted, changed, added)
 
     def _rows_of(self, spool: Spool, action: Action) -> Iterator[tuple[int, pa.RecordBatch]]:

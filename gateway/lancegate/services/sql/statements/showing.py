@@ -18,10 +18,10 @@ from lancegate.door.catalogs import listings
 from lancegate.door.upkeep import indexes as index_door
 from lancegate.door.versions import history, references
 from lancegate.records.views import registry
-from lancegate.services.sql import view_drafts
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.queries import Select, open_at
-from lancegate.services.sql.script import Cursor
+from lancegate.services.sql.messages import Mode
+from lancegate.services.sql.queries import Select, open_at, read_point, schema_of
+from lancegate.services.sql.script import Cursor, point_clause
 from lancegate.services.sql.statements import upkeep
 
 _TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.int64(), pa.bool_(), pa.timestamp("us", "UTC")
@@ -76,10 +76,9 @@ def _read_table(context: Context, cursor: Cursor) -> TableRef:
 
 def _table(context: Context, cursor: Cursor, detail: str) -> OpenTable:
     ref = _read_table(context, cursor)
-    if cursor.accept("VERSION", "AS", "OF"):
-        point = context.read_constant(cursor)
+    if clause := point_clause(cursor):
         cursor.end()
-        return open_at(context, ref, point)
+        return open_at(context, ref, read_point(context, cursor.script, clause))
     at = At(branch=context.read_label(cursor, "a branch's name")) if cursor.accept("BRANCH") else LATEST
     cursor.end()
     if detail == "indexes":
@@ -94,7 +93,7 @@ def _rows(rows: Any, /, **columns: pa.DataType) -> Rows:
 def columns(context: Context, cursor: Cursor) -> Rows:
     ahead = Cursor(cursor.script, position=cursor.position)
     if registry.plain(ref := _read_table(context, ahead)) and ahead.next is None:
-        schema, masks = view_drafts.schema_of(context, ref), {}
+        schema, masks = schema_of(context, ref), {}
     else:
         table = _table(context, cursor, "describe")
         schema, masks = table.schema, table.masks
@@ -142,6 +141,8 @@ def branches(context: Context, cursor: Cursor) -> Rows:
 
 def explain(context: Context, cursor: Cursor) -> Rows:
     """DataFusion's plans, and a row for what each scan asks of Lance."""
+    if context.request.mode is Mode.SCHEMA:  # ANALYZE would run the query
+        return _rows([], plan_type=_TEXT, plan=_TEXT)
     if cursor.accept("(", "FORMAT", "JSON", ")") or cursor.sees("VACUUM"):
         if not cursor.accept("VACUUM"):
             raise InvalidInput("EXPLAIN (FORMAT JSON) is only for VACUUM.")
@@ -150,6 +151,6 @@ def explain(context: Context, cursor: Cursor) -> Rows:
     select = Select(context, cursor.script, cursor.rest())
     query = select.plan(explain=" ".join(["EXPLAIN", *options, ""]))
     rows = [tuple(row.values()) for batch in query.batches() for row in batch.to_pylist()]
-    for name, wanted, conditions, limit in query.scans():
+    for name, wanted, conditions, limit in (each for each in query.scans() if each[0] in select.sources):
         rows.append(("lance_scan", f"{name}: {select.sources[name].explain(wanted, conditions, limit)}"))
     return _rows(rows, plan_type=_TEXT, plan=_TEXT)

@@ -1,20 +1,23 @@
-"""A session's staging branch, publishing, and tags and branches."""
+"""A session's staging branch and its USE, publishing, and tags and branches."""
 
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from lancegate.core.actions import Action
 from lancegate.core.checks import Checks
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagExists, TagNotFound
-from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
 from lancegate.core.versions import check_branch_name
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.catalogs import listings
 from lancegate.door.versions import publishing, references
 from lancegate.records.iam.models import User
 from lancegate.records.sql.models import Staging
+from lancegate.services.sql import sessions
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import open_at
-from lancegate.services.sql.script import Cursor
+from lancegate.services.sql.script import Cursor, word_of
 
 SETTING = "lance.wap.branch"
 
@@ -23,19 +26,11 @@ def open_to_write(
     context: Context, ref: TableRef, actions: Sequence[Action], *, unrestricted: bool = False
 ) -> OpenTable:
     """The line that this session writes to: main, or its staging branch, which is made on first use."""
-    at, detail = At(branch=context.staging_branch), f"sql {context.report.operation.lower()}"
-
-    def opened() -> OpenTable:
-        return open_table(
-            context.caller, ref, actions[0], at, also=actions[1:], unrestricted=unrestricted, detail=detail
-        )
-
-    try:
-        return opened()
-    except BranchNotFound:
-        main = open_table(context.caller, ref, Action.BRANCH, detail="create a staging branch")
-        references.create_branch(main, str(at.branch), exist_ok=True)
-        return opened()
+    detail = f"sql {context.report.operation.lower()}"
+    opened = partial(
+        open_table, context.caller, ref, actions[0], also=actions[1:], unrestricted=unrestricted, detail=detail
+    )
+    return sessions.open_staged(context.caller, ref, context.staging_branch, opened)
 
 
 def _read_setting(cursor: Cursor) -> None:
@@ -54,6 +49,41 @@ def set_branch(context: Context, cursor: Cursor) -> Rows:
     return _stage(context, cursor.script.source(cursor.rest("a branch's name")))
 
 
+def use(context: Context, cursor: Cursor) -> Rows:
+    """A single name means a catalog, or else a schema of the present one."""
+    request = context.request
+    kind = (
+        cursor.accept_any("CATALOG", "DATABASE", "SCHEMA", "NAMESPACE")
+        if len(cursor.tokens) > 2 and word_of(cursor.tokens[2]) != "."
+        else None
+    )
+    first, *path = cursor.dotted_name("a catalog's or a schema's name")
+    cursor.end()
+    is_catalog = kind in ("CATALOG", "DATABASE") or (
+        kind is None and any(each.name == first for each in listings.list_catalogs(context.caller))
+    )
+    wanted = (
+        NamespaceRef(first, tuple(path)) if path or is_catalog else NamespaceRef(request.namespace.catalog, (first,))
+    )
+    session = _session(context)
+    context.begin_commit()
+    return context.status(sessions.use(context.caller, session, request.given_namespace or request.namespace, wanted))
+
+
+def reset_all(context: Context, cursor: Cursor) -> Rows:
+    cursor.end()
+    session = _session(context)
+    context.begin_commit()
+    sessions.reset(context.caller, session)
+    return context.status("all")
+
+
+def _session(context: Context) -> str:
+    if context.request.session is None:
+        raise InvalidInput("A setting lasts for a session, and this request names none.", field="session")
+    return context.request.session
+
+
 def reset_branch(context: Context, cursor: Cursor) -> Rows:
     _read_setting(cursor)
     cursor.end()
@@ -61,9 +91,7 @@ def reset_branch(context: Context, cursor: Cursor) -> Rows:
 
 
 def _stage(context: Context, branch: str) -> Rows:
-    session, caller = context.request.session, context.caller
-    if session is None:
-        raise InvalidInput("A setting lasts for a session, and this request names none.", field="session")
+    session, caller = _session(context), context.caller
     if branch:
         check_branch_name(branch)
     context.begin_commit()

@@ -108,3 +108,21 @@ def vacuum_plan(context: Context, cursor: Cursor) -> str:
 def checkpoint(context: Context, cursor: Cursor) -> Rows:
     cursor.accept("TABLE")
     return _queue(context, cursor, "checkpoint", context.read_table(cursor), {})
+
+
+def prewarm(context: Context, cursor: Cursor) -> Rows:
+    """As LanceDB's ``prewarm_data`` writes it. Its ``concurrency`` is a hint, and Lance chooses its own."""
+    if context.read_options(cursor).keys() - {"concurrency"}:
+        raise InvalidInput("The only option of PREWARM is concurrency.")
+    cursor.expect("AS", "SELECT")
+    options: dict[str, Any] = {} if cursor.accept("*") else {"columns": cursor.separated(cursor.name)}
+    cursor.expect("FROM")
+    ref = context.read_table(cursor)
+    if cursor.accept("WHERE"):
+        options["filter"] = context.lance_text(cursor.rest("a condition"), cursor.script)
+    cursor.end()
+    context.begin_commit()
+    job = jobs.submit(context.caller, "prewarm", ref, options)
+    context.report.job_id = job.id
+    receipt = pa.schema([("job_id", pa.string()), ("table_version", pa.uint64())])
+    return Rows.of(receipt, [(str(job.id), (job.options or {})["version"])])

@@ -18,6 +18,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.derived import view_jobs, view_requests
 from lancegate.services.sql import view_drafts
 from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import schema_of
 from lancegate.services.sql.script import Cursor, word_of
 from lancegate.services.sql.statements import defining, showing
 
@@ -134,7 +135,7 @@ def _description(context: Context, ref: TableRef, schema: pa.Schema | None = Non
         "lancedb::view::default_db": place.catalog,
         "lancedb::view::default_namespace": "public" if is_default(place) else "$".join(place.path),
     }
-    schema = (view_drafts.schema_of(context, ref) if schema is None else schema).with_metadata(home)
+    schema = (schema_of(context, ref) if schema is None else schema).with_metadata(home)
     row["schema"] = json.dumps(schema_to_json(schema, for_lancedb=False))
     return Rows.of(pa.schema(dict.fromkeys(row, _TEXT)), [row.values()])
 

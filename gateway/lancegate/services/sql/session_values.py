@@ -1,0 +1,37 @@
+"""``current_user`` and its kin, which DataFusion lacks. Each is written into the query as text."""
+
+from collections.abc import Collection
+
+from lancegate.core.names import join_name
+from lancegate.core.quoting import quote_string
+from lancegate.services.sql.messages import Request
+from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Script, Tokens, word_of
+
+_CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT", "UNION", "EXCEPT", "INTERSECT")
+
+
+def patches(request: Request, script: Script, tokens: Tokens, columns: Collection[str]) -> dict[int, tuple[int, str]]:
+    """By where each starts: its end, and its text. Without brackets, a column of that name comes first."""
+    place, found = request.namespace, {}
+    values = {
+        **dict.fromkeys(("CURRENT_USER", "SESSION_USER"), request.caller.user),
+        **dict.fromkeys(("CURRENT_CATALOG", "CURRENT_DATABASE"), place.catalog),
+        "CURRENT_SCHEMA": join_name(place.path),
+    }
+    words, clauses, taken = ["", *map(word_of, tokens), ""], [""], {name.upper() for name in columns}
+    for index, token in enumerate(tokens):
+        before, word = words[index : index + 2]
+        if token.token_type in OPENERS:
+            clauses.append("")
+        elif token.token_type in CLOSERS:
+            clauses = clauses[:-1] or [""]
+        elif word in _CLAUSES:
+            clauses[-1] = word
+        elif word in values and before not in (".", "AS"):
+            cursor = Cursor(script, tokens, index + 1)
+            if cursor.accept("(", ")") or word not in taken:
+                is_last = cursor.next is None or word_of(cursor.next) in (",", ")", *_CLAUSES)
+                is_output = clauses[-1] == "SELECT" and before in ("SELECT", "DISTINCT", ",") and is_last
+                alias = f' AS "{word.lower()}"' * is_output
+                found[token.start] = tokens[cursor.position - 1].end, f"({quote_string(values[word])}){alias}"
+    return found

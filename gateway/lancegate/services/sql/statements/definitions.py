@@ -1,0 +1,51 @@
+"""SHOW CREATE: the statements that would make a table or a view again."""
+
+import pyarrow as pa
+
+from lancegate.core.actions import Action
+from lancegate.core.columns import primary_key
+from lancegate.core.comments import comment_of
+from lancegate.core.names import TableRef
+from lancegate.core.quoting import quote_name, quote_string
+from lancegate.core.type_names import sql_type_name
+from lancegate.door.access import metadata
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.derived import views
+from lancegate.records.views import registry
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.script import Cursor
+
+_SHOWN = pa.schema([("table", pa.string()), ("statement", pa.string())])
+
+
+def show_create(context: Context, cursor: Cursor) -> Rows:
+    ref = context.read_table(cursor)
+    cursor.end()
+    name = ".".join(map(quote_name, ref.parts))
+    if view := registry.plain(ref):
+        views.require_to_read(context.caller, view, ref)
+        statements = [f"CREATE VIEW {name} AS {registry.definition(view)}"]
+    else:
+        table = open_table(context.caller, ref, Action.SELECT, detail="describe")
+        statements = [_create(table, ref, name), *_comments(table.schema, name)]
+    return Rows.of(_SHOWN, [(str(ref), ";\n".join(statements))])
+
+
+def _create(table: OpenTable, ref: TableRef, name: str) -> str:
+    if view := registry.by_id(table.id):
+        return f"CREATE MATERIALIZED VIEW {name} AS {registry.definition(view)}"
+    lines = [_column(field) for field in table.stored_schema]
+    if key := primary_key(table.schema):
+        lines.append(f"PRIMARY KEY ({', '.join(map(quote_name, key))})")
+    options = " WITH (stable_row_ids = true)" * metadata.has_stable_row_ids(table)
+    return f"CREATE TABLE {name} (\n  " + ",\n  ".join(lines) + f"\n){options}"
+
+
+def _column(field: pa.Field) -> str:
+    return f"{quote_name(field.name)} {sql_type_name(field)}{' NOT NULL' * (not field.nullable)}"
+
+
+def _comments(schema: pa.Schema, name: str) -> list[str]:
+    subjects = {f"TABLE {name}": schema} | {f"COLUMN {name}.{quote_name(field.name)}": field for field in schema}
+    found = ((subject, comment_of(described)) for subject, described in subjects.items())
+    return [f"COMMENT ON {subject} IS {quote_string(text)}" for subject, text in found if text is not None]

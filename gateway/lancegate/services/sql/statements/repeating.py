@@ -1,0 +1,65 @@
+"""An INSERT for several rows of parameters, in one commit. ``rewrites`` does the same for the other writes."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import pyarrow as pa
+from sqlglot.tokens import TokenType
+
+from lancegate.core.quoting import quote_name
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.sql.memory_sources import Pending
+from lancegate.door.sql.sql_writes import Changes
+from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.queries import PARAMETERS, Select
+from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
+from lancegate.services.sql.statements import copying
+from lancegate.services.sql.statements.copying import Copy
+
+
+def insert(context: Context, script: Script, copy: Copy) -> Rows:
+    table, query = copy.target, copy.query
+    assert isinstance(table, OpenTable)
+    assert query is not None
+
+    def rows_of(own: Script, tokens: Tokens) -> Rows:
+        select = Select(context, own, tokens)
+        select.storing = query.storing
+        return replace(copy, query=select).rows()
+
+    if together := _over_all_rows(script, query.tokens):
+        rows = rows_of(together, together.tokens)
+    else:
+        rows = _row_by_row(context, table, lambda: rows_of(script, query.tokens))
+    written = copying.write(table, rows, context.begin_commit)
+    return context.status(table.ref, branch=table.branch, version=written.version, rows=written.inserted)
+
+
+def _over_all_rows(script: Script, tokens: Tokens) -> Script | None:
+    """For one row of VALUES that reads no table: a query that gives it for each row of the parameters."""
+    cursor = Cursor(script, tokens)
+    if not cursor.accept("VALUES") or not cursor.sees("(") or "SELECT" in map(word_of, tokens):
+        return None
+    cells = cursor.bracketed(lambda: cursor.until(","))
+    if cursor.next is not None:
+        return None
+
+    def text_of(cell: Tokens) -> str:
+        pieces, position = [], cell[0].start
+        for token in cell:
+            if token.token_type is TokenType.PLACEHOLDER:
+                pieces += [script.text[position : token.start], f" {quote_name(f'${token.text}')} "]
+                position = token.end + 1
+        return "".join([*pieces, script.text[position : cell[-1].end + 1]])
+
+    outputs = (f"({text_of(cell)}) AS c{number}" for number, cell in enumerate(cells))
+    return Script(f"SELECT {', '.join(outputs)} FROM {quote_name(PARAMETERS)}")
+
+
+def _row_by_row(context: Context, table: OpenTable, rows_of: Callable[[], Rows]) -> Rows:
+    pending = context.pending = Pending(table)
+    for context.run in range(context.request.runs):  # noqa: B020
+        rows = rows_of()
+        added = pa.Table.from_batches(list(rows.batches), rows.schema)
+        pending.add(Changes(pa.array([], pa.uint64()), added=added.to_reader()))
+    return Rows(rows.schema, pending.changes().added or [])
