@@ -56,6 +56,8 @@ def test_masks_hold_and_a_stranger_is_refused(server, client, samples, stranger)
         stranger.post(f"tables/{samples}/{route}", 403, **body)
     with pytest.raises(ServerError, match="not allowed"):
         Session(server.url, stranger.key).loader(samples)
+    with pytest.raises(ServerError, match="scope"):
+        Session(server.url, server.admin.scoped("data:SelectTable", "other").key).loader(samples)
     with pytest.raises(ServerError, match="no column 'nope'"):
         client.loader(samples, ["nope"])
 

@@ -32,11 +32,11 @@ def cursor(admin):
 class Jdbc(flight.ClientMiddlewareFactory):
     """It names itself as the driver does, and keeps cookies."""
 
-    def __init__(self, person):
+    def __init__(self, person, agent="JDBC Flight SQL Driver 19"):
         self.headers = {"authorization": f"Bearer {person.key}"}
-        agent = [("grpc.primary_user_agent", "JDBC Flight SQL Driver 19")]
+        options = [("grpc.primary_user_agent", agent)]
         self.client = flight.connect(
-            f"grpc://127.0.0.1:{person.server.port + 1}", middleware=[self], generic_options=agent
+            f"grpc://127.0.0.1:{person.server.port + 1}", middleware=[self], generic_options=options
         )
 
     def start_call(self, info):
@@ -55,8 +55,8 @@ class Jdbc(flight.ClientMiddlewareFactory):
         )
         return messages.parse(messages.Prepared, messages.unpack(reply)[1])
 
-    def execute(self, sql):
-        """The rows, or for what older drivers take for an update, its count."""
+    def execute(self, sql, *runs):
+        """The rows, or for what older drivers take for an update, its count. Numbers are bound as they stand."""
         prepared = self.prepare(sql)
         assert prepared.HasField("is_update") == bool(prepared.columns)
         if prepared.columns:
@@ -66,9 +66,10 @@ class Jdbc(flight.ClientMiddlewareFactory):
         command = flight.FlightDescriptor.for_command(
             flight_sql.pack("CommandPreparedStatementUpdate", prepared.handle)
         )
-        writer, replies = self.client.do_put(command, pa.schema([]))
+        schema = pa.ipc.read_schema(pa.py_buffer(prepared.parameter_types))
+        writer, replies = self.client.do_put(command, schema)
         with writer:
-            writer.write_batch(pa.record_batch({}))
+            writer.write_batch(pa.record_batch(list(zip(*runs, strict=True)), schema=schema))
             writer.done_writing()
             return messages.parse(messages.UpdateResult, replies.read().to_pybytes()).record_count
 
@@ -140,6 +141,25 @@ def test_jdbc_gets_a_dictionarys_values_and_only_its_callers_keys(server, strang
     )
 
 
+def test_a_driver_browses_only_what_its_key_may_use(server, admin, stranger):
+    name, other, view = server.put(customers()), server.put(customers()), fresh_name()
+    rows(admin, f"CREATE VIEW {view} AS SELECT id FROM {name}")
+    user = server.person(grant(name, **NORTH_ONLY, masks={"email": "redact"}), grant(view))
+
+    scoped = admin.scoped("data:SelectTable", other)
+
+    def widths(person):
+        found = [
+            Jdbc(person).get("CommandGetTables", b"lance", b"public", b"%", kind, 1) for kind in (b"TABLE", b"VIEW")
+        ]
+        listed = pa.concat_tables(found).to_pylist()
+        return {row["table_name"]: len(pa.ipc.read_schema(pa.py_buffer(row["table_schema"]))) for row in listed}
+
+    assert list(map(widths, (user, scoped, stranger))) == [{name: 4, view: 1}, {other: 4}, {}]
+    with connect(scoped) as connection, connection.cursor() as cursor, pytest.raises(adbc.Error, match="scope"):
+        cursor.adbc_ingest(other, customers(1), mode="append")
+
+
 def test_no_error_carries_a_traceback(admin):
     jdbc, noise = Jdbc(admin), flight.FlightDescriptor.for_path("x")
     calls = [
@@ -159,8 +179,21 @@ def test_no_error_carries_a_traceback(admin):
     assert (list(jdbc.client.list_flights()), len(jdbc.client.list_actions())) == ([], 6)
 
 
+def test_jdbc_is_asked_for_parameters_in_the_units_that_it_binds(admin):
+    name, jdbc = fresh_name(), Jdbc(admin)
+    rows(admin, f"CREATE TABLE {name} (n TINYINT, at TIMESTAMP, zoned TIMESTAMPTZ(9), clock TIME, day DATE)")
+    insert, noon = f"INSERT INTO {name} VALUES (?, ?, ?, ?, ?)", 12 * 3600 * 1000
+    assert jdbc.execute(insert, (1, noon, noon, noon, 1), (2, None, None, None, None)) == 2
+    assert jdbc.execute(f"UPDATE {name} SET n = 3 WHERE at = ? AND zoned = ? AND clock = ?", (noon, noon, noon)) == 1
+    assert jdbc.execute(f"DELETE FROM {name} WHERE n = ?", (258,)) == 0
+    at = datetime.datetime(1970, 1, 1, 12, tzinfo=datetime.UTC)
+    assert jdbc.execute(f"SELECT * FROM {name} WHERE n = 3").to_pylist() == [
+        {"n": 3, "at": at.replace(tzinfo=None), "zoned": at, "clock": at.time(), "day": datetime.date(1970, 1, 2)}
+    ]
+
+
 def test_a_prepared_statement_tells_its_parameters_and_columns(server, admin):
-    name, docs, jdbc = fresh_name(), put_documents(server), Jdbc(admin)
+    name, docs, jdbc = fresh_name(), put_documents(server), Jdbc(admin, agent="another driver")
     rows(admin, f"CREATE TABLE {name} (id INT, Price DECIMAL(9, 2), day DATE, v VECTOR(2), data BLOB)")
     cases = {
         "SELECT id FROM @ WHERE ? < price AND day NOT BETWEEN ? AND ? LIMIT ?": "decimal128 date32 date32 int64",
@@ -249,6 +282,19 @@ def test_executemany_is_one_commit_in_which_each_run_sees_the_earlier(server, cu
     assert cursor.fetchall() == [*kept, (7, 1, None, None), (8, 4, None, None), (9, 5, None, None)]
 
 
+def test_executemany_computes_columns_and_never_reads_a_value_that_is_out_of_date(server, cursor):
+    name = fresh_name()
+    cursor.execute(f"CREATE TABLE {name} (id INT, n INT, word TEXT, loud TEXT GENERATED ALWAYS AS (upper(word)))")
+    cursor.executemany(f"INSERT INTO {name} VALUES (?, 0, ?)", [(1, "a"), (2, "b")])
+    cursor.executemany(f"UPDATE {name} SET word = ? WHERE id = ?", [("c", 1), ("d", 2)])
+    cursor.executemany(f"UPDATE {name} SET n = n + 1 WHERE loud = ?", [("C",), ("C",)])
+    with pytest.raises(adbc.Error, match="cannot read the column 'loud'"):
+        cursor.executemany(f"UPDATE {name} SET word = ? WHERE loud = ?", [("e", "C"), ("f", "E")])
+    cursor.adbc_ingest(name, pa.table({"id": [3], "n": [0], "word": ["g"]}), mode="append")
+    cursor.execute(f"SELECT n, loud FROM {name} ORDER BY id")
+    assert cursor.fetchall() == [(2, "C"), (0, "D"), (0, "G")]
+
+
 def test_executemany_sees_and_changes_only_its_callers_rows(server, admin):
     name = server.put(customers(4))
     user = server.person(grant(name, "data:*", **NORTH_ONLY, masks={"email": "redact"}))
@@ -287,6 +333,13 @@ def test_lancedb_asks_for_the_server_and_prewarms(server, admin, stranger):
     table.prewarm_data()
     job = table.prewarm_data_async(["body"], filter="id > $1", concurrency=2, parameters=[3])
     assert (job.wait().table_version, admin.get(f"jobs/{job.id()}")["result"]["rows_read"]) == (2, 4)
+    rows(admin, f"CREATE BRANCH trial ON {name}")
+    rows(admin, "SET lance.wap.branch = trial", session=name)
+    rows(admin, f"DELETE FROM {name} WHERE id > 0", session=name)
+    job = db.open_table(name, branch="trial").prewarm_data_async()
+    assert (job.wait().table_version, admin.get(f"jobs/{job.id()}")["result"]["rows_read"]) == (3, 1)
+    nested = admin.connect().open_table(server.put(pa.table({"a b": [{"x": 1}]})))
+    assert nested.prewarm_data_async(["`a b`.x"]).wait().table_version == 1
     with pytest.raises(Exception, match="no column 'nope'"):
         table.prewarm_data(["nope"])
     with pytest.raises(Exception, match="not allowed"):

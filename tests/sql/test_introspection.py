@@ -9,7 +9,8 @@ from tests.support.server import fresh_name, grant
 from tests.support.sql import refusal, rows, values
 
 COLUMNS = """id BIGINT, "Odd ""name" TEXT NOT NULL, n SMALLINT UNSIGNED, price DECIMAL(9, 2), at TIMESTAMPTZ(3),
-  v VECTOR(3), data BLOB, tags TEXT[], point STRUCT(x DOUBLE, "y z" DATE), doc JSON, PRIMARY KEY (id)"""
+  v VECTOR(3), data BLOB, tags TEXT[], point STRUCT(x DOUBLE, "y z" DATE), doc JSON,
+  loud TEXT GENERATED ALWAYS AS (concat(upper("Odd ""name"), 'it''s')), PRIMARY KEY (id)"""
 
 
 def tuples(person, sql, **body):
@@ -39,13 +40,19 @@ def test_the_information_schema_shows_what_the_caller_may_use(server, admin, str
     columns = "SELECT table_name, data_type, numeric_scale, comment, mask FROM INFORMATION_SCHEMA.COLUMNS"
     assert tuples(user, f"{columns} WHERE column_name = 'price' ORDER BY 1") == [
         ("t", "DECIMAL(9, 2)", 2, "in euros", "null"),
-        ("v", "DECIMAL(9, 2)", 2, "in euros", None),
+        ("v", "DECIMAL(9, 2)", 2, None, None),
     ]
     keys = """SELECT constraint_type, column_name FROM information_schema.table_constraints
       JOIN lance.information_schema.key_column_usage k USING (constraint_name) LIMIT 5"""
     assert tuples(user, keys) == [("PRIMARY KEY", "id")]
     assert tuples(user, "SELECT view_definition FROM information_schema.views") == [("SELECT price FROM t",)]
     assert values(user, "SELECT schemata.schema_name FROM information_schema.schemata") == [schema]
+    both = "information_schema.columns a JOIN information_schema.columns b USING (column_name)"
+    assert values(user, f"SELECT count(*) FROM {both} WHERE a.table_name = 'v' AND b.table_name LIKE '_'") == [2]
+    scoped = admin.scoped("data:SelectTable", t)
+    assert values(scoped, "SELECT DISTINCT table_name FROM information_schema.columns") == ["t"]
+    assert values(user, "SELECT table_name FROM information_schema.tables WHERE comment IN ('orders', NULL)") == ["t"]
+    assert values(user, "SELECT table_name FROM information_schema.tables LIMIT 0") == []
     for table in ("schemata", "tables", "columns", "views", "key_column_usage"):
         assert values(stranger, f"SELECT count(*) FROM information_schema.{table}") == [0]
     assert "cannot read information_schema" in refusal(admin, f"CREATE VIEW {fresh_name()} AS {listed}")
@@ -74,8 +81,11 @@ def test_show_create_gives_statements_that_make_the_same_again(server, admin, st
     rows(admin, f"CREATE VIEW {view} AS SELECT id FROM {name}")
     made = f'CREATE VIEW "lance"."public"."{view}" AS SELECT id FROM {name}'
     assert tuples(admin, f"SHOW CREATE VIEW {view}")[0][1] == made
-    for each in (name, view):
-        refusal(stranger, f"SHOW CREATE TABLE {each}", 403)
+    masked = server.person(grant(name, masks={"price": "hash"}))
+    assert tuples(masked, f"SHOW CREATE TABLE {name}")[0][1] == script
+    for person in (stranger, admin.scoped("data:SelectTable", copy)):
+        for each in (name, view):
+            refusal(person, f"SHOW CREATE TABLE {each}", 403)
 
 
 def test_use_moves_one_sessions_short_names(server, admin, stranger):

@@ -1,11 +1,12 @@
 """Sources of a SQL query whose rows are in memory, alone or laid over a table."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lancegate.core import computed
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import governed
@@ -22,20 +23,27 @@ _FIRST_NEW_ID = 2**63  # above any that Lance gives
 
 
 class Listing:
-    """``rows`` may give more rows than are wanted, in tables that have the schema's columns."""
+    """``rows`` is told which columns are needed and which rows are wanted, and may give more."""
 
-    def __init__(self, schema: pa.Schema, rows: Callable[[list[str], Wanted], Iterable[pa.Table]]) -> None:
+    def __init__(self, schema: pa.Schema, rows: Callable[[list[str], Wanted], pa.Table]) -> None:
         self.schema, self._rows = schema, rows
+        self._loaded: pa.Table | None = None
 
-    def read(self, columns: list[str], conditions: list[Condition], limit: int | None) -> Iterator[pa.RecordBatch]:
+    def load(self, scans: list[tuple[list[str], list[Condition]]]) -> None:
         def wanted(known: pa.Table) -> list[bool]:
-            early = [each for each in conditions if each.columns <= set(known.column_names)]
-            numbered = known.append_column(ROW_ID, pa.arange(0, len(known))).to_batches()
-            kept = {number for batch in numbered for number in passing(batch, early)[ROW_ID].to_pylist()}
+            numbered, kept = known.append_column(ROW_ID, pa.arange(0, len(known))).to_batches(), set()
+            for _, conditions in scans:
+                early = [each for each in conditions if each.columns <= set(known.column_names)]
+                kept |= {number for batch in numbered for number in passing(batch, early)[ROW_ID].to_pylist()}
             return [number in kept for number in range(len(known))]
 
-        needed = [*columns, *(name for each in conditions for name in each.columns)]
-        for batch in (batch for rows in self._rows(needed, wanted) for batch in rows.to_batches()):
+        tested = (name for _, conditions in scans for each in conditions for name in each.columns)
+        if scans:
+            self._loaded = self._rows([*(name for columns, _ in scans for name in columns), *tested], wanted)
+
+    def read(self, columns: list[str], conditions: list[Condition], limit: int | None) -> Iterator[pa.RecordBatch]:
+        assert self._loaded is not None
+        for batch in self._loaded.to_batches():
             yield shaped(passing(batch, conditions), pa.schema(map(self.schema.field, columns)))
 
 
@@ -52,6 +60,15 @@ class Pending:
 
     def covers(self, table: OpenTable) -> bool:
         return (table.id, table.at) == (self.table.id, self.table.at)
+
+    def unknown_columns(self) -> set[str]:
+        """Those whose values in ``rows`` are not to be read: blobs, and what only the commit will compute."""
+        schema = self.table.schema
+        return {each.name for each in schema if contains_blob(each)} | {
+            name
+            for name in computed.declared(schema)
+            if self._next_id > _FIRST_NEW_ID or not computed.made_from(schema, name).isdisjoint(self._set)
+        }
 
     def add(self, changes: Changes) -> None:
         self._remove(changes.deleted)
@@ -122,14 +139,14 @@ class PendingScan(Scan):
         for batch in self._stored.read(list(dict.fromkeys([*columns, ROW_ID])), conditions, None):
             yield batch.filter(pc.invert(pc.is_in(batch[ROW_ID], self._pending.touched))).select(columns)
         needed = {*columns, ROW_ID, *(name for each in conditions for name in each.columns)}
-        blobs = {each.name for each in self.table.schema if contains_blob(each)} & needed
-        schema = pa.schema(each for each in self._stored.schema if each.name in needed - blobs)
+        unknown = self._pending.unknown_columns() & needed
+        schema = pa.schema(each for each in self._stored.schema if each.name in needed - unknown)
         for batch in self._pending.rows.to_batches():
-            rows = passing(shaped(batch, schema), [each for each in conditions if blobs.isdisjoint(each.columns)])
-            if len(rows) and blobs:
+            rows = passing(shaped(batch, schema), [each for each in conditions if unknown.isdisjoint(each.columns)])
+            if len(rows) and unknown:
                 raise InvalidInput(
-                    f"With several rows of parameters, a statement cannot read the blobs of {min(blobs)!r} in a row "
-                    "that it has already changed. Run it once for each row."
+                    f"With several rows of parameters, a statement cannot read the column {min(unknown)!r} in a row "
+                    "that it has already changed, as that holds blobs or is computed. Run it once for each row."
                 )
             if len(rows):
                 yield rows.select(columns)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import datafusion
 import pyarrow as pa
@@ -67,6 +67,14 @@ class Source(Protocol):
 
     def read(self, columns: list[str], conditions: list[Condition], limit: int | None) -> Iterator[pa.RecordBatch]:
         """Exactly the rows that pass every condition, read only as they are asked for."""
+
+
+@runtime_checkable
+class Preloading(Protocol):
+    """A source whose work cannot be done on DataFusion's threads, where no other query can be planned."""
+
+    def load(self, scans: list[tuple[list[str], list[Condition]]]) -> None:
+        """Called before the query starts, with the columns and the conditions of each ``read`` to come."""
 
 
 @dataclass
@@ -169,6 +177,7 @@ class Query:
             for name, (call, takes, gives) in (functions or {}).items()
         }
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
+        self._preloading = {name: source for name, source in sources.items() if isinstance(source, Preloading)}
         self.parameters, self._memory_bytes = parameters, memory_bytes
         self._names: list[str] = []
         schemas = {name: source.schema for name, source in sources.items()}
@@ -258,16 +267,21 @@ class Query:
     def batches(self) -> Iterator[pa.RecordBatch]:
         with self._translated():
             schema = self.schema
-            for each in self._start():
+            if self._preloading:
+                self._start(datafusion.DataFrame.execution_plan)
+        for name, source in self._preloading.items():
+            source.load(list(self._tables[name].scans.values()))
+        with self._translated():
+            for each in self._start(datafusion.DataFrame.execute_stream):
                 batch = each.to_pyarrow()
                 if batch.num_rows:
                     yield batch if batch.schema.equals(schema) else _relabelled(batch, schema)
 
-    def _start(self) -> Any:
+    def _start(self, step: Callable[[datafusion.DataFrame], Any]) -> Any:
         while True:
             willing = sum(table.takes_conditions for table in self._tables.values())
             try:
-                return self._frame.execute_stream()
+                return step(self._frame)
             except Exception as error:
                 if "TypeError" in str(error):  # it cannot hand a condition with a constant null in it to PyArrow
                     for table in self._tables.values():

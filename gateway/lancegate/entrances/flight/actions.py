@@ -21,7 +21,7 @@ def _prepare(call: Call, body: bytes) -> list[bytes]:
     """
     sql = messages.parse(messages.Statement, messages.unpack(body)[1]).query
     columns, report = call.describe(sql)
-    parameters = pa.schema((f"${name}", kind) for name, kind in report.parameter_types.items())
+    parameters = pa.schema((f"${name}", call.bindable(kind)) for name, kind in report.parameter_types.items())
     prepared = messages.prepared(
         sql,
         columns=columns.serialize().to_pybytes() if columns else None,

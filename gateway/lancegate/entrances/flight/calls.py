@@ -107,8 +107,24 @@ class Call:
                 kind = pa.list_(plain(kind.value_field), kind.list_size)
             return changed_inside(field.with_type(pa.float32() if kind == pa.float16() else kind), plain)
 
+        return pa.schema(map(plain, schema), schema.metadata) if self._is_java else schema
+
+    def bindable(self, kind: pa.DataType) -> pa.DataType:
+        """JDBC binds a time as milliseconds and a date as days, whatever the unit, and cuts a whole number to fit."""
+        if not self._is_java:
+            return kind
+        if pa.types.is_timestamp(kind):
+            return pa.timestamp("ms", kind.tz)
+        if pa.types.is_time(kind) or pa.types.is_date(kind):
+            return pa.time32("ms") if pa.types.is_time(kind) else pa.date32()
+        if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+            return pa.list_(self.bindable(kind.value_type))
+        return pa.int64() if pa.types.is_integer(kind) else kind
+
+    @property
+    def _is_java(self) -> bool:
         agent = self.headers.values.get("user-agent", "")
-        return pa.schema(map(plain, schema), schema.metadata) if "JDBC" in agent or "grpc-java" in agent else schema
+        return "JDBC" in agent or "grpc-java" in agent
 
     def _waits_for(self, report: Report) -> bool:
         return not ("lancedb-sql-protocol" in self.headers.values and report.operation in _NOT_AWAITED_BY_LANCEDB)

@@ -105,19 +105,20 @@ class PrewarmOptions(serializers.Serializer[Any]):
     columns = serializers.ListField(child=serializers.CharField(trim_whitespace=False), required=False)
     filter = serializers.CharField(trim_whitespace=False, required=False)
     version = serializers.IntegerField(min_value=1, max_value=2**62, required=False)
+    branch = serializers.CharField(required=False, max_length=1000)
 
 
 def check_prewarm(request: JobRequest) -> Options:
     options = read_options(PrewarmOptions, request.options)
-    table = request.table.moved_to(At(options["version"])) if "version" in options else request.table
+    table = request.table.moved_to(At(options.get("version"), branch=options.get("branch")))
     scanning.scan(table, columns=options.get("columns"), where=options.get("filter"), limit=0)
     return options | {"version": table.version}
 
 
 def prewarm(job: JobRun) -> Options:
-    table, rows = job.table.moved_to(At(job.options["version"])), 0
+    table, rows = job.table.moved_to(At(job.options["version"], branch=job.options.get("branch"))), 0
     total = scanning.count(table)
-    for batch in search.run(table, Query(job.options.get("columns"), job.options.get("filter"))):
+    for batch in scanning.scan(table, columns=job.options.get("columns"), where=job.options.get("filter")):
         rows += len(batch)
         job.progress("reading", rows / max(total, rows, 1))
     return {"table_version": table.version, "rows_read": rows}

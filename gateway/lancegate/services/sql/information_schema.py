@@ -12,7 +12,8 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import plain_type, primary_key
 from lancegate.core.comments import comment_of
-from lancegate.core.errors import LancegateError
+from lancegate.core.computed import declaration_of
+from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.names import TableRef, join_name
 from lancegate.core.type_names import sql_type_name
 from lancegate.door.access import decisions
@@ -47,7 +48,7 @@ class _Reader:
             if table := relations.described(self._caller, relation.ref):
                 return table.schema, table.masks
         elif decisions.may(self._caller, Action.SELECT, relation.ref):
-            with suppress(LancegateError):
+            with suppress(Forbidden, InvalidInput, NotFound):
                 return self._view_schema(relation.ref), {}
         return pa.schema([]), {}
 
@@ -58,7 +59,8 @@ class _Reader:
 
     def tables(self, needed: list[str], wanted: Wanted) -> Iterator[Row]:
         for names, each in self._relations(wanted):
-            comment = comment_of(self._described(each)[0]) if "comment" in needed else None
+            is_asked = "comment" in needed and each.kind is not Kind.VIEW
+            comment = comment_of(self._described(each)[0]) if is_asked else None
             yield names | {"table_type": "BASE TABLE" if each.kind is Kind.TABLE else each.kind, "comment": comment}
 
     def views(self, needed: list[str], wanted: Wanted) -> Iterator[Row]:
@@ -72,7 +74,7 @@ class _Reader:
         for names, each in self._relations(wanted):
             schema, masks = self._described(each)
             for position, field in enumerate(schema, 1):
-                kind = plain_type(field.type)
+                kind, declaration = plain_type(field.type), None if each.kind is Kind.VIEW else declaration_of(field)
                 yield names | {
                     "column_name": field.name,
                     "ordinal_position": position,
@@ -81,6 +83,8 @@ class _Reader:
                     "numeric_precision": getattr(kind, "precision", None),
                     "numeric_scale": 0 if pa.types.is_integer(kind) else getattr(kind, "scale", None),
                     "datetime_precision": _DIGITS.get(getattr(kind, "unit", "")),
+                    "is_generated": "ALWAYS" if declaration else "NEVER",
+                    "generation_expression": declaration and declaration.expression,
                     "comment": comment_of(field),
                     "mask": masks.get(field.name),
                 }
@@ -106,7 +110,7 @@ _TABLES: dict[str, tuple[Callable[[_Reader, list[str], Wanted], Iterator[Row]], 
         _Reader.columns,
         (
             *(*_NAMES, "column_name", "ordinal_position", "column_default", "is_nullable", "data_type"),
-            *(*_NUMBERS[1:], "comment", "mask"),
+            *(*_NUMBERS[1:], "is_generated", "generation_expression", "comment", "mask"),
         ),
     ),
     "key_column_usage": (_Reader.key_column_usage, (*_CONSTRAINT, *_NAMES, "column_name", "ordinal_position")),
@@ -128,4 +132,4 @@ def find(caller: Caller, parts: tuple[str, ...], view_schema: ViewSchema) -> Lis
         return None
     read, names = _TABLES[parts[-1].lower()]
     rows, schema = partial(read, _Reader(caller, parts[0] if len(parts) == 3 else None, view_schema)), _schema(names)
-    return Listing(schema, lambda needed, wanted: [pa.Table.from_pylist(list(rows(needed, wanted)), schema)])
+    return Listing(schema, lambda needed, wanted: pa.Table.from_pylist(list(rows(needed, wanted)), schema))

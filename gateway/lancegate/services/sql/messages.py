@@ -28,9 +28,7 @@ STATUS = pa.schema(
 class Mode(Enum):
     RUN = auto()
     QUERY = auto()  # as RUN, but anything other than a SELECT is refused
-    SCHEMA = (
-        auto()
-    )  # give the columns and no row, and tell the parameters' types; a write is not run, and has no columns
+    SCHEMA = auto()  # give the columns and the parameters' types; a write is not run, and has no columns
     CHECK = auto()  # parse a SELECT, and tell its tables and parameters
 
 

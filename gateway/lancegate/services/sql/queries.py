@@ -283,7 +283,7 @@ class Select:
         context = self._context
         if name == (PARAMETERS,) and context.request.runs > 1:
             rows = pa.table({f"${each}": values for each, values in context.request.parameters.items()})
-            return Listing(rows.schema, lambda *_: [rows])
+            return Listing(rows.schema, lambda *_: rows)
         return None if self.view else information_schema.find(context.caller, name, partial(schema_of, context))
 
     def _open(self, mention: Mention, *, unrestricted: bool = False) -> OpenTable:

@@ -5,7 +5,7 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
 from lancegate.core.comments import comment_of
-from lancegate.core.names import TableRef
+from lancegate.core.computed import declaration_of
 from lancegate.core.quoting import quote_name, quote_string
 from lancegate.core.type_names import sql_type_name
 from lancegate.door.access import metadata
@@ -27,14 +27,14 @@ def show_create(context: Context, cursor: Cursor) -> Rows:
         statements = [f"CREATE VIEW {name} AS {registry.definition(view)}"]
     else:
         table = open_table(context.caller, ref, Action.SELECT, detail="describe")
-        statements = [_create(table, ref, name), *_comments(table.schema, name)]
+        statements = [_create(table, name), *_comments(table.schema, name)]
     return Rows.of(_SHOWN, [(str(ref), ";\n".join(statements))])
 
 
-def _create(table: OpenTable, ref: TableRef, name: str) -> str:
+def _create(table: OpenTable, name: str) -> str:
     if view := registry.by_id(table.id):
         return f"CREATE MATERIALIZED VIEW {name} AS {registry.definition(view)}"
-    lines = [_column(field) for field in table.stored_schema]
+    lines = [_column(field) for field in table.schema]
     if key := primary_key(table.schema):
         lines.append(f"PRIMARY KEY ({', '.join(map(quote_name, key))})")
     options = " WITH (stable_row_ids = true)" * metadata.has_stable_row_ids(table)
@@ -42,7 +42,8 @@ def _create(table: OpenTable, ref: TableRef, name: str) -> str:
 
 
 def _column(field: pa.Field) -> str:
-    return f"{quote_name(field.name)} {sql_type_name(field)}{' NOT NULL' * (not field.nullable)}"
+    text = f"{quote_name(field.name)} {sql_type_name(field)}{' NOT NULL' * (not field.nullable)}"
+    return f"{text} GENERATED ALWAYS AS ({found.expression})" if (found := declaration_of(field)) else text
 
 
 def _comments(schema: pa.Schema, name: str) -> list[str]:

@@ -112,10 +112,11 @@ def checkpoint(context: Context, cursor: Cursor) -> Rows:
 
 def prewarm(context: Context, cursor: Cursor) -> Rows:
     """As LanceDB's ``prewarm_data`` writes it. Its ``concurrency`` is a hint, and Lance chooses its own."""
-    if context.read_options(cursor).keys() - {"concurrency"}:
-        raise InvalidInput("The only option of PREWARM is concurrency.")
+    options = context.read_options(cursor)
+    options.pop("concurrency", None)
     cursor.expect("AS", "SELECT")
-    options: dict[str, Any] = {} if cursor.accept("*") else {"columns": cursor.separated(cursor.name)}
+    if not cursor.accept("*"):
+        options["columns"] = [path[0] for path in cursor.separated(cursor.dotted_name)]
     cursor.expect("FROM")
     ref = context.read_table(cursor)
     if cursor.accept("WHERE"):
