@@ -60,8 +60,6 @@ def test_the_information_schema_shows_what_the_caller_may_use(server, admin, str
 
 def test_a_condition_on_names_keeps_other_tables_unopened(server, admin):
     asked, other = server.put(customers()), server.put(customers())
-    for name in (asked, other):
-        admin.get(f"tables/{name}")
     user = server.person(grant(asked), grant(other))
     assert values(user, "SELECT count(*) FROM information_schema.columns WHERE table_name = ?", parameters=[asked]) == [
         4

@@ -10,7 +10,7 @@ from lancegate.core.errors import LancegateError
 from lancegate.core.names import TableRef, join_name
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.door.catalogs import listings
+from lancegate.door.catalogs import listings, locating
 from lancegate.door.derived import views
 from lancegate.records.views.models import View
 
@@ -36,7 +36,11 @@ class Relation(NamedTuple):
 
 
 def usable(caller: Caller) -> list[Relation]:
-    """All that the caller may use, in order of their names."""
+    """All that the caller may use, in order of their names. A tool keeps its list, so this waits for no sweep."""
+    for catalog in listings.list_catalogs(caller):
+        if not catalog.is_on_s3:
+            with suppress(LancegateError):
+                locating.find_new(catalog)
     found: dict[TableRef, View | None] = {each.ref: None for each in listings.usable_tables(caller, None)}
     found.update(views.usable(caller, None))
     return sorted((Relation(*each) for each in found.items()), key=lambda each: each.names)
