@@ -109,6 +109,19 @@ def test_upserts_to_the_log_and_writes_to_a_branch_are_computed_too(server, admi
     assert bodies(rows(admin, f"SELECT * FROM {notes}")) == {1: "amber", 2: "stone", 3: None, 8: "cloud"}
 
 
+def test_a_column_is_declared_on_a_branch_and_published_with_its_values(server, admin, notes, model):
+    session = fresh_name()
+    status(admin, f"ALTER TABLE {notes} CREATE BRANCH draft")
+    status(admin, "SET lance.wap.branch = 'draft'", session=session)
+    column = f"place GENERATED ALWAYS AS (embed('{model.name}', tenant))"
+    status(admin, f"ALTER TABLE {notes} ADD COLUMN {column}", session=session)
+    assert "place" not in counts(admin, notes)
+    admin.post(f"tables/{notes}/branches/draft/publish", 200)
+    assert (counts(admin, notes)["place"], sorted(model.taken())) == ({"fresh": 3}, ["north", "south"])
+    status(admin, f"UPDATE {notes} SET tenant = 'cloud' WHERE id = 1")
+    assert values(admin, f"SELECT place FROM {notes} WHERE id = 1") == [vector_of("cloud")]
+
+
 def test_the_model_is_called_while_other_writers_have_the_table(server, admin, notes, model):
     def delete_a_row(texts):
         deleted.append(status(admin, f"DELETE FROM {notes} WHERE id = {3 - len(deleted)}")["rows_affected"])
@@ -250,6 +263,15 @@ def test_a_backfill_keeps_what_it_has_when_the_model_goes_down_and_goes_on_from_
     model.status = 200
     run_job(admin, "backfill", name)
     assert (counts(admin, name)["meaning"], len(model.taken())) == ({"fresh": 300}, 300)
+
+
+def test_the_namespace_spec_backfills_a_column_for_those_who_may(server, admin, stranger, notes):
+    server.dataset(notes).update({"body": "'amber'"}, "id = 1")
+    route, body = f"/v1/table/lance$public${notes}/backfill_column", {"column": "meaning"}
+    for person in (stranger, server.person(grant(notes, WRITING, **NORTH_ONLY))):
+        assert person.http.post(route, json=body).status_code == 403
+    assert ended(admin, {"id": admin.http.post(route, json=body).json()["job_id"]})["error"] is None
+    assert bodies(server.dataset(notes))[1] == "amber"
 
 
 def test_the_stock_client_is_told_of_freshness_and_of_the_rows_that_failed(server, admin):

@@ -94,6 +94,24 @@ def test_embed_works_in_any_expression_for_those_who_may_use_models(server, admi
     refusal(admin, f"SELECT {call}body) FROM {notes}", 503)
 
 
+def test_a_view_may_call_a_model_whose_last_digits_vary_and_still_refreshes_only_what_changed(server, admin):
+    table, plain, stored = server.put(pa.table({"id": [1, 2, 2], "body": BODIES[:3]})), fresh_name("v"), fresh_name("m")
+    with Endpoint() as model:
+        rows(admin, f"CREATE VIEW {plain} AS SELECT id, embed('{model.add_to(admin).name}', body) AS v FROM {table}")
+        status(admin, f"CREATE MATERIALIZED VIEW {stored} WITH (auto_refresh_enabled = false) AS SELECT * FROM {plain}")
+        refusal(server.person(grant(table), grant(plain)), f"SELECT * FROM {plain}", 403)
+        model.taken()
+        model.drift = 2**-20
+        status(admin, f"UPDATE {table} SET body = 'amber' WHERE id = 1")
+        status(admin, f"REFRESH MATERIALIZED VIEW {stored}")
+        assert sorted(model.taken()) == ["a river", "amber"]
+        status(admin, f"DELETE FROM {table} WHERE body LIKE 'river%'")  # only its vector tells it from another row
+        status(admin, f"REFRESH MATERIALIZED VIEW {stored}")
+        expected = [pytest.approx(vector_of(text), abs=1e-4) for text in ("amber", BODIES[2])]
+        assert values(admin, f"SELECT v FROM {stored} ORDER BY id") == expected
+        assert plain in admin.delete(f"models/{model.name}", 409)["error"]
+
+
 def test_words_search_in_sql_in_a_retriever_and_in_the_api_under_the_row_filter(server, admin, stranger, notes, model):
     north, retriever = server.person(grant(notes, **NORTH_ONLY)), fresh_name()
     model.taken()

@@ -61,6 +61,7 @@ def test_a_folder_is_mirrored_and_only_new_text_is_embedded(server, admin, model
     versions = [server.dataset(name).version for name in (table, f"{table}_chunks")]
     synced(admin, table, tmp_path)
     assert versions == [server.dataset(name).version for name in (table, f"{table}_chunks")]
+    assert "GENERATED" in rows(admin, f"SHOW CREATE MATERIALIZED VIEW {table}_chunks")[0]["statement"]
     assert "SET EXPRESSION" in sync(admin, table, tmp_path, "--model", "other").stderr
     assert f"{table}_chunks" in refusal(admin, f"DROP TABLE {table}", 409)
 

@@ -62,6 +62,24 @@ def test_blobs_are_read_only_when_the_query_around_the_view_asks(server, admin):
     assert values(admin, f"SELECT media FROM {view}") == [b"abc"]
 
 
+def test_a_view_takes_comments_from_those_who_may_alter_it_and_keeps_them_when_replaced(server, admin, stranger):
+    table, view = server.put(customers(2)), fresh_name("v")
+    comment = f"COMMENT ON VIEW {view} IS 'Some people'"
+    rows(admin, f"CREATE VIEW {view} AS SELECT id, email FROM {table}")
+    for person in (stranger, server.person(grant(table), grant(view))):
+        refusal(person, comment, 403)
+    status(admin, comment)
+    status(admin, f"COMMENT ON COLUMN {view}.ID IS 'Their number'")
+    assert "no column 'absent'" in send(admin, f"COMMENT ON COLUMN {view}.absent IS 'x'").text
+    rows(admin, f"CREATE OR REPLACE VIEW {view} AS SELECT id, tenant FROM {table}")
+    assert [row["comment"] for row in rows(admin, f"DESCRIBE {view}")] == ["Their number", None]
+    assert values(admin, f"SELECT comment FROM information_schema.tables WHERE table_name = '{view}'") == [
+        "Some people"
+    ]
+    assert rows(admin, f"SHOW CREATE VIEW {view}")[0]["statement"].endswith("IS 'Their number'")
+    assert "is a plain view" in refusal(admin, f"DELETE FROM {view}", 404)
+
+
 def test_a_view_follows_renames_and_never_passes_to_a_namesake(server, admin, table):
     view, moved = view_of(admin, f"SELECT * FROM {table} WHERE {table}.id = 1"), fresh_name()
     before = rows(admin, f"SELECT * FROM {view}")

@@ -28,7 +28,8 @@ class _Handler(BaseHTTPRequestHandler):
         if self.path.endswith("/rerank"):  # the shortest text is the best
             reply = {"results": [{"index": n, "relevance_score": -len(text)} for n, text in enumerate(texts)]}
         else:
-            data = [{"index": n, "embedding": vector_of(text, endpoint.topics)} for n, text in enumerate(texts)]
+            vectors = ([each + endpoint.drift for each in vector_of(text, endpoint.topics)] for text in texts)
+            data = [{"index": n, "embedding": vector} for n, vector in enumerate(vectors)]
             reply = {"data": data[::-1]}
         body = json.dumps(reply if status == 200 else {"error": "It will not do."}).encode()
         self.send_response(status)
@@ -47,7 +48,7 @@ class Endpoint(ThreadingHTTPServer):
     def __init__(self, topics=TOPICS):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.topics, self.status, self.statuses, self.texts, self.keys = topics, 200, [], [], []
-        self.on_request = lambda texts: None
+        self.on_request, self.drift = lambda texts: None, 0
         self.url, self.name = f"http://127.0.0.1:{self.server_port}/v1", fresh_name("model")
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 

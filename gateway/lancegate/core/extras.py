@@ -7,7 +7,7 @@ from lancegate.core.errors import Unsupported
 
 _MODULES = {
     "demo": ("av", "bokeh_sampledata", "skimage"),
-    "documents": ("charset_normalizer", "html_text", "mammoth", "pypdfium2"),
+    "documents": ("chardet", "html_text", "mammoth", "pypdfium2"),
     "kafka": ("confluent_kafka",),
     "models": ("fastembed",),
     "oidc": ("allauth",),

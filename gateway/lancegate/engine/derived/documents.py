@@ -74,12 +74,12 @@ def _read(document: bytes) -> str:
         import mammoth
 
         return str(mammoth.extract_raw_text(io.BytesIO(document)).value).strip()
-    import charset_normalizer
+    import chardet
     import html_text
 
-    if (decoded := charset_normalizer.from_bytes(document).best()) is None or "\0" in str(decoded):
+    encoding = chardet.detect(document, max_bytes=len(document) + 1, exclude_encodings=["utf-7"])["encoding"]
+    if encoding is None or "\0" in (text := document.decode(encoding, "replace")):
         raise ValueError("it is not plain text, Markdown, HTML, PDF or DOCX")
-    text = str(decoded)
     is_html = _PAGE.match(text) or (_TAG.match(text) and (text.rstrip().endswith(">") or not _HEADING.search(text)))
     return str(html_text.extract_text(text)) if is_html else text
 

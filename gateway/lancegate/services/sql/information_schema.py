@@ -59,8 +59,7 @@ class _Reader:
 
     def tables(self, needed: list[str], wanted: Wanted) -> Iterator[Row]:
         for names, each in self._relations(wanted):
-            is_asked = "comment" in needed and each.kind is not Kind.VIEW
-            comment = comment_of(self._described(each)[0]) if is_asked else None
+            comment = comment_of(self._described(each)[0]) if "comment" in needed else None
             yield names | {"table_type": "BASE TABLE" if each.kind is Kind.TABLE else each.kind, "comment": comment}
 
     def views(self, needed: list[str], wanted: Wanted) -> Iterator[Row]:
@@ -74,7 +73,7 @@ class _Reader:
         for names, each in self._relations(wanted):
             schema, masks = self._described(each)
             for position, field in enumerate(schema, 1):
-                kind, declaration = plain_type(field.type), None if each.kind is Kind.VIEW else declaration_of(field)
+                kind, declaration = plain_type(field.type), declaration_of(field)
                 yield names | {
                     "column_name": field.name,
                     "ordinal_position": position,

@@ -19,6 +19,8 @@ from sqlglot.tokens import Token, TokenType
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import holds_bytes, is_blob
+from lancegate.core.comments import with_comments
+from lancegate.core.computed import undeclared
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
 from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
 from lancegate.core.quoting import quote_name
@@ -33,7 +35,7 @@ from lancegate.door.sql.memory_sources import Listing, PendingScan
 from lancegate.door.versions import references
 from lancegate.records.views import registry
 from lancegate.records.views.models import View
-from lancegate.services.sql import chunking, information_schema, searches, session_values, view_sources
+from lancegate.services.sql import chunking, information_schema, model_calls, searches, session_values, view_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
 
@@ -92,10 +94,11 @@ class Select:
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
         self._patches: dict[int, tuple[int, str]] = {}  # by start: the end, and the new text
         self.mentions: list[Mention] = []
-        # These two are shared with the views inside it.
-        self.sources: dict[str, table_sources.Scan] = {}
         self._listings: dict[str, Listing] = {}  # no view has any
+        # These three are shared with the views inside it.
+        self.sources: dict[str, table_sources.Scan] = {}
         self.splits: dict[str, chunking.Split] = {}
+        self.calls = model_calls.Calls(context.caller)
         first = next((token for token in tokens if token.token_type is not TokenType.L_PAREN), tokens[0])
         if word_of(first) not in ("SELECT", "WITH", "VALUES", "FROM"):
             script.fail("Expected a query.", first.start)
@@ -147,6 +150,7 @@ class Select:
                 explain=explain,
                 storing=self.storing,
                 splitters=splitters,
+                functions=self.calls.functions,
             )
         except table_sources.QuerySyntaxError as error:
             self._point_at(error, explain)
@@ -173,7 +177,7 @@ class Select:
                         f"A query may use views at most {MOST_VIEWS} times, counting those inside views."
                     )
                 inner = mention.inner = Select.of_view(self._context, view)
-                inner.sources, inner.splits = self.sources, self.splits
+                inner.sources, inner.splits, inner.calls = self.sources, self.splits, self.calls
                 inner._open_all({}, unrestricted, numbers)  # noqa: SLF001
                 inner._rename_ctes(number)  # noqa: SLF001
             else:
@@ -208,6 +212,7 @@ class Select:
             relations.append(view_sources.as_known(relation, given, mention.own_columns, mention.names))
         self._rename_tables(relations)
         self._patches |= session_values.patches(self._context.request, self._script, self._plain.tokens, columns)
+        self._patches |= self.calls.bind(self._context, self._script, self._plain.tokens)
         self._patches |= chunking.rewritten(
             self._context, self._script, self._plain.tokens, self.tree, columns, self._patches, self.splits
         )
@@ -393,7 +398,7 @@ class Select:
 def schema_of(context: Context, ref: TableRef) -> pa.Schema:
     """The columns of a plain view, as this reader gets them."""
     script = Script(f"SELECT * FROM {registry.sql_name(ref)}")
-    return Select(context, script, script.tokens).plan().schema
+    return with_comments(undeclared(Select(context, script, script.tokens).plan().schema), views.named(ref).comments)
 
 
 def read_point(context: Context, script: Script, clause: Tokens) -> object:

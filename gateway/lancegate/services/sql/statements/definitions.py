@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
-from lancegate.core.comments import comment_of
+from lancegate.core.comments import comment_of, with_comments
 from lancegate.core.computed import declaration_of
 from lancegate.core.quoting import quote_name, quote_string
 from lancegate.core.type_names import sql_type_name
@@ -24,7 +24,8 @@ def show_create(context: Context, cursor: Cursor) -> Rows:
     name = ".".join(map(quote_name, ref.parts))
     if view := registry.plain(ref):
         views.require_to_read(context.caller, view, ref)
-        statements = [f"CREATE VIEW {name} AS {registry.definition(view)}"]
+        schema = with_comments(pa.schema((each, pa.null()) for each in view.columns), view.comments)
+        statements = [f"CREATE VIEW {name} AS {registry.definition(view)}", *_comments(schema, name)]
     else:
         table = open_table(context.caller, ref, Action.SELECT, detail="describe")
         statements = [_create(table, name), *_comments(table.schema, name)]
@@ -33,7 +34,8 @@ def show_create(context: Context, cursor: Cursor) -> Rows:
 
 def _create(table: OpenTable, name: str) -> str:
     if view := registry.by_id(table.id):
-        return f"CREATE MATERIALIZED VIEW {name} AS {registry.definition(view)}"
+        added = (f"ALTER TABLE {name} ADD COLUMN {_column(field)}" for field in table.schema if declaration_of(field))
+        return ";\n".join([f"CREATE MATERIALIZED VIEW {name} AS {registry.definition(view)}", *added])
     lines = [_column(field) for field in table.schema]
     if key := primary_key(table.schema):
         lines.append(f"PRIMARY KEY ({', '.join(map(quote_name, key))})")
