@@ -113,5 +113,5 @@ class Rate:
         return f"{self.per_second:,.0f}/s, {self.cpu_microseconds:,.0f} µs"
 
 
-def blob_path(table, key):
-    return f"/admin/lance/blob?table=lance.public.{table}&column=media&key_column=id&key_value={key}"
+def blob_path(table, key, catalog="lance"):
+    return f"/admin/lance/blob?table={catalog}.public.{table}&column=media&key_column=id&key_value={key}"

@@ -9,6 +9,7 @@ who gives the condition. Memory is the peak growth of the server's processes whi
 import itertools
 import statistics
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import lance
@@ -44,12 +45,13 @@ QUERIES = {
 }
 
 
-def prepare(server):
+SEARCHES = list(QUERIES)[:2]
+
+
+def prepare(uri, storage_options=None):
     texts = [words(12) for _ in range(ROWS)]
-    server.put(
-        pa.table({"id": range(ROWS), "tenant": tenants(range(ROWS)), "text": texts, "vector": vectors(ROWS)}), "t"
-    )
-    dataset = server.dataset("t")
+    rows = pa.table({"id": range(ROWS), "tenant": tenants(range(ROWS)), "text": texts, "vector": vectors(ROWS)})
+    dataset = lance.write_dataset(rows, uri, storage_options=storage_options)
     dataset.create_index("vector", "IVF_PQ", num_partitions=64, num_sub_vectors=16, sample_rate=32, max_iters=10)
     dataset.create_scalar_index("text", "INVERTED")
     dataset.create_scalar_index("tenant", "BITMAP")
@@ -71,14 +73,27 @@ def medians(server, times, *builders):
     return [(statistics.median(each) * 1000, used / times * 1000) for each, used in zip(durations, cpu, strict=True)]
 
 
-def compare(server, title, ours, theirs, cases):
+def compare(server, title, ours, theirs, cases, times=None):
     print(f"\n| Query | {title} | Ratio | The web server's CPU |\n|---|--:|--:|--:|--:|")
     for label in cases:
-        times, query = QUERIES[label]
+        usual, query = QUERIES[label]
         (time_ours, cpu), (time_theirs, _) = medians(
-            server, times, partial(query, ours), lambda query=query: query(theirs).where(RULE, prefilter=True)
+            server, times or usual, partial(query, ours), lambda query=query: query(theirs).where(RULE, prefilter=True)
         )
         print(f"| {label} | {time_ours:.1f} ms | {time_theirs:.1f} ms | {time_ours / time_theirs:.2f} | {cpu:.1f} ms |")
+
+
+def eight_at_once(ours, theirs):
+    def milliseconds(build, count=400):
+        queries, started = [build() for _ in range(count)], time.perf_counter()
+        assert all(threads.map(lambda query: query.to_arrow().num_rows, queries))
+        return (time.perf_counter() - started) / count * 1000
+
+    query = QUERIES[SEARCHES[0]][1]
+    with ThreadPoolExecutor(8) as threads:
+        builders = partial(query, ours), lambda: query(theirs).where(RULE, prefilter=True)
+        mine, base = map(statistics.median, zip(*(map(milliseconds, builders) for _ in range(5)), strict=True))
+    print(f"\nEight vector searches at once take {mine:.1f} ms each, and embedded {base:.1f} ms: {mine / base:.2f}.")
 
 
 def large_scan(server, reader):
@@ -95,11 +110,15 @@ def large_scan(server, reader):
 
 def run(folder):
     with Server(folder) as server:
-        prepare(server)
+        prepare(server.location("t"))
         reader = server.person(grant("lance.public.*", **NORTH_ONLY))
         masked = server.person(grant("t", **NORTH_ONLY, masks={"id": "null"}))
         filtered, governed, whole = (each.connect().open_table("t") for each in (reader, masked, server.admin))
         embedded = lancedb.connect(server.root / "public").open_table("t")
         compare(server, "Lancegate | Embedded", filtered, embedded, QUERIES)
-        compare(server, "Under a filter and a mask | An admin, same filter", governed, whole, list(QUERIES)[:2])
+        compare(server, "Under a filter and a mask | An admin, same filter", governed, whole, SEARCHES)
+        eight_at_once(filtered, embedded)
+        server.dataset("t").drop_index("tenant_idx")
+        embedded.checkout_latest()
+        compare(server, "Lancegate, with no index on the row filter | Embedded", filtered, embedded, SEARCHES)
         large_scan(server, reader)

@@ -49,17 +49,36 @@ def lake(s3, tmp_path_factory):
         yield Lake(server, s3, proxy)
 
 
-def test_a_known_small_blob_or_range_costs_one_ranged_get(lake):
+def test_a_blob_or_range_costs_one_get_and_then_none_until_its_table_is_dropped(lake):
     blobs = [noise(size, size) for size in (1000, 200_000, 5 * 2**20)]  # inline, packed and dedicated
     table = lake.put(clips(blobs))
-    assert [lake.admin.blob(table, key).content for key in range(3)] == blobs
-    for key, first, last in ((0, 0, 999), (1, 0, 199_999), (2, 3_000_000, 3_000_099)):
-        with lake.proxy.recording(f"{table.rpartition('.')[2]}.lance/data/") as requests:
-            reply = lake.admin.blob(table, key, {"range": f"bytes={first}-{last}"})
-        assert reply.content == blobs[key][first : last + 1]
-        ((method, _, asked),) = requests
-        start, end = map(int, asked.removeprefix("bytes=").split("-"))
-        assert (method, end - start) == ("GET", last - first)
+    assert lake.admin.blob(table, 2, method="HEAD").is_success
+    for gets in (1, 0):
+        for key, first, last in ((0, 0, 999), (1, 0, 199_999), (2, 3_000_000, 3_000_099)):
+            with lake.proxy.recording(f"{table.rpartition('.')[2]}.lance/data/") as requests:
+                reply = lake.admin.blob(table, key, {"range": f"bytes={first}-{last}"})
+            assert reply.content == blobs[key][first : last + 1]
+            if gets:  # finding a small blob reads its data file too
+                requests = [each for each in requests if each.method == "GET" and (key == 0 or ".blob" in each.path)]
+            assert len(requests) == gets or (key, gets) == (0, 1)
+
+    def files_with_a_blob():
+        return [file for file in (lake.server.home / "blob-cache").glob("*/*") if file.read_bytes() == blobs[0]]
+
+    (file,) = files_with_a_blob()
+    assert (file.stat().st_mode | file.parent.stat().st_mode) & 0o077 == 0
+    assert lake.server.person().blob(table, 0).status_code == 403
+    sql.rows(lake.admin, f"DROP TABLE {table}")
+    assert not files_with_a_blob()
+
+
+def test_another_machines_erasure_empties_this_ones_cache(lake):
+    table, cache = lake.put(clips([b"a face"])), lake.server.home / "blob-cache"
+    before = set(cache.glob("*/*"))
+    assert lake.admin.blob(table, 0).content == b"a face"
+    (file,) = set(cache.glob("*/*")) - before
+    lake.server.execute(f"UPDATE catalog_table SET erased_at = CURRENT_TIMESTAMP WHERE full_name = '{table}'")
+    wait_until(lambda: not file.exists())
 
 
 def test_blobs_are_governed_as_in_a_folder(lake):

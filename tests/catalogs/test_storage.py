@@ -1,5 +1,6 @@
 """The engine's own calls to a store, without a server."""
 
+import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
@@ -13,6 +14,7 @@ from lancegate.core.errors import Forbidden, InvalidInput, NotFound, TableNotFou
 from lancegate.core.names import LATEST, At
 from lancegate.engine.blobs.blob_objects import LARGEST_WINDOW, ObjectSpan
 from lancegate.engine.blobs.blob_sources import vetted_file
+from lancegate.engine.blobs.block_cache import BLOCK, BlockCache
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshots
@@ -137,6 +139,33 @@ def test_a_reader_gives_the_right_bytes_and_reads_ahead_in_bounded_windows(proxy
             length = min(chance.choice([1, 1000, chunk, 2**20]), len(blob) - offset)
             assert reader.read(offset, length) == blob[offset : offset + length]
             offset += length
+
+
+def test_cached_blocks_give_the_stores_bytes_whatever_befalls_them_and_stay_within_the_limit(proxy, place, tmp_path):
+    content, chance, name = noise(3 * 2**20), random.Random(0), "a b/é%41+?#/0.blob"
+    place.files.create(name, content)
+    cache = BlockCache(tmp_path, 16 * BLOCK)
+    blob, blocks = content[5:-5], cache.of_table("table")
+    span = ObjectSpan(place.files.uri(name), place.s3, 5, len(blob), "", blocks=blocks)
+    for _ in range(60):
+        cache.trim()
+        offset = chance.randrange(len(blob))
+        length = min(chance.choice([1, 1000, BLOCK, 2**18]), len(blob) - offset)
+        assert span.open().read(offset, length) == blob[offset : offset + length]
+        assert span.open().read_now(offset, length) in (None, blob[offset : offset + length])
+        with suppress(FileNotFoundError):
+            assert sum(file.stat().st_size for file in tmp_path.glob("*/*")) <= cache.most_bytes + 2 * BLOCK
+            if files := sorted(tmp_path.glob("*/*")):
+                damaged = chance.choice(files)
+                os.truncate(damaged, min(damaged.stat().st_size, chance.choice([0, 4096, *[BLOCK] * 8])))
+    cache.trim()
+    span.read(0, 10)
+    with proxy.recording() as requests:
+        assert span.read(3, 9) == blob[3:12]
+    assert not requests
+    with proxy.recording() as requests:
+        assert span.fetch(3, 9) == blob[3:12]
+    assert len(requests) == 1
 
 
 def test_an_external_object_must_lie_under_a_base_and_stay_as_it_was(place):

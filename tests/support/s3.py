@@ -1,4 +1,4 @@
-"""An S3 store of the test's own: SeaweedFS, on loopback, with keys required."""
+"""An S3 store of the test's own: SeaweedFS or MinIO, on loopback, with keys required."""
 
 import json
 import os
@@ -122,6 +122,34 @@ def seaweed():
                 Path(f"/tmp/seaweedfs-{part}-grpc-{first + 2 * number + 1}.sock").unlink(missing_ok=True)
 
 
+@contextmanager
+def minio():
+    """As ``seaweed``."""
+    program = shutil.which("minio") or pytest.skip("MinIO is not installed")
+    pytest.importorskip("boto3")
+    port = free_ports(2)
+    store = Store(f"http://127.0.0.1:{port}")
+    keys = {"MINIO_ROOT_USER": store.access_key, "MINIO_ROOT_PASSWORD": store.secret_key}
+    quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
+    with tempfile.TemporaryDirectory() as folder:
+        addresses = f"--address=127.0.0.1:{port}", f"--console-address=127.0.0.1:{port + 1}"
+        log = Path(folder, "log")
+        with log.open("wb") as output:
+            process = subprocess.Popen(
+                [program, "server", *addresses, f"{folder}/data"],
+                env={"HOME": folder, "PATH": os.environ["PATH"], **keys, **quiet},
+                stdout=output,
+                stderr=output,
+            )
+        try:
+            _wait_until_writable(store, process, log)
+            with mock.patch.dict(os.environ, store.environment):
+                yield store
+        finally:
+            process.kill()
+            process.wait()
+
+
 def _wait_until_writable(store, process, log):
     from botocore.exceptions import BotoCoreError, ClientError
 
@@ -137,5 +165,5 @@ def _wait_until_writable(store, process, log):
             return
         except (BotoCoreError, ClientError) as error:
             if process.poll() is not None or time.monotonic() > deadline:
-                pytest.fail(f"SeaweedFS did not start: {error}\n{log.read_text()[-3000:]}")
+                pytest.fail(f"The store did not start: {error}\n{log.read_text()[-3000:]}")
             time.sleep(0.2)

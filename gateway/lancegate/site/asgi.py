@@ -1,8 +1,6 @@
 """The web server's entry point: blob downloads take a thin route, and everything else goes on to Django."""
 
-import atexit
 import os
-import sys
 
 import django
 
@@ -17,13 +15,9 @@ with loading():
     from lancegate.entrances.blobs import route
     from lancegate.entrances.blobs.asgi import Receive, Scope, Send, send_whole
     from lancegate.entrances.protocol import blob_bytes
-    from lancegate.records.audit import log, usage
     from lancegate.site.bridge import Bridge
 
 _django = Bridge()
-atexit.register(log.flush)
-usage.keep_flushing()
-sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
 
 
 async def application(scope: Scope, receive: Receive, send: Send) -> None:

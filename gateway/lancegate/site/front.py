@@ -1,10 +1,22 @@
-"""The web server's outermost layer: what a reverse proxy changes is put right before any route sees it."""
+"""What the web server loads. It starts a web process's own threads, and undoes what a reverse proxy changes."""
+
+import atexit
+import sys
 
 from django.conf import settings
 from granian.utils.proxies import wrap_asgi_with_proxy_headers
 
+from lancegate.site import asgi  # sets Django up
+
+# isort: split
+from lancegate.door.blobs import disk_cache
 from lancegate.entrances.blobs.asgi import Receive, Scope, Send
-from lancegate.site import asgi
+from lancegate.records.audit import log, usage
+
+atexit.register(log.flush)
+usage.keep_flushing()
+disk_cache.start()
+sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
 
 
 async def _without_prefix(scope: Scope, receive: Receive, send: Send) -> None:

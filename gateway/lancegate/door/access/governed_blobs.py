@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,6 +14,7 @@ from lancegate.core.errors import Forbidden
 from lancegate.core.quoting import all_of
 from lancegate.door.access import predicates
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.blobs import disk_cache
 from lancegate.engine.blobs import blob_maps
 from lancegate.engine.blobs.blob_sources import Source
 from lancegate.engine.format.blob_locator import Locator
@@ -49,13 +50,16 @@ class BlobsByKey:
                 for row, value in enumerate(found):
                     if value in undecided:
                         cell = described[row] if described else column[row].as_py()
-                        locate = partial(self._locator.locate, addresses[row], cell)
+                        locate = partial(self._locate, addresses[row], cell)
                         cells[value].append(Cell(named[row], locate))
                         if len(cells[value]) > 1:
                             undecided.remove(value)
                 if not undecided:
                     break
         return cells
+
+    def _locate(self, address: int, cell: Any) -> Source | None:
+        return disk_cache.read_through(self._table.record, self._locator.locate(address, cell))
 
     def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
         snapshot, rules = self._table._snapshot, self._table._rules
@@ -83,4 +87,4 @@ def by_row_id(table: OpenTable, column: str, row_ids: list[int]) -> list[Source 
                     found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
                 except Forbidden as error:
                     table.refuse(error.message)
-    return [found[row_id] for row_id in row_ids]
+    return [disk_cache.read_through(table.record, found[row_id]) for row_id in row_ids]

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -55,7 +54,6 @@ def _weight(known: _Known) -> int:
 
 _known: FIFOCache[tuple[object, ...], _Known] = FIFOCache(CACHE_BYTES, _weight)
 _lock = threading.Lock()
-_describers = ThreadPoolExecutor(16, "describe")
 
 
 def asking_for(ref: TableRef, column: str, key_column: str, wanted: Iterable[str]) -> AbstractContextManager[None]:
@@ -121,7 +119,8 @@ class BlobColumn:
             names[key] = log.BlobKey(self._column, field.name, key_text(field, named))
         sources = {key: _or_error(self._locate, key, cells[value]) for key, value in values.items()}
         # Each blob in a store costs a round trip to describe.
-        each = _describers.map if sum(isinstance(one, ObjectSpan) for one in sources.values()) > 1 else map
+        remote = [one for one in sources.values() if isinstance(one, ObjectSpan)]
+        each = remote[0].access.gate.side_by_side if len(remote) > 1 else map
         found = each(partial(_or_error, self._remember), sources, map(names.get, sources), sources.values())
         return results | dict(zip(sources, found, strict=True))
 

@@ -20,6 +20,7 @@ from lancegate.core.names import TableRef
 from lancegate.door.access import commits, decisions, idempotency, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.blobs import disk_cache
 from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, stores, trash
 from lancegate.door.derived import view_guards
 from lancegate.door.versions import protection
@@ -157,10 +158,12 @@ def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: t
                 return registry.free_name(record)
         clones.check_none_depend(record, cascade.tables if cascade else (), for_good=purge)
         if not purge and has_versions(location):
-            return trash.put(record, caller.user, cascade)
-        with polaris_entries.removing(record):
-            engine.remove(location)
-            record.delete()
+            trash.put(record, caller.user, cascade)
+        else:
+            with polaris_entries.removing(record):
+                engine.remove(location)
+                record.delete()
+        disk_cache.tidy()
 
 
 def rename_table(caller: Caller, ref: TableRef, target: TableRef) -> None:

@@ -6,10 +6,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lancegate.core.errors import Forbidden, NotFound
+from lancegate.engine.blobs.block_cache import BLOCK, TableBlocks
 from lancegate.engine.storage.locations import Location, from_lance
 from lancegate.engine.storage.s3 import S3Access, S3Files
 
-FIRST_WINDOW, LARGEST_WINDOW = 2**19, 2**22
+ONE_READ, FIRST_WINDOW, LARGEST_WINDOW = 2**18, 2**19, 2**22
 
 _ahead = ThreadPoolExecutor(8, "read-ahead")
 
@@ -24,6 +25,7 @@ class ObjectSpan:
     size: int
     identity: str
     etag: str | None = None
+    blocks: TableBlocks | None = None
     opens_at_once = True
 
     @property
@@ -34,10 +36,42 @@ class ObjectSpan:
         return ObjectReader(self)
 
     def fetch(self, offset: int, length: int) -> bytes:
-        data = S3Files(self.uri, self.access).read_range("", self.start + offset, length, mark=self.etag)
+        files, start = S3Files(self.uri, self.access), self.start + offset
+        data = files.read_range("", start, length, mark=self.etag) if self.etag else files.read_part(start, length)
         if len(data) != length:
             raise OSError(errno.EIO, "The object is shorter than its table says")
         return data
+
+    def cached(self, offset: int, length: int, *, may_wait: bool) -> bytes | None:
+        if self.blocks is None:
+            return None
+        parts, end = [], offset + length
+        while offset < end:
+            number, skipped = divmod(offset, BLOCK)
+            path, wanted = self.blocks.path(self._name, number), min(BLOCK - skipped, end - offset)
+            if (part := self.blocks.read(path, skipped, wanted, may_wait=may_wait)) is None:
+                return None
+            parts.append(part)
+            offset += wanted
+        return b"".join(parts)
+
+    def read(self, offset: int, length: int) -> bytes:
+        """From the cache, or else by one request for the whole blocks, which are then kept."""
+        if self.blocks is None:
+            return self.fetch(offset, length)
+        if (data := self.cached(offset, length, may_wait=True)) is not None:
+            return data
+        if length > ONE_READ and self.size > self.blocks.cache.most_bytes // 4:  # it would push all others out
+            return self.fetch(offset, length)
+        first, end = offset - offset % BLOCK, min(-(-(offset + length) // BLOCK) * BLOCK, self.size)
+        data = self.fetch(first, end - first)
+        for at in range(0, len(data), BLOCK):
+            self.blocks.write(self.blocks.path(self._name, (first + at) // BLOCK), memoryview(data)[at : at + BLOCK])
+        return data[offset - first : offset - first + length]
+
+    @property
+    def _name(self) -> str:
+        return f"{self.uri} {self.start} {self.size}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +80,8 @@ class ExternalObject(ObjectSpan):
 
 
 class ObjectReader:
-    """A lone read is one GET of just those bytes. Reads that follow one another are served from growing windows, and
-    the next window is fetched while this one is sent, so a download holds two at most."""
+    """A lone read is at most one GET, of little more. Reads that follow one another are served from growing windows,
+    and the next window is fetched while this one is sent, so a download holds two at most."""
 
     def __init__(self, span: ObjectSpan) -> None:
         self._span = span
@@ -56,11 +90,11 @@ class ObjectReader:
         self._coming: Future[bytes] | None = None  # what follows the held bytes
 
     def read(self, offset: int, length: int) -> bytes:
-        if (data := self.read_now(offset, length)) is not None:
+        if (data := self._from_window(offset, length)) is not None:
             return data
         end, coming, self._coming = self._start + len(self._held), self._coming, None
         if not self._start <= offset <= end:
-            self._start, self._held = offset, self._span.fetch(offset, length)
+            self._start, self._held = offset, self._span.read(offset, length)
             return self._held
         held = self._held[offset - self._start :]
         if coming is not None and not coming.cancel():  # one that has not begun may be queued behind a slow store
@@ -71,6 +105,10 @@ class ObjectReader:
         return held[:length]
 
     def read_now(self, offset: int, length: int) -> bytes | None:
+        data = self._from_window(offset, length)
+        return self._span.cached(offset, length, may_wait=False) if data is None and self._coming is None else data
+
+    def _from_window(self, offset: int, length: int) -> bytes | None:
         position, end = offset - self._start, self._start + len(self._held)
         if position < 0 or offset + length > end:
             return None
@@ -80,7 +118,7 @@ class ObjectReader:
 
     def _fetch_window(self, offset: int, at_least: int) -> bytes:
         length, self._window = max(self._window, at_least), min(2 * self._window, LARGEST_WINDOW)
-        return self._span.fetch(offset, min(length, self._span.size - offset))
+        return self._span.read(offset, min(length, self._span.size - offset))
 
     def close(self) -> None:
         if self._coming is not None:

@@ -13,10 +13,9 @@ import lance
 
 from lancegate.core.errors import Forbidden, NotFound
 from lancegate.engine.blobs.blob_objects import ExternalObject, vetted_object
+from lancegate.engine.blobs.local_reads import read_if_in_memory
 from lancegate.engine.failures import translated
 from lancegate.engine.storage.locations import S3Access, from_lance, is_s3
-
-_NO_WAIT = getattr(os, "RWF_NOWAIT", None)
 
 
 class Reader(Protocol):
@@ -61,18 +60,8 @@ class FileReader:
         return data
 
     def read_now(self, offset: int, length: int) -> bytes | None:
-        if _NO_WAIT is None:
-            return None
-        try:
-            # Probing both ends of the range is cheaper than filling a buffer that must then be copied into bytes.
-            for position in (offset, offset + length - 1):
-                os.preadv(self._descriptor, [bytearray(1)], self._start + position, _NO_WAIT)
-        except BlockingIOError:
-            return None
-        except OSError as error:
-            if error.errno != errno.EOPNOTSUPP:  # memory and overlay file systems do not offer the flag
-                raise
-        return self.read(offset, length)
+        data = read_if_in_memory(self._descriptor, length, self._start + offset)
+        return data if data is not None and len(data) == length else None
 
     def close(self) -> None:
         os.close(self._descriptor)

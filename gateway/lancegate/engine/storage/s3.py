@@ -3,21 +3,28 @@
 import functools
 import logging
 import math
+import re
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
+
+import lance
+from lance.file import LanceFileSession
 
 from lancegate.core.errors import TableUnreadable, Unavailable
 from lancegate.engine.storage.files import FileFacts, Files
-from lancegate.engine.storage.s3_gate import gate_of
+from lancegate.engine.storage.s3_gate import Gate, gate_of
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
 
 
+_CONNECTIONS = lance.Session(0, 0)
+_PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)  # Lance escapes any other, and would ask for another object
 _PAGE = 1000
 _BRIEF_BYTES = 2**18
 _WORKING_SECONDS = 120  # a store says nothing while it copies, or deletes many objects
@@ -55,6 +62,10 @@ class S3Access:
     path_style: bool = True
     timeout_seconds: float = 4
     recheck_seconds: float = 0.9  # for how long the blob route trusts an open version
+
+    @property
+    def gate(self) -> Gate:
+        return gate_of(self.endpoint or self.region)
 
     def lance_options(self, uri: str) -> dict[str, str]:
         options = {
@@ -107,6 +118,17 @@ def _client(access: S3Access, silence_seconds: float) -> "S3Client":
     return client
 
 
+@functools.lru_cache(4096)
+def _lance_client(access: S3Access, folder: str) -> LanceFileSession:
+    """Lance tries each read four times, whatever it is told."""
+    patience = {
+        "read_timeout": f"{access.timeout_seconds * 500:.0f}ms",
+        "download_retry_count": "0",
+        "client_max_retries": "0",
+    }
+    return LanceFileSession(quote(folder, safe=":/"), access.lance_options(folder) | patience, session=_CONNECTIONS)
+
+
 class S3Files(Files):
     """Raises Unavailable if the store is down or slow, and StoreRefused if it says no."""
 
@@ -126,7 +148,7 @@ class S3Files(Files):
         client = _client(self._access, silence or self._access.timeout_seconds)
         from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, ReadTimeoutError
 
-        gate = gate_of(self._access.endpoint or self._access.region)
+        gate = self._access.gate
         try:
             with gate.passage(is_brief=is_brief and not silence):
                 yield client
@@ -216,6 +238,17 @@ class S3Files(Files):
             if error.reason == "PreconditionFailed":
                 raise FileNotFoundError("The object changed after it was checked") from None
             raise
+
+    def read_part(self, start: int, length: int) -> bytes:
+        """Of the object at the root. Lance's client takes far less CPU, but only boto3 tells why a call fails."""
+        (folder, _, name), began = self._root.rpartition("/"), time.monotonic()
+        if _PLAIN_NAME.fullmatch(name):
+            with suppress(OSError, ValueError), self._access.gate.passage(is_brief=length <= _BRIEF_BYTES):
+                began = time.monotonic()
+                return _lance_client(self._access, folder).read_range(name, start, length)
+        if time.monotonic() - began > 2 * self._access.timeout_seconds:
+            self._access.gate.shut(self._is_silent)
+        return self.read_range("", start, length)
 
     def create(self, path: str, content: bytes) -> bool:
         try:

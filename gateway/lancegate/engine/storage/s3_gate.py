@@ -2,8 +2,10 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 from lancegate.core.errors import Unavailable
 
@@ -11,7 +13,12 @@ PLACES = 12  # fewer than the web server has threads, for pages or for blobs
 PLACES_WHILE_SLOW = 2
 SLOW_SECONDS = 1.0
 SLOW_ANSWERS = 3  # in a row
+SIDE_BY_SIDE = 64
 _MOST_PINGS = 15
+
+Result = TypeVar("Result")
+
+_thread = threading.local()
 
 
 class Gate:
@@ -22,21 +29,29 @@ class Gate:
         self._inside: dict[object, float] = {}  # when each call began
         self._slow_answers = 0
         self._is_shut = False
+        self._own_threads = ThreadPoolExecutor(SIDE_BY_SIDE, "store", setattr, (_thread, "is_own", True))
+
+    def side_by_side(self, work: Callable[..., Result], *arguments: Iterable[object]) -> list[Result]:
+        """As ``map``, for calls to this store. They run in its own threads, and take one place between them."""
+        with self.passage(is_brief=False):
+            return list(self._own_threads.map(work, *arguments))
 
     @contextmanager
     def passage(self, *, is_brief: bool) -> Iterator[None]:
         """Waits for a place only while the store keeps answering. Only brief calls tell how quick the store is."""
         call = object()
         with self._changed:
-            while not self._has_room():
-                self._changed.wait(0.1)
-            self._inside[call] = time.monotonic()
+            if self._is_shut or not getattr(_thread, "is_own", False):
+                while not self._has_room():
+                    self._changed.wait(0.1)
+                self._inside[call] = time.monotonic()
+        began = time.monotonic()
         try:
             yield
         finally:
             with self._changed:
-                took = time.monotonic() - self._inside.pop(call)
-                if took <= SLOW_SECONDS:
+                self._inside.pop(call, None)
+                if time.monotonic() - began <= SLOW_SECONDS:
                     self._slow_answers = 0
                 elif is_brief:
                     self._slow_answers += 1

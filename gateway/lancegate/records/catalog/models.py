@@ -116,6 +116,7 @@ class Table(models.Model):
     # [URI, version] for each table or branch whose files its manifests refer to. Null until they have been read.
     # Unlike a ``Clone``, this is only the table's own claim, and grants nothing.
     reads_from = models.JSONField(null=True)
+    erased_at = models.DateTimeField(null=True)  # nothing that was cached of it before then may be used
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["catalog", "path"], name="one_name_for_each_location")]

@@ -1,0 +1,71 @@
+"""Which tables' blobs this machine keeps on its disk.
+
+A table's folder in the cache is named by its id and the time of its last erasure. Every web process keeps deleting
+the folders that name no present table, so a drop or an erasure reaches all machines, even one that was off at the time.
+"""
+
+import logging
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from datetime import datetime
+from uuid import UUID
+
+from django.conf import settings
+from django.db import DatabaseError, InterfaceError, connection
+
+from lancegate.engine.blobs.blob_objects import ObjectSpan
+from lancegate.engine.blobs.blob_sources import Source
+from lancegate.engine.blobs.block_cache import BlockCache
+from lancegate.records.catalog.models import Table
+
+logger = logging.getLogger(__name__)
+
+TIDY_SECONDS = 5
+
+_cache = BlockCache(settings.HOME / "blob-cache", settings.S3_CACHE_BYTES)
+_is_used = False
+
+
+def start() -> None:
+    """For a process that stays. No other adds to the cache, since nothing might be left to empty it."""
+    global _is_used
+    _is_used = settings.S3_CACHE_BYTES > 0
+    threading.Thread(target=_keep_tidy, name="blob cache", daemon=True).start()
+
+
+def read_through(record: Table, source: Source | None) -> Source | None:
+    if not _is_used or type(source) is not ObjectSpan:
+        return source
+    return replace(source, blocks=_cache.of_table(_name(record.id, record.erased_at)))
+
+
+def tidy() -> None:
+    """Delete what is kept of tables that were dropped or erased. Other machines follow within ``TIDY_SECONDS``."""
+    _cache.keep_only(_current)
+
+
+def _name(table_id: UUID, erased_at: datetime | None) -> str:
+    return f"{table_id}.{erased_at.timestamp() if erased_at else 0}"
+
+
+def _current(names: list[str]) -> list[str]:
+    ids = []
+    for name in names:
+        with suppress(ValueError):
+            ids.append(UUID(name.partition(".")[0]))
+    present = Table.objects.filter(id__in=ids if settings.S3_CACHE_BYTES else [], state=Table.State.PRESENT)
+    return [_name(*each) for each in present.values_list("id", "erased_at")]
+
+
+def _keep_tidy() -> None:
+    with suppress(OSError):
+        _cache.trim()
+    while True:
+        time.sleep(TIDY_SECONDS)
+        try:
+            tidy()
+        except (DatabaseError, InterfaceError, OSError) as error:
+            logger.warning("Cannot tidy the cache of blobs: %s", error)
+            connection.close()
