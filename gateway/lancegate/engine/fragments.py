@@ -1,11 +1,14 @@
 """What a version is made of. Data files are immutable and randomly named, so equal names mean equal values."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any, TypeAlias
+import threading
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
+from cachetools import cached
 from lance.fragment import FragmentMetadata, LanceFragment
 
 from lancegate.engine.failures import translated
@@ -19,8 +22,27 @@ Numbers: TypeAlias = npt.NDArray[np.uint64]
 NO_ROWS: Numbers = np.empty(0, np.uint64)
 
 
+class Contents(NamedTuple):
+    """Equal in two versions only if a filter passes the same rows of the fragment in both."""
+
+    columns: Hashable  # a rename changes what a filter means, and no file
+    physical_rows: int | None
+    files: Hashable
+
+
 def of(snapshot: Snapshot) -> list[FragmentMetadata]:
     return [fragment.metadata for fragment in snapshot.dataset.get_fragments()]
+
+
+@cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())
+def contents(snapshot: Snapshot) -> dict[int, Contents]:
+    fields = nested_fields(snapshot.dataset.lance_schema.fields())
+    names = tuple((each.id(), each.name()) for each in fields), str(snapshot.schema.types)
+    return {each.id: Contents(names, each.physical_rows, _files(each)) for each in of(snapshot)}
+
+
+def _files(fragment: FragmentMetadata) -> Hashable:
+    return tuple((file.path, *file.fields) for file in fragment.files), overlays(fragment), deletions(fragment)
 
 
 def row_counts(snapshot: Snapshot) -> dict[int, int]:

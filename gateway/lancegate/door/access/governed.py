@@ -15,7 +15,7 @@ from lancegate.core.searches import DISTANCE, SCORE, Nearest, TextQuery, leaves
 from lancegate.door.access import masks, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine import fragments
-from lancegate.engine.reads import scans, searches, text_search
+from lancegate.engine.reads import passing_rows, scans, searches, text_search
 from lancegate.engine.snapshots import Snapshot
 
 # Names of columns. As a mapping, each name has its own quoted name, or an expression that ``predicates`` has checked.
@@ -39,12 +39,26 @@ class VisibleRows:
     ) -> None:
         table.expect(Action.SELECT)
         self._table = table
-        self._rows = predicates._matching_rows(table, where, at_most=at_most, deadline=deadline)
+        self._asked = predicates._asked_rows(table, where, at_most, deadline)
+
+    @property
+    def _rows(self) -> scans.Rows:
+        return predicates._within_row_filter(self._table, self._asked)
+
+    def _passing(self) -> passing_rows.PassingRows | None:
+        rules = self._table._rules
+        if rules.row_filter is None or not rules.is_steady or self._asked.row_ids is not None:
+            return None
+        return passing_rows.of(self._table._snapshot, rules.row_filter)
+
+    def _to_search(self) -> scans.Rows:
+        passing = self._passing()
+        return self._rows if passing is None else scans.Rows(self._asked.filter, allowlist=passing.allowlist)
 
     def with_ids(self, row_ids: Sequence[int]) -> "VisibleRows":
         """The visible rows that have these ids, in place of those that pass ``where``."""
         chosen = copy.copy(self)
-        chosen._rows = scans.Rows(self._table._rules.row_filter, row_ids)
+        chosen._asked = scans.Rows(None, row_ids)
         return chosen
 
     def scan(
@@ -62,7 +76,10 @@ class VisibleRows:
         options: dict[str, Any] = {"offset": offset or None, "limit": limit, "with_row_id": with_row_id}
         if fragment_ids is not None:
             options |= fragments.scan_options(snapshot, fragment_ids)
-        return self._read(snapshot, columns, order, options | (searches.STREAMING if streaming else {}))
+        is_whole = streaming and limit is None and fragment_ids is None and self._asked.filter is None
+        if is_whole and (passing := self._passing()) and passing.are_scattered:
+            options |= searches.ALL_THEN_FILTER
+        return self._read(snapshot, self._rows, columns, order, options | (searches.STREAMING if streaming else {}))
 
     def search_vector(
         self,
@@ -78,7 +95,7 @@ class VisibleRows:
         self._expect_unmasked(nearest.column)
         option = searches.nearest_option(self._table._snapshot, nearest, vector, limit)
         options = {"nearest": option, **_search_options(with_row_id, fast_search)}
-        return self._read(self._table._snapshot, columns, order, options)
+        return self._read(self._table._snapshot, self._to_search(), columns, order, options)
 
     def search_text(
         self,
@@ -97,9 +114,11 @@ class VisibleRows:
         limit = None if limit is None else searches.at_most_all_rows(self._table._snapshot, limit)
         searched, text = text_search.prepare(self._table._snapshot, query, tokenizer_for)
         options = {"full_text_query": text, "limit": limit, **_search_options(with_row_id, fast_search)}
-        return self._read(searched, columns, order, options)
+        return self._read(searched, self._to_search(), columns, order, options)
 
-    def _read(self, snapshot: Snapshot, columns: Columns, order: Order, options: dict[str, Any]) -> "Read":
+    def _read(
+        self, snapshot: Snapshot, rows: scans.Rows, columns: Columns, order: Order, options: dict[str, Any]
+    ) -> "Read":
         """Masks are applied by name, so a value is read under its column's own name, or is from unmasked columns."""
         known = {*self._table.schema.names, *scans.SYSTEM_COLUMNS, DISTANCE, SCORE}
         for name in columns:
@@ -109,7 +128,7 @@ class VisibleRows:
                 self._table.refuse(f"{name!r} is neither a column nor a checked expression.")
         for name, *_ in order:
             self._expect_unmasked(name)
-        return Read(self._table, snapshot, self._rows, columns, options | {"order": order})
+        return Read(self._table, snapshot, rows, columns, options | {"order": order})
 
     def _expect_unmasked(self, path: str | None) -> None:
         """With no column named, Lance would choose one itself."""

@@ -76,19 +76,27 @@ def _matching_rows(
     table: OpenTable, where: str | None, *, at_most: int | None = None, deadline: float | None = None
 ) -> Rows:
     """The rows that the caller may see and that pass ``where``. ``at_most`` lets a scan in table order stop early."""
-    row_filter = table._rules.row_filter
+    return _within_row_filter(table, _asked_rows(table, where, at_most, deadline))
+
+
+def _within_row_filter(table: OpenTable, asked: Rows) -> Rows:
+    return Rows(all_of(table._rules.row_filter, asked.filter), asked.row_ids)
+
+
+def _asked_rows(table: OpenTable, where: str | None, at_most: int | None, deadline: float | None) -> Rows:
+    """These may include hidden rows."""
     if where is None:
-        return Rows(row_filter)
+        return Rows()
     predicate = check_filter(table, where)
-    if row_filter is None or predicate.is_harmless:
-        return Rows(all_of(row_filter, predicate.text))
+    if table._rules.row_filter is None or predicate.is_harmless:
+        return Rows(predicate.text)
     row_ids: list[int] = []
     for chunk in _passing_row_ids(table, predicate):
         check_deadline(deadline)
         row_ids += chunk.to_pylist()
         if at_most is not None and len(row_ids) >= at_most:
             break
-    return Rows(row_filter, row_ids)
+    return Rows(None, row_ids)
 
 
 def _passing_row_ids(table: OpenTable, predicate: Predicate) -> Iterator[pa.Array]:

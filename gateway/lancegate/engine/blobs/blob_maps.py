@@ -14,7 +14,6 @@ import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
 from cachetools import LRUCache
-from lance.fragment import FragmentMetadata
 
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge
@@ -84,8 +83,8 @@ class _Map:
         self._cells = cells
         self.lock = threading.Lock()
         self._parts: list[_Part] = []  # each at most half the size of the one before
-        self._mapped: dict[int, Hashable] = {}  # each fragment's files, as they were when it was read
-        self._wanted: dict[int, Hashable] = {}  # and as they are in the newest snapshot
+        self._mapped: dict[int, fragments.Contents] = {}  # each fragment's files, as they were when it was read
+        self._wanted: dict[int, fragments.Contents] = {}  # and as they are in the newest snapshot
         self._serial = -1
         self._rows_to_read = 0
         self._credit = -COST_OF_STARTING
@@ -112,12 +111,9 @@ class _Map:
         return True
 
     def _compare(self, snapshot: Snapshot) -> None:
-        # A rename changes what the filter means, and no file.
-        names = tuple(scans.field_ids(snapshot).items()), snapshot.schema.to_string(show_field_metadata=False)
-        listed = fragments.of(snapshot)
-        self._serial = snapshot.serial
-        self._wanted = {each.id: (names, _files(each)) for each in listed}
-        changed = [each for each in listed if self._mapped.get(each.id) != self._wanted[each.id]]
+        self._serial, self._wanted = snapshot.serial, fragments.contents(snapshot)
+        listed = self._wanted.values()
+        changed = [each for number, each in self._wanted.items() if self._mapped.get(number) != each]
         self._rows_to_read = sum(each.physical_rows or MAX_ROWS for each in changed)
         if sum(each.physical_rows or MAX_ROWS for each in listed) >= MAX_ROWS - _LEAST_WEIGHT:
             raise TooLarge("The table has too many rows to map.")
@@ -141,11 +137,6 @@ class _Map:
             values = keys.key_values(batch[self._cells.key.name])
             pieces.append(_Part(np.fromiter(map(hash, values), np.int64, len(values)), batch))
         return pieces
-
-
-def _files(fragment: FragmentMetadata) -> Hashable:
-    data = tuple((file.path, *file.fields) for file in fragment.files)
-    return data, fragments.overlays(fragment), fragments.deletions(fragment)
 
 
 _maps: LRUCache[Hashable, _Map] = LRUCache(MAX_ROWS, lambda each: each.weight)

@@ -18,7 +18,9 @@ from lancegate.engine.reads import sorting
 Options = dict[str, Any]  # of Lance's scanner
 
 _QUERY_INDEX = "query_index"
+_ROW_ID = "_rowid"
 _DEFAULT_NEIGHBOURS = 10
+_FEW = 2000  # rows
 _PLACE_IN_BASE = re.compile(r"_rowoffset|_row_created_at_version|_row_last_updated_at_version", re.IGNORECASE)
 # Text scores depend on every row that is searched, and fragments and index segments are the base's own.
 _NEED_ONE_DATASET = ("full_text_query", "fragments", "index_segments", "include_deleted_rows")
@@ -43,11 +45,13 @@ def read(base: lance.LanceDataset, layer: Layer, options: Options) -> pa.RecordB
     offset, limit = options.pop("offset", None) or 0, options.pop("limit", None)
     base_options: dict[str, Any] = options | {"row_addr_blocklist": layer.blocklist}
     most = None if limit is None else offset + limit
-    schema = base.scanner(**base_options, limit=most).projected_schema
+    schema = base.scanner(**options, limit=most).projected_schema
     if options.get("nearest") is not None:
         batches = _window(_nearest(base, layer, base_options, options, most), offset, limit)
     elif options.get("order_by"):
         batches = _window(_sorted(base, layer, base_options, options, most), offset, limit)
+    elif most is not None and most <= _FEW and (first := _first_of_base(base, layer, options, most)):
+        batches = _window(first.to_batches(), offset, limit)
     else:
         batches = _base_then_fresh(base, layer, base_options, options, offset, limit)
     return pa.RecordBatchReader.from_batches(schema, (_conformed(batch, schema) for batch in batches))
@@ -79,6 +83,14 @@ def _window(batches: Iterable[pa.RecordBatch], offset: int, limit: int | None) -
         if kept.num_rows:
             limit = None if limit is None else limit - kept.num_rows
             yield kept
+
+
+def _first_of_base(base: lance.LanceDataset, layer: Layer, options: Options, most: int) -> pa.Table | None:
+    """Given a blocklist, Lance reads far past a limit. None if twice the limit does not hold enough rows."""
+    wider: Options = options | {"with_row_id": True, "limit": 2 * most + 16}
+    rows = base.scanner(**wider).to_table()
+    rows = rows.filter(pa.array([each not in layer.replaced for each in rows[_ROW_ID].to_pylist()], pa.bool_()))
+    return rows if rows.num_rows >= most else None
 
 
 def _base_then_fresh(

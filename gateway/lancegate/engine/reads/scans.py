@@ -33,13 +33,14 @@ SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_vers
 
 @dataclass(frozen=True)
 class Rows:
-    """Which rows to read: those that pass ``filter`` and, if given, are among ``row_ids``."""
+    """Which rows to read: those that pass ``filter`` and, if given, are among ``row_ids`` or in ``allowlist``."""
 
     filter: str | None = None
     row_ids: Sequence[int] | None = None
+    allowlist: bytes | None = None  # from ``passing_rows``
 
     def scanner_options(self) -> dict[str, Any]:
-        allowlist = None if self.row_ids is None else serialize_row_addrs(list(self.row_ids))
+        allowlist = self.allowlist if self.row_ids is None else serialize_row_addrs(list(self.row_ids))
         return {"filter": self.filter, "row_addr_allowlist": allowlist}
 
     def for_legacy_format(self) -> "Rows":

@@ -21,6 +21,7 @@ STREAMING: dict[str, Any] = {
     "batch_readahead": 2,
     "fragment_readahead": 2,
 }
+ALL_THEN_FILTER: dict[str, Any] = {"use_scalar_index": False, "late_materialization": False}
 # Lance sets memory aside for as many results as are asked for. Beyond this many, we ask for no more than there are.
 _MANY = 10_000
 _LOCATION = re.compile(r"\buri=.*?(?=, \w+=|$)", re.MULTILINE)

@@ -1,0 +1,31 @@
+"""Sets of row ids as Lance's scanner takes them, for more rows than a Python list should hold."""
+
+import struct
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+import numpy.typing as npt
+from pyroaring import BitMap
+
+RowIds = dict[int, BitMap]  # the lower 32 bits of each id, by the upper
+
+
+def add(row_ids: RowIds, more: npt.NDArray[np.uint64]) -> None:
+    uppers = more >> 32
+    for upper in np.unique(uppers).tolist():
+        row_ids.setdefault(upper, BitMap()).update(array("I", more[uppers == upper].astype(np.uint32).tobytes()))
+
+
+def serialized(sets: Iterable[RowIds]) -> bytes:
+    """Their union. Lance checks little: to it, a bitmap whose length is given as 0 holds every row."""
+    by_upper = defaultdict(list)
+    for each in sets:
+        for upper, lowers in each.items():
+            by_upper[upper].append(lowers)
+    parts = [struct.pack("<I", len(by_upper))]
+    for upper, bitmaps in sorted(by_upper.items()):
+        data = BitMap().union(*bitmaps).serialize()
+        parts += struct.pack("<II", upper, len(data)), data
+    return b"".join(parts)
