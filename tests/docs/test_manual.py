@@ -35,7 +35,7 @@ def test_every_example_runs(server, admin, tmp_path, monkeypatch):
     (retriever,) = blocks(clients, "json", catalog)
     admin.post("retrievers", **json.loads(retriever))
     names = {"url": server.url, "key": admin.key, "flight_url": f"grpc://127.0.0.1:{server.port + 1}"}
-    for code in blocks(clients, "python", catalog):
+    for code in blocks(REFERENCE / "python-client.md", "python", catalog) + blocks(clients, "python", catalog):
         code = code.replace("Session(url, key)", f"Session(url, key, catalog={catalog!r})")
         exec(
             code.replace("options = {", f"options = {{'adbc.flight.sql.rpc.call_header.database': {catalog!r}, "), names
