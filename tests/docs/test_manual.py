@@ -12,6 +12,7 @@ from tests.support.server import LANCEGATE, clean_environment, fresh_name
 from tests.support.sql import rows
 
 REFERENCE = DOCS / "reference"
+NEED_MODELS = {REFERENCE / "computed-columns.md", REFERENCE / "models.md"}  # tests/derived/ has stand-ins for those
 
 
 def blocks(page, language, catalog):
@@ -22,7 +23,7 @@ def blocks(page, language, catalog):
 def test_every_example_runs(server, admin, tmp_path, monkeypatch):
     catalog, clients = fresh_name("c"), REFERENCE / "sql-clients.md"
     admin.post("catalogs", name=catalog, impl="dir")
-    pages = sorted(REFERENCE.glob("*.md"), key=lambda page: page.name != "sql.md")
+    pages = sorted(set(REFERENCE.glob("*.md")) - NEED_MODELS, key=lambda page: (page.name != "sql.md", page.name))
     scripts = [block for page in pages for block in blocks(page, "sql", catalog)]
     statements = [each for script in scripts for each in script.split(";\n") if each.strip()]
     assert len(statements) > 40
