@@ -1,8 +1,9 @@
 """A data loader's epoch through the Python client: in batches, beside one GET for each blob.
 
 The reader has an API key and a row filter, the audit log is on, and the key has a BTREE index. Each key is read once,
-in random order, and each way of reading has keys of its own, so no cache helps. CPU is the server's. The last line is
-the growth of the server's memory while it sends one large batch.
+in random order, and each way of reading has keys of its own, so no cache helps. CPU is the server's. Then one blob is
+read again and again, which leaves only the cost of the client. The last line is the growth of the server's memory while
+it sends one large batch.
 """
 
 import random
@@ -54,6 +55,23 @@ def compare(server, session):
             print(f"| {size // 1024} KiB | {label} | {rates[-1]:,.0f} | {rates[-1] / rates[0]:.1f} | {cost:.0f} µs |")
 
 
+def same_blob(server, session):
+    table = server.put(clips([noise(4096)]))
+    query = {"table": table, "column": "media", "key_column": "id", "key_value": 0}
+    ways = {
+        "`read_blob`": lambda: session.read_blob(table, "id", 0, "media"),
+        "httpx": lambda: session.http.get("/admin/lance/blob", params=query).content,
+    }
+    print("\n| One 4 KiB blob, read by | GETs a second | The client's CPU for each |\n|---|--:|--:|")
+    for label, read in ways.items():
+        assert read() == noise(4096)
+        cpu, started = time.process_time(), time.perf_counter()
+        for _ in range(KEYS):
+            read()
+        rate, cost = KEYS / (time.perf_counter() - started), (time.process_time() - cpu) / KEYS * 1e6
+        print(f"| {label} | {rate:,.0f} | {cost:.0f} µs |")
+
+
 def memory(server, session):
     table = server.put(clips([noise(MIB, key) for key in range(64)]))
     keys = [2 * number % 64 for number in range(LARGE_BATCH_MIB)]
@@ -67,4 +85,5 @@ def run(folder):
         reader = server.person(grant("lance.public.*", **NORTH_ONLY))
         with Session(server.url, reader.key) as session:
             compare(server, session)
+            same_blob(server, session)
             memory(server, session)

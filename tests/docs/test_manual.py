@@ -12,7 +12,7 @@ from tests.support.server import LANCEGATE, clean_environment, fresh_name
 from tests.support.sql import rows
 
 REFERENCE = DOCS / "reference"
-NEED_MODELS = {REFERENCE / "computed-columns.md", REFERENCE / "models.md"}  # tests/derived/ has stand-ins for those
+NEED_MODELS = {REFERENCE / f"{name}.md" for name in ("computed-columns", "models", "views")}
 
 
 def blocks(page, language, catalog):

@@ -98,6 +98,7 @@ def test_jdbc_connects_browses_and_runs_statements(server, admin):
         f"CREATE TABLE {catalog}.a.b.t (n INT, m TEXT, half HALF, price DECIMAL(9, 2), PRIMARY KEY (m, n))",
         """COMMENT ON COLUMN "a.b".t.price IS 'in euros'""",
         f'CREATE VIEW "{catalog}"."a.b"."v" AS SELECT n FROM "a.b".t',
+        """COMMENT ON COLUMN "a.b".v.n IS 'a count'""",
         'USE "a.b"',
     ):
         assert jdbc.execute(statement) == 0
@@ -117,7 +118,8 @@ def test_jdbc_connects_browses_and_runs_statements(server, admin):
     )
     price = pa.ipc.read_schema(table["table_schema"][0].as_buffer()).field("price").metadata
     assert (price[b"ARROW:FLIGHT:SQL:REMARKS"], price[b"ARROW:FLIGHT:SQL:TYPE_NAME"]) == (b"in euros", b"DECIMAL(9, 2)")
-    assert pa.ipc.read_schema(view["table_schema"][0].as_buffer()).names == ["n"]
+    (shown,) = pa.ipc.read_schema(view["table_schema"][0].as_buffer())
+    assert (shown.name, shown.metadata[b"ARROW:FLIGHT:SQL:REMARKS"]) == ("n", b"a count")
     key = jdbc.get("CommandGetPrimaryKeys", *where, b"t")
     assert (key["column_name"].to_pylist(), key["key_sequence"].to_pylist()) == (["m", "n"], [1, 2])
     for kind in ("ImportedKeys", "ExportedKeys", "CrossReference"):

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import is_blob, primary_key
-from lancegate.core.comments import comment_of
+from lancegate.core.comments import comment_of, with_comments
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.names import join_name
 from lancegate.core.type_names import sql_type_name
@@ -78,9 +78,10 @@ def _columns(call: Call, relation: Relation) -> pa.Schema:
     if relation.kind is not Kind.VIEW:
         if table := relations.described(call.caller, relation.ref):
             return table.schema
-    elif decisions.may(call.caller, Action.SELECT, relation.ref):
+    elif relation.view and decisions.may(call.caller, Action.SELECT, relation.ref):
         with suppress(Forbidden, InvalidInput, NotFound):
-            return call.run(f"SELECT * FROM {registry.sql_name(relation.ref)}", mode=Mode.SCHEMA).table().schema
+            result = call.run(f"SELECT * FROM {registry.sql_name(relation.ref)}", mode=Mode.SCHEMA)
+            return with_comments(result.table().schema, relation.view.comments)
     return pa.schema([])
 
 
