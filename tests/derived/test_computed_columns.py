@@ -3,8 +3,11 @@
 import io
 import random
 import threading
+import time
+from contextlib import suppress
 
 import lance
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -263,6 +266,24 @@ def test_a_backfill_keeps_what_it_has_when_the_model_goes_down_and_goes_on_from_
     model.status = 200
     run_job(admin, "backfill", name)
     assert (counts(admin, name)["meaning"], len(model.taken())) == ({"fresh": 300}, 300)
+
+
+def test_a_backfill_that_is_killed_goes_on_by_itself_from_its_last_commit(server, admin):
+    def is_calling(process):
+        with suppress(psutil.Error):
+            return any(each.raddr and each.raddr.port == model.server_port for each in process.net_connections())
+
+    def interfere(texts):
+        if len(model.texts) == 32:
+            time.sleep(5)  # LANCEGATE_BACKFILL_COMMIT_SECONDS, so that it commits its first 256 rows
+        elif len(model.texts) == 256 + 32:
+            next(filter(is_calling, server.processes())).kill()
+
+    name = server.put(pa.table({"body": [f"river {number}" for number in range(300)]}))
+    with Endpoint() as model:
+        model.add_to(admin).on_request = interfere
+        status(admin, f"ALTER TABLE {name} ADD COLUMN meaning GENERATED ALWAYS AS (embed('{model.name}', body))")
+        assert (counts(admin, name)["meaning"], len(model.taken())) == ({"fresh": 300}, 300 + 32)
 
 
 def test_the_namespace_spec_backfills_a_column_for_those_who_may(server, admin, stranger, notes):

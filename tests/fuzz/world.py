@@ -168,7 +168,8 @@ class World(ExitStack):
         return self._named("webhooks", url=self["listener"], events=["job.failed"], enabled=False)
 
     def view(self):
-        return self._named("views", query=f"SELECT id FROM {self['table']}", materialized=True, auto_refresh=False)
+        query = f"SELECT id FROM {self['table']}"
+        return self._named("views", query=query, materialized=True, auto_refresh=False).rpartition(".")[2]
 
     def model_url(self):
         return self._endpoint.url

@@ -136,9 +136,9 @@ class Select:
         unrestricted: bool = False,
     ) -> table_sources.Query:
         """``held`` gives the handle to use for the table whose name starts at that place in the text."""
-        self._open_all(held or {}, unrestricted or bool(explain), itertools.count(1))
+        self.open_all(held or {}, unrestricted or bool(explain), itertools.count(1))
         parameters = self._bind_parameters()
-        text = self._governed_text(for_copying, set())
+        text = self.governed_text(for_copying, set())
         splitters = {name: split.splitter for name, split in self.splits.items()}
         for scan in self.sources.values() if splitters else ():
             scan.stream()
@@ -155,16 +155,16 @@ class Select:
         except table_sources.QuerySyntaxError as error:
             self._point_at(error, explain)
         if self.sources and self.tree.find(exp.Limit, exp.Fetch):
-            query.push_limits(list(itertools.compress(self.sources, self._scanned_once())))
+            query.push_limits(list(itertools.compress(self.sources, self.scanned_once())))
         return query
 
-    def _scanned_once(self) -> Iterator[bool]:
+    def scanned_once(self) -> Iterator[bool]:
         """For each source. What a CTE or an expression holds may be scanned several times, each with its own limit."""
         for mention in (each for each in self.mentions if not each.listing):
             is_once = not mention.node.find_ancestor(exp.CTE, exp.Condition)
-            yield from (is_once and each for each in mention.inner._scanned_once()) if mention.inner else [is_once]  # noqa: SLF001
+            yield from (is_once and each for each in mention.inner.scanned_once()) if mention.inner else [is_once]
 
-    def _open_all(self, held: Mapping[int, OpenTable], unrestricted: bool, numbers: Iterator[int]) -> None:
+    def open_all(self, held: Mapping[int, OpenTable], unrestricted: bool, numbers: Iterator[int]) -> None:
         self.mentions = self._mentions()
         for mention in (each for each in self.mentions if not each.listing):
             ref, table = self._name_now(mention), held.get(mention.tokens[0].start)
@@ -178,8 +178,8 @@ class Select:
                     )
                 inner = mention.inner = Select.of_view(self._context, view)
                 inner.sources, inner.splits, inner.calls = self.sources, self.splits, self.calls
-                inner._open_all({}, unrestricted, numbers)  # noqa: SLF001
-                inner._rename_ctes(number)  # noqa: SLF001
+                inner.open_all({}, unrestricted, numbers)
+                inner.rename_ctes(number)
             else:
                 mention.table = table or self._open(mention, unrestricted=unrestricted)
             if self.view and not mention.version:
@@ -188,7 +188,7 @@ class Select:
     def _name_now(self, mention: Mention) -> TableRef:
         return view_sources.name_now(self.view, mention.ref) if self.view else mention.ref
 
-    def _governed_text(self, for_copying: bool, asked_outside: set[str]) -> str:
+    def governed_text(self, for_copying: bool, asked_outside: set[str]) -> str:
         """``asked_outside`` names the blob columns whose bytes the query around a view asks for."""
         columns = {name for mention in self.mentions for name in mention.columns}
         self._match_case(columns)
@@ -207,7 +207,7 @@ class Select:
                 given = scan.schema.names
             else:
                 assert mention.inner is not None
-                given, text = mention.own_columns, mention.inner._governed_text(for_copying, asked)  # noqa: SLF001
+                given, text = mention.own_columns, mention.inner.governed_text(for_copying, asked)
                 relation = f"(SELECT * FROM ({text}) AS inlined({', '.join(map(quote_name, given))}))"
             relations.append(view_sources.as_known(relation, given, mention.own_columns, mention.names))
         self._rename_tables(relations)
@@ -225,7 +225,7 @@ class Select:
         is_pending = pending is not None and mention.table is not None and pending.covers(mention.table)
         return partial(PendingScan, pending) if pending and is_pending else table_sources.Scan
 
-    def _rename_ctes(self, number: int) -> None:
+    def rename_ctes(self, number: int) -> None:
         """DataFusion refuses a name that a query further out has used."""
         used = [node for node in self.tree.find_all(exp.Table) if _is_a_cte(node)]
         for name in [*(cte.args["alias"].this for cte in self.tree.find_all(exp.CTE)), *(node.this for node in used)]:
