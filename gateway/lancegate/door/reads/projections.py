@@ -39,10 +39,15 @@ class Projection:
             return list(names)
         return {name: quote_column(name) for name in names} | self.expressions
 
+    def leaves_as_is(self, schema: pa.Schema) -> bool:
+        return list(self.outputs.items()) == [(name, (name,)) for name in schema.names]
+
     def shape(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """From a batch that was read and masked to the output."""
         if not self.outputs:
             return batch.select([])
+        if self.leaves_as_is(batch.schema):
+            return batch
         fields, columns = [], []
         for name, (source, *inside) in self.outputs.items():
             try:

@@ -167,8 +167,10 @@ class _Search:
             check_deadline(self.deadline)
             return self.projection.shape(self.offsets.added_to(batch) if self.counts_offsets else batch)
 
-        nothing = pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
-        return pa.RecordBatchReader.from_batches(finish(nothing).schema, map(finish, batches))
+        if self.counts_offsets or not self.projection.leaves_as_is(schema):
+            nothing = [pa.nulls(0, field.type) for field in schema]
+            schema = finish(pa.RecordBatch.from_arrays(nothing, schema=schema)).schema
+        return pa.RecordBatchReader.from_batches(schema, map(finish, batches))
 
 
 def _fuse(by_vector: pa.Table, by_text: pa.Table) -> pa.Table:

@@ -102,7 +102,7 @@ def resolve_vectors(table: OpenTable, nearest: Nearest) -> tuple[Nearest, Sequen
     lengths = {len(vector) for vector in nearest.vectors}
     if len(lengths) != 1 or 0 in lengths:
         raise InvalidInput("Give one or more query vectors, all of the same length.")
-    if not (np.abs(nearest.vectors) <= _LARGEST_FLOAT32).all():
+    if not all(abs(number) <= _LARGEST_FLOAT32 for vector in nearest.vectors for number in vector):
         raise InvalidInput("A query vector may hold only finite 32-bit numbers.")
     metric = nearest.metric and nearest.metric.lower().replace("euclidean", "l2")
     if metric not in (None, *METRICS):
@@ -120,7 +120,7 @@ def resolve_vectors(table: OpenTable, nearest: Nearest) -> tuple[Nearest, Sequen
 
 def _only_vector_column(table: OpenTable, kinds: dict[str, pa.DataType], length: int) -> str:
     fitting = [name for name, kind in kinds.items() if _length(kind) == length] or list(kinds)
-    clear = vector_columns(table)
+    clear = vector_columns(table) if len(fitting) > 1 else ()
     fitting = [name for name in fitting if name in clear] or fitting
     if not fitting:
         raise InvalidInput(f"{table.ref} has no vector column.")

@@ -63,6 +63,19 @@ def load_all_principals() -> list[Principal]:
     return _principals(users, Q(users__isnull=False), Q(groups__users__isnull=False))
 
 
+def load_principals_on(name: tuple[str, ...]) -> list[Principal]:
+    """The admins, and the enabled users who hold a statement that covers this name, in the order of their names."""
+    policies = Policy.objects.filter(name__in={each.policy for each in _all_statements(None) if each.covers(name)})
+    holders = Q(is_admin=True) | Q(id__in=policies.values("users")) | Q(id__in=policies.values("groups__users"))
+    users = User.objects.filter(holders, is_active=True).order_by("name")
+    return _principals(list(users), Q(users__in=users), Q(groups__users__in=users))
+
+
+@changes.cached_until_change
+def _all_statements(_: None) -> list[Statement]:
+    return load_all_statements()
+
+
 def load_all_statements() -> list[Statement]:
     """Those of every policy, whether or not anyone holds it."""
     return [each for row in Policy.objects.order_by("name").values_list(*_POLICY) for each in parse_statements(*row)]

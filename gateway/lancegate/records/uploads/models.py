@@ -12,6 +12,9 @@ class Upload(models.Model):
     key_id = models.UUIDField(null=True)  # the scoped key that began it, which sees no other upload
     catalog = models.ForeignKey(Catalog, models.CASCADE, null=True, related_name="+")  # whose store holds the files
     expires_at = models.DateTimeField()
+    # Of its files, so that adding one need not count the others.
+    size = models.BigIntegerField(default=0)
+    file_count = models.IntegerField(default=0)
 
     def __str__(self) -> str:
         return str(self.id)

@@ -17,7 +17,7 @@ from lancegate.door.catalogs import listings
 from lancegate.door.reads import scanning
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.models import User
-from lancegate.records.iam.principals import load_all_principals
+from lancegate.records.iam.principals import load_principals_on
 from lancegate.records.iam.statements import Statement, parse_statements
 from lancegate.services import naming
 
@@ -48,7 +48,7 @@ class Preview:
 def holders(caller: Caller, table: TableRef) -> list[Holder]:
     decisions.require_to_look(caller, Action.MANAGE_IAM, f"list who can use {table}")
     found = []
-    for principal in load_all_principals():
+    for principal in load_principals_on(table.parts):
         decided = {each: decisions.decide(principal, each, table) for each in Action if each in TABLE_ACTIONS}
         statements = {str(statement): statement for decision in decided.values() for statement in decision.statements}
         if principal.is_admin or statements:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Count, QuerySet, Sum
+from django.db.models import F, QuerySet, Sum
 from django.utils import timezone
 
 from lancegate.core.actions import Action
@@ -76,9 +76,11 @@ def add_file(caller: Caller, upload_id: object, name: str, body: Path) -> Upload
     try:
         with transaction.atomic():
             User.objects.select_for_update(no_key=True).get(id=upload.user_id)  # their room is counted one at a time
-            if not Upload.objects.filter(id=upload.id).update(expires_at=_expiry()):
-                raise NotFound("The upload was removed meanwhile.")
             replaced = upload.files.filter(name=name).first()
+            size = F("size") + file.size - (replaced.size if replaced else 0)
+            count = F("file_count") + int(replaced is None)
+            if not Upload.objects.filter(id=upload.id).update(expires_at=_expiry(), size=size, file_count=count):
+                raise NotFound("The upload was removed meanwhile.")
             file.pk = replaced.pk if replaced else None
             file.save()
             _check_room(upload)
@@ -91,13 +93,13 @@ def add_file(caller: Caller, upload_id: object, name: str, body: Path) -> Upload
 
 
 def _check_room(upload: Upload) -> None:
-    held = UploadedFile.objects.filter(upload__user=upload.user_id).aggregate(size=Sum("size"), count=Count("id"))
-    if held["size"] > (limit := settings.MAX_UPLOADED_BYTES_PER_USER):
+    held = Upload.objects.filter(user=upload.user_id)
+    if held.aggregate(total=Sum("size"))["total"] > (limit := settings.MAX_UPLOADED_BYTES_PER_USER):
         raise TooLarge(
             f"Your waiting uploads would be over {limit} bytes (LANCEGATE_MAX_UPLOADED_BYTES_PER_USER). "
             "Import or delete some."
         )
-    if held["count"] > (limit := settings.MAX_IMPORT_FILES) and upload.files.count() > limit:
+    if held.get(id=upload.id).file_count > (limit := settings.MAX_IMPORT_FILES):
         raise TooLarge(f"One upload may hold at most {limit} files (LANCEGATE_MAX_IMPORT_FILES).")
 
 
