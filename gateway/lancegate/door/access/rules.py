@@ -6,6 +6,7 @@ import threading
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import pyarrow as pa
 from cachetools import LRUCache
@@ -32,7 +33,15 @@ class Rules:
     schema: pa.Schema  # as the caller sees it
     clear_schema: pa.Schema  # only the columns with no mask on or inside them
 
-    @property
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(self.schema.names)
+
+    @cached_property
+    def clear_names(self) -> frozenset[str]:
+        return frozenset(self.clear_schema.names)
+
+    @cached_property
     def is_steady(self) -> bool:
         """Whether a row that is admitted now will still be admitted later, in the same version."""
         return self.row_filter is None or not _VOLATILE.search(self.row_filter)

@@ -134,14 +134,14 @@ class OpenTable:
         )
 
     def field(self, name: str) -> pa.Field:
-        if name not in self.schema.names:
+        if name not in self._rules.names:
             raise ColumnNotFound(f"There is no column {name!r} in {self.ref}.")
         return self.schema.field(name)
 
     def clear_field(self, name: str) -> pa.Field:
         """A column that the caller may search, sort or look rows up by."""
         field = self.field(name)
-        if name not in self.clear_schema.names:
+        if name not in self._rules.clear_names:
             self.refuse(f"The column {name!r} is masked.")
         return field
 
