@@ -49,8 +49,18 @@ class Lookups:
             self._worker = asyncio.create_task(self._drain())
         return answer
 
+    async def _gathered(self) -> bool:
+        """Lets the event loop finish what it has. Beside it, a lookup would only fight it for the interpreter lock."""
+        await asyncio.sleep(0)
+        count = -1
+        while count < len(self._waiting) < MAX_BATCH:
+            count = len(self._waiting)
+            await asyncio.sleep(0)
+            await asyncio.sleep(0)
+        return bool(self._waiting)
+
     async def _drain(self) -> None:
-        while self._waiting:
+        while await self._gathered():
             batch, self._waiting = self._waiting[:MAX_BATCH], self._waiting[MAX_BATCH:]
             keys = [key for key, _ in batch]
             results: Mapping[str, Found | Exception]
