@@ -10,7 +10,6 @@ import django
 from playwright.sync_api import sync_playwright
 
 from tests.support import browser
-from tests.support.jobs import run_job
 from tests.support.server import Server
 from tests.support.tour import tour
 
@@ -28,7 +27,6 @@ def take(page, file, path=None):
 os.environ["DJANGO_SETTINGS_MODULE"] = "tests.settings"
 django.setup()
 with tempfile.TemporaryDirectory() as folder, Server(folder, "--demo") as server, sync_playwright() as playwright:
-    run_job(server.admin, "index", "demo.public.films", column="title", type="inverted")
     chromium, size = browser.launch(playwright), {"viewport": {"width": 1280, "height": 720}}
     admin = browser.sign_in(chromium, server, **size)
     take(admin, IMAGES / "gallery.png", f"{PHOTOS}/search?like_row=3&view=gallery&limit=8")

@@ -41,10 +41,18 @@ whenFilesChosen(document.getElementById("drop"), (files) => {
   lines.closest(".sheet").hidden = button.disabled = false;
 });
 
+// JSON is passed on as it was typed, so that long integers keep their digits. The server refuses what does not fit.
+function asJson({ value, dataset }) {
+  try {
+    if ("json" in dataset && JSON.parse(value) !== undefined) return value;
+  } catch {}
+  return JSON.stringify(value);
+}
+
 async function sendOne(line, file) {
-  const [bar, state, inputs] = [line.querySelector("progress"), line.querySelector("[role=status]"), [...line.querySelectorAll("input")]];
-  const values = Object.fromEntries(inputs.filter((input) => input.value).map((input) => [input.dataset.column, input.value]));
-  const url = `${target}&${new URLSearchParams({ values: JSON.stringify(values) })}`;
+  const [bar, state, inputs] = [line.querySelector("progress"), line.querySelector("[role=status]"), [...line.querySelectorAll("[data-column]")]];
+  const values = inputs.filter((input) => input.value).map((input) => `${JSON.stringify(input.dataset.column)}: ${asJson(input)}`);
+  const url = `${target}&${new URLSearchParams({ values: `{${values}}` })}`;
   const headers = { "X-CSRFToken": form.dataset.token, ...(replaces && { "If-Match": await seen }) };
   const say = (textContent, className) => Object.assign(state, { textContent, className });
   Object.assign(bar, { max: file.size || 1, value: 0, hidden: false });

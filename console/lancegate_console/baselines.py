@@ -8,6 +8,7 @@ from django.http import QueryDict
 from django.utils.text import Truncator
 
 from lancegate.core.guards import digest
+from lancegate_console.attributes import Attributes, Rows
 from lancegate_console.fields import Sealing
 
 Value = str | list[str]
@@ -52,7 +53,10 @@ def merge(form: forms.Form, before: Baseline) -> list[str]:
             if _mark(now) != was:
                 kept = ", and the form holds your own change" * (value != now)
                 notes.append(f"{each.label} is now {_said(each, now)}{kept}.")
-        data.setlist(each.html_name, value if isinstance(value, list) else [value])
+        if isinstance(each.field.widget, Rows):
+            each.field.widget.put(data, each.html_name, list(value))
+        else:
+            data.setlist(each.html_name, value if isinstance(value, list) else [value])
     for name, (label, was) in unplaced.items():
         if (text := "\n".join(sent.get(name, "").splitlines())) and isinstance(was, str) and _mark(text) != was:
             notes.append(f"The form no longer has {label}, where you gave “{text}”.")
@@ -71,7 +75,7 @@ def _initial(bound: forms.BoundField) -> Value:
 
 def _plain(bound: forms.BoundField, value: Any) -> Value:
     """As a browser would send it back."""
-    if isinstance(bound.field, forms.MultipleChoiceField):
+    if isinstance(bound.field, forms.MultipleChoiceField | Attributes):
         return sorted(map(str, value or ()))
     if bound.widget_type == "checkbox":
         return str(bool(value))
@@ -85,5 +89,7 @@ def _mark(value: Value) -> Value:
 def _said(bound: forms.BoundField, value: Value) -> str:
     if bound.widget_type == "checkbox":
         return "on" if value == "True" else "off"
+    if isinstance(bound.field, Attributes):
+        value = list(map(Attributes.spell, value))
     text = ", ".join(value) if isinstance(value, list) else value
     return f"“{Truncator(text).chars(_QUOTED_LENGTH)}”" if text else "empty"

@@ -44,13 +44,19 @@ class Json(forms.CharField):
             raise forms.ValidationError(error.message) from error
 
 
-class JsonObject(Json):
-    """An empty box is an empty object."""
+class YesNo(forms.NullBooleanField):
+    """``unset`` names the third choice, which is None."""
 
-    def clean(self, value: Any) -> dict[str, Any]:
-        if not isinstance(given := super().clean(value) or {}, dict):
-            raise forms.ValidationError("Give a JSON object, in curly brackets.")
-        return given
+    def __init__(self, unset: str, **options: Any) -> None:
+        select = forms.NullBooleanSelect()
+        select.choices = [("unknown", unset), ("true", "Yes"), ("false", "No")]
+        super().__init__(widget=select, required=False, **options)
+
+
+def folded(field: forms.Field) -> forms.Field:
+    """Put it under "More options", which is open if one of its fields has a value or a mistake."""
+    field.is_folded = True  # type: ignore[attr-defined]
+    return field
 
 
 class Choices(forms.MultipleChoiceField):

@@ -11,7 +11,16 @@ import pyarrow as pa
 from django.urls import get_script_prefix
 
 from lancegate.core.cells import json_values
-from lancegate.core.columns import holds_bytes, is_binary, is_blob, is_text, is_vector, plain_type, type_name
+from lancegate.core.columns import (
+    holds_bytes,
+    is_binary,
+    is_blob,
+    is_text,
+    is_vector,
+    plain_type,
+    primary_key,
+    type_name,
+)
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.entrances.blobs.route import PATH
@@ -22,6 +31,10 @@ FULL_TEXT_LENGTH = 100_000
 SPARK_POINTS = 48
 THUMBNAIL_PATH = "/admin/lance/thumbnail"
 CONTEXT_BEFORE_MATCH = 20
+
+_NEVER_CUT = 24  # characters fit a cell in any script
+_NAMING_COLUMNS = ("filename", "file_name", "name", "path", "title")
+_FILE_ENDING = re.compile(r"\.[a-z][a-z0-9]{1,6}$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -44,7 +57,9 @@ class Cell:
     url: str = ""
     size: int | None = None
     points: str = ""
-    pieces: Sequence[tuple[str, bool]] = ()  # the text in runs, each with whether a search matched it
+    pieces: Sequence[tuple[str, bool]] = ()  # the text in runs, each with whether it is marked
+    whole: "Cell | None" = None  # for one that can be opened, where no row can
+    file_name: str = ""  # to save a blob as. The browser adds the ending of its type
 
     @property
     def thumbnail(self) -> str:
@@ -99,7 +114,34 @@ def draw_rows(
             drawn.append([_highlighted(value_cell(column, field, value), value, words) for value in values])
         else:
             drawn.append([value_cell(column, field, value, in_full=in_full) for value in values])
-    return [Row(row_id, [cells[position] for cells in drawn]) for position, row_id in enumerate(ids)]
+    key = primary_key(table.schema)
+    return [
+        Row(row_id, with_file_names([cells[position] for cells in drawn], table.ref.name, key, row_id))
+        for position, row_id in enumerate(ids)
+    ]
+
+
+def with_file_names(cells: Sequence[Cell], source: str, key: Sequence[str], number: int) -> list[Cell]:
+    """Blobs are named by their row's name or title, or else by its key or its number."""
+    if not (blobs := sum(cell.kind == "blob" for cell in cells)):
+        return list(cells)
+    texts = {cell.column.name.lower(): cell.text for cell in cells if cell.kind in ("text", "number")}
+    keyed = "-".join(texts.get(name.lower(), "") for name in key or ["id"]).strip("-") or number
+    stem = next((texts[name] for name in _NAMING_COLUMNS if name in texts), f"{source}-{keyed}").rpartition("/")[2]
+    stem = stem if blobs == 1 and _FILE_ENDING.search(stem) else stem.replace(".", "_")
+    return [
+        replace(cell, file_name=stem + f"-{cell.column.name}" * (blobs > 1)) if cell.kind == "blob" else cell
+        for cell in cells
+    ]
+
+
+def openable(cell: Cell, field: pa.Field, value: Any) -> Cell:
+    """With its whole value, if a grid may cut it."""
+    if cell.kind == "vector" or (
+        cell.kind in ("text", "nested") and (len(cell.text) > _NEVER_CUT or "\n" in cell.text)
+    ):
+        return replace(cell, whole=value_cell(cell.column, field, value, in_full=True))
+    return cell
 
 
 def blob_url(table: OpenTable, column: str, row_id: int) -> str:
@@ -146,7 +188,7 @@ def _highlighted(cell: Cell, value: Any, words: str) -> Cell:
     pattern = terms_pattern(words)
     if not pattern or cell.kind != "text" or not (first := pattern.search(value)):
         return cell
-    start = max(first.start() - CONTEXT_BEFORE_MATCH, 0)
+    start = max(first.start() - CONTEXT_BEFORE_MATCH, 0) if first.end() > 2 * CONTEXT_BEFORE_MATCH else 0
     text = "…" * bool(start) + value[start : start + GRID_TEXT_LENGTH]
     return replace(cell, pieces=[(piece, bool(number % 2)) for number, piece in enumerate(pattern.split(text))])
 

@@ -6,11 +6,13 @@ from typing import Any
 
 from django.http import HttpRequest
 
+from lancegate.core import changes
 from lancegate.core.actions import SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.modules import gather
-from lancegate.core.names import TableRef
+from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
+from lancegate.records.catalog.models import Catalog
 from lancegate_console.pages import caller_of
 
 
@@ -30,13 +32,25 @@ def _links(kind: str) -> list[Link]:
     return sorted(gather("lancegate_console.screens", kind), key=lambda link: link.order)
 
 
+def offers(caller: Caller, action: Action, ref: TableRef | NamespaceRef, *, unrestricted: bool = False) -> bool:
+    """Whether to show a control for a change: the user may make it, and the catalog takes changes."""
+    return not _is_read_only(ref.catalog) and decisions.may(caller, action, ref, unrestricted=unrestricted)
+
+
+@changes.cached_until_change
+def _is_read_only(catalog: str) -> bool:
+    return Catalog.objects.filter(name=catalog, read_only=True).exists()
+
+
 def sections_for(caller: Caller) -> list[Link]:
     return [link for link in _links("sections") if link.needs is None or decisions.may(caller, link.needs)]
 
 
 def tabs_for(caller: Caller, table: TableRef) -> list[Link]:
     def is_usable(link: Link) -> bool:
-        return link.needs is None or decisions.may(caller, link.needs, None if link.needs in SERVER_ACTIONS else table)
+        if link.needs is None:
+            return True
+        return decisions.may(caller, link.needs) if link.needs in SERVER_ACTIONS else offers(caller, link.needs, table)
 
     return list(filter(is_usable, _links("tabs")))
 

@@ -91,6 +91,7 @@ def page(
         if KEPT in request.POST:
             request.POST = QueryDict(fields.unseal(request.POST[KEPT]))
         sent = sending.Sending(caller.viewed_by or caller.user, request.POST, getattr(view, "post_reads", False))
+        sent.caller = caller
         with sending.begun(sent):
             try:
                 if "%00" in request.get_full_path():
@@ -176,7 +177,8 @@ def attempt(
     except Changed:
         raise
     except LancegateError as error:
-        form.add_error(error.field if error.field in form.fields else None, error.message)
+        names = (error.field, f"option-{error.field}")
+        form.add_error(next((name for name in names if name in form.fields), None), error.message)
         return None
     sent.has_acted = response is not None
     return response

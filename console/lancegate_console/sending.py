@@ -44,6 +44,7 @@ class Sending:
     user: str = ""
     posted: QueryDict = field(default_factory=QueryDict)
     only_reads: bool = False
+    caller: Caller | None = None
     states: dict[str, State] = field(default_factory=dict)
     baseline: baselines.Baseline | None = None
     was_refused: bool = False  # by a guard, where the change was to be made

@@ -13,12 +13,13 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, NamespaceRef, TableRef
 from lancegate.core.quoting import quote_string
-from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import former_names
+from lancegate.door.versions import protection
 from lancegate.door.writes import table_states
 from lancegate.records.views import registry as views
 from lancegate_console import navigation, sending
+from lancegate_console.navigation import offers
 from lancegate_console.pages import address_with, is_ours, valid_query
 
 _LONGEST_WAY_BACK = 2000
@@ -98,18 +99,22 @@ def after_renames(request: HttpRequest, table: OpenTable, *parameters: str) -> H
     return redirect(address_with(request, **changes))
 
 
+def _is_protected(table: OpenTable) -> bool:
+    return table.branch is None and protection.is_protected(table.id)
+
+
 def controls(table: OpenTable) -> dict[str, bool]:
     """Which changes to offer. The door still decides each one when it is tried."""
 
     def may(action: Action, *, unrestricted: bool = False) -> bool:
-        return decisions.may(table.caller, action, table.ref, unrestricted=unrestricted)
+        return offers(table.caller, action, table.ref, unrestricted=unrestricted)
 
-    takes_writes = views.by_id(table.id) is None
+    takes_writes = views.by_id(table.id) is None and not _is_protected(table)
     return {
         "insert": takes_writes and may(Action.INSERT),
         "update": takes_writes and may(Action.UPDATE),
         "delete": takes_writes and may(Action.DELETE),
-        "alter": may(Action.ALTER_TABLE, unrestricted=True),
+        "alter": not _is_protected(table) and may(Action.ALTER_TABLE, unrestricted=True),
         "drop": may(Action.DROP_TABLE, unrestricted=True),
         "maintain": may(Action.MAINTAIN),
     }
@@ -125,6 +130,7 @@ def render_tab(
         "table": table,
         "tab": tab,
         "is_view": views.by_id(table.id) is not None,
+        "is_protected": _is_protected(table),
         "may": controls(table),
         "branch_query": urlencode({"branch": table.branch or ""}),
         "tabs": navigation.tabs_for(table.caller, ref),

@@ -51,6 +51,13 @@ def test_a_job_is_followed_canceled_and_retried_in_the_browser(on_folder, table,
     page.goto(f"/jobs?table={table}")
     submit_script(on_folder.admin, "once", table, "poll", gate=gate)
     expect(page.get_by_role("progressbar")).to_have_attribute("value", "0.100")
+    page.route("**/jobs?*", lambda route: route.abort())
+    expect(page.get_by_text("The server does not answer")).to_be_visible()
+    expect(page.locator("tbody .badge")).to_have_text("unknown")
+    page.unroute("**/jobs?*")
+    expect(page.locator("tbody .badge")).to_have_text("running")
+    expect(page.get_by_text("The server does not answer")).to_be_hidden()
+    page.problems.clear()
     page.get_by_role("button", name="Cancel").click()
     page.get_by_role("button", name="Retry").click()
     expect(page.get_by_text("attempt 1: poll")).to_be_visible()
@@ -62,12 +69,12 @@ def test_a_job_is_followed_canceled_and_retried_in_the_browser(on_folder, table,
 def test_schedules_triggers_and_webhooks_are_made_in_the_console(on_folder, table):
     admin, name = session(on_folder).http, fresh_name("rule")
     admin.get("/jobs")
-    rule = {"name": name, "table": table, "kind": "vacuum", "options": '{"retain_last": 3}', "enabled": "on"}
+    rule = {"name": name, "table": table, "kind": "vacuum", "option-retain_last": "3", "enabled": "on"}
     assert "Bad minute" in submit(admin, "/jobs/new-schedule", **rule, cron="61 0 1 1 *", time_zone="UTC").text
     submit(admin, "/jobs/new-schedule", **rule, cron="0 0 1 1 *", time_zone="Asia/Seoul")
     assert on_folder.admin.get(f"schedules/{name}")["job"]["options"] == {"retain_last": 3}
     assert "whsec_" in submit(admin, "/jobs/new-trigger", **rule).text
-    submit(admin, f"/jobs/triggers/{name}", **rule | {"kind": "optimize", "options": ""})
+    submit(admin, f"/jobs/triggers/{name}", **rule | {"kind": "optimize"})
     assert on_folder.admin.get(f"triggers/{name}")["job"]["kind"] == "optimize"
     hook = {"name": name, "url": f"{on_folder.url}/healthz", "events": "job.failed", "tables": f"lance.public.{table}"}
     assert "whsec_" in submit(admin, "/jobs/new-webhook", **hook).text

@@ -115,13 +115,13 @@ def test_an_older_form_undoes_nothing_that_was_changed_meanwhile(server, admin, 
     admin.post("groups", name=(group := fresh_name("group")), users=[ada, bob])
     members, user = OpenForm(console, f"/people/groups/{group}"), OpenForm(console, f"/people/users/{ada}")
     admin.patch(f"groups/{group}", users=[ada])
-    admin.patch(f"users/{ada}", is_active=False)
+    admin.patch(f"users/{ada}", is_active=False, attributes={"level": 3})
     assert members.asked_again(users=[ada, bob, cyd]).send().is_redirect
-    user = user.asked_again(attributes='{"tenant": "north"}')
+    user = user.asked_again(**{"attributes-name": "tenant", "attributes-value": "north"})
     assert "Enabled is now off" in user.text
     assert user.send().is_redirect
     saved = admin.get(f"users/{ada}")
-    assert (saved["is_active"], saved["attributes"]) == (False, {"tenant": "north"})
+    assert (saved["is_active"], saved["attributes"]) == (False, {"tenant": "north", "level": 3})
     assert set(admin.get(f"groups/{group}")["users"]) == {ada, cyd}
 
 

@@ -96,7 +96,8 @@ def test_an_admin_shares_one_tenants_rows_and_sees_the_access_in_the_log(server,
     page = visit(server)
     page.goto("/people/new-user")
     page.get_by_label("Name", exact=True).fill(name)
-    page.get_by_label("Attributes").fill('{"tenant": "north"}')
+    page.get_by_label("Attribute", exact=True).fill("tenant")
+    page.get_by_label("Value", exact=True).first.fill("north")
     page.get_by_role("button", name="Create").click()
 
     page.get_by_role("link", name="Give access").click()
@@ -117,4 +118,27 @@ def test_an_admin_shares_one_tenants_rows_and_sees_the_access_in_the_log(server,
 
     page.goto(f"/audit?user={name}")
     expect(page.locator("tbody tr")).to_contain_text(["id = 1", "id = 0"])
+    assert page.problems == []
+
+
+def test_the_demo_has_searches_a_branch_a_finding_and_a_log(demo_server, visit):
+    page = visit(demo_server)
+    expect(page.get_by_role("row", name="demo.public.films")).to_contain_text("Optimize")
+
+    def take(step):
+        page.goto("/overview")
+        page.get_by_role("link", name=step).click()
+
+    take("Search by words")
+    expect(page.get_by_role("cell", name="Seven Samurai")).to_be_visible()
+    take("Search by picture")
+    page.locator(".gallery img").first.click()
+    with page.expect_download() as download:
+        page.get_by_role("dialog").get_by_role("link", name="Download").click()
+    assert download.value.suggested_filename == "astronaut.png"
+    take("Review a branch")
+    page.get_by_role("link", name="Compare better-names").click()
+    expect(page.locator("ins mark").first).to_have_text("the cat")
+    take("Read the log")
+    expect(page.get_by_role("row", name="data:DeleteTable")).to_contain_text("denied")
     assert page.problems == []

@@ -196,11 +196,12 @@ def test_table_forms_keep_their_options_and_their_place(server, admin, visit):
 
     page.goto(f"/tables/{put_documents(server)}/indexes/build?column=embedding")
     page.get_by_label("Metric").select_option("cosine")
-    page.get_by_label("More options").fill('{"num_partitions": 2}')
+    page.get_by_text("More options").click()
+    page.get_by_label("Partitions", exact=True).fill("2")
     page.get_by_label("Type").select_option("ivf_pq")
-    page.get_by_text("num_sub_vectors").wait_for()
+    page.get_by_text("Sub-vectors").wait_for()
     expect(page.get_by_label("Metric")).to_have_value("cosine")
-    expect(page.get_by_label("More options")).to_have_value('{"num_partitions": 2}')
+    expect(page.get_by_label("Partitions", exact=True)).to_have_value("2")
 
     page.goto("/import")
     page.locator("[type=file]").first.set_input_files(

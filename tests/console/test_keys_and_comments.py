@@ -13,7 +13,7 @@ def test_connect_offers_a_key_that_reads_one_table_and_expires(server, visit):
     page = visit(server, owner.name)
 
     page.goto(f"/connect?client=agents&table=lance.public.{chosen}")
-    expect(page.locator("#snippet")).to_contain_text(f"{server.url}/mcp")
+    expect(page.locator("#snippet-1")).to_contain_text(f"{server.url}/mcp")
     page.get_by_role("link", name="Make a read-only key").click()
     page.get_by_label("Label").fill("helpdesk")
     page.get_by_role("button", name="Make the key").click()

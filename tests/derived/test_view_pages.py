@@ -25,7 +25,7 @@ def test_a_view_is_made_refreshed_and_edited(server, admin, visit):
     page.get_by_label("Kind").select_option("materialized")
     page.get_by_label("Query").fill(f"SELECT nothing FROM {table}")
     page.get_by_role("button", name="Create").click()
-    expect(page.get_by_text("No field named nothing")).to_be_visible()
+    expect(page.get_by_text("no column 'nothing'")).to_be_visible()
     page.get_by_label("Query").fill(f"SELECT id, '<b>' AS mark FROM {table}")
     page.get_by_role("button", name="Create").click()
     page.wait_for_url(lambda url: "new-view" not in url)

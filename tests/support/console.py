@@ -27,15 +27,20 @@ class OpenForm(HTMLParser):
         if tag == "form":
             self.path = given.get("action", self.path)
         elif tag in ("select", "textarea"):
-            self._open = tag, given["name"]
-        elif tag == "option" and ("selected" in given or self._open[1] not in self.values):
-            self.values[self._open[1]] = [given["value"]]
-        elif tag == "input" and (given.get("type") != "checkbox" or "checked" in given):
+            self._open = tag, self.values.setdefault(given["name"], [])
+            self._open[1].append(None if tag == "select" else "")
+        elif tag == "option" and self._open and ("selected" in given or self._open[1][-1] is None):
+            self._open[1][-1] = given["value"]
+        elif tag == "input" and "name" in given and (given.get("type") != "checkbox" or "checked" in given):
             self.values.setdefault(given["name"], []).append(given.get("value", "on" * ("checked" in given)))
 
     def handle_data(self, text):
         if self._open and self._open[0] == "textarea":
-            self.values[self._open[1]], self._open = [text.removeprefix("\n")], None
+            self._open[1][-1] = text.removeprefix("\n")
+
+    def handle_endtag(self, tag):
+        if tag in ("select", "textarea"):
+            self._open = None
 
     def send(self, **typed):
         return self.client.post(self.path, data=self.values | typed)

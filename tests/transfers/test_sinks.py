@@ -292,7 +292,7 @@ def test_the_console_makes_watches_and_stops_a_sink(server, kafka, visit):
     page.get_by_role("button", name="Stop").click()
     expect(page.locator("#state")).to_have_text("stopped")
     page.get_by_role("link", name="Move offsets").click()
-    page.get_by_label("Offsets").fill('{"0": 1}')
+    page.get_by_label("Next offset of partition 0").fill("1")
     page.get_by_role("button", name="Move").click()
     expect(page.locator("#lag")).to_have_text("3")
     assert page.problems == []

@@ -28,8 +28,10 @@ def test_a_build_is_started_and_its_bar_moves_and_finishes(server, visit):
     expect(page.get_by_label("Metric")).to_be_visible()
     with page.expect_response("**/indexes/build?*"):
         page.get_by_label("Type").select_option("ivf_pq")
-    expect(page.get_by_text("num_sub_vectors")).to_be_visible()
-    page.get_by_label("More options").fill('{"num_sub_vectors": 16, "num_partitions": 64}')
+    page.get_by_text("Sub-vectors").wait_for(state="attached")
+    page.get_by_text("More options").click()
+    page.get_by_label("Sub-vectors").fill("16")
+    page.get_by_label("Partitions", exact=True).fill("64")
     page.get_by_role("button", name="Build").click()
 
     expect(page.get_by_role("row", name="vector_idx")).to_contain_text("100%", timeout=200_000)

@@ -12,6 +12,7 @@ import pyarrow as pa
 from lancegate.core.columns import is_binary, is_blob, is_text, plain_type, type_name
 from lancegate.core.conforming import writable_field
 from lancegate.core.errors import InvalidInput, SchemaMismatch
+from lancegate.core.wording import reworded
 
 
 def rows_from_json(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.Table:
@@ -25,7 +26,7 @@ def rows_from_json(rows: Sequence[Mapping[str, Any]], schema: pa.Schema) -> pa.T
         try:
             columns.append(_array([row.get(field.name) for row in rows], field))
         except (ValueError, TypeError, OverflowError, pa.ArrowException) as error:
-            message = f"A value of {field.name!r} is not a valid {type_name(field)}: {str(error)[:200]}"
+            message = f"A value of {field.name!r} is not a valid {type_name(field)}: {reworded(str(error))[:200]}"
             raise InvalidInput(message, field=field.name) from error
     return pa.table(columns, schema=pa.schema(fields))
 

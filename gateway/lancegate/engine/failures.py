@@ -8,6 +8,7 @@ from contextlib import contextmanager
 
 from lancegate.core.errors import ColumnNotFound, DiskFull, InvalidInput, LancegateError, TableUnreadable, Unavailable
 from lancegate.core.redaction import without_store_replies
+from lancegate.core.wording import reworded
 
 logger = logging.getLogger(__name__)
 
@@ -87,12 +88,14 @@ def raise_unless_table_fault(error: BaseException) -> None:
 
 
 def plain_message(error: BaseException) -> str:
-    """Lance's own words, without source lines, storage paths or the list of the table's columns."""
+    """What Lance says, reworded, and without source lines, storage paths or the list of the table's columns."""
     text = _PREFIX.sub("", _SOURCE_LINE.sub("", str(error)))
     text = _STATEMENT.sub(r"\1", text).split("Valid fields are")[0].split("This issue was likely caused")[0]
+    text = reworded(text.strip())
     if is_panic(error) or _TASK_PANICKED.search(text):
         text = f"Lance cannot handle this, and says: {text}"
-    return _PATH.sub("…", text).strip()[:500].rstrip(".") + "."
+    text = _PATH.sub("…", text).strip()[:500].rstrip(".")
+    return text if text.endswith("?") else f"{text}."
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Schedules and triggers: their lists, their forms, and the piece that a table's Maintenance tab shows."""
 
 import functools
+import shlex
 import zoneinfo
 from typing import Any
 
@@ -13,15 +14,19 @@ from django.urls import path, reverse
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
-from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services.automation import job_rules, schedules, triggers
 from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
-from lancegate_console import fields, sending
+from lancegate_console import fields, job_options, sending
+from lancegate_console.formats import job_title
+from lancegate_console.navigation import offers
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, submitted
-from lancegate_console.screens.automation.jobs import TableName, jobs_context
+from lancegate_console.screens.automation.jobs import jobs_context, kind_choices
+from lancegate_console.table_names import TableName
 
 ACTS_AS_YOU = "Its jobs run with your rights, which are checked each time."
+_OPTION = "option-"
+_MAIN_OPTIONS = ("column", "type", "older_than_days", "retain_last", "target_rows_per_fragment")
 
 
 @functools.cache
@@ -30,17 +35,43 @@ def _time_zones() -> list[tuple[str, str]]:
 
 
 class RuleForm(forms.Form):
+    """It has a field for each option of every kind of job. The page's script shows those of the chosen kind."""
+
     name = forms.CharField()
-    table = TableName(help_text="Such as lance.public.docs")
+    table = TableName()
     branch = forms.CharField(required=False, widget=forms.TextInput({"placeholder": "main"}))
-    kind = forms.ChoiceField(label="Job", choices=lambda: [(name, name) for name in job_rules.usable_kinds()])
-    options = fields.JsonObject(required=False, help_text='As JSON, such as {"retain_last": 10} for a vacuum.')
+    kind = forms.ChoiceField(label="Job", choices=lambda: kind_choices(job_rules.usable_kinds()))
     enabled = forms.BooleanField(required=False, initial=True)
 
+    def __init__(self, data: Any, initial: dict[str, Any]) -> None:
+        self.saved = {name: value for name, value in initial.get("options", {}).items() if name != "branch"}
+        super().__init__(data, initial=initial | {_OPTION + name: value for name, value in self.saved.items()})
+        self.kinds_of: dict[str, list[str]] = {}
+        for kind in job_rules.usable_kinds():
+            for name, option in job_options.options_of(kind).items():
+                if name not in ("branch", "replaces"):
+                    self.kinds_of.setdefault(name, []).append(kind)
+                    field = job_options.field_for(name, option, self.saved.get(name))
+                    field.widget.attrs["data-for-kinds"] = " ".join(self.kinds_of[name])
+                    self.fields[_OPTION + name] = field if name in _MAIN_OPTIONS else fields.folded(field)
+        main = [_OPTION + name for name in _MAIN_OPTIONS]
+        self.order_fields(["name", "table", "branch", "kind", *main, "cron", "time_zone"])
+
     def clean(self) -> dict[str, Any]:
+        """What was saved and not changed stays as it was written, even if no field can show it."""
         given = self.cleaned_data
-        options = given.pop("options", {}) | ({"branch": branch} if (branch := given.pop("branch", "")) else {})
-        job = JobOrder(given.pop("kind", ""), given.pop("table", None), options)
+        kind = given.pop("kind", "")
+        is_same_kind = kind == self.initial["kind"]
+        options = dict(self.saved) if is_same_kind else {}
+        for name, kinds in self.kinds_of.items():
+            value = given.pop(_OPTION + name, None)
+            if kind not in kinds:
+                self.errors.pop(_OPTION + name, None)
+            elif not is_same_kind or _OPTION + name in self.changed_data:
+                options.pop(name, None)
+                options |= {name: value} if job_options.is_given(value) else {}
+        options |= {"branch": branch} if (branch := given.pop("branch", "")) else {}
+        job = JobOrder(kind, given.pop("table", None), options)
         return given | {"job": job}
 
 
@@ -52,8 +83,6 @@ class ScheduleForm(RuleForm):
         help_text="As in cron: minute, hour, day of month, month, day of week. 30 3 * * * is 03:30 each day.",
     )
     time_zone = forms.ChoiceField(choices=_time_zones, initial="UTC")
-
-    field_order = ["name", "table", "branch", "kind", "options", "cron", "time_zone"]
 
 
 def _list(request: HttpRequest, caller: Caller, model: type[AnyRule], template: str) -> HttpResponse:
@@ -78,7 +107,7 @@ def of_table(request: HttpRequest, caller: Caller) -> HttpResponse:
         "ref": ref,
         "hide_table": True,
         "branch": request.GET.get("branch", ""),
-        "may_add": decisions.may(caller, Action.MAINTAIN, ref),
+        "may_add": offers(caller, Action.MAINTAIN, ref),
         "schedules": job_rules.list_rules(caller, Schedule, table=ref).items,
         "triggers": job_rules.list_rules(caller, Trigger, table=ref).items,
     }
@@ -126,16 +155,17 @@ def edit_trigger(request: HttpRequest, caller: Caller, name: str | None = None) 
     form = _form(request, RuleForm, found)
     context = _form_context(form, "trigger", name)
     if found is not None:
-        context |= {"address": _address(request, found), "renew": reverse("trigger-secret", args=[name])}
+        context |= {**_how_to_call(request, found, "$TRIGGER_SECRET"), "renew": reverse("trigger-secret", args=[name])}
     return attempt(form, save) or render(request, "automation/hook_form.html", context)
 
 
-def _address(request: HttpRequest, found: RuleView[Trigger]) -> str:
-    return request.build_absolute_uri(reverse("hook", args=[found.rule.id]))
+def _how_to_call(request: HttpRequest, found: RuleView[Trigger], secret: str) -> dict[str, str]:
+    address = request.build_absolute_uri(reverse("hook", args=[found.rule.id]))
+    return {"address": address, "curl": f'curl -X POST -H "Authorization: Bearer {secret}" {shlex.quote(address)}'}
 
 
 def _show_secret(request: HttpRequest, found: RuleView[Trigger], secret: str) -> HttpResponse:
-    context = {"title": f"Trigger {found.rule}", "address": _address(request, found), "back": reverse("triggers")}
+    context = {"title": f"Trigger {found.rule}", **_how_to_call(request, found, secret), "back": reverse("triggers")}
     return render(request, "automation/secret.html", context | {"section": "Jobs", "secret": secret})
 
 
@@ -160,7 +190,7 @@ def delete(request: HttpRequest, caller: Caller, name: str, model: type[AnyRule]
     return confirm(
         request,
         title=f"Delete the {noun} {name}?",
-        consequence=f"It queues no more {job.kind} jobs for {job.table}. Those that it has queued go on.",
+        consequence=f"It no longer queues “{job_title(job)}” for {job.table}. Those that it has queued go on.",
         back=reverse(f"{noun}s"),
         action=functools.partial(job_rules.delete, caller, model, name),
     )

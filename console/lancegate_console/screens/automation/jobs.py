@@ -1,6 +1,8 @@
 """The list of jobs, one job, and the pieces of both that poll."""
 
 import json
+from collections.abc import Iterable
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -14,30 +16,30 @@ from django_htmx.http import HttpResponseClientRefresh
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.errors import Conflict
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.records.jobs.models import State
 from lancegate.services.automation import jobs
 from lancegate.services.automation.kinds import all_kinds
+from lancegate.services.automation.titles import title_of
+from lancegate_console import table_names
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page
 
 
-class TableName(forms.CharField):
-    def clean(self, value: Any) -> TableRef | None:
-        text = super().clean(value)
-        try:
-            return TableRef.parse(text) if text else None
-        except InvalidInput as error:
-            raise forms.ValidationError(error.message) from error
+def kind_choices(kinds: Iterable[str]) -> list[tuple[str, str]]:
+    return sorted(((kind, title_of(kind)) for kind in kinds), key=itemgetter(1))
 
 
 class JobsForm(forms.Form):
-    table = TableName(required=False)
-    kind = forms.ChoiceField(required=False, choices=lambda: [("", "Any"), *((name, name) for name in all_kinds())])
+    table = forms.CharField(required=False, widget=table_names.table_input())
+    kind = forms.ChoiceField(required=False, choices=lambda: [("", "Any"), *kind_choices(all_kinds())])
     state = forms.ChoiceField(required=False, choices=[("", "Any"), *State.choices])
     user = forms.CharField(required=False)
+
+    def clean_table(self) -> TableRef | None:
+        return TableRef.parse(name) if (name := table_names.in_full(self, "table")) else None
 
 
 def jobs_context(caller: Caller) -> dict[str, Any]:

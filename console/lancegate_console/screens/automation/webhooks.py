@@ -20,13 +20,14 @@ from lancegate.services.automation import webhooks
 from lancegate_console import fields, sending
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 from lancegate_console.screens.automation.jobs import jobs_context
+from lancegate_console.table_names import TableLines
 
 
 class WebhookForm(forms.Form):
     name = forms.CharField()
     url = forms.CharField(label="URL", widget=forms.URLInput({"spellcheck": "false"}))
     events = fields.Choices(Event.values, initial=[Event.JOB_FAILED.value])
-    tables = fields.Lines(initial=["*"], help_text="One on each line: lance.public.docs, lance.sales.* or *")
+    tables = TableLines(initial=["*"], help_text="One on each line: lance.public.docs, lance.sales.* or *")
     enabled = forms.BooleanField(required=False, initial=True)
 
 
@@ -100,8 +101,11 @@ def deliveries(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @require_POST
 @page
 def redeliver(request: HttpRequest, caller: Caller, name: str, delivery_id: UUID) -> HttpResponse:
-    webhooks.redeliver(caller, name, delivery_id)
-    messages.success(request, "It is being sent again.")
+    if webhooks.get_webhook(caller, name).enabled:
+        webhooks.redeliver(caller, name, delivery_id)
+        messages.success(request, "It is being sent again.")
+    else:
+        messages.warning(request, "The webhook has been switched off, so nothing was sent.")
     return redirect("webhook-deliveries", name)
 
 

@@ -2,6 +2,7 @@
 
 from urllib.parse import urlencode
 
+import pyarrow as pa
 from django.http import HttpRequest, HttpResponse
 from django.urls import path, reverse
 
@@ -45,7 +46,13 @@ def upload(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         "columns": columns,
         "key": key,
         "others": [
-            {"name": each.name, "type": type_name(each), "from_file": _FROM_FILE.get(each.name.lower(), "")}
+            {
+                "name": each.name,
+                "type": type_name(each),
+                "from_file": _FROM_FILE.get(each.name.lower(), ""),
+                "is_boolean": pa.types.is_boolean(each.type),
+                "is_nested": pa.types.is_nested(each.type),
+            }
             for each in table.schema
             if not key and not holds_bytes(each)
         ],

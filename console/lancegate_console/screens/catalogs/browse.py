@@ -16,7 +16,7 @@ from lancegate.door.access import decisions
 from lancegate.door.catalogs import catalogs, listings
 from lancegate.records.catalog import registry
 from lancegate_console import sending
-from lancegate_console.navigation import Link
+from lancegate_console.navigation import Link, offers
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
 from lancegate_console.screens.catalogs.catalog_forms import KINDS, AttachForm, SettingsForm, kind_of
 
@@ -29,7 +29,8 @@ def address_of(within: NamespaceRef) -> str:
 def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
     within = NamespaceRef.parse(request.GET["in"]) if request.GET.get("in") else None
     search = request.GET.get("q", "").strip()
-    roots = [NamespaceRef(catalog.name) for catalog in listings.list_catalogs(caller)]
+    listed = listings.list_catalogs(caller)
+    roots = [NamespaceRef(catalog.name) for catalog in listed]
     # Only the top level and the way down to the chosen namespace are unfolded, so the tree stays short.
     chosen = within.parts if within else ()
     unfolded = [
@@ -41,12 +42,13 @@ def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
         "place": place,
         "may": {
-            "create_table": decisions.may(caller, Action.CREATE_TABLE, registry.table_in(place, "new")),
-            "create_namespace": decisions.may(
+            "create_table": offers(caller, Action.CREATE_TABLE, registry.table_in(place, "new")),
+            "create_namespace": offers(
                 caller, Action.CREATE_NAMESPACE, NamespaceRef(place.catalog, (*place.path, "new"))
             ),
-            "drop_namespace": place.path and decisions.may(caller, Action.DROP_NAMESPACE, place),
+            "drop_namespace": place.path and offers(caller, Action.DROP_NAMESPACE, place),
         },
+        "is_read_only": within and any(each.read_only for each in listed if each.name == within.catalog),
         "within": within,
         "search": search,
         "tree": sorted([*roots, *unfolded], key=lambda ref: ref.parts),

@@ -52,9 +52,7 @@ def _field(option: Option, *, is_saved: bool) -> forms.Field:
         hint = {"placeholder": "Leave it empty to keep the saved one"} if is_saved else {}
         return fields.Secret(widget=fields.SecretInput({"autocomplete": "new-password", **hint}), **common)
     if option.key == _PATH_STYLE:
-        select = forms.NullBooleanSelect()
-        select.choices = [("unknown", "Only with an endpoint"), ("true", "Yes"), ("false", "No")]
-        return forms.NullBooleanField(widget=select, **common)
+        return fields.YesNo("Only with an endpoint", label=option.label, help_text=option.help)
     if option.kind is bool:
         return forms.BooleanField(**common)
     return fields.Lines(**common) if option.kind is list else forms.CharField(**common)

@@ -67,13 +67,17 @@ def connect(request: HttpRequest, caller: Caller) -> HttpResponse:
         "sql_name": ".".join(f'"{part}"' for part in table.parts),
         "namespace": [] if registry.is_default(table.namespace) else table.path,
     }
+    snippet = render_to_string(f"catalogs/connect/{chosen}.txt", values).strip()
     context = values | {
         "clients": CLIENTS,
         "chosen": chosen,
         "is_example": table is _EXAMPLE,
         "client": CLIENTS[chosen],
         "tables": tables if table in tables else [table, *tables],
-        "snippet": render_to_string(f"catalogs/connect/{chosen}.txt", values).strip(),
+        "snippet": snippet,
+        "agents": [each.removeprefix("# ").split("\n", 1) for each in snippet.split("\n\n")]
+        if chosen == "agents"
+        else [],
     }
     return render(request, "catalogs/connect/page.html", context | {"title": "Connect"})
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from itertools import islice
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
@@ -55,4 +55,11 @@ def _find(caller: Caller, text: str, most: int) -> list[Hit]:
     ]
 
 
-urlpatterns = [path("jump", jump, name="jump")]
+@page
+def table_names(request: HttpRequest, caller: Caller) -> HttpResponse:
+    """What a field for a table's name offers."""
+    found = listings.usable_tables(caller, None, search=request.GET.get("q", "").strip())
+    return JsonResponse({"names": [str(each.ref) for each in islice(found, PAGE_SIZE)]})
+
+
+urlpatterns = [path("jump", jump, name="jump"), path("jump/tables", table_names, name="table-names")]

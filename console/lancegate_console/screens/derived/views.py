@@ -109,7 +109,7 @@ def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
                 view_requests.create(caller, view.ref, given["query"], replace=True, place=view.place)
             except InvalidInput as error:
                 raise _by_field(error) from error
-        if (target := TableRef.parse(given["name"])) != view.ref:
+        if (target := view.ref.renamed(given["name"])) != view.ref:
             view_requests.rename(caller, view.ref, target)
         messages.success(request, f"Saved the view {target}.")
         return redirect("view", target)

@@ -25,7 +25,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.lsm import checkpoints
 from lancegate_console import sending
 from lancegate_console.fields import Choices
-from lancegate_console.navigation import Link
+from lancegate_console.navigation import Link, offers
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.table_pages import bound, render_tab
 
@@ -94,8 +94,8 @@ def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         "spec": spec,
         "form": form,
         "obstacle": write_path.obstacle(table),
-        "may_alter": decisions.may(caller, Action.ALTER_TABLE, table.ref),
-        "may_maintain": decisions.may(caller, Action.MAINTAIN, table.ref),
+        "may_alter": offers(caller, Action.ALTER_TABLE, table.ref),
+        "may_maintain": offers(caller, Action.MAINTAIN, table.ref),
         "due_rows": settings.LSM_CHECKPOINT_ROWS,
         "due_seconds": settings.LSM_CHECKPOINT_SECONDS,
     }

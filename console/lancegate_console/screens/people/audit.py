@@ -14,23 +14,28 @@ from lancegate.door.access import decisions
 from lancegate.entrances.api.downloads import download
 from lancegate.records.audit.models import AuditEvent, Outcome, Result
 from lancegate.services.people import audit_trail
+from lancegate_console import table_names
+from lancegate_console.fields import folded
 from lancegate_console.navigation import Link
 from lancegate_console.pages import address_with, asked_page, attempt, page
 
 
 class AuditForm(forms.Form):
     user = forms.CharField(required=False)
-    table = forms.CharField(required=False)
+    table = forms.CharField(required=False, widget=table_names.table_input())
     action = forms.CharField(required=False, widget=forms.TextInput({"list": "actions"}))
     outcome = forms.ChoiceField(required=False, choices=[("", "Any"), *Outcome.choices])
-    result = forms.ChoiceField(required=False, choices=[("", "Any"), *Result.choices])
-    key_column = forms.CharField(required=False, label="Blob's key column")
-    key_value = forms.CharField(required=False, strip=False, label="Blob's key")
-    key = forms.UUIDField(required=False, label="API key's id")
+    result = folded(forms.ChoiceField(required=False, choices=[("", "Any"), *Result.choices]))
+    key_column = folded(forms.CharField(required=False, label="Blob's key column"))
+    key_value = folded(forms.CharField(required=False, strip=False, label="Blob's key"))
+    key = folded(forms.UUIDField(required=False, label="API key's id"))
     key_version = forms.IntegerField(required=False, min_value=0, max_value=2**63 - 1, widget=forms.HiddenInput)
     key_branch = forms.CharField(required=False, widget=forms.HiddenInput)
     since = forms.DateTimeField(required=False, label="From (UTC)", widget=forms.TextInput({"type": "datetime-local"}))
     until = forms.DateTimeField(required=False, label="Until (UTC)", widget=forms.TextInput({"type": "datetime-local"}))
+
+    def clean_table(self) -> str:
+        return table_names.in_full(self, "table")
 
 
 def _differences(event: AuditEvent) -> list[tuple[str, str, str]]:

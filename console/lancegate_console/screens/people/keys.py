@@ -19,6 +19,7 @@ from lancegate.door.catalogs import listings
 from lancegate.services.people import api_keys, users
 from lancegate_console import fields
 from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.table_names import TableLines
 
 _TABLES_OFFERED = 60
 _ACTIONS = {"read": [Action.SELECT], "write": [Action.SELECT, Action.INSERT, Action.UPDATE, Action.DELETE]}
@@ -28,6 +29,7 @@ class KeyForm(forms.Form):
     label = forms.CharField(required=False, max_length=150, help_text="Which program it is for.")
     access = forms.ChoiceField(
         label="It may",
+        widget=forms.Select({"data-hides": "tables patterns", "data-hides-for": "all"}),
         choices={
             "read": "Only read the tables below",
             "write": "Read and write the rows of the tables below",
@@ -35,15 +37,20 @@ class KeyForm(forms.Form):
         },
     )
     tables = fields.Choices(required=False)
-    patterns = fields.Lines(required=False, label="Other tables", help_text="One a line, such as lance.sales.*")
-    days = forms.IntegerField(required=False, min_value=1, max_value=36_500, initial=90, label="Days until it expires")
+    patterns = TableLines(required=False, label="Other tables", help_text="One a line, such as lance.sales.*")
+    days = forms.IntegerField(
+        required=False,
+        min_value=1,
+        max_value=36_500,
+        initial=90,
+        label="Days until it expires",
+        help_text="Leave it empty for never.",
+    )
 
 
 def _scope(given: dict[str, Any]) -> dict[str, list[str]] | None:
     resources = [*given["tables"], *given["patterns"]]
     if given["access"] == "all":
-        if resources:
-            raise InvalidInput("Such a key is not limited to tables. Untick them, or let it do less.", field="access")
         return None
     if not resources:
         raise InvalidInput("Choose at least one table.", field="tables")
@@ -67,6 +74,7 @@ def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     form.fields["tables"].choices = [(each, each) for each in names]  # type: ignore[attr-defined]
     back = f"{reverse('connect')}?{request.GET.urlencode()}" if is_from_connect else _home_of(caller, name)
     context = {"form": form, "title": f"New key for {name}", "back": back}
+    context["section"] = "Connect" if is_from_connect else "People" * (name != caller.user)
     return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
 
 
@@ -76,7 +84,9 @@ def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) ->
     return confirm(
         request,
         title=f"Revoke the key {key} of {name}?",
-        consequence="Programs that use it, and signed links made with it, are refused from their next request."
+        consequence=f"It was made on {key.created_at:%Y-%m-%d at %H:%M} UTC"
+        + f", and its secret ends in {key.ending}" * bool(key.ending)
+        + ". Programs that use it, and signed links made with it, are refused from their next request."
         + " The jobs, schedules and triggers that it saved stop too." * bool(key.scope),
         button="Revoke",
         back=_home_of(caller, name),

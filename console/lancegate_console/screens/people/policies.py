@@ -10,11 +10,13 @@ from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
-from lancegate.core.actions import Action, Mask
+from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action, Mask
 from lancegate.core.caller import Caller
+from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
+from lancegate.records.iam.models import User
 from lancegate.services.people import access, policies
-from lancegate_console import fields, sending
+from lancegate_console import fields, sending, table_names
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted, valid_query
 from lancegate_console.screens.people.users import group_choices, user_choices
 
@@ -35,7 +37,9 @@ class JsonForm(PolicyForm):
 class OneStatementForm(PolicyForm):
     effect = forms.ChoiceField(choices=_EFFECTS)
     actions = fields.Choices(list(map(str, Action)), initial=[Action.SELECT])
-    resources = fields.Lines(help_text="One on each line: a table such as lance.public.docs, or lance.sales.*")
+    resources = table_names.TableLines(
+        help_text="One on each line: a table such as lance.public.docs, or lance.sales.*"
+    )
     row_filter = forms.CharField(
         required=False,
         widget=forms.TextInput({"class": "code", "spellcheck": "false"}),
@@ -56,9 +60,16 @@ class OneStatementForm(PolicyForm):
 
 
 class QuestionForm(forms.Form):
-    user = forms.CharField()
+    user = forms.CharField(widget=forms.TextInput({"list": "users", "autocomplete": "off"}))
     action = forms.ChoiceField(choices=[(action, action) for action in Action])
-    resource = forms.CharField(required=False, label="Table or namespace")
+    resource = forms.CharField(required=False, label="Table or namespace", widget=table_names.table_input())
+
+    def is_about_a_table(self) -> bool:
+        return self.cleaned_data.get("action") not in (*SERVER_ACTIONS, *NAMESPACE_ACTIONS, Action.USE_MODEL)
+
+    def clean_resource(self) -> str:
+        is_looked_up = self.is_about_a_table() and self.cleaned_data.get("action") != Action.CREATE_TABLE
+        return table_names.in_full(self, "resource") if is_looked_up else str(self.cleaned_data["resource"])
 
 
 @page
@@ -173,11 +184,13 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 def check(request: HttpRequest, caller: Caller) -> HttpResponse:
     def answer(asked: dict[str, Any]) -> HttpResponse:
         decision = policies.explain(caller, asked["user"], Action(asked["action"]), asked["resource"])
-        return render(request, "people/check.html", {"form": form, "decision": decision})
+        table = form.is_about_a_table() and asked["resource"] and TableRef.parse(asked["resource"])
+        return render(request, "people/check.html", context | {"decision": decision, "asked": asked, "table": table})
 
     decisions.require_to_look(caller, Action.MANAGE_IAM, "check form")
     form = QuestionForm(request.GET or None)
-    return attempt(form, answer) or render(request, "people/check.html", {"form": form})
+    context = {"form": form, "users": User.objects.order_by("name").values_list("name", flat=True)}
+    return attempt(form, answer) or render(request, "people/check.html", context)
 
 
 urlpatterns = [

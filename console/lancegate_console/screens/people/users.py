@@ -16,6 +16,7 @@ from lancegate.records.iam.models import Group, User
 from lancegate.services.people import api_keys
 from lancegate.services.people import users as people
 from lancegate_console import fields, sending
+from lancegate_console.attributes import Attributes
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
 
@@ -29,9 +30,7 @@ def group_choices(**options: Any) -> fields.Choices:
 
 
 class UserForm(forms.Form):
-    attributes = fields.JsonObject(
-        required=False, help_text='JSON such as {"tenant": "north"}. A row filter reads it as ${user.tenant}.'
-    )
+    attributes = Attributes(required=False, help_text="A row filter reads the attribute tenant as ${user.tenant}.")
     groups = group_choices(required=False)
     password = fields.password(
         "new-password", required=False, empty_value=None, help_text="For the console. A key works without one."
@@ -86,7 +85,8 @@ def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     person = sending.shows_row(people.get_user(caller, name))
     initial = vars(person) | {"groups": [group.name for group in person.groups.all()], "password": ""}
     form = ChangeUserForm(submitted(request), initial=initial)
-    context = {"person": person, "form": form, "keys": api_keys.list_keys(caller, name)}
+    context: dict[str, Any] = {"person": person, "form": form, "keys": api_keys.list_keys(caller, name)}
+    context["groups"] = person.groups.order_by("name").prefetch_related("policies")
     return attempt(form, save) or render(request, "people/user.html", context)
 
 

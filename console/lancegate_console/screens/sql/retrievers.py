@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from functools import partial
 from typing import Any
 
@@ -19,7 +20,7 @@ from lancegate.door.catalogs import listings
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 from lancegate_console import sending
-from lancegate_console.fields import Lines
+from lancegate_console.fields import Lines, YesNo
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, post_reads, submitted
 from lancegate_console.screens.sql import sql_results
 
@@ -101,24 +102,38 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     return attempt(form, save, is_draft=not name) or render(request, "form.html", context)
 
 
+def _value_field(declared: dict[str, Any]) -> forms.Field:
+    options: dict[str, Any] = {"label": declared["name"], "help_text": _declaration(declared)}
+    if declared["type"] == "boolean":
+        return YesNo("The default" if "default" in declared else "Choose", **options)
+    return forms.CharField(required="default" not in declared, empty_value=None, **options)
+
+
+def _curl(request: HttpRequest, name: str, values: dict[str, Any]) -> str:
+    url = shlex.quote(request.build_absolute_uri(reverse("api:retriever-run", args=[name])))
+    body = shlex.quote(json.dumps({"parameters": values}, ensure_ascii=False))
+    return f'curl -H "x-api-key: $LANCEGATE_KEY" {url} \\\n  --json {body}'
+
+
 @page
 @post_reads
 def try_out(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def show(given: dict[str, Any]) -> HttpResponse:
         statement = retrievers.call(caller, name, {key: value for key, value in given.items() if value is not None})
-        return render(request, "sql/retriever.html", context | {"result": sql_results.run(request, statement)})
+        used = {key: value[0].as_py() for key, value in statement.parameters.items()}
+        context.update(result=sql_results.run(request, statement), curl=_curl(request, name, used))
+        return render(request, "sql/retriever.html", context)
 
     retriever = retrievers.get(caller, name)
     form = forms.Form(submitted(request), prefix="value")
     for each in retriever.parameters:
-        form.fields[each["name"]] = forms.CharField(
-            label=each["name"], required="default" not in each, empty_value=None, help_text=_declaration(each)
-        )
+        form.fields[each["name"]] = _value_field(each)
     context = {
         "title": name,
         "section": "SQL",
         "retriever": retriever,
         "form": form,
+        "curl": _curl(request, name, retrievers.sample_values(retriever)),
         "may_edit": retrievers.may_edit(caller, retriever),
     }
     return attempt(form, show) or render(request, "sql/retriever.html", context)

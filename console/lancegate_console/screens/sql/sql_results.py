@@ -8,7 +8,7 @@ import pyarrow as pa
 from django.http import HttpRequest
 
 from lancegate.core.cells import json_values
-from lancegate.core.columns import is_binary
+from lancegate.core.columns import is_binary, is_vector
 from lancegate.door.sql.sql_blobs import LINK, link_start
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Report, Request
@@ -17,12 +17,13 @@ from lancegate_console import grid
 MAX_ROWS = 500
 MAX_BYTES = 16 * 2**20
 BYTES_SHOWN = 16
+MAX_OPENED_VECTOR_BYTES = 2**18  # of a column: as text they take five times that
 
 
 @dataclass(frozen=True)
 class Shown:
     columns: list[grid.Column]
-    rows: list[tuple[grid.Cell, ...]]
+    rows: list[list[grid.Cell]]
     report: Report
     milliseconds: int
 
@@ -42,13 +43,16 @@ def run(request: HttpRequest, statement: Request, query_id: str | None = None) -
     cells = [_cells(*each) for each in zip(columns, table.schema, table.columns, strict=True)]
     if result.report.operation == "EXPLAIN":
         cells[-1] = [grid.Cell(columns[-1], "plan", text) for text in table["plan"].to_pylist()]
-    return Shown(columns, list(zip(*cells, strict=True)), result.report, milliseconds)
+    rows = [grid.with_file_names(row, "result", (), number) for number, row in enumerate(zip(*cells, strict=True), 1)]
+    return Shown(columns, rows, result.report, milliseconds)
 
 
 def _cells(column: grid.Column, field: pa.Field, values: pa.ChunkedArray) -> list[grid.Cell]:
     if is_binary(field.type):
         return [grid.value_cell(column, field, _bytes_text(value)) for value in values.to_pylist()]
-    return [_cell(column, field, value) for value in json_values(values)]
+    may_open = not is_vector(field.type) or values.nbytes <= MAX_OPENED_VECTOR_BYTES
+    cells = ((_cell(column, field, value), value) for value in json_values(values))
+    return [grid.openable(cell, field, value) if may_open else cell for cell, value in cells]
 
 
 def _bytes_text(value: bytes | None) -> str | None:

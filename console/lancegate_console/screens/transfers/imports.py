@@ -19,6 +19,7 @@ from lancegate.services.transfers import job_kinds, upload_store
 from lancegate.services.transfers.imports.options import SKIP
 from lancegate.services.transfers.imports.previews import Preview
 from lancegate_console.pages import PAGE_SIZE, attempt, page
+from lancegate_console.table_names import table_input
 
 TYPE_PREFIX = "type."
 SHOWN_CHARACTERS = 120
@@ -37,7 +38,7 @@ def _text(placeholder: str, **options: Any) -> forms.CharField:
 class OptionsForm(forms.Form):
     upload = forms.CharField(widget=forms.HiddenInput)
     branch = forms.CharField(required=False, widget=forms.HiddenInput)
-    table = forms.CharField()
+    table = forms.CharField(widget=table_input())
     format = _choice(_FORMATS | {"xlsx": "Excel", "files": "One row for each file"})
     sheet = _text("The only one")
     encoding = _text("utf-8")

@@ -18,10 +18,11 @@ from lancegate.services.transfers.sinks import client, managing
 from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
+from lancegate_console.table_names import TableName, table_input
 
 SECTION = "Sinks"
 FIXED = ("name", "topic", "table", "start_from")
-# The client's settings that have a field of their own.
+# The client's settings that most sinks need, by the name of their field.
 SIGN_IN = {
     "protocol": "security.protocol",
     "mechanism": "sasl.mechanism",
@@ -29,6 +30,17 @@ SIGN_IN = {
     "password": "sasl.password",
     "key": "ssl.key.pem",
     "key_password": "ssl.key.password",
+}
+_LABELS = {
+    "ssl.ca.pem": "Certificate of the brokers' authority",
+    "ssl.certificate.pem": "TLS client certificate",
+    "ssl.endpoint.identification.algorithm": "Check of the brokers' names",
+    "max.partition.fetch.bytes": "Most bytes to fetch from a partition",
+}
+OTHER_SETTINGS = {
+    name: _LABELS.get(name) or name.replace(".", " ").capitalize()
+    for name in client.SETTINGS
+    if name not in SIGN_IN.values()
 }
 
 
@@ -40,9 +52,12 @@ class SinkForm(forms.Form):
     name = forms.CharField()
     brokers = fields.Lines(help_text="One on each line, as host:port.")
     topic = forms.CharField()
-    table = forms.CharField(help_text="An existing table. Each record is a JSON object with its columns.")
+    table = TableName(help_text="An existing table. Each record is a JSON object with its columns.")
     dead_letter_table = forms.CharField(
-        label="Dead-letter table", required=False, help_text="For bad records. The default is TABLE_dead_letters."
+        label="Dead-letter table",
+        required=False,
+        widget=table_input(),
+        help_text="For bad records. The default is TABLE_dead_letters.",
     )
     start_from = forms.ChoiceField(choices=[("earliest", "The oldest record"), ("latest", "New records only")])
     mode = forms.TypedChoiceField(
@@ -62,15 +77,22 @@ class SinkForm(forms.Form):
     password = fields.password("new-password", label="SASL password", required=False)
     key = fields.Secret(label="TLS client key", required=False, widget=fields.SecretArea({"rows": 2, "class": "code"}))
     key_password = fields.password("new-password", label="TLS client key's password", required=False)
-    client = fields.JsonObject(
-        rows=3, label="Other settings", required=False, help_text='JSON, such as {"ssl.ca.pem": "-----BEGIN…"}'
-    )
 
-    def clean_client(self) -> dict[str, str]:
-        given = dict(self.cleaned_data["client"])
-        if not all(isinstance(value, str) for value in given.values()):
-            raise forms.ValidationError("Give a JSON object whose values are strings.")
-        return given
+    def __init__(self, data: Any, initial: dict[str, Any] | None) -> None:
+        super().__init__(data, initial=initial)
+        for name, label in OTHER_SETTINGS.items():
+            options: dict[str, Any] = {"label": label, "required": False, "help_text": name}
+            if values := client.SETTINGS[name]:
+                field: forms.Field = forms.ChoiceField(choices={"": "Default", **{v: v for v in values}}, **options)
+            else:
+                area = forms.Textarea({"rows": 2, "class": "code"}) if name.endswith(".pem") else None
+                field = forms.CharField(widget=area, strip=not area, **options)
+            self.fields[name] = fields.folded(field)
+
+    def clean(self) -> dict[str, Any]:
+        given = self.cleaned_data
+        others = {name: text.replace("\r\n", "\n") for name in OTHER_SETTINGS if (text := given.pop(name, ""))}
+        return given | {"table": str(given.get("table")), "client": others}
 
 
 class MoveForm(forms.Form):
@@ -79,13 +101,11 @@ class MoveForm(forms.Form):
         required=False,
         choices=[("", "The offsets below"), (Edge.EARLIEST.value, "The oldest record"), (Edge.LATEST.value, "The end")],
     )
-    offsets = fields.JsonObject(required=False, help_text="The next offset to read, by partition.")
 
 
 def _initial(status: managing.Status) -> dict[str, Any]:
     own = {field: status.client.get(name) for field, name in SIGN_IN.items() if name not in client.SECRETS}
-    others = {name: value for name, value in status.client.items() if name not in SIGN_IN.values()}
-    return vars(status.sink) | vars(status) | own | {"client": others or None}
+    return vars(status.sink) | vars(status) | own | {name: status.client.get(name) for name in OTHER_SETTINGS}
 
 
 def _client(given: dict[str, Any], saved: dict[str, str]) -> dict[str, str]:
@@ -156,13 +176,17 @@ def stop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @page
 def move(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        managing.move_sink(caller, name, to=given["to"] or None, offsets=None if given["to"] else given["offsets"])
+        to, offsets = given["to"] or None, {key: value for key, value in given.items() if isinstance(value, int)}
+        managing.move_sink(caller, name, to=to, offsets=None if to else offsets)
         messages.success(request, "Moved the offsets.")
         return redirect("sink", name)
 
     partitions = managing.status(managing.get_sink(caller, name)).partitions
-    offsets = {str(each.partition): each.offset for each in partitions if each.offset is not None}
-    form = MoveForm(submitted(request), initial={"offsets": offsets})
+    form = MoveForm(submitted(request))
+    for each in partitions:
+        form.fields[str(each.partition)] = forms.IntegerField(
+            required=False, min_value=0, initial=each.offset, label=f"Next offset of partition {each.partition}"
+        )
     context = {
         "form": form,
         "section": SECTION,

@@ -14,11 +14,10 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.index_types import TYPES
 from lancegate.core.searches import METRICS
-from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import index_specs, indexes, tokenizers
-from lancegate_console import fields, sending
-from lancegate_console.navigation import Link
+from lancegate_console import fields, job_options, sending
+from lancegate_console.navigation import Link, offers
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.upkeep import upkeep_pages
 from lancegate_console.table_pages import asked_at, latest_address, render_tab
@@ -26,7 +25,7 @@ from lancegate_console.table_pages import asked_at, latest_address, render_tab
 KINDS = ("index", "refresh_indexes")
 # The choices that follow depend on these two.
 _REDRAW = {"hx-include": "closest form", "hx-select": "#build", "hx-target": "#build"}
-_REDRAW |= {"hx-swap": "outerHTML", "hx-params": "column,type,suggested,name,metric,base_tokenizer,more"}
+_REDRAW |= {"hx-swap": "outerHTML", "hx-params": "not csrfmiddlewaretoken,_form,_shown,_baseline"}
 
 
 class BuildForm(forms.Form):
@@ -44,7 +43,6 @@ class BuildForm(forms.Form):
     )
     name = forms.CharField(required=False, help_text="You are asked before an index of the same name is replaced.")
     suggested = forms.CharField(required=False, widget=forms.HiddenInput)
-    more = fields.JsonObject(rows=2, required=False, label="More options, as JSON")
 
     def __init__(self, table: OpenTable, data: Any, chosen: Any) -> None:
         super().__init__(data)
@@ -57,24 +55,21 @@ class BuildForm(forms.Form):
         # A type that was only suggested for another column is not carried over. One that was chosen is.
         is_chosen = chosen.get("type") in usable[column] and (data or chosen.get("type") != chosen.get("suggested"))
         kind = chosen.get("type") if is_chosen else suggested
-        self.initial = {name: chosen.get(name) for name in self.fields}
+        parameters = dict.fromkeys(name for each in TYPES.values() for name in each.parameters)
+        for name, option in job_options.options_of("index").items():
+            if name in parameters and name not in self.fields:
+                self.fields[name] = fields.folded(job_options.field_for(name, option))
+        self.initial = {name: field.widget.value_from_datadict(chosen, {}, name) for name, field in self.fields.items()}
         self.initial |= {"column": column, "type": kind, "suggested": suggested}
-        self.unused = [
-            "suggested",
-            *(name for name in ("metric", "base_tokenizer") if name not in TYPES[kind].parameters),
-        ]
+        self.unused = ["suggested", *(name for name in parameters if name not in TYPES[kind].parameters)]
         self._offer("column", [(name, name) for name in usable])
         self._offer("type", [(name, f"{name}: {TYPES[name].purpose}") for name in usable[column]])
         self._offer(
             "base_tokenizer", [("", "The server's default"), *((each, each) for each in tokenizers.available())]
         )
         self.fields["name"].widget.attrs["placeholder"] = index_specs.default_name(column)
-        others = [name for name in TYPES[kind].parameters if name not in self.fields]
-        self.fields["more"].help_text = f"Any of {', '.join(others)}." if others else f"{kind} takes none."
         for name in self.unused:  # they come back with a type that takes them
-            self.fields[name].widget = forms.HiddenInput()
-        if not others and not chosen.get("more"):
-            del self.fields["more"]
+            self.fields[name] = forms.CharField(required=False, widget=forms.HiddenInput)
         for name in ("column", "type"):
             self.fields[name].widget.attrs["hx-get"] = latest_address(table, "index-build")
 
@@ -99,7 +94,7 @@ def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         "indexes": [(index, _coverage(index)) for index in indexes.list_indexes(table)],
         "running": [job for job in reversed(runs) if job.is_active],
         "failed": next((job for job in runs[:1] if job.state == "failed"), None),
-        "maintains": not asked_at(request).is_pinned and decisions.may(caller, Action.MAINTAIN, table.ref),
+        "maintains": not asked_at(request).is_pinned and offers(caller, Action.MAINTAIN, table.ref),
     }
     return render_tab(request, table, "Indexes", "upkeep/indexes.html", context)
 
@@ -107,8 +102,7 @@ def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 @page
 def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def queue(given: dict[str, Any]) -> HttpResponse | None:
-        options = {option: value for option, value in given.items() if value and option not in form.unused}
-        options |= options.pop("more", {})
+        options = {key: value for key, value in given.items() if job_options.is_given(value) and key not in form.unused}
         wanted = options.get("name") or index_specs.default_name(given["column"])
         in_the_way = next((index for index in indexes.list_indexes(table) if index.name == wanted), None)
         if in_the_way is None or in_the_way.columns != (given["column"],):

@@ -1,7 +1,8 @@
 """What the pages that show a diff have in common."""
 
-from dataclasses import dataclass
-from typing import Any
+import json
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
 import pyarrow as pa
@@ -9,14 +10,19 @@ from django import forms
 from django.http import HttpRequest
 from django.urls import reverse
 
+from lancegate.core.cells import json_values
 from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge, RowChanges, RowPair
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.versions.diffs import Comparison
 from lancegate.services.versions import diffs
 from lancegate_console import grid
 from lancegate_console.pages import valid_query
+from lancegate_console.screens.versions import changed_words
 
 ROWS_ON_A_PAGE = 25
+
+_SHOWN_LENGTH = 120
+_WIDE_CONTEXT = 1000
 
 
 class SamplesForm(forms.Form):
@@ -29,6 +35,12 @@ class SamplesForm(forms.Form):
 class ShownCell:
     cell: grid.Cell
     was: grid.Cell | None = None  # only if it changed
+
+    @property
+    def wholes(self) -> list[grid.Cell]:
+        """What opening it shows: the value, and then any earlier one. Nothing if neither can be cut."""
+        cells = [self.cell, *filter(None, [self.was])]
+        return [each.whole or each for each in cells] if any(each.whole for each in cells) else []
 
 
 def describe(request: HttpRequest, comparison: Comparison) -> dict[str, Any]:
@@ -66,16 +78,54 @@ def _samples(comparison: Comparison, rows: RowChanges, kind: str, offset: int) -
 
 
 def _rows(comparison: Comparison, pairs: list[RowPair]) -> list[list[ShownCell]]:
+    """The key comes first, then the columns that have changed in any of these rows."""
     samples = comparison.samples(pairs)
     old, new = _drawn(comparison.before, samples.before), _drawn(comparison.after, samples.after)
     if not (old and new):
-        return [[ShownCell(cell) for cell in row.values()] for row in old or new]
+        return [[ShownCell(each.cell) for each in row.values()] for row in old or new]
+    key, changed_anywhere = comparison.outline.key, {name for names in samples.changed_columns for name in names}
+    order = sorted(new[0], key=lambda name: (name not in key, name not in changed_anywhere))
     return [
-        [ShownCell(cell, was[comparison.compared[name]] if name in changed else None) for name, cell in row.items()]
+        [
+            _changed(was[comparison.compared[name]], row[name]) if name in changed else ShownCell(row[name].cell)
+            for name in order
+        ]
         for was, row, changed in zip(old, new, samples.changed_columns, strict=True)
     ]
 
 
-def _drawn(table: OpenTable, rows: pa.Table | None) -> list[dict[str, grid.Cell]]:
-    drawn = [] if rows is None else grid.draw_rows(table, list(table.schema), rows)
-    return [{cell.column.name: cell for cell in row.cells} for row in drawn]
+class _Drawn(NamedTuple):
+    cell: grid.Cell
+    value: Any
+
+
+def _drawn(table: OpenTable, rows: pa.Table | None) -> list[dict[str, _Drawn]]:
+    if rows is None:
+        return []
+    drawn: list[dict[str, _Drawn]] = [{} for _ in range(len(rows))]
+    grid_rows = grid.draw_rows(table, list(table.schema), rows)
+    for position, field in enumerate(table.schema):
+        values = [None] * len(rows) if grid.is_drawn_unread(field) else json_values(rows[field.name])
+        for cells, row, value in zip(drawn, grid_rows, values, strict=True):
+            cells[field.name] = _Drawn(grid.openable(row.cells[position], field, value), value)
+    return drawn
+
+
+def _changed(old: _Drawn, new: _Drawn) -> ShownCell:
+    if not all(each.cell.kind in ("text", "nested") for each in (old, new)):
+        return ShownCell(new.cell, old.cell)
+    texts = (
+        each.value if isinstance(each.value, str) else json.dumps(each.value, ensure_ascii=False) for each in (old, new)
+    )
+    before, after = changed_words.compare(*texts)
+    can_open = bool(old.cell.whole or new.cell.whole)
+
+    def marked(cell: grid.Cell, pieces: changed_words.Pieces) -> grid.Cell:
+        def within(context: int, length: int) -> changed_words.Pieces:
+            fits = sum(len(text) for text, _ in pieces) <= length
+            return [each for each in pieces if each[0]] if fits else changed_words.shortened(pieces, context, length)
+
+        whole = replace(cell, pieces=within(_WIDE_CONTEXT, grid.FULL_TEXT_LENGTH)) if can_open else None
+        return replace(cell, pieces=within(grid.CONTEXT_BEFORE_MATCH, _SHOWN_LENGTH), whole=whole)
+
+    return ShownCell(marked(new.cell, after), marked(old.cell, before))

@@ -1,6 +1,7 @@
 """A table's timeline with its tags and branches, comparing two versions, and restoring one."""
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 from urllib.parse import urlencode
 
@@ -15,8 +16,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import BranchNotFound, InvalidInput, VersionNotFound
 from lancegate.core.guards import State
 from lancegate.core.names import At, TableRef
-from lancegate.core.versions import MAIN, Point
-from lancegate.door.access import decisions
+from lancegate.core.versions import MAIN, Branch, Point, Tag
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import scanning
 from lancegate.door.versions import history, protection, references
@@ -25,12 +25,13 @@ from lancegate.door.writes import table_states
 from lancegate.services.automation import jobs
 from lancegate.services.versions import diffs, versioning
 from lancegate_console import sending
-from lancegate_console.navigation import Link
+from lancegate_console.navigation import Link, offers
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.versions import diff_views
 from lancegate_console.table_pages import open_for_reading, render_tab
 
 TAB = "Versions"
+REFERENCES_SHOWN = 20
 
 
 class CompareForm(forms.Form):
@@ -53,22 +54,34 @@ def timeline_url(ref: TableRef, branch: str | None = None) -> str:
 def _rights(table: OpenTable) -> dict[str, bool]:
     caller, ref = table.caller, table.ref
     return {
-        "branch": decisions.may(caller, Action.BRANCH, ref),
-        "tag": decisions.may(caller, Action.PUBLISH, ref),
-        "publish": decisions.may(caller, Action.PUBLISH, ref, unrestricted=True),
-        "protect": decisions.may(caller, Action.ALTER_TABLE, ref, unrestricted=True),
+        "branch": offers(caller, Action.BRANCH, ref),
+        "tag": offers(caller, Action.PUBLISH, ref),
+        "publish": offers(caller, Action.PUBLISH, ref, unrestricted=True),
+        "protect": offers(caller, Action.ALTER_TABLE, ref, unrestricted=True),
     }
+
+
+def _some(named: Sequence[Tag | Branch], wanted: str) -> dict[str, Any]:
+    """The first few whose names hold the text, and how many more there are."""
+    found = [each for each in named if wanted.casefold() in each.name.casefold()]
+    found.sort(key=lambda each: each.name != wanted)
+    return {"shown": found[:REFERENCES_SHOWN], "more": len(found[REFERENCES_SHOWN:])}
 
 
 @page
 def timeline(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "list versions")
+    wanted = request.GET.get("find", "").strip()
+    tags = sorted(references.list_tags(table), key=attrgetter("version"), reverse=True)
+    branches = sorted(references.list_branches(table), key=lambda each: each.name != table.branch)
     context = {
+        "find": wanted,
+        "has_many": wanted or max(len(tags), len(branches)) > REFERENCES_SHOWN,
         "page": history.list_versions(table, after=request.GET.get("after", ""), limit=PAGE_SIZE),
         "newest": history.list_versions(table, limit=1).items[0].version,
         "line": table.branch or MAIN,
-        "tags": references.list_tags(table),
-        "branches": references.list_branches(table),
+        "tags": _some(tags, wanted),
+        "branches": _some(branches, wanted),
         "protection": protection.get_protection(table),
         "may": _rights(table),
     }

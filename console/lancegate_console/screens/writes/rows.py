@@ -15,7 +15,7 @@ from django.urls import path
 from django.utils.text import Truncator
 
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, is_binary, is_text, plain_type, type_name
+from lancegate.core.columns import contains_blob, is_binary, is_list, is_text, is_vector, plain_type, type_name
 from lancegate.core.computed import declaration_of
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.json_rows import rows_from_json
@@ -29,6 +29,8 @@ from lancegate_console import sending
 from lancegate_console.pages import address_with, attempt, confirm, page, submitted
 from lancegate_console.table_pages import asked_at, open_for_reading, way_back
 
+_LINE_LENGTH = 100
+
 
 def _row_form(request: HttpRequest, fields: list[pa.Field], initial: dict[str, str] | None = None) -> forms.Form:
     """Fields are named by position, as a column's name could be anything, the CSRF token's included."""
@@ -40,10 +42,24 @@ def _row_form(request: HttpRequest, fields: list[pa.Field], initial: dict[str, s
             initial=text,
             required=False,
             strip=False,
-            widget=forms.Textarea({"rows": 4}) if "\n" in text or "\r" in text else None,
-            help_text=type_name(field) + (", as JSON" if pa.types.is_nested(field.type) else ""),
+            widget=_widget(field, text),
+            help_text=type_name(field) + _example(field),
         )
     return form
+
+
+def _example(field: pa.Field) -> str:
+    if pa.types.is_struct(field.type) and field.type.num_fields:
+        return f", as in {{{json.dumps(field.type.field(0).name)}: …}}"
+    if is_list(field.type) or is_vector(field.type):
+        return ', as in ["a", "b"]' if is_text(field.type.value_type) else ", as in [1, 2]"
+    return ", as JSON" if pa.types.is_nested(field.type) else ""
+
+
+def _widget(field: pa.Field, text: str) -> forms.Widget | None:
+    if pa.types.is_boolean(plain_type(field.type)):
+        return forms.Select(choices=[("", "null"), ("true", "true"), ("false", "false")])
+    return forms.Textarea({"rows": 4}) if "\n" in text or "\r" in text or len(text) > _LINE_LENGTH else None
 
 
 def _value(field: pa.Field, text: str) -> Any:

@@ -1,5 +1,6 @@
 """The versions of main or of a branch, and restoring one."""
 
+from collections import defaultdict
 from dataclasses import replace
 
 from lancegate.core.actions import Action
@@ -35,17 +36,15 @@ def describe_version(table: OpenTable) -> Version:
 
 
 def _described(table: OpenTable, numbers: list[int]) -> list[Version]:
-    tags, branches = metadata.tags(table), metadata.branches(table)
-    described = []
-    for version in with_authors(table, numbers):
-        point = Point(version.branch, version.version)
-        named = replace(
-            version,
-            tags=tuple(name for name, tag in tags.items() if tag.point == point),
-            branches=tuple(name for name, branch in branches.items() if branch.fork == point),
-        )
-        described.append(named)
-    return described
+    tags, branches = defaultdict[Point, list[str]](list), defaultdict[Point, list[str]](list)
+    for name, tag in metadata.tags(table).items():
+        tags[tag.point].append(name)
+    for name, branch in metadata.branches(table).items():
+        branches[branch.fork].append(name)
+    return [
+        replace(each, tags=tuple(tags[point := Point(each.branch, each.version)]), branches=tuple(branches[point]))
+        for each in with_authors(table, numbers)
+    ]
 
 
 def with_authors(table: OpenTable, numbers: list[int]) -> list[Version]:

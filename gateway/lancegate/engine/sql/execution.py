@@ -18,6 +18,7 @@ import pyarrow.dataset
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
 from lancegate.core.normalizing import queries
 from lancegate.core.normalizing.cursor import UnreadableError
+from lancegate.core.wording import reworded
 from lancegate.engine.failures import is_lance_failure, is_panic, own_words
 from lancegate.engine.sql.sql_conditions import Condition, split_conditions
 
@@ -332,4 +333,4 @@ def _explained(error: BaseException, memory_bytes: int) -> LancegateError:
         found.line, found.column = int(syntax[2] or 0), int(syntax[3] or 0)
         return found
     message = " ".join(_PREFIX.sub("", text).split("\n\tCandidate functions")[0].split())[:1000].rstrip(".") + "."
-    return (ColumnNotFound if message.startswith("No field named") else InvalidInput)(message)
+    return (ColumnNotFound if message.startswith("No field named") else InvalidInput)(reworded(message))

@@ -79,8 +79,11 @@ def issue_key(
     secret: str | None = None,
 ) -> tuple[ApiKey, str]:
     """Store a new key, and return it with its secret, which cannot be had again."""
-    secret = secret or KEY_PREFIX + secrets.token_urlsafe(32)
-    key = ApiKey.objects.create(user=user, label=label, expires_at=expires_at, scope=scope, digest=_digest(secret))
+    made = KEY_PREFIX + secrets.token_urlsafe(32)
+    secret, ending = (secret, "") if secret else (made, made[-4:])
+    key = ApiKey.objects.create(
+        user=user, label=label, expires_at=expires_at, scope=scope, digest=_digest(secret), ending=ending
+    )
     return key, secret
 
 

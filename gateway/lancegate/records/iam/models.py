@@ -54,12 +54,13 @@ def is_too_old(issued_at: int) -> bool:
 
 
 class ApiKey(models.Model):
-    """Only the digest of the secret is kept."""
+    """Of the secret, only a digest is kept, and an ending by which its holder can tell it from others."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
     label = models.CharField(max_length=150, blank=True)
     digest = models.CharField(max_length=64, unique=True)
+    ending = models.CharField(max_length=4, blank=True, default="")  # none for a secret that somebody chose
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)

@@ -39,7 +39,7 @@ class RuleView(Generic[AnyRule]):
 
 
 def usable_kinds() -> list[str]:
-    return [name for name, kind in all_kinds().items() if kind.action == Action.MAINTAIN]
+    return [name for name, kind in all_kinds().items() if kind.action == Action.MAINTAIN and not kind.queued_by]
 
 
 def list_rules(

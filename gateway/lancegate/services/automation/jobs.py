@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Any, NoReturn
@@ -66,6 +66,7 @@ class JobView:
     may_cancel: bool
     may_retry: bool
     partitions: PartitionCounts | None = None  # None if it is not split, or the caller may not know
+    retried_as: UUID | None = None  # the latest job that was queued in its place
 
 
 def submit(
@@ -162,7 +163,7 @@ def _save(job: Job, by: Caller | None) -> Job:
 def get(caller: Caller, job_id: UUID | str) -> JobView:
     view = _find(caller, job_id)[1]
     decisions.note_read(caller, Action.SELECT, view.table, "job status")
-    return _with_partitions(caller, [view])[0]
+    return _with_related(caller, [view])[0]
 
 
 def wait(caller: Caller, job_id: UUID | str, seconds: float) -> JobView:
@@ -196,14 +197,23 @@ def list_jobs(
         rows = rows.filter(Q(user_id=owners.user_id(caller.user)) | Q(table_id__in=_readable_tables(caller, rows)))
     found = page_of_rows(rows.order_by("-number"), after=after, limit=limit)
     owners.load_names(found.items)
-    return Page(
-        _with_partitions(caller, [view for job in found.items if (view := _view(caller, job))]), found.next_after
-    )
+    return Page(_with_related(caller, [view for job in found.items if (view := _view(caller, job))]), found.next_after)
 
 
-def _with_partitions(caller: Caller, views: list[JobView]) -> list[JobView]:
+def _with_related(caller: Caller, views: list[JobView]) -> list[JobView]:
     counts = job_partitions.count([view.number for view in views if view.shows_details], is_admin(caller))
-    return [replace(view, partitions=counts.get(view.number)) for view in views]
+    ended_badly = {view.id: view.number for view in views if view.state in (State.FAILED, State.CANCELED)}
+    later = Job.objects.filter(number__gt=min(ended_badly.values(), default=0), retry_of__in=ended_badly)
+    retries = dict(later.order_by("number").values_list("retry_of", "id"))
+    return [
+        replace(
+            view,
+            partitions=counts.get(view.number),
+            retried_as=retries.get(view.id),
+            may_retry=view.may_retry and view.id not in retries,
+        )
+        for view in views
+    ]
 
 
 def _readable_tables(caller: Caller, rows: QuerySet[Job]) -> list[UUID]:
@@ -252,11 +262,21 @@ def retry(caller: Caller, job_id: UUID | str) -> JobView:
         raise Conflict(f"Only a failed or canceled job can be retried, and this one's state is {job.state}.")
     again = prepare(caller, job.kind, owners.target_ref(job), job.options, job.table_id, is_vouched=True)
     again.retry_of = job.id
-    with locks.hold(f"retry {job.id}"):  # a second click must not commit twice
-        earlier = Job.objects.filter(retry_of=job.id).exclude(state__in=(State.FAILED, State.CANCELED)).first()
+    first = job
+    while first.retry_of and (parent := Job.objects.filter(id=first.retry_of).first()):
+        first = parent
+    with locks.hold(f"retry {first.id}"):  # a second click must not commit twice
+        earlier = next((each for each in _retries_of(first) if each.state not in (State.FAILED, State.CANCELED)), None)
         if earlier is not None:
             raise Conflict(f"The job has already been retried, as {earlier.id}.")
         return _own_view(caller, enqueue(again))
+
+
+def _retries_of(first: Job) -> Iterator[Job]:
+    """With the retries of those in turn."""
+    found = [first]
+    while found := list(Job.objects.filter(number__gt=first.number, retry_of__in=[each.id for each in found])):
+        yield from found
 
 
 def _find(caller: Caller, job_id: UUID | str) -> tuple[Job, JobView]:
@@ -322,6 +342,7 @@ def _view(caller: Caller, job: Job) -> JobView | None:
         may_alter = decisions.may(caller, Action.ALTER_TABLE, owners.shown_ref(job), unrestricted=True)
         shows_result = (decision.allowed and not decision.row_filters) or (may_alter and not decision.allowed)
     can_stop = job.is_active and not job.cancel_requested and job.phase != Phase.COMMITTED
+    can_repeat = job.state in (State.FAILED, State.CANCELED) and (ref is not None or job.table_id is None)
     return JobView(
         number=job.number,
         id=job.id,
@@ -348,5 +369,5 @@ def _view(caller: Caller, job: Job) -> JobView | None:
         is_own=is_own,
         shows_details=details,
         may_cancel=can_stop and _may_stop(caller, job, details),
-        may_retry=job.state in (State.FAILED, State.CANCELED) and _may_repeat(caller, job, details),
+        may_retry=can_repeat and _may_repeat(caller, job, details),
     )

@@ -36,6 +36,7 @@ class JobKind:
     check: Callable[[JobRequest], Options]
     # Gives the result, as JSON. The message of a ``LancegateError`` becomes the job's error.
     run: Callable[[JobRun], Mapping[str, Any] | None]
+    options: type[serializers.Serializer[Any]] | None = None  # gives a schedule's or a trigger's form its fields
     unrestricted: bool = False  # as for ``open_table``; the built-in user is exempt
     maintenance: bool = False  # such jobs on one table run one at a time
     repeatable: bool = False  # whether it may run again after a crash that came during or after its commit

@@ -141,7 +141,7 @@ def _measure_again(job: Job) -> None:
 
 _BOTH: dict[str, Any] = {"maintenance": True, "repeatable": True, "clean_up": _measure_again}
 kinds = [
-    _Backfill(BACKFILL, Action.MAINTAIN, _check_backfill, _backfill, **_BOTH),
+    _Backfill(BACKFILL, Action.MAINTAIN, _check_backfill, _backfill, options=BackfillOptions, **_BOTH),
     JobKind(RECOMPUTE, Action.ALTER_TABLE, _check_recompute, _recompute, unrestricted=True, **_BOTH),
 ]
 

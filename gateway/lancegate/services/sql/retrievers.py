@@ -1,14 +1,15 @@
 """Named, saved queries with typed parameters. Each runs with the rights of whoever calls it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import pyarrow as pa
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
-from lancegate.core.errors import Forbidden, InvalidInput, NotFound
+from lancegate.core.errors import ColumnNotFound, Forbidden, InvalidInput, NotFound, TableNotFound, Unavailable
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
@@ -29,7 +30,11 @@ MANAGE = "retriever:Manage"  # only labels in the audit log
 CALL = "retriever:Call"
 
 _PARAMETER_NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
-_SAMPLES = {"string": "sample", "integer": 1, "float": 1.0, "boolean": True, "vector": [1.0]}
+_QUOTED_OR_COMMENT = re.compile(r"""('[^']*')|"[^"]*"|--.*|(?s:/\*.*?(?:\*/|\Z))""")
+_SEARCH = re.compile(r"\b(?:match|vector_search|hybrid_search)\s*\(", re.IGNORECASE)
+_VERSION = re.compile(r"\bAS\s+OF\s+\$", re.IGNORECASE)
+_SAMPLE_TEXT = "sample"
+_SAMPLES = {"string": _SAMPLE_TEXT, "integer": 1, "float": 1.0, "boolean": True, "vector": [1.0]}
 
 Declared = Mapping[str, Any]  # name, type, and perhaps default
 
@@ -99,7 +104,7 @@ def _save(caller: Caller, retriever: Retriever) -> Retriever:
         listings.check_namespace(caller, NamespaceRef(retriever.catalog))
     except (NotFound, InvalidInput) as error:
         raise InvalidInput(error.message, field="catalog") from error
-    samples = {each["name"]: each.get("default", _SAMPLES[each["type"]]) for each in retriever.parameters}
+    samples = sample_values(retriever)
     result = running.run(_request(caller, retriever, samples, Mode.CHECK))
     result.file.close()
     if undeclared := [name for name in result.report.parameters if name not in samples]:
@@ -108,12 +113,48 @@ def _save(caller: Caller, retriever: Retriever) -> Retriever:
         raise InvalidInput("A retriever reads at least one table.", field="sql")
     for table in result.report.tables:
         decisions.require(caller, Action.SELECT, TableRef.parse(table), detail=f"save the retriever {retriever.name}")
+    _check_none_quoted(retriever.sql, samples.keys() - set(result.report.parameters))
+    _try_out(caller, retriever)
     retriever.tables = result.report.tables
     log.record(log.Entry(caller, MANAGE, True, detail=f"save {retriever.name}"))
     with taking(retriever.name, "retriever"):
         row_states.check_unchanged(caller, retriever)
         retriever.save()
     return retriever
+
+
+def sample_values(retriever: Retriever) -> dict[str, Any]:
+    """For each parameter, its default or else some value of its type."""
+    return {each["name"]: each.get("default", _SAMPLES[each["type"]]) for each in retriever.parameters}
+
+
+def _check_none_quoted(sql: str, unused: Set[str]) -> None:
+    for text in _QUOTED_OR_COMMENT.findall(sql):
+        for braced, bare in re.findall(r"\$\{([A-Za-z_]\w*)\}|\$(\w+)", text):
+            if braced or bare in unused:
+                name = f"${{{braced or bare}}}"
+                raise InvalidInput(
+                    f"Inside quotes, {name} is plain text. Write it with no quotes, and join it to other text "
+                    f"as in '%' || {name} || '%'.",
+                    field="sql",
+                )
+
+
+def _try_out(caller: Caller, retriever: Retriever) -> None:
+    """Refuse what no values could make work. A search meets its columns only when it runs, so that one is run."""
+    is_search = bool(_SEARCH.search(retriever.sql))
+    request = _request(caller, retriever, sample_values(retriever), Mode.QUERY if is_search else Mode.SCHEMA)
+    try:
+        running.run(replace(request, max_rows=1)).file.close()
+    except Unavailable:  # a model that is away may come back
+        return
+    except (InvalidInput, NotFound) as error:
+        is_guessed = any("default" not in each for each in retriever.parameters)
+        may_be_the_samples = _SAMPLE_TEXT in error.message or (
+            not isinstance(error, ColumnNotFound | TableNotFound) and (is_search or _VERSION.search(retriever.sql))
+        )
+        if not (is_guessed and may_be_the_samples):
+            raise InvalidInput(error.message, field="sql") from error
 
 
 def _check_declared(declared: Sequence[Declared]) -> None:

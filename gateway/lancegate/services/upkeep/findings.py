@@ -20,6 +20,7 @@ from lancegate.door.upkeep.health import Measures
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs.models import Job, State
 from lancegate.records.upkeep.models import Health
+from lancegate.services.automation import titles
 from lancegate.services.upkeep.policies import Policies, Policy
 
 FAILED_JOBS = "failed_jobs"
@@ -153,7 +154,7 @@ def failures(caller: Caller, table_id: UUID | None = None) -> Iterator[Finding]:
         name = last.table_id and names.get(last.table_id)
         if name and decisions.may(caller, Action.MAINTAIN, ref := TableRef.parse(name), unrestricted=True):
             times = f" {len(earlier) + 1} times in a row" if earlier else ""
-            message = f"The {last.kind} job failed{times}: {last.error}"
+            message = f"“{titles.title_of(last.kind, last.options)}” failed{times}: {last.error}"
             yield Finding(ref, FAILED_JOBS, message, Fix(last.kind, "Try again", last.options))
 
 

@@ -126,14 +126,23 @@ def _upkeep(name: str, check: Any, run: Any, **traits: Any) -> JobKind:
 
 
 kinds = [
-    _upkeep("index", _check_index, _build, partition=_build_partition),
-    _upkeep("refresh_indexes", _check_refresh, _refresh),
-    _upkeep("optimize", lambda request: _read(request, OptimizeOptions)[1], _optimize, partition=_optimize_partition),
-    _upkeep("vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, unrestricted=True),
+    _upkeep("index", _check_index, _build, options=IndexOptions, partition=_build_partition),
+    _upkeep("refresh_indexes", _check_refresh, _refresh, options=RefreshOptions),
+    _upkeep(
+        "optimize",
+        lambda request: _read(request, OptimizeOptions)[1],
+        _optimize,
+        options=OptimizeOptions,
+        partition=_optimize_partition,
+    ),
+    _upkeep(
+        "vacuum", lambda request: _read(request, VacuumOptions)[1], _vacuum, options=VacuumOptions, unrestricted=True
+    ),
     _upkeep(
         "repair",
         lambda request: read_options(RepairOptions, request.options),
         _repair,
+        options=RepairOptions,
         unrestricted=True,
         authorize_by_name=lambda caller, ref: repair.authorize(caller, ref).id,
     ),
