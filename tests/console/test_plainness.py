@@ -37,7 +37,7 @@ def test_mistakes_say_what_to_type(server, admin):
         "l = 1": "array_has",
         "id": "id is not a condition",
         "id LIKE 'a%'": "CAST(column AS text)",
-        "id IN ('a', 1)": "'a' is not a whole number",
+        "id IN ('a', 1)": "'a': it is not a whole number",
         "id AND b": "join conditions",
         "t + 1 > 2": "between text and a whole number",
         "lower(id) = 'a'": "'lower' cannot take a whole number",
@@ -51,7 +51,7 @@ def test_mistakes_say_what_to_type(server, admin):
         "SELECT substr(t) FROM {}": "substr(column, 1, 3)",
         "SELECT * FROM {} WHERE b = 1": "true or false, with no quotes",
         "ALTER TABLE {} RENAME COLUMN t TO b": "There is already a column 'b'",
-        "UPDATE {} SET id = 'x'": "'x' is not a whole number",
+        "UPDATE {} SET id = 'x'": "'x': it is not a whole number",
     }
     said = [(admin.get(f"tables/{name}/rows", 400, filter=text), advice) for text, advice in filters.items()]
     said += [(admin.post("sql", 400, sql=text.format(name)), advice) for text, advice in statements.items()]

@@ -24,7 +24,7 @@ def test_a_checkpoint_is_seen_to_drain_the_buckets(server, admin, visit):
     with held_turn(server, name):
         page.get_by_role("button", name="Checkpoint").click()
         expect(buckets.get_by_text("Compacting to 2")).to_have_count(4)
-        expect(page.get_by_label("Progress of the checkpoint job").first).to_be_visible()
+        expect(page.get_by_label("Progress: Checkpoint").first).to_be_visible()
     expect(buckets.get_by_text("Drained")).to_have_count(4)
     expect(page.locator("#fresh-rows")).to_have_text("0")
     assert server.dataset(name).count_rows() == 205

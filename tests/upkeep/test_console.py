@@ -9,7 +9,7 @@ from tests.support.upkeep import articles, fragmented, fragments_of, vectors, ve
 # Each value that the bar takes, kept across the reload that ends the job.
 WATCH_THE_BAR = """
 new MutationObserver(() => {
-  const bar = document.querySelector("progress[aria-label^='Progress of']");
+  const bar = document.querySelector("progress[aria-label^='Progress: ']");
   if (bar) sessionStorage.seen = `${sessionStorage.seen ?? ""} ${bar.value}`;
 }).observe(document, { childList: true, subtree: true });
 """

@@ -57,7 +57,9 @@ def _unknown_column(found: re.Match[str]) -> str:
 _SENTENCES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"(?:\AError resolving filter expression (?:\((.{1,100})\)|.*): )?"
     r"Received literal \w+\((.{0,2000}?)\) and could not convert to literal of type '(\w+)": _literal,
-    r"Cannot cast string ('.{0,2000}') to value of (\w+)": lambda found: _misfit(found[1], found[2]),
+    r"Cannot cast string ('.{0,2000}') to value of (\w+)": lambda found: (
+        f"Cannot cast {found[1]}: {_misfit('it', found[2])}"
+    ),
     r"Failed to parse string: ('.{0,200}') as a scalar of type (\w+)": lambda found: _misfit(found[1], found[2]),
     r"Could not convert (.{0,200}) with type \w+: tried to convert to (boolean)": lambda found: _misfit(
         *found.groups()
@@ -101,9 +103,11 @@ _SENTENCES: dict[str, str | Callable[[re.Match[str]], str]] = {
         "An aggregate such as count() cannot be used on single rows. Use a SQL query with GROUP BY and HAVING."
     ),
     r"\A(?:Substring without for/from|SUBSTRING requires a FROM)": "Say where to start, as in substr(column, 1, 3).",
-    r'\A(?:Unsupported CAST|Cannot cast column (".{1,200}")) from (\w+).{0,500}? to (\w+)': lambda found: (
-        f"Cannot cast {f'the column {found[1]} ' if found[1] else ''}from {found[2].lower().replace('utf8', 'string')} "
-        f"to {found[3].lower().replace('utf8', 'string')}."
+    r'\A(?:Unsupported CAST|Cannot cast column (".{1,200}")) from ([\w(), ]{1,200}) to ([\w(), ]{1,200})\.?\Z': (
+        lambda found: (
+            f"Cannot cast {f'the column {found[1]} ' if found[1] else ''}"
+            + f"from {found[2]} to {found[3]}.".lower().replace("utf8", "string")
+        )
     ),
     r"\ADivide by zero": "Division by zero. To get null instead, divide by nullif(column, 0).",
 }

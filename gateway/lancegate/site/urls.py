@@ -3,6 +3,7 @@
 import sys
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.template.loader import render_to_string
 from django.urls import include, path
 
 from lancegate.core.errors import LancegateError
@@ -24,4 +25,7 @@ handler404 = "lancegate_console.pages.not_found"
 def handler500(request: HttpRequest) -> HttpResponse:
     """Django calls it while the error is being handled."""
     error = known_cause(sys.exception()) or LancegateError("The server failed. Its log has the details.")
+    if "text/html" in request.headers.get("accept", ""):  # drawn without the request, which would need the database
+        page = render_to_string("error.html", {"title": "That did not work", "problem": error.message})
+        return HttpResponse(page, status=error.status)
     return JsonResponse(error.body(), status=error.status)
