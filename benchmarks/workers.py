@@ -1,7 +1,7 @@
-"""Split jobs on one worker and on two, beside the same work unsplit.
+"""Split jobs on two workers, beside the same work unsplit on one.
 
 Each worker is held to one core, to stand for a machine, and runs one process. They share the disk, and the second
-shares its core with the rest of the server. The table has 8 fragments, which make 8 shares. Each figure is one run,
+shares its core with the rest of the server. The table has 4 fragments, which make 4 shares. Each figure is one run,
 from the request to the job's end, after a small copy has made each process load Lance.
 """
 
@@ -17,10 +17,10 @@ from tests.support.jobs import ended, submit_job
 from tests.support.server import Server, fresh_name
 from tests.support.workers import another_worker
 
-ROWS = 320_000
-SHARES = 8
+ROWS = 2_000_000  # from which work is split by default
+SHARES = 4
 WIDTH = 32
-WORDS = 20
+WORDS = 6
 
 
 def rows(count):
@@ -43,7 +43,7 @@ WORK = {
     "IVF_PQ index": lambda admin, table: submit_job(
         admin, "index", table, column="vector", type="ivf_pq", max_iterations=5, sample_rate=64
     ),
-    "compaction": lambda admin, table: submit_job(admin, "optimize", table, target_rows_per_fragment=ROWS // 4),
+    "compaction": lambda admin, table: submit_job(admin, "optimize", table, target_rows_per_fragment=ROWS // 2),
 }
 
 
@@ -63,14 +63,13 @@ def measure(folder, data, workers, most_shares):
         for worker, core in zip([*server.processes("worker"), *second], cores, strict=False):
             for thread in worker.threads():  # job processes inherit it
                 os.sched_setaffinity(thread.id, [core])
-        seconds(server, copy, data[: ROWS // 10], SHARES)
+        seconds(server, copy, data[: ROWS // 100], SHARES)
         return [seconds(server, submit, data, SHARES) for submit in WORK.values()]
 
 
 def run(folder):
     data = rows(ROWS)
-    setups = [(1, 1), (1, SHARES), (2, SHARES)]
-    columns = [measure(folder / str(number), data, *setup) for number, setup in enumerate(setups)]
-    print(f"| {ROWS:,} rows | Unsplit | One worker | Two workers | One / two |\n|---|--:|--:|--:|--:|")
-    for label, whole, one, two in zip(WORK, *columns, strict=True):
-        print(f"| {label} | {whole:.1f} s | {one:.1f} s | {two:.1f} s | {one / two:.2f} |")
+    columns = [measure(folder / str(workers), data, workers, shares) for workers, shares in ((1, 1), (2, SHARES))]
+    print(f"| {ROWS:,} rows | Unsplit | Two workers | Ratio |\n|---|--:|--:|--:|")
+    for label, whole, two in zip(WORK, *columns, strict=True):
+        print(f"| {label} | {whole:.1f} s | {two:.1f} s | {two / whole:.2f} |")

@@ -70,8 +70,12 @@ def test_a_split_text_index_gives_the_same_scores(lab, stable):
     body = [f"{'lantern ' * (n % 5)} by the {'quiet harbour ' * (n // 150)} note{n}" for n in range(600)]
     names = twins(lab, pa.table({"id": range(600), "body": body}), enable_stable_row_ids=stable)
     split, whole = both_ways(lab, names, "index", column="body", type="inverted", with_position=True)
-    assert summary(lab, names[0]) == summary(lab, names[1])
-    for query in ("lantern harbour", "note599", lance.query.PhraseQuery("quiet harbour", "body")):
+    assert [len(each.describe_indices()[0].segments) for each in (split, whole)] == [3, 1]
+    phrase, fuzzy = (
+        lance.query.PhraseQuery("quiet harbour", "body"),
+        lance.query.MatchQuery("qviet", "body", fuzziness=1),
+    )
+    for query in ("lantern harbour", "note599", phrase, fuzzy, phrase | lance.query.MatchQuery("lantern", "body")):
         hits = [each.to_table(["id", "_score"], full_text_query=query).sort_by("id") for each in (split, whole)]
         assert len(hits[0])
         assert hits[0]["id"] == hits[1]["id"]

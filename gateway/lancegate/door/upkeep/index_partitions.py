@@ -16,8 +16,8 @@ from lancegate.door.upkeep import index_specs
 from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.engine.upkeep import index_segments, indexes
 
-# Lance would merge graphs by building them again, so these stay apart. Each search visits every segment.
-MOST_GRAPH_SEGMENTS = 8
+# Merging graphs or text indexes would take much of what splitting saves, so these stay apart. A search visits each.
+MOST_SEGMENTS = 8
 MAX_MODEL_VALUES = 2**24  # the model passes through the database
 
 _UNSPLIT = {
@@ -56,7 +56,7 @@ def build(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], work
 
 
 def _split(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], work: Work) -> Plan | None:
-    pieces = by_fragments(table, MOST_GRAPH_SEGMENTS if _is_graph(spec) else None)
+    pieces = by_fragments(table, MOST_SEGMENTS if _stays_apart(spec) else None)
     reason = "the table's fragments make up only one share." if len(pieces) < 2 else _obstacle(table, spec, parameters)
     if reason:
         not_split(work, reason)
@@ -70,8 +70,8 @@ def _split(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], wor
     return plan
 
 
-def _is_graph(spec: IndexSpec) -> bool:
-    return "hnsw" in spec.type
+def _stays_apart(spec: IndexSpec) -> bool:
+    return "hnsw" in spec.type or spec.type == "inverted"
 
 
 def _column_type(table: OpenTable, spec: IndexSpec) -> pa.DataType:
@@ -97,7 +97,7 @@ def _gathered(table: OpenTable, spec: IndexSpec, plan: Plan, work: Work) -> inde
     segments = [index_segments.from_json(output["value"]) for output in outputs]
     built = indexes.Build(as_of(table, plan["version"]), spec.name, spec.column, segments)
     try:
-        if not _is_graph(spec):
+        if not _stays_apart(spec):
             work.progress("merging segments", 0.85)
             built.merge()
     except BaseException:
