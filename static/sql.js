@@ -1,6 +1,7 @@
 // The SQL editor: completion, running, canceling and history.
 
 const HISTORY_LENGTH = 50;
+const ERASURE = /\berase\s+from\b/i;
 const MAX_KEPT_LENGTH = 20000;
 const MAX_URL_LENGTH = 4000;
 const WORDS = `SELECT FROM WHERE GROUP ORDER HAVING LIMIT JOIN WITH DISTINCT VERSION INSERT VALUES UPDATE DELETE MERGE
@@ -74,7 +75,7 @@ function takeStatement() {
 function keepInAddress() {
   const { value } = form.elements.parameters;
   const address = `${form.dataset.page}?${new URLSearchParams({ sql: editor.getValue(), ...(value && { parameters: value }) })}`;
-  window.history.replaceState(null, "", address.length < MAX_URL_LENGTH ? address : form.dataset.page);
+  window.history.replaceState(null, "", address.length < MAX_URL_LENGTH && !ERASURE.test(editor.getValue()) ? address : form.dataset.page);
 }
 
 if (location.pathname !== form.dataset.page) keepInAddress(); // an export has failed
@@ -132,7 +133,15 @@ function remembered() {
   return JSON.parse(localStorage.getItem(historyKey) ?? "[]");
 }
 
+// An erasure is not kept, nor is any earlier statement that quotes one of its strings.
+function forgetValuesOf(sql) {
+  const quoted = [...sql.matchAll(/'((?:[^']|'')+)'/g), ...form.elements.parameters.value.matchAll(/"([^"]+)"/g)];
+  const others = remembered().filter((each) => !quoted.some(([, value]) => each.includes(value)));
+  localStorage.setItem(historyKey, JSON.stringify(others));
+}
+
 function remember(sql) {
+  if (ERASURE.test(sql)) return forgetValuesOf(sql);
   if (sql.length > MAX_KEPT_LENGTH) return;
   const others = remembered().filter((each) => each !== sql);
   localStorage.setItem(historyKey, JSON.stringify([sql, ...others].slice(0, HISTORY_LENGTH)));

@@ -11,6 +11,7 @@ from urllib.parse import parse_qsl, quote
 
 from tests.support.clients import ipc_stream
 from tests.support.data import clips, picture
+from tests.support.jobs import run_job
 from tests.support.kafka import Kafka
 from tests.support.lsm import keyed
 from tests.support.models import Endpoint
@@ -95,6 +96,9 @@ class World(ExitStack):
 
     def topic(self):
         return self._kafka.topic()
+
+    def erasure(self):
+        return run_job(self.admin, "erase", self.server.put(keyed([1, 2])), filter="id = 1")["result"]["id"]
 
     def sink(self):
         return self._named("sinks", brokers=[self["broker"]], topic=self["topic"], table=self["table"], enabled=False)

@@ -1,6 +1,8 @@
-"""Takes keys out of text that an object store has written."""
+"""Takes secrets out of text."""
 
 import re
+
+ERASED = "[erased]"  # in the place of a value that an erasure has removed
 
 # Lance quotes a store's whole reply, and those about a signature repeat the access key and the signed headers.
 _REPLY = re.compile(r"<Error>\s*<Code>.*?(?:</Error>|\Z)", re.DOTALL)

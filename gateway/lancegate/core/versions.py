@@ -9,6 +9,7 @@ from lancegate.core.names import At
 
 MAIN = "main"
 MAX_REFERENCE_LENGTH = 100
+ERASURE = "lancegate.erasure"  # a property of its commits, and in the metadata of the tags that it has changed
 
 _SEGMENT = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
 
@@ -50,6 +51,7 @@ class Tag:
     version: int
     updated_at: datetime | None
     manifest_size: int
+    erasure: str | None = None  # the id of the latest that took rows from its version
 
     @property
     def point(self) -> Point:

@@ -12,10 +12,12 @@ from lancegate.site import asgi  # sets Django up
 from lancegate.door.blobs import disk_cache
 from lancegate.entrances.blobs.asgi import Receive, Scope, Send
 from lancegate.records.audit import log, usage
+from lancegate.records.erasure import noticing
 
 atexit.register(log.flush)
 usage.keep_flushing()
 disk_cache.start()
+noticing.keep_watching()
 sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
 
 

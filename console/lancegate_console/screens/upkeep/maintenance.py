@@ -17,6 +17,7 @@ from lancegate.core.guards import State
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.erasure import reach
 from lancegate.door.upkeep import health, repair, vacuum
 from lancegate.services.automation import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
@@ -27,7 +28,7 @@ from lancegate_console.screens.catalogs.browse import address_of
 from lancegate_console.screens.upkeep import upkeep_pages
 from lancegate_console.table_pages import asked_at, latest_address, render_tab
 
-KINDS = ("optimize", "vacuum", "refresh_indexes", "index", "checkpoint", "repair")
+KINDS = ("optimize", "vacuum", "refresh_indexes", "index", "checkpoint", "repair", "erase")
 RUNS_SHOWN = 10
 SIZE_LABELS = ("Under 10", "10 to 100", "100 to 1k", "1k to 10k", "10k to 100k", "100k to 1M", "1M or more")
 
@@ -133,6 +134,7 @@ def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
         "followed": next((job for job in runs if str(job.id) == request.GET.get("job") and not job.is_active), None),
         "runs": [job for job in runs if not job.is_active][:RUNS_SHOWN],
         "is_unrestricted": decisions.may(caller, Action.MAINTAIN, table.ref, unrestricted=True),
+        "may_erase": reach.may_erase(caller, table.ref),
         "manages": decisions.may(caller, Action.MANAGE_CATALOGS),
     }
     if not health.may_see(caller, table.ref):

@@ -46,6 +46,7 @@ class Change(StrEnum):
     REFERENCE = "reference"  # a tag, a branch or the table's protection
     CLONE = "clone"  # of this table, which stays as it is
     UPKEEP = "upkeep"  # indexes, compaction, vacuum, checkpoints: the rows stay as they are
+    ERASE = "erase"  # of rows from every version
     RENAME = "rename"
     REMOVE = "remove"  # drop, deregister
 
@@ -61,11 +62,12 @@ _ALLOWED_BY = {
     Change.REFERENCE: (Action.PUBLISH, Action.BRANCH, Action.ALTER_TABLE),
     Change.CLONE: (Action.SELECT,),
     Change.UPKEEP: (Action.MAINTAIN,),
+    Change.ERASE: (Action.DELETE,),
     Change.RENAME: (Action.DROP_TABLE,),
     Change.REMOVE: (Action.DROP_TABLE,),
 }
 # These would destroy hidden rows, or carry them past their rules.
-_ONLY_UNRESTRICTED = (Change.REPLACE, Change.PUBLISH, Change.CLONE, Change.RENAME, Change.REMOVE)
+_ONLY_UNRESTRICTED = (Change.REPLACE, Change.PUBLISH, Change.CLONE, Change.ERASE, Change.RENAME, Change.REMOVE)
 
 Attempt = Callable[[OpenTable], Written]
 

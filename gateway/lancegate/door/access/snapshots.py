@@ -1,9 +1,11 @@
 """Opens a table's versions with no decision and no handle. pyproject.toml lists who may import this."""
 
 import functools
+from collections.abc import Sequence
 
 from django.conf import settings
 
+from lancegate.core import caches
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.names import At
 from lancegate.door.catalogs import stores
@@ -18,6 +20,9 @@ def _open_snapshots() -> Snapshots:
     return Snapshots(settings.INDEX_CACHE_BYTES, settings.METADATA_CACHE_BYTES)
 
 
+caches.holds_values(_open_snapshots.cache_clear)
+
+
 def snapshot_of(record: Table, at: At) -> Snapshot:
     """Each version has a manifest of its own, so each is checked for itself."""
     check_bases(record, snapshot := unchecked(record, at))
@@ -26,6 +31,7 @@ def snapshot_of(record: Table, at: At) -> Snapshot:
 
 def unchecked(record: Table, at: At) -> Snapshot:
     """Only to read the manifest: the data files that it names may be another table's."""
+    caches.notice(record.id, record.erased_at)
     return _open_snapshots().get(stores.location_of(record), at)
 
 
@@ -36,8 +42,13 @@ def check_bases(record: Table, snapshot: Snapshot) -> None:
     """
     if "s3.roleArn" not in record.catalog.options:
         return
-    places = [from_lance(base.path) for base in snapshot.dataset.base_paths().values()]
-    if outside := [place for place in places if not _is_under(place, [record.uri, *record.catalog.external_bases])]:
+    check_places(record, [from_lance(base.path) for base in snapshot.dataset.base_paths().values()])
+
+
+def check_places(record: Table, places: Sequence[str | None], former: Sequence[str] = ()) -> None:
+    """``former`` are the folders that it, and the tables that it was cloned from, had before they were dropped."""
+    own = [record.uri, *former, *record.catalog.external_bases]
+    if "s3.roleArn" in record.catalog.options and (outside := [each for each in places if not _is_under(each, own)]):
         sources = [source.uri for source in Table.objects.filter(clones__table=record).select_related("catalog")]
         if not all(_is_under(place, sources) for place in outside):
             raise TableUnreadable(

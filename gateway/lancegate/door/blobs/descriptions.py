@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import closing
 from dataclasses import dataclass
 
-from lancegate.core import media_types
+from lancegate.core import caches, media_types
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Reader, Source
@@ -72,7 +72,16 @@ def _hold(blob: Blob, data: bytes) -> None:
     with _lock:
         _holding.append(blob)
         _held_bytes += blob.size + _LEAST_WEIGHT
-        while _held_bytes > HELD_BYTES:
+    _let_go(HELD_BYTES)
+
+
+def _let_go(down_to: int) -> None:
+    global _held_bytes
+    with _lock:
+        while _held_bytes > down_to:
             oldest = _holding.popleft()
             oldest.held = None
             _held_bytes -= oldest.size + _LEAST_WEIGHT
+
+
+caches.holds_values(lambda: _let_go(0))

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 from cachetools import FIFOCache
 
+from lancegate.core import caches
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.column_paths import join_path, split_path
@@ -54,6 +55,7 @@ def _weight(known: _Known) -> int:
 
 _known: FIFOCache[tuple[object, ...], _Known] = FIFOCache(CACHE_BYTES, _weight)
 _lock = threading.Lock()
+caches.holds_values_in(_known, _lock)
 
 
 def asking_for(ref: TableRef, column: str, key_column: str, wanted: Iterable[str]) -> AbstractContextManager[None]:

@@ -21,6 +21,8 @@ from lancegate.engine.storage.locations import from_lance, is_s3
 from lancegate.engine.writes import datasets
 from lancegate.records.catalog.addresses import is_within, store_name
 from lancegate.records.catalog.models import Catalog, Clone, DroppedTable, Table
+from lancegate.records.lineage import origins
+from lancegate.records.lineage.models import Origin
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def clone_table(
                 inherited = Clone.objects.filter(table_id=table.id).values_list("source_id", "branch", "version")
                 for source_id, branch, version in [(table.id, snapshot.branch, snapshot.version), *inherited]:
                     Clone.objects.create(table=record, source_id=source_id, branch=branch, version=version)
+            else:
+                origins.note(record.id, [table.id], Origin.Kind.CLONE)
             datasets.clone(snapshot, stores.location_of(record), shallow=shallow)
             lineage.pass_on(current.record, snapshot, record)
         made = unaudited.open_table(caller, target, Action.CREATE_TABLE)

@@ -9,7 +9,7 @@ from lancegate.door.people import lineage
 
 
 def follow(table: OpenTable, change: Change) -> None:
-    if change in (Change.SCHEMA, Change.REPLACE, Change.PUBLISH, Change.UPKEEP) and table.branch is None:
+    if change in (Change.SCHEMA, Change.REPLACE, Change.PUBLISH, Change.UPKEEP, Change.ERASE) and table.branch is None:
         with suppress(LancegateError):  # the next restricted read tries again, and fails closed
             lineage.catch_up(table.record)
 

@@ -6,13 +6,15 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.transfers import committed_offsets
 from lancegate.door.versions import publications
 
+_REMOVE_VERSIONS = (Change.UPKEEP, Change.ERASE)
+
 
 def recover(table: OpenTable, change: Change) -> None:
-    if change is Change.UPKEEP:
+    if change in _REMOVE_VERSIONS:
         idempotency.recover(table)
-    if change is Change.UPKEEP and table.branch is None:
+    if change in _REMOVE_VERSIONS and table.branch is None:
         committed_offsets.recover(table)
-    if change in (Change.UPKEEP, Change.PUBLISH) and table.branch is None:
+    if change in (*_REMOVE_VERSIONS, Change.PUBLISH) and table.branch is None:
         publications.recover(table)
 
 

@@ -6,6 +6,7 @@ from uuid import UUID
 from django.utils import timezone
 
 from lancegate.core.actions import Action
+from lancegate.core.versions import Point
 from lancegate.door.access.tables import OpenTable
 from lancegate.records.upkeep.models import Lease
 
@@ -26,7 +27,12 @@ def release(table: OpenTable, name: UUID) -> None:
     Lease.objects.filter(table_id=table.id, user=table.caller.user, name=name).delete()
 
 
+def points(table: OpenTable) -> set[Point]:
+    """The versions that somebody holds, on any line."""
+    live = Lease.objects.filter(table_id=table.id, expires_at__gte=timezone.now())
+    return {Point(branch or None, version) for branch, version in live.values_list("branch", "version")}
+
+
 def versions(table: OpenTable) -> set[int]:
-    """Those of the handle's line that somebody holds."""
-    live = Lease.objects.filter(table_id=table.id, branch=table.branch or "", expires_at__gte=timezone.now())
-    return set(live.values_list("version", flat=True))
+    """Those of the handle's line."""
+    return {point.version for point in points(table) if point.branch == table.branch}

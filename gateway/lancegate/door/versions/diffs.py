@@ -9,6 +9,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 from django.conf import settings
 
+from lancegate.core import caches
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, is_blob, primary_key, type_name
@@ -26,6 +27,7 @@ from lancegate.engine.versions.differences import Effort, Identity
 # Paging through samples must not compare the rows again for each page.
 _compared: LRUCache[object, RowChanges] = LRUCache(32)
 _lock = threading.Lock()
+caches.holds_values_in(_compared, _lock)
 
 
 def open_comparison(caller: Caller, ref: TableRef, before: At, after: At, key: Sequence[str] = ()) -> "Comparison":

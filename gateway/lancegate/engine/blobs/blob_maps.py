@@ -15,6 +15,7 @@ import numpy.typing as npt
 import pyarrow as pa
 from cachetools import LRUCache
 
+from lancegate.core import caches
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge
 from lancegate.engine import fragments
@@ -141,6 +142,7 @@ class _Map:
 
 _maps: LRUCache[Hashable, _Map] = LRUCache(MAX_ROWS, lambda each: each.weight)
 _lock = threading.Lock()
+caches.holds_values_in(_maps, _lock)
 
 
 def look_up(snapshot: Snapshot, cells: Cells, values: Collection[Hashable]) -> list[pa.RecordBatch] | None:

@@ -1,5 +1,6 @@
 """All that we use of pylance beyond its public API."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,15 @@ MEM_WAL_INDEX, PENDING_REMAPS_INDEX = "__lance_mem_wal", "__lance_frag_reuse"
 def native(dataset: lance.LanceDataset) -> Any:
     """The Rust object, which the functions of ``training`` take."""
     return dataset._ds  # noqa: SLF001
+
+
+def build_json_index(dataset: lance.LanceDataset, column: str, name: str, path: str, inner_type: str) -> lance.Index:
+    """Uncommitted, as naming its fragments makes it. The public call only commits one."""
+    module: Any = training  # its stubs leave this constructor out
+    config = module.IndexConfig("json", json.dumps({"path": path, "target_index_type": inner_type}))
+    options = {"fragment_ids": [each.fragment_id for each in dataset.get_fragments()], "config": config}
+    segment: lance.Index = native(dataset).create_index([column], "scalar", name, False, True, None, options)
+    return segment
 
 
 def serialized_manifest(dataset: lance.LanceDataset) -> bytes:

@@ -37,31 +37,39 @@ _MetadataEntry = message_type("MetadataEntry", key=(1, bytes))
 _Field = message_type("Field", metadata=(10, [_MetadataEntry]), is_key=(12, bool), key_position=(13, int))
 
 
-def _message_at(file: bytes, offset: int, kind: Any) -> Any:
+def message_at(file: bytes, offset: int, kind: Any) -> Any:
     start = offset + _LENGTH.size
     if start > len(file) or (end := start + _LENGTH.unpack_from(file, offset)[0]) > len(file):
         raise ValueError("the manifest is cut short")
     return parse(kind, file[start:end])
 
 
-def _read(file: bytes) -> tuple[Any, int, bytes]:
+def read(file: bytes) -> tuple[Any, int, bytes]:
     """The main message, where it starts, and the rest of the footer. Raises ValueError if the file is torn."""
     if len(file) < _FOOTER.size:
         raise ValueError("the manifest is cut short")
     start, ending = _FOOTER.unpack(file[-_FOOTER.size :])
-    return _message_at(file, start, _Manifest), start, ending
+    return message_at(file, start, _Manifest), start, ending
+
+
+def section(message: bytes) -> bytes:
+    return _LENGTH.pack(len(message)) + message
+
+
+def joined(sections: bytes, main: bytes, ending: bytes) -> bytes:
+    return sections + section(main) + _FOOTER.pack(len(sections), ending)
 
 
 def is_intact(file: bytes) -> bool:
     try:
-        return bool(_read(file)[0].version)
+        return bool(read(file)[0].version)
     except ValueError:
         return False
 
 
 def watermarks(file: bytes, index_name: str) -> dict[str, int]:
     """For each shard of the MemWAL, the newest generation that this version holds."""
-    for index in _message_at(file, _read(file)[0].index_section, _IndexSection).indexes:
+    for index in message_at(file, read(file)[0].index_section, _IndexSection).indexes:
         if index.name == index_name:
             marks = parse(_MemWalDetails, index.details.value).watermarks
             return {str(uuid.UUID(bytes=mark.shard.uuid)): mark.generation for mark in marks}
@@ -70,13 +78,12 @@ def watermarks(file: bytes, index_name: str) -> dict[str, int]:
 
 def with_base_paths(file: bytes, change: Callable[[str], str]) -> bytes:
     """The same manifest, with a change made to the path of each other table whose files it uses."""
-    manifest, start, ending = _read(file)
+    manifest, start, ending = read(file)
     if not manifest.base_paths:
         return file
     for base in manifest.base_paths:
         base.path = change(base.path)
-    message: bytes = manifest.SerializeToString()
-    return file[:start] + _LENGTH.pack(len(message)) + message + _FOOTER.pack(start, ending)
+    return joined(file[:start], manifest.SerializeToString(), ending)
 
 
 def max_fragment_id(dataset: lance.LanceDataset) -> int:

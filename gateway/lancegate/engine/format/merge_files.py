@@ -36,12 +36,8 @@ class NewFiles:
 
     def write_deletions(self, fragment_id: int, read_version: int, offsets: pa.Array) -> DeletionFile:
         file = DeletionFile(read_version, secrets.randbits(63), "array", len(offsets))
-        schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
-        content = pa.BufferOutputStream()
-        with pa.ipc.new_file(content, schema) as writer:
-            writer.write_batch(pa.record_batch([offsets], schema=schema))
         self.reserve(name := str(file.path(fragment_id)))
-        self._files.create(name, content.getvalue().to_pybytes())
+        self._files.create(name, deletions(offsets))
         return file
 
     def link(self, source: Snapshot, name: str, new_name: str | None = None, *, if_there: bool = False) -> None:
@@ -75,7 +71,16 @@ class NewFiles:
             logger.warning("The files of a failed publish stay in %s until a vacuum: %s", self._root.uri, error)
 
 
+def deletions(offsets: pa.Array) -> bytes:
+    """A deletion file of the kind "array"."""
+    schema = pa.schema([pa.field("row_id", pa.uint32(), nullable=False)])
+    content = pa.BufferOutputStream()
+    with pa.ipc.new_file(content, schema) as writer:
+        writer.write_batch(pa.record_batch([offsets], schema=schema))
+    return bytes(content.getvalue())
+
+
 def _inside(name: str) -> str:
-    if name.startswith("/") or ".." in name.split("/") or "://" in name:
+    if not paths.is_inside(name):
         raise Conflict("The branch names a file outside its own folder.")
     return name

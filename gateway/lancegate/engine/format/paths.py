@@ -5,6 +5,7 @@ import secrets
 from urllib.parse import quote, unquote
 
 VERSIONS, DATA, DELETIONS, INDICES = "_versions", "data", "_deletions", "_indices"
+TRANSACTIONS = "_transactions"
 REFS, TAGS, BRANCHES, TREE = "_refs", "_refs/tags", "_refs/branches", "tree"  # only under the table's own root
 VERSION_HINT = f"{VERSIONS}/latest_version_hint.json"
 MANIFEST_SUFFIX = ".manifest"
@@ -48,6 +49,11 @@ def next_manifest(uri: str) -> str:
 def is_manifest(path: str) -> bool:
     """Of main or of any branch."""
     return bool(_MANIFEST.fullmatch(path))
+
+
+def is_inside(path: str) -> bool:
+    """Whether a path that a table's files give stays in its folder."""
+    return not (path.startswith("/") or ".." in path.split("/") or "://" in path)
 
 
 def branch_folder(branch: str) -> str:

@@ -11,9 +11,10 @@ from lance.mem_wal import CompactedSsTable
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Conflict, TableUnreadable
 from lancegate.core.quoting import all_of, any_of
-from lancegate.engine.format.memwal import TOMBSTONE, Generation, MemWal
+from lancegate.engine.format.memwal import ROOT_FOLDER, TOMBSTONE, Generation, MemWal
 from lancegate.engine.lsm.merging import newest, reading_state, stored_rows
 from lancegate.engine.reads.keys import key_filter
+from lancegate.engine.storage.locations import Location
 from lancegate.engine.writes import transactions
 
 Targets = Mapping[str, int]  # for each shard, a generation
@@ -122,3 +123,19 @@ def collect(memwal: MemWal, marks: Mapping[str, Collectable]) -> None:
             if mark.generation <= memwal.watermarks.get(shard, 0):
                 memwal.delete_generations(shard, mark.generation)
                 memwal.delete_entries(shard, mark.position)
+
+
+def clear(memwal: MemWal | None, table: Location) -> None:
+    """Once the table is drained, and while upserts are held off: delete every row that any MemWAL of it still has."""
+    for name in filter(ROOT_FOLDER.fullmatch, table.files.folders()):
+        if memwal is None or name != memwal.root:
+            table.files.delete_folder(name)
+    if memwal is None:
+        return
+    if targets(memwal) or needs_sealing(memwal):
+        raise Conflict("Another program is upserting to the table. Stop it, and try again.")
+    with reading_state():
+        for shard in memwal.shards():
+            manifest = memwal.manifest(shard)
+            memwal.delete_generations(shard, manifest.current_generation)
+            memwal.delete_entries(shard, manifest.replay_after)

@@ -13,6 +13,7 @@ import lance
 from cachetools import LRUCache
 from lance import query as fts
 
+from lancegate.core import caches
 from lancegate.core.column_paths import without_list_items
 from lancegate.core.searches import Boolean, Boost, CombinedFields, Match, MultiMatch, Phrase, TextQuery, leaves
 from lancegate.engine.failures import translated
@@ -36,6 +37,7 @@ class _Index:
 _indexes: WeakKeyDictionary[Snapshot, list[_Index]] = WeakKeyDictionary()
 _stand_ins: LRUCache[object, tuple[lance.LanceDataset, list[_Index]]] = LRUCache(32)
 _lock = threading.Lock()
+caches.holds_values_in(_stand_ins, _lock)
 
 
 def indexed_columns(snapshot: Snapshot) -> list[str]:

@@ -70,6 +70,10 @@ class Files(ABC):
         """Write the file whole, unless it exists. Of several who try at once, exactly one gets True."""
 
     @abstractmethod
+    def replace(self, path: str, content: bytes) -> None:
+        """A reader gets the old file or the new one."""
+
+    @abstractmethod
     def copy(self, source_uri: str, path: str) -> None:
         """Give a file of the same store, which never changes, a second name. It appears whole or not at all, and no
         byte passes through us if the store can help it. Raises FileNotFoundError."""
@@ -84,6 +88,10 @@ class Files(ABC):
 
     @abstractmethod
     def delete_folder(self, folder: str = "") -> None: ...
+
+    def keeps_old_versions(self) -> bool | None:
+        """Whether what is deleted or replaced stays in the store. None if it will not say."""
+        return False
 
     def sync(self, folder: str) -> None:  # noqa: B027
         """Make what Lance has deleted from a folder stay deleted after a power cut. A store needs no help."""
@@ -151,6 +159,10 @@ class LocalFiles(Files):
             except FileExistsError:
                 return False
         return True
+
+    def replace(self, path: str, content: bytes) -> None:
+        with durable.replacing(self._in_its_folder(path)) as draft:
+            draft.write_bytes(content)
 
     def copy(self, source_uri: str, path: str) -> None:
         target = self._in_its_folder(path)

@@ -260,6 +260,15 @@ class S3Files(Files):
             raise
         return True
 
+    def replace(self, path: str, content: bytes) -> None:
+        with self._asking(silence=_WORKING_SECONDS) as client:
+            client.put_object(Bucket=self._bucket, Key=self._key(path), Body=content)
+
+    def keeps_old_versions(self) -> bool | None:
+        with suppress(StoreRefused, FileNotFoundError), self._asking() as client:
+            return bool(client.get_bucket_versioning(Bucket=self._bucket).get("Status"))
+        return None
+
     def copy(self, source_uri: str, path: str) -> None:
         bucket, key = bucket_and_key(source_uri)
         with self._asking(silence=_WORKING_SECONDS) as client:

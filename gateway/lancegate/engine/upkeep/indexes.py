@@ -11,9 +11,10 @@ from lance import Index as Segment
 from lance.query import DocumentGranularity
 
 from lancegate.core.column_paths import with_list_items, without_list_items
+from lancegate.core.errors import ConcurrentModification
 from lancegate.core.index_types import type_named
 from lancegate.engine.failures import translated
-from lancegate.engine.format import leftovers
+from lancegate.engine.format import freshness, leftovers
 from lancegate.engine.format.internals import INTERNAL_PREFIX, OptimizeIndices
 from lancegate.engine.lsm import specs
 from lancegate.engine.snapshots import Snapshot
@@ -149,6 +150,12 @@ def build_segment(
     return segment
 
 
+def _expect_unchanged(snapshot: Snapshot) -> None:
+    """An index must not bring back what an erasure has taken from the version that it was built on."""
+    if not freshness.are_unchanged(snapshot.location, snapshot.manifests):
+        raise ConcurrentModification("The version that the index was built on has been changed or removed.")
+
+
 class Build:
     """An index whose files are written, and that no version refers to until ``commit``."""
 
@@ -173,6 +180,7 @@ class Build:
 
     def commit(self) -> int:
         """Through the version that was read, so that Lance sees what has happened since. Returns the new one."""
+        _expect_unchanged(self._snapshot)
         dataset = self._snapshot.own_dataset()
         column = with_list_items(dataset.schema, self._column)
         with writing():
@@ -187,7 +195,7 @@ class Refresh:
     """What some indexes lack, built and not yet committed."""
 
     def __init__(self, snapshot: Snapshot, names: Sequence[str], retrain: bool, on_stage: OnStage) -> None:
-        self._dataset = snapshot.own_dataset()
+        self._snapshot, self._dataset = snapshot, snapshot.own_dataset()
         self._options = {"index_names": list(names), "retrain": retrain}
         with translated():
             plan = OptimizeIndices.plan(self._dataset, self._options)
@@ -205,6 +213,7 @@ class Refresh:
         return all(result is None for result in self._results)
 
     def commit(self) -> int:
+        _expect_unchanged(self._snapshot)
         with writing():
             OptimizeIndices.commit(self._dataset, self._results, self._options)
         return self._dataset.version

@@ -10,7 +10,7 @@ from lance import LanceOperation
 
 from lancegate.core.diffs import IndexShape
 from lancegate.core.errors import ConcurrentModification
-from lancegate.core.versions import Point, Version
+from lancegate.core.versions import ERASURE, Point, Version
 from lancegate.engine.failures import check_store, raise_unless_table_fault, translated
 from lancegate.engine.format import internals
 from lancegate.engine.snapshots import Snapshot
@@ -104,6 +104,8 @@ def _operation(commit: lance.Transaction | None, point: Point) -> tuple[str, Poi
     noted = properties(commit)
     if COMMITTED_OFFSETS in noted and isinstance(update := commit.operation, LanceOperation.Update):
         return "update" if update.updated_fragments or len(update.removed_fragment_ids) > 1 else "append", None
+    if ERASURE in noted:
+        return "erase", None
     if PUBLISHED_BRANCH in noted and noted.get(PUBLISHED_VERSION, "").isdecimal():
         return "publish", Point(noted[PUBLISHED_BRANCH], int(noted[PUBLISHED_VERSION]))
     if isinstance(commit.operation, LanceOperation.Restore):

@@ -158,7 +158,9 @@ class _Builder:
 
     def _filler(self, schema: pa.Schema, rows: int) -> DataFile:
         name = paths.new_data_file_name()
-        blank = [pa.repeat(pa.scalar(_blank(column.type), column.type), min(rows, _FILLER_ROWS)) for column in schema]
+        blank = [
+            pa.repeat(pa.scalar(blank_value(column.type), column.type), min(rows, _FILLER_ROWS)) for column in schema
+        ]
         version = self._head.dataset.data_storage_version
         # Lance describes a file by the schema of the dataset in whose folder it lies.
         on_branch = NewFiles(self._head)
@@ -206,16 +208,16 @@ def _references(column: pa.Field, values: pa.Array) -> Iterator[tuple[int, int, 
         yield from _references(column.type.field(0), values.flatten())
 
 
-def _blank(kind: pa.DataType) -> object:
+def blank_value(kind: pa.DataType) -> object:
     """Some value of this type that is not null."""
     if isinstance(kind, pa.BaseExtensionType):
-        return _blank(kind.storage_type)
+        return blank_value(kind.storage_type)
     if pa.types.is_dictionary(kind):
-        return _blank(kind.value_type)
+        return blank_value(kind.value_type)
     if pa.types.is_struct(kind):
-        return {child.name: _blank(child.type) for child in kind}
+        return {child.name: blank_value(child.type) for child in kind}
     if pa.types.is_nested(kind):
-        return [_blank(kind.value_type)] * kind.list_size if pa.types.is_fixed_size_list(kind) else []
+        return [blank_value(kind.value_type)] * kind.list_size if pa.types.is_fixed_size_list(kind) else []
     if pa.types.is_boolean(kind):
         return False
     if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):

@@ -1,11 +1,13 @@
 """Tags and branches, as Lance stores them. New names reach this module already checked."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
+from uuid import UUID
 
 from lancegate.core import fences
 from lancegate.core.errors import Conflict, LancegateError, Unavailable
-from lancegate.core.versions import Branch, Point, Tag
+from lancegate.core.versions import ERASURE, Branch, Point, Tag
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot, has_versions
@@ -15,9 +17,17 @@ def tags(snapshot: Snapshot) -> dict[str, Tag]:
     with translated():
         found: dict[str, Any] = snapshot.dataset.tags.list()
     return {
-        name: Tag(name, tag["branch"], tag["version"], tag.get("updated_at"), tag["manifest_size"])
+        name: Tag(name, tag["branch"], tag["version"], tag.get("updated_at"), tag["manifest_size"], _erasure(tag))
         for name, tag in sorted(found.items())
     }
+
+
+def _erasure(tag: dict[str, Any]) -> str | None:
+    """The mark stays on a tag that is moved on, and so names the version too."""
+    erasure, _, version = (tag.get("metadata") or {}).get(ERASURE, "").partition(" ")
+    with suppress(ValueError):
+        return str(UUID(erasure)) if version == str(Point(tag["branch"], tag["version"])) else None
+    return None
 
 
 def _is_name_taken(error: LancegateError) -> bool:

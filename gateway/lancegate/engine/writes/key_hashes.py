@@ -16,6 +16,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 from lance.fragment import FragmentMetadata
 
+from lancegate.core import caches
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format import file_versions
@@ -43,6 +44,7 @@ class _Known:
 
 _tables: LRUCache[Hashable, _Known] = LRUCache(MAX_HASHES, lambda known: max(len(known), _MIN_WEIGHT))
 _lock = threading.Lock()
+caches.holds_values_in(_tables, _lock)
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from lancegate.core.loading import loading
 from lancegate.core.modules import gather
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 from lancegate.records.audit import log
+from lancegate.records.erasure import noticing
 from lancegate.records.jobs import presence
 
 logger = logging.getLogger(__name__)
@@ -26,6 +27,7 @@ def run() -> None:
     for task in tasks:
         threading.Thread(target=_repeat, args=[task], name=task.name, daemon=True).start()
     presence.keep_announcing(ROLE)
+    noticing.keep_watching()
     with suppress(KeyboardInterrupt):
         threading.Event().wait()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)

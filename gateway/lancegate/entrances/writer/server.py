@@ -14,6 +14,7 @@ from django.db import connection
 
 from lancegate.core.errors import LancegateError
 from lancegate.door.lsm import writer_address, writer_link
+from lancegate.records.erasure import noticing
 from lancegate.records.jobs import presence
 
 logger = logging.getLogger(__name__)
@@ -99,4 +100,5 @@ def run(address: str, port: int) -> None:
     with Server(address, port) as server:
         writer_address.publish(address, port)
         presence.keep_announcing(writer_address.ROLE)
+        noticing.keep_watching()
         server.serve_forever(poll_interval=60)

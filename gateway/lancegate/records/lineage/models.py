@@ -51,3 +51,21 @@ class DeadLetterSource(models.Model):
 
     def __str__(self) -> str:
         return f"{self.table_id} for {self.source_name}"
+
+
+class Origin(models.Model):
+    """A table has had rows from another. It stays when either is gone, so that copies of copies are still found."""
+
+    class Kind(models.TextChoices):
+        CLONE = "clone"  # a deep one
+        QUERY = "query"
+
+    table_id = models.UUIDField(db_index=True)
+    source_id = models.UUIDField(db_index=True)
+    kind = models.CharField(max_length=20, choices=Kind)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["table_id", "source_id", "kind"], name="one_origin_of_a_kind")]
+
+    def __str__(self) -> str:
+        return f"{self.table_id} from {self.source_id}"

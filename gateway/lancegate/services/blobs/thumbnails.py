@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from django.conf import settings
 
+from lancegate.core import caches
 from lancegate.core.errors import InvalidInput
 from lancegate.door.blobs.finding import Blob, BlobColumn
 
@@ -38,6 +39,7 @@ class Thumbnail(NamedTuple):
 
 _made: LRUCache[tuple[object, ...], bytes] = LRUCache(settings.THUMBNAIL_CACHE_BYTES, len)
 _lock = threading.Lock()
+caches.holds_values_in(_made, _lock)
 _decoders = threading.Semaphore(2)  # each may hold a whole picture in memory
 
 

@@ -75,7 +75,7 @@ class _Part:
         return getattr(self.job, name)
 
 
-def _part(job: JobRun, start: float, end: float) -> JobRun:
+def part(job: JobRun, start: float, end: float) -> JobRun:
     return cast(JobRun, _Part(job, start, end))
 
 
@@ -90,10 +90,10 @@ def run(job: JobRun, model: str) -> Options:
     for ref, statement in ((job.ref, CREATE_TABLE), (chunks, CREATE_VIEW)):
         if not views.is_taken(ref):
             statements.execute(Context(Request(job.caller, statement.format(**names)), begin_commit=lambda: None))
-    result = {"table": str(job.ref), "model": model} | _mirror(_part(job, 0.02, 0.2))
+    result = {"table": str(job.ref), "model": model} | _mirror(part(job, 0.02, 0.2))
     if not job.options["files_only"]:
-        result["new_chunks"] = view_refreshes.refresh(_part(job, 0.2, 0.3), chunks)["rows_added"]
-        _embed(_part(job, 0.3, 0.9), chunks, model)
+        result["new_chunks"] = view_refreshes.refresh(part(job, 0.2, 0.3), chunks)["rows_added"]
+        _embed(part(job, 0.3, 0.9), chunks, model)
         result["chunks"] = _index(job, chunks)
         result["unreadable"] = _unreadable(open_table(job.caller, job.ref, Action.SELECT, detail="sync job"))
     if "upload" in job.options:
@@ -160,12 +160,12 @@ def _index(job: JobRun, chunks: TableRef) -> int:
     if count >= ROWS_FOR_VECTOR_INDEX:
         specs.append(IndexSpec(VECTOR, "ivf_flat", f"{VECTOR}_idx", parameters={"metric": "cosine"}))
     for number, spec in enumerate(specs):
-        part = _part(job, 0.9 + 0.05 * number, 0.95 + 0.05 * number)
+        own = part(job, 0.9 + 0.05 * number, 0.95 + 0.05 * number)
         index = next((each for each in present if each.columns == (spec.column,)), None)
         if index is None:
-            index_builds.build(table.latest(), spec, part, may_split=False)
+            index_builds.build(table.latest(), spec, own, may_split=False)
         elif (index.rows_unindexed or 0) > count * _UNINDEXED_SHARE:
-            index_builds.refresh(table.latest(), index.name, part)
+            index_builds.refresh(table.latest(), index.name, own)
     return count
 
 

@@ -20,8 +20,12 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.automation import job_targets
 from lancegate.door.sql import table_sources
 from lancegate.door.sql.memory_sources import Pending
+from lancegate.door.writes.row_writes import Written
+from lancegate.records.lineage import origins
+from lancegate.records.lineage.models import Origin
 from lancegate.records.sql.models import Staging
 from lancegate.services.sql import sessions
 from lancegate.services.sql.messages import STATUS, Report, Request
@@ -176,6 +180,14 @@ class Context:
     ) -> Rows:
         """The one row that a statement with no result of its own gives."""
         return Rows.of(STATUS, [("ok", self.report.operation, str(name), branch, version, rows)])
+
+    def wrote(self, ref: TableRef, branch: str | None, written: Written) -> Rows:
+        """As ``status``, for rows that may come from the tables that were read, which is noted."""
+        sources = {each.id for each in self.opened.values() if each.ref != ref}
+        if sources and (written.inserted or written.updated) and (table_id := job_targets.find(ref)):
+            origins.note(table_id, sources, Origin.Kind.QUERY)
+        rows = written.inserted + written.updated + written.deleted
+        return self.status(ref, branch=branch, version=written.version, rows=rows)
 
     def lance_text(self, tokens: Tokens, script: Script) -> str:
         """An expression for Lance to evaluate, which quotes names with backticks and takes no parameters."""

@@ -43,7 +43,7 @@ def run(job: JobRun) -> dict[str, Any]:
         written = _write_in_one_piece(job, copy, rows)
     else:
         written = copies.copy(copy.scans[0].table, copy.target, rows.schema, job)
-    status = context.status(copy.target.ref, branch=copy.branch, version=written.version, rows=written.inserted)
+    status = context.wrote(copy.target.ref, copy.branch, written)
     return dict(pa.Table.from_batches(status.batches).to_pylist()[0])
 
 

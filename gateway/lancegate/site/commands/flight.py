@@ -25,6 +25,7 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
 
     from lancegate.entrances.flight.server import Server
     from lancegate.records.audit import log, usage
+    from lancegate.records.erasure import noticing
     from lancegate.records.jobs import presence
 
     stopping = threading.Event()
@@ -36,6 +37,7 @@ def flight(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
     with Server(startup.check_port(host, port), port, certificates):
         presence.keep_announcing(ROLE)
         usage.keep_flushing()
+        noticing.keep_watching()
         stopping.wait()
         usage.flush()
         log.flush()

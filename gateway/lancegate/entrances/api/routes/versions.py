@@ -66,6 +66,7 @@ class VersionShown(PointShown):
 class TagShown(PointShown):
     name = serializers.CharField()
     updated_at = serializers.DateTimeField(allow_null=True)
+    erasure = serializers.CharField(allow_null=True, help_text="The id of an erasure that took rows from it.")
 
 
 class BranchShown(Shown):

@@ -56,7 +56,7 @@ def run(context: Context, copy: Copy) -> Rows:
     if is_large and not presence.absent([states.WORKER]) and (queued := _queue(context, copy)):
         return queued
     written = write(copy.target, rows, context.begin_commit)
-    return context.status(copy.target.ref, branch=copy.branch, version=written.version, rows=written.inserted)
+    return context.wrote(copy.target.ref, copy.branch, written)
 
 
 def _queue(context: Context, copy: Copy) -> Rows | None:

@@ -62,9 +62,9 @@ class Rewrite:
         script, _ = self._script()
         sources = Select(self._context, script, script.tokens).checkpoint_sources(table)
         written = sql_writes.apply(table, partial(self._work_out_all, sources))
-        pending = self._context.pending
-        count = pending.count if pending else written.inserted + written.updated + written.deleted
-        return self._context.status(table.ref, branch=table.branch, version=written.version, rows=count)
+        if pending := self._context.pending:
+            return self._context.status(table.ref, branch=table.branch, version=written.version, rows=pending.count)
+        return self._context.wrote(table.ref, table.branch, written)
 
     def _columns(self, action: Action) -> list[str]:
         return list(dict.fromkeys(name for each in self._clauses if each.action is action for name in each.values))

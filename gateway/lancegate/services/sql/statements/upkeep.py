@@ -22,7 +22,7 @@ from lancegate.services.upkeep.job_kinds import retention_of
 DAY_SECONDS = 86_400
 
 
-def _queue(context: Context, cursor: Cursor, kind: str, ref: TableRef, options: dict[str, Any]) -> Rows:
+def queue(context: Context, cursor: Cursor, kind: str, ref: TableRef, options: dict[str, Any]) -> Rows:
     context.begin_unstaged_commit(cursor)
     job = jobs.submit(context.caller, kind, ref, options)
     context.report.job_id = job.id
@@ -44,7 +44,7 @@ def create_index(context: Context, cursor: Cursor) -> Rows:
     cursor.expect(")")
     if cursor.accept("USING"):
         options["type"] = cursor.name("a type of index")
-    return _queue(context, cursor, "index", ref, options | context.read_options(cursor))
+    return queue(context, cursor, "index", ref, options | context.read_options(cursor))
 
 
 def drop_index(context: Context, cursor: Cursor) -> Rows:
@@ -66,7 +66,7 @@ def optimize(context: Context, cursor: Cursor) -> Rows:
     ref = context.read_table(cursor)
     if cursor.accept("REWRITE", "DATA"):
         context.report.operation += " REWRITE DATA"
-    return _queue(context, cursor, "optimize", ref, context.read_options(cursor))
+    return queue(context, cursor, "optimize", ref, context.read_options(cursor))
 
 
 def _read_vacuum(context: Context, cursor: Cursor) -> tuple[TableRef, dict[str, Any]]:
@@ -83,7 +83,7 @@ def _read_vacuum(context: Context, cursor: Cursor) -> tuple[TableRef, dict[str, 
 
 
 def vacuum(context: Context, cursor: Cursor) -> Rows:
-    return _queue(context, cursor, "vacuum", *_read_vacuum(context, cursor))
+    return queue(context, cursor, "vacuum", *_read_vacuum(context, cursor))
 
 
 def vacuum_plan(context: Context, cursor: Cursor) -> str:
@@ -107,7 +107,7 @@ def vacuum_plan(context: Context, cursor: Cursor) -> str:
 
 def checkpoint(context: Context, cursor: Cursor) -> Rows:
     cursor.accept("TABLE")
-    return _queue(context, cursor, "checkpoint", context.read_table(cursor), {})
+    return queue(context, cursor, "checkpoint", context.read_table(cursor), {})
 
 
 def prewarm(context: Context, cursor: Cursor) -> Rows:

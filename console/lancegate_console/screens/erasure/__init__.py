@@ -1,0 +1,1 @@
+"""Erasing rows from every version of a table."""

@@ -1,0 +1,37 @@
+"""Signs a JSON document with a key that comes from the server's, so that anyone with the public half can check it."""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from typing import Any
+
+from cryptography.exceptions import InvalidSignature
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from django.utils.crypto import salted_hmac
+
+
+def _key(purpose: str) -> Ed25519PrivateKey:
+    return Ed25519PrivateKey.from_private_bytes(salted_hmac("lancegate.signing", purpose, algorithm="sha256").digest())
+
+
+def _content(document: Mapping[str, Any]) -> bytes:
+    unsigned = {name: value for name, value in document.items() if name != "signature"}
+    return json.dumps(unsigned, sort_keys=True, separators=(",", ":")).encode()
+
+
+def public_key(purpose: str) -> str:
+    return b64encode(_key(purpose).public_key().public_bytes_raw()).decode()
+
+
+def signed(purpose: str, document: Mapping[str, Any]) -> dict[str, Any]:
+    """With ``public_key`` and ``signature``."""
+    document = {**document, "public_key": public_key(purpose)}
+    return {**document, "signature": b64encode(_key(purpose).sign(_content(document))).decode()}
+
+
+def is_genuine(purpose: str, document: Mapping[str, Any]) -> bool:
+    try:
+        _key(purpose).public_key().verify(b64decode(document["signature"], validate=True), _content(document))
+    except (InvalidSignature, KeyError, TypeError, ValueError):
+        return False
+    return True

@@ -1,0 +1,93 @@
+"""Takes erased values out of the server's own database."""
+
+import sqlite3
+import tempfile
+from base64 import b64decode
+from collections.abc import Collection
+from contextlib import closing
+from typing import Any
+from uuid import UUID
+
+from django.conf import settings
+from django.db import connection
+from django.db.models import Q, QuerySet
+
+from lancegate.core.redaction import ERASED
+from lancegate.engine.erasure.values import Values
+from lancegate.engine.storage.locations import Location
+from lancegate.records.audit import erasing
+from lancegate.records.audit.models import AuditEvent
+from lancegate.records.derived.models import FailedValue, FragmentStates
+from lancegate.records.jobs.models import ACTIVE, Delivery, Event, Job, LogLine, Partition
+from lancegate.records.sinks.models import Sink
+from lancegate.records.upkeep.models import Health
+from lancegate.records.views.models import View
+
+
+def scrub_audit_log(values: Values, ids: Collection[UUID], names: Collection[str]) -> int:
+    """Gives the number of records that named a blob by an erased value."""
+    records = AuditEvent.objects.filter(Q(table_id__in=ids) | Q(table__in=names), key_value__isnull=False)
+    found = [
+        number
+        for number, column, key in records.exclude(key_value=ERASED)
+        .values_list("id", "key_column", "key_value")
+        .iterator()
+        if (str(column).casefold(), key) in values.keys or values.scrub(key) != key
+    ]
+    erasing.erase_keys(found)
+    return len(found)
+
+
+def scrub_the_rest(values: Values, ids: Collection[UUID]) -> None:
+    """A job of any table may quote a value in its statement or its error. One that has yet to end needs its options."""
+    for model in (FailedValue, FragmentStates, Health):  # these are worked out again
+        model.objects.filter(table_id__in=ids).delete()
+    if values.texts:
+        _scrub(values, Job.objects.exclude(state__in=ACTIVE), "options", "result", "error", "notes")
+        _scrub(values, LogLine.objects.all(), "text")
+        _scrub(values, Partition.objects.exclude(error=None), "error")
+        _scrub(values, View.objects.exclude(error=""), "error")
+        _scrub(values, Sink.objects.exclude(error=""), "error")
+        for delivery in Delivery.objects.filter(event=Event.JOB_FAILED):
+            if (error := values.scrub((data := delivery.payload["data"])["error"])) != data["error"]:
+                data["error"] = error
+                delivery.save(update_fields=["payload"])
+        for job in Job.objects.filter(options__has_key="parameters").exclude(state__in=ACTIVE):
+            if any(values.are_in(b64decode(packed)) for packed in job.options["parameters"].values()):  # of a statement
+                Job.objects.filter(pk=job.pk).update(options=job.options | {"parameters": {}})
+
+
+def _scrub(values: Values, rows: QuerySet[Any], *fields: str) -> None:
+    found = ((key, old, values.scrub(old)) for key, *old in rows.values_list("pk", *fields).iterator())
+    for key, old, new in [each for each in found if each[1] != each[2]]:
+        rows.filter(pk=key).update(**{name: now for name, was, now in zip(fields, old, new, strict=True) if now != was})
+
+
+def clear_free_space(values: Values) -> bool:
+    """SQLite leaves what was deleted in its pages and its log. False if the database still spells a value.
+
+    Writers wait while it is vacuumed, so that is only done if a copy of its pages has one.
+    """
+    if connection.vendor != "sqlite":
+        return True
+    if is_there := _are_in_pages(values):
+        with connection.cursor() as cursor:
+            cursor.execute("VACUUM")
+        is_there = _are_in_pages(values)
+    return empty_write_ahead_log() and not is_there
+
+
+def empty_write_ahead_log() -> bool:
+    """False if a reader has kept it from being emptied."""
+    with connection.cursor() as cursor:
+        return connection.vendor != "sqlite" or not cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]
+
+
+def _are_in_pages(values: Values) -> bool:
+    """Closing the database's own file would end this process's locks on it."""
+    if not values.texts:
+        return False
+    with tempfile.TemporaryDirectory(dir=settings.SPOOL) as folder:
+        with closing(sqlite3.connect(path := f"{folder}/pages")) as copy:
+            connection.connection.backup(copy)
+        return values.are_in_file(Location(path))

@@ -1,0 +1,167 @@
+"""An erasure in one family: a table and its shallow clones, which share files."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+
+from lancegate.core.errors import TooLarge
+from lancegate.engine.erasure import following
+from lancegate.engine.erasure.plans import Plan
+from lancegate.engine.erasure.rewriting import Journal, Rewriter
+from lancegate.engine.erasure.searching import Rows, Search, texts_of
+from lancegate.engine.erasure.sweeping import Sweep
+from lancegate.engine.erasure.values import SHORTEST, Values, Wanted
+from lancegate.engine.format import blanking, stored_manifests
+from lancegate.engine.format.histories import History, Member, Piece, Version
+
+
+@dataclass(frozen=True)
+class Derived:
+    """The family's first table is a materialized view, whose rows may no longer resemble those that they come from.
+
+    So all go that no tag, branch or clone needs. Of the rest go those that its refresh has removed ``since`` a version,
+    and those that hold an erased value. Without ``since`` it could not be refreshed, and is emptied if it can be.
+    """
+
+    since: int | None
+
+
+class Family:
+    def __init__(
+        self,
+        wanted: Wanted,
+        values: Values,
+        journal: Journal,
+        *,
+        derived: Derived | None,
+        most_rows: int,
+        spool_folder: Path,
+        on_progress: Callable[[], None],
+    ) -> None:
+        self._wanted, self._values, self.journal, self._derived = wanted, values, journal, derived
+        self._most_rows, self._spool_folder, self._on_progress = most_rows, spool_folder, on_progress
+        self._history, self._search = History(), Search(wanted, on_progress, needs_all=derived is not None)
+        self.rewriter = Rewriter(journal, values, spool_folder, on_progress)
+        self._hidden: dict[str, bool] = {}  # by data file: whether a column that no version reads holds a match
+        self._weighed: set[str] = set()  # texts that are known to be, or not to be, the erased rows' alone
+        # Of the latest plan.
+        self.rows = self.changed_since = 0
+        self.external: set[str] = set()
+        self.cells: set[tuple[pa.Field, Hashable]] = set()
+
+    def plan(self, members: Sequence[Member]) -> Plan:
+        """Search every stored row of every version."""
+        history, search = self._history, self._search
+        history.load(members, self._on_progress)
+        search.bind(history, members[0].id)
+        matches = {piece: self._matches(piece) for piece in history.pieces}
+        if self._derived:
+            self._add_derived(matches, members[0])
+        elif (
+            max((sum(len(matches[each.piece]) for each in at.fragments) for at in history.versions), default=0)
+            > self._most_rows
+        ):
+            raise TooLarge(
+                f"The filter matches over {self._most_rows} rows (LANCEGATE_ERASURE_MAX_ROWS). Erase them in parts."
+            )
+        found = following.follow(history, search, matches)
+        expendable = self._widen(found.rows, members[0]) if self._derived else set()
+        plan = Plan(history, found.rows, expendable)
+        if not self._derived:
+            self._learn(plan, found)
+        plan.choose_files(self._holding_elsewhere(plan))
+        plan.choose_indexes(self.journal.clean_indexes, trusts_history=not self._derived)
+        return plan
+
+    def _matches(self, piece: Piece) -> set[int]:
+        """A row that has been erased may match by its blanks, or by the cells that a remaining row still uses."""
+        found = self._search.matches(piece)
+        if self._derived:
+            found.update(self._search.holding(piece, self._values.texts))
+        dead = found.difference(*(each.live(found) for each in self._history.pieces[piece]))
+        found -= dead & self._blanked(piece)
+        if len(found) <= self._most_rows:
+            found -= {offset for offset, row in self._search.rows(piece, dead & found).items() if row.is_blank}
+        return found | set(self.journal.rows.get(piece.key, ()) if not self._derived else ())
+
+    def _blanked(self, piece: Piece) -> set[int]:
+        return {offset for name in piece.names for offset in self.journal.blanked.get(name, ())}
+
+    def _main(self, view: Member) -> list[Version]:
+        return next((line.versions for line in self._history.lines if line.member is view and not line.branch), [])
+
+    def _add_derived(self, matches: Rows, view: Member) -> None:
+        assert self._derived is not None
+        if (since := self._derived.since) is None or not (versions := self._main(view)):
+            return
+        for version in (each for each in versions if each.number > since and each.follows_parent):
+            if not stored_manifests.is_compaction(version.transaction):
+                for piece, offsets in following.went(version).items():
+                    matches[piece] |= offsets
+        for fragment in versions[-1].fragments:  # the query has just given these
+            matches[fragment.piece] -= fragment.live(matches[fragment.piece])
+
+    def _widen(self, rows: Rows, view: Member) -> set[Version]:
+        """Gives the versions that go whatever they hold."""
+        assert self._derived is not None
+        versions = self._history.versions
+        expendable = {each for each in versions if each.line.member is view and not (each.is_needed or each.is_head)}
+        staying = [each for each in versions if each not in expendable]
+        is_emptied = self._derived.since is None and len(staying) == 1 and not staying[0].is_needed
+        dead = defaultdict(list)
+        for fragment in {each for version in staying for each in version.fragments}:
+            dead[fragment.piece].append(np.arange(fragment.message.rows) if is_emptied else fragment.dead)
+        for piece, offsets in dead.items():
+            rows[piece] |= set.intersection(*(set(each.tolist()) for each in offsets)) - self._blanked(piece)
+            rows[piece].update(self.journal.rows.get(piece.key, ()))
+        for piece in rows:
+            rows[piece] -= self._blanked(piece).difference(
+                *(each.live(rows[piece]) for each in self._history.pieces[piece])
+            )
+        return expendable
+
+    def _learn(self, plan: Plan, found: following.Followed) -> None:
+        """What the rows hold. Of one that lives on, only what matched is a secret."""
+        search, texts = self._search, [each for each in self._wanted.literals if len(each) >= SHORTEST]
+        for piece, offsets in plan.rows.items():
+            matching = search.names(piece, self._wanted.columns).values()
+            for offset, row in search.rows(piece, offsets).items():
+                names = matching if (piece, offset) in found.outdated else row.cells
+                texts += texts_of(row, names)
+                self.cells.update(row.cells[name] for name in names if name in row.cells)
+                self.external.update(row.external)
+                self.journal.managed += [each for each in row.managed if each not in self.journal.managed]
+        new = [each for each in dict.fromkeys(texts) if each not in self._weighed]
+        self._weighed.update(new)
+        needed = {each for version in plan.kept if version.is_head or version.is_needed for each in version.fragments}
+        shared: set[str] = set()
+        for fragment in needed if new else ():
+            holding = search.holding(fragment.piece, new)
+            shared.update(*(holding[at] for at in fragment.live(holding.keys() - plan.rows.get(fragment.piece, set()))))
+        self._values.add(each for each in new if each not in shared)
+        places = ((piece, offset) for piece, offsets in plan.rows.items() for offset in offsets)
+        self.rows = max(following.count(found, search, places), *plan.lost.values(), 0)
+        self.changed_since = following.count(found, search, iter(found.outdated))
+
+    def _holding_elsewhere(self, plan: Plan) -> set[str]:
+        """The data files that have a match in a column that no version reads, or an erased text in a dictionary."""
+        found = set()
+        for name, uses in plan.uses.items():
+            if name not in self._hidden and blanking.has_unused_columns([use for _, use in uses]):
+                version, file = uses[0][1]
+                place = version.line.root.at(version.uri_of(file))
+                self._hidden[name] = bool(self._derived or self._search.in_file(place, self._values))
+            if self._hidden.get(name):
+                found.add(name)
+        for piece in dict.fromkeys(each.piece for each in plan.fragments):
+            columns = set(self._search.in_dictionaries(piece, self._values))
+            found |= {file.path for file in piece.message.files if columns and columns & set(file.fields)}
+        return found - self.journal.blanked.keys()
+
+    def sweep(self) -> Sweep:
+        """Of the files as the latest plan saw them."""
+        return Sweep(self._history, self._search, self._values, {*self.journal.obsolete, *self.rewriter.drafts})

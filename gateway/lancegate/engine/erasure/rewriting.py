@@ -1,0 +1,235 @@
+"""Carries a plan out. New files are written first. Then each manifest is replaced or deleted, one whole file at a time,
+so every version that is there can be read at every moment. The old files go last, in ``sweeping``.
+
+A version that stays keeps its number, and its rows their addresses. So tags, branches, clones and loaders go on.
+"""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import lance
+import numpy as np
+import pyarrow as pa
+
+from lancegate.core import fences
+from lancegate.core.errors import ConcurrentModification
+from lancegate.core.protobuf import parse
+from lancegate.core.versions import ERASURE, Point
+from lancegate.engine.erasure import reindexing
+from lancegate.engine.erasure.plans import Plan, Rewrite
+from lancegate.engine.erasure.values import Values
+from lancegate.engine.failures import translated
+from lancegate.engine.format import blanking, histories, merge_files, paths, stored_manifests, strays
+from lancegate.engine.format.histories import Fragment, Line, Version
+from lancegate.engine.format.stored_manifests import TOMBSTONE
+from lancegate.engine.writes import transactions
+
+
+@dataclass
+class Journal:
+    """What an erasure has set out to do in one family, as JSON. It is saved before any version changes."""
+
+    rows: dict[str, list[int]] = field(default_factory=dict)  # offsets, by the key of a piece
+    files: dict[str, str] = field(default_factory=dict)  # each new data file's entry, by a digest of what it holds
+    blanked: dict[str, list[int]] = field(default_factory=dict)  # offsets, by the name of a new data file
+    clean_indexes: list[str] = field(default_factory=list)
+    obsolete: list[str] = field(default_factory=list)  # what goes once no version names it
+    managed: list[str] = field(default_factory=list)  # files of managed blobs that held an erased one
+    heads: dict[str, list[int]] = field(default_factory=dict)  # by line: the number, and how many rows it has lost
+
+
+class Rewriter:
+    def __init__(self, journal: Journal, values: Values, spool_folder: Path, on_progress: Callable[[], None]) -> None:
+        self._journal, self._values, self._spool_folder, self._on_progress = journal, values, spool_folder, on_progress
+        self._described: dict[str, Any] = {}  # by the id of an old segment
+        self._built: dict[str, tuple[Any, Line]] = {}  # by a digest of what it covers
+        self._entries: dict[str, Any] = {}  # by the name of the old data file
+        self._fragments: dict[Fragment, bytes] = {}
+        self._indexes: dict[Version, list[Any]] = {}
+        self.drafts: set[str] = set()  # new files, until a version names them
+        self.dropped_indexes: list[tuple[Version, str]] = []
+
+    def write_files(self, plan: Plan) -> None:
+        """Those that an earlier plan had written are used again."""
+        self._entries = {name: self._data_file(plan, name, each) for name, each in plan.rewrites.items()}
+        self._fragments = {
+            each: self._fragment(plan, each, at) for each, at in plan.fragments.items() if plan.changes(each)
+        }
+        self.dropped_indexes = []
+        # An erasure in a clone of the table may have taken them for strays.
+        self._built = {key: each for key, each in self._built.items() if each[0] is None or _has_index(*each)}
+        in_order = sorted(plan.kept, key=lambda version: not _deserves_indexes(version))
+        self._indexes = {version: self._reindexed(plan, version) for version in in_order if plan.stale_in(version)}
+
+    def _data_file(self, plan: Plan, name: str, rewrite: Rewrite) -> Any:
+        if not rewrite.blank:  # no version reads any of its columns
+            return stored_manifests.DataFile()
+        places = list(dict.fromkeys(plan.place_of(*use) for use in rewrite.uses))
+        fields = {number for version, file in rewrite.uses for number in version.field_ids & set(file.fields)}
+        key = _digest(name, sorted(fields), sorted((column, sorted(each)) for column, each in rewrite.blank.items()))
+        entry = parse(stored_manifests.DataFile, bytes.fromhex(self._journal.files.get(key, "")))
+        if not (entry.path and all(place.files.facts(paths.data_file(entry.path)) for place in places)):
+            entry = blanking.rewrite(
+                rewrite.uses, rewrite.rows, rewrite.blank, places, self._spool_folder, self._on_progress
+            )
+            self._journal.files[key] = entry.SerializeToString().hex()
+            self._journal.blanked[entry.path] = sorted(set().union(*rewrite.blank.values()))
+            self.drafts |= {strays.data_unit(place.files.uri(paths.data_file(entry.path))) for place in places}
+        return entry
+
+    def _fragment(self, plan: Plan, fragment: Fragment, version: Version) -> bytes:
+        message = stored_manifests.copy_of(fragment.message)
+        message.ClearField("files")
+        for old in fragment.message.files:
+            new = blanking.entry_for(old, self._entries[old.path]) if old.path in self._entries else old
+            if new is not old and plan.is_foreign(version, old):
+                new.ClearField("base_id")
+            if set(new.fields) - {TOMBSTONE}:
+                message.files.append(new)
+        if losing := plan.losing.get(fragment):
+            offsets = np.union1d(fragment.dead, np.fromiter(losing, np.uint64)).astype(np.uint32)
+            number = int(_digest(offsets.tobytes())[:15], 16)
+            file = lance.fragment.DeletionFile(0, number, "array", len(offsets))
+            version.line.root.files.create(str(file.path(message.id)), merge_files.deletions(pa.array(offsets)))
+            message.deletion_file.CopyFrom(stored_manifests.DeletionFile(id=number, rows=len(offsets)))
+        return bytes(message.SerializeToString())
+
+    def _stored(self, version: Version) -> list[bytes]:
+        return [self._fragments.get(each, each.stored) for each in version.fragments]
+
+    def _reindexed(self, plan: Plan, version: Version) -> list[Any]:
+        stale, stored = plan.stale_in(version), self._stored(version)
+        indexes = [each for each in version.manifest.indexes if each.name not in stale]
+        parts = (parse(stored_manifests.Fragment, each) for each in stored)
+        covered = [(each.id, [file.path for file in each.files], each.deletion_file.id, each.row_ids) for each in parts]
+        for name in stale:
+            old = next(each for each in version.manifest.indexes if each.name == name)
+            key = _digest(stored_manifests.index_id(old), covered)
+            if key not in self._built and _deserves_indexes(version):
+                if stored_manifests.index_id(old) not in self._described:
+                    self._described[stored_manifests.index_id(old)] = reindexing.describe(version)[name]
+                described = self._described[stored_manifests.index_id(old)]
+                self._built[key] = reindexing.build(version, stored, described, self._on_progress), version.line
+            index, line = self._built.get(key, (None, version.line))
+            if index is not None:
+                indexes.append(self._brought(index, line, version))
+            elif _deserves_indexes(version):
+                self.dropped_indexes.append((version, name))
+        return indexes
+
+    def _brought(self, index: Any, line: Line, version: Version) -> Any:
+        """An index that was built for the same rows on another line."""
+        folder, own = paths.index_folder(stored_manifests.index_id(index)), version.line.root.files
+        if line.root != version.line.root and not _has_index(index, version.line):
+            for path, _ in line.root.files.walk(folder):
+                own.copy(line.root.files.uri(f"{folder}/{path}"), f"{folder}/{path}")
+        self.drafts |= {own.uri(folder), line.root.files.uri(folder)}
+        index = stored_manifests.copy_of(index)
+        index.dataset_version = version.number
+        return index
+
+    def is_needed(self, plan: Plan) -> bool:
+        return bool(plan.removed or plan.touched or plan.stale_indexes or any(map(self._is_quoting, plan.kept)))
+
+    def _is_quoting(self, version: Version) -> bool:
+        return stored_manifests.without_quotes(version.transaction, self._values.scrub) != version.transaction
+
+    def note(self, plan: Plan) -> None:
+        """Bring the journal up to date, for it to be saved."""
+        journal = self._journal
+        for piece, offsets in plan.rows.items():
+            journal.rows[piece.key] = sorted(offsets)
+        built = {stored_manifests.index_id(index) for index, _ in self._built.values() if index is not None}
+        journal.clean_indexes = sorted(plan.clean_indexes | built)
+        going = strays.named_by(plan.removed) - strays.named_by(plan.kept)
+        going |= {strays.data_unit(at.uri_of(file)) for each in plan.rewrites.values() for at, file in each.uses}
+        for version, indexes in self._indexes.items():
+            going |= {strays.index_unit(version, each) for each in version.manifest.indexes if each not in indexes}
+        journal.obsolete = sorted({*journal.obsolete, *going, *self.drafts})
+        for version in plan.kept:
+            if (
+                version.is_head
+                and version.line.member.is_live
+                and (version in plan.touched or version in self._indexes)
+            ):
+                journal.obsolete.append(f"{version.line.root.uri}/{version.transaction_path}")
+                number, lost = journal.heads.get(version.line.root.uri, (0, 0))
+                journal.heads[version.line.root.uri] = [
+                    version.number,
+                    plan.lost[version] + lost * (number == version.number),
+                ]
+
+    def replace_manifests(self, plan: Plan, erasure_id: str) -> None:
+        """Oldest first, so that after a crash the rest is still found from the newest."""
+        for version in plan.history.versions:
+            self._on_progress()
+            fences.check()
+            if version in plan.removed:
+                version.line.root.files.delete(version.path)
+            elif version in plan.touched or version in self._indexes or self._is_quoting(version):
+                self._replace(
+                    version,
+                    f"{erasure_id} {Point(version.line.branch, version.number)}" if plan.lost[version] else None,
+                )
+
+    def _replace(self, version: Version, mark: str | None) -> None:
+        files, transaction = (
+            version.line.root.files,
+            stored_manifests.without_quotes(version.transaction, self._values.scrub),
+        )
+        manifest = replace(version.manifest, indexes=self._indexes.get(version, version.manifest.indexes))
+        if transaction != version.transaction and version.transaction_path and files.facts(version.transaction_path):
+            files.replace(version.transaction_path, transaction)
+        if manifest.transaction is not None:
+            manifest.transaction = transaction
+        content, now = manifest.file(self._stored(version)), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+        for tag in version.tags:
+            histories.mark_tag(version, tag, {ERASURE: mark} if mark else {}, len(content), now)
+        files.replace(version.path, content)
+
+    def renew_heads(self, plan: Plan, erasure_id: str, author: str) -> None:
+        """A new version tells other programs that a line has changed, and stops their commits of its old fragments.
+
+        The one before it then goes, if it held an erased row.
+        """
+        for line in plan.history.lines:
+            number, lost = self._journal.heads.get(line.root.uri, (0, 0))
+            if (version := next((each for each in line.versions if each.number == number), None)) is None:
+                continue
+            if version.is_head:
+                self._commit(version, erasure_id, author)
+            if lost and not version.is_needed:
+                line.root.files.delete(version.path)
+        self._journal.heads.clear()
+
+    def _commit(self, head: Version, erasure_id: str, author: str) -> None:
+        table = head.line.member.location
+        with translated():
+            dataset = lance.dataset(table.lance_uri, storage_options=table.storage_options)
+            dataset = dataset.checkout_version((head.line.branch, head.number))
+            fragments = [each.metadata for each in dataset.get_fragments()]
+        new = [each for each in fragments if any(str(file.path) in self._journal.blanked for file in each.files)]
+        operation = lance.LanceOperation.Delete(new, [], predicate="")
+        try:
+            transactions.commit(
+                dataset, lance.Transaction(head.number, operation, transaction_properties={ERASURE: erasure_id}), author
+            )
+        except ConcurrentModification:  # the next search finds what that commit brought back
+            return
+
+
+def _has_index(index: Any, line: Line) -> bool:
+    return line.root.files.exists(paths.index_folder(stored_manifests.index_id(index)))
+
+
+def _deserves_indexes(version: Version) -> bool:
+    """Any other only gets one that was built for the same rows."""
+    return version.is_head or version.is_needed
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:32]

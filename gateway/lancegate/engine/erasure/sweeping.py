@@ -1,0 +1,78 @@
+"""Deletes the files that an erasure has replaced, and those that no version names and that hold what it erases."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from pathlib import Path
+from urllib.parse import unquote
+
+from lancegate.core import fences
+from lancegate.core.columns import contains_blob
+from lancegate.engine.erasure.searching import Search
+from lancegate.engine.erasure.values import Values
+from lancegate.engine.format import blanking, paths, strays
+from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format.histories import History, Member
+
+
+class Sweep:
+    """Another program may be about to commit a file that no version names, so such a one only goes if it must."""
+
+    def __init__(self, history: History, search: Search, values: Values, obsolete: Collection[str]) -> None:
+        self._history, self._search, self._values = history, search, values
+        self._managed = self._managed_spans()
+        self.obsolete: list[strays.Unit] = []
+        self.strays: list[strays.Unit] = []
+        self.unexamined: set[Member] = set()
+        self.quoting = {each.line.member for each in history.versions if values.are_in(each.header.SerializeToString())}
+        named = strays.named_by(history.versions)
+        shared = {f"{root}/{path}" for root in history.roots for path in self._managed}
+        for unit in strays.units(history):
+            table = unit.member.location
+            if unit.kind is strays.Kind.METADATA:
+                self.quoting.update([unit.member] * values.are_in_file(table.at(unit.uri)))
+            elif unit.uri not in named:
+                unit = unit._replace(paths=[path for path in unit.paths if table.files.uri(path) not in shared])
+                if unit.uri in obsolete:
+                    self.obsolete.append(unit)
+                elif (holds := self._holds(unit)) is None:
+                    self.unexamined.add(unit.member)
+                elif holds:
+                    self.strays.append(unit)
+
+    def _holds(self, unit: strays.Unit) -> bool | None:
+        """None if that cannot be told. An index has its values in forms that cannot be searched."""
+        table = unit.member.location
+        if unit.kind is strays.Kind.INDEX:
+            return True
+        for file in (table / path for path in unit.paths):
+            if file.uri != unit.uri and paths.blob_folder(file.uri) == unit.uri:
+                return self._search.in_file(file, self._values)
+        found = any(self._values.are_in_file(table / path) for path in unit.paths)
+        return None if unit.kind is strays.Kind.DATA and unit.paths and not found else found
+
+    def _managed_spans(self) -> dict[str, blanking.Spans]:
+        """Rows of any fragment may share a managed blob, which is found by its path in the table."""
+        found = defaultdict(list)
+        for piece in self._history.pieces:
+            if any(each.key == blanking.MANAGED for each in piece.version.header.schema_metadata):
+                fields = list(filter(contains_blob, piece.open().schema))
+                for _, batch in self._search.scan(piece, [each.name for each in fields]):
+                    values = ((field, value) for field in fields for value in batch[field.name].to_pylist())
+                    for cell in (cell for each in values for cell in blanking.cells(*each)):
+                        if cell.get("kind") == Kind.MANAGED:
+                            found[unquote(cell["blob_uri"])].append((cell["position"], cell["size"]))
+        return dict(found)
+
+    def remove(self, managed: Collection[str], spool_folder: Path) -> None:
+        """``managed`` are the paths of files that held an erased managed blob."""
+        fences.check()
+        for unit in (*self.obsolete, *self.strays):
+            unit.member.location.files.delete(*unit.paths)
+            if (folder := unit.member.location.at(unit.uri)).s3 is None and not any(folder.files.walk()):
+                folder.files.delete_folder()
+        for path in filter(paths.is_inside, map(unquote, managed)):
+            for root in (each for each in self._history.roots.values() if each.files.facts(path)):
+                if path in self._managed:
+                    blanking.keep_only(self._managed[path], root / path, root, path, spool_folder)
+                else:
+                    root.files.delete(path)

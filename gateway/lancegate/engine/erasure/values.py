@@ -1,0 +1,113 @@
+"""What is being erased: the filter, and the values of the rows that it has found."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core.columns import contains_blob
+from lancegate.core.redaction import ERASED
+from lancegate.core.versions import Point
+from lancegate.engine.reads import scratch
+from lancegate.engine.storage.locations import Location
+
+SHORTEST, LONGEST = 4, 1000  # of a text that is worth looking for
+_SHORTEST_IN_BYTES = 6  # a shorter one turns up in random bytes
+_LONGEST_IN_BYTES = 100
+_MOST_SOUGHT = 1000  # inside other text. A whole cell is compared with all of them
+_PIECE = 8 * 2**20
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A filter, with the columns that it and the primary key have in the version that it was written for."""
+
+    filter: str
+    schema: pa.Schema
+    columns: list[str]
+    key: list[str]
+    point: Point
+    tests_nulls: bool
+    literals: list[str]
+
+    def passing(self, given: dict[str, pa.Array], count: int, *, needs_all: bool = False) -> pa.Array | None:
+        """None if a column is lacking that it cannot do without. A row from before a column was added has no null."""
+        absent = [name for name in self.columns if name not in given]
+        if absent and (needs_all or self.tests_nulls or len(absent) == len(self.columns)):
+            return None
+        fields = [self.schema.field(name).with_nullable(True) for name in self.columns]
+        columns = [fitted(given.get(each.name, pa.nulls(count)), each.type) for each in fields]
+        rows = pa.table(columns, schema=pa.schema(fields)) if fields else pa.table({"row": pa.arange(0, count)})
+        return scratch.passing(rows, self.filter)
+
+
+def fitted(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """In the type that its column was later given. A value that has no equal there becomes null."""
+    try:
+        return values if values.type == kind else values.cast(kind)
+    except pa.ArrowNotImplementedError:
+        return pa.nulls(len(values), kind)
+    except (pa.ArrowInvalid, pa.ArrowTypeError):
+        if len(values) == 1:
+            return pa.nulls(1, kind)
+        return pa.concat_arrays(
+            [fitted(half, kind) for half in (values[: len(values) // 2], values[len(values) // 2 :])]
+        )
+
+
+def is_plain(column: pa.Field) -> bool:
+    return not contains_blob(column) and not isinstance(column.type, pa.BaseExtensionType)
+
+
+@dataclass
+class Values:
+    """``texts`` are those that no remaining row holds. ``keys`` are columns, each with a cell as a blob's key."""
+
+    texts: list[str] = field(default_factory=list)  # the filter's own come first
+    keys: set[tuple[str, str]] = field(default_factory=set)
+
+    def add(self, texts: Iterable[str]) -> None:
+        self.texts = list(dict.fromkeys([*self.texts, *texts]))
+        for name in ("_whole", "_words", "_bytes", "array"):
+            vars(self).pop(name, None)
+
+    @cached_property
+    def array(self) -> pa.Array:
+        return pa.array(self.texts, pa.large_string())
+
+    @cached_property
+    def _whole(self) -> frozenset[str]:
+        return frozenset(self.texts)
+
+    @cached_property
+    def _words(self) -> re.Pattern[str]:
+        spellings = {each for text in self.texts[:_MOST_SOUGHT] for each in (text, text.replace("'", "''"))}
+        choice = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
+        return re.compile(rf"(?<![^\W_])(?:{choice})(?![^\W_])")
+
+    def scrub(self, value: Any) -> Any:
+        """Text, or JSON, without any of them."""
+        if isinstance(value, str):
+            return ERASED if value in self._whole else self._words.sub(ERASED, value)
+        if isinstance(value, dict):
+            return {name: self.scrub(each) for name, each in value.items()}
+        return list(map(self.scrub, value)) if isinstance(value, list) else value
+
+    @cached_property
+    def _bytes(self) -> str:
+        sought = [text.encode() for text in self.texts if len(text) >= _SHORTEST_IN_BYTES][:_MOST_SOUGHT]
+        return "|".join("".join(f"\\x{byte:02x}" for byte in each[:_LONGEST_IN_BYTES]) for each in sought)
+
+    def are_in(self, content: bytes) -> bool:
+        """Whether these bytes spell one."""
+        pattern = self._bytes
+        return bool(pattern and pc.match_substring_regex(pa.array([content], pa.large_binary()), pattern)[0].as_py())
+
+    def are_in_file(self, file: Location) -> bool:
+        facts = file.files.facts("") if self._bytes else None
+        starts = range(0, facts.size if facts else 0, _PIECE)
+        return any(self.are_in(file.files.read_range("", start, _PIECE + _LONGEST_IN_BYTES)) for start in starts)

@@ -1,0 +1,1 @@
+"""The job that erases rows, and its receipts."""
