@@ -50,6 +50,10 @@ _WHOLE_INPUT = {
 }
 _CLOCK = re.compile(r"\b(?:now|today|current_\w+)\(")
 _MIXES_TYPES = re.compile(r"\b(?:union|case)\b", re.IGNORECASE)
+# DataFusion's SQL planner takes a time that grows with the square of the number of columns. These can do without it.
+_WHOLE_TABLE = re.compile(
+    r'\s*SELECT \* FROM +"?(\w+)"?(?: +AS +(?:\w+|"[\w.]+"))?(?: +LIMIT +([0-9]{1,18}))?\s*', re.IGNORECASE
+)
 _OUT_OF_MEMORY = re.compile("Resources exhausted|Not enough memory to continue")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
@@ -192,7 +196,8 @@ class Query:
                 if isinstance(error, UnreadableError):
                     raise InvalidInput("The query has a form that is not supported.") from None
                 raise
-        if has_derived_names and not explain and not storing and (as_written := self.describe(text)):
+        is_rewritten = normal.casefold().split() != text.casefold().split()
+        if has_derived_names and is_rewritten and not explain and not storing and (as_written := self.describe(text)):
             self._names = as_written.names
 
     def describe(self, query: str) -> pa.Schema | None:
@@ -214,6 +219,8 @@ class Query:
                     fenced = context.table(name).limit(_NO_LIMIT)
                     context.deregister_table(name)
                     context.register_view(name, fenced)
+            if (whole := _WHOLE_TABLE.fullmatch(text)) and whole[1] in self._tables:
+                return context.table(whole[1]).limit(int(whole[2])) if whole[2] else context.table(whole[1])
             return context.sql_with_options(text, _QUERIES_ONLY, param_values=dict(self.parameters) or None)
         finally:
             for name in self._tables:
