@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import browser as chromium
+from tests.support import receivers
 from tests.support.cluster import Services
 from tests.support.server import Server
 
@@ -114,3 +115,9 @@ def visit(browser):
     yield signed_in
     for page in pages:
         page.context.close()
+
+
+@pytest.fixture
+def receiver():
+    with receivers.listening() as server:
+        yield server

@@ -1,10 +1,7 @@
 """Outbound webhooks, sent to a receiver of the test's own on loopback."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from ipaddress import ip_address
 
-import pytest
 from standardwebhooks import Webhook
 
 from lancegate.records.jobs.posting import is_public
@@ -13,30 +10,6 @@ from tests.support.jobs import ended, run_job, submit_script
 from tests.support.server import fresh_name, grant, wait_until
 
 EVENTS = ["job.finished", "job.failed", "table.committed", "tag.moved"]
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_POST(self):
-        self.server.requests.append(
-            (self.path, dict(self.headers), self.rfile.read(int(self.headers["content-length"])))
-        )
-        self.send_response(self.server.statuses.pop(0) if self.server.statuses else 204)
-        self.send_header("location", "/elsewhere")
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def receiver():
-    """It answers with each of ``statuses``, and then with 204."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.requests, server.statuses = [], []
-        server.url = f"http://127.0.0.1:{server.server_port}/in"
-        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
-        yield server
-        server.shutdown()
 
 
 def subscribe(person, url, table, events=EVENTS, status=201):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from django.utils.crypto import salted_hmac
 
 
@@ -30,8 +30,14 @@ def signed(purpose: str, document: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_genuine(purpose: str, document: Mapping[str, Any]) -> bool:
+    return document.get("public_key") == public_key(purpose) and is_unaltered(document)
+
+
+def is_unaltered(document: Mapping[str, Any]) -> bool:
+    """Since it was signed with the key that it names, which may be anyone's."""
     try:
-        _key(purpose).public_key().verify(b64decode(document["signature"], validate=True), _content(document))
+        key = Ed25519PublicKey.from_public_bytes(b64decode(document["public_key"], validate=True))
+        key.verify(b64decode(document["signature"], validate=True), _content(document))
     except (InvalidSignature, KeyError, TypeError, ValueError):
         return False
     return True

@@ -113,7 +113,7 @@ class VisibleRows:
             self._expect_unmasked(leaf.column)
         limit = None if limit is None else searches.at_most_all_rows(self._table._snapshot, limit)
         searched, text = text_search.prepare(self._table._snapshot, query, tokenizer_for)
-        options = {"full_text_query": text, "limit": limit, **_search_options(with_row_id, fast_search)}
+        options = {**text, "limit": limit, **_search_options(with_row_id, fast_search)}
         return self._read(searched, self._to_search(), columns, order, options)
 
     def _read(

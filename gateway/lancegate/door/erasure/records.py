@@ -26,14 +26,13 @@ from lancegate.records.views.models import View
 
 def scrub_audit_log(values: Values, ids: Collection[UUID], names: Collection[str]) -> int:
     """Gives the number of records that named a blob by an erased value."""
-    records = AuditEvent.objects.filter(Q(table_id__in=ids) | Q(table__in=names), key_value__isnull=False)
-    found = [
-        number
-        for number, column, key in records.exclude(key_value=ERASED)
-        .values_list("id", "key_column", "key_value")
-        .iterator()
-        if (str(column).casefold(), key) in values.keys or values.scrub(key) != key
-    ]
+    records = AuditEvent.objects.filter(Q(table_id__in=ids) | Q(table__in=names), detail__startswith="blob ")
+    found = []
+    for number, column, key, detail in records.values_list("id", "key_column", "key_value", "detail").iterator():
+        if key is None:  # an earlier release wrote it only in the detail
+            column, _, key = detail.partition(" where ")[2].partition(" = ")
+        if key != ERASED and ((str(column).casefold(), key) in values.keys or values.scrub(key) != key):
+            found.append(number)
     erasing.erase_keys(found)
     return len(found)
 

@@ -32,6 +32,7 @@ class _Index:
     name: str
     column: str
     settings: Settings
+    is_partial: bool  # it lacks some of the rows
 
 
 _indexes: WeakKeyDictionary[Snapshot, list[_Index]] = WeakKeyDictionary()
@@ -52,18 +53,19 @@ def _indexes_of(snapshot: Snapshot) -> list[_Index]:
 
 
 def _describe(dataset: lance.LanceDataset) -> list[_Index]:
-    return [
-        _Index(index.name, without_list_items(dataset.schema, name), index.details or {})
-        for index in dataset.describe_indices()
-        if index.index_type == "Inverted"
-        for name in index.field_names
-    ]
+    found: list[_Index] = []
+    for index in (each for each in dataset.describe_indices() if each.index_type == "Inverted"):
+        covered = {number for segment in index.segments for number in segment.fragment_ids}
+        is_partial = any(each.fragment_id not in covered or each.metadata.overlays for each in dataset.get_fragments())
+        columns = (without_list_items(dataset.schema, name) for name in index.field_names)
+        found += (_Index(index.name, column, index.details or {}, is_partial) for column in columns)
+    return found
 
 
 def prepare(
     snapshot: Snapshot, query: TextQuery, default_settings: Callable[[str], Settings]
-) -> tuple[Snapshot, fts.FullTextQuery]:
-    """What to search, and for what. Every part of the query must name its column by now.
+) -> tuple[Snapshot, dict[str, Any]]:
+    """What to search, and the scanner's options. Every part of the query must name its column by now.
 
     Lance reads the rows that an index lacks with that index's tokenizer. But with no index it minds letter case, and
     on an index with no positions it refuses phrases. Such a column is searched in a clone of the manifest, held in
@@ -84,7 +86,12 @@ def prepare(
         snapshot = copy.copy(snapshot)
         snapshot.dataset = dataset
     with translated():
-        return snapshot, _Translator({index.column: index.settings for index in indexes}).translate(query)
+        text = _Translator({index.column: index.settings for index in indexes}).translate(query)
+    # Beside a partial index, Lance loses the matches of one of a query's parts if a scalar index serves the filter.
+    columns = {leaf.column for leaf in leaves(query)}
+    has_parts = not isinstance(text, fts.MatchQuery | fts.PhraseQuery)
+    is_at_risk = has_parts and any(index.is_partial for index in indexes if index.column in columns)
+    return snapshot, {"full_text_query": text, "use_scalar_index": False if is_at_risk else None}
 
 
 def _serves(index: _Index, leaf: Match | Phrase) -> bool:

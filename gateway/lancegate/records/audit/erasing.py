@@ -1,21 +1,19 @@
 """The one change that an erasure makes to the audit log."""
 
 from collections.abc import Sequence
-from typing import Any
 
-from django.db.models import F, Value
-from django.db.models.functions import Concat, Replace
+from django.db import transaction
 
-from lancegate.core.redaction import ERASED
+from lancegate.core import locks
+from lancegate.records.audit import digests
 from lancegate.records.audit.models import AuditEvent
 
-_AT_ONCE = 500
+_AT_ONCE = 200
 
 
 def erase_keys(ids: Sequence[int]) -> None:
-    """Replace a blob's key in ``key_value``, and where ``detail`` repeats it. No other field changes."""
-    said: Any = Concat(Value(" = "), F("key_value"))
+    """Take the blob's key out of each record, in a way that its seal allows."""
     for start in range(0, len(ids), _AT_ONCE):
-        AuditEvent.objects.filter(id__in=ids[start : start + _AT_ONCE]).update(
-            detail=Replace("detail", said, Value(f" = {ERASED}")), key_value=ERASED
-        )
+        with locks.hold("audit seals"), transaction.atomic():
+            for record in list(AuditEvent.objects.filter(id__in=ids[start : start + _AT_ONCE]).values(*digests.FIELDS)):
+                AuditEvent.objects.filter(id=record["id"]).update(**digests.erased(record))

@@ -1,10 +1,12 @@
 """Writes audit records. A record is on disk before the call returns; if it cannot be, the call fails."""
 
+import io
 import logging
+import os
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -16,12 +18,15 @@ from uuid import UUID
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, transaction
 from django.db.backends.utils import CursorWrapper
+from django.db.models import Subquery, Value
+from django.db.models.functions import Coalesce
 from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound, Unavailable
 from lancegate.records.audit import usage
-from lancegate.records.audit.models import AuditEvent, Outcome, Result
+from lancegate.records.audit.digests import SALT_BYTES, microseconds
+from lancegate.records.audit.models import AuditEvent, Frontier, Outcome, Result, Seal
 
 logger = logging.getLogger(__name__)
 
@@ -33,10 +38,13 @@ SIGN_IN = "auth:SignIn"  # what is recorded as the action, by password or by sin
 
 _COLUMNS = (
     'time, "user", viewed_by, action, outcome, "table", table_id, version, branch, way_in, address, detail, count, '
-    'result, "key", "column", key_column, key_value'
+    'result, "key", "column", key_column, key_value, salt'
 )
 _INSERT = f"INSERT INTO audit_auditevent ({_COLUMNS}) VALUES {{}}"
-_ROW = f"({', '.join('%s' for _ in _COLUMNS.split(','))})"
+# However long a write waited, and whatever its machine's clock says, it is not dated into the closed part of the log.
+_TIME = "COALESCE((SELECT until FROM audit_frontier WHERE until > %s), %s)"
+_ROW = f"({_TIME}{', %s' * _COLUMNS.count(',')})"
+_IS_OPEN = "id > (SELECT COALESCE(MAX(last_id), 0) FROM audit_frontier)"
 _ROWS_A_STATEMENT = 256
 _OUTCOMES = {True: Outcome.ALLOWED.value, False: Outcome.DENIED.value}
 
@@ -128,7 +136,9 @@ def note_commit(table: str, version: int | None, rows: int | None) -> None:
 
 def note_change(event_id: int, before: object, after: object) -> None:
     """In the transaction that changes a user, group or policy, so that neither stands without the other."""
-    AuditEvent.objects.filter(id=event_id).update(result=Result.DONE, before=before, after=after)
+    values = {"result": Result.DONE, "before": before, "after": after}
+    if not AuditEvent.objects.filter(id=event_id).extra(where=[_IS_OPEN]).update(**values):
+        _follow_up([event_id], **values)
     if (attempt := _attempt.get()) is not None:
         transaction.on_commit(lambda: attempt.changes.pop(event_id, None))
 
@@ -136,17 +146,28 @@ def note_change(event_id: int, before: object, after: object) -> None:
 def _amend(ids: list[int], **values: Any) -> None:
     """The action is over by now, so a record that cannot be completed stays as it is."""
     try:
-        if ids:
-            assignments = ", ".join(f'"{name}" = %s' for name in values)
-            with connection.cursor() as cursor:
-                for start in range(0, len(ids), _ROWS_A_STATEMENT):
-                    some = ids[start : start + _ROWS_A_STATEMENT]
-                    statement = (
-                        f"UPDATE audit_auditevent SET {assignments} WHERE id IN ({', '.join(['%s'] * len(some))})"
-                    )
-                    cursor.execute(statement, [*values.values(), *some])
+        assignments = ", ".join(f'"{name}" = %s' for name in values)
+        for start in range(0, len(ids), _ROWS_A_STATEMENT):
+            some = ids[start : start + _ROWS_A_STATEMENT]
+            _follow_up(_update_if_open(some, assignments, list(values.values())), **values)
     except (DatabaseError, InterfaceError) as error:
         logger.error("The result of an action cannot be written to the audit log: %s", error)
+
+
+def _update_if_open(ids: list[int], assignments: str, values: list[Any]) -> set[int]:
+    """Gives the ids of those that are sealed. Plain SQL: the ORM would take the CPU from the blob route."""
+    with connection.cursor() as cursor:
+        chosen = f"id IN ({', '.join(['%s'] * len(ids))}) AND {_IS_OPEN}"
+        cursor.execute(f"UPDATE audit_auditevent SET {assignments} WHERE {chosen} RETURNING id", [*values, *ids])
+        return set(ids).difference(event_id for (event_id,) in cursor.fetchall())
+
+
+def _follow_up(ids: Collection[int], **values: Any) -> None:
+    """A sealed record never changes, so a copy tells what came of it."""
+    for record in AuditEvent.objects.filter(id__in=ids).values() if ids else ():
+        now, event_id = timezone.now(), record["id"]
+        time = Coalesce(Subquery(Frontier.objects.filter(until__gt=now).values("until")), Value(now))
+        AuditEvent.objects.create(**{**record, "id": None, "time": time, "amends": event_id, "count": 1, **values})
 
 
 def take_back(entry: Entry) -> None:
@@ -176,7 +197,7 @@ def _take_back(reads: list[tuple[Entry, Fold]], failure: Result) -> None:
 
 def record(*entries: Entry) -> list[int]:
     """Write a record for each, and give their ids. Call this outside any transaction that a refusal would roll back."""
-    ids = _write((entry, 1) for entry in entries)
+    ids = _write([(entry, 1) for entry in entries])
     if (attempt := _attempt.get()) is not None:
         attempt.changes |= {
             event_id: entry for event_id, entry in zip(ids, entries, strict=True) if entry.allowed and not entry.result
@@ -243,11 +264,13 @@ def _detail(entry: Entry) -> str:
     return "blob {} where {} = {}".format(*entry.blob) + (reason and f": {reason}")
 
 
-def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
+def _write(counted: Collection[tuple[Entry, int]]) -> list[int]:
     """The records' ids, in order. Plain SQL: through the ORM, a record costs more than serving its blob."""
     now = connection.ops.adapt_datetimefield_value(timezone.now())
+    salts = io.BytesIO(os.urandom(SALT_BYTES * len(counted)))
     rows = [
         (
+            now,
             now,
             entry.caller.user,
             entry.caller.viewed_by,
@@ -263,7 +286,7 @@ def _write(counted: Iterable[tuple[Entry, int]]) -> list[int]:
             count,
             entry.result and str(entry.result),
             entry.caller.key_id and entry.caller.key_id.replace("-", ""),
-            *(map(_storable, entry.blob) if entry.blob else (None, None, None)),
+            *((*map(_storable, entry.blob), salts.read(SALT_BYTES)) if entry.blob else (None,) * 4),
         )
         for entry, count in counted
     ]
@@ -322,10 +345,8 @@ def flush() -> None:
     if not pending:
         return
     try:
-        with transaction.atomic(), connection.cursor() as cursor:
-            # Plain SQL: building hundreds of ORM updates a second would take the CPU from the blob route.
-            statement = "UPDATE audit_auditevent SET count = count + %s WHERE id = %s"
-            cursor.executemany(statement, [(repeats, fold.event_id) for fold, repeats in pending])
+        with transaction.atomic():
+            _add_repeats(pending)
     except DatabaseError as error:
         logger.error("The audit log's counts cannot be written: %s", error)
         connection.close()
@@ -334,6 +355,19 @@ def flush() -> None:
                 fold.repeats += repeats
                 _unflushed[fold.event_id] = fold
         _end_all_folds()
+
+
+def _add_repeats(pending: list[tuple[Fold, int]]) -> None:
+    by_repeats = defaultdict(list)
+    for fold, repeats in pending:
+        by_repeats[repeats].append(fold)
+    for repeats, folds in by_repeats.items():
+        for start in range(0, len(folds), _ROWS_A_STATEMENT):
+            some = {fold.event_id: fold for fold in folds[start : start + _ROWS_A_STATEMENT]}
+            sealed = _update_if_open(list(some), "count = count + %s", [repeats])
+            for event_id in sealed:
+                some[event_id].ends = 0  # the next read makes a record of its own
+            _follow_up(sealed if repeats > 0 else (), count=repeats)
 
 
 def _flush_for_ever() -> None:
@@ -347,6 +381,10 @@ def remove_expired() -> None:
     usage.remove_expired()
     if not settings.AUDIT_RETENTION_DAYS:
         return
-    expired = AuditEvent.objects.filter(time__lt=timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS))
+    cutoff = timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS)
+    Frontier.objects.get_or_create(id=1)
+    Frontier.objects.exclude(expired_until__gt=cutoff).update(expired_until=cutoff)
+    expired = AuditEvent.objects.filter(time__lt=cutoff)
     while AuditEvent.objects.filter(id__in=expired.values("id")[:5000]).delete()[0]:
         time.sleep(0.05)
+    Seal.objects.filter(newest__lt=microseconds(cutoff), entries__isnull=False).update(entries=None)

@@ -44,6 +44,8 @@ class AuditEvent(models.Model):
     column = models.TextField(null=True)
     key_column = models.TextField(null=True)
     key_value = models.TextField(null=True)
+    salt = models.BinaryField(null=True)  # see ``digests``
+    amends = models.BigIntegerField(null=True)  # the id of a record that was sealed before all of it was known
 
     class Meta:
         indexes = [
@@ -57,6 +59,44 @@ class AuditEvent(models.Model):
 
     def __str__(self) -> str:
         return f"{self.user} {self.action} {self.table}: {self.outcome}"
+
+
+class Frontier(models.Model):
+    """The one row that says how far the log is closed: no record up to ``last_id`` changes, and no later one is older
+    than ``until``. Sealing follows it."""
+
+    last_id = models.BigIntegerField(default=0)
+    until = models.DateTimeField(null=True)
+    expired_until = models.DateTimeField(null=True)  # retention has removed what is older
+
+    def __str__(self) -> str:
+        return f"up to record {self.last_id}"
+
+
+class Seal(models.Model):
+    """A link of the chain. It covers the records after the last seal's, up to ``last_id``."""
+
+    number = models.BigIntegerField(primary_key=True)  # from 1
+    last_id = models.BigIntegerField()
+    records = models.BigIntegerField()  # in this seal and all before it
+    newest = models.BigIntegerField(db_index=True)  # the latest time among its records, in microseconds
+    entries = models.BinaryField(null=True)  # each record's id, time and digest. Null once all have expired
+    entries_hash = models.CharField(max_length=64)
+    hash = models.CharField(max_length=64)
+
+    def __str__(self) -> str:
+        return f"seal {self.number}"
+
+
+class Forwarding(models.Model):
+    """How far the log has been sent to one place."""
+
+    destination = models.CharField(max_length=64, primary_key=True)  # a digest, since a URL may hold a token
+    seal = models.BigIntegerField(default=0)
+    error = models.TextField(blank=True)
+
+    def __str__(self) -> str:
+        return f"up to seal {self.seal}"
 
 
 class Traffic(models.Model):

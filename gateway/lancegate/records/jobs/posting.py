@@ -9,6 +9,8 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import httpx
 from django.conf import settings
+from django.utils import timezone
+from standardwebhooks import Webhook as Signer
 
 from lancegate.core.errors import InvalidInput
 
@@ -54,14 +56,28 @@ def _trust() -> ssl.SSLContext:
     return ssl.create_default_context()
 
 
-def post(text: str, headers: Mapping[str, str], body: bytes) -> int:
-    """The status of the reply, whose body is never read. No redirect is followed, and no proxy is used."""
+def signed_headers(secret: str, message_id: str, body: str) -> dict[str, str]:
+    now = timezone.now()
+    return {
+        "content-type": "application/json",
+        "user-agent": f"Lancegate/{settings.VERSION}",
+        "webhook-id": message_id,
+        "webhook-timestamp": str(int(now.timestamp())),
+        "webhook-signature": Signer(secret).sign(message_id, now, body),
+    }
+
+
+def post(text: str, headers: Mapping[str, str], body: bytes, *, is_trusted: bool = False) -> int:
+    """The status of the reply, whose body is never read. No redirect is followed, and no proxy is used.
+
+    An address that ``is_trusted`` comes from the server's own settings, and may be a private one.
+    """
     url = httpx.URL(text)
     name = url.raw_host.decode()
     failure = None
     with httpx.Client(verify=_trust(), trust_env=False, timeout=settings.WEBHOOK_TIMEOUT_SECONDS) as client:
         # We connect to the very address that was checked, so the name cannot resolve differently in between.
-        for address in _allowed_addresses(name):
+        for address in _allowed_addresses(name, is_trusted or settings.WEBHOOK_ALLOW_PRIVATE):
             try:
                 with client.stream(
                     "POST",
@@ -78,12 +94,12 @@ def post(text: str, headers: Mapping[str, str], body: bytes) -> int:
     raise NotSent(f"{type(failure).__name__}: {failure}")
 
 
-def _allowed_addresses(name: str) -> list[str]:
+def _allowed_addresses(name: str, may_be_private: bool) -> list[str]:
     try:
         found = [str(entry[4][0]) for entry in socket.getaddrinfo(name, None, type=socket.SOCK_STREAM)]
     except (OSError, UnicodeError) as error:
         raise NotSent(f"Cannot resolve {name}: {error}") from error
     for address in found:
-        if not (settings.WEBHOOK_ALLOW_PRIVATE or is_public(ip_address(address))):
+        if not (may_be_private or is_public(ip_address(address))):
             raise NotSent(f"{name} leads to {address}, which {_PRIVATE}")
     return list(dict.fromkeys(found))

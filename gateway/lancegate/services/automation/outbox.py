@@ -9,7 +9,6 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import QuerySet
 from django.utils import timezone
-from standardwebhooks import Webhook as Signer
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import Forbidden, Unauthenticated
@@ -71,17 +70,11 @@ def _attempt(delivery: Delivery) -> None:
 
 
 def _send(delivery: Delivery) -> int:
-    webhook, now = delivery.webhook, timezone.now()
+    webhook = delivery.webhook
     owner = owners.acting_as_owner(webhook, WAY_IN)
     decisions.require_to_look(owner, Action.MANAGE_CATALOGS, f"deliver to the webhook {webhook.name}")
     body = json.dumps(delivery.payload)
-    headers = {
-        "content-type": "application/json",
-        "user-agent": f"Lancegate/{settings.VERSION}",
-        "webhook-id": str(delivery.id),
-        "webhook-timestamp": str(int(now.timestamp())),
-        "webhook-signature": Signer(secret_of(webhook)).sign(str(delivery.id), now, body),
-    }
+    headers = posting.signed_headers(secret_of(webhook), str(delivery.id), body)
     return posting.post(webhook.url, headers, body.encode())
 
 

@@ -28,7 +28,7 @@ _EXPORTED = pa.schema(
     | dict.fromkeys(_TEXTS, pa.string())
     | dict.fromkeys(("version", "count"), pa.int64())
     | dict.fromkeys(("result", "key", "column", "key_column", "key_value", "before", "after"), pa.string())
-    | {"rows": pa.int64()}
+    | dict.fromkeys(("rows", "amends"), pa.int64())
 )
 _EXPORTED_AT_ONCE = 5000
 

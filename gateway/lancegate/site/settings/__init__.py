@@ -1,5 +1,6 @@
 """Django's settings. An operator sets ``LANCEGATE_*`` variables, which docs/reference/settings.md lists."""
 
+from lancegate.site.settings.audit import *  # noqa: F403
 from lancegate.site.settings.catalogs import *  # noqa: F403
 from lancegate.site.settings.derived import *  # noqa: F403
 from lancegate.site.settings.framework import *  # noqa: F403

@@ -6,10 +6,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.entrances.api.downloads import AnyAccept, download
-from lancegate.entrances.api.parsing import Query, Shown, exact_text
+from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text
 from lancegate.entrances.api.views import PageQuery, View, listing
 from lancegate.records.audit.models import Outcome, Result
-from lancegate.services.people import audit_trail
+from lancegate.services.people import audit_chain, audit_trail
 from lancegate.services.transfers import exports
 
 
@@ -54,6 +54,9 @@ class AuditRecord(Shown):
     column = serializers.CharField(allow_null=True, help_text="Of a blob, as are the next two.")
     key_column = serializers.CharField(allow_null=True)
     key_value = serializers.CharField(allow_null=True)
+    amends = serializers.IntegerField(
+        allow_null=True, help_text="A record that was sealed before this was known of it."
+    )
 
 
 class Audit(View):
@@ -78,4 +81,52 @@ class AuditExport(View):
         return download(audit_trail.export(self.caller, **self.query(AuditExportQuery)))
 
 
-urlpatterns = [path("audit", Audit.as_view()), path("audit/export", AuditExport.as_view())]
+class Checkpoint(Shown):
+    seal = serializers.IntegerField()
+    hash = serializers.CharField()
+    records = serializers.IntegerField()
+    last_record = serializers.IntegerField()
+    complete_until = serializers.CharField(allow_null=True, help_text="It covers every record before this time.")
+    expired_until = serializers.CharField(allow_null=True, help_text="Retention had removed what is older.")
+    retention_days = serializers.IntegerField()
+    public_key = serializers.CharField()
+    signature = serializers.CharField()
+
+
+class Checkpoints(View):
+    @extend_schema(request=None, responses={201: Checkpoint})
+    def post(self, request: Request) -> Response:
+        """Seal the log so far. Keep the reply where this server's admins cannot change it."""
+        return Response(audit_chain.make_checkpoint(self.caller), 201)
+
+
+class Against(Body):
+    checkpoint = serializers.JSONField(required=False, help_text="As `audit/checkpoints` gave it.")
+
+
+class Verdict(Shown):
+    intact = serializers.BooleanField()
+    problem = serializers.CharField(allow_null=True, help_text="The first place that differs.")
+    seal = serializers.IntegerField(allow_null=True, help_text="The seal at that place.")
+    record = serializers.IntegerField(allow_null=True, help_text="The id of the record there, if it is known.")
+    checked = serializers.IntegerField(help_text="How many records were found as they were sealed.")
+    erased = serializers.IntegerField(help_text="How many of those have had a blob's key erased.")
+    expired = serializers.IntegerField(help_text="How many are gone, and older than the log's retention.")
+    unsealed = serializers.IntegerField(help_text="How many are too new to be sealed.")
+
+
+class Verify(View):
+    post_reads = True
+
+    @extend_schema(request=Against, responses=Verdict)
+    def post(self, request: Request) -> Response:
+        """Check every sealed record, and that the seals lead to the checkpoint."""
+        return Response(Verdict(audit_chain.verify(self.caller, self.body(Against).get("checkpoint"))).data)
+
+
+urlpatterns = [
+    path("audit", Audit.as_view()),
+    path("audit/export", AuditExport.as_view()),
+    path("audit/checkpoints", Checkpoints.as_view()),
+    path("audit/verify", Verify.as_view()),
+]

@@ -125,7 +125,7 @@ def versions(context: Context, cursor: Cursor) -> Rows:
 
 
 def _all_versions(table: OpenTable) -> Iterator[Version]:
-    return all_items(lambda after: history.list_versions(table, after=after, limit=1000))
+    return all_items(lambda after: history.list_versions(table, after=after, limit=10**6))  # each page reads every tag
 
 
 def tags(context: Context, cursor: Cursor) -> Rows:
