@@ -48,8 +48,9 @@ def checkpoint(seal: Seal, complete_until: datetime | None = None) -> dict[str, 
 
 
 def records_between(after_id: int, last_id: int) -> QuerySet[AuditEvent, Any]:
-    between: QuerySet[AuditEvent] = AuditEvent.objects.filter(id__gt=after_id, id__lte=last_id).order_by("id")
-    return between.values(*digests.FIELDS)
+    between = AuditEvent.objects.filter(id__gt=after_id, id__lte=last_id).order_by("id")
+    records: QuerySet[AuditEvent, Any] = between.values(*digests.FIELDS)
+    return records
 
 
 def _seal_until(until: datetime, *, everything: bool) -> None:

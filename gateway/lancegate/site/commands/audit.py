@@ -20,7 +20,7 @@ def audit() -> None:
 @with_session
 def checkpoint(session: "Session") -> None:
     """Seal the log so far, and print a checkpoint to keep elsewhere."""
-    echo_json(session.request("POST", "audit/checkpoints", timeout=None))
+    echo_json(session.request("POST", "audit/checkpoints"))
 
 
 @audit.command()
@@ -34,7 +34,7 @@ def verify(session: "Session", file: IO[bytes] | None) -> None:
         raise click.UsageError(f"The checkpoint is not JSON: {error}") from error
     is_batch = isinstance(kept, dict) and "checkpoint" in kept
     body = {"checkpoint": kept["checkpoint"] if is_batch else kept} if file else {}
-    verdict = session.request("POST", "audit/verify", json=body, timeout=None)
+    verdict = session.request("POST", "audit/verify", json=body)
     if not verdict["intact"]:
         raise click.ClickException(f"The log is not intact. {verdict['problem']}")
     click.echo("The log is intact." if file else "The log agrees with its seals. Give --checkpoint to check those too.")
