@@ -1,4 +1,4 @@
-// The SQL editor: completion, running, canceling and history.
+// The SQL editor: completion, parameters, running, canceling and history.
 
 const HISTORY_LENGTH = 50;
 const ERASURE = /\berase\s+from\b/i;
@@ -61,6 +61,67 @@ async function completions() {
 const completer = { getCompletions: (...given) => completions().then((found) => given.at(-1)(null, found)) };
 editor.setOptions({ enableBasicAutocompletion: [completer] });
 
+// Parameters. Each has a field, and the hidden one holds them all as JSON.
+
+const PARAMETER = /'[^']*'|"[^"]*"|--.*|\/\*[^]*?\*\/|\$\{?(\w+)|(\?)/g;
+const MAX_FIELDS = 100;
+const fields = document.querySelector("#values > div");
+const typed = new Map();
+
+function parses(text) {
+  try {
+    return JSON.parse(text) !== undefined;
+  } catch {
+    return false;
+  }
+}
+
+if (parses(form.elements.parameters.value)) {
+  // Read as raw text where the browser can, so that long integers keep their digits.
+  const given = JSON.parse(form.elements.parameters.value, (_, value, raw) => (typeof value === "number" && raw ? JSON.rawJSON(raw.source) : value));
+  for (const [name, value] of Object.entries(given ?? {})) {
+    const isPlain = typeof value === "string" && value && !parses(value);
+    typed.set(Array.isArray(given) ? String(Number(name) + 1) : name, isPlain ? value : JSON.stringify(value));
+  }
+}
+
+function parametersIn(sql) {
+  let position = 0;
+  const names = [...sql.matchAll(PARAMETER)].map(([, name, mark]) => (mark ? String(++position) : name));
+  return [...new Set(names.filter(Boolean))].slice(0, MAX_FIELDS);
+}
+
+function takeParameters() {
+  const names = parametersIn(editor.getValue());
+  if (names.join() !== fields.dataset.names) {
+    fields.dataset.names = names.join();
+    fields.parentElement.hidden = !names.length;
+    fields.replaceChildren(...names.map(fieldFor));
+  }
+  const given = names.filter((name) => typed.get(name)).map((name) => [name, typed.get(name)]);
+  const pairs = given.map(([name, text]) => `"${name}": ${parses(text) ? text : JSON.stringify(text)}`);
+  form.elements.parameters.value = pairs.length ? `{${pairs.join(", ")}}` : "";
+}
+
+function fieldFor(name) {
+  const input = Object.assign(document.createElement("input"), { className: "code", value: typed.get(name) ?? "", autocomplete: "off", spellcheck: false });
+  input.addEventListener("input", () => {
+    typed.set(name, input.value);
+    takeParameters();
+  });
+  input.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    run.click();
+  });
+  const label = Object.assign(document.createElement("label"), { className: "field" });
+  label.append(`$${name}`, input);
+  return label;
+}
+
+takeParameters();
+editor.on("change", takeParameters);
+
 // Running
 
 let start = { row: 0, column: 0 }; // of the text that was sent
@@ -87,11 +148,6 @@ editor.on("change", () => {
 
 form.addEventListener("submit", takeStatement);
 form.addEventListener("formdata", ({ formData }) => formData.set("whole_text", editor.getSelectedText() && editor.getValue()));
-form.elements.parameters.addEventListener("keydown", (event) => {
-  if (event.key !== "Enter") return;
-  event.preventDefault();
-  run.click();
-});
 
 run.addEventListener("htmx:configRequest", (event) => {
   takeStatement();

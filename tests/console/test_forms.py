@@ -53,6 +53,8 @@ def test_names_branches_and_versions_are_kept(server, admin, console):
     admin.post("tables", name=f"{space}.t1", columns=[{"name": "id", "type": "int64"}])
     assert OpenForm(console, f"/tables/{space}.t1/rename").send(name="t2").headers["location"] == f"/tables/{space}.t2"
     assert admin.patch(f"tables/{space}.t2", name="t3")["name"] == f"{space}.t3"
+    admin.post("sql", 200, sql=f"CREATE VIEW {space}.v1 AS SELECT id FROM {space}.t3")
+    assert OpenForm(console, f"/views/{space}.v1/edit").send(name="v2").headers["location"] == f"/views/{space}.v2"
 
     name = put_documents(server)
     version = admin.post(f"tables/{name}/branches", name="wip")["parent_version"]

@@ -5,12 +5,14 @@ import json
 import re
 import shlex
 from datetime import date
+from urllib.parse import urlencode
 
 import lance
 import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
+from lancegate.site.urls import handler500
 from tests.support.console import OpenForm, session
 from tests.support.data import clips, customers
 from tests.support.server import PASSWORD, fresh_name, grant, wait_until
@@ -35,7 +37,7 @@ def test_mistakes_say_what_to_type(server, admin):
         "t = 5": "single quotes",
         "d > 'june'": "2024-06-30",
         "l = 1": "array_has",
-        "id": "id is not a condition",
+        "id": "is not a condition",
         "id LIKE 'a%'": "CAST(column AS text)",
         "id IN ('a', 1)": "'a': it is not a whole number",
         "id AND b": "join conditions",
@@ -218,3 +220,21 @@ def test_a_failure_leaves_the_overview_once_mended_and_is_retried_once(server, a
     owner.post(f"jobs/{second}/retry", 202)
     owner.post(f"jobs/{first}/retry", 409)
     owner.delete(f"triggers/{table}")
+
+
+def test_each_parameter_of_a_statement_has_a_field(server, visit):
+    page, sql = visit(server), "SELECT $n AS n, ${word} AS word, '$not' AS quoted"
+    page.goto(f"/sql?{urlencode({'sql': sql, 'parameters': json.dumps({'n': 2**53 + 1})})}")
+    expect(page.locator("#values label")).to_have_text(["$n", "$word"])
+    page.get_by_label("$word").fill('say "hi"')
+    page.keyboard.press("Enter")
+    expect(page.locator("#outcome td")).to_have_text([str(2**53 + 1), 'say "hi"', "$not"])
+    page.reload()
+    expect(page.get_by_label("$word")).to_have_value('say "hi"')
+    assert page.problems == []
+
+
+def test_a_crash_is_a_page_for_a_browser_and_json_for_a_program(rf):
+    replies = [handler500(rf.get("/", headers={"accept": kind})) for kind in ("text/html,*/*", "*/*")]
+    assert [each["content-type"].partition(";")[0] for each in replies] == ["text/html", "application/json"]
+    assert all(each.status_code == 500 and b"The server failed" in each.content for each in replies)

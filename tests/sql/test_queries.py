@@ -260,7 +260,7 @@ def test_json_results_are_exact(admin):
         ("SELECT * FROM t\nGROUP id 5", "line 2"),
         ("CREATE TABLE t (a INTGER)", "column 19"),
         ("UPDATE t SET a = 1 +\nWHERE b", "line 1, column 20"),
-        ("CREATE VIEW v AS SELECT 1", "column 8"),
+        ("CREATE SEQUENCE s", "column 8"),
         ("SELECT match('t', 'a', 'b')", "column 8"),
     ],
 )

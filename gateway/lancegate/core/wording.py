@@ -42,7 +42,7 @@ def _misfit(value: str, type_name: str) -> str:
 
 def _literal(found: re.Match[str]) -> str:
     value = f"'{found[2][1:-1]}'" if found[2].startswith('"') else found[2]
-    place = f"In {found[1]}, the value" if found[1] else "The value"
+    place = f"In {found[1]}, the value" if found[1] and "_cast(" not in found[1] else "The value"
     return f"{place} {_misfit(value[:_QUOTED_LENGTH], found[3])}"
 
 
@@ -95,9 +95,8 @@ _SENTENCES: dict[str, str | Callable[[re.Match[str]], str]] = {
     r"\AThere isn't a common type to coerce .{0,500} in I?LIKE": (
         "LIKE works on text. Convert the column, as in CAST(column AS text) LIKE '1%'."
     ),
-    r"\A(?:The filter (.{1,200}) does not return a boolean"
-    r"|Cannot create filter with non-boolean predicate '(.{1,200})')": (
-        r"\1\2 is not a condition. Compare it with something, as in year > 2000."
+    r"\A(?:The filter .* does not return a boolean|Cannot create filter with non-boolean predicate)": (
+        "The filter is not a condition, as it gives no boolean. Compare it with something, as in year > 2000."
     ),
     r"\APhysical plan does not support logical expression (?:Aggregate|Window)Function": (
         "An aggregate such as count() cannot be used on single rows. Use a SQL query with GROUP BY and HAVING."

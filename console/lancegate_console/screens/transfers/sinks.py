@@ -32,9 +32,9 @@ SIGN_IN = {
     "key_password": "ssl.key.password",
 }
 _LABELS = {
-    "ssl.ca.pem": "Certificate of the brokers' authority",
+    "ssl.ca.pem": "Trusted certificates",
     "ssl.certificate.pem": "TLS client certificate",
-    "ssl.endpoint.identification.algorithm": "Check of the brokers' names",
+    "ssl.endpoint.identification.algorithm": "Check of host names",
     "max.partition.fetch.bytes": "Most bytes to fetch from a partition",
 }
 OTHER_SETTINGS = {

@@ -28,7 +28,7 @@ from lancegate_console import sending
 from lancegate_console.navigation import Link, offers
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
 from lancegate_console.screens.versions import diff_views
-from lancegate_console.table_pages import open_for_reading, render_tab
+from lancegate_console.table_pages import controls, open_for_reading, render_tab
 
 TAB = "Versions"
 REFERENCES_SHOWN = 20
@@ -53,7 +53,7 @@ def timeline_url(ref: TableRef, branch: str | None = None) -> str:
 
 def _rights(table: OpenTable) -> dict[str, bool]:
     caller, ref = table.caller, table.ref
-    return {
+    return controls(table) | {
         "branch": offers(caller, Action.BRANCH, ref),
         "tag": offers(caller, Action.PUBLISH, ref),
         "publish": offers(caller, Action.PUBLISH, ref, unrestricted=True),
