@@ -1,7 +1,7 @@
 import json
 import secrets
 from base64 import b64decode
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import lance
 import pyarrow as pa
@@ -31,6 +31,11 @@ class Lake:
     catalog: str
     root: Location
 
+    def attach(self, admin, settings):
+        """A store that has only just started may be too slow at first."""
+        body = {"name": self.catalog, "root": self.root.uri, **settings}
+        wait_until(lambda: admin.http.post("/api/v1/catalogs", json=body).is_success)
+
     def put(self, data, **options):
         name = fresh_name()
         lance.write_dataset(
@@ -43,11 +48,9 @@ class Lake:
 def lake(request, admin, tmp_path):
     name, store = fresh_name("cat"), request.getfixturevalue("s3") if request.param == "s3" else None
     root = store.location(store.new_root()) if store else Location(str(tmp_path))
-    body = {"name": name, "root": root.uri, **(store.settings if store else {})}
-    wait_until(
-        lambda: admin.http.post("/api/v1/catalogs", json=body).is_success
-    )  # a store that has just started is slow
-    yield Lake(name, root)
+    lake = Lake(name, root)
+    lake.attach(admin, store.settings if store else {})
+    yield lake
     admin.http.delete(f"/api/v1/catalogs/{name}")
 
 
@@ -269,3 +272,52 @@ def test_a_job_that_is_killed_as_it_replaces_versions_goes_on_to_its_end(server,
     assert len(job["result"]["tables"][0]["tags"]) == 40
     assert files_with(server.location(table), ada) == []
     assert ids(admin, table, "trial") == ids(admin, table, "tag0")[:-1] == OTHERS
+
+
+@pytest.mark.local
+def test_a_document_leaves_its_chunks_and_their_index(server, admin, ada):
+    word, table = ada.partition("@")[0], fresh_name()
+    status(admin, f"CREATE TABLE {table} (name TEXT PRIMARY KEY, text TEXT)")
+    status(admin, f"INSERT INTO {table} VALUES ('hers', 'A letter. It is from {word}.'), ('other', 'A lantern.')")
+    query = f"SELECT c.text FROM {table} AS d, chunks(d.text, size => 40) AS c"
+    status(admin, f"CREATE MATERIALIZED VIEW {table}_chunks AS {query}")
+    run_job(admin, "index", f"{table}_chunks", column="text", type="fts")
+    status(admin, f"DELETE FROM {table} WHERE name = 'hers'")
+    status(admin, f"REFRESH MATERIALIZED VIEW {table}_chunks")
+    run_job(admin, "erase", table, filter="name = 'hers'")
+    assert files_with(server.root, word) == []
+    assert [row["text"] for row in admin.post(f"tables/{table}_chunks/search", 200, text="lantern")["results"]] == [
+        "A lantern."
+    ]
+
+
+def test_writes_during_an_erasure_all_stand_and_masks_still_follow_their_column(server, admin, ada):
+    table = server.put(people(person=ada))
+    status(admin, f"CREATE TAG 'kept' ON {table}")
+    analyst = server.person(grant(table, masks={"email": "redact"}))
+    status(admin, f"ALTER TABLE {table} RENAME COLUMN email TO address")
+    assert len(rows(analyst, f"SELECT * FROM {table} VERSION AS OF 'kept'")) == 20
+    job, added = submit_job(admin, "erase", table, filter=f"address = '{ada}'"), []
+    while admin.get(f"jobs/{job['id']}")["state"] in ("queued", "running"):
+        added.append(100 + len(added))
+        status(admin, f"INSERT INTO {table} VALUES ({added[-1]}, 'north', 'new')")
+        status(admin, f"UPDATE {table} SET tenant = 'moved' WHERE id = {added[-1] % 20}")
+    assert ended(admin, job)["state"] == "succeeded"
+    assert ids(admin, table) == OTHERS + added
+    assert values(analyst, f"SELECT email FROM {table} VERSION AS OF 'kept'") == ["***"] * 19
+    assert set(values(analyst, f"SELECT address FROM {table}")) == {"***"}
+
+
+def test_a_dry_run_tells_of_a_versioned_bucket_and_of_external_blobs(admin, s3, tmp_path):
+    store, name = replace(s3, bucket=fresh_name().replace("_", "-")), fresh_name("cat")
+    store.client.create_bucket(Bucket=store.bucket)
+    store.client.put_bucket_versioning(Bucket=store.bucket, VersioningConfiguration={"Status": "Enabled"})
+    lake = Lake(name, store.location(store.new_root()))
+    (outside := tmp_path / "scan").write_bytes(b"scan")
+    scans = lance.blob_array([outside.as_uri()] * 20)
+    table = lake.put(people().append_column(lance.blob_field("media"), scans), allow_external_blob_outside_bases=True)
+    lake.attach(admin, store.settings)
+    planned = run_job(admin, "erase", table, filter="id = 7", dry_run=True)["result"]
+    admin.delete(f"catalogs/{name}")
+    assert beyond(planned) == {"external_blobs": [], "versioned_bucket": [name], "backups": []}
+    assert planned["external_blobs"] == 1

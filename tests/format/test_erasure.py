@@ -330,3 +330,47 @@ def test_a_crash_at_any_step_leaves_every_tag_and_branch_readable_and_the_rest_i
         assert files_with(path) == files_with(path, "earlier@example.org") == []
         assert rows_at(path, points) == expected
     assert step > 10
+
+
+def test_odd_names_rare_types_lists_of_blobs_and_external_blobs_come_through(path):
+    (outside := path.with_name("outside.bin")).write_bytes(b"outside")
+    texts, item = [ADA if number == 7 else "x" for number in range(20)], lance.blob_field("item")
+    more = {
+        "größe in cm": texts,
+        "map": pa.array([[("key", each)] for each in texts], pa.map_(pa.string(), pa.string())),
+        "structs": [[{"inner": each}] if number % 2 else None for number, each in enumerate(texts)],
+        "nothing": pa.nulls(20),
+        "pair": pa.array([b"ab"] * 20, pa.binary(2)),
+    }
+    many = lance.blob_array([each.encode() * 9000 for each in texts])
+    rows = people(**more).append_column(lance.blob_field("media"), lance.blob_array([outside.as_uri()] * 20))
+    rows = rows.append_column("many", pa.ListArray.from_arrays(range(21), many, pa.list_(item)))
+    dataset = lance.write_dataset(rows, path, allow_external_blob_outside_bases=True)
+    expected = dataset.to_table(list(more), filter="id != 7").to_pylist()
+    LocalErasure(path, f"`größe in cm` = '{ADA}'", ["größe in cm"]).run()
+    assert files_with(path) == []
+    assert lance.dataset(path).to_table(list(more)).to_pylist() == expected
+    assert lance.dataset(path).take_blobs("media", indices=[0])[0].read() == b"outside"
+
+
+def test_a_table_that_loses_its_only_row_keeps_its_indexes_and_takes_new_rows(path):
+    lance.write_dataset(people(1, 7), path).create_scalar_index("tenant", "INVERTED")
+    assert LocalErasure(path).run().dropped == []
+    dataset = lance.write_dataset(people(3), path, mode="append")
+    dataset.optimize.compact_files()
+    dataset.optimize.optimize_indices()
+    assert sorted(dataset.to_table(full_text_query="north south")["id"].to_pylist()) == [0, 1, 2]
+
+
+def test_tags_from_before_and_after_a_cast_a_dropped_field_and_a_deferred_remap_keep_their_rows(path):
+    nested = [{"n": number, "text": ADA if number == 7 else "x"} for number in range(20)]
+    dataset = lance.write_dataset(people(nested=nested), path, max_rows_per_file=5)
+    dataset.create_scalar_index("email", "BTREE")
+    dataset.optimize.compact_files(defer_index_remap=True)
+    dataset.tags.create("before", dataset.version)
+    dataset.alter_columns({"path": "id", "data_type": pa.int32()})
+    dataset.drop_columns(["nested.text"])
+    expected = rows_at(path, points := ["before", (None, None)], "id != 7")
+    LocalErasure(path, "id = 7", ["id"], []).run()
+    assert files_with(path) == []
+    assert rows_at(path, points) == rows_at(path, points, "email > 'a'") == expected

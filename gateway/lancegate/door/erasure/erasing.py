@@ -101,7 +101,7 @@ class Erasing:
         ids, names = [each.record.id for each in relatives], [str(each.ref) for each in relatives]
         scrubbed = records.scrub_audit_log(self._values, ids, names)
         self._report["audit_records"] = self._report.get("audit_records", 0) + scrubbed
-        records.scrub_the_rest(self._values, ids)
+        records.scrub_the_rest(self._values, set(self._wanted.literals), ids)
         self._save()
         if not records.clear_free_space(self._values):
             self._caveat("database")

@@ -37,23 +37,30 @@ def scrub_audit_log(values: Values, ids: Collection[UUID], names: Collection[str
     return len(found)
 
 
-def scrub_the_rest(values: Values, ids: Collection[UUID]) -> None:
-    """A job of any table may quote a value in its statement or its error. One that has yet to end needs its options."""
+def scrub_the_rest(values: Values, literals: Collection[str], ids: Collection[UUID]) -> None:
+    """What concerns other tables only loses the filter's own strings, as a row's other values may be common words."""
     for model in (FailedValue, FragmentStates, Health):  # these are worked out again
         model.objects.filter(table_id__in=ids).delete()
-    if values.texts:
-        _scrub(values, Job.objects.exclude(state__in=ACTIVE), "options", "result", "error", "notes")
-        _scrub(values, LogLine.objects.all(), "text")
-        _scrub(values, Partition.objects.exclude(error=None), "error")
-        _scrub(values, View.objects.exclude(error=""), "error")
-        _scrub(values, Sink.objects.exclude(error=""), "error")
-        for delivery in Delivery.objects.filter(event=Event.JOB_FAILED):
-            if (error := values.scrub((data := delivery.payload["data"])["error"])) != data["error"]:
-                data["error"] = error
-                delivery.save(update_fields=["payload"])
-        for job in Job.objects.filter(options__has_key="parameters").exclude(state__in=ACTIVE):
-            if any(values.are_in(b64decode(packed)) for packed in job.options["parameters"].values()):  # of a statement
-                Job.objects.filter(pk=job.pk).update(options=job.options | {"parameters": {}})
+    asked, ended = Values([text for text in values.texts if text in literals]), Job.objects.exclude(state__in=ACTIVE)
+    _scrub_jobs(values, ended.filter(table_id__in=ids))
+    _scrub_jobs(asked, ended.exclude(table_id__in=ids))
+    _scrub(values, View.objects.filter(id__in=ids), "error")
+    _scrub(values, Sink.objects.filter(table_id__in=ids), "error")
+    for delivery in Delivery.objects.filter(event=Event.JOB_FAILED):
+        if (error := values.scrub((data := delivery.payload["data"])["error"])) != data["error"]:
+            data["error"] = error
+            delivery.save(update_fields=["payload"])
+
+
+def _scrub_jobs(values: Values, jobs: QuerySet[Job]) -> None:
+    if not values.texts:
+        return
+    for job in jobs.filter(options__has_key="parameters"):  # of a statement
+        if any(values.are_in(b64decode(packed)) for packed in job.options["parameters"].values()):
+            jobs.filter(pk=job.pk).update(options=job.options | {"parameters": {}})
+    _scrub(values, jobs, "options", "result", "error", "notes")
+    _scrub(values, LogLine.objects.filter(job__in=jobs), "text")
+    _scrub(values, Partition.objects.filter(split__job__in=jobs), "error")
 
 
 def _scrub(values: Values, rows: QuerySet[Any], *fields: str) -> None:
