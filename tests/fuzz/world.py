@@ -3,6 +3,7 @@
 import json
 import re
 import socket
+import uuid
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,6 @@ from urllib.parse import parse_qsl, quote
 
 from tests.support.clients import ipc_stream
 from tests.support.data import clips, picture
-from tests.support.jobs import run_job
 from tests.support.kafka import Kafka
 from tests.support.lsm import keyed
 from tests.support.models import Endpoint
@@ -98,7 +98,14 @@ class World(ExitStack):
         return self._kafka.topic()
 
     def erasure(self):
-        return run_job(self.admin, "erase", self.server.put(keyed([1, 2])), filter="id = 1")["result"]["id"]
+        """No job runs here, so its receipt is put into the database."""
+        made = uuid.uuid4()
+        receipt = dict.fromkeys(("id", "job", "user", "time", "table", "table_id", "public_key", "signature"), "a")
+        receipt |= dict.fromkeys(("rows", "rows_changed_since", "external_blobs", "audit_records"), 0)
+        values = *[made.hex] * 3, "", json.dumps(receipt | {"tables": [], "beyond_reach": []}), "2026-01-01 00:00:00"
+        columns = "id, table_id, job_id, sealed, receipt, finished_at"
+        self.server.execute(f"INSERT INTO erasure_erasure ({columns}) VALUES {values!r} RETURNING number")
+        return str(made)
 
     def sink(self):
         return self._named("sinks", brokers=[self["broker"]], topic=self["topic"], table=self["table"], enabled=False)
