@@ -62,7 +62,7 @@ def prepare(store, root, folder):
 
 def blobs(folder, ours, theirs, paths):
     def requests(table, size, numbers):
-        """Ours and the store's. No two ranges lie in one block of the cache."""
+        """Ours and the store's. No two ranges overlap."""
         if size:
             return [(blob_path(table, key, "lake"), "") for key in numbers], [(path, "") for path in paths[table]]
         starts = [number * STEP + random.Random(number).randrange(STEP - RANGE) for number in numbers]
