@@ -145,7 +145,13 @@ def openable(cell: Cell, field: pa.Field, value: Any) -> Cell:
 
 
 def blob_url(table: OpenTable, column: str, row_id: int) -> str:
-    query = {"table": str(table.ref), "column": column, "key_column": ROW_ID, "key_value": row_id, **pinned(table)}
+    query = {
+        "table": str(table.ref),
+        "column": column,
+        "key_column": ROW_ID,
+        "key_value": row_id,
+        **pinned(table, exactly=True),
+    }
     return f"{get_script_prefix().rstrip('/')}{PATH}?{urlencode(query)}"
 
 

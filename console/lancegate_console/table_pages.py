@@ -47,11 +47,16 @@ def bound(table: OpenTable) -> OpenTable:
     return table
 
 
-def pinned(table: OpenTable) -> dict[str, str | int]:
-    """Query parameters that lead back to this very version. Fresh LSM rows are in none, so a pin would hide them."""
+def pinned(table: OpenTable, *, exactly: bool = False) -> dict[str, str | int]:
+    """Query parameters that lead back to this very version. Fresh LSM rows are in none, so a pin would hide them.
+
+    For one who may not read history, a link to the version would break at the next write. Unless it must lead
+    ``exactly`` there, as one that changes a row must, it leads to the branch.
+    """
     if table.has_write_spec:
         return {}
-    return {"version": table.version} | ({"branch": table.branch} if table.branch else {})
+    line: dict[str, str | int] = {"branch": table.branch} if table.branch else {}
+    return {"version": table.version} | line if table.reads_history or exactly else line
 
 
 def latest_address(table: OpenTable, route: str = "table-data", **query: object) -> str:

@@ -5,7 +5,7 @@ from urllib.parse import parse_qs, urlsplit
 from axe_playwright_python.sync_playwright import Axe
 from django.urls import Resolver404, resolve
 
-NOT_PAGES = ("table-export", "audit-export")
+NOT_PAGES = ("table-export", "audit-export", "iam-download")
 # The rest of axe's report takes longer to leave the browser than to make.
 VIOLATIONS = "options => axe.run(options).then(report => report.violations)"
 

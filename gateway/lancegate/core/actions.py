@@ -1,10 +1,12 @@
 """What a policy can allow or deny."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 
 class Action(StrEnum):
     SELECT = "data:SelectTable"
+    READ_HISTORY = "data:ReadHistory"  # it comes with SELECT, unless a statement denies it
     INSERT = "data:InsertTable"
     UPDATE = "data:UpdateTable"
     DELETE = "data:DeleteTable"
@@ -39,3 +41,11 @@ class Mask(StrEnum):
 
     def or_stricter(self, other: "Mask | None") -> "Mask":
         return max(self, other or self, key=list(Mask).index)
+
+
+def strictest(masks: Iterable[tuple[str, Mask]]) -> dict[str, Mask]:
+    """For each name, the mask that shows least."""
+    found: dict[str, Mask] = {}
+    for name, mask in masks:
+        found[name] = mask.or_stricter(found.get(name))
+    return found

@@ -80,10 +80,13 @@ class Lineage:
         steps = (tuple(move for move in step if move.is_certain) for step in self.steps)
         return replace(self, steps=tuple(filter(None, steps)), handovers=(), dropped=(), added=(), starts_late=False)
 
+    @property
+    def moved_names(self) -> set[str]:
+        return {each for step in self.steps for move in step for each in (*move.old, *move.new)}
+
     def knows(self, name: str) -> bool:
         """Whether any version had a field of this name."""
-        moved = {each for step in self.steps for move in step for each in (*move.old, *move.new)}
-        return name in moved or name in _names((*self.fields, *self.dropped))
+        return name in self.moved_names or name in _names((*self.fields, *self.dropped))
 
     def names_for(self, name: str, fields: Iterable[Field]) -> tuple[set[str], set[str]]:
         """What the column of this name is also called, and what it may be, in a version that has these fields."""
@@ -154,7 +157,7 @@ class Lineage:
 
     def _may_be_copy(self, copy: Field, original: Field) -> bool:
         if copy.name not in self.added:
-            return any(_is_within(original.name, source) for source in self._sources_of(copy) or ())
+            return any(is_within(original.name, source) for source in self._sources_of(copy) or ())
         is_later = original.name not in self.added or self.added.index(original.name) < self.added.index(copy.name)
         return is_later and copy.may_hold(original)
 
@@ -174,8 +177,13 @@ def _names(fields: Iterable[Field]) -> list[str]:
     return sorted({name for each in fields for name in (each.name, each.long_name)})
 
 
-def _is_within(name: str, outer: str) -> bool:
+def is_within(name: str, outer: str) -> bool:
     return name == outer or name.startswith(f"{outer}.")
+
+
+def overlaps(name: str, others: Iterable[str]) -> bool:
+    """Whether it is one of these fields, lies inside one, or holds one."""
+    return any(is_within(name, other) or is_within(other, name) for other in others)
 
 
 def _follow(
@@ -188,9 +196,9 @@ def _follow(
             if certain_only and not move.is_certain:
                 continue
             starts, ends = (move.new, move.old) if backward else (move.old, move.new)
-            if any(_is_within(start, name) for start in starts for name in found):
+            if any(is_within(start, name) for start in starts for name in found):
                 reached.update(ends)
             if move.is_certain:  # what lies inside a renamed field goes with it
-                reached.update(ends[0] + name[len(starts[0]) :] for name in found if _is_within(name, starts[0]))
+                reached.update(ends[0] + name[len(starts[0]) :] for name in found if is_within(name, starts[0]))
         found |= reached
     return found

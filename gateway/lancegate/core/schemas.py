@@ -1,6 +1,6 @@
 """A schema as a flat list of its columns and their nested fields, for people to read."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -17,6 +17,7 @@ class FieldDescription:
     nullable: bool
     mask: Mask | None
     metadata: dict[str, str]
+    tags: Sequence[str]
 
     @property
     def dotted_name(self) -> str:
@@ -36,15 +37,19 @@ class FieldDescription:
 
 
 def describe_fields(
-    fields: Iterable[pa.Field], masks: Mapping[str, Mask], outer: tuple[str, ...] = ()
+    fields: Iterable[pa.Field],
+    masks: Mapping[str, Mask],
+    tags: Mapping[str, Sequence[str]] = {},
+    outer: tuple[str, ...] = (),
 ) -> list[FieldDescription]:
     described = []
     for field in fields:
         path, kind = (*outer, field.name), field.type
         metadata = {k.decode(errors="replace"): v.decode(errors="replace") for k, v in (field.metadata or {}).items()}
-        described.append(FieldDescription(path, type_name(field), field.nullable, masks.get(".".join(path)), metadata))
+        mask, own_tags = masks.get(".".join(path)), tags.get(".".join(path), ())
+        described.append(FieldDescription(path, type_name(field), field.nullable, mask, metadata, own_tags))
         while is_list(kind):
             kind = kind.value_type
         if pa.types.is_struct(kind) and not is_blob(field):
-            described += describe_fields(kind, masks, path)
+            described += describe_fields(kind, masks, tags, path)
     return described

@@ -14,20 +14,25 @@ from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action, Ma
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
-from lancegate.records.iam.models import User
-from lancegate.services.people import access, policies
+from lancegate.records.iam.models import EVERYONE, Group, User
+from lancegate.services.people import access, policies, policy_history
 from lancegate_console import fields, sending, table_names
 from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted, valid_query
 from lancegate_console.screens.people.users import group_choices, user_choices
 
-_EFFECTS = [("allow", "Allow"), ("deny", "Deny")]
+_EFFECTS = [("allow", "Allow"), ("deny", "Deny"), ("restrict", "Restrict: grant nothing, and narrow what is allowed")]
 _STATEMENT_FIELDS = ("effect", "actions", "resources", "row_filter", "masks")
 
 
 class PolicyForm(forms.Form):
     name = forms.CharField()
     users = user_choices(required=False)
-    groups = group_choices(required=False)
+    groups = fields.Choices(
+        lambda: [EVERYONE, *Group.objects.order_by("name").values_list("name", flat=True)],
+        required=False,
+        help_text=f"{EVERYONE} is every user but the admins, and those who come later too.",
+    )
+    except_groups = group_choices(required=False, help_text="The policy does not apply to their members.")
 
 
 class JsonForm(PolicyForm):
@@ -45,7 +50,10 @@ class OneStatementForm(PolicyForm):
         widget=forms.TextInput({"class": "code", "spellcheck": "false"}),
         help_text="Only these rows are visible, as in tenant = ${user.tenant}",
     )
-    masks = fields.Lines(required=False, help_text=f"One on each line, as in email: redact. Masks: {', '.join(Mask)}.")
+    masks = fields.Lines(
+        required=False,
+        help_text=f"One on each line, as in email: redact or tag:pii: redact. Masks: {', '.join(Mask)}.",
+    )
 
     def clean_masks(self) -> dict[str, str]:
         pairs = [line.rpartition(":") for line in self.cleaned_data["masks"]]
@@ -75,7 +83,7 @@ class QuestionForm(forms.Form):
 @page
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = asked_page(request, policies.list_policies(caller))
-    return render(request, "people/policies.html", {"page": found})
+    return render(request, "people/policies.html", {"page": found, "deleted": policy_history.deleted_policies(caller)})
 
 
 @page
@@ -91,12 +99,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     if name:
         policy = sending.shows_row(policies.get_policy(caller, name))
         fits_form = _fits_form(policy.statements)
-        initial = _statement_fields(policy.statements[0]) | {
-            "name": name,
-            "users": [user.name for user in policy.users.all()],
-            "groups": [group.name for group in policy.groups.all()],
-            "statements": policy.statements,
-        }
+        initial = _statement_fields(policy.statements[0]) | policy.document()
 
     def drawn(as_json: bool, data: Any) -> PolicyForm:
         form = (JsonForm if as_json else OneStatementForm)(data, initial=initial)
@@ -115,7 +118,9 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         form.errors.clear()  # it is not finished yet
     context = editing(form, "policy", name, section="People", back=reverse("policies"))
     return render(
-        request, "people/policy.html", context | {"as_json": isinstance(form, JsonForm), "fits_form": fits_form}
+        request,
+        "people/policy.html",
+        context | {"as_json": isinstance(form, JsonForm), "fits_form": fits_form, "name": name},
     )
 
 
@@ -170,11 +175,11 @@ def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     policy = sending.shows_row(policies.get_policy(caller, name))
-    holders = ", ".join(map(str, [*policy.users.all(), *policy.groups.all()])) or "nobody"
+    holders = ", ".join(map(str, [*policy.users.all(), *policy.group_names])) or "nobody"
     return confirm(
         request,
         title=f"Delete the policy {name}?",
-        consequence=f"Its allows, denies and masks stop applying at once. It is attached to {holders}.",
+        consequence=f"Its allows, denies, filters and masks stop applying at once. It is attached to {holders}.",
         back=reverse("policies"),
         action=partial(policies.delete_policy, caller, name),
     )

@@ -13,7 +13,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.iam.models import Group, User
-from lancegate.services.people import api_keys
+from lancegate.services.people import api_keys, policies
 from lancegate.services.people import users as people
 from lancegate_console import fields, sending
 from lancegate_console.attributes import Attributes
@@ -86,7 +86,7 @@ def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     initial = vars(person) | {"groups": [group.name for group in person.groups.all()], "password": ""}
     form = ChangeUserForm(submitted(request), initial=initial)
     context: dict[str, Any] = {"person": person, "form": form, "keys": api_keys.list_keys(caller, name)}
-    context["groups"] = person.groups.order_by("name").prefetch_related("policies")
+    context["policies"] = policies.reaching(person)
     return attempt(form, save) or render(request, "people/user.html", context)
 
 

@@ -84,7 +84,7 @@ def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRes
         raise NotFound("There is no such row in this version.")
     context = {
         "row": rows[0],
-        "pinned": urlencode(pinned(table)),
+        "pinned": urlencode(pinned(table, exactly=True)),
         "has_vectors": bool(search.vector_columns(table)),
         "back": urlencode({"back": request.GET.get("back", "")}),
         "key": _key_query(table, rows[0]),

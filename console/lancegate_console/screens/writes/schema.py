@@ -16,6 +16,7 @@ from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import freshness, meaning
+from lancegate.door.people import tagging
 from lancegate.door.writes import columns, table_states
 from lancegate.services.writes import schemas
 from lancegate_console import sending
@@ -48,7 +49,9 @@ class CommentForm(forms.Form):
 @page
 def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "describe")
-    context: dict[str, Any] = {"fields": describe_fields(table.schema, table.masks), "key": primary_key(table.schema)}
+    context: dict[str, Any] = {"fields": describe_fields(table.schema, table.masks, tagging.tags_in(table))}
+    context |= {"key": primary_key(table.schema), "may_tag": tagging.may_tag(caller, table.ref)}
+    context["tags_left"] = [each for each in tagging.list_tags(table) if not each.is_present]
     context["comment"] = comment_of(table.schema)
     embedded = {meaning.passage_column(table, each) for each in meaning.columns(table)}
     context["embeddable"] = [each for each in text_columns(table) if each not in embedded]

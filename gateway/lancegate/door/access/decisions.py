@@ -8,6 +8,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Forbidden
 from lancegate.core.names import TableRef
+from lancegate.door.people import labels
 from lancegate.door.transfers import dead_letters
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result
@@ -16,20 +17,29 @@ from lancegate.records.iam import evaluator
 from lancegate.records.iam.evaluator import Decision, Principal, Resource
 from lancegate.records.iam.principals import principal_of
 
-_READING = (Action.SELECT, Action.USE_MODEL, Action.READ_AUDIT)
+NEEDS_ALL = f"It also needs {Action.SELECT} with no row filter and no mask."
+_READING = (Action.SELECT, Action.READ_HISTORY, Action.USE_MODEL, Action.READ_AUDIT)
 
 
 def decide(principal: Principal, action: Action, resource: Resource) -> Decision:
-    """What the policies say, except that dead letters are only for those who see all of their table."""
-    decision = evaluator.decide(principal, action, resource)
-    if decision.allowed and action is Action.SELECT and not principal.is_admin and isinstance(resource, TableRef):
+    """What the policies say, given the table's labels. Dead letters are only for those who see all of their table."""
+    decision = _with_labels(principal, action, resource)
+    is_read = action in (Action.SELECT, Action.READ_HISTORY)
+    if decision.allowed and is_read and not principal.is_admin and isinstance(resource, TableRef):
         sources = dead_letters.sources_of(resource)
-        if not all(evaluator.decide(principal, action, source).is_unrestricted for source in sources):
+        if not all(_with_labels(principal, Action.SELECT, source).is_unrestricted for source in sources):
             return Decision(
                 False,
                 f"It holds a sink's dead letters, which need {action} with no filter or mask on the sink's table.",
             )
     return decision
+
+
+def _with_labels(principal: Principal, action: Action, resource: Resource) -> Decision:
+    decision = evaluator.decide(principal, action, resource)
+    is_needed = decision.masking and labels.labelled_tables(None)
+    record = registry.find_table(resource) if is_needed and isinstance(resource, TableRef) else None
+    return labels.applied(decision, record.id if record else None)
 
 
 def evaluate(
@@ -57,7 +67,7 @@ def evaluate(
     if unrestricted and decision.allowed:
         reading = decide(principal, Action.SELECT, resource)
         if not (decision.is_unrestricted and reading.is_unrestricted):
-            return Decision(False, f"It also needs {Action.SELECT} with no row filter and no mask.")
+            return Decision(False, NEEDS_ALL)
     return decision
 
 
@@ -83,8 +93,13 @@ def require(
 
 def require_to_manage(caller: Caller, detail: str) -> int:
     """As ``require``, for a change to a user, group or policy. It gives the id of the record."""
-    _allowed(caller, Action.MANAGE_IAM, None, detail)
-    return log.record(entry(caller, Action.MANAGE_IAM, True, None, detail))[0]
+    return require_to_manage_all(caller, [detail])[0]
+
+
+def require_to_manage_all(caller: Caller, details: Sequence[str]) -> list[int]:
+    """As ``require_to_manage``, with a record for each of several changes."""
+    _allowed(caller, Action.MANAGE_IAM, None, details[0])
+    return log.record(*(entry(caller, Action.MANAGE_IAM, True, None, detail) for detail in details))
 
 
 def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail: str) -> log.Entry:

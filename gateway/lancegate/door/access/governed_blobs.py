@@ -28,7 +28,9 @@ class Cell(NamedTuple):
 
 class BlobsByKey:
     def __init__(self, table: OpenTable, column: str, key: pa.Field, named_by: pa.Field) -> None:
-        table.expect(Action.SELECT)
+        self._present: BlobsByKey | None = BlobsByKey(table._present, column, key, named_by) if table._present else None
+        if self._present is None:
+            table.expect(Action.SELECT)
         self._path = split_path(column, table.schema.names)
         for name in (self._path[0], *({key.name, named_by.name} - {scans.ROW_ID})):
             table.clear_field(name)
@@ -37,6 +39,14 @@ class BlobsByKey:
 
     def cells(self, values: set[Hashable]) -> dict[Hashable, list[Cell]]:
         """Up to two rows for each key: a second is enough to know that it is not unique."""
+        cells = self._cells(values)
+        if self._present is None:
+            return cells
+        present = self._present.cells(values)
+        names = {value: found[0].name for value, found in present.items() if found}
+        return {each: [Cell(names.get(each), partial(_unchanged, cells[each], present[each]))] for each in values}
+
+    def _cells(self, values: set[Hashable]) -> dict[Hashable, list[Cell]]:
         cells: dict[Hashable, list[Cell]] = defaultdict(list)
         undecided = set(values)
         with predicates.hiding_row_values(self._table):
@@ -70,6 +80,17 @@ class BlobsByKey:
         wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
         scanned: Iterable[pa.RecordBatch] = cells.read(snapshot, wanted, late_materialization=True)
         return scanned
+
+
+def _unchanged(earlier: list[Cell], present: list[Cell]) -> Source | None:
+    """A row that never was answers as one that has gone or changed."""
+    if earlier and present:
+        then, now = earlier[0].locate(), present[0].locate()
+        if (then and then.identity) == (now and now.identity):
+            return now
+    raise Forbidden(
+        f"That row has changed or moved since this version, which needs {Action.READ_HISTORY}. Run the query again."
+    )
 
 
 def by_row_id(table: OpenTable, column: str, row_ids: list[int]) -> list[Source | None]:

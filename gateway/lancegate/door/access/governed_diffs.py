@@ -32,6 +32,7 @@ class TwoVersions:
     def __init__(self, before: OpenTable, after: OpenTable, columns: Mapping[str, str]) -> None:
         before.expect(Action.SELECT)
         after.expect(Action.SELECT)
+        after.expect_history()
         self._tables, self._names = (before, after), list(columns)
         self._sides = _side(before, list(columns.values())), _side(after, self._names)
 

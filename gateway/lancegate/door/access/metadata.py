@@ -18,6 +18,7 @@ from lancegate.core.versions import Branch, Tag, Version
 from lancegate.core.write_specs import WriteSpec
 from lancegate.door.access import snapshots, tables
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.people import lineage
 from lancegate.engine import fragments
 from lancegate.engine.format import file_versions
 from lancegate.engine.lsm import compaction, specs, state
@@ -64,11 +65,13 @@ def _without_sizes(table: OpenTable, found: dict[str, Reference]) -> dict[str, R
 
 
 def version_numbers(table: OpenTable) -> list[int]:
-    return table._snapshot.versions()
+    return table._snapshot.versions() if table.reads_history else [table.version]
 
 
 def versions(table: OpenTable, numbers: list[int]) -> list[Version]:
     found = history.describe(table._snapshot, numbers)
+    if not table.reads_history:
+        found = [replace(each, row_change=None) for each in found]
     return [replace(each, rows=None, row_change=None) for each in found] if table.is_filtered else found
 
 
@@ -77,6 +80,10 @@ def version_at(table: OpenTable, when: datetime) -> int | None:
     timeline = Timeline(table._snapshot)
     earlier = timeline.versions[: timeline.count_until(when)]
     return earlier[-1] if earlier and (earlier[-1] == table.version or earlier[-1] + 1 in timeline.versions) else None
+
+
+def column_lineage(table: OpenTable) -> lineage.View:
+    return lineage.view(table.record, table._snapshot)
 
 
 def latest_in_force(table: OpenTable, numbers: Collection[int]) -> int | None:

@@ -11,7 +11,7 @@ from functools import cached_property
 import pyarrow as pa
 from cachetools import LRUCache
 
-from lancegate.core.actions import Mask
+from lancegate.core.actions import Mask, strictest
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions import scan
 from lancegate.core.names import LATEST
@@ -63,6 +63,7 @@ def bind(decision: Decision, record: Table, snapshot: Snapshot) -> Rules:
         history and history.revision,
         record.full_name,
         decision.row_filters,
+        tuple(decision.labelled.items()),
         *statements,
     )
     with _lock:
@@ -99,7 +100,9 @@ def _as_named_in(view: lineage.View, decision: Decision, record: Table) -> Decis
         tuple(text for text in group if not (misleading and lineage.names_in(text, misleading)))
         for group in decision.row_filters
     )
-    return replace(decision, row_filters=row_filters, masks=view.masks(decision.statements, record.ref))
+    labelled = [(name, mask) for column, mask in decision.labelled.items() for name in view.names_of(column)]
+    masks = strictest([*view.masks(decision.statements, record.ref).items(), *labelled])
+    return replace(decision, row_filters=row_filters, masks=masks)
 
 
 def digest(decision: Decision) -> str:

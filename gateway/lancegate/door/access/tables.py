@@ -16,6 +16,7 @@ from lancegate.core.errors import ColumnNotFound, LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access import decisions, rules, snapshots
 from lancegate.door.catalogs import locating
+from lancegate.door.people import labels
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result
@@ -47,6 +48,7 @@ class OpenTable:
     _write_lock: _WriteLock | None  # of the change that this handle was given to
     _maker: InitVar[object]
     is_for_refresh: bool = False  # of a materialized view, which nothing else may write
+    _present: "OpenTable | None" = None  # on a handle that gives only those blobs which this one still has
 
     def __post_init__(self, maker: object) -> None:
         if maker is not _KERNEL:
@@ -109,6 +111,11 @@ class OpenTable:
         return not self._decision.is_unrestricted
 
     @property
+    def reads_history(self) -> bool:
+        """False for a caller who is kept to each branch's latest version."""
+        return not self._decision.hides_history
+
+    @property
     def has_steady_rows(self) -> bool:
         """False if the row filter depends on the time or on chance."""
         return self._rules.is_steady
@@ -116,7 +123,7 @@ class OpenTable:
     @property
     def rows_key(self) -> Hashable:
         """For caches: equal for handles that see the same rows, if those are steady. It ignores masks."""
-        return self._snapshot.serial, self._rules.row_filter
+        return self._snapshot.serial, self._rules.row_filter, self._present and self._present.rows_key
 
     @property
     def rules_digest(self) -> str:
@@ -129,6 +136,8 @@ class OpenTable:
     def is_current(self) -> bool:
         """Whether opening the table again would give the same rights and the same version. It does not block."""
         expires_at = self.caller.expires_at
+        if self._present is not None and not self._present.is_current():
+            return False
         return (
             self._stamp.holds() and self._snapshot.is_current() and (expires_at is None or timezone.now() < expires_at)
         )
@@ -158,6 +167,11 @@ class OpenTable:
             if not (decision := decisions.evaluate(self.caller, action, self.ref, unrestricted=True)).allowed:
                 self.refuse(decision.reason)
 
+    def expect_history(self) -> None:
+        if not self.reads_history:
+            reason = decisions.evaluate(self.caller, Action.READ_HISTORY, self.ref).reason
+            decisions.refuse(self.caller, Action.READ_HISTORY, self.ref, f"Only the latest version is open. {reason}")
+
     def refuse(self, reason: str) -> NoReturn:
         decisions.refuse(self.caller, self.actions[0], self.ref, reason)
 
@@ -169,11 +183,15 @@ class OpenTable:
         record, snapshot = _locate(self.ref, self.at)
         if record.id != self.id:
             raise TableNotFound(f"The table {self.ref} was dropped or renamed meanwhile.")
-        return self._with(record=record, _snapshot=snapshot)
+        return self._on(snapshot, record=record)
 
     def moved_to(self, at: At) -> "OpenTable":
         """The same rights at another point in the table's history. It writes no audit record."""
-        return self._with(_snapshot=snapshots.snapshot_of(self.record, at))
+        is_elsewhere = (at.branch, at.version) != (self.branch, self.version)
+        is_kept = is_elsewhere and _is_kept_from(self._decision, self.actions, at)
+        if is_kept and at.version != snapshots.snapshot_of(self.record, At(branch=at.branch)).version:
+            self.expect_history()
+        return self._on(snapshots.snapshot_of(self.record, at))
 
     def without_fresh_rows(self) -> "OpenTable":
         return self._with(_snapshot=self._snapshot.base)
@@ -181,6 +199,10 @@ class OpenTable:
     def for_request(self, request: RequestId) -> "OpenTable":
         """The same rights, with writes that are made once for this id in place of the caller's own."""
         return self._with(caller=replace(self.caller, request=request))
+
+    def _on(self, snapshot: Snapshot, **parts: Any) -> "OpenTable":
+        """Labels are stored before the values that they cover, so they are looked up after the version is."""
+        return self._with(_snapshot=snapshot, _decision=labels.applied(self._decision, self.id), **parts)
 
     def _with(self, **parts: Any) -> "OpenTable":
         return replace(self, _maker=_KERNEL, **parts)
@@ -194,7 +216,7 @@ class OpenTable:
         if self.is_restricted or not (
             Action.SELECT in self.actions or decisions.may(self.caller, Action.SELECT, self.ref, unrestricted=True)
         ):
-            self.refuse(f"It also needs {Action.SELECT} with no row filter and no mask.")
+            self.refuse(decisions.NEEDS_ALL)
 
 
 def open_table(
@@ -231,16 +253,28 @@ def _decide_and_open(
     """Only refusals and failures are recorded."""
     stamp = changes.stamp()
     decision = decisions._allowed(caller, action, ref, detail, also=also, unrestricted=unrestricted)
+    actions = tuple(dict.fromkeys((action, *also)))
+    is_kept = _is_kept_from(decision, actions, at)
     try:
-        record, snapshot = _locate(ref, at)
+        # The latest version is then opened even if it is named by its number, which would leave out its fresh rows.
+        record, snapshot = _locate(ref, At(branch=at.branch) if is_kept else at)
     except LancegateError as error:
         entry = decisions.entry(caller, action, True, ref, f"{detail} {error.message}".strip())
         log.record_refusal(entry._replace(result=log.result_of(error)))
         raise
-    actions = tuple(dict.fromkeys((action, *also)))
     if record.catalog.read_only and any(each not in _LEAVE_STORAGE_ALONE for each in actions):
         decisions.refuse(caller, action, ref, f"The catalog {ref.catalog!r} is read-only.", detail)
-    return OpenTable(caller, ref, actions, record, decision, snapshot, stamp, None, _KERNEL)
+    table = OpenTable(caller, ref, actions, record, labels.applied(decision, record.id), snapshot, stamp, None, _KERNEL)
+    if unrestricted and table.is_restricted:  # it has been labelled since the decision
+        table.refuse(decisions.NEEDS_ALL)
+    if is_kept and at.version != snapshot.version:
+        table.expect_history()
+    return table
+
+
+def _is_kept_from(decision: Decision, actions: tuple[Action, ...], at: At) -> bool:
+    """Upkeep works on the version that it was planned for, and shows no value."""
+    return decision.hides_history and at.is_pinned and actions != (Action.MAINTAIN,)
 
 
 def _locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:

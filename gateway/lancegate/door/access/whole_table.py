@@ -1,6 +1,8 @@
 """The second way to data: the engine's snapshot, with no row filter and no mask."""
 
 from lancegate.core.actions import Action
+from lancegate.core.names import At
+from lancegate.door.access import snapshots
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.snapshots import Snapshot
 
@@ -9,6 +11,12 @@ def snapshot(table: OpenTable) -> Snapshot:
     """For a caller who may read every row and column anyway."""
     table._expect_to_read_everything()
     return table._snapshot
+
+
+def merge_base(table: OpenTable, at: At) -> Snapshot:
+    """An earlier version that a publish compares with, even for a caller who may not read history. Show none of it."""
+    table._expect_to_read_everything()
+    return snapshots.snapshot_of(table.record, at)
 
 
 def for_upkeep(table: OpenTable) -> Snapshot:

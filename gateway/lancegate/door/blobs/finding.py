@@ -67,7 +67,11 @@ class BlobColumn:
     """One caller's way to the blobs of one column. Every key that is asked for is audited before it is answered."""
 
     def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
-        self.table = table = unaudited.open_table(caller, ref, Action.SELECT, at, detail="blob")
+        self.table = table = (
+            unaudited.open_for_row_ids(caller, ref, at, detail="blob")
+            if key_column == scans.ROW_ID
+            else unaudited.open_table(caller, ref, Action.SELECT, at, detail="blob")
+        )
         if not holds_bytes(field := _field_at(table, split_path(column, table.schema.names))):
             raise InvalidInput(f"The column {column!r} holds {type_name(field)}, not blobs.", field="column")
         self._key = key_field(table, key_column)

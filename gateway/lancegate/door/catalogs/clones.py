@@ -14,7 +14,7 @@ from lancegate.door.access import authors, commits, decisions, tables, unaudited
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import bases, locating, reserving, stores
-from lancegate.door.people import lineage
+from lancegate.door.people import carrying, lineage
 from lancegate.engine.format.paths import TREE
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import from_lance, is_s3
@@ -55,7 +55,8 @@ def clone_table(
         if exist_ok and locating.exists(target):
             return
         with commits.write_lock(table, Change.CLONE) as current, reserving.new_table(caller, catalog, target) as record:
-            snapshot = whole_table.snapshot(current.moved_to(at))
+            snapshot = whole_table.snapshot(cloned := current.moved_to(at))
+            carrying.carry(record.id, carrying.of_every_column(cloned))
             if shallow:
                 inherited = Clone.objects.filter(table_id=table.id).values_list("source_id", "branch", "version")
                 for source_id, branch, version in [(table.id, snapshot.branch, snapshot.version), *inherited]:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import partial
 
 import pyarrow as pa
 from django.conf import settings
@@ -23,6 +22,7 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.blobs import disk_cache
 from lancegate.door.catalogs import clones, locating, polaris_entries, renaming, reserving, stores, trash
 from lancegate.door.derived import view_guards
+from lancegate.door.people import carrying
 from lancegate.door.versions import protection
 from lancegate.door.writes import row_writes, table_states
 from lancegate.engine.snapshots import has_versions
@@ -53,10 +53,12 @@ def create_table(
     properties: Mapping[str, str] | None = None,
     ingest: bool = False,
     declared: pa.Schema | None = None,
+    flows: carrying.Flows = (),
 ) -> Created:
     """Overwriting keeps the table's id and history. ``ingest`` is as for ``incoming.reference_vetter``.
 
     ``declared`` is the schema of an empty table whose computed columns have been checked. Rows bring none along.
+    ``flows`` is for rows that come from other tables.
     """
     schema = computed.undeclared(widened(rows.schema)) if declared is None else declared
     decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
@@ -67,7 +69,7 @@ def create_table(
             return Created(earlier.version, is_new=earlier.version == 1)
         if mode is not CreateMode.CREATE and locating.exists(ref):
             try:
-                return _create_again(caller, ref, rows, schema, mode, ingest)
+                return _create_again(caller, ref, rows, schema, mode, ingest, flows)
             except TableNotFound:  # it was only declared, or has just been dropped
                 for stub in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
                     with polaris_entries.removing(stub):
@@ -75,6 +77,7 @@ def create_table(
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
         typed = incoming.conformed(rows, schema, vet)
         with reserving.new_table(caller, catalog, ref, properties) as record:
+            carrying.carry(record.id, flows)
             version = engine.create(
                 stores.location_of(record),
                 typed.schema,
@@ -92,12 +95,22 @@ def open_to_replace(caller: Caller, ref: TableRef) -> OpenTable:
 
 
 def _create_again(
-    caller: Caller, ref: TableRef, rows: pa.RecordBatchReader, schema: pa.Schema, mode: CreateMode, ingest: bool
+    caller: Caller,
+    ref: TableRef,
+    rows: pa.RecordBatchReader,
+    schema: pa.Schema,
+    mode: CreateMode,
+    ingest: bool,
+    flows: carrying.Flows,
 ) -> Created:
     if mode is CreateMode.EXIST_OK:
         return Created(metadata.look_up(ref)[1], is_new=False)
     table = open_to_replace(caller, ref)
-    replace = partial(row_writes.replace_rows, rows=rows, schema=schema, ingest=ingest)
+
+    def replace(current: OpenTable) -> commits.Written:
+        carrying.carry(current.id, flows)
+        return row_writes.replace_rows(current, rows, schema, ingest=ingest)
+
     return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 

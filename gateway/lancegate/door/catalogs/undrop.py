@@ -20,6 +20,7 @@ from lancegate.door.access import decisions
 from lancegate.door.catalogs import clones, listings, locating, renaming, reserving, stores, trash
 from lancegate.door.catalogs.trash import Stage
 from lancegate.door.derived import views
+from lancegate.door.people import labels
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import roots
 from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace
@@ -35,9 +36,10 @@ class Contents:
     latest_cascades: set[UUID]  # the tables that ``undrop_namespace`` would bring back
 
 
-def _is_theirs(caller: Caller, ref: TableRef) -> bool:
+def _is_theirs(caller: Caller, entry: DroppedTable) -> bool:
     """Whoever views as another user sees that user's trash, and cannot change it."""
-    return decisions.may(replace(caller, viewed_by=""), Action.DROP_TABLE, ref, unrestricted=True)
+    decision = decisions.evaluate(replace(caller, viewed_by=""), Action.DROP_TABLE, entry.ref, unrestricted=True)
+    return labels.applied(decision, entry.pk).is_unrestricted
 
 
 def _newest_first(catalog: str | None = None) -> Iterator[DroppedTable]:
@@ -49,7 +51,7 @@ def list_dropped(caller: Caller, within: NamespaceRef | None = None) -> list[Dro
     decisions.note_read(caller, listings.LIST, within, "dropped tables")
     path = list(within.path) if within else []
     found = _newest_first(within.catalog if within else None)
-    return [each for each in found if each.name[:-1][: len(path)] == path and _is_theirs(caller, each.ref)]
+    return [each for each in found if each.name[:-1][: len(path)] == path and _is_theirs(caller, each)]
 
 
 def contents(caller: Caller, within: NamespaceRef | None, *, after: str = "", limit: int) -> Contents:
@@ -71,7 +73,7 @@ def _of_latest_cascades(found: list[DroppedTable]) -> list[DroppedTable]:
 def describe(caller: Caller, table_id: UUID) -> DroppedTable:
     decisions.note_read(caller, listings.LIST, None, f"dropped table {table_id}")
     entry = trash.entries().exclude(stage=Stage.PURGING).filter(pk=table_id).first()
-    if entry is None or not _is_theirs(caller, entry.ref):
+    if entry is None or not _is_theirs(caller, entry):
         raise TableNotFound(f"The trash holds no table {table_id}.")
     return entry
 
@@ -82,7 +84,7 @@ def _authorized(caller: Caller, which: Which, detail: str) -> DroppedTable:
     assert isinstance(ref, TableRef)
     decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail=detail)
     entry = entry or next((each for each in _newest_first(ref.catalog) if tuple(each.name) == ref.parts[1:]), None)
-    if entry is None:
+    if entry is None or not _is_theirs(caller, entry):
         raise TableNotFound(f"The trash holds no table {ref}.")
     reserving.writable_catalog(caller, Action.DROP_TABLE, ref)
     return entry

@@ -34,7 +34,9 @@ def mark_of(source: OpenTable) -> Mark:
 
 
 def as_it_was(source: OpenTable, mark: Mark) -> OpenTable | None:
-    """None if that version is gone."""
+    """None if that version is gone, or the caller may not read it."""
+    if not source.reads_history and source.version != mark["version"]:
+        return None
     try:
         earlier = source.moved_to(At(mark["version"], branch=source.branch))
     except LancegateError:

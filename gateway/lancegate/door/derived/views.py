@@ -23,11 +23,13 @@ from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access import decisions, idempotency
 from lancegate.door.catalogs import listings, locating, polaris_entries, renaming, reserving, stores
 from lancegate.door.derived import view_guards
+from lancegate.door.people import carrying, labels
 from lancegate.engine.writes import datasets
 from lancegate.records.catalog.models import Catalog, Namespace, Table
 from lancegate.records.catalog.registry import ensure_namespaces
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.principals import principal_of
+from lancegate.records.iam.statements import Statement
 from lancegate.records.jobs import owners
 from lancegate.records.lineage.models import DetachedTable
 from lancegate.records.views import registry
@@ -40,6 +42,7 @@ class Draft:
 
     view: View
     sources: Sequence[Source]
+    flows: carrying.Flows  # for a materialized one
 
 
 def require_to_read(caller: Caller, view: View, ref: TableRef, *, unrestricted: bool = False) -> None:
@@ -53,10 +56,22 @@ def require_to_read(caller: Caller, view: View, ref: TableRef, *, unrestricted: 
     sources = [name for each in view.sources.all() if (name := registry.name_now(each.source_id))]
     rules = [each for each in decision.statements if each.masks or (each.row_filter and decision.row_filters)]
     is_passed_on = rules and all(rule.covers(source.parts) for rule in rules for source in sources)
-    if not (decision.is_unrestricted or is_passed_on):
+    if not (decision.is_unrestricted or is_passed_on) or _misses_a_tag(view, decision.statements):
         reason = "A row filter or a mask cannot apply to a plain view. Put it on the view's tables."
         decisions.refuse(caller, Action.SELECT, ref, reason, "view")
     decisions.note_read(caller, Action.SELECT, ref, "view")
+
+
+def _misses_a_tag(view: View, statements: Sequence[Statement]) -> bool:
+    """Whether one of these masks a tag that a table of the view has, and does not cover that table."""
+    return any(
+        tag in rule.tag_masks and not rule.covers(name.parts)
+        for rule in statements
+        if rule.tag_masks
+        for table_id in registry.tables_read(view)
+        if (name := registry.name_now(table_id))
+        for _, tag in labels.tags_of(table_id)
+    )
 
 
 def named(ref: TableRef, *, materialized: bool | None = None) -> View:
@@ -136,6 +151,7 @@ def create_materialized(caller: Caller, ref: TableRef, draft: Draft, schema: pa.
         with reserving.new_table(caller, catalog, ref) as record:
             draft.view.id, draft.view.tried_at = record.id, timezone.now()
             _save(caller, draft)
+            carrying.carry(record.id, draft.flows)
             return datasets.create(
                 stores.location_of(record),
                 pa.schema(map(conforming.writable_field, widened(schema))),

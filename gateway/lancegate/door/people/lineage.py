@@ -9,7 +9,7 @@ from uuid import UUID
 import pyarrow as pa
 
 from lancegate.core import changes
-from lancegate.core.actions import Mask
+from lancegate.core.actions import Mask, strictest
 from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.expressions import Kind, tokenize_row_filter
 from lancegate.core.lineage import Change, Field, Ids, Lineage, Move
@@ -43,13 +43,17 @@ class View:
             return {name}, {each.name for each in self.fields}
         return self.lineage.names_for(name, self.fields)
 
+    def names_of(self, name: str) -> set[str]:
+        """Each name that the column of this one has, or may have, in any version."""
+        return set.union(*self.lineage.names_for(name, self.fields))
+
     def masks(self, statements: Iterable[Statement], ref: TableRef) -> dict[str, Mask]:
-        masks: dict[str, Mask] = {}
-        for statement in statements:
-            for column, mask in statement.masks.items():
-                for name in set.union(*self.mask_names(statement, column, ref)):
-                    masks[name] = mask.or_stricter(masks.get(name))
-        return masks
+        return strictest(
+            (name, mask)
+            for statement in statements
+            for column, mask in statement.masks.items()
+            for name in set.union(*self.mask_names(statement, column, ref))
+        )
 
     def misleading_names(self, statement: Statement) -> set[str]:
         """The names in a statement's row filter that here stand for other columns than when it was saved."""

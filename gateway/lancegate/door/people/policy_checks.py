@@ -20,7 +20,8 @@ from lancegate.door.people import lineage
 from lancegate.door.people.lineage import View
 from lancegate.engine.reads import filters, scans
 from lancegate.records.catalog.models import Catalog, Namespace, Table
-from lancegate.records.iam.statements import PLACEHOLDER, Statement, actions_named, parse_statements
+from lancegate.records.iam.statements import PLACEHOLDER, Effect, Statement, actions_named, parse_statements
+from lancegate.records.labels.models import ColumnTag
 
 _FOLLOWED_AT_ONCE = 50  # tables under a pattern whose columns are noted as it is saved; the scheduler does the rest
 
@@ -63,7 +64,7 @@ def _is_mistaken(statement: Statement, pattern: NamePattern) -> bool:
         return True
     if Table.objects.filter(full_name=name).exists():
         return False
-    is_miscased = not statement.allows and Table.objects.filter(full_name__iexact=name).exists()
+    is_miscased = statement.effect is not Effect.ALLOW and Table.objects.filter(full_name__iexact=name).exists()
     return is_miscased or Namespace.objects.filter(full_name=name).exists()
 
 
@@ -126,7 +127,7 @@ def views(patterns: Iterable[NamePattern], look: Look = known_view) -> Iterator[
 
 
 def _check_columns(statement: Statement) -> None:
-    if statement.row_filter is None and not statement.masks:
+    if not statement.narrows:
         return
     exact = [pattern for pattern in statement.resources if not pattern.is_prefix and len(pattern.parts) > 2]
     for catalog, *path, name in (pattern.parts for pattern in exact):
@@ -151,7 +152,7 @@ def _check_columns(statement: Statement) -> None:
 def check_masks(statement: Statement) -> None:
     """Each mask must fit one of the statement's tables, if it has any."""
     unbound, columns = dict(statement.masks), set()
-    for _, view in views(statement.resources):
+    for _, view in views(statement.resources) if unbound else ():
         columns |= {field.name for field in view.fields}
         for column, mask in list(unbound.items()):
             certain, _ = view.lineage.names_for(column.replace("`", "").casefold(), view.fields)
@@ -162,6 +163,13 @@ def check_masks(statement: Statement) -> None:
     for column in unbound if columns else ():
         tables = ", ".join(map(str, statement.resources))
         raise InvalidInput(f"The mask on {column!r} names no column of {tables}.{_closest(column.casefold(), columns)}")
+
+
+def check_tags(statement: Statement) -> None:
+    """Only for a finding: a policy may well be written before any column is tagged."""
+    known = set(ColumnTag.objects.values_list("tag", flat=True).distinct())
+    for tag in sorted(statement.tag_masks.keys() - known):
+        raise InvalidInput(f"No column has the tag {tag!r}.{_closest(tag, known)}")
 
 
 def check_row_filter(text: str, schemas: dict[TableRef, pa.Schema]) -> None:

@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from lancegate.core.actions import SERVER_ACTIONS, Action
@@ -12,12 +13,13 @@ from lancegate.core.guards import State
 from lancegate.core.lineage import Lineage
 from lancegate.core.names import NamePattern, TableRef
 from lancegate.door.access import decisions, metadata
-from lancegate.door.people import lineage, policy_checks
+from lancegate.door.people import labels, lineage, policy_checks
 from lancegate.door.people.lineage import View
 from lancegate.records.catalog.models import Namespace, Table
 from lancegate.records.iam.models import Policy
 from lancegate.records.iam.principals import load_all_statements
 from lancegate.records.iam.statements import PLACEHOLDER, Statement, parse_statements
+from lancegate.records.labels.models import ColumnOrigin
 from lancegate.records.lineage import detached
 from lancegate.records.lineage.models import ColumnHistory
 from lancegate.records.views.registry import plain_ref, plain_views
@@ -47,12 +49,12 @@ def find(caller: Caller) -> list[RuleFinding]:
     ]
     doubted = {row.table_id: row for row in ColumnHistory.objects.filter(has_doubts=True)}
     ids = ColumnHistory.objects.filter(has_doubts=True).values("table_id")
-    binding = [each for each in load_all_statements() if each.allows and each.restricts]
+    binding = [each for each in load_all_statements() if each.narrows]
     for table in Table.objects.filter(id__in=ids, state=Table.State.PRESENT):
         row = doubted.get(table.id)
         for statement in binding:
             if row and statement.covers(table.ref.parts):
-                found += _doubts(statement, table.ref, lineage.last_seen(row))
+                found += _doubts(statement, table, lineage.last_seen(row))
     return found
 
 
@@ -85,12 +87,14 @@ def _misfits(statement: Statement, document: dict[str, object]) -> Iterator[Rule
         policy_checks.check_names(statement, document)
         if statement.masks:
             policy_checks.check_masks(statement)
+        if statement.tag_masks:
+            policy_checks.check_tags(statement)
         if statement.row_filter is not None:
             _check_filter_fits_one(statement, statement.row_filter)
     except InvalidInput as error:
         yield finding(statement.resources[0], error.message)
         return
-    for pattern in statement.resources if statement.restricts and statement.actions - SERVER_ACTIONS else ():
+    for pattern in statement.resources if statement.protects and statement.actions - SERVER_ACTIONS else ():
         if not _names_something(pattern):
             yield finding(pattern, f"{pattern} matches no table.{policy_checks.suggestion(pattern)}")
 
@@ -117,12 +121,17 @@ def _check_filter_fits_one(statement: Statement, row_filter: str) -> None:
         raise failure
 
 
-def _doubts(statement: Statement, ref: TableRef, view: View) -> Iterator[RuleFinding]:
+def _doubts(statement: Statement, table: Table, view: View) -> Iterator[RuleFinding]:
+    ref = table.ref
+
     def finding(problem: str) -> RuleFinding:
         return RuleFinding(UNCERTAIN_COLUMNS, statement.policy, ref, f"In {statement}: {problem}")
 
-    for column in statement.masks:
-        possible = view.mask_names(statement, column, ref)[1]
+    doubted = {column: view.mask_names(statement, column, ref)[1] for column in statement.masks}
+    for column, tag in labels.tags_of(table.id) if statement.tag_masks else ():
+        if tag in statement.tag_masks:
+            doubted.setdefault(column, view.lineage.names_for(column, view.fields)[1])
+    for column, possible in doubted.items():
         if names := [field.name for field in view.fields if field.name in possible]:
             yield finding(f"What became of {column!r} is not certain, so its mask also covers {', '.join(names)}.")
     if moved := sorted(view.misleading_names(statement)):
@@ -152,9 +161,10 @@ def _state(found: Lineage) -> State:
 
 def _follow_new_tables() -> None:
     """Note the columns of each table that a mask or filter has come to cover, before a vacuum can take its past."""
-    patterns = {each for rule in load_all_statements() if rule.allows and rule.restricts for each in rule.resources}
+    patterns = {each for rule in load_all_statements() if rule.narrows for each in rule.resources}
     known = set(ColumnHistory.objects.values_list("table_id", flat=True)) if patterns else set()
-    for table in policy_checks.matching(patterns):
+    copies = Table.objects.filter(id__in=ColumnOrigin.objects.values("table_id"), state=Table.State.PRESENT)
+    for table in chain(policy_checks.matching(patterns), copies.select_related("catalog") if patterns else ()):
         if table.id not in known:
             try:
                 lineage.catch_up(table)

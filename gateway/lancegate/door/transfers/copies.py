@@ -25,6 +25,7 @@ from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, Plan, Work, by_fragments, discard, is_large
 from lancegate.door.catalogs import lifecycle, locating, reserving, stores
 from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.door.people import carrying
 from lancegate.door.reads import scanning
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.snapshots import has_versions
@@ -61,6 +62,8 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
         return "the source's fragments make up only one share."
     if not source.has_steady_rows:
         return "the source's row filter depends on the time or on chance."
+    if not source.reads_history:
+        return f"its partitions would read one version, which needs {Action.READ_HISTORY}."
     if source.record.catalog.read_only and source.has_fresh_rows():
         return "the source has fresh rows, which cannot be checkpointed in a read-only catalog."
     if isinstance(target, OpenTable):
@@ -79,12 +82,12 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
     return None
 
 
-def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Written:
+def copy(source: OpenTable, target: Target, schema: pa.Schema, flows: carrying.Flows, work: Work) -> Written:
     """The job's side. ``schema`` is that of the rows that each partition will give to ``write_partition``."""
     source.expect(Action.SELECT)
     if isinstance(target, OpenTable):
         target.expect(Action.INSERT)
-        return _into_existing(source, target, schema, work, replaces=False)
+        return _into_existing(source, target, schema, flows, work, replaces=False)
     caller, ref = target.caller, target.ref
     decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
@@ -93,7 +96,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
         if target.mode is not CreateMode.CREATE and job_targets.find(ref) is not None:
             if target.mode is CreateMode.EXIST_OK:
                 return Written(metadata.look_up(ref)[1])
-            return _into_existing(source, _to_replace(target), schema, work, replaces=True)
+            return _into_existing(source, _to_replace(target), schema, flows, work, replaces=True)
         with reserving.new_table(caller, catalog, ref) as record:
             # A job that starts again gets another folder: the attempt that lost it may yet remove this one.
             work.remember(unfinished_tables=[*work.notes.get("unfinished_tables", ()), str(record.id)])
@@ -103,6 +106,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, work: Work) -> Wr
             work.progress("committing", 0.95)
             reopen_source(caller, plan)
             _reserved(target, plan)
+            carrying.carry(record.id, flows)
             work.about_to_commit()
             stable = catalog.stable_row_ids if target.stable_row_ids is None else target.stable_row_ids
             location = stores.location_of(record)
@@ -120,7 +124,9 @@ def _as_stored(schema: pa.Schema) -> pa.Schema:
     return conforming.target_schema(schema, schema)
 
 
-def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work: Work, *, replaces: bool) -> Written:
+def _into_existing(
+    source: OpenTable, table: OpenTable, schema: pa.Schema, flows: carrying.Flows, work: Work, *, replaces: bool
+) -> Written:
     plan = work.partitions.resume()
     if plan is None or (plan["target"], plan["columns"]) != (_marks(table), _columns_mark(schema)):
         plan = _split(source, schema, _marks(table), table, table.is_filtered, work)
@@ -137,6 +143,7 @@ def _into_existing(source: OpenTable, table: OpenTable, schema: pa.Schema, work:
             nonlocal may_be_committed
             may_be_committed = False  # it is only tried again after a lost race
             _expect_as_planned(current, plan)
+            carrying.carry(current.id, flows)
             may_be_committed = True
             if replaces:
                 version = copies.replace(

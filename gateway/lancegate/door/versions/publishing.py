@@ -138,7 +138,7 @@ def _plan(main: OpenTable, head: OpenTable, branch: Branch) -> tuple[merge_plans
         base = Point(branch.name, min(published[0], head.version))
         version = published[1] if head.version <= published[0] else main.version
     try:
-        snapshot = whole_table.snapshot(main.moved_to(base.at))
+        snapshot = whole_table.merge_base(main, base.at)
     except VersionNotFound as error:
         raise Conflict(
             f"Main has the branch's changes up to {base}, which has been vacuumed, so the later ones cannot be told "
@@ -167,7 +167,7 @@ def _commit(main: OpenTable, head: OpenTable, plan: merge_plans.Plan) -> int:
         history.PUBLICATION: str(publication.id),
     }
     publication.main_version = version = merge_commits.commit(
-        plan, commits.snapshot(main.moved_to(branch.fork.at)), properties
+        plan, whole_table.merge_base(main, branch.fork.at), properties
     )
     try:
         publication.save()

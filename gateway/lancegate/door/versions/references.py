@@ -30,11 +30,12 @@ from lancegate.records.jobs.models import Event
 
 def list_tags(table: OpenTable) -> list[Tag]:
     table.expect(Action.SELECT)
-    return list(metadata.tags(table).values())
+    return list(metadata.tags(table).values()) if table.reads_history else []
 
 
 def get_tag(table: OpenTable, name: str) -> Tag:
     table.expect(Action.SELECT)
+    table.expect_history()
     return _tag(table, name)
 
 

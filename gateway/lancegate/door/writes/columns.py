@@ -26,7 +26,7 @@ from lancegate.door.access import commits, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import view_guards
-from lancegate.door.people import lineage
+from lancegate.door.people import carrying, lineage
 from lancegate.door.writes import row_writes
 from lancegate.engine.reads import scans
 from lancegate.engine.writes import alterations, primary_keys
@@ -70,6 +70,7 @@ def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
                 raise InvalidInput(f"A new column cannot be computed from the blob column {name!r}.")
         sources = {name: row_writes.columns_named(current.schema, [text]) for name, text in checked.items()}
         lineage.note_new_columns(current.record, sources)
+        carrying.carry(current.id, row_writes.flows_of(current, checked))
         return alterations.add_columns(commits.snapshot(current), checked)
 
     return change_schema(table, attempt)

@@ -20,6 +20,7 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.commits import Written as Written
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import computing, view_guards
+from lancegate.door.people import carrying
 from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine
@@ -184,7 +185,8 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
             yield with_place(typed, batch)
 
     with editing.Editor(table) as edit:
-        count = edit.change(schema, changed())
+        if count := edit.change(schema, changed()):
+            carrying.carry(table.id, flows_of(table, checked))
         return Written(edit.commit() if count else table.version, updated=count)
 
 
@@ -192,6 +194,17 @@ def columns_named(schema: pa.Schema, expressions: Iterable[str]) -> list[str]:
     tokens = (token for text in expressions for token in scan(text))
     words = {token.value.casefold() for token in tokens if token.kind in (Kind.WORD, Kind.BACKTICKED)}
     return [name for name in schema.names if name.casefold() in words]
+
+
+def flows_of(table: OpenTable, expressions: Mapping[str, str]) -> carrying.Flows:
+    """For columns that are set to these expressions over the table's own."""
+    return [
+        (
+            pa.field(name, pa.null()),
+            [carrying.Flow(table, (each,), False) for each in columns_named(table.schema, [text])],
+        )
+        for name, text in expressions.items()
+    ]
 
 
 def _column_name(table: OpenTable, name: str) -> str:

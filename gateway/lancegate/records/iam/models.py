@@ -1,11 +1,14 @@
 import uuid
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 from django.utils import timezone
 from django.utils.crypto import salted_hmac
+
+EVERYONE = "*"  # among a policy's groups: every user but the admins
 
 
 class Group(models.Model):
@@ -82,10 +85,45 @@ class Policy(models.Model):
     misfits = models.JSONField(default=list)  # [resource, message] for each rule that matched nothing when last checked
     users = models.ManyToManyField(User, related_name="policies")
     groups = models.ManyToManyField(Group, related_name="policies")
+    is_for_everyone = models.BooleanField(default=False)
+    except_groups = models.ManyToManyField(
+        Group, related_name="exempt_from"
+    )  # however else their members would hold it
     updated_at = models.DateTimeField(auto_now=True)
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def group_names(self) -> list[str]:
+        return [EVERYONE] * self.is_for_everyone + sorted(group.name for group in self.groups.all())
+
+    def document(self) -> dict[str, Any]:
+        """All that it says, as the API takes it."""
+        return {
+            "name": self.name,
+            "users": sorted(user.name for user in self.users.all()),
+            "groups": self.group_names,
+            "except_groups": sorted(group.name for group in self.except_groups.all()),
+            "statements": self.statements,
+        }
+
+
+class PolicyRevision(models.Model):
+    """A form that a policy has had. It goes by the policy's name, and so outlives its deletion."""
+
+    policy = models.CharField(max_length=150)
+    number = models.PositiveIntegerField()
+    time = models.DateTimeField(default=timezone.now)
+    author = models.CharField(max_length=150, blank=True)
+    document = models.JSONField(null=True)  # null for the policy's deletion
+    filters_saved_at = models.JSONField(default=dict)
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["policy", "number"], name="one_revision_for_each_number")]
+
+    def __str__(self) -> str:
+        return f"revision {self.number} of {self.policy}"
 
 
 class SignInAttempt(models.Model):

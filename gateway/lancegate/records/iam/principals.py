@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from typing import Any
 
-from django.db.models import Q
+from django.db.models import Q, QuerySet
 
 from lancegate.core import changes
 from lancegate.core.actions import Action
@@ -13,12 +14,12 @@ from lancegate.core.names import NamePattern
 from lancegate.records.iam.evaluator import Principal
 from lancegate.records.iam.models import ApiKey, Policy, User
 from lancegate.records.iam.scopes import parse_scope
-from lancegate.records.iam.statements import Statement, parse_statements
+from lancegate.records.iam.statements import Effect, Statement, parse_statements
 
 _POLICY = ("name", "statements", "filters_saved_at")
-_UPKEEP = Statement("built-in upkeep", 1, True, frozenset({Action.MAINTAIN}), (NamePattern.parse("*"),))
+_UPKEEP = Statement("built-in upkeep", 1, Effect.ALLOW, frozenset({Action.MAINTAIN}), (NamePattern.parse("*"),))
 SYSTEM = Principal(SYSTEM_USER, statements=(_UPKEEP,))
-_EVERYTHING = Statement("admins", 1, True, frozenset(Action), (NamePattern.parse("*"),))
+_EVERYTHING = Statement("admins", 1, Effect.ALLOW, frozenset(Action), (NamePattern.parse("*"),))
 
 
 def principal_of(caller: Caller) -> Principal:
@@ -51,24 +52,25 @@ def _with_key(user_and_key: tuple[str, str | None]) -> Principal:
 def load_principal(name: str) -> Principal:
     if name == SYSTEM_USER:
         return SYSTEM
-    user = User.objects.filter(name=name, is_active=True).first()
-    if user is None:
-        raise Unauthenticated(f"The user {name!r} has been removed or disabled.")
-    return _principals([user], Q(users=user), Q(groups__users=user))[0]
+    for principal in _principals(User.objects.filter(name=name)):
+        return principal
+    raise Unauthenticated(f"The user {name!r} has been removed or disabled.")
 
 
 def load_all_principals() -> list[Principal]:
-    """Every enabled user, by name, in three queries."""
-    users = list(User.objects.filter(is_active=True).order_by("name"))
-    return _principals(users, Q(users__isnull=False), Q(groups__users__isnull=False))
+    """Every enabled user, by name."""
+    return _principals(User.objects.all())
 
 
 def load_principals_on(name: tuple[str, ...]) -> list[Principal]:
     """The admins, and the enabled users who hold a statement that covers this name, in the order of their names."""
     policies = Policy.objects.filter(name__in={each.policy for each in _all_statements(None) if each.covers(name)})
     holders = Q(is_admin=True) | Q(id__in=policies.values("users")) | Q(id__in=policies.values("groups__users"))
-    users = User.objects.filter(holders, is_active=True).order_by("name")
-    return _principals(list(users), Q(users__in=users), Q(groups__users__in=users))
+    return _principals(User.objects.all() if policies.filter(is_for_everyone=True) else User.objects.filter(holders))
+
+
+def has_any_mask() -> bool:
+    return any(each.has_masks for each in _all_statements(None))
 
 
 @changes.cached_until_change
@@ -81,21 +83,26 @@ def load_all_statements() -> list[Statement]:
     return [each for row in Policy.objects.order_by("name").values_list(*_POLICY) for each in parse_statements(*row)]
 
 
-def _principals(users: list[User], own: Q, inherited: Q) -> list[Principal]:
+def _principals(wanted: QuerySet[User]) -> list[Principal]:
+    """In a fixed number of queries. An admin needs no statement, and is given none."""
+    users = list(wanted.filter(is_active=True).order_by("name"))
     parsed: dict[str, tuple[Statement, ...]] = {}
-    held: defaultdict[object, set[str]] = defaultdict(set)
+    held: defaultdict[object, set[str]] = defaultdict(set)  # by user, and under None those for everyone
+    exempt: defaultdict[object, set[str]] = defaultdict(set)
     if not all(user.is_admin for user in users):
-        direct = Policy.objects.filter(own).values_list("users", *_POLICY)
-        through_groups = Policy.objects.filter(inherited).values_list("groups__users", *_POLICY)
-        for user_id, name, *rules in [*direct, *through_groups]:
+        policies = Policy.objects
+        direct = policies.filter(users__in=wanted).values_list("users", *_POLICY)
+        through_groups = policies.filter(groups__users__in=wanted).values_list("groups__users", *_POLICY)
+        for_everyone: list[Any] = [(None, *row) for row in policies.filter(is_for_everyone=True).values_list(*_POLICY)]
+        for user_id, name, *rules in [*direct, *through_groups, *for_everyone]:
             parsed[name] = parsed.get(name) or parse_statements(name, *rules)
             held[user_id].add(name)
-    return [
-        Principal(
-            user.name,
-            user.is_admin,
-            user.attributes,
-            tuple(statement for name in sorted(held[user.id]) for statement in parsed[name]),
-        )
-        for user in users
-    ]
+        exceptions = policies.filter(except_groups__users__in=wanted).values_list("except_groups__users", "name")
+        for user_id, name in exceptions:
+            exempt[user_id].add(name)
+
+    def statements(user: User) -> tuple[Statement, ...]:
+        names = () if user.is_admin else sorted((held[user.id] | held[None]) - exempt[user.id])
+        return tuple(statement for name in names for statement in parsed[name])
+
+    return [Principal(user.name, user.is_admin, user.attributes, statements(user)) for user in users]

@@ -9,9 +9,10 @@ from lancegate.core.errors import Conflict
 from lancegate.core.names import NamePattern, NamespaceRef, TableRef
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.evaluator import Principal
-from lancegate.records.iam.models import ApiKey, Policy
+from lancegate.records.iam.models import ApiKey, Policy, PolicyRevision
 from lancegate.records.iam.principals import load_all_principals, load_all_statements
 from lancegate.records.iam.statements import Statement
+from lancegate.records.labels.models import ColumnOrigin
 
 Moved = Callable[[str], str]
 
@@ -24,14 +25,22 @@ def carry_statements(moved: Moved, keeps_old: Callable[[str], bool] = lambda nam
         return names if later == names else list(dict.fromkeys(later))
 
     _rewrite(lambda statement: statement | {"resources": carried(statement["resources"])})
+    for name in list(ColumnOrigin.objects.values_list("source_name", flat=True).distinct()):
+        if moved(name) != name:
+            ColumnOrigin.objects.filter(source_name=name).update(source_name=moved(name))
 
 
 def _rewrite(rewritten: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    """A key's scope follows its tables as an allow does."""
+    """A key's scope follows its tables as an allow does. So do a policy's earlier forms, to which it may go back."""
     for policy in Policy.objects.select_for_update():
         if (statements := list(map(rewritten, policy.statements))) != policy.statements:
             policy.statements = statements
             policy.save()
+    for revision in PolicyRevision.objects.select_for_update().filter(document__isnull=False):
+        earlier = revision.document or {}
+        if (statements := list(map(rewritten, earlier["statements"]))) != earlier["statements"]:
+            revision.document = earlier | {"statements": statements}
+            revision.save(update_fields=["document"])
     for key in ApiKey.objects.select_for_update().filter(scope__isnull=False):
         if key.scope and (scope := rewritten(key.scope)) != key.scope:
             key.scope = scope
@@ -54,7 +63,7 @@ def check_nothing_lifted(
     names = [table.parts for table in tables]
     if isinstance(old, NamespaceRef):
         names.append((*old.parts, ""))  # for the tables that are yet to come
-    binding = [each for each in load_all_statements() if each.restricts and any(map(each.covers, names))]
+    binding = [each for each in load_all_statements() if each.protects and any(map(each.covers, names))]
     for statement in binding:
         later = carried(statement)
         if any(statement.covers(name) and not later.covers(renamed(name)) for name in names):

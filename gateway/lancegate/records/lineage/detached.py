@@ -3,9 +3,12 @@
 import os
 from uuid import UUID
 
+from django.db.models import F
+
 from lancegate.core.names import TableRef
 from lancegate.records.catalog import addresses, registry
 from lancegate.records.catalog.models import Catalog, Table
+from lancegate.records.labels.models import ColumnOrigin, ColumnTag
 from lancegate.records.lineage.models import ColumnHistory, DeadLetterSource, DetachedTable, FormerName
 
 
@@ -59,7 +62,8 @@ def forget_missing(catalog: Catalog, brought_back: set[UUID]) -> None:
 
 
 def remove_leftovers() -> None:
-    """What was known of tables that are gone for good."""
-    for model in (ColumnHistory, DeadLetterSource, FormerName):
+    """What was known of tables that are gone for good. Their columns' is kept while a copy's masks depend on it."""
+    for model in (ColumnOrigin, ColumnTag, ColumnHistory, DeadLetterSource, FormerName):
         rows = model.objects.exclude(table_id__in=Table.objects.values("id"))
+        rows = rows.exclude(table_id__in=ColumnOrigin.objects.exclude(source_id=F("table_id")).values("source_id"))
         rows.exclude(table_id__in=DetachedTable.objects.values("table_id")).delete()

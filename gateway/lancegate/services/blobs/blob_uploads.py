@@ -58,9 +58,10 @@ def row_id_afterwards(caller: Caller, upload: BlobUpload, written: row_writes.Wr
     """For an upload by row id. Without stable row ids, a row that is changed gets a new one, and comes last."""
     if upload.key is None or upload.key.column != scanning.ROW_ID:
         return None
-    table = open_table(
-        caller, upload.table, Action.SELECT, At(written.version, branch=upload.at.branch), detail=_DETAIL
-    )
+    table = open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
+    if table.version != written.version and not table.reads_history:
+        return None
+    table = table.moved_to(At(written.version, branch=upload.at.branch))
     if scanning.count(table, row_key(table, *upload.key).where):
         return upload.key.value
     last = scanning.scan(table, columns=[], offset=scanning.count(table) - 1, with_row_id=True).read_all()

@@ -22,10 +22,12 @@ from lancegate.door.access import refreshing
 from lancegate.door.access.commits import Written
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import view_freshness, view_rows
+from lancegate.door.people import carrying
 from lancegate.door.reads import scanning
 from lancegate.door.sql import table_sources
 from lancegate.records.views.models import View
 from lancegate.services.automation.job_runs import JobRun
+from lancegate.services.sql import tracing
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.copy_jobs import guarded
 from lancegate.services.sql.messages import Request
@@ -81,6 +83,8 @@ class _Run:
             self._select, query = self._planned()
             self._why_not_piecewise = _why_not_piecewise(self._select, query)
         self._check_types(query.schema)
+        flows = zip(map(table.field, self._view.columns), tracing.trace(self._select, query.schema.names), strict=True)
+        carrying.carry(table.id, list(flows), only_new=True)  # a view that it reads may have been replaced
         opened = self._context.opened
         opened |= {key: scanning.drained(source).without_fresh_rows() for key, source in opened.items()}
         self._marks = [view_freshness.mark_of(each) for each in opened.values() if not each.at.is_pinned]

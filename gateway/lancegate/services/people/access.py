@@ -16,7 +16,7 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.reads import scanning
 from lancegate.records.iam import evaluator
-from lancegate.records.iam.models import User
+from lancegate.records.iam.models import EVERYONE, User
 from lancegate.records.iam.principals import load_principals_on
 from lancegate.records.iam.statements import Statement, parse_statements
 from lancegate.services import naming
@@ -77,17 +77,23 @@ def check_method(caller: Caller, method: str, *, post_reads: bool = False) -> No
 
 
 def preview_policy(
-    caller: Caller, *, statements: object, users: Sequence[str] = (), groups: Sequence[str] = ()
+    caller: Caller,
+    *,
+    statements: object,
+    users: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    except_groups: Sequence[str] = (),
 ) -> list[Preview]:
-    """Count the rows that each allow admits among those that the caller sees, for the first few tables and users."""
+    """Count the rows that each allow or restrict admits among those that the caller sees, for a few cases."""
     decisions.require_to_look(caller, Action.MANAGE_IAM, "preview a policy")
-    allows = [statement for statement in parse_statements("preview", statements) if statement.allows]
-    named = User.objects.filter(Q(name__in=users) | Q(groups__name__in=groups)).distinct()
-    attached: list[User | None] = list(named.order_by("name"))
+    admitting = [statement for statement in parse_statements("preview", statements) if not statement.denies]
+    holding = Q(name__in=users) | Q(groups__name__in=groups) | (Q(is_admin=False) if EVERYONE in groups else Q())
+    named = User.objects.filter(holding).exclude(groups__name__in=except_groups).distinct()
+    attached: list[User | None] = list(named.order_by("name")[:MAX_PREVIEWS])
     names = [listed.ref for listed in listings.usable_tables(caller, None)]
     cases = (
         (statement, ref, user)
-        for statement in allows
+        for statement in admitting
         for ref, user in product(
             [ref for ref in names if any(pattern.matches(ref.parts) for pattern in statement.resources)],
             attached if attached and "${user." in (statement.row_filter or "") else [None],

@@ -20,6 +20,7 @@ from lancegate.records.iam.evaluator import Resource
 from lancegate.records.iam.models import Group, Policy, User
 from lancegate.records.iam.statements import PLACEHOLDER
 from lancegate.services.naming import check_name
+from lancegate.services.people import policy_history
 from lancegate.services.people.iam_changes import recorded
 
 Subject = User | Group | str  # a string is a role
@@ -116,6 +117,7 @@ def _changing(caller: Caller, subject: Subject, detail: str) -> Iterator[None]:
     event = decisions.require_to_manage(caller, detail)
     with locks.hold("grants"), recorded(event, Policy, _policy_name(subject)):
         yield
+        policy_history.note(caller, _policy_name(subject))
 
 
 def _in_words(grant: Grant) -> str:

@@ -41,7 +41,7 @@ def state(model: Model, name: str) -> dict[str, Any] | None:
     if isinstance(row, Group):
         return {"name": name, "users": _names(row.users), "policies": _names(row.policies), "limits": row.limits}
     if isinstance(row, Policy):
-        return {"name": name, "statements": row.statements, "users": _names(row.users), "groups": _names(row.groups)}
+        return row.document()
     return None
 
 

@@ -16,6 +16,7 @@ from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door.access import decisions
 from lancegate.records import row_states
 from lancegate.records.iam.models import Group, User
+from lancegate.records.iam.statements import Effect
 from lancegate.services.naming import all_named, check_name, named, save_new
 from lancegate.services.people.iam_changes import recorded
 
@@ -69,7 +70,7 @@ def change_user(
     if name == caller.user:
         same_groups = groups is None or set(groups) == {group.name for group in user.groups.all()}
         if not same_groups or attributes not in (None, user.attributes) or is_admin not in (None, user.is_admin):
-            _refuse_own_change(caller)
+            refuse_own_change(caller)
     changes = {"is_admin": is_admin, "is_active": is_active}
     changed: dict[str, object] = {field: value for field, value in changes.items() if value is not None}
     if attributes is not None:
@@ -119,7 +120,7 @@ def get_group(caller: Caller, name: str) -> Group:
 def create_group(caller: Caller, name: str, *, users: Sequence[str] = ()) -> Group:
     event = decisions.require_to_manage(caller, f"create the group {name}")
     if caller.user in users:
-        _refuse_own_change(caller)
+        refuse_own_change(caller)
     group = Group(name=name)
     with recorded(event, Group, name):
         save_new(group)
@@ -131,7 +132,7 @@ def change_group(caller: Caller, name: str, *, users: Sequence[str]) -> Group:
     event = decisions.require_to_manage(caller, f"change the group {name}")
     group = named(Group, name)
     if (caller.user in users) != group.users.filter(name=caller.user).exists():
-        _refuse_own_change(caller)
+        refuse_own_change(caller)
     with locks.hold("admins"), recorded(event, Group, name):  # a change to a user holds it too, and may set groups
         row_states.check_unchanged(caller, group)
         named(Group, name, to_change=True).users.set(all_named(User, users, "users"))
@@ -142,12 +143,15 @@ def delete_group(caller: Caller, name: str) -> None:
     event = decisions.require_to_manage(caller, f"delete the group {name}")
     group = named(Group, name)
     if group.users.filter(name=caller.user).exists():
-        _refuse_own_change(caller)
+        refuse_own_change(caller)
     with locks.hold("admins"), recorded(event, Group, name):
+        for policy in group.exempt_from.order_by("name"):
+            if any(each["effect"] == Effect.ALLOW for each in policy.statements):
+                raise Conflict(f"Its members would gain what the policy {policy.name!r} allows. Change that first.")
         row_states.delete_unchanged(caller, group)
 
 
-def _refuse_own_change(caller: Caller) -> None:
+def refuse_own_change(caller: Caller) -> None:
     decisions.refuse(caller, Action.MANAGE_IAM, None, "Nobody may change their own groups, attributes or role.")
 
 

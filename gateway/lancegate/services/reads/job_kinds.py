@@ -112,11 +112,11 @@ def check_prewarm(request: JobRequest) -> Options:
     options = read_options(PrewarmOptions, request.options)
     table = request.table.moved_to(At(options.get("version"), branch=options.get("branch")))
     scanning.scan(table, columns=options.get("columns"), where=options.get("filter"), limit=0)
-    return options | {"version": table.version}
+    return options | {"version": table.version} if table.reads_history else options
 
 
 def prewarm(job: JobRun) -> Options:
-    table, rows = job.table.moved_to(At(job.options["version"], branch=job.options.get("branch"))), 0
+    table, rows = job.table.moved_to(At(job.options.get("version"), branch=job.options.get("branch"))), 0
     total = scanning.count(table)
     for batch in scanning.scan(table, columns=job.options.get("columns"), where=job.options.get("filter")):
         rows += len(batch)

@@ -42,7 +42,7 @@ def run(job: JobRun) -> dict[str, Any]:
         not_split(job, reason)
         written = _write_in_one_piece(job, copy, rows)
     else:
-        written = copies.copy(copy.scans[0].table, copy.target, rows.schema, job)
+        written = copies.copy(copy.scans[0].table, copy.target, rows.schema, copy.flows(rows.schema), job)
     status = context.wrote(copy.target.ref, copy.branch, written)
     return dict(pa.Table.from_batches(status.batches).to_pylist()[0])
 
@@ -117,7 +117,7 @@ def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
             if job_targets.find(copy.target.ref) is None:  # for one that exists, taking its write lock does this
                 job.about_to_commit()
 
-        return copying.write(copy.target, Rows(rows.schema, batches()), begin_commit)
+        return copying.write(copy.target, Rows(rows.schema, batches()), copy.flows(rows.schema), begin_commit)
 
 
 @contextmanager

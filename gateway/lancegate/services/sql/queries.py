@@ -8,6 +8,7 @@ own query, which is turned in the same way.
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -25,7 +26,7 @@ from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, Ver
 from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
 from lancegate.core.quoting import quote_name
 from lancegate.core.versions import MAIN
-from lancegate.door.access import metadata
+from lancegate.door.access import decisions, metadata
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import views
 from lancegate.door.reads import scanning
@@ -60,6 +61,7 @@ class Mention:
     table: OpenTable | None = None
     inner: "Select | None" = None
     names: dict[str, str] | None = None  # in a view: for each column that the query knows, its name now
+    extras: Sequence[str] = ()  # once it is planned: what it gives after its own columns, such as a search's score
 
     @property
     def own_columns(self) -> list[str]:
@@ -94,6 +96,7 @@ class Select:
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
         self._patches: dict[int, tuple[int, str]] = {}  # by start: the end, and the new text
         self.mentions: list[Mention] = []
+        self.outputs: list[str] = []  # their names, once ``rows`` has planned it
         self._listings: dict[str, Listing] = {}  # no view has any
         # These three are shared with the views inside it.
         self.sources: dict[str, table_sources.Scan] = {}
@@ -209,6 +212,8 @@ class Select:
                 assert mention.inner is not None
                 given, text = mention.own_columns, mention.inner.governed_text(for_copying, asked)
                 relation = f"(SELECT * FROM ({text}) AS inlined({', '.join(map(quote_name, given))}))"
+            own = set(mention.own_columns)
+            mention.extras = [name for name in given if name not in own]
             relations.append(view_sources.as_known(relation, given, mention.own_columns, mention.names))
         self._rename_tables(relations)
         self._patches |= session_values.patches(self._context.request, self._script, self._plain.tokens, columns)
@@ -229,12 +234,13 @@ class Select:
         """DataFusion refuses a name that a query further out has used."""
         used = [node for node in self.tree.find_all(exp.Table) if _is_a_cte(node)]
         for name in [*(cte.args["alias"].this for cte in self.tree.find_all(exp.CTE)), *(node.this for node in used)]:
-            start, end, text = name.meta["start"], name.meta["end"], quote_name(f"view {number} {_folded(name)}")
+            start, end, text = name.meta["start"], name.meta["end"], quote_name(f"view {number} {folded(name)}")
             is_bare = isinstance(name.parent, exp.Table) and not name.parent.alias
             self._patches[start] = end, f"{text} AS {self._script.text[start : end + 1]}" if is_bare else text
 
     def rows(self, *, for_copying: bool = False, held: Mapping[int, OpenTable] | None = None) -> Rows:
         query = self.plan(for_copying=for_copying, held=held)
+        self.outputs = query.schema.names
         fields = [each.with_name(_POSITIONAL.sub("$", each.name)) for each in query.schema]
         schema = pa.schema(fields)
         return Rows(schema, (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in query.batches()))
@@ -440,13 +446,18 @@ def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: boo
         if kind == "branch" and number.isascii() and number.isdigit() and len(number) < 19:
             return opened(At(int(number), branch=branch))
         return opened(At(tag=name) if kind == "tag" else At(branch=name))
+    is_number = point.isascii() and point.isdigit() and len(point) < 19
+    if decisions.evaluate(context.caller, Action.SELECT, ref).hides_history:  # then no tag is looked for
+        with suppress(BranchNotFound):
+            return opened(At(branch=point))
+        return opened(At(int(point)) if is_number else At(tag=point))
     try:
         tagged = opened(At(tag=point))
     except TagNotFound:
         try:
             return opened(At(branch=point))
         except BranchNotFound:
-            if point.isascii() and point.isdigit() and len(point) < 19:
+            if is_number:
                 return opened(At(int(point)))
             raise VersionNotFound(f"{ref} has no tag or branch {point[:200]!r}.") from None
     if point == MAIN or any(branch.name == point for branch in references.list_branches(tagged)):
@@ -485,11 +496,11 @@ def _is_a_cte(table: exp.Table) -> bool:
         else:
             clause = outer.args.get("with_")
             visible = clause.expressions if clause is not None and clause is not inner else []
-        if any(_folded(cte.args["alias"].this) == _folded(table.this) for cte in visible):
+        if any(folded(cte.args["alias"].this) == folded(table.this) for cte in visible):
             return True
         inner = outer
     return False
 
 
-def _folded(name: exp.Identifier) -> str:
+def folded(name: exp.Identifier) -> str:
     return name.name if name.quoted else name.name.lower()

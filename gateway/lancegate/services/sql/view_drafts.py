@@ -10,6 +10,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import split_name
 from lancegate.door.derived.views import Draft
 from lancegate.records.views.models import Source, View
+from lancegate.services.sql import tracing
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.queries import Mention, Select
 from lancegate.services.sql.script import Script, Tokens
@@ -23,6 +24,7 @@ def draft(
         raise InvalidInput("A view cannot have parameters.")
     query = Select(context, script, tokens)
     schema = query.plan(for_copying=materialized, unrestricted=materialized).schema
+    traced = tracing.trace(query, schema.names) if materialized else []
     names = schema.names if names is None else list(names)
     if len(names) != len(schema):
         raise InvalidInput(f"The view names {len(names)} columns, and its query gives {len(schema)}.")
@@ -41,7 +43,8 @@ def draft(
         source.mentions += _places(script, tokens, mention)
         if not mention.version:
             source.columns = [[name, name] for name in _used(query, mention)]
-    return Draft(view, list(sources.values())), pa.schema(map(pa.Field.with_name, schema, names))
+    schema = pa.schema(map(pa.Field.with_name, schema, names))
+    return Draft(view, list(sources.values()), list(zip(schema, traced, strict=False))), schema
 
 
 def _embedders(query: Select) -> set[str]:

@@ -25,6 +25,7 @@ class UnsavedPolicy(Body):
     statements = serializers.ListField(child=serializers.DictField())
     users = names()
     groups = names()
+    except_groups = names()
 
 
 class PreviewShown(Shown):

@@ -10,13 +10,14 @@ from lancegate.entrances.api.views import PageQuery, View, etag, listing
 from lancegate.records import row_states
 from lancegate.services.people import policies
 
-_STATEMENTS = "Each has `effect`, `actions` and `resources`. An allow may add `row_filter` and `masks`."
+_STATEMENTS = "Each has `effect`, `actions` and `resources`. An allow or a restrict may add `row_filter` and `masks`."
 
 
 class PolicyChange(Body):
     statements = serializers.ListField(child=serializers.DictField(), required=False, help_text=_STATEMENTS)
     users = names()
-    groups = names()
+    groups = names(help_text="`*` is every user but the admins.")
+    except_groups = names(help_text="The policy does not apply to their members.")
 
 
 class NewPolicy(PolicyChange):
@@ -28,7 +29,8 @@ class PolicyShown(Shown):
     name = serializers.CharField()
     statements = serializers.ListField(child=serializers.DictField())
     users = related_names()
-    groups = related_names()
+    groups = names(source="group_names")
+    except_groups = related_names()
     updated_at = serializers.DateTimeField()
 
 

@@ -16,6 +16,7 @@ from lancegate.core.paging import Page
 from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
+from lancegate.door.people import tagging
 from lancegate.door.reads import scanning
 from lancegate.door.writes import table_states
 from lancegate.entrances.api.parsing import Query, Shown, names
@@ -62,6 +63,7 @@ class ColumnShown(Shown):
     type = serializers.CharField()
     nullable = serializers.BooleanField()
     mask = serializers.CharField(allow_null=True)
+    tags = names()
     comment = serializers.CharField(allow_null=True)
     metadata = serializers.DictField(child=serializers.CharField())
 
@@ -129,7 +131,7 @@ class OneTable(View):
             "comment": comment_of(table.schema),
             "filtered": table.is_filtered,
             "primary_key": primary_key(table.schema),
-            "columns": describe_fields(table.schema, table.masks),
+            "columns": describe_fields(table.schema, table.masks, tagging.tags_in(table)),
         }
         return Response(TableShown(described).data, headers=etag(table_states.version(table)))
 
@@ -152,7 +154,7 @@ class Rows(View):
         if len(rows) > query["limit"]:
             parameters = request.query_params.copy()
             parameters["offset"] = query["offset"] + query["limit"]
-            if "tag" not in query and not table.has_write_spec:
+            if "tag" not in query and table.reads_history and not table.has_write_spec:
                 parameters["version"] = str(table.version)
             following = request.build_absolute_uri(f"?{parameters.urlencode()}")
         shown = {"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following}

@@ -12,6 +12,7 @@ from lancegate.door.access import idempotency
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle
 from lancegate.door.catalogs.lifecycle import CreateMode
+from lancegate.door.people import carrying
 from lancegate.door.sql import table_sources
 from lancegate.door.transfers import copies
 from lancegate.door.writes import row_writes
@@ -19,6 +20,7 @@ from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs import presence, states
 from lancegate.services.automation import jobs
 from lancegate.services.automation.job_runs import Options
+from lancegate.services.sql import tracing
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Request
 from lancegate.services.sql.queries import Select
@@ -33,6 +35,10 @@ class Copy:
     def rows(self) -> Rows:
         """Plans the query, which can be done once. Nothing is read until the batches are asked for."""
         return self.conform(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
+
+    def flows(self, schema: pa.Schema) -> carrying.Flows:
+        """Once it is planned: where the values of each of the rows' columns come from."""
+        return list(zip(schema, tracing.trace(self.query, self.query.outputs), strict=True)) if self.query else []
 
     @property
     def scans(self) -> list[table_sources.Scan]:
@@ -55,7 +61,7 @@ def run(context: Context, copy: Copy) -> Rows:
     )
     if is_large and not presence.absent([states.WORKER]) and (queued := _queue(context, copy)):
         return queued
-    written = write(copy.target, rows, context.begin_commit)
+    written = write(copy.target, rows, copy.flows(rows.schema), context.begin_commit)
     return context.wrote(copy.target.ref, copy.branch, written)
 
 
@@ -82,7 +88,7 @@ def _queued(context: Context, job_id: UUID) -> Rows:
     return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job_id)]])
 
 
-def write(target: copies.Target, given: Rows, begin_commit: Callable[[], None]) -> Written:
+def write(target: copies.Target, given: Rows, flows: carrying.Flows, begin_commit: Callable[[], None]) -> Written:
     """In this process, and in one piece."""
     sizes: list[int] = []
 
@@ -94,9 +100,10 @@ def write(target: copies.Target, given: Rows, begin_commit: Callable[[], None]) 
     with Rows(given.schema, counted()).stored() as rows:
         begin_commit()
         if isinstance(target, OpenTable):
+            carrying.carry(target.id, flows if any(sizes) else [])
             return row_writes.insert(target, rows)
         created = lifecycle.create_table(
-            target.caller, target.ref, rows, mode=target.mode, stable_row_ids=target.stable_row_ids
+            target.caller, target.ref, rows, mode=target.mode, stable_row_ids=target.stable_row_ids, flows=flows
         )
     was_kept = target.mode is CreateMode.EXIST_OK and not created.is_new
     return Written(created.version, inserted=0 if was_kept else sum(sizes))

@@ -25,7 +25,7 @@ from lancegate.services.sql import column_types
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor
-from lancegate.services.sql.statements import copying, generated, staging
+from lancegate.services.sql.statements import copying, generated, labelling, staging
 from lancegate.services.sql.statements.copying import Copy
 from lancegate.services.sql.statements.inserting import check_count, column_named
 
@@ -174,6 +174,8 @@ def alter_table(context: Context, cursor: Cursor) -> Rows:
     ref = context.read_table(cursor)
     if cursor.accept("RENAME", "TO"):
         return _rename(context, cursor, ref)
+    if labelled := labelling.alter_columns(context, cursor, ref):
+        return labelled
     for what in ("CREATE TAG", "CREATE BRANCH", "DROP TAG", "DROP BRANCH"):
         # A column may be called tag, and DROP TAG alone drops that.
         if (
@@ -283,7 +285,7 @@ def _alter_column(context: Context, cursor: Cursor) -> Change:
         cursor.expect("NOT", "NULL")
         nullable = verb == "DROP"
     else:
-        cursor.fail("TYPE, SET EXPRESSION, SET NOT NULL or DROP NOT NULL")
+        cursor.fail("TYPE, SET EXPRESSION, SET TAG, UNSET TAG, SET NOT NULL or DROP NOT NULL")
     return lambda table: columns.alter(table, [Alteration(_path(table, parts), data_type=kind, nullable=nullable)])
 
 

@@ -22,17 +22,21 @@ def insert(context: Context, script: Script, copy: Copy) -> Rows:
     assert isinstance(table, OpenTable)
     assert query is not None
 
+    planned = copy
+
     def rows_of(own: Script, tokens: Tokens) -> Rows:
+        nonlocal planned
         select = Select(context, own, tokens)
         select.storing = query.storing
-        return replace(copy, query=select).rows()
+        planned = replace(copy, query=select)
+        return planned.rows()
 
     if together := _over_all_rows(script, query.tokens):
         rows = rows_of(together, together.tokens)
     else:
         rows = _row_by_row(context, table, lambda: rows_of(script, query.tokens))
-    written = copying.write(table, rows, context.begin_commit)
-    return context.status(table.ref, branch=table.branch, version=written.version, rows=written.inserted)
+    written = copying.write(table, rows, planned.flows(rows.schema), context.begin_commit)
+    return context.wrote(table.ref, table.branch, written)
 
 
 def _over_all_rows(script: Script, tokens: Tokens) -> Script | None:

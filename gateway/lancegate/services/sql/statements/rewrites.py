@@ -11,6 +11,7 @@ from functools import partial
 import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
+from sqlglot import exp
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
@@ -18,9 +19,11 @@ from lancegate.core.names import TableRef
 from lancegate.core.quoting import quote_name
 from lancegate.core.spools import Spool, spooled
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.people import carrying
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_writes, table_sources
 from lancegate.door.sql.memory_sources import Pending
+from lancegate.services.sql import tracing
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Script, is_name, word_of
@@ -55,6 +58,7 @@ class Rewrite:
     ) -> None:
         self._context, self._target, self._clauses = context, target, clauses
         self._before, self._after = before, after
+        self._has_carried = False
 
     def run(self, table: OpenTable) -> Rows:
         for name in self._columns(Action.UPDATE):
@@ -73,6 +77,10 @@ class Rewrite:
         kept = self._columns(Action.UPDATE) if clause.action is Action.UPDATE else []
         return {name: f"{self._target.alias}.{quote_name(name)}" for name in kept} | clause.values
 
+    def _is_guarded(self, text: str) -> bool:
+        """An expression must not run, and perhaps fail, on the rows of other clauses."""
+        return any(each.test for each in self._clauses) and not _is_column(text)
+
     def _script(self) -> tuple[Script, int]:
         """The query, and where in it the target is named."""
         tests = [f"WHEN {each.test} THEN {number}" for number, each in enumerate(self._clauses) if each.test]
@@ -80,8 +88,7 @@ class Rewrite:
         outputs = [f"{self._target.alias}.{ROW_ID}", f"{choice} AS {_CLAUSE}"]
         for number, clause in enumerate(self._clauses):
             for name, text in self._assigned(clause).items():
-                # An expression must not run, and perhaps fail, on the rows of other clauses.
-                value = f"CASE WHEN {choice} = {number} THEN ({text}) END" if tests and not _is_column(text) else text
+                value = f"CASE WHEN {choice} = {number} THEN ({text}) END" if self._is_guarded(text) else text
                 outputs.append(f"({value}) AS {quote_name(f'{number} {name}')}")
         head = f"SELECT {', '.join(outputs)} FROM {self._before}"
         return Script(f"{head}{self._target.text}{self._after}"), len(head)
@@ -121,7 +128,20 @@ class Rewrite:
                 else None
                 for action in (Action.UPDATE, Action.INSERT)
             )
+            if (changed is not None or added is not None) and not self._has_carried:
+                carrying.carry(table.id, self._flows(query, table))
+                self._has_carried = True
             yield sql_writes.Changes(deleted, changed, added)
+
+    def _flows(self, query: Select, table: OpenTable) -> carrying.Flows:
+        """Once the query has run, as this takes from its tree the tests that only choose a row's clause."""
+        assigned = [pair for clause in self._clauses for pair in self._assigned(clause).items()]
+        for output, (_, text) in zip(query.tree.expressions[2:], assigned, strict=True):
+            if self._is_guarded(text):
+                guard = output.find(exp.Case)
+                guard.replace(guard.args["ifs"][0].args["true"])
+        traced = tracing.trace(query, query.outputs)[2:]
+        return [(table.field(name), flows) for (name, _), flows in zip(assigned, traced, strict=True)]
 
     def _rows_of(self, spool: Spool, action: Action) -> Iterator[tuple[int, pa.RecordBatch]]:
         numbers = [number for number, clause in enumerate(self._clauses) if clause.action is action]
