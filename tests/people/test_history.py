@@ -8,8 +8,8 @@ from tests.support import sql
 from tests.support.console import session
 from tests.support.data import clips, customers
 from tests.support.jobs import run_job
-from tests.support.lsm import keyed
-from tests.support.server import PASSWORD, fresh_name, grant
+from tests.support.lsm import enabled_table, keyed, notes, post_upsert
+from tests.support.server import PASSWORD, grant
 
 
 def without_history(server, name, **options):
@@ -50,6 +50,7 @@ def test_no_way_leads_to_an_earlier_version(server, admin, name):
     user.post(f"tables/{name}/tags", 403, name="back", version=1)
     user.post(f"tables/{name}/branches/dev/publish", 403, version=2)
     user.post("jobs", 403, kind="prewarm", table=name, options={"version": 1})
+    user.post("jobs", 403, kind="erase", table=name, options={"filter": "id = 0", "dry_run": True})
     with pytest.raises(Exception, match="data:ReadHistory"):
         user.connect().clone_table(f"{name}_copy", name, source_version=1)
     assert "location" not in user.http.post(f"/v1/table/lance$public${name}/describe", json={}).json()
@@ -93,15 +94,11 @@ def test_the_stock_client_gets_the_blobs_that_it_found_unless_they_have_gone_sin
 
 
 def test_naming_the_latest_version_does_not_undo_fresh_upserts(server, admin):
-    name = fresh_name()
-    sql.status(admin, f"CREATE TABLE {name} (id bigint PRIMARY KEY, tenant text, note text)")
-    admin.post(f"tables/{name}/rows", rows=[{"id": 1, "note": "old"}])
-    admin.call("PUT", f"tables/{name}/lsm", 200, {})
-    table = admin.connect().open_table(name)
-    table.merge_insert("id").when_matched_update_all().when_not_matched_insert_all().execute(keyed([1]))
+    name = enabled_table(server)
+    assert post_upsert(admin, name, keyed([0], "fresh")).is_success
     version = admin.get(f"tables/{name}")["version"]
-    assert admin.rows(name, version=version)[0]["note"] == "old"
-    assert without_history(server, name).rows(name, version=version)[0]["note"] != "old"
+    assert notes(admin.rows(name, version=version))[0] == "old"
+    assert notes(without_history(server, name).rows(name, version=version))[0] == "fresh"
 
 
 def test_reading_implies_history_and_history_alone_grants_nothing(server, admin):

@@ -171,6 +171,19 @@ def test_upserts_go_on_after_their_table_is_restored_under_a_running_writer(live
     assert fresh_keys() == [100, 103]
 
 
+def test_a_table_that_is_restored_alone_has_its_tags_and_inherited_masks(live, tmp_path):
+    admin, backup = live.admin, tmp_path / "backup.zip"
+    live.put(customers(2), "tagged")
+    run(admin, "CREATE TABLE tagged_copy AS SELECT email AS a, code AS b FROM tagged")
+    run(admin, "ALTER TABLE tagged_copy ALTER COLUMN a SET TAG pii")
+    reader = live.person(grant("tagged_copy", masks={"tag:pii": "redact"}), grant("tagged", masks={"code": "redact"}))
+    succeeds("backup", backup, "--home", live.home)
+    run(admin, "DROP TABLE tagged_copy")
+    live.execute("DELETE FROM labels_columntag")  # as happens once it is purged
+    succeeds("restore", backup, "--home", live.home, "--table", "tagged_copy")
+    assert reader.rows("tagged_copy") == [{"a": "***", "b": "***"}] * 2
+
+
 def test_verify_and_restore_notice_damage(live, tmp_path):
     name, whole = live.put(customers()), tmp_path / "whole.zip"
     succeeds("backup", whole, "--home", live.home)
@@ -259,6 +272,6 @@ def test_a_restore_that_was_cut_short_is_finished_by_the_next(tmp_path):
     )
 
     with pytest.raises(ZeroDivisionError):
-        backups.copy_in(source, files | {oldest: lambda: 1 / 0}, "")
-    assert [backups.copy_in(source, files, "") for _ in range(2)] == [None, "c.public.t"]
+        backups.copy_in(source, files | {oldest: lambda: 1 / 0}, "", {})
+    assert [backups.copy_in(source, files, "", {}) for _ in range(2)] == [None, "c.public.t"]
     assert [each["version"] for each in lance.dataset(tmp_path / "root/t.lance").versions()] == [1, 2, 3]

@@ -21,6 +21,7 @@ from lancegate.core.caller import system_caller
 from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.core.names import TableRef
 from lancegate.door.catalogs import locating, polaris_entries, renaming, reserving, stores
+from lancegate.door.people import label_backups
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.format import table_files
 from lancegate.engine.format.paths import version_of
@@ -138,7 +139,7 @@ def _where_now(source: Source) -> Location | None:
     return stores.root_of(catalog) / path
 
 
-def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
+def copy_in(source: Source, files: Contents, old_home: str, labels: label_backups.Packed) -> str | None:
     """Put the table back under its name. If it or another of that name is there, give that one's name instead."""
     if (catalog := _catalogs().get(source.catalog)) is None:
         raise InvalidInput(f"{source} belongs to the catalog {source.catalog!r}. Attach that first.")
@@ -159,7 +160,7 @@ def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
     with reserving.holding_name(TableRef.parse(source.name)) if source.name else nullcontext():
         is_known = Table.objects.filter(catalog=catalog, path=source.path, full_name=source.name).exists()
         if source.name and not is_known:
-            return _copy_in_anew(source, catalog, fill)
+            return _copy_in_anew(source, catalog, labels, fill)
         with locks.hold(f"table {source.id}"):
             # Nothing would ever delete the files of a dropped table that has since left the trash.
             is_complete = has_versions(root / source.path) and not (root / source.path).files.facts(_UNFINISHED)
@@ -169,7 +170,9 @@ def copy_in(source: Source, files: Contents, old_home: str) -> str | None:
     return None
 
 
-def _copy_in_anew(source: Source, catalog: Catalog, fill: Callable[[Location], None]) -> str | None:
+def _copy_in_anew(
+    source: Source, catalog: Catalog, labels: label_backups.Packed, fill: Callable[[Location], None]
+) -> str | None:
     """Into a database that has moved on since the backup."""
     ref = TableRef.parse(str(source))
     former = Table.objects.filter(id=source.id).select_related("catalog").first()
@@ -179,7 +182,7 @@ def _copy_in_anew(source: Source, catalog: Catalog, fill: Callable[[Location], N
         return str(ref)
     reserving.check_name_free(catalog, ref)
     # The name comes before the files: discovery would name a renamed table after its folder, where other rules apply.
-    record = _reserve(source, catalog, ref)
+    record = _reserve(source, catalog, ref, labels)
     with locks.hold(f"table {record.id}"), polaris_entries.adding(catalog, ref, record.uri, None):
         fill(stores.location_of(record))
         registry.set_state([record.id], Table.State.PRESENT)
@@ -187,7 +190,7 @@ def _copy_in_anew(source: Source, catalog: Catalog, fill: Callable[[Location], N
     return None
 
 
-def _reserve(source: Source, catalog: Catalog, ref: TableRef) -> Table:
+def _reserve(source: Source, catalog: Catalog, ref: TableRef, labels: label_backups.Packed) -> Table:
     """Its old id and its old folder, each unless another table has it."""
     with locks.hold(f"folders {catalog.name}"), transaction.atomic():
         former = Table.objects.filter(id=source.id).first()
@@ -206,6 +209,8 @@ def _reserve(source: Source, catalog: Catalog, ref: TableRef) -> Table:
         if former and (columns := ColumnHistory.objects.filter(table_id=former.id).first()):
             columns.table_id = record.id  # masks follow the renames that its versions no longer show
             columns.save()
+        for each in (labels, label_backups.packed(UUID(source.id))):  # as they were then, and as they are now
+            label_backups.unpack(record.id, each)
     return record
 
 

@@ -24,7 +24,7 @@ from lancegate.records.lineage import origins
 from lancegate.records.publishing.models import Publication
 from lancegate.records.views import registry as views
 
-NEEDS = (Action.DELETE, Action.MAINTAIN, Action.SELECT)
+NEEDS = (Action.DELETE, Action.MAINTAIN, Action.SELECT, Action.READ_HISTORY)  # it tells which versions hold a match
 
 _STORED = (Table.State.PRESENT, Table.State.DROPPED)
 

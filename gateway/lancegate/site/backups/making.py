@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from django.conf import settings
 
@@ -17,6 +18,7 @@ from lancegate.core import locks
 from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.door.catalogs import backups
 from lancegate.door.catalogs.backups import Source, TableFile
+from lancegate.door.people import label_backups
 from lancegate.site.backups import database, stores
 from lancegate.site.backups.stores import CONTENTS, OBJECTS, PIECE, Store
 from lancegate.site.home import SECRET_KEY
@@ -47,11 +49,14 @@ def make(place: str, *, tables: bool, include_s3: bool, keep: int | None, progre
         progress("the database", 0)
         sources, entries = _copy_database(store, partial(backups.sources, include_s3=include_s3) if tables else list)
         contents: list[Entry] = []
+        labelled = label_backups.labelled_ids()
         for number, source in enumerate(sources):
             files = _copy_table(store, source, made, partial(_report, progress, source, number, len(sources)))
             if files:
                 listed = _write(store, stores.list_name(source.id), [json.dumps(files).encode()])
                 contents.append({"source": asdict(source), "list": listed, "size": sum(each["size"] for each in files)})
+                if source.id in labelled:
+                    contents[-1]["labels"] = label_backups.packed(UUID(source.id))
             elif source.name:
                 made.missing[source.id] = source.name
         header = {"format": FORMAT, "made_at": datetime.now(UTC).isoformat(), "home": str(settings.HOME)}

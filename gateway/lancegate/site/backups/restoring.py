@@ -86,7 +86,7 @@ class Backup:
         for table in chosen.values():
             source = Source(**table["source"])
             files = {entry["path"]: partial(self._read, entry) for entry in self._files_of(table)}
-            there = backups.copy_in(source, files, self._home)
+            there = backups.copy_in(source, files, self._home, table.get("labels", {}))
             if source.name and there is None:
                 restored.tables.append(source.name)
             elif source.name:

@@ -1,0 +1,42 @@
+"""A table's labels as a backup holds them, so that a table which is restored alone comes back with them."""
+
+from typing import Any
+from uuid import UUID
+
+from django.db import connection
+
+from lancegate.core import changes
+from lancegate.door.people import labels
+from lancegate.records.labels.models import ColumnOrigin, ColumnTag
+
+Packed = dict[str, list[dict[str, Any]]]
+
+_ORIGIN = ("source_name", "source_column", "aliases", "masked_as", "inherits_masks")
+
+
+def labelled_ids() -> set[str]:
+    """A backup is also made before an upgrade, of a database that may know no labels yet."""
+    has_labels = "labels_columntag" in connection.introspection.table_names()
+    return set(map(str, labels.labelled_tables(None))) if has_labels else set()
+
+
+def packed(table_id: UUID) -> Packed:
+    """Under each name that a column has had, as the versions that would tell of a rename may be gone."""
+    view = labels.known_view(table_id)
+    return {
+        "tags": [
+            {"column": name, "tag": tag} for column, tag in labels.tags_of(table_id) for name in view.names_of(column)
+        ],
+        "origins": [
+            {"column": name, "source_id": str(each.source_id)} | {key: getattr(each, key) for key in _ORIGIN}
+            for each in labels.origins_of(table_id)
+            for name in view.names_of(each.column)
+        ],
+    }
+
+
+def unpack(table_id: UUID, given: Packed) -> None:
+    for model, key in ((ColumnTag, "tags"), (ColumnOrigin, "origins")):
+        rows: list[Any] = [model(table_id=table_id, **each) for each in given.get(key, ())]
+        model.objects.bulk_create(rows, ignore_conflicts=True)
+    changes.announce()
