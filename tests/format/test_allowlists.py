@@ -4,6 +4,7 @@ The filter's own side has an indexed and an unindexed part, which Lance alone ge
 """
 
 import random
+from functools import partial
 from itertools import product
 
 import lance
@@ -14,9 +15,10 @@ import pytest
 from lancegate.core.names import LATEST
 from lancegate.core.searches import Boolean, Boost, Match, MultiMatch, Phrase
 from lancegate.engine.format import allowlists, internals
-from lancegate.engine.reads import passing_rows, scans, text_search
+from lancegate.engine.reads import held_columns, passing_rows, scans, text_search
 from lancegate.engine.snapshots import Snapshots
 from lancegate.engine.storage.locations import Location
+from tests.support.server import wait_until
 
 RULE = "tenant = 'north'"
 RED, FOX = Match("red", "text"), Match("fox", "text")
@@ -109,3 +111,22 @@ def test_a_search_finds_the_same_rows_by_bitmap_as_by_filter_whatever_was_commit
             )
             assert sorted(by_bitmap["id"].to_pylist()) == sorted(by_filter["id"].to_pylist()), (step, options, own)
             assert len(by_filter) or is_fast or step is steps[-1]
+
+
+@pytest.mark.parametrize("stable_row_ids", [False, True])
+def test_a_search_gives_the_same_from_held_columns_as_from_lance(tmp_path, monkeypatch, stable_row_ids):
+    monkeypatch.setattr(held_columns, "_entries", None)
+    held_columns.set_size(2**24)
+    chance, snapshots = random.Random(1), Snapshots(2**26, 2**26)
+    data = rows(chance, 0).replace_schema_metadata({"a": "b"})
+    table = lance.write_dataset(data, tmp_path, max_rows_per_file=70, enable_stable_row_ids=stable_row_ids)
+    for step in (lambda: table.delete("id % 5 = 0"), lambda: table.update({"other": "'west'"}, "id % 3 = 0")):
+        step()
+        snapshot = snapshots.get(Location(str(tmp_path)), LATEST)
+        for (searched, asked), with_row_id, where in product(searches(snapshot), [False, True], [RULE, "id < 0"]):
+            columns = ["several", "other", "_distance" if "nearest" in asked else "_score", "id"]
+            options = asked | {"limit": 250, "prefilter": True, "with_row_id": with_row_id, "order": ()}
+            options |= {"nearest": asked["nearest"] | {"k": 250}} if "nearest" in asked else {}
+            held = wait_until(partial(held_columns.search, searched, scans.Rows(where), columns, options)).read_all()
+            read = scans.read(searched, scans.Rows(where), columns, **options).read_all()
+            assert held.sort_by("id").equals(read.sort_by("id"), check_metadata=True), options

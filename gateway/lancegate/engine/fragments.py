@@ -27,6 +27,7 @@ class Contents(NamedTuple):
 
     columns: Hashable  # a rename changes what a filter means, and no file
     physical_rows: int | None
+    size: int
     files: Hashable
 
 
@@ -38,7 +39,7 @@ def of(snapshot: Snapshot) -> list[FragmentMetadata]:
 def contents(snapshot: Snapshot) -> dict[int, Contents]:
     fields = nested_fields(snapshot.dataset.lance_schema.fields())
     names = tuple((each.id(), each.name()) for each in fields), str(snapshot.schema.types)
-    return {each.id: Contents(names, each.physical_rows, _files(each)) for each in of(snapshot)}
+    return {each.id: Contents(names, each.physical_rows, size(each), _files(each)) for each in of(snapshot)}
 
 
 def _files(fragment: FragmentMetadata) -> Hashable:

@@ -145,6 +145,7 @@ class Bridge:
                 raise ClientLeft
             chunk, more = message.get("body", b""), message.get("more_body", False)
             size += len(chunk)
+            more = more and not 0 < declared <= size  # asking for the end that must follow would take a round trip
             held += chunk
             # Chunks are small, and handing each to a thread would cost more than writing it.
             if len(held) > SPOOL_IN_MEMORY or (file is not None and not more):

@@ -10,6 +10,7 @@ from lancegate.site import asgi  # sets Django up
 
 # isort: split
 from lancegate.door.blobs import disk_cache
+from lancegate.door.reads import search
 from lancegate.entrances.blobs.asgi import Receive, Scope, Send
 from lancegate.records.audit import log, usage
 from lancegate.records.erasure import noticing
@@ -17,6 +18,7 @@ from lancegate.records.erasure import noticing
 atexit.register(log.flush)
 usage.keep_flushing()
 disk_cache.start()
+search.hold_columns()
 noticing.keep_watching()
 sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
 

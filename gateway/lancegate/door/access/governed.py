@@ -15,7 +15,7 @@ from lancegate.core.searches import DISTANCE, SCORE, Nearest, TextQuery, leaves
 from lancegate.door.access import masks, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine import fragments
-from lancegate.engine.reads import passing_rows, scans, searches, text_search
+from lancegate.engine.reads import held_columns, passing_rows, scans, searches, text_search
 from lancegate.engine.snapshots import Snapshot
 
 # Names of columns. As a mapping, each name has its own quoted name, or an expression that ``predicates`` has checked.
@@ -158,7 +158,8 @@ class Read:
         table = self._table
         visits.note_scan()
         with predicates.hiding_row_values(table):
-            reader = scans.read(self._snapshot, self._rows, self._columns, **self._options)
+            reader = held_columns.search(self._snapshot, self._rows, self._columns, self._options)
+            reader = reader or scans.read(self._snapshot, self._rows, self._columns, **self._options)
 
         def batches() -> Iterator[pa.RecordBatch]:
             with predicates.hiding_row_values(table):

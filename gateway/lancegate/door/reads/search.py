@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import pyarrow as pa
+from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.deadlines import check_deadline
@@ -20,12 +21,17 @@ from lancegate.door.reads.offsets import ROW_OFFSET, VisibleOffsets
 from lancegate.door.reads.search_targets import text_columns as text_columns
 from lancegate.door.reads.search_targets import vector_columns as vector_columns
 from lancegate.door.upkeep import tokenizers
-from lancegate.engine.reads import filters, searches
+from lancegate.engine.reads import filters, held_columns, searches
 from lancegate.engine.reads.scans import ROW_ID
 
 # Reciprocal rank fusion gives a row 1 / (RRF_K + rank) for each list that it is in. LanceDB uses the same constant.
 RRF_K = 60
 _NO_LIMIT = 2**62
+
+
+def hold_columns() -> None:
+    """Let this process keep the columns that searches give in its memory."""
+    held_columns.set_size(settings.SEARCH_CACHE_BYTES)
 
 
 def run(table: OpenTable, query: Query, *, deadline: float | None = None) -> pa.RecordBatchReader:

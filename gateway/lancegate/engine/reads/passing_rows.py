@@ -14,6 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 from lance.fragment import LanceFragment
 
+from lancegate.core import caches
 from lancegate.engine import fragments
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.format import allowlists, file_versions
@@ -45,6 +46,7 @@ _known: LRUCache[Hashable, PassingRows] = LRUCache(
     CACHE_BYTES, lambda each: 2 * len(each.allowlist) + _FRAGMENT_BYTES * (len(each.parts) + 1)
 )
 _lock = threading.Lock()
+caches.holds_values_in(_known, _lock)
 
 
 def of(snapshot: Snapshot, row_filter: str) -> PassingRows | None:
