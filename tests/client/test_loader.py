@@ -118,6 +118,27 @@ def test_a_change_of_rights_or_of_table_is_told(server, admin, client):
         list(loader)
 
 
+@pytest.mark.parametrize(("seconds", "given"), [(3600, 2), (0, 1)])
+def test_rows_that_were_fetched_ahead_do_not_hide_a_change_of_rights(server, admin, monkeypatch, seconds, given):
+    name = server.put(customers(3))
+    user = server.person(grant(name))
+    monkeypatch.setattr(loading, "_SECONDS_ON_TRUST", seconds)
+    with Relay(server.url) as relay:
+        loader, answered = Session(relay.url, user.key).loader(name, batch_size=1), []
+
+        def note(request):
+            answered.append(reply := relay.pass_on(request))
+            return reply
+
+        relay.instead = note
+        next(batches := iter(loader))
+        wait_until(lambda: len(answered) >= 3 + (seconds == 0))
+        admin.delete(f"policies/{user.name}")
+        with pytest.raises(RightsChanged):
+            list(batches)
+    assert loader.state_dict()["batches"] == given
+
+
 def test_it_retries_a_busy_server_as_asked_and_a_reply_that_is_cut(server, samples, monkeypatch):
     pauses = []
     monkeypatch.setattr(retries, "time", SimpleNamespace(sleep=pauses.append))

@@ -4,6 +4,7 @@ import hashlib
 import os
 import sys
 import threading
+import time
 import uuid
 import weakref
 from collections import deque
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 REQUEST_BYTES = 16 * 2**20  # small batches are fetched several at a time, up to this
 _RENEWALS_A_LEASE = 6
+_SECONDS_ON_TRUST = 5  # rows that were fetched ahead can last a slow job for hours, so the rights are asked for again
 _ORDER = ("filter", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last")
 
 
@@ -196,7 +198,7 @@ class Loader:
         row_ids = self._read.row_ids
         order = _shuffled(row_ids, f"{self.seed} {self.epoch}") if self.shuffle else row_ids
         shard, size = order[self.rank :: self.world_size], self.batch_size
-        waiting, together = iter(numbers), 1
+        waiting, together, checked = iter(numbers), 1, time.monotonic()
         fetching: deque[tuple[list[int], Future[list[pa.RecordBatch]]]] = deque()
         threads = ThreadPoolExecutor(self._prefetch, "lancegate-loader")
 
@@ -213,6 +215,9 @@ class Loader:
                 together = max(min(fitting, 8 * len(batches), self._read.max_rows // size), 1)
                 ask()
                 for number, batch in zip(some, batches, strict=True):
+                    if number == numbers[-1] != numbers[0] or time.monotonic() - checked > _SECONDS_ON_TRUST:
+                        self._take([])
+                        checked = time.monotonic()
                     self._position = number + 1
                     yield batch
         finally:
