@@ -237,6 +237,20 @@ def test_pandas_and_polars_write_in_one_commit_each(server, cursor):
     assert cursor.adbc_ingest(name, customers(300_000), mode="replace") == server.dataset(name).count_rows() == 300_000
 
 
+@pytest.mark.parametrize(
+    "cells",
+    [
+        pa.array([decimal.Decimal(1)], pa.decimal32(5, 2)),
+        pa.array([[(1, 2, 3)]], pa.list_(pa.month_day_nano_interval())),
+        pa.array([[1]], pa.list_view(pa.int32())),
+        pa.RunEndEncodedArray.from_arrays([1], [7]),
+    ],
+)
+def test_an_ingest_names_the_column_whose_type_cannot_be_stored(cursor, cells):
+    with pytest.raises(adbc.Error, match=r"The column 'odd' has .*, which Lance cannot store. Use "):
+        cursor.adbc_ingest(fresh_name(), pa.table({"id": [1], "odd": cells}))
+
+
 def test_an_ingest_keeps_to_the_rules_and_is_whole_or_nothing(server, admin, stranger):
     name = server.put(customers(2))
     with (

@@ -22,6 +22,16 @@ BLOB_CELL = pa.struct(
     [("data", pa.large_binary()), ("uri", pa.string()), ("position", pa.uint64()), ("size", pa.uint64())]
 )
 _EXTENSION_NAME = b"ARROW:extension:name"
+# The types that Lance cannot store, each with the nearest that it can.
+_UNSTORABLE = {
+    pa.types.is_decimal32: "decimal128",
+    pa.types.is_decimal64: "decimal128",
+    pa.types.is_interval: "a duration",
+    pa.types.is_list_view: "a list",
+    pa.types.is_large_list_view: "a list",
+    pa.types.is_run_end_encoded: "the type of its values",
+    pa.types.is_union: "a struct",
+}
 
 # Given a blob's URI, position and size, returns those to store, or refuses.
 Reference = tuple[str, int | None, int | None]
@@ -32,8 +42,17 @@ def check_new_columns(schema: pa.Schema) -> None:
     if not schema.names:
         raise InvalidInput("Give at least one column.")
     _check_distinct(schema)
-    for name in schema.names:
-        check_new_column_name(name)
+    for field in schema:
+        check_new_column_name(field.name)
+        _check_storable(field.type, field.name)
+
+
+def _check_storable(kind: pa.DataType, column: str) -> None:
+    kind = plain_type(kind)
+    if nearest := next((name for is_such, name in _UNSTORABLE.items() if is_such(kind)), None):
+        raise InvalidInput(f"The column {column!r} has {str(kind)[:200]}, which Lance cannot store. Use {nearest}.")
+    for child in child_fields(kind):
+        _check_storable(child.type, column)
 
 
 def check_new_column_name(name: str) -> None:
