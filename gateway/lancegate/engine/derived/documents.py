@@ -16,6 +16,7 @@ from lancegate.core.errors import InvalidInput
 
 _MEMORY_BYTES = 2 * 2**30
 _AT_ONCE = threading.Semaphore(2)
+_PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}%PDF-")  # web servers often put a mark or a blank line first
 _PAGE = re.compile(r"\s*<(?:!doctype html|\?xml|html)", re.IGNORECASE)
 _TAG = re.compile(r"\s*<(?:!--|[a-z][a-z0-9]*[\s>/])", re.IGNORECASE)
 _HEADING = re.compile(r"\n\r?\n#{1,6} ")  # Markdown may begin with a tag too, as for a logo
@@ -65,7 +66,7 @@ def _take() -> _Reader:
 
 
 def _read(document: bytes) -> str:
-    if document.startswith(b"%PDF-"):
+    if _PDF.match(document):
         import pypdfium2
 
         with pypdfium2.PdfDocument(document) as pdf:
