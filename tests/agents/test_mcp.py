@@ -92,6 +92,16 @@ def test_search_is_by_meaning_where_the_caller_has_that_and_otherwise_by_text(se
     assert "searchable_by_meaning" not in masked.rows("describe_table", table=name)[0]
 
 
+def test_a_table_with_no_index_is_searched_in_the_text_that_the_caller_sees(server, admin):
+    texts = {"a title": ["lamp", "kettle", "Lamp", None], "body": ["river", "a lamp", "cloud", "stone"]}
+    name = server.put(pa.table({"id": [1, 2, 3, 4], **texts}))
+    limited = Agent(server.person(grant(name, row_filter="id > 1", masks={"body": "redact"})))
+
+    assert sorted(row["id"] for row in Agent(admin).rows("search", table=name, query="lamp")) == [1, 2, 3]
+    assert [row["id"] for row in limited.rows("search", table=name, query="lamp stone")] == [3]
+    assert "no text column" in Agent(admin).error("search", table=server.put(pa.table({"id": [1]})), query="lamp")
+
+
 def test_views_are_listed_and_described_with_their_comments(server, admin, stranger, table):
     plain, stored = (f"lance.public.{fresh_name('v')}" for _ in range(2))
     query = f"SELECT id, body FROM {table}"

@@ -146,7 +146,7 @@ class Search(Tool):
         ]
         limit = min(self.limit, settings.MCP_ROWS)
         table = scanning.drained(table)  # a blob is named by its row's place in the base table
-        rows = searching.by_words(table, self.query, columns, limit, self.filter or None).rows
+        rows = searching.by_words(table, self.query, columns, limit, self.filter or None)
         notes = [f"Your key sees only part of {table.ref}."] * table.is_restricted
         shown = _with_links(table, rows)
         return rows_content(shown, notes, has_more=len(rows) == limit < self.limit)

@@ -7,8 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from lancegate.core.column_paths import join_path
+from lancegate.core.columns import is_text
 from lancegate.core.errors import InvalidInput, NotFound
-from lancegate.core.searches import Nearest, Query, plain_text_query
+from lancegate.core.searches import Match, MultiMatch, Nearest, Query, plain_text_query
+from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import meaning
 from lancegate.door.reads import scanning, search
@@ -46,9 +49,12 @@ class Found:
     nearest: Nearest | None
 
 
-def by_words(table: OpenTable, words: str, columns: Sequence[str], limit: int = 10, filter: str | None = None) -> Found:
-    """By the best that the table has: by meaning and by full text, or by the one of the two that it can."""
+def by_words(table: OpenTable, words: str, columns: Sequence[str], limit: int, filter: str | None) -> pa.Table:
+    """By the best that the table has: meaning and a full-text index, one of the two, or else a scan of its text."""
     vector_column = next(iter(meaning.columns(table)), None)
+    if vector_column is None and not metadata.text_indexed_columns(table):
+        query = Query(columns, filter, text=_in_any_text(table, words), limit=limit, with_row_id=True)
+        return search.run(table, query).read_all()
     asked = Search(
         text=words if vector_column is None or search.text_columns(table) else None,
         words=None if vector_column is None else words,
@@ -56,7 +62,13 @@ def by_words(table: OpenTable, words: str, columns: Sequence[str], limit: int = 
         filter=filter,
         limit=limit,
     )
-    return run(table, asked, columns)
+    return run(table, asked, columns).rows
+
+
+def _in_any_text(table: OpenTable, words: str) -> MultiMatch:
+    if not (matches := [Match(words, join_path([each.name])) for each in table.clear_schema if is_text(each.type)]):
+        raise InvalidInput(f"{table.ref} has no text column that you can search. Filter its rows with SQL.")
+    return MultiMatch(matches)
 
 
 def run(table: OpenTable, asked: Search, columns: Sequence[str]) -> Found:
