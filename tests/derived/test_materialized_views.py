@@ -84,6 +84,14 @@ def test_it_is_rebuilt_when_the_changes_cannot_be_told(server, admin, table):
     assert refresh(admin, ids) == ("rebuild", 0, 1)
 
 
+def test_it_never_mixes_the_rows_of_two_users_who_refresh_it(server, admin, table):
+    view = view_of(admin, f"SELECT id, current_user AS who FROM {table}")
+    other = server.person(grant(table), grant(view, "table:Maintain data:SelectTable"))
+    status(admin, f"INSERT INTO {table} (id) VALUES (9)")
+    refresh(other, view)
+    assert values(admin, f"SELECT DISTINCT who FROM {view}") == [other.name]
+
+
 def test_blobs_are_copied_and_compared_by_their_bytes(server, admin):
     table = server.put(clips([b"one", b"two", None]), data_storage_version="2.2")
     view = view_of(admin, f"SELECT * FROM {table}")

@@ -66,6 +66,16 @@ def test_a_folder_is_mirrored_and_only_new_text_is_embedded(server, admin, model
     assert f"{table}_chunks" in refusal(admin, f"DROP TABLE {table}", 409)
 
 
+def test_a_text_that_the_model_refuses_is_reported_and_stops_no_sync(admin, model, tmp_path):
+    table = fresh_name()
+    for number in (1, 2):
+        write(tmp_path, {f"bad{number}.md": b"refused %d" % number, f"good{number}.md": b"river %d" % number})
+        synced(admin, table, tmp_path, "--model", model.name)
+        assert model.taken() == [f"river {number}"]
+    assert values(admin, f"SELECT name FROM {table}_chunks WHERE vector IS NULL ORDER BY 1") == ["bad1.md", "bad2.md"]
+    assert len(admin.list_all(f"tables/{table}_chunks/computed/vector/failures")) == 2
+
+
 def test_a_sync_that_was_cut_off_is_finished_by_the_next(admin, model, tmp_path):
     table = fresh_name()
     write(tmp_path, {"a.md": b"a river"})

@@ -223,7 +223,8 @@ class Computer:
 
     def _values(self, formula: Formula, rows: pa.Table) -> pa.Array:
         try:
-            outcome = formula.compute(rows, self._answers)
+            # Nobody can mend a view's row and send it again, so one bad text would stop every later refresh.
+            outcome = formula.compute(rows, self._answers, forgiving=self._table.is_for_refresh)
         except InvalidInput as error:
             is_shown = formula.name in self._table.clear_schema.names or not self._table.masks
             reason = error.message if is_shown else "The reason is not shown, as it may quote a masked value."

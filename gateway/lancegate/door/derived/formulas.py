@@ -167,11 +167,11 @@ class Formula:
         return _Sql(pa.field(name, kind or (pa.string() if is_text(found) else found)), text, reads, is_bare=False)
 
     def compute(self, rows: pa.Table, answers: Answers, *, forgiving: bool = False) -> Outcome:
-        """Raises ``InvalidInput`` if a row fails. With ``forgiving``, a document that cannot be read gives a null."""
+        """Raises ``InvalidInput`` if a row fails. With ``forgiving``, a refused text or document gives a null."""
         reasons: dict[int, str] = {}
         nulled = np.zeros(len(rows), bool)
         for call in self._calls:
-            values, failed = answers.to(call.function, call.argument.values(rows))
+            values, failed = answers.to(call.function, call.argument.values(rows), forgiving=forgiving)
             if failed and call.function.name != functions.TRY_EXTRACT:
                 if not forgiving:
                     raise InvalidInput(next(iter(failed.values())))

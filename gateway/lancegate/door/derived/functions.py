@@ -42,6 +42,16 @@ class Function:
             return list(map(_extracted, arguments))
         return [vector.tobytes() for vector in models.embed(self.model, [each.decode() for each in arguments])]
 
+    def call_forgiving(self, arguments: Sequence[bytes]) -> list[Answer]:
+        """A model refuses a whole batch for one text, so that is halved until those at fault stand alone."""
+        try:
+            return self.call(arguments)
+        except InvalidInput as error:
+            if len(arguments) == 1:
+                return [error.message]
+        half = len(arguments) // 2
+        return self.call_forgiving(arguments[:half]) + self.call_forgiving(arguments[half:])
+
     def array(self, values: Sequence[bytes | None]) -> pa.Array:
         if self.model is None:
             return pa.array(values, pa.binary()).cast(pa.string())
@@ -82,7 +92,9 @@ class Answers:
         )
         return kept
 
-    def to(self, function: Function, arguments: pa.Array) -> tuple[pa.Array, dict[int, str]]:
+    def to(
+        self, function: Function, arguments: pa.Array, *, forgiving: bool = False
+    ) -> tuple[pa.Array, dict[int, str]]:
         """The values, and by its place the reason for each that failed. A null gives a null."""
         given: list[bytes | None] = arguments.cast(pa.large_binary()).to_pylist()
         salt = function.model.revision.encode() if function.model else b""
@@ -95,7 +107,8 @@ class Answers:
         if missing := [key for key in wanted if key not in known]:
             if not self.may_call:
                 raise NotYetKnown
-            new = list(zip(missing, function.call([wanted[key] for key in missing]), strict=True))
+            call = function.call_forgiving if forgiving else function.call
+            new = list(zip(missing, call([wanted[key] for key in missing]), strict=True))
             known.update(new)
             if self._kept:
                 self._kept.executemany("INSERT INTO kept VALUES (?, ?)", new)

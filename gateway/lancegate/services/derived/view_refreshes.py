@@ -32,6 +32,8 @@ from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.copy_jobs import guarded
 from lancegate.services.sql.messages import Request
 from lancegate.services.sql.queries import Select
+from lancegate.services.sql.script import word_of
+from lancegate.services.sql.session_values import USER_WORDS
 from lancegate.services.sql.worker import RECURSION_LIMIT
 
 _BY_CHANCE = ("random", "rand", "uuid")
@@ -169,6 +171,8 @@ def _why_not_piecewise(select: Select, query: table_sources.Query) -> str | None
     trees = [each.tree for each in select.with_views()]
     if any(call.name.lower() in _BY_CHANCE for tree in trees for call in tree.find_all(exp.Anonymous)):
         return "it depends on chance."
+    if any(word_of(token) in USER_WORDS for each in select.with_views() for token in each.tokens):
+        return "it depends on who refreshes it."
     if any(scanning.ROW_ID in scan.schema.names for scan in select.sources.values()):
         return "it reads row ids, which change when rows move."
     return query.why_not_piecewise()

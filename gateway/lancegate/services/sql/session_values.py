@@ -7,6 +7,7 @@ from lancegate.core.quoting import quote_string
 from lancegate.services.sql.messages import Request
 from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Script, Tokens, word_of
 
+USER_WORDS = ("CURRENT_USER", "SESSION_USER")
 _CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT", "UNION", "EXCEPT", "INTERSECT")
 
 
@@ -14,7 +15,7 @@ def patches(request: Request, script: Script, tokens: Tokens, columns: Collectio
     """By where each starts: its end, and its text. Without brackets, a column of that name comes first."""
     place, found = request.namespace, {}
     values = {
-        **dict.fromkeys(("CURRENT_USER", "SESSION_USER"), request.caller.user),
+        **dict.fromkeys(USER_WORDS, request.caller.user),
         **dict.fromkeys(("CURRENT_CATALOG", "CURRENT_DATABASE"), place.catalog),
         "CURRENT_SCHEMA": join_name(place.path),
     }
