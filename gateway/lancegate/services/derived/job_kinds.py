@@ -1,5 +1,5 @@
 """The jobs that keep derived data true."""
 
-from lancegate.services.derived import backfills, sync_jobs, view_jobs
+from lancegate.services.derived import backfills, sync_jobs, view_job_kinds
 
-kinds = [*backfills.kinds, *sync_jobs.kinds, *view_jobs.kinds]
+kinds = [*backfills.kinds, *sync_jobs.kinds, *view_job_kinds.kinds]

@@ -77,7 +77,7 @@ def model_for(caller: Caller, ref: TableRef, asked: str | None) -> str:
     if declared is None:
         _require(caller, chunks_ref, Action.ALTER_TABLE)
         decisions.require_to_look(caller, Action.USE_MODEL, "sync job")
-    if not is_yet_to_add(name):
+    if not _is_yet_to_add(name):
         model_door.find(name)
     elif not models.may_manage(caller):
         raise InvalidInput("This server has no default model yet. Name a model, or ask an admin.", field="model")
@@ -86,7 +86,7 @@ def model_for(caller: Caller, ref: TableRef, asked: str | None) -> str:
     return name
 
 
-def is_yet_to_add(model: str) -> bool:
+def _is_yet_to_add(model: str) -> bool:
     return model == DEFAULT_MODEL and not Model.objects.filter(name=model).exists()
 
 
@@ -103,7 +103,8 @@ def _check(request: JobRequest) -> Options:
 def _run(job: JobRun) -> Options:
     from lancegate.services.derived import syncing  # it loads DataFusion
 
-    return syncing.run(job, model_for(job.caller, job.ref, job.options.get("model")))
+    model = model_for(job.caller, job.ref, job.options.get("model"))
+    return syncing.run(job, model, adds_model=_is_yet_to_add(model))
 
 
 class _Sync(JobKind):

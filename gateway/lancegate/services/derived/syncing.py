@@ -25,7 +25,7 @@ from lancegate.door.writes.merges import Merge
 from lancegate.door.writes.row_writes import Written
 from lancegate.records.views.registry import sql_name
 from lancegate.services.automation.job_runs import JobRun, Options
-from lancegate.services.derived import computed_columns, models, sync_jobs, view_refreshes
+from lancegate.services.derived import computed_columns, models, view_refreshes
 from lancegate.services.sql import statements
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.messages import Request
@@ -79,10 +79,10 @@ def part(job: JobRun, start: float, end: float) -> JobRun:
     return cast(JobRun, _Part(job, start, end))
 
 
-def run(job: JobRun, model: str) -> Options:
+def run(job: JobRun, model: str, *, adds_model: bool) -> Options:
     job.commits_in_parts()
     chunks = chunks_of(job.ref)
-    if sync_jobs.is_yet_to_add(model):
+    if adds_model:
         job.progress("downloading the model", 0.01)
         with suppress(AlreadyExists):
             models.add(job.caller, model, ONNX)

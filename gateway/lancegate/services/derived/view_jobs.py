@@ -1,27 +1,22 @@
-"""The job that refreshes a materialized view, and the sweep that queues it when a source has changed."""
+"""Queues the refresh of a materialized view, when it is asked for or when a source has changed."""
 
 import logging
 from datetime import timedelta
-from typing import Any
 
 from django.conf import settings
 from django.db.models import F
 from django.utils import timezone
 
-from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import TableRef
-from lancegate.door.access import refreshing
-from lancegate.door.derived import view_freshness, views
+from lancegate.door.derived import view_freshness
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs import owners, states
-from lancegate.records.jobs.models import ACTIVE, Job, State
+from lancegate.records.jobs.models import ACTIVE, Job
 from lancegate.records.views import registry
 from lancegate.records.views.models import View
 from lancegate.services.automation import jobs
-from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
-from lancegate.services.automation.kinds import JobKind
 
 logger = logging.getLogger(__name__)
 
@@ -35,44 +30,6 @@ def submit(caller: Caller, ref: TableRef, *, is_full: bool = False, is_first: bo
     job = jobs.queued_before(caller)
     job = job or jobs.enqueue(jobs.prepare(caller, KIND, ref, options, is_vouched=True), by=caller, coalesce=True)
     return jobs.get(caller, job.id)
-
-
-def _run(job: JobRun) -> dict[str, Any]:
-    from lancegate.services.derived import view_refreshes  # it loads DataFusion
-
-    try:
-        return view_refreshes.refresh(job, job.ref, is_full=job.options.get("full", False))
-    except LancegateError:
-        if job.options.get("is_first"):  # before its maker hears of it, and tries again
-            views.discard_unfilled(job.table.id)
-        raise
-
-
-def _clean_up(job: Job) -> None:
-    if job.table_id is None or job.state == State.SUCCEEDED:
-        return
-    if job.options.get("is_first"):
-        views.discard_unfilled(job.table_id)
-    later = View.objects.filter(id=job.table_id).exclude(tried_at__gte=job.finished_at)
-    later.update(tried_at=job.finished_at, failures=F("failures") + 1, error=job.error or "The refresh was canceled.")
-
-
-class _Refresh(JobKind):
-    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
-        return JobRequest(caller, ref, options, refreshing.open_to_refresh(caller, ref))
-
-
-kinds = [
-    _Refresh(
-        KIND,
-        Action.CREATE_TABLE,
-        lambda request: request.options,
-        _run,
-        repeatable=True,
-        clean_up=_clean_up,
-        queued_by="REFRESH MATERIALIZED VIEW, or POST /api/v1/views/NAME/refresh",
-    )
-]
 
 
 def refresh_stale() -> None:
