@@ -1,6 +1,7 @@
 import base64
 import json
 import random
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
@@ -13,7 +14,8 @@ from lancegate.core.caller import Caller
 from lancegate.records.audit import digests, erasing, log, sealing, verifying
 from lancegate.records.audit.models import AuditEvent, Frontier, Result, Seal
 from lancegate.records.iam.models import User
-from lancegate.services.people import audit_chain, audit_forwarding
+from lancegate.services.people import audit_chain, audit_forwarding, audit_trail
+from tests.support import s3
 from tests.support.console import session, submit
 from tests.support.data import NORTH_ONLY, clips
 from tests.support.server import grant, run_command
@@ -122,6 +124,25 @@ def test_what_is_learnt_of_a_sealed_record_goes_in_a_new_one(checkpoint):
     assert verify(middle).intact
 
 
+def test_a_checkpoint_in_the_midst_of_actions_neither_doubles_nor_loses_their_counts(checkpoint):
+    read = log.Entry(ADMIN, "data:SelectTable", True, "counted", result=Result.SERVED)
+    log.record_reads([read])
+    with log.attempting():
+        log.record(log.Entry(ADMIN, "data:InsertTable", True, "counted"))
+        log.record_reads([read])
+        audit_chain.make_checkpoint(ADMIN)
+        log.fail(Result.FAILED)
+    counts = Counter()
+    for record in audit_trail.search(ADMIN).filter(table="counted"):
+        counts[record.action, record.result] += record.count
+    assert dict(counts) == {
+        ("data:SelectTable", "served"): 1,
+        ("data:SelectTable", "failed"): 1,
+        ("data:InsertTable", None): 1,
+        ("data:InsertTable", "failed"): 0,
+    }
+
+
 def test_a_slow_clock_dates_no_record_into_the_sealed_log(checkpoint, monkeypatch):
     behind = timezone.now() - timedelta(minutes=5)
     monkeypatch.setattr(timezone, "now", lambda: behind)
@@ -143,6 +164,23 @@ def test_erasure_and_retention_leave_the_log_intact_and_are_counted(checkpoint, 
     assert Seal.objects.get(number=1).entries is None
     settings.AUDIT_RETENTION_DAYS = 0
     assert all(verify(each).intact for each in (None, checkpoint, audit_chain.make_checkpoint(ADMIN)))
+
+
+@pytest.mark.parametrize("removed", ["id = 106", "id BETWEEN 105 AND 108"])
+def test_a_short_retention_does_not_cover_the_removal_of_chosen_records(transactional_db, settings, removed):
+    for number in range(101, 111):
+        AuditEvent.objects.create(id=number, time=timezone.now() - timedelta(days=120 - number))
+        if number % 4 == 0:
+            sealing.seal_now()
+    checkpoint = sealing.seal_now()
+    settings.AUDIT_RETENTION_DAYS = 1
+    execute(f"DELETE FROM audit_auditevent WHERE {removed}")
+    if "BETWEEN" in removed:
+        Seal.objects.filter(number=2).update(entries=None)
+    User.objects.create(name="admin", is_admin=True)
+    assert "older ones are still there" in verify(checkpoint).problem
+    log.remove_expired()
+    assert verify(checkpoint).intact
 
 
 def test_records_of_an_earlier_release_are_sealed_as_they_stand_once_settled(transactional_db):
@@ -167,6 +205,23 @@ def test_each_seal_is_sent_on_in_order_until_it_is_taken(checkpoint, settings, t
     assert [each["checkpoint"]["seal"] for each in sent] == [1, 2, 2, 3]
     stored = [json.loads(file.read_text()) for file in sorted(tmp_path.iterdir())]
     assert stored == [sent[0], *sent[2:]]
+    assert [record["id"] for each in stored for record in each["records"]][:10] == list(range(101, 111))
+    assert verify(stored[-1]["checkpoint"]).intact
+
+
+def test_an_archive_on_s3_may_have_object_lock_and_waits_while_its_bucket_is_missing(checkpoint, settings):
+    with s3.minio() as store:
+        settings.DEFAULT_STORE, settings.AUDIT_ARCHIVE = store.settings, "s3://locked/audit"
+        audit_forwarding.forward()
+        (archive,) = audit_forwarding.destinations()
+        assert (archive.progress.seal, archive.progress.error) == (0, "The store has no such bucket.")
+        store.client.create_bucket(Bucket="locked", ObjectLockEnabledForBucket=True)
+        lock = {"ObjectLockEnabled": "Enabled", "Rule": {"DefaultRetention": {"Mode": "COMPLIANCE", "Days": 1}}}
+        store.client.put_object_lock_configuration(Bucket="locked", ObjectLockConfiguration=lock)
+        audit_forwarding.forward()
+        assert (archive.progress.seal, archive.progress.error) == (3, "")
+        files = store.location(settings.AUDIT_ARCHIVE).files
+        stored = [json.loads(files.read(path)) for path in store.keys(settings.AUDIT_ARCHIVE)]
     assert [record["id"] for each in stored for record in each["records"]][:10] == list(range(101, 111))
     assert verify(stored[-1]["checkpoint"]).intact
 

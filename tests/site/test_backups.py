@@ -57,7 +57,9 @@ def test_a_backup_restores_the_product_in_another_home(tmp_path):
         run(admin, "DELETE FROM people WHERE id >= 10; ALTER TABLE people RENAME TO staff; DROP TABLE gone")
         reader = old.person(grant("staff", **NORTH_ONLY))
         assert post_upsert(admin, events, keyed(range(5, 15), "fresh")).is_success
+        earlier = admin.post("audit/checkpoints")
         assert "4 tables" in succeeds("backup", backup, "--home", old.home)
+        later = admin.post("audit/checkpoints")
         assert admin.get("audit", table="lance.public.staff")["results"][0]["detail"] == "back up"
     shutil.rmtree(old.folder)
     assert backup.stat().st_mode & 0o777 == 0o600
@@ -68,6 +70,10 @@ def test_a_backup_restores_the_product_in_another_home(tmp_path):
     with new:
         for person in (admin, reader):
             person.http.base_url = new.url
+        assert [admin.post("audit/verify", 200, checkpoint=each)["intact"] for each in (earlier, later)] == [
+            True,
+            False,
+        ]
         sql.rows(admin, "UNDROP TABLE gone")
         counts = {
             "staff": 10,

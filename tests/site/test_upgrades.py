@@ -99,6 +99,8 @@ def check_everything(stored):
     kept = {record["id"]: record for record in admin.list_all("audit")}
     fields = ("time", "user", "action", "table", "outcome")
     assert all(kept[record["id"]][name] == record[name] for record in stored.audit for name in fields)
+    verdict = admin.post("audit/verify", 200, checkpoint=admin.post("audit/checkpoints"))
+    assert (verdict["problem"], verdict["checked"] > len(stored.audit)) == (None, True)
 
 
 def test_a_home_of_a_release_is_backed_up_and_opens_whole(stored, tmp_path):

@@ -6,6 +6,7 @@ a random salt. The erasure puts that hash in the salt's place, after which no gu
 
 import hashlib
 import json
+import os
 import struct
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
@@ -59,6 +60,7 @@ def _key_hash(record: Record) -> bytes:
 
 def erased(record: Record) -> dict[str, Any]:
     """The fields that take the key out of a record, and leave its digest as it is."""
+    record = {**record, "salt": record["salt"] or os.urandom(SALT_BYTES)}  # an earlier release's has none until sealed
     return {"key_value": ERASED, "detail": f"{_before_key(record)} = {ERASED}", "salt": _key_hash(record)}
 
 

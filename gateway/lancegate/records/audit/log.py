@@ -163,11 +163,11 @@ def _update_if_open(ids: list[int], assignments: str, values: list[Any]) -> set[
 
 
 def _follow_up(ids: Collection[int], **values: Any) -> None:
-    """A sealed record never changes, so a copy tells what came of it."""
+    """A sealed record never changes, so a copy tells what came of it. Its count adds to the first's."""
     for record in AuditEvent.objects.filter(id__in=ids).values() if ids else ():
         now, event_id = timezone.now(), record["id"]
         time = Coalesce(Subquery(Frontier.objects.filter(until__gt=now).values("until")), Value(now))
-        AuditEvent.objects.create(**{**record, "id": None, "time": time, "amends": event_id, "count": 1, **values})
+        AuditEvent.objects.create(**{**record, "id": None, "time": time, "amends": event_id, "count": 0, **values})
 
 
 def take_back(entry: Entry) -> None:
@@ -367,7 +367,7 @@ def _add_repeats(pending: list[tuple[Fold, int]]) -> None:
             sealed = _update_if_open(list(some), "count = count + %s", [repeats])
             for event_id in sealed:
                 some[event_id].ends = 0  # the next read makes a record of its own
-            _follow_up(sealed if repeats > 0 else (), count=repeats)
+            _follow_up(sealed if repeats else (), count=repeats)
 
 
 def _flush_for_ever() -> None:
@@ -384,7 +384,7 @@ def remove_expired() -> None:
     cutoff = timezone.now() - timedelta(days=settings.AUDIT_RETENTION_DAYS)
     Frontier.objects.get_or_create(id=1)
     Frontier.objects.exclude(expired_until__gt=cutoff).update(expired_until=cutoff)
-    expired = AuditEvent.objects.filter(time__lt=cutoff)
+    expired = AuditEvent.objects.filter(time__lt=cutoff).order_by("time")  # verifying expects the oldest to go first
     while AuditEvent.objects.filter(id__in=expired.values("id")[:5000]).delete()[0]:
         time.sleep(0.05)
     Seal.objects.filter(newest__lt=microseconds(cutoff), entries__isnull=False).update(entries=None)

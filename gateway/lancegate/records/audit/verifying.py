@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 
 from django.conf import settings
-from django.db.models import Max
+from django.db.models import Max, Min
 from django.utils import timezone
 
 from lancegate.core import visits
@@ -98,9 +98,21 @@ def _check_records(last: Seal, seal: Seal, checkpoint: Checkpoint | None, verdic
                 raise _Broken(f"Record {number} was removed.", number)
         elif digests.entry_of(found[number]) != sealed[number]:
             raise _Broken(f"Record {number} was changed.", number)
+    _check_expired_in_order([entry for entry in sealed.values() if entry.id not in found], seal)
     verdict.checked += len(found)
     verdict.erased += sum(map(digests.is_erased, records))
     verdict.expired += seal.records - last.records - len(found)
+
+
+def _check_expired_in_order(absent: list[digests.Entry], seal: Seal) -> None:
+    """Retention takes the oldest first. So shortening it does not cover the removal of chosen records."""
+    if seal.entries and not absent:
+        return
+    oldest = AuditEvent.objects.aggregate(oldest=Min("time"))["oldest"]
+    newest = max(absent, key=lambda entry: entry.time, default=None)
+    if oldest and digests.microseconds(oldest) < (newest.time if newest else seal.newest):
+        what = f"Record {newest.id} was" if newest else f"The records of seal {seal.number} were"
+        raise _Broken(f"{what} removed, though older ones are still there.", newest and newest.id)
 
 
 def _kept_from(checkpoint: Checkpoint | None) -> float:

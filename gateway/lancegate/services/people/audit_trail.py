@@ -63,7 +63,7 @@ def search(
         "time__lt": until,
     }
     found = AuditEvent.objects.filter(**{name: value for name, value in conditions.items() if value}).order_by("-id")
-    found = found.exclude(count=0)  # all the reads that it stood for failed, and have a record of their own
+    found = found.exclude(count=0, amends=None)  # all the reads that it stood for failed, and have their own record
     record = registry.find_table(TableRef.parse(table)) if table else None
     if table:
         found = found.filter(_of_table(table, record))
