@@ -225,6 +225,62 @@ def test_views_computed_columns_and_an_earlier_table_of_the_name_are_reached(ser
     assert ids(admin, f"{table}_earlier", "trial") == OTHERS
 
 
+@pytest.mark.local
+def test_a_views_tag_loses_what_was_made_of_a_row_that_was_deleted_earlier(server, admin, ada):
+    table = server.put(people(person=ada, city=["Florence" if number == 7 else "Rome" for number in range(20)]))
+    status(admin, f"UPDATE {table} SET city = 'Near Florence' WHERE id = 8")
+    query = f"SELECT id + 100 AS id, 'to ' || upper(email) || ' in ' || city AS line FROM {table}"
+    status(admin, f"CREATE MATERIALIZED VIEW {table}_view AS {query}")
+    status(admin, f"CREATE TAG 'kept' ON {table}_view")
+    status(admin, f"DELETE FROM {table} WHERE id IN (7, 9)")
+    status(admin, f"UPDATE {table} SET email = 'moved@example.org' WHERE id = 8")
+    status(admin, f"REFRESH MATERIALIZED VIEW {table}_view")
+    erase(admin, table, ada)
+    assert files_with(server.location(f"{table}_view"), ada.upper()) == []
+    assert ids(admin, f"{table}_view", "kept") == [100 + number for number in OTHERS]
+
+
+def test_a_repeated_request_neither_shows_the_rows_nor_writes_them_again(server, admin, ada):
+    table, other = server.put(people(person=ada)), server.put(people())
+    job = {"kind": "prewarm", "options": {"filter": f"email = '{ada}'"}}
+    requests = [("jobs", job | {"table": name}) for name in (table, other)]
+    requests.append((f"tables/{table}/rows", {"rows": [{"id": 20, "email": ada}]}))
+    requests.append(("sql", {"sql": f"INSERT INTO {table} VALUES (21, 'north', '{ada}')"}))
+
+    def send_all():
+        return [admin.http.post(f"/api/v1/{to}", json=body, headers={"x-request-id": table}) for to, body in requests]
+
+    first = send_all()
+    ended(admin, first[0].json())
+    erase(admin, table, ada)
+    quoting, *harmless = send_all()
+    assert (ada in first[0].text, ada in quoting.text, quoting.status_code) == (True, False, 409)
+    assert [(each.is_success, each.content) for each in harmless] == [(True, each.content) for each in first[1:]]
+    assert ids(admin, table) == OTHERS
+
+
+def test_a_key_leaves_the_records_of_refusals_under_a_former_name(server, admin, stranger, ada):
+    table = server.put(people(person=ada).append_column(lance.blob_field("media"), lance.blob_array([b"x"] * 20)))
+    assert stranger.blob(table, ada, key_column="email").status_code == 403
+    status(admin, f"ALTER TABLE {table} RENAME TO {table}_now")
+    assert erase(admin, f"{table}_now", ada)["audit_records"] == 1
+    assert ada not in json.dumps(admin.list_all("audit", table=table))
+    assert admin.post("audit/verify", 200, checkpoint=admin.post("audit/checkpoints"))["intact"]
+
+
+@pytest.mark.local
+def test_a_deep_clone_in_the_trash_loses_the_rows_if_the_caller_may_erase_there(server, admin, ada):
+    table = server.put(people(person=ada))
+    admin.post(f"tables/{table}/clones", name=(copy := f"{table}_copy"), shallow=False)
+    status(admin, f"DROP TABLE {copy}")
+    assert "copies" in beyond(erase(server.person(grant(table, NEEDED)), table, ada))
+    assert files_with(server.root, ada)
+    assert "copies" not in beyond(erase(admin, table, ada))
+    assert files_with(server.root, ada) == []
+    status(admin, f"UNDROP TABLE {copy}")
+    assert ids(admin, copy) == OTHERS
+
+
 def test_erasing_in_a_shallow_clone_leaves_its_source_and_says_so(server, admin, ada):
     table = server.put(people(person=ada))
     admin.post(f"tables/{table}/clones", name=(clone := f"{table}_clone"))

@@ -374,3 +374,16 @@ def test_tags_from_before_and_after_a_cast_a_dropped_field_and_a_deferred_remap_
     LocalErasure(path, "id = 7", ["id"], []).run()
     assert files_with(path) == []
     assert rows_at(path, points) == rows_at(path, points, "email > 'a'") == expected
+
+
+def test_what_a_deleted_branch_left_behind_is_searched_by_its_rows(path):
+    dataset = lance.write_dataset(people(3), path)
+    branch = dataset.create_branch("team")
+    branch.insert(people(20_000, 3))
+    branch.create_scalar_index("email", "INVERTED")
+    (path / "_refs/branches/team.json").unlink()  # as far as a delete got before it crashed
+    left = [*path.glob("tree/team/data/*"), *path.glob("tree/team/_indices/*/*")]
+    assert left
+    LocalErasure(path).run()
+    assert not any(each.exists() for each in left)
+    assert column(dataset) == [0, 1, 2]

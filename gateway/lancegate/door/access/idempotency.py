@@ -5,7 +5,7 @@ vacuum that would remove the evidence, looks the commit up. Once there is a repl
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from datetime import timedelta
@@ -19,6 +19,7 @@ from django.utils import timezone
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
+from lancegate.core.redaction import ERASED
 from lancegate.door.access import snapshots
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.snapshots import Snapshot
@@ -132,19 +133,37 @@ def earlier_job(caller: Caller) -> UUID | None:
 def record_job(caller: Caller, job_id: UUID) -> None:
     """In the transaction that saves the job."""
     if caller.request is not None:
-        IdempotencyRecord(caller.request.step_named("job"), str(job_id), timezone.now()).save()
+        IdempotencyRecord(caller.request.step_named("job"), str(job_id), created_at=timezone.now()).save()
 
 
 def earlier_reply(digest: str) -> str | None:
     reply: str | None = IdempotencyRecord.objects.filter(digest=digest).values_list("reply", flat=True).first()
+    if reply == ERASED:
+        raise Conflict("This request has been carried out, but an erasure has since removed its reply.")
     return reply
 
 
-def keep_reply(digest: str, reply: str) -> None:
+@contextmanager
+def noting_tables() -> Iterator[set[UUID]]:
+    """Gathers the ids of those that are opened in the block."""
+    token = snapshots.opened.set(ids := set[UUID]())
+    try:
+        yield ids
+    finally:
+        snapshots.opened.reset(token)
+
+
+def erase_replies(table_ids: Iterable[UUID]) -> None:
+    """Their records stay, or a repeat would write again."""
+    for table_id in table_ids:
+        IdempotencyRecord.objects.filter(quotes__contains=table_id.hex).update(reply=ERASED, quotes="")
+
+
+def keep_reply(digest: str, reply: str, quoted_tables: Iterable[UUID]) -> None:
     """It waits for no sync. If a power cut takes it, a repeat is where it would be after a crash just before this."""
     try:
         with _unsynced():
-            IdempotencyRecord(digest, reply, timezone.now()).save()
+            IdempotencyRecord(digest, reply, " ".join(each.hex for each in quoted_tables), timezone.now()).save()
     except (DatabaseError, InterfaceError) as error:
         logger.warning("A write stands, but its reply cannot be kept for a repeat: %s", error)
 

@@ -21,6 +21,7 @@ from lancegate.engine.format.histories import Member, real
 from lancegate.engine.versions import references
 from lancegate.records.catalog.models import Table
 from lancegate.records.lineage import origins
+from lancegate.records.lineage.models import Origin
 from lancegate.records.publishing.models import Publication
 from lancegate.records.views import registry as views
 
@@ -32,7 +33,7 @@ _STORED = (Table.State.PRESENT, Table.State.DROPPED)
 @dataclass(frozen=True)
 class Relative:
     record: Table
-    relation: str  # table, dropped table, materialized view or shallow clone
+    relation: str  # table, dropped table, dropped copy, materialized view or shallow clone
 
     @property
     def is_dropped(self) -> bool:
@@ -75,12 +76,22 @@ def groups(table: OpenTable) -> list[Group]:
             continue
         found[first.record.id] = group = [each for each in group_of(first) if each.record.id not in firsts]
         firsts |= {each.record.id: first.record.id for each in group}
+        waiting += _dropped_copies(table.caller, group) if not is_view(group) else []
         for view in (view for each in group for view in views.made_from(each.record.id) if view.is_materialized):
             if record := Table.objects.select_related("catalog").filter(id=view.id, state__in=_STORED).first():
                 waiting.append(Relative(record, "materialized view"))
                 order.add(record.id, first.record.id)
     sources = [group for group in found.values() if not is_view(group)]
     return sources + [found[each] for each in order.static_order() if each in found and is_view(found[each])]
+
+
+def _dropped_copies(caller: Caller, group: Group) -> list[Relative]:
+    """Deep clones in the trash, where no job can be run. Those that the caller may not change are only reported."""
+    made = Origin.objects.filter(source_id__in=[each.record.id for each in group], kind=Origin.Kind.CLONE)
+    dropped = trash.entries().filter(table_id__in=made.values("table_id"), table__catalog__read_only=False)
+    return [
+        Relative(each.table, "dropped copy") for each in dropped.order_by("dropped_at") if may_erase(caller, each.ref)
+    ]
 
 
 def is_view(group: Group) -> bool:

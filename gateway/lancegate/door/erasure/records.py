@@ -13,12 +13,14 @@ from django.db import connection
 from django.db.models import Q, QuerySet
 
 from lancegate.core.redaction import ERASED
+from lancegate.core.spools import PREFIX
+from lancegate.door.access import idempotency
 from lancegate.engine.erasure.values import Values
 from lancegate.engine.storage.locations import Location
 from lancegate.records.audit import erasing
 from lancegate.records.audit.models import AuditEvent
 from lancegate.records.derived.models import FailedValue, FragmentStates
-from lancegate.records.jobs.models import ACTIVE, Delivery, Event, Job, LogLine, Partition
+from lancegate.records.jobs.models import ACTIVE, Delivery, Event, Job, LogLine, Partition, Split
 from lancegate.records.sinks.models import Sink
 from lancegate.records.upkeep.models import Health
 from lancegate.records.views.models import View
@@ -26,7 +28,9 @@ from lancegate.records.views.models import View
 
 def scrub_audit_log(values: Values, ids: Collection[UUID], names: Collection[str]) -> int:
     """Gives the number of records that named a blob by an erased value."""
-    records = AuditEvent.objects.filter(Q(table_id__in=ids) | Q(table__in=names), detail__startswith="blob ")
+    former = list(AuditEvent.objects.filter(table_id__in=ids).values_list("table", flat=True).distinct())
+    own = Q(table_id__in=ids) | Q(table__in=names) | Q(table_id=None, table__in=former)  # a refusal has only a name
+    records = AuditEvent.objects.filter(own, detail__startswith="blob ")
     found = []
     for number, column, key, detail in records.values_list("id", "key_column", "key_value", "detail").iterator():
         if key is None:  # an earlier release wrote it only in the detail
@@ -41,6 +45,7 @@ def scrub_the_rest(values: Values, literals: Collection[str], ids: Collection[UU
     """What concerns other tables only loses the filter's own strings, as a row's other values may be common words."""
     for model in (FailedValue, FragmentStates, Health):  # these are worked out again
         model.objects.filter(table_id__in=ids).delete()
+    idempotency.erase_replies(ids)
     asked, ended = Values([text for text in values.texts if text in literals]), Job.objects.exclude(state__in=ACTIVE)
     _scrub_jobs(values, ended.filter(table_id__in=ids))
     _scrub_jobs(asked, ended.exclude(table_id__in=ids))
@@ -60,7 +65,8 @@ def _scrub_jobs(values: Values, jobs: QuerySet[Job]) -> None:
             jobs.filter(pk=job.pk).update(options=job.options | {"parameters": {}})
     _scrub(values, jobs, "options", "result", "error", "notes")
     _scrub(values, LogLine.objects.filter(job__in=jobs), "text")
-    _scrub(values, Partition.objects.filter(split__job__in=jobs), "error")
+    _scrub(values, Split.objects.filter(job__in=jobs), "plan")
+    _scrub(values, Partition.objects.filter(split__job__in=jobs), "input", "error")
 
 
 def _scrub(values: Values, rows: QuerySet[Any], *fields: str) -> None:
@@ -93,7 +99,7 @@ def _are_in_pages(values: Values) -> bool:
     """Closing the database's own file would end this process's locks on it."""
     if not values.texts:
         return False
-    with tempfile.TemporaryDirectory(dir=settings.SPOOL) as folder:
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=settings.SPOOL) as folder:
         with closing(sqlite3.connect(path := f"{folder}/pages")) as copy:
             connection.connection.backup(copy)
         return values.are_in_file(Location(path))

@@ -24,7 +24,8 @@ class Derived:
     """The family's first table is a materialized view, whose rows may no longer resemble those that they come from.
 
     So all go that no tag, branch or clone needs. Of the rest go those that its refresh has removed ``since`` a version,
-    and those that hold an erased value. Without ``since`` it could not be refreshed, and is emptied if it can be.
+    and those that hold or mention an erased value. Without ``since`` it could not be refreshed, and is emptied if it
+    can be.
     """
 
     since: int | None
@@ -102,8 +103,19 @@ class Family:
             if not stored_manifests.is_compaction(version.transaction):
                 for piece, offsets in following.went(version).items():
                     matches[piece] |= offsets
+        if any(each.is_needed for each in self._history.versions):
+            self._add_mentions(matches, versions[-1])
         for fragment in versions[-1].fragments:  # the query has just given these
             matches[fragment.piece] -= fragment.live(matches[fragment.piece])
+
+    def _add_mentions(self, matches: Rows, refreshed: Version) -> None:
+        """A text that the query no longer gives anywhere came from an erased row, whatever was put around it."""
+        texts, given = self._values.telling, set[str]()
+        for fragment in refreshed.fragments:
+            found = self._search.mentioning(fragment.piece, texts)
+            given.update(*(found[offset] for offset in fragment.live(found)))
+        for piece in self._history.pieces:
+            matches[piece].update(at for at, words in self._search.mentioning(piece, texts).items() if words - given)
 
     def _widen(self, rows: Rows, view: Member) -> set[Version]:
         """Gives the versions that go whatever they hold."""

@@ -1,8 +1,10 @@
 """Reads the pieces of a history: which stored rows pass the filter, and what they hold."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +14,7 @@ from lance.file import LanceFileReader
 
 from lancegate.core.columns import contains_blob, is_text, plain_type
 from lancegate.core.errors import InvalidInput, TableUnreadable
-from lancegate.engine.erasure.values import LONGEST, SHORTEST, Values, Wanted, fitted, is_plain
+from lancegate.engine.erasure.values import LONGEST, SHORTEST, Values, Wanted, as_words, fitted, is_plain
 from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.format import blanking
 from lancegate.engine.format.blob_locator import Kind
@@ -106,15 +108,32 @@ class Search:
 
         def find() -> dict[int, set[str]]:
             found, sought = defaultdict(set), pa.array(texts, pa.large_string())
-            names = [each.name for each in piece.version.columns if "string" in each.type]
-            for start, batch in self.scan(piece, names) if texts and names else ():
-                for values in (each.cast(pa.large_string()) for each in batch.columns if _is_text(each.type)):
-                    passes = pc.is_in(values, sought)
-                    for offset, text in zip(_offsets(passes, start), values.filter(passes).to_pylist(), strict=True):
-                        found[offset].add(text)
+            for offset, text in self._texts(piece, lambda values: pc.is_in(values, sought)) if texts else ():
+                found[offset].add(text)
             return found
 
         return dict(self._once(piece, frozenset(texts), find))
+
+    def mentioning(self, piece: Piece, texts: Collection[str]) -> dict[int, set[str]]:
+        """As ``holding``, but also inside longer text and in any letter case. It gives them in lower case."""
+
+        def find() -> dict[int, set[str]]:
+            found, words = defaultdict(set), as_words(texts, re.IGNORECASE)
+            choice = "|".join("".join(f"\\x{{{ord(letter):x}}}" for letter in text) for text in texts)
+            rough = partial(pc.match_substring_regex, pattern=choice, ignore_case=True)
+            for offset, text in self._texts(piece, rough) if texts else ():
+                for word in words.findall(text):
+                    found[offset].add(word.lower())
+            return found
+
+        return dict(self._once(piece, ("inside", frozenset(texts)), find))
+
+    def _texts(self, piece: Piece, test: Callable[[pa.Array], pa.Array]) -> Iterator[tuple[int, str]]:
+        names = [each.name for each in piece.version.columns if "string" in each.type]
+        for start, batch in self.scan(piece, names) if names else ():
+            for values in (each.cast(pa.large_string()) for each in batch.columns if _is_text(each.type)):
+                passes = test(values).fill_null(False)
+                yield from zip(_offsets(passes, start), values.filter(passes).to_pylist(), strict=True)
 
     def in_dictionaries(self, piece: Piece, values: Values) -> list[int]:
         """The ids of the columns whose dictionary has an erased text, though no row of the piece need use it."""

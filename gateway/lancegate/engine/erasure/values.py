@@ -18,6 +18,7 @@ from lancegate.engine.storage.locations import Location
 SHORTEST, LONGEST = 4, 1000  # of a text that is worth looking for
 _SHORTEST_IN_BYTES = 6  # a shorter one turns up in random bytes
 _LONGEST_IN_BYTES = 100
+_SHORTEST_TELLING = 8
 _MOST_SOUGHT = 1000  # inside other text. A whole cell is compared with all of them
 _PIECE = 8 * 2**20
 
@@ -59,6 +60,12 @@ def fitted(values: pa.Array, kind: pa.DataType) -> pa.Array:
         )
 
 
+def as_words(texts: Iterable[str], flags: int = 0) -> re.Pattern[str]:
+    """Finds any of them, unless a letter or a digit touches it."""
+    choice = "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
+    return re.compile(rf"(?<![^\W_])(?:{choice})(?![^\W_])", flags)
+
+
 def is_plain(column: pa.Field) -> bool:
     return not contains_blob(column) and not isinstance(column.type, pa.BaseExtensionType)
 
@@ -85,9 +92,12 @@ class Values:
 
     @cached_property
     def _words(self) -> re.Pattern[str]:
-        spellings = {each for text in self.texts[:_MOST_SOUGHT] for each in (text, text.replace("'", "''"))}
-        choice = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True))) or "(?!)"
-        return re.compile(rf"(?<![^\W_])(?:{choice})(?![^\W_])")
+        return as_words({each for text in self.texts[:_MOST_SOUGHT] for each in (text, text.replace("'", "''"))})
+
+    @property
+    def telling(self) -> list[str]:
+        """Those that are unlikely to be a part of another person's value, and short enough to search for together."""
+        return [text for text in self.texts if _SHORTEST_TELLING <= len(text) <= _LONGEST_IN_BYTES][:_MOST_SOUGHT]
 
     def scrub(self, value: Any) -> Any:
         """Text, or JSON, without any of them."""

@@ -14,6 +14,7 @@ from lance.fragment import write_fragments
 
 from lancegate.core.columns import child_fields, contains_blob, extension_name, is_binary, is_blob, is_list
 from lancegate.core.errors import TableUnreadable
+from lancegate.core.spools import PREFIX
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths, stored_manifests
@@ -304,7 +305,7 @@ def keep_only(
         if source.uri != place.files.uri(path):
             place.files.copy(source.uri, path)
         return
-    with tempfile.TemporaryDirectory(dir=spool_folder) as folder:
+    with tempfile.TemporaryDirectory(prefix=PREFIX, dir=spool_folder) as folder:
         with (draft := Path(folder, "blobs")).open("wb") as file:
             for start, end in joined:
                 file.seek(start)

@@ -1,5 +1,6 @@
 """Sorts the files in a table's folder into those that its versions name, and the rest."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
@@ -7,6 +8,8 @@ from typing import NamedTuple
 
 from lancegate.engine.format import memwal, paths, stored_manifests
 from lancegate.engine.format.histories import History, Member, Version
+
+_IN_BRANCH = re.compile(rf"({paths.TREE}/.+/)({paths.DATA}|{paths.INDICES})/")
 
 
 class Kind(Enum):
@@ -46,7 +49,7 @@ def named_by(versions: Iterable[Version]) -> set[str]:
 
 
 def units(history: History) -> Iterator[Unit]:
-    """Deletion files are left out: they hold no value."""
+    """Deletion files are left out: they hold no value. A crash may leave the folder of a deleted branch behind."""
     for member, listed in history.files.items():
         roots = [
             f"{paths.branch_folder(line.branch)}/" for line in history.lines if line.member is member and line.branch
@@ -54,6 +57,8 @@ def units(history: History) -> Iterator[Unit]:
         found = defaultdict(list)
         for path in listed:
             root = max((each for each in roots if path.startswith(each)), key=len, default="")
+            if left := _IN_BRANCH.match(path):
+                root = max(root, left[1], key=len)
             top, *inside = path.removeprefix(root).split("/")
             if top in (paths.DATA, paths.INDICES) and inside:
                 kind = Kind.DATA if top == paths.DATA else Kind.INDEX

@@ -217,6 +217,7 @@ class IdempotencyRecord(models.Model):
 
     digest = models.CharField(max_length=64, primary_key=True)
     reply = models.JSONField(null=True)
+    quotes = models.TextField(default="")  # the ids of the tables whose values the reply may hold
     created_at = models.DateTimeField(auto_now_add=True, db_index=True)
 
     # Until there is a reply: where its commit would be, and then what that turned out to have written.

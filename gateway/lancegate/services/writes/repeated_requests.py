@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,6 +19,7 @@ from lancegate.records.iam.principals import scoped_key
 
 # Those that change what a request does, or the form of its reply.
 _HEADERS = ("x-request-id", "x-lancedb-database", "x-lancedb-database-prefix", "if-match", "if-none-match", "accept")
+_COUNTS = re.compile(rb'\{(\s*"\w+":\s*(\d+|null|true|false),?)*\}')  # the reply to a plain write, which quotes no row
 
 
 def once(
@@ -43,10 +45,12 @@ def once(
             with suppress(InvalidToken):
                 head, _, content = cipher.decrypt(sealed).partition(b"\n")
                 return HttpResponse(content, **json.loads(head))
-        response = handle(replace(caller, request=RequestId(digest)))
+        with idempotency.noting_tables() as tables:
+            response = handle(replace(caller, request=RequestId(digest)))
         if isinstance(response, HttpResponse) and response.status_code < 400 and has_written():
             head = json.dumps({"status": response.status_code, "headers": dict(response.items())}).encode()
-            idempotency.keep_reply(digest, cipher.encrypt(head + b"\n" + response.content).decode())
+            quoted = () if response.status_code == 204 or _COUNTS.fullmatch(response.content) else tables
+            idempotency.keep_reply(digest, cipher.encrypt(head + b"\n" + response.content).decode(), quoted)
         return response
 
 

@@ -87,6 +87,8 @@ class UploadFile(View):
 
 
 class ImportPreview(View):
+    post_reads = True
+
     @extend_schema(request=NewImportPreview, responses=ImportPreviewShown)
     def post(self, request: Request) -> Response:
         """See the columns and first rows that an import would give. Nothing is written."""
