@@ -1,7 +1,11 @@
 """A user who is denied data:ReadHistory is kept to each branch's latest version."""
 
+import threading
 import uuid
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
+import lancedb
 import pytest
 
 from tests.support import sql
@@ -110,3 +114,42 @@ def test_reading_implies_history_and_history_alone_grants_nothing(server, admin)
     assert other.list_all("tables", search=name) == []
     brancher = server.person(grant(name, "table:Branch"), grant(name, "data:*", effect="deny"))
     brancher.post(f"tables/{name}/branches", name="back", version=1)
+
+
+@contextmanager
+def writing_before_each_request(server, write):
+    """The address of a relay to the server."""
+
+    class Relay(BaseHTTPRequestHandler):
+        def forward(self):
+            write()
+            body = self.rfile.read(int(self.headers.get("content-length", 0)))
+            reply = server.nobody.http.request(self.command, self.path, content=body, headers=dict(self.headers))
+            self.send_response(reply.status_code)
+            for header in reply.headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(reply.content)
+
+        do_GET = do_POST = forward
+
+    with HTTPServer(("127.0.0.1", 0), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{relay.server_port}"
+        finally:
+            relay.shutdown()
+
+
+def test_the_stock_client_reads_blobs_while_others_keep_writing(server, admin):
+    name = server.put(clips([b"one", b"two"]))
+    user, flight = without_history(server, name), f"grpc://127.0.0.1:{server.port + 1}"
+    with writing_before_each_request(server, lambda: admin.post(f"tables/{name}/rows", rows=[{"id": 9}])) as url:
+        table = lancedb.connect("db://lance", api_key=user.key, host_override=url, sql_host_override=flight).open_table(
+            name
+        )
+        query = table.search().where("id < 2")
+        assert query.to_pandas(blob_mode="bytes")["media"].tolist() == [b"one", b"two"]
+        assert [each.read() for each in table.fetch_blob_files("media", [0, 1])] == [b"one", b"two"]
+        assert table.fetch_blobs("media", [1]).to_pylist() == [b"two"]
+        assert table.fetch_blob_ranges("media", [(1, 1, 2)]).to_pylist() == [b"wo"]
