@@ -21,7 +21,7 @@ from tests.support.jobs import submit_job
 from tests.support.server import grant
 
 # They need a key but no right, as they say nothing of any table or user.
-PUBLIC = {"/v1/server/info", *(route.path for route in unsupported.routes)}
+PUBLIC = {"/v1/server/info", "/v1/functions/create", *(route.path for route in unsupported.routes)}
 # Anyone may call these, and gets only what is theirs.
 LISTINGS = {"/v1/table", "/v1/namespace/{id}/list", "/v1/namespace/{id}/table/list", "/v1/jobs/list"}
 RULES = {**NORTH_ONLY, "masks": {"email": "redact", "meta.phone": "null"}}
@@ -72,6 +72,7 @@ def test_every_route_reaches_a_decision_or_is_listed_as_public(server, admin):
         "new_columns": [{"name": "x", "expression": "1"}],
         "alterations": [{"path": "id", "rename": "x"}],
         "sharding": {"mode": "unsharded"},
+        "source_query": f"SELECT id FROM {name}",
     }
     bodies = {
         "describe": {},
