@@ -97,6 +97,24 @@ def test_a_store_that_is_down_or_ignores_conditions_is_refused(s3, attach):
     assert s3.keys(root) == []
 
 
+def test_a_bucket_that_answers_from_another_region_as_aws_does_gets_that_region(admin, s3, attach):
+    def redirect(request):
+        status, _, body = s3_error(301, "PermanentRedirect")
+        is_misdirected = "/eu-north-1/" not in request.headers["Authorization"]
+        return is_misdirected and (
+            status,
+            {"x-amz-bucket-region": "eu-north-1"},
+            b"" if request.method == "HEAD" else body,
+        )
+
+    put(s3, f"{(root := s3.new_root())}/t.lance")
+    with Relay(s3.endpoint, redirect) as relay:
+        settings = s3.settings | {"s3.endpoint": relay.url}
+        assert "in the region eu-north-1" in attach(settings, 400, root=root)["error"]
+        catalog = attach(settings | {"s3.region": None}, root=root)
+        assert (catalog["s3.region"], len(admin.rows(f"{catalog['name']}.public.t"))) == ("eu-north-1", 4)
+
+
 def test_a_root_that_cannot_be_written_attaches_as_read_only(admin, s3, attach):
     put(s3, f"{(root := s3.new_root())}/t.lance")
     with Relay(s3.endpoint, lambda request: request.method == "PUT" and s3_error(403, "AccessDenied")) as relay:

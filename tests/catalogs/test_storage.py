@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
@@ -212,6 +213,42 @@ def test_a_silent_store_is_waited_for_once_and_used_again_when_it_answers(proxy,
         assert not requests
     wait_until(answers)
     assert not [request for request in proxy.requests if "unasked" in request.path]
+
+
+def failing(times, is_meant, status=500, seconds=0):
+    """An answer for the proxy, which fails the first few such requests."""
+    left = list(range(times))
+
+    def answer(request):
+        if left and is_meant(request):
+            left.pop()
+            time.sleep(seconds)
+            return status, b"<Error><Code>%s</Code></Error>" % (b"SlowDown" if status == 503 else b"InternalError")
+
+    answer.left = left
+    return answer
+
+
+@pytest.mark.parametrize(("times", "status", "seconds"), [(4, 500, 0), (4, 503, 0), (1, 500, 3.2)])
+def test_routine_failures_are_retried_by_both_clients(proxy, place, times, status, seconds):
+    def survives(method, part, work):
+        answer = failing(times, lambda request: request.method == method and part in request.path, status, seconds)
+        with proxy.answering(answer):
+            result = work()
+        assert answer.left == []
+        return result
+
+    hasty = with_timeout(place, 3 if seconds else 60)
+    assert survives("PUT", "/data/", lambda: write(hasty, customers(2))).count_rows() == 2
+    if not seconds:
+        assert survives("PUT", "_versions", lambda: write(hasty, customers(1), mode="append")).count_rows() == 3
+        assert (
+            survives(
+                "GET", "ours", lambda: hasty.files.create("ours", b"abc") and (hasty / "ours").files.read_part(1, 2)
+            )
+            == b"bc"
+        )
+    assert survives("PUT", "later", lambda: hasty.files.create("later", b"x") or hasty.files.read("later") == b"x")
 
 
 def test_a_slow_store_gets_few_places_until_it_is_quick_again(monkeypatch):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from lancegate.core.errors import Unsupported
 from lancegate.engine.storage import sts
-from lancegate.engine.storage.s3 import S3Access
+from lancegate.engine.storage.s3_access import S3Access
 from tests.support.clients import rest_client
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.server import Person, free_ports, fresh_name, grant
@@ -160,6 +160,14 @@ def test_a_direct_writer_cannot_make_the_server_read_another_table(server, admin
     assert len(admin.rows(table)) == 20
     admin.post(f"tables/{table}/branches", name="b")
     assert len(admin.rows(table, branch="b")) == 20
+
+
+def test_a_folder_that_a_namespace_could_get_is_only_for_those_who_may_reach_that_namespace(server, lake):
+    name, folder = fresh_name(), fresh_name()
+    narrow, wide = (server.person(grant(each, "*")) for each in (f"{lake.name}.public.{name}", lake.all))
+    assert "end it in .lance" in lake.send(narrow, name, "declare", 403, location=folder)["error"]
+    assert "storage_options" in lake.send(narrow, name, "declare", location=f"{lake.root}-{folder}")
+    assert "storage_options" in lake.send(wide, fresh_name(), "declare", location=folder)
 
 
 def test_credentials_end_with_the_key_that_asked(server, lake):

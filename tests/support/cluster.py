@@ -1,4 +1,7 @@
-"""PostgreSQL, Redis and an S3 store for a whole test run. Each starts when it is first asked for."""
+"""PostgreSQL, Redis and an S3 store for a whole test run. Each starts when it is first asked for.
+
+The store is SeaweedFS, unless ``TEST_STORE`` is ``minio``.
+"""
 
 import itertools
 import os
@@ -14,7 +17,7 @@ from django.test import override_settings
 from tests.support.jobs import Redis
 from tests.support.postgres import Postgres
 from tests.support.remote_paths import RemotePath
-from tests.support.s3 import seaweed
+from tests.support.s3 import minio, seaweed
 from tests.support.server import FOR_SERVERS
 
 # Tests write with pylance and ask the server at once, as they can in a folder. tests/cluster keeps the defaults.
@@ -43,7 +46,7 @@ class Services(ExitStack):
 
     @cached_property
     def s3(self):
-        return self.enter_context(seaweed())
+        return self.enter_context({"seaweedfs": seaweed, "minio": minio}[os.environ.get("TEST_STORE", "seaweedfs")]())
 
     def new_root(self):
         return RemotePath(self.s3.new_root(), self.s3)

@@ -123,12 +123,13 @@ def seaweed():
 
 
 @contextmanager
-def minio():
-    """As ``seaweed``."""
+def minio(region=None):
+    """As ``seaweed``. With a region, it refuses any other. It also takes addresses like ``BUCKET.localhost``."""
     program = shutil.which("minio") or pytest.skip("MinIO is not installed")
     pytest.importorskip("boto3")
     port = free_ports(2)
-    store = Store(f"http://127.0.0.1:{port}")
+    store = Store(f"http://127.0.0.1:{port}", region=region or Store.region)
+    site = {"MINIO_DOMAIN": "localhost"} | ({"MINIO_SITE_REGION": region} if region else {})
     keys = {"MINIO_ROOT_USER": store.access_key, "MINIO_ROOT_PASSWORD": store.secret_key}
     quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
     with tempfile.TemporaryDirectory() as folder:
@@ -137,7 +138,7 @@ def minio():
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [program, "server", *addresses, f"{folder}/data"],
-                env={"HOME": folder, "PATH": os.environ["PATH"], **keys, **quiet},
+                env={"HOME": folder, "PATH": os.environ["PATH"], **keys, **site, **quiet},
                 stdout=output,
                 stderr=output,
             )

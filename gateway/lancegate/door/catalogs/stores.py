@@ -12,6 +12,7 @@ from lancegate.core.extras import need_extra
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage import sts
 from lancegate.engine.storage.locations import FileFacts, Location, S3Access
+from lancegate.engine.storage.s3_probe import WrongRegion
 from lancegate.records.catalog import addresses, roots
 from lancegate.records.catalog.models import Catalog, Table
 
@@ -57,9 +58,18 @@ def address_of(record: Table) -> str:
 
 
 def probe(catalog: Catalog, *, write: bool) -> bool:
-    """Whether the root is writable, if that is wanted. Raises InvalidInput, which says what is wrong with a store."""
+    """Whether the root is writable, if that is wanted. Raises InvalidInput, which says what is wrong with a store.
+
+    A catalog that names no region is given the bucket's.
+    """
     is_to_be_made = not (catalog.is_on_s3 or os.path.exists(catalog.root))
-    is_writable = write if is_to_be_made else root_of(catalog).probe(write=write)
+    try:
+        is_writable = write if is_to_be_made else root_of(catalog).probe(write=write)
+    except WrongRegion as error:
+        if "s3.region" in catalog.options:
+            raise
+        catalog.options = catalog.options | {"s3.region": error.region}
+        return probe(catalog, write=write)
     if role := role_of(catalog):
         sts.probe(role, catalog.root, settings.VENDED_CREDENTIALS_SECONDS)
     return is_writable

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from lancegate.core.errors import Forbidden, NotFound
 from lancegate.engine.blobs.block_cache import BLOCK, TableBlocks
 from lancegate.engine.storage.locations import Location, from_lance
-from lancegate.engine.storage.s3 import S3Access, S3Files
+from lancegate.engine.storage.s3 import S3Files
+from lancegate.engine.storage.s3_access import S3Access
 
 ONE_READ, FIRST_WINDOW, LARGEST_WINDOW = 2**18, 2**19, 2**22
 

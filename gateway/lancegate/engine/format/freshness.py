@@ -9,7 +9,8 @@ from functools import partial
 from lancegate.core.errors import TableNotFound
 from lancegate.engine.format import paths
 from lancegate.engine.storage.locations import Location
-from lancegate.engine.storage.s3 import S3Access, S3Files
+from lancegate.engine.storage.s3 import S3Files
+from lancegate.engine.storage.s3_access import S3Access
 
 # File systems stamp times coarsely, so a change may leave a time this recent as it was.
 CLOCK_GRAIN_NS = 2 * 10**9

@@ -8,9 +8,9 @@ from lancegate.engine.storage import s3_probe
 from lancegate.engine.storage.files import FileFacts as FileFacts
 from lancegate.engine.storage.files import Files as Files
 from lancegate.engine.storage.files import LocalFiles
-from lancegate.engine.storage.s3 import S3Access as S3Access
 from lancegate.engine.storage.s3 import S3Files
-from lancegate.engine.storage.s3 import is_s3 as is_s3
+from lancegate.engine.storage.s3_access import S3Access as S3Access
+from lancegate.engine.storage.s3_access import is_s3 as is_s3
 
 
 def from_lance(uri: str) -> str | None:

@@ -1,23 +1,20 @@
 """A table's files on S3."""
 
 import functools
-import logging
-import math
 import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
 import lance
 from lance.file import LanceFileSession
 
 from lancegate.core.errors import TableUnreadable, Unavailable
 from lancegate.engine.storage.files import FileFacts, Files
-from lancegate.engine.storage.s3_gate import Gate, gate_of
+from lancegate.engine.storage.s3_access import S3Access, bucket_and_key, is_passing_failure, s3_client
 
 if TYPE_CHECKING:
     from mypy_boto3_s3 import S3Client
@@ -25,10 +22,12 @@ if TYPE_CHECKING:
 
 _CONNECTIONS = lance.Session(0, 0)
 _PLAIN_NAME = re.compile(r"[\w.-]+", re.ASCII)  # Lance escapes any other, and would ask for another object
+_REGION = re.compile(r"[A-Za-z][A-Za-z0-9-]{0,61}[A-Za-z0-9]")
 _PAGE = 1000
 _BRIEF_BYTES = 2**18
 _WORKING_SECONDS = 120  # a store says nothing while it copies, or deletes many objects
 _ABSENT = {"404", "NoSuchKey", "NotFound"}
+_MISDIRECTED = {"400", "AuthorizationHeaderMalformed", "IllegalLocationConstraintException", "InvalidRegion"}
 _TAKEN = {"PreconditionFailed", "ConditionalRequestConflict"}
 _REFUSALS = {
     "InvalidAccessKeyId": ("The store does not know this access key.", "s3.accessKey"),
@@ -36,86 +35,22 @@ _REFUSALS = {
     "NotFound": ("The endpoint does not answer as S3 does.", "s3.endpoint"),
     "NoSuchBucket": ("The store has no such bucket.", "root"),
     "AuthorizationHeaderMalformed": ("The bucket is in another region.", "s3.region"),
-    "PermanentRedirect": ("The bucket is in another region.", "s3.region"),
+    "PermanentRedirect": ("The endpoint is for another region than the bucket's.", "s3.endpoint"),
     "AccessDenied": ("The store does not allow these keys to do that.", "s3.accessKey"),
     "403": ("The store does not allow these keys to do that.", "s3.accessKey"),
 }
 
 
-def is_s3(uri: str) -> bool:
-    return uri.startswith("s3://")
-
-
-def bucket_and_key(uri: str) -> tuple[str, str]:
-    bucket, _, key = uri.removeprefix("s3://").partition("/")
-    return bucket, key
-
-
-@dataclass(frozen=True, slots=True)
-class S3Access:
-    """How to reach a store. No endpoint means AWS, and no keys mean the machine's own credentials."""
-
-    endpoint: str | None = None
-    region: str = "us-east-1"
-    access_key: str | None = field(default=None, repr=False)
-    secret_key: str | None = field(default=None, repr=False)
-    path_style: bool = True
-    timeout_seconds: float = 4
-    recheck_seconds: float = 0.9  # for how long the blob route trusts an open version
-
-    @property
-    def gate(self) -> Gate:
-        return gate_of(self.endpoint or self.region)
-
-    def lance_options(self, uri: str) -> dict[str, str]:
-        options = {
-            "aws_region": self.region,
-            "aws_virtual_hosted_style_request": str(not self.path_style).lower(),
-            "connect_timeout": f"{self.timeout_seconds * 1000:.0f}ms",
-            "read_timeout": f"{self.timeout_seconds * 5000:.0f}ms",  # it also counts the sending of an upload's part
-            "download_retry_count": "1",
-            "client_max_retries": "2",
-            "client_retry_timeout": str(math.ceil(self.timeout_seconds)),
-        }
-        if self.endpoint:
-            url = urlsplit(self.endpoint.rstrip("/"))
-            # Unlike boto3, Lance expects the bucket in the host's name already.
-            url = url if self.path_style else url._replace(netloc=f"{bucket_and_key(uri)[0]}.{url.netloc}")
-            options |= {"aws_endpoint": url.geturl(), "allow_http": str(url.scheme == "http").lower()}
-        if self.access_key and self.secret_key:
-            options |= {"aws_access_key_id": self.access_key, "aws_secret_access_key": self.secret_key}
-        return options
-
-
 class StoreRefused(TableUnreadable):
     """The store answered with an error. Its own words are dropped, as they may quote the access key."""
 
-    def __init__(self, reason: str) -> None:
+    def __init__(self, reason: str, region: str | None = None) -> None:
+        """``region`` is the bucket's, if the request was made for another."""
         message, field = _REFUSALS.get(reason, (f"The store refused the request ({reason[:60]}).", "s3.endpoint"))
+        if region:
+            message, field = f"The bucket is in the region {region}. Give that as s3.region.", "s3.region"
         super().__init__(message)
-        self.reason, self.setting = reason, field
-
-
-@functools.lru_cache(64)
-def _client(access: S3Access, silence_seconds: float) -> "S3Client":
-    import boto3
-    from botocore.config import Config
-
-    logging.getLogger("botocore").setLevel(logging.WARNING)  # below that, it logs signed headers
-    config = Config(
-        connect_timeout=access.timeout_seconds,
-        read_timeout=silence_seconds,
-        retries={"mode": "standard", "total_max_attempts": 2},
-        max_pool_connections=64,
-        s3={"addressing_style": "path" if access.path_style else "virtual"},
-        request_checksum_calculation="when_required",  # many stores know nothing of AWS's newer checksums
-        response_checksum_validation="when_required",
-    )
-    session = boto3.Session(access.access_key, access.secret_key, region_name=access.region)
-    client = session.client("s3", endpoint_url=access.endpoint, config=config)
-    # Our uploads are small, and some stores hang on a connection whose body was announced and then not wanted.
-    client.meta.events.register("before-sign.s3", lambda request, **_: request.headers.__delitem__("Expect"))
-    return client
+        self.reason, self.setting, self.region = reason, field, region
 
 
 @functools.lru_cache(4096)
@@ -125,6 +60,7 @@ def _lance_client(access: S3Access, folder: str) -> LanceFileSession:
         "read_timeout": f"{access.timeout_seconds * 500:.0f}ms",
         "download_retry_count": "0",
         "client_max_retries": "0",
+        "lance_aimd_max_retries": "0",
     }
     return LanceFileSession(quote(folder, safe=":/"), access.lance_options(folder) | patience, session=_CONNECTIONS)
 
@@ -143,9 +79,12 @@ class S3Files(Files):
     def _inside(self, folder: str) -> str:
         return f"{key}/" if (key := self._key(folder)) else ""
 
+    def _client(self, silence: float | None = None) -> "S3Client":
+        return s3_client(self._access, self._access.addressing(self._bucket), silence or self._access.timeout_seconds)
+
     @contextmanager
     def _asking(self, *, is_brief: bool = True, silence: float | None = None) -> Iterator["S3Client"]:
-        client = _client(self._access, silence or self._access.timeout_seconds)
+        client = self._client(silence)
         from botocore.exceptions import BotoCoreError, ClientError, ConnectTimeoutError, ReadTimeoutError
 
         gate = self._access.gate
@@ -157,19 +96,26 @@ class S3Files(Files):
             status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
             if reason in _ABSENT:
                 raise FileNotFoundError("There is no such object") from None
-            if status == 429 or (status >= 500 and status != 501):
+            if is_passing_failure(status, reason):
                 raise Unavailable(f"The catalog's store is failing (HTTP {status}). Try again.") from None
-            raise StoreRefused(reason) from None
+            raise StoreRefused(reason, self._other_region(error.response)) from None
         except BotoCoreError as error:
             if isinstance(error, ConnectTimeoutError | ReadTimeoutError):
                 gate.shut(self._is_silent)
             raise Unavailable(f"The catalog's store does not answer ({type(error).__name__}). Try again.") from None
 
+    def _other_region(self, reply: Any) -> str | None:
+        named = reply.get("Error", {}).get("Region") or reply["ResponseMetadata"]["HTTPHeaders"].get(
+            "x-amz-bucket-region"
+        )
+        is_misdirected = reply["ResponseMetadata"]["HTTPStatusCode"] < 400 or reply["Error"].get("Code") in _MISDIRECTED
+        return named if is_misdirected and named != self._access.region and _REGION.fullmatch(named or "") else None
+
     def _is_silent(self) -> bool:
         from botocore.exceptions import ConnectTimeoutError, ReadTimeoutError
 
         try:
-            _client(self._access, self._access.timeout_seconds).head_object(Bucket=self._bucket, Key=self._key("_"))
+            self._client().head_object(Bucket=self._bucket, Key=self._key("_"))
         except Exception as error:  # any other failure is quick, and so holds no thread
             return isinstance(error, ConnectTimeoutError | ReadTimeoutError)
         return False
@@ -249,6 +195,13 @@ class S3Files(Files):
         if time.monotonic() - began > 2 * self._access.timeout_seconds:
             self._access.gate.shut(self._is_silent)
         return self.read_range("", start, length)
+
+    def is_read_by_lance(self, name: str) -> bool:
+        """Of a file that is directly in the root, and not empty."""
+        with suppress(OSError, ValueError):
+            uri, options = quote(self._root, safe=":/"), self._access.lance_options(self._root)
+            return bool(LanceFileSession(uri, options).read_range(name, 0, 1))
+        return False
 
     def create(self, path: str, content: bytes) -> bool:
         try:

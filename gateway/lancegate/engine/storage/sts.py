@@ -2,7 +2,6 @@
 
 import functools
 import json
-import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -11,17 +10,15 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable, Unsupported
-from lancegate.engine.storage.s3 import S3Access, bucket_and_key
+from lancegate.engine.storage.s3_access import S3Access, bucket_and_key, connect, is_passing_failure
 from lancegate.engine.storage.s3_gate import gate_of
 
 if TYPE_CHECKING:
-    from botocore.config import Config
     from mypy_boto3_sts import STSClient
 
 MAX_POLICY_LENGTH = 2048  # STS's own limit
 # AWS has escapes for these. A store that does not know them would read a wildcard there, so none is written.
 _SPECIAL = re.compile(r"[*?$]")
-_THROTTLED = {"Throttling", "ThrottlingException", "RequestLimitExceeded"}
 
 
 class Reach(Enum):
@@ -56,8 +53,7 @@ class Lease:
 
     def storage_options(self, uri: str) -> dict[str, str]:
         """For a client's Lance. How long it waits for the store is the client's affair."""
-        options = self.store.lance_options(uri)
-        options = {key: value for key, value in options.items() if key.startswith(("aws_", "allow_"))}
+        options = self.store.client_options(uri)
         return options | {"aws_session_token": self.token, "expires_at_millis": str(int(self.ends.timestamp() * 1000))}
 
 
@@ -91,20 +87,10 @@ def session_policy(
     return policy
 
 
-def _config(store: S3Access, **more: Any) -> "Config":
-    from botocore.config import Config
-
-    logging.getLogger("botocore").setLevel(logging.WARNING)  # below that, it logs the credentials that it gets
-    retries: Any = {"mode": "standard", "total_max_attempts": 2}
-    return Config(connect_timeout=store.timeout_seconds, read_timeout=store.timeout_seconds, retries=retries, **more)
-
-
 @functools.lru_cache(64)
 def _client(role: Role) -> "STSClient":
-    import boto3
-
-    session = boto3.Session(role.store.access_key, role.store.secret_key, region_name=role.store.region)
-    return session.client("sts", endpoint_url=role.endpoint, config=_config(role.store))
+    client: STSClient = connect(role.store.session(), "sts", role.endpoint, role.store.timeout_seconds)
+    return client
 
 
 def assume(role: Role, user: str, policy: str, seconds: int) -> Lease:
@@ -123,7 +109,7 @@ def assume(role: Role, user: str, policy: str, seconds: int) -> Lease:
     except ClientError as error:
         reason = error.response.get("Error", {}).get("Code") or "no reason"
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
-        if reason in _THROTTLED or status == 429 or (status >= 500 and status != 501):
+        if is_passing_failure(status, reason):
             raise Unavailable(f"The catalog's STS is failing (HTTP {status}). Try again.") from None
         raise TableUnreadable(f"STS does not give the catalog its role ({reason[:60]}).", field="s3.roleArn") from None
     except BotoCoreError as error:
@@ -152,11 +138,14 @@ def _may_list(store: S3Access, lease: Lease | None, root: str) -> bool:
     from botocore import UNSIGNED
     from botocore.exceptions import BotoCoreError, ClientError
 
-    style = {"addressing_style": "path" if store.path_style else "virtual"}
-    config = _config(store, s3=style, signature_version="s3v4" if lease else UNSIGNED)
-    session = boto3.Session(lease.store.access_key, lease.store.secret_key, lease.token) if lease else boto3.Session()
-    client = session.client("s3", store.region, endpoint_url=store.endpoint, config=config)
     bucket, key = bucket_and_key(root)
+    key_id, secret, token = (lease.store.access_key, lease.store.secret_key, lease.token) if lease else [None] * 3
+    session = boto3.Session(key_id, secret, token, store.region)
+    settings = {
+        "s3": {"addressing_style": store.addressing(bucket)},
+        "signature_version": "s3v4" if lease else UNSIGNED,
+    }
+    client = connect(session, "s3", store.endpoint, store.timeout_seconds, **settings)
     try:
         client.list_objects_v2(Bucket=bucket, Prefix=key and f"{key}/", MaxKeys=1)
     except (BotoCoreError, ClientError) as error:

@@ -41,7 +41,7 @@ class Option:
 
 S3_OPTIONS = (
     Option("s3.endpoint", "Endpoint", "Such as https://s3.example.com. Leave it out for AWS.", service_url),
-    Option("s3.region", "Region", "The default is us-east-1.", _region),
+    Option("s3.region", "Region", "The default is the bucket's own.", _region),
     Option("s3.accessKey", "Access key", is_secret=True),
     Option("s3.secretKey", "Secret key", "Both keys are stored encrypted, and never shown.", _text, is_secret=True),
     Option("s3.useMachineCredentials", "Use the machine's own credentials", "In place of keys.", kind=bool),
