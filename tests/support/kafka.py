@@ -19,6 +19,8 @@ class Kafka:
         self._client = ctypes.c_void_p(self._call("new", ctypes.c_void_p, 0, None, None, ctypes.c_size_t(0)))
         self._cluster = ctypes.c_void_p(self._call("mock_cluster_new", ctypes.c_void_p, self._client, 1))
         self.address = self._call("mock_cluster_bootstraps", ctypes.c_char_p, self._cluster).decode()
+        self._call("mock_set_controller_id", None, self._cluster, 1)  # as every real cluster has one
+        self.allow_no_group()
         self._producer = self.producer()
 
     def _call(self, name, result, *arguments):
@@ -43,13 +45,27 @@ class Kafka:
         self._control("topic_create", name.encode(), partitions, 1)
         return name
 
-    def send(self, topic, values, partition=0, key=None):
+    def send(self, topic, values, partition=0, key=None, headers=None):
         """Bytes go as they are, None as a tombstone, and anything else as JSON."""
         failures = []
         for value in values:
             value = value if value is None or isinstance(value, bytes) else json.dumps(value)
-            self._producer.produce(topic, value, key, partition, lambda error, _: error and failures.append(error))
+            self._producer.produce(
+                topic, value, key, partition, lambda error, _: error and failures.append(error), headers=headers or []
+            )
         assert (self._producer.flush(60), failures) == (0, [])
+
+    def make_anew(self, topic):
+        self._control("topic_delete", topic.encode())
+        self.topic(name=topic)
+        self._producer = self.producer()
+
+    def allow_no_group(self):
+        """As a broker answers a principal that has no ACL on any group."""
+        find_coordinator, group_authorization_failed, count = 10, 30, 10_000
+        errors = (ctypes.c_int * count)(*[group_authorization_failed] * count)
+        request = ctypes.c_int16(find_coordinator)
+        self._call("mock_push_request_errors_array", None, self._cluster, request, ctypes.c_size_t(count), errors)
 
     def expire(self, topic, partition, before):
         """As retention does."""

@@ -244,6 +244,26 @@ def test_a_repeated_key_is_a_dead_letter_or_replaces_its_row_whatever_crashes(mo
     assert rig.dead() == ([30] if mode == "upsert" else sorted({*range(31)} - {*kept.values()}))
 
 
+def test_a_partition_that_is_added_later_is_read_from_its_start():
+    rig = Rig()
+    managing.move_sink(ADMIN, rig.sink.name, to="latest")
+    for ranges in ({"0": (0, 5)}, {"1": (2, 9)}):
+        Delivery(rig.sink).adopt(ranges)
+    assert Delivery(rig.sink).offsets == {"0": 5, "1": 2}
+
+
+def test_a_dead_letter_of_one_topic_hides_no_record_of_the_next():
+    rig = Rig([b"bad", {"id": 1}])
+    Delivery(rig.sink).tie_to({"topic": "old"})
+    with crashing("after"):
+        rig.run()
+    managing.move_sink(ADMIN, rig.sink.name, offsets={"0": 0})
+    Delivery(rig.sink).tie_to({"topic": "new"})
+    rig.log[0] = Record("0", 0, value=b'{"id": 0}')
+    rig.run()
+    assert rig.ids() == [0, 1]
+
+
 def test_upserts_need_a_primary_key():
     with pytest.raises(InvalidInput, match="need a primary key"):
         Rig(mode="upsert")

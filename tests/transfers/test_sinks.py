@@ -2,6 +2,8 @@
 
 import json
 from contextlib import suppress
+from datetime import UTC, date, datetime, time
+from decimal import Decimal
 
 import psutil
 import pyarrow as pa
@@ -10,6 +12,7 @@ import pytest
 from tests.support import kafka as mock
 from tests.support.console import session, submit
 from tests.support.models import Endpoint, vector_of
+from tests.support.schema_registry import Registry
 from tests.support.server import PASSWORD, Server, fresh_name, grant, wait_until
 from tests.support.tour import serious_findings
 
@@ -183,15 +186,105 @@ def test_offsets_lost_to_retention_are_never_passed_over_in_silence(new_sink, ka
     assert "offsets 2 to 4" in sink.dead()[0]["reason"]
 
 
-def test_a_partition_that_is_added_later_is_read_from_its_start(new_sink, kafka, admin):
-    """The mock cannot add one, so the sink is pointed at a second cluster, where the topic has two."""
-    sink = new_sink(start_from="latest")
-    sink.until(lag=0)
-    with mock.kafka() as grown:
-        grown.send(grown.topic(2, sink.topic), rows(3), partition=1)
-        admin.patch(sink.route, brokers=[grown.address])
-        sink.until(rows=3)
+def test_offsets_are_not_used_in_another_cluster_until_all_are_moved(new_sink, kafka, admin):
+    sink = new_sink(kafka.topic(2))
+    kafka.send(sink.topic, rows(2))
+    sink.until(rows=2)
+    with mock.kafka() as other:
+        other.send(other.topic(2, sink.topic), rows(10, 14))
+        admin.patch(sink.route, brokers=[other.address])
+        for offsets in ({"1": 0}, {"0": 1, "1": 0}):
+            sink.error("another cluster")
+            sink.stop()
+            sink.do("offsets", offsets=offsets)
+            sink.do("start")
+        sink.until(rows=5, error=None)
         sink.stop()
+    assert sink.ids() == [0, 1, 11, 12, 13]
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_no_record_is_skipped_in_a_topic_that_was_made_anew(new_sink, kafka, is_running):
+    sink = new_sink()
+    kafka.send(sink.topic, rows(2))
+    sink.until(rows=2)
+    if not is_running:
+        sink.stop()
+    kafka.make_anew(sink.topic)
+    for record in rows(10, 14):
+        kafka.send(sink.topic, [record])
+    if not is_running:
+        sink.do("start")
+    sink.error("made anew")
+    assert sink.ids() == [0, 1]
+    sink.stop()
+    sink.do("offsets", to="earliest")
+    sink.do("start")
+    sink.until(rows=6)
+    assert sink.ids() == [0, 1, 10, 11, 12, 13]
+
+
+def avro_record(**fields):
+    return {"type": "record", "name": "Row", "fields": [{"name": name, "type": kind} for name, kind in fields.items()]}
+
+
+def test_avro_and_json_schema_records_are_read_through_the_registry(new_sink, kafka, server):
+    from confluent_kafka.schema_registry import header_schema_id_serializer
+
+    instant, moment = {"type": "long", "logicalType": "timestamp-millis"}, datetime(2024, 5, 1, 0, 0, 10, 120_000, UTC)
+    columns = {
+        "id": ("long", pa.int64(), 0),
+        "note": (["null", "string"], pa.string(), "é"),
+        "raw": ("bytes", pa.binary(), b"\x00\xff"),
+        "at": (instant, pa.timestamp("ms", "UTC"), moment),
+        "plain_at": (instant, pa.timestamp("s"), moment.replace(microsecond=0)),
+        "day": ({"type": "int", "logicalType": "date"}, pa.date32(), date(2024, 2, 29)),
+        "hour": ({"type": "int", "logicalType": "time-millis"}, pa.time32("ms"), time(10, 0)),
+        "price": (
+            {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2},
+            pa.decimal128(9, 2),
+            Decimal("12.30"),
+        ),
+        "vector": ({"type": "array", "items": "float"}, pa.list_(pa.float32(), 2), [0.5, 2.0]),
+        "counts": ({"type": "map", "values": "int"}, pa.map_(pa.string(), pa.int32()), {"a": 1}),
+    }
+    full = {name: value for name, (_, _, value) in columns.items()}
+    table = server.put(pa.schema({name: kind for name, (_, kind, _) in columns.items()}).empty_table())
+    with Registry() as registry:
+        avro = registry.serializer("avro", avro_record(**{name: each[0] for name, each in columns.items()}))
+        as_json = registry.serializer("json", {"title": "Row", "type": "object"})
+        in_header = {"schema.id.serializer": header_schema_id_serializer}
+        unframed, headers = registry.serializer("avro", avro_record(id="long"), **in_header), []
+        registry.schemas.append({"id": 77, "guid": "", "schemaType": "PROTOBUF", "schema": ""})
+        bad = [avro(full)[:9], b"\0\0\0\0\x63junk", b"\0\0\0\0\x4djunk", as_json({})[:-1]]
+        kafka.send(topic := kafka.topic(), [avro(full), as_json({"id": 1}), {"id": 2}, *bad])
+        kafka.send(topic, [unframed({"id": 3}, headers)], headers=headers)
+
+        registry.outage = 500
+        sink = new_sink(topic, table, client=registry.settings)
+        sink.error("Schema Registry does not give a schema (HTTP 500)")
+        assert (sink.status()["dead_letters"], "own words" in sink.status()["error"]) == (0, False)
+        registry.outage = None
+        sink.until(rows=4, dead_letters=4)
+    stored = server.dataset(table).to_table().sort_by("id").to_pylist(maps_as_pydicts="strict")
+    assert [row["id"] for row in stored] == [0, 1, 2, 3]
+    assert stored[0] == full | {"plain_at": full["plain_at"].replace(tzinfo=None)}
+    reasons = [row["reason"] for row in sorted(sink.dead(), key=lambda row: row["kafka_offset"])]
+    words = ["not valid Avro", "does not have", "neither Avro nor JSON", "not valid JSON"]
+    assert [reason for word, reason in zip(words, reasons, strict=True) if word not in reason] == []
+    assert "s3cret" not in json.dumps(sink.status())
+    elsewhere = sink.status()["client"] | {"schema.registry.url": "http://127.0.0.1:1"}
+    assert "again" in server.admin.patch(sink.route, 400, client=elsewhere)["error"]
+
+
+def test_with_no_registry_json_schema_is_read_and_avro_says_what_to_set(new_sink, kafka):
+    with Registry() as registry:
+        avro = registry.serializer("avro", avro_record(id="long"))({"id": 1})
+        as_json = registry.serializer("json", {"title": "Row", "type": "object"})({"id": 2})
+    sink = new_sink()
+    kafka.send(sink.topic, [avro, as_json])
+    sink.until(rows=1, dead_letters=1)
+    assert (sink.ids(), "schema.registry.url" in sink.dead()[0]["reason"]) == ([2], True)
 
 
 def test_a_broker_that_is_down_is_reported_and_waited_for(new_sink, kafka):
@@ -258,6 +351,8 @@ def test_a_secret_is_never_shown_or_stored_in_clear_or_sent_to_other_brokers(new
         ({"client": {"security.protocol": "SSL", "ssl.ca.pem": "x"}}, "ssl.ca.pem"),
         ({"client": {"max.partition.fetch.bytes": "many"}}, "client:"),
         ({"brokers": ["127.0.0.1:1,127.0.0.1:2"]}, "host:port"),
+        ({"client": {"schema.registry.url": "file:///etc"}}, "http://"),
+        ({"client": {"basic.auth.user.info": "a:b"}}, "no effect"),
         ({"brokers": []}, "brokers"),
         ({"topic": "^.*"}, "topic"),
         ({"commit_rows": 0}, "commit_rows"),

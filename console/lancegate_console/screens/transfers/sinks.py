@@ -30,6 +30,8 @@ SIGN_IN = {
     "password": "sasl.password",
     "key": "ssl.key.pem",
     "key_password": "ssl.key.password",
+    "registry": client.REGISTRY_URL,
+    "registry_login": client.REGISTRY_LOGIN,
 }
 _LABELS = {
     "ssl.ca.pem": "Trusted certificates",
@@ -52,7 +54,7 @@ class SinkForm(forms.Form):
     name = forms.CharField()
     brokers = fields.Lines(help_text="One on each line, as host:port.")
     topic = forms.CharField()
-    table = TableName(help_text="An existing table. Each record is a JSON object with its columns.")
+    table = TableName(help_text="An existing table. Each record is a JSON or Avro object with its columns.")
     dead_letter_table = forms.CharField(
         label="Dead-letter table",
         required=False,
@@ -77,6 +79,8 @@ class SinkForm(forms.Form):
     password = fields.password("new-password", label="SASL password", required=False)
     key = fields.Secret(label="TLS client key", required=False, widget=fields.SecretArea({"rows": 2, "class": "code"}))
     key_password = fields.password("new-password", label="TLS client key's password", required=False)
+    registry = forms.CharField(label="Schema Registry's URL", required=False, help_text="For records in Avro.")
+    registry_login = fields.password("new-password", label="Schema Registry's user:password", required=False)
 
     def __init__(self, data: Any, initial: dict[str, Any] | None) -> None:
         super().__init__(data, initial=initial)
@@ -114,6 +118,8 @@ def _client(given: dict[str, Any], saved: dict[str, str]) -> dict[str, str]:
     typed |= {name: saved[name] for name in client.SECRETS if name in saved and not typed[name]}
     if not typed["security.protocol"].startswith("SASL"):
         typed = {name: value for name, value in typed.items() if not name.startswith("sasl.")}
+    if not typed[client.REGISTRY_URL] and typed[client.REGISTRY_LOGIN] == client.HIDDEN:
+        del typed[client.REGISTRY_LOGIN]
     if "ssl.certificate.pem" not in given["client"]:
         typed = {
             name: value for name, value in typed.items() if not (name.startswith("ssl.") and value == client.HIDDEN)

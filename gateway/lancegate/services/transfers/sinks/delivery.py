@@ -13,8 +13,7 @@ from django.utils import timezone
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TableNotFound
-from lancegate.core.json_text import parse_json
+from lancegate.core.errors import Conflict, InvalidInput, TableNotFound
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
@@ -23,7 +22,8 @@ from lancegate.door.transfers.committed_offsets import Mark
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners
 from lancegate.records.sinks.models import Edge, Mode, Sink
-from lancegate.services.transfers.sinks.topics import Record
+from lancegate.services.transfers.sinks.decoding import Decoder
+from lancegate.services.transfers.sinks.topics import BrokerTrouble, Record, Source
 
 WAY_IN = "sink"
 TEXT_BYTES = 1000
@@ -67,13 +67,30 @@ class Delivery:
 
     @log.attempting()
     def __init__(self, sink: Sink) -> None:
-        self._sink = sink
+        self._sink, self._decoder = sink, Decoder(sink.client)
         self._mark = committed_offsets.read(self._table(), sink.id)
         self._dead = committed_offsets.read(self._dead_letter_table(), sink.id)
 
     @property
     def offsets(self) -> dict[str, int]:
         return dict(self._mark.note.get("offsets", {}))
+
+    def tie_to(self, source: Source) -> None:
+        """Offsets mean something only in the topic that they came from. Those that are tied to none take this one."""
+        own = self._mark.note.get("source", {})
+        for kind, known in own.items():
+            if kind not in source:
+                raise BrokerTrouble(f"Cannot read the topic {self._sink.topic}: the brokers give no id of the {kind}.")
+            if source[kind] != known:
+                cause = "These brokers are another cluster" if kind == "cluster" else "The topic has been made anew"
+                raise Conflict(
+                    f"{cause}: the sink's offsets are from the {kind} {known}, and not from {source[kind]}. "
+                    "To read this one, stop the sink and move its offsets."
+                )
+        if source != own:
+            with log.attempting():
+                note = self._mark.note | {"source": source}
+                self._mark = committed_offsets.move(self._table(), self._sink.id, self._mark, note)
 
     @log.attempting()
     def adopt(self, ranges: Mapping[str, tuple[int, int]]) -> None:
@@ -96,7 +113,7 @@ class Delivery:
     @log.attempting()
     def _commit(self, records: Sequence[Record], positions: Mapping[str, int], *, trial: bool) -> None:
         sink, table = self._sink, self._table()
-        objects, refused = self._parsed(records)
+        objects, refused = self._parsed(records, table.stored_schema)
         upsert = sink.mode == Mode.UPSERT
         validated = row_validation.validate(
             table, objects, ignore_unknown=sink.ignore_unknown_fields, trial=trial, upsert=upsert
@@ -107,33 +124,37 @@ class Delivery:
         note = self._mark.note | {"topic": sink.topic, "offsets": self.offsets | dict(positions), "rows": count}
         self._mark = committed_offsets.append(table, sink.id, validated.rows, self._mark, note, upsert=upsert)
 
-    def _parsed(self, records: Sequence[Record]) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
+    def _parsed(self, records: Sequence[Record], schema: pa.Schema) -> tuple[dict[int, dict[str, Any]], dict[int, str]]:
         """The records that hold a JSON object, and why others do not, by their number in the batch."""
-        done = {(partition, each) for partition, own in still_ahead(self._dead, self.offsets).items() for each in own}
+        done = {(partition, each) for partition, own in self._ahead().items() for each in own}
         objects, refused = {}, {}
         for number, record in enumerate(records):
             if (record.partition, record.offset) in done:
                 continue
             try:
-                if (found := self._object(record)) is not None:
+                if (found := self._object(record, schema)) is not None:
                     objects[number] = found
             except InvalidInput as error:
                 refused[number] = error.message
         return objects, refused
 
-    def _object(self, record: Record) -> dict[str, Any] | None:
+    def _ahead(self) -> dict[str, list[int]]:
+        is_same_topic = self._dead.note.get("source", {}).items() <= self._mark.note.get("source", {}).items()
+        return still_ahead(self._dead, self.offsets) if is_same_topic else {}
+
+    def _object(self, record: Record, schema: pa.Schema) -> dict[str, Any] | None:
         if record.problem is not None:
             raise InvalidInput(record.problem)
         if record.value is None:
             if self._sink.skip_tombstones:
                 return None
             raise InvalidInput("The record is a tombstone: it has no value.")
-        if not isinstance(found := parse_json(record.value), dict):
+        if not isinstance(found := self._decoder.decode(record, schema), dict):
             raise InvalidInput("The record is not a JSON object.")
         return found
 
     def _reject(self, refused: Sequence[tuple[Record, str]]) -> None:
-        ahead, now, letters = still_ahead(self._dead, self.offsets), timezone.now(), []
+        ahead, now, letters = self._ahead(), timezone.now(), []
         for record, reason in refused:
             ahead.setdefault(record.partition, []).append(record.offset)
             letters.append(
@@ -150,7 +171,8 @@ class Delivery:
                     "rejected_at": now,
                 }
             )
-        note = {"ahead": ahead, "rows": self._dead.note.get("rows", 0) + len(letters)}
+        count = self._dead.note.get("rows", 0) + len(letters)
+        note = {"ahead": ahead, "rows": count, "source": self._mark.note.get("source", {})}
         rows = pa.Table.from_pylist(letters, DEAD_LETTERS)
         self._dead = committed_offsets.append(self._dead_letter_table(), self._sink.id, rows, self._dead, note)
 

@@ -146,7 +146,10 @@ def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapp
         each: own for each, own in delivery.still_ahead(dead, old).items() if new.get(each, -1) >= old.get(each, 0)
     }
     committed_offsets.move(dead_table, sink.id, dead, dead.note | {"ahead": ahead})
-    committed_offsets.move(table, sink.id, mark, mark.note | {"offsets": new, "from": to or Edge.EARLIEST.value})
+    note = mark.note | {"offsets": new, "from": to or Edge.EARLIEST.value}
+    if offsets is None or offsets.keys() >= old.keys():  # no offset is left that came from the old cluster and topic
+        note["source"] = {}
+    committed_offsets.move(table, sink.id, mark, note)
     Sink.objects.filter(id=sink.id).update(error="", error_since=None)
     return named(Sink, name)
 

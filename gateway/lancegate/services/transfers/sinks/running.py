@@ -101,6 +101,7 @@ class Runner(threading.Thread):
             if time.monotonic() >= look_at:
                 fences.check()
                 try:
+                    delivery.tie_to(topic.source())
                     records += self._take_new_partitions(topic, delivery)
                     is_reachable = True
                 except BrokerTrouble as error:
@@ -116,6 +117,7 @@ class Runner(threading.Thread):
                 due_at = due_at or time.monotonic() + self.sink.commit_seconds
                 is_full = len(records) >= self.sink.commit_rows or size >= settings.SINK_BUFFER_BYTES
                 if is_last or is_full or time.monotonic() >= due_at:
+                    delivery.tie_to(topic.source())  # after reading, so that it vouches for all that was read
                     delivery.commit(records, topic.positions)
                     records, size, due_at = [], 0, None
             if topic.failure is not None:
@@ -140,7 +142,7 @@ class Runner(threading.Thread):
             if (offset := offsets[partition]) > end:
                 raise Conflict(
                     f"The sink is at offset {offset} of partition {partition}, which ends at {end}. "
-                    "If the topic was truncated or made anew, stop the sink and move its offsets."
+                    "If the topic was truncated, stop the sink and move its offsets."
                 )
             if offset < first:
                 lost = f"Kafka deleted offsets {offset} to {first - 1} of partition {partition} before they were read."
