@@ -5,8 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import lance
 import pytest
 
+from lancegate.core.caller import Caller
 from lancegate.core.errors import Unavailable
+from lancegate.door.catalogs import catalogs
 from lancegate.records.catalog import polaris as client
+from lancegate.records.iam.models import User
 from tests.support import sql
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.polaris import CATALOG, CLIENT_ID, CLIENT_SECRET, Polaris, failure, reply
@@ -164,6 +167,53 @@ def test_nothing_is_lost_or_half_made_when_polaris_fails(admin, s3, polaris, war
         ["public.t"],
         files,
     )
+
+
+@pytest.mark.parametrize("withheld", [("sales",), ("sales", "eu"), ("sales", "eu", "t")])
+def test_what_polaris_withholds_is_not_taken_for_deleted(admin, s3, polaris, warehouse, connect, withheld):
+    for name in ("sales.eu.t", "sales.u", "other.gone"):
+        polaris.point(name, put(s3, f"{warehouse}/{name}"))
+    polaris.namespaces.add(("sales", "eu", "empty"))
+    catalog, files = connect()["name"], s3.keys(warehouse)
+    polaris.withheld.add(withheld)
+    del polaris.tables["other", "gone"]
+    admin.post(f"catalogs/{catalog}/refresh", 200)
+    assert "does not allow" in call(admin, f"table/{catalog}$sales$eu$t/drop", 422)["error"]
+    if len(withheld) < 3:
+        call(admin, f"namespace/{catalog}$sales/drop", 422, behavior="cascade")
+    assert (listed(admin, catalog), s3.keys(warehouse)) == (["sales.eu.t", "sales.u"], files)
+    assert admin.http.get(f"/v1/namespace/{catalog}$sales$eu/list").json()["namespaces"] == ["empty"]
+    assert len(admin.rows(f"{catalog}.sales.eu.t")) == 4
+
+
+def test_a_request_asks_polaris_only_about_the_tables_that_it_concerns(admin, s3, polaris, warehouse, connect):
+    polaris.point("big.bystander", put(s3, f"{warehouse}/bystander"))
+    polaris.point("small.t", put(s3, f"{warehouse}/t"))
+    catalog = connect()["name"]
+    # A request that touched the bystander would fail. The scheduler's own sweep may, and changes nothing.
+    polaris.instead = lambda request: "bystander" in request.path and failure(500, "ServerError")
+    polaris.namespaces.add(("new",))
+    call(admin, f"table/{catalog}$new$t/declare")
+    call(admin, f"table/{catalog}$typo$t/declare", 404)
+    polaris.point("big.latest", latest := put(s3, f"{warehouse}/latest"))
+    assert "overlaps" in call(admin, f"table/{catalog}$new$alias/register", 400, location=latest)["error"]
+    polaris.point("small.u", put(s3, f"{warehouse}/u"))
+    call(admin, f"namespace/{catalog}$small/drop", behavior="cascade")
+    assert sorted(polaris.locations()) == ["big.bystander", "big.latest", "new.t"]
+
+
+@pytest.mark.local
+def test_attaching_does_not_wait_for_a_long_sweep(transactional_db, settings, s3, polaris, warehouse):
+    settings.LISTING_WAIT_SECONDS, settings.S3_TIMEOUT_SECONDS, released = 0.01, 60, threading.Event()
+    User.objects.create(name="admin", is_admin=True)
+    polaris.point("a.t", put(s3, f"{warehouse}/t"))
+    polaris.instead = lambda request: request.path.endswith("/t") and released.wait(60) and None
+    options = s3.settings | polaris.settings
+    catalog = catalogs.attach(Caller("admin", "test"), "far", impl="polaris", root=warehouse, options=options)
+    (sweep,) = (thread for thread in threading.enumerate() if thread.name == "discovery far")
+    released.set()
+    sweep.join()
+    assert [table.full_name for table in catalog.tables.all()] == ["far.a.t"]
 
 
 def test_attaching_and_changing_say_what_is_wrong(admin, polaris, connect):

@@ -21,11 +21,15 @@ def failure(status, kind, message="Polaris's own words"):
 
 
 class Polaris(Loopback):
-    """``instead(request)`` may answer in its place."""
+    """``instead(request)`` may answer in its place. The principal has no privilege at or under a path in ``withheld``.
+
+    Like Polaris, it looks a name up before it checks privileges: what is absent gets 404, and what is withheld 403.
+    """
 
     def __init__(self):
         super().__init__()
         self.namespaces, self.tables, self.tokens = set(), {}, {}
+        self.withheld = set()
         self.iceberg = {}  # by name: "tables" or "views"
         self.token_seconds, self.instead = 3600, lambda request: None
 
@@ -63,7 +67,8 @@ class Polaris(Loopback):
             case ["GET", "v1", prefix, "namespaces", namespace, "tables" | "views" as kind] if prefix == PREFIX:
                 path = tuple(namespace.split("\x1f"))
                 names = sorted(name[-1] for name, each in self.iceberg.items() if (name[:-1], each) == (path, kind))
-                return _page(request, "identifiers", [{"namespace": path, "name": name} for name in names])
+                listed = [{"namespace": path, "name": name} for name in names]
+                return self._refusal(path) or _page(request, "identifiers", listed)
             case [method, "v1", prefix, "namespaces", *rest] if prefix == PREFIX:
                 return self._namespaces(request, method, *rest)
             case [method, "polaris", "v1", prefix, "namespaces", namespace, "generic-tables", *rest] if (
@@ -71,6 +76,9 @@ class Polaris(Loopback):
             ):
                 return self._tables(request, method, tuple(namespace.split("\x1f")), *rest)
         return failure(404, "NotFoundException")
+
+    def _refusal(self, path):
+        return any(path[: len(each)] == each for each in self.withheld) and failure(403, "ForbiddenException")
 
     def _token(self, form):
         if form.get("grant_type") != "client_credentials":
@@ -95,6 +103,8 @@ class Polaris(Loopback):
         path = tuple(text.split("\x1f")) if text else ()
         if path and path not in self.namespaces:
             return failure(404, "NoSuchNamespaceException")
+        if refusal := self._refusal(path):
+            return refusal
         if method == "GET":
             return _page(request, "namespaces", sorted(each for each in self.namespaces if each[:-1] == path))
         if any(each[:-1] == path for each in (*self.namespaces, *self.tables, *self.iceberg)):
@@ -105,6 +115,8 @@ class Polaris(Loopback):
     def _tables(self, request, method, namespace, name=None):
         if namespace not in self.namespaces:
             return failure(404, "NoSuchNamespaceException")
+        if name is None and (refusal := self._refusal(namespace)):
+            return refusal
         if method == "POST":
             table = json.loads(request.body)
             texts = [table.get("name"), table.get("format"), *table.get("properties", {}).values()]
@@ -118,6 +130,8 @@ class Polaris(Loopback):
             return _page(request, "identifiers", [{"namespace": namespace, "name": each} for each in names])
         if (*namespace, name) not in self.tables:
             return failure(404, "NoSuchTableException")
+        if refusal := self._refusal((*namespace, name)):
+            return refusal
         if method == "GET":
             return reply({"table": self.tables[(*namespace, name)]})
         del self.tables[(*namespace, name)]

@@ -63,8 +63,12 @@ def attach(
     catalog.external_bases = _bases(external_bases)
     _connect(catalog, write=not read_only)
     brought_back = _save(catalog, is_moved=True)
-    _discover(catalog)
-    detached.forget_missing(catalog, brought_back)
+
+    def discover() -> None:
+        _discover(catalog)
+        detached.forget_missing(catalog, brought_back)
+
+    locating.sweep_in_time(catalog, discover)
     return catalog
 
 
@@ -232,7 +236,7 @@ def _check_free(name: str) -> None:
 def refresh(caller: Caller, name: str) -> Catalog:
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"refresh the catalog {name}")
     catalog = registry.get_catalog(name)
-    locating.sweep(catalog)
+    locating.sweep_in_time(catalog, lambda: locating.sweep(catalog))
     return catalog
 
 

@@ -3,7 +3,9 @@
 import logging
 import threading
 import time
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
+from concurrent.futures import Future
+from contextlib import suppress
 from uuid import UUID
 
 from django.conf import settings
@@ -57,14 +59,61 @@ def adopt_by_name(ref: TableRef) -> Table | None:
 
 def sweep(catalog: Catalog) -> None:
     """Bring the catalog's rows in step with its root, or its Polaris. When nothing has changed, nothing is written."""
+    _sweep(catalog, ())
+
+
+def catch_up(catalog: Catalog, within: NamespaceRef | None = None) -> None:
+    """As much of a sweep as a request can wait for. On S3 each table costs a call, so this finds what is new, and
+    checks a known table only if it lies within that namespace."""
+    path = None if within is None else within.path
+    _sweep(catalog, path if catalog.is_on_s3 else ())
+
+
+def find_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
+    """Record it, if another program has made it."""
+    if not catalog.is_polaris:
+        catch_up(catalog)
+    elif polaris_entries.has_namespace(catalog, ref):
+        registry.ensure_namespaces(catalog, [ref])
+
+
+def sweep_in_time(catalog: Catalog, work: Callable[[], None]) -> None:
+    """Do work that holds a whole sweep. Polaris takes a call for each table, so after a while it goes on unattended."""
+    if not catalog.is_polaris:
+        return work()
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            work()
+            outcome.set_result(None)
+        except Exception as error:
+            logger.warning("Cannot look for tables in the catalog %s: %s", catalog, error)
+            outcome.set_exception(error)
+        finally:
+            connection.close()
+
+    threading.Thread(target=run, name=f"discovery {catalog}", daemon=True).start()
+    with suppress(TimeoutError):
+        outcome.result(10 * settings.LISTING_WAIT_SECONDS)
+
+
+def _sweep(catalog: Catalog, within: discovery.Name | None) -> None:
+    def is_checked(name: str | None) -> bool:
+        if not within:
+            return within is not None
+        return name is not None and TableRef.parse(name).path[: len(within)] == within
+
     root = root_of(catalog)
     if catalog.is_polaris:
-        recorded = polaris_entries.reconcile(catalog)
+        recorded = polaris_entries.reconcile(catalog, within)
     else:
         recorded = [NamespaceRef(catalog.name, path) for path in discovery.find_namespaces(root)]
     # The rows are read first, so that a table made here meanwhile is not taken for one that has vanished.
-    rows = list(catalog.tables.values_list("id", "path", "full_name", "state"))
-    found = [] if catalog.is_polaris else list(discovery.find_tables(root, catalog.default_namespace))
+    every_row = list(catalog.tables.values_list("id", "path", "full_name", "state"))
+    trusted = {path for _, path, name, state in every_row if state != Table.State.MISSING and not is_checked(name)}
+    rows = [row for row in every_row if row[1] not in trusted]
+    found = [] if catalog.is_polaris else list(discovery.find_tables(root, catalog.default_namespace, trusted))
     paths = {path for _, path in found}
     outside_trash = (path for _, path, _, state in rows if state != Table.State.DROPPED)
     there = {path for path in outside_trash if path in paths or has_versions(root / path)}
@@ -78,8 +127,8 @@ def sweep(catalog: Catalog) -> None:
     if paths or (catalog.is_polaris and there):  # an empty root may be a disk that is not mounted
         catalog.tables.filter(id__in=ids(Table.State.RELEASED, is_there=False)[:500]).delete()
 
-    known = {path for _, path, _, _ in rows}
-    taken = {name for _, path, name, state in rows if path in there or state == Table.State.DECLARED}
+    known, held = {path for _, path, _, _ in every_row}, there | trusted
+    taken = {name for _, path, name, state in every_row if path in held or state == Table.State.DECLARED}
     _adopt(catalog, [(name, path) for name, path in found if path not in known], taken)
     registry.sync_namespaces(catalog, recorded)
 

@@ -112,7 +112,7 @@ def _check_not_default(ref: NamespaceRef) -> None:
 
 def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], list[Table]]:
     """What lies inside at any depth: namespaces from the outermost, and tables with clones before their sources."""
-    locating.sweep(catalog)
+    locating.catch_up(catalog, ref)
     depth, prefix = len(ref.parts), {"full_name__startswith": f"{ref}."}  # which on SQLite ignores letter case
     inner = catalog.namespaces.filter(**prefix).exclude(full_name=str(catalog.default_place))
     tables = catalog.tables.filter(**prefix, state__in=registry.NAMED)

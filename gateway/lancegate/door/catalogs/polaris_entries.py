@@ -25,10 +25,11 @@ from lancegate.core.errors import (
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.catalogs import bases, stores
 from lancegate.door.catalogs.renaming import follow_location
+from lancegate.engine.catalogs.discovery import MAX_DEPTH
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import addresses, polaris, registry, roots
 from lancegate.records.catalog.models import Catalog, Table
-from lancegate.records.catalog.polaris import LANCE, GenericTable, Polaris
+from lancegate.records.catalog.polaris import LANCE, GenericTable, Path, Polaris, Withheld
 
 logger = logging.getLogger(__name__)
 
@@ -64,26 +65,53 @@ def probe(catalog: Catalog) -> None:
             raise InvalidInput(message, field=error.field or "polaris.uri") from None
 
 
-def reconcile(catalog: Catalog) -> list[NamespaceRef]:
-    """Follow every entry that has come, gone or changed. Returns the namespaces that Polaris has."""
+def reconcile(catalog: Catalog, within: Path | None) -> list[NamespaceRef]:
+    """Follow every entry that has come, gone or changed within a namespace. With None, follow only the names that
+    have come or gone, anywhere, which takes no call for a known table. Returns the namespaces that Polaris has."""
+    client, top = _client(catalog), within or ()
     rows = catalog.tables.filter(full_name__isnull=False).select_related("catalog")
-    known, client = {row.ref: row.uri for row in rows}, _client(catalog)
-    namespaces, listed = [], {}
-    for path in client.namespaces():
-        with suppress(InvalidInput):  # a name that is too long
-            namespaces.append(NamespaceRef(catalog.name, path))
-        for name in client.table_names(path):
-            with suppress(InvalidInput):
-                ref = TableRef(catalog.name, path, name)
-                listed[ref] = _target(ref, client.load(path, name))
+    known = {row.ref: row.uri for row in rows if row.ref.path[: len(top)] == top}
+    children = _namespace_tree(client, top)
+    paths = {top, *(path for each in children.values() for path in each)} - {()}
+    listed: dict[TableRef, str | None] = {}
+    for path in sorted(paths):
+        with suppress(Withheld):
+            for name in client.table_names(path):
+                with suppress(InvalidInput, Withheld):  # the first is for a name that is too long
+                    ref = TableRef(catalog.name, path, name)
+                    is_trusted = within is None and ref in known
+                    listed[ref] = known[ref] if is_trusted else _target(ref, client.load(path, name))
     # Old names go first, as a table that was renamed in Polaris needs its location back.
-    for ref in known:
-        if known[ref] != listed.get(ref):
+    changed = [ref for ref in known if known[ref] != listed.get(ref)]
+    for ref in changed + [ref for ref, target in listed.items() if target not in (None, known.get(ref))]:
+        with suppress(Withheld):
             follow(catalog, ref)
-    for ref, target in listed.items():
-        if target is not None and target != known.get(ref):
-            follow(catalog, ref)
+
+    def is_gone(path: Path) -> bool:
+        return any(path[:at] in children and path[: at + 1] not in children[path[:at]] for at in range(len(path)))
+
+    namespaces = [each.ref for each in catalog.namespaces.all() if not is_gone(each.ref.path)]
+    for path in paths - {top}:
+        with suppress(InvalidInput):
+            namespaces.append(NamespaceRef(catalog.name, path))
     return namespaces
+
+
+def _namespace_tree(client: Polaris, parent: Path) -> dict[Path, set[Path]]:
+    """What lies directly in this namespace, and in each one under it, where Polaris lets us look."""
+    try:
+        tree = {parent: client.namespaces(parent)}
+    except Withheld:
+        if not parent:
+            raise
+        return {}
+    for path in tree[parent]:
+        tree |= _namespace_tree(client, path) if len(path) < MAX_DEPTH else {}
+    return tree
+
+
+def has_namespace(catalog: Catalog, ref: NamespaceRef) -> bool:
+    return _client(catalog).has_namespace(ref.path)
 
 
 def follow(catalog: Catalog, ref: TableRef) -> Table | None:
@@ -239,7 +267,7 @@ def add_namespace(catalog: Catalog, ref: NamespaceRef, properties: Mapping[str, 
 def check_nothing_else(catalog: Catalog, refs: Iterable[NamespaceRef], tables: Collection[TableRef]) -> None:
     """Polaris would refuse to drop a namespace that holds more than these tables."""
     ours = {(table.path, table.name) for table in tables}
-    for ref in refs if catalog.is_polaris else ():
+    for ref in refs if catalog.is_polaris and tables else ():
         client = _client(catalog)
         if client.holds_iceberg(ref.path) or any((ref.path, name) not in ours for name in client.table_names(ref.path)):
             raise NamespaceNotEmpty(f"In Polaris, {ref} holds what is not a Lance table. Nothing was dropped.")

@@ -43,9 +43,22 @@ def declare_table(
         folder = _checked_folder(catalog, location)
         if folder.files.exists():
             raise InvalidInput(f"{folder.uri} already exists. Register it, if it is a table.", field="location")
-        if not folder.uri.endswith(discovery.SUFFIX):  # any other could later be a namespace's folder, full of tables
-            raise InvalidInput(f"The location of a new table must end in {discovery.SUFFIX}.", field="location")
-        return _name(catalog, ref, folder, Table.State.DECLARED, properties, [])
+        with reserving.holding_folders(catalog):
+            if addresses.is_within(folder.uri, catalog.root) and not folder.uri.endswith(discovery.SUFFIX):
+                _check_no_namespaces_folder(caller, catalog, ref, roots.stored_path(catalog, folder.uri))
+            return _name(catalog, ref, folder, Table.State.DECLARED, properties, [])
+
+
+def _check_no_namespaces_folder(caller: Caller, catalog: Catalog, ref: TableRef, path: str) -> None:
+    """Under the root, a folder with no suffix is where the tables of the namespace by that name would go."""
+    inside = TableRef(catalog.name, tuple(path.split("/")), ref.name)
+    advice = f"Choose another location, or end it in {discovery.SUFFIX}."
+    if path in (discovery.ELSEWHERE, discovery.MANIFEST) or catalog.namespaces.filter(full_name=str(inside.namespace)):
+        raise InvalidInput(f"The folder {path} is for other tables. {advice}", field="location")
+    # Credentials for it would outlast a drop, and reach the tables of a namespace that is made then.
+    if stores.role_of(catalog) and not decisions.may(caller, Action.DIRECT_STORAGE, inside, unrestricted=True):
+        reason = f"The folder {path} could come to hold the tables of {inside.namespace}. {advice}"
+        decisions.refuse(caller, Action.DIRECT_STORAGE, ref, reason, "declare")
 
 
 def withdraw(ref: TableRef) -> None:
@@ -82,7 +95,7 @@ def register_table(
     """Name the table at an absolute path, or at one from the catalog's root. ``replace`` deregisters its namesake."""
     catalog = _require(caller, ref, "register")
     check_new_part(ref.name, "table")
-    locating.sweep(catalog)  # a table that another program has just written has a name already
+    locating.catch_up(catalog)  # a table that another program has just written has a name already
     with reserving.holding_name(ref):
         holder = registry.find_table(ref) if replace and locating.exists(ref) else None
         if holder is None:

@@ -39,11 +39,16 @@ def holding_name(ref: TableRef) -> AbstractContextManager[None]:
     return locks.hold(f"name {ref}")
 
 
+def holding_folders(catalog: Catalog) -> AbstractContextManager[None]:
+    """The lock for choosing a folder under the catalog's root, and recording it."""
+    return locks.hold(f"folders {catalog.name}")
+
+
 def check_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
     """Before it is called missing, look whether another program has just made it."""
     rows = Namespace.objects.filter(full_name=str(ref))
     if ref.path not in ((), catalog.default_place.path) and not rows.exists():
-        locating.sweep(catalog)
+        locating.find_namespace(catalog, ref)
         if not rows.exists():
             raise NamespaceNotFound(f"There is no namespace {ref}.")
 
@@ -66,7 +71,7 @@ def check_name_free(catalog: Catalog, ref: TableRef) -> None:
 
 def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
     """A row for the name, with a folder that no table has or had."""
-    with locks.hold(f"folders {catalog.name}"):
+    with holding_folders(catalog):
         return Table.objects.create(
             catalog=catalog,
             full_name=str(ref),
@@ -79,7 +84,10 @@ def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Map
 
 def unused_path(catalog: Catalog, ref: TableRef) -> str:
     """Under the lock of the catalog's folders."""
-    paths = discovery.unused_paths(stores.root_of(catalog), (*ref.path, ref.name), catalog.default_namespace)
+    root, name = stores.root_of(catalog), (*ref.path, ref.name)
+    above = ("/".join(ref.path[: depth + 1]) for depth in range(len(ref.path)))
+    is_in_table = any(is_path_taken(catalog, folder) for folder in above)  # in one that has no files yet, too
+    paths = discovery.unused_paths(root, name, catalog.default_namespace, elsewhere=is_in_table)
     return next(path for path in paths if not is_path_taken(catalog, path))
 
 

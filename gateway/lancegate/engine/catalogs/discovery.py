@@ -57,11 +57,11 @@ def keeps_tables_at_top(root: Location) -> bool:
     return any(folder.endswith(SUFFIX) or folder == MANIFEST for folder in root.files.folders())
 
 
-def unused_paths(root: Location, name: Name, top: str) -> Iterator[str]:
+def unused_paths(root: Location, name: Name, top: str, *, elsewhere: bool = False) -> Iterator[str]:
     """Where a new table could go, best first. None of them exists, or leads through a link or into a table."""
     namespace = name[:-1]
     folders = (root / "/".join(namespace[: depth + 1]) for depth in range(len(namespace)))
-    if not all(map(_is_namespace_folder, namespace)) or any(map(_is_in_the_way, folders)):
+    if elsewhere or not all(map(_is_namespace_folder, namespace)) or any(map(_is_in_the_way, folders)):
         stem = f"{ELSEWHERE}/{name[-1]}"
     elif namespace == (top,) and keeps_tables_at_top(root):
         stem = name[-1]

@@ -20,11 +20,9 @@ logger = logging.getLogger(__name__)
 LANCE = "lance"
 PAGE_SIZE = 500
 MAX_PAGES = 10_000
-MAX_DEPTH = 16
 PLACES = 8  # calls at once, so that a silent Polaris cannot take the threads that other catalogs need
 _TIMEOUT = httpx.Timeout(5, connect=2)
 _TOKEN_ENDED = (401, 419)
-_OUT_OF_SIGHT = (403, 404)
 _SEPARATOR = "\x1f"
 
 Path = tuple[str, ...]
@@ -37,6 +35,10 @@ class Refused(TableUnreadable):
     def __init__(self, message: str, setting: str, answer: int = 0, kind: str = "") -> None:
         super().__init__(message, field=setting)
         self.answer, self.kind = answer, kind
+
+
+class Withheld(Refused):
+    """The principal may not look. Polaris says so of what exists, so this never means that a thing is gone."""
 
 
 @dataclass(frozen=True)
@@ -75,50 +77,54 @@ class Polaris:
         self._prefix: str | None = None
         self._lock, self._places = threading.Lock(), threading.BoundedSemaphore(PLACES)
 
-    def namespaces(self, parent: Path = ()) -> Iterator[Path]:
-        """All that lie under ``parent``, at any depth."""
+    def namespaces(self, parent: Path = ()) -> set[Path]:
+        """Those that lie directly in ``parent``."""
         query = {"parent": _SEPARATOR.join(parent)} if parent else {}
         try:
             listed = {tuple(_typed(each, list)) for each in self._pages(self._route(), "namespaces", query)}
         except TypeError:
             raise _not_polaris() from None
         except Refused as error:
-            if not parent or error.answer not in _OUT_OF_SIGHT:
+            if not parent or error.answer != 404:
                 raise
-            return
-        for path in listed:
-            if path and path[:-1] == parent and is_usable_part(_typed(path[-1], str)):
-                yield path
-                if len(path) < MAX_DEPTH:
-                    yield from self.namespaces(path)
+            return set()
+        return {path for path in listed if path and path[:-1] == parent and is_usable_part(_typed(path[-1], str))}
+
+    def has_namespace(self, path: Path) -> bool:
+        """It asks for a list, as that takes no privilege beyond those that a sweep needs."""
+        try:
+            self._call("GET", self._tables(path), params={"pageToken": "", "pageSize": 1})
+        except Refused as error:
+            if error.answer != 404:
+                raise
+            return False
+        return True
 
     def table_names(self, namespace: Path) -> list[str]:
         """Of every format: only loading one tells which it has."""
         try:
             listed = list(self._pages(self._tables(namespace), "identifiers", {}))
         except Refused as error:
-            if error.answer not in _OUT_OF_SIGHT:
+            if error.answer != 404:
                 raise
             return []
         return list(filter(is_usable_part, (_typed(_typed(each, dict).get("name"), str) for each in listed)))
 
     def holds_iceberg(self, namespace: Path) -> bool:
-        """Whether it has an Iceberg table or view that we may see."""
         for kind in ("tables", "views"):
             try:
                 if any(self._pages(f"{self._route()}/{_segment(namespace)}/{kind}", "identifiers", {})):
                     return True
             except Refused as error:
-                if error.answer not in _OUT_OF_SIGHT:
+                if error.answer != 404:
                     raise
         return False
 
     def load(self, namespace: Path, name: str) -> GenericTable | None:
-        """None if there is none that we may see."""
         try:
             table = _typed(self._call("GET", self._tables(namespace, name)).get("table"), dict)
         except Refused as error:
-            if error.answer not in _OUT_OF_SIGHT:
+            if error.answer != 404:
                 raise
             return None
         location = _typed(table.get("base-location") or "", str) or None
@@ -216,7 +222,8 @@ class Polaris:
             403: ("Polaris does not allow the catalog's principal to do that.", "polaris.client-id"),
             404: ("Polaris has no such catalog or namespace.", "polaris.catalog"),
         }.get(reply.status_code, (f"Polaris refused the request (HTTP {reply.status_code}).", "polaris.uri"))
-        raise Refused(message, setting, reply.status_code, str(problem.get("type")))
+        kind = Withheld if reply.status_code == 403 else Refused
+        raise kind(message, setting, reply.status_code, str(problem.get("type")))
 
     def _current_token(self, ended: str | None = None) -> str:
         if not self._lock.acquire(timeout=5):
