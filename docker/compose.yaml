@@ -90,7 +90,7 @@ services:
       <<: *store-keys
       ENDPOINT: http://s3:8333
     restart: on-failure:5
-    depends_on: [s3]
+    depends_on: [seaweedfs]
 
   postgres:
     image: postgres:17
@@ -111,9 +111,20 @@ services:
     command: [redis-server, --requirepass, "${REDIS_PASSWORD}", --save, ""]
     restart: unless-stopped
 
-  # Only the S3 port asks for keys, so SeaweedFS's other ports stay inside its container.
+  # Only SeaweedFS's S3 port asks for keys, and it cannot be opened without a gRPC port that hands out new ones.
+  # So SeaweedFS listens on this container's loopback alone, and this passes on that one port.
   s3:
+    image: alpine/socat:1.8.0.3
+    command: ["TCP-LISTEN:8333,bind=0.0.0.0,fork,reuseaddr,nodelay,backlog=256", "TCP:127.0.0.1:8334,nodelay"]
+    user: "65534"
+    cap_drop: [ALL]
+    restart: unless-stopped
+
+  seaweedfs:
     image: chrislusf/seaweedfs:4.18
+    network_mode: service:s3
+    depends_on:
+      s3: {condition: service_started, restart: true}
     command:
       - server
       - -dir=/data
@@ -124,8 +135,8 @@ services:
       - -master.volumeSizeLimitMB=1024
       - -volume.max=0
       - -s3
-      - -s3.ip.bind=0.0.0.0
-      - -s3.port=8333
+      - -s3.ip.bind=127.0.0.1
+      - -s3.port=8334
       - -s3.port.iceberg=0
     environment: *store-keys
     volumes: ["objects:/data"]

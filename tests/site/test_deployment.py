@@ -1,11 +1,18 @@
 import json
 import re
+import ssl
+import uuid
 
+import httpx
 import pytest
 import trustme
 from adbc_driver_flightsql import dbapi
 
+from lancegate.core.errors import Unavailable
+from lancegate.door.lsm import writer_address, writer_link
+from tests.support.clients import ipc_stream
 from tests.support.data import clips
+from tests.support.lsm import keyed, notes
 from tests.support.server import Server, free_ports, run_command
 
 PREFIX = "/tools/lance"
@@ -51,6 +58,36 @@ def test_flight_speaks_tls_too(deployed):
     with dbapi.connect(address, options, autocommit=True) as connection, connection.cursor() as cursor:
         cursor.execute("SELECT 1 + 1")
         assert cursor.fetchall() == [(2,)]
+
+
+def test_the_writer_speaks_tls_too(deployed):
+    table = deployed.put(keyed(range(2)))
+    deployed.admin.post(f"tables/{table}/lsm", sharding="unsharded")
+    merge = {"on": "id", "when_matched_update_all": True, "when_not_matched_insert_all": True}
+    sent = deployed.admin.http.post(
+        f"/v1/table/{table}/merge_insert/", params=merge, content=ipc_stream(keyed([1], "new"))
+    )
+    assert sent.is_success, sent.text
+    assert (notes(deployed.admin.rows(table)), notes(deployed.dataset(table).to_table())[1]) == (
+        {0: "old", 1: "new"},
+        "old",
+    )
+    trusting, address = (
+        ssl.create_default_context(cadata=AUTHORITY.cert_pem.bytes().decode()),
+        f"127.0.0.1:{deployed.port + 2}",
+    )
+    assert httpx.get(f"https://{address}", verify=trusting, trust_env=False).status_code == 401
+    with pytest.raises(httpx.TransportError):
+        httpx.get(f"http://{address}", trust_env=False)
+
+
+@pytest.mark.django_db
+def test_the_secret_goes_to_no_listener_with_another_certificate(deployed, settings):
+    settings.WRITER_URL, settings.WRITER_WAIT_SECONDS = f"https://127.0.0.1:{deployed.port + 2}", 0
+    writer_address.publish("127.0.0.1", deployed.port + 2, b"another certificate")
+    with pytest.raises(Unavailable) as refused:
+        writer_link.seal(uuid.uuid4())
+    assert isinstance(refused.value.__cause__, ssl.SSLCertVerificationError)
 
 
 def test_a_forwarded_address_is_believed_only_from_a_trusted_proxy(deployed, server):

@@ -10,13 +10,17 @@ from tests.support.server import free_ports, wait_until
 class Redis:
     """A redis-server on loopback that saves nothing."""
 
-    def __init__(self, folder):
-        self.folder, self.port = folder, free_ports(1)
+    def __init__(self, folder, tls=None):
+        """``tls`` is a file with a key and its certificate."""
+        self.folder, self.port, self.tls = folder, free_ports(1), tls
         self.url = f"redis://127.0.0.1:{self.port}/0"
 
     def start(self):
         command = ["redis-server", "--bind", "127.0.0.1", "--port", str(self.port), "--save", ""]
         command += ["--databases", "256"]
+        if self.tls:
+            command += ["--port", "0", "--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            command += ["--tls-cert-file", self.tls, "--tls-key-file", self.tls]
         self.process = subprocess.Popen(command, cwd=self.folder, stdout=subprocess.DEVNULL)
         wait_until(self.listens)
 

@@ -3,14 +3,15 @@
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
-from tests.support.server import free_ports
+from tests.support.server import free_ports, wait_until
 
 
 class Postgres:
@@ -57,6 +58,33 @@ class Postgres:
         name = f"test_{secrets.token_hex(4)}"
         query(self.url, f"CREATE DATABASE {name}")
         return self.url_of(name)
+
+
+@contextmanager
+def pgbouncer(server, mode, *more):
+    """Gives a function from the URL of one of the server's databases to its URL through the pooler."""
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin") or pytest.skip(
+        "pgbouncer is not installed"
+    )
+    port = free_ports(1)
+
+    def listens():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with tempfile.NamedTemporaryFile("w", suffix=".ini") as settings:
+        lines = ["[databases]", f"* = host=127.0.0.1 port={server.port} user=lancegate", "[pgbouncer]"]
+        lines += ["listen_addr = 127.0.0.1", f"listen_port = {port}", "unix_socket_dir =", "auth_type = any"]
+        lines += [f"pool_mode = {mode}", "default_pool_size = 150", "max_client_conn = 300", *more]
+        print(*lines, sep="\n", file=settings, flush=True)
+        os.chmod(settings.name, 0o644)
+        user = "nobody" if os.geteuid() == 0 else None
+        with subprocess.Popen([program, "--quiet", settings.name], user=user) as process:
+            try:
+                wait_until(listens)
+                yield lambda url: url.replace(f":{server.port}/", f":{port}/")
+            finally:
+                process.kill()
 
 
 def query(url, statement, *values):

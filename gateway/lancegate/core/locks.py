@@ -8,10 +8,11 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, connections
+from django.db.backends.utils import CursorWrapper
 
 from lancegate.core import fences, visits
 from lancegate.core.errors import Throttled, Unavailable
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 # A restart frees every lock. None is given for this long afterwards, so a commit that was already past its fence lands.
 GRACE_SECONDS = 3
+_SESSION_TRIALS = 5  # other clients of a pooler could make one pass by chance
 
 _TAKE = f"""
     SELECT CASE WHEN clock_timestamp() > pg_postmaster_start_time() + interval '{GRACE_SECONDS} seconds'
@@ -101,6 +103,40 @@ def _held_in_database(name: str, key: int, deadline: float) -> Iterator[None]:
             logger.warning("The lock %r was lost with its connection to the database", name)
 
 
+class SharedSessions(Unavailable):
+    def __init__(self) -> None:
+        super().__init__(
+            "LANCEGATE_DATABASE_URL leads to a pooler in transaction or statement mode, where the locks that keep "
+            "writers apart do not hold. Use session mode, or connect to PostgreSQL itself."
+        )
+
+
+def check_sessions() -> None:
+    """Raises SharedSessions unless each connection has a session of its own for as long as it lasts.
+
+    A pooler that shares them lends an idle one to whoever begins a transaction, and then gives its last user another.
+    """
+    if connection.vendor != "postgresql":
+        return
+
+    def session(cursor: CursorWrapper) -> int:
+        cursor.execute("SELECT pg_backend_pid()")
+        return int(cursor.fetchone()[0])
+
+    with ExitStack() as opened:
+        links = (opened.enter_context(closing(connections.create_connection("default"))) for _ in range(2))
+        one, other = (opened.enter_context(link.cursor()) for link in links)
+        own = session(one)
+        for _ in range(_SESSION_TRIALS):
+            if session(other) == own:  # tried first, as in statement mode a transaction is an error like any other
+                raise SharedSessions
+            other.execute("BEGIN")
+            is_shared = session(other) == own or session(one) != own
+            other.execute("ROLLBACK")
+            if is_shared:
+                raise SharedSessions
+
+
 class _AdvisoryLocks:
     """On a connection apart from the threads' own, which may close or fail while a lock is held.
 
@@ -120,6 +156,8 @@ class _AdvisoryLocks:
                 with suppress(Unavailable):  # it may have been cut long ago, while idle
                     return self._session if self._ask(_TAKE, key) else None
             self._session += 1
+            with self._reaching():
+                check_sessions()
             self._ask(_KEEP_ALIVE)
             return self._session if self._ask(_TAKE, key) else None
 
@@ -135,10 +173,14 @@ class _AdvisoryLocks:
         return False
 
     def _ask(self, query: str, *values: int) -> bool:
+        with self._reaching(), self._database.cursor() as cursor:
+            cursor.execute(query, values)
+            return bool(cursor.fetchone()[0])
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
         try:
-            with self._database.cursor() as cursor:
-                cursor.execute(query, values)
-                return bool(cursor.fetchone()[0])
+            yield
         except (DatabaseError, InterfaceError) as error:
             self._database.close()
             logger.warning("Cannot reach the database for a lock: %s", error)

@@ -6,6 +6,7 @@ import os
 import socket
 import ssl
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -82,6 +83,13 @@ def load_django(folder: Path) -> None:
             django.setup()
     except (ValueError, ImproperlyConfigured) as error:
         raise click.ClickException(f"Cannot use the settings: {error}") from error
+
+    from django.db import DatabaseError
+
+    from lancegate.core import locks
+
+    with suppress(DatabaseError):  # a process may start before its database, which its first lock then checks
+        locks.check_sessions()
 
 
 def check_port(host: str, port: int) -> str:

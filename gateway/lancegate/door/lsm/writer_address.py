@@ -1,5 +1,6 @@
 """How the writer is found, on this machine or another."""
 
+import hashlib
 import ipaddress
 import socket
 
@@ -11,13 +12,25 @@ from lancegate.records.lsm.models import WriterAddress
 ROLE = "writer"
 
 
-def publish(address: str, port: int) -> None:
-    """A writer that listens on every interface is known by its host's name."""
+def publish(address: str, port: int, certificate: bytes | None) -> None:
+    """A writer that listens on every interface is known by its host's name.
+
+    Its certificate is seldom made out to that name, so the URL ends in the certificate's fingerprint.
+    """
     listening = ipaddress.ip_address(address)
     host = f"[{address}]" if listening.version == 6 else address
-    url = f"http://{socket.gethostname() if listening.is_unspecified else host}:{port}"
+    place = f"{socket.gethostname() if listening.is_unspecified else host}:{port}"
+    url = f"https://{place}{_fingerprint(certificate)}" if certificate else f"http://{place}"
     here = {"url": url, "is_loopback": listening.is_loopback}
     WriterAddress.objects.update_or_create(machine=presence.machine(), defaults=here)
+
+
+def is_a_writers(certificate: bytes) -> bool:
+    return WriterAddress.objects.filter(url__endswith=_fingerprint(certificate)).exists()
+
+
+def _fingerprint(certificate: bytes) -> str:
+    return f"#{hashlib.sha256(certificate).hexdigest()}"
 
 
 def find() -> str:

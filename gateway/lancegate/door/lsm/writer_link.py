@@ -10,6 +10,7 @@ import http.client
 import json
 import logging
 import socket
+import ssl
 import threading
 import time
 from contextlib import closing
@@ -80,12 +81,25 @@ def _call(action: str, table_id: UUID, body: bytes, give_up: float) -> Any:
     return answer
 
 
-def _connect() -> socket.socket:
+def _connection() -> http.client.HTTPConnection:
+    """Nothing is sent before a certificate proves to be a writer's own, or else valid for the host, as a proxy's is."""
     url = urlsplit(writer_address.find())
-    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
     if not url.hostname:
         raise ValueError("LANCEGATE_WRITER_URL must be like http://writer:8402")
-    with closing(kind(url.hostname, url.port, timeout=REPLY_SECONDS)) as connection:
+    if url.scheme != "https":
+        return http.client.HTTPConnection(url.hostname, url.port, timeout=REPLY_SECONDS)
+    pinning = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    pinning.check_hostname, pinning.verify_mode = False, ssl.CERT_NONE
+    connection = http.client.HTTPSConnection(url.hostname, url.port, timeout=REPLY_SECONDS, context=pinning)
+    connection.connect()
+    if writer_address.is_a_writers(connection.sock.getpeercert(binary_form=True) or b""):
+        return connection
+    connection.close()
+    return http.client.HTTPSConnection(url.hostname, url.port, timeout=REPLY_SECONDS)
+
+
+def _connect() -> socket.socket:
+    with closing(_connection()) as connection:
         connection.request("GET", "/", headers={"authorization": authorization(), **UPGRADE})
         if (status := connection.getresponse().status) != HTTPStatus.SWITCHING_PROTOCOLS:
             raise Unavailable(f"The writer answered {status}. Every process needs the same LANCEGATE_SECRET_KEY.")

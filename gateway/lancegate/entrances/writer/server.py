@@ -3,13 +3,18 @@
 import hmac
 import json
 import logging
+import select
 import socket
+import ssl
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 from uuid import UUID
 
 import pyarrow as pa
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding
 from django.db import connection
 
 from lancegate.core.errors import LancegateError
@@ -67,14 +72,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def _is_awaited(self) -> bool:
         """A caller sends nothing while it waits, so anything to read is the end of its connection."""
-        self.connection.setblocking(False)
-        try:
-            self.connection.recv(1, socket.MSG_PEEK)
-        except OSError as error:
-            return isinstance(error, BlockingIOError)
-        finally:
-            self.connection.settimeout(IDLE_SECONDS)
-        return False
+        waiting = select.poll()
+        waiting.register(self.connection, select.POLLIN)
+        return not waiting.poll(0)
 
     def finish(self) -> None:
         connection.close()
@@ -91,14 +91,21 @@ class Server(ThreadingHTTPServer):
         self.address_family = socket.AF_INET6 if ":" in address else socket.AF_INET
         super().__init__((address, port), Handler)
 
+    def use_tls(self, certificate: Path, key: Path) -> bytes:
+        """Returns the certificate that callers will see. Each shakes hands in its own thread, at its first read."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(certificate, key)
+        self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
+        return x509.load_pem_x509_certificates(certificate.read_bytes())[0].public_bytes(Encoding.DER)
+
     def handle_error(self, request: Any, client_address: Any) -> None:
         logger.debug("A caller of the writer went away", exc_info=True)
 
 
-def run(address: str, port: int) -> None:
+def run(address: str, port: int, certificate: Path | None, key: Path | None) -> None:
     """It needs no orderly stop: what it has acknowledged is in the log, which the next writer replays."""
     with Server(address, port) as server:
-        writer_address.publish(address, port)
+        writer_address.publish(address, port, server.use_tls(certificate, key) if certificate and key else None)
         presence.keep_announcing(writer_address.ROLE)
         noticing.keep_watching()
         server.serve_forever(poll_interval=60)

@@ -4,6 +4,7 @@ import functools
 import logging
 from collections.abc import Iterable
 from typing import Any
+from urllib.parse import parse_qsl, urlencode, urlsplit
 from uuid import UUID
 
 from django.conf import settings
@@ -39,13 +40,21 @@ def application() -> Any:
 
 def _redis() -> dict[str, Any]:
     return {
-        "broker_url": settings.REDIS_URL,
+        "broker_url": _verifying(settings.REDIS_URL),
         "broker_transport_options": {
             "visibility_timeout": settings.REDIS_VISIBILITY_SECONDS,
             "socket_connect_timeout": CONNECT_SECONDS,
         },
         "worker_prefetch_multiplier": 1,  # a busy worker leaves messages for the others
     }
+
+
+def _verifying(url: str) -> str:
+    """Left to itself, kombu takes any certificate over ``rediss://``."""
+    parts = urlsplit(url)
+    if parts.scheme != "rediss":
+        return url
+    return parts._replace(query=urlencode({"ssl_cert_reqs": "required", **dict(parse_qsl(parts.query))})).geturl()
 
 
 def _folder() -> dict[str, Any]:

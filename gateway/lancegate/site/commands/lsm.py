@@ -16,14 +16,17 @@ if TYPE_CHECKING:
 @startup.home_option
 @startup.host_option
 @click.option("--port", default=8402, show_default=True, type=click.IntRange(1, 65535))
-def writer(home: Path, host: str, port: int) -> None:
+@startup.certificate_option
+@startup.key_option
+def writer(home: Path, host: str, port: int, tls_certificate: Path | None, tls_key: Path | None) -> None:
     """Run the LSM writer alone."""
     address = startup.check_port(host, port)
+    startup.check_tls(tls_certificate, tls_key)
     startup.load_django(home)
 
     from lancegate.entrances.writer.server import run
 
-    run(address, port)
+    run(address, port, tls_certificate, tls_key)
 
 
 @click.command()
