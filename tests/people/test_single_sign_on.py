@@ -1,12 +1,15 @@
 import time
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, quote, urlsplit
 
 import httpx
 import jwt
 import oidc_provider_mock
+import pyarrow as pa
 import pytest
 
+from tests.support import sql
 from tests.support.agents import Agent
+from tests.support.console import session
 from tests.support.data import clips
 from tests.support.server import Person, Server, fresh_name, grant
 
@@ -25,7 +28,10 @@ def provider():
 @pytest.fixture(scope="module")
 def federated(tmp_path_factory, provider):
     settings = {"ISSUER": str(provider.base_url).rstrip("/"), "CLIENT_ID": CLIENT, "CLIENT_SECRET": "secret"}
-    settings |= {"GROUPS_CLAIM": "groups", "ATTRIBUTE_CLAIMS": "tenant"}
+    settings |= {
+        "GROUPS_CLAIM": "groups",
+        "ATTRIBUTE_CLAIMS": "tenant,custom:tenant,https://example.com/tenant,org.unit",
+    }
     with Server(
         tmp_path_factory.mktemp("oidc"), **{f"OIDC_{name}": value for name, value in settings.items()}
     ) as running:
@@ -124,6 +130,68 @@ def test_signature_issuer_audience_and_expiry_are_checked(federated, provider):
     for cause, token in refused.items():
         assert cause in bearer(federated, token).get("me", 401)["error"]
     assert bearer(federated, good).get("me")["name"] == subject
+
+
+def test_a_provider_whose_clock_is_a_little_ahead_is_believed(federated, provider):
+    def status(seconds):
+        then = int(time.time()) + seconds
+        return bearer(federated, token_of(provider, identity(provider, nbf=then, iat=then))).http.get("/api/v1/me")
+
+    assert [status(seconds).status_code for seconds in (30, 600)] == [200, 401]
+
+
+@pytest.mark.parametrize(
+    ("given", "name"),
+    [
+        ("auth0|5f7c8ec7", None),
+        ("ann_example.com#EXT#@corp.onmicrosoft.com", None),
+        ("o'brien@example.com", None),
+        ("-AbC_dEf", None),
+        ('CORP\\Zoë "Z" <b>?', None),
+        ("x' OR 'a' = 'a", None),
+        ("repo:acme/data:ref", "repo:acme%2Fdata:ref"),
+        ("admin ", "admin%20"),
+        ("..", "%2E%2E"),
+    ],
+)
+def test_a_name_as_providers_give_it_works_in_filters_routes_and_pages(federated, provider, given, name):
+    admin, name = federated.admin, name or given
+    person = bearer(federated, token_of(provider, identity(provider, preferred_username=given)))
+    assert person.get("me")["name"] == name
+    table = federated.put(pa.table({"owner": [name, "another"]}))
+    admin.post("policies", name=table, users=[name], statements=[grant(table, row_filter="owner = ${user.name}")])
+    assert sql.values(person, f"SELECT owner FROM {table}") == [name]
+    assert admin.get(f"users/{quote(name)}")["name"] == name
+    pages = session(federated).http
+    assert [pages.get(each).status_code for each in ("/people", f"/people/users/{quote(name)}")] == [200, 200]
+
+
+def test_long_names_that_begin_alike_stay_apart(federated, provider):
+    tokens = (token_of(provider, identity(provider, preferred_username="n" * 200 + end)) for end in "ab")
+    assert len({bearer(federated, token).get("me")["name"] for token in tokens}) == 2
+
+
+def test_a_groups_path_names_that_group_and_no_other(federated, provider):
+    for name in ("partners", "partners:readers", "Sales Team"):
+        federated.admin.post("groups", name=name)
+    for given, groups in (
+        (["/readers", "Sales Team", 7], ["Sales Team", "readers"]),
+        (["/partners/readers"], ["partners:readers"]),
+    ):
+        assert (
+            sorted(bearer(federated, token_of(provider, identity(provider, groups=given))).get("me")["groups"])
+            == groups
+        )
+
+
+@pytest.mark.parametrize("attribute", ["custom:tenant", "https://example.com/tenant", "org.unit"])
+def test_a_claim_with_a_prefix_or_a_path_reaches_a_row_filter(federated, provider, attribute):
+    subject = identity(provider, **({"org": {"unit": "south"}} if attribute == "org.unit" else {attribute: "south"}))
+    person = bearer(federated, token_of(provider, subject))
+    assert person.get("me")["attributes"] == {attribute: "south"}
+    statement = grant("clips", row_filter=f"tenant = ${{user.{attribute}}}")
+    federated.admin.post("policies", name=subject, users=[subject], statements=[statement])
+    assert sql.values(person, "SELECT id FROM clips") == [1]
 
 
 def grow_old(server, name, *fields):

@@ -1,9 +1,11 @@
 """Rows that people name, such as users, policies, webhooks and sinks: checking a name, taking it and finding it."""
 
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeVar
+from urllib.parse import quote
 
 from django.db import IntegrityError, transaction
 
@@ -20,18 +22,39 @@ from lancegate.records.sinks.models import Sink
 Named = TypeVar("Named", User, Group, Policy, Schedule, Trigger, Webhook, Sink)
 Managed = TypeVar("Managed", Webhook, Sink)
 
-_NAME = re.compile(r"\w[\w.@+-]{0,149}")
+MAX_LENGTH = 150
+_NAME = re.compile(rf"\w[\w.@+-]{{0,{MAX_LENGTH - 1}}}")
 
 
 def check_name(name: str, kind: str) -> None:
     if kind == "user" and name.casefold() == SYSTEM_USER:
         raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
-    if not _NAME.fullmatch(name):
+    if kind in ("user", "group"):  # an identity provider has its own rules for these
+        if not name or name != usable_name(name):
+            raise InvalidInput(
+                f"{name[:200]!r} cannot name a {kind}. Use up to {MAX_LENGTH} printable characters, "
+                "with no / and no space at either end.",
+                field="name",
+            )
+    elif not _NAME.fullmatch(name):
         raise InvalidInput(
-            f"{name[:200]!r} cannot name a {kind}. Use up to 150 letters, digits and _ . @ + -, "
+            f"{name[:200]!r} cannot name a {kind}. Use up to {MAX_LENGTH} letters, digits and _ . @ + -, "
             "starting with a letter or a digit.",
             field="name",
         )
+
+
+def usable_name(text: str) -> str:
+    """The text as a user's or a group's name. What could not be seen, or be one step of a URL, is escaped."""
+
+    def escaped(at: int, letter: str) -> str:
+        is_plain = letter.isprintable() and letter != "/" and (letter != " " or 0 < at < len(text) - 1)
+        return letter if is_plain else quote(letter, safe="", errors="surrogatepass")
+
+    name = "%2E" * len(text) if text in (".", "..") else "".join(map(escaped, range(len(text)), text))
+    if len(name) <= MAX_LENGTH:
+        return name
+    return f"{name[: MAX_LENGTH - 17]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
 @contextmanager

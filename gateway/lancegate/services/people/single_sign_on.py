@@ -22,6 +22,7 @@ from lancegate.services.people import iam_changes, users
 ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 # Short, so that a new key is soon known without letting unknown key ids drive requests to the provider.
 KEYS_SECONDS = 60
+CLOCK_SECONDS = 60  # by which the provider's clock may be ahead of ours
 
 Claims = dict[str, Any]
 
@@ -73,6 +74,7 @@ def verified_claims(token: str, audiences: list[str]) -> Claims:
             ALGORITHMS,
             audience=audiences,
             issuer=settings.OIDC_ISSUER,
+            leeway=CLOCK_SECONDS,
             options={"require": ["exp", "iat", "sub"], "verify_iat": False},
         )
     except (jwt.PyJWTError, TypeError) as error:  # TypeError: an algorithm that does not suit the key
@@ -100,10 +102,23 @@ def user_for(claims: Claims) -> User:
     return user
 
 
+def _claim(claims: Claims, name: str) -> Any:
+    """By its whole name, which at Auth0 is a URL, or else by a path such as Keycloak's ``realm_access.roles``."""
+    outer, _, rest = name.partition(".")
+    if name not in claims and isinstance(claims.get(outer), dict):
+        return _claim(claims[outer], rest)
+    return claims.get(name)
+
+
 def _named_groups(claims: Claims) -> list[str] | None:
-    """None if the token does not say, as many access tokens do not. That is not the same as having no group."""
-    names = claims.get(settings.OIDC_GROUPS_CLAIM) if settings.OIDC_GROUPS_CLAIM else None
-    return names if names is None or isinstance(names, list) else [names]
+    """None if the token does not say, as many access tokens do not. That is not the same as having no group.
+
+    Keycloak gives paths. ``/staff`` is ``staff``, and ``/partners/staff`` is another group, ``partners:staff``.
+    """
+    if (given := _claim(claims, settings.OIDC_GROUPS_CLAIM) if settings.OIDC_GROUPS_CLAIM else None) is None:
+        return None
+    paths = map(str, given if isinstance(given, list) else [given])
+    return [naming.usable_name(path.removeprefix("/").replace("/", ":")) for path in paths]
 
 
 def _is_news(user: User, claims: Claims) -> bool:
@@ -126,7 +141,8 @@ def _check_groups_known(user: User, claims: Claims) -> None:
 
 
 def _create(outside_id: str, claims: Claims) -> User:
-    user = User(name=str(claims.get(settings.OIDC_NAME_CLAIM) or claims["sub"]), outside_id=outside_id)
+    name = naming.usable_name(str(_claim(claims, settings.OIDC_NAME_CLAIM) or claims["sub"]))
+    user = User(name=name, outside_id=outside_id)
     user.set_unusable_password()
     naming.save_new(user)
     return user
@@ -144,7 +160,7 @@ def _apply(user: User, claims: Claims, issued_at: int) -> None:
         listed = settings.OIDC_ATTRIBUTE_CLAIMS
         kept = {name: value for name, value in user.attributes.items() if name not in listed}
         user.attributes = kept | users.checked_attributes(
-            {name: claims[name] for name in listed if claims.get(name) is not None}
+            {name: value for name in listed if (value := _claim(claims, name)) is not None}
         )
         user.claims_issued_at = issued_at
     if (names := _named_groups(claims)) is not None and issued_at > user.groups_issued_at:

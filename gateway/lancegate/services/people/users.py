@@ -20,7 +20,7 @@ from lancegate.records.iam.statements import Effect
 from lancegate.services.naming import all_named, check_name, named, save_new
 from lancegate.services.people.iam_changes import recorded
 
-_ATTRIBUTE = re.compile(r"[\w-]{1,100}")
+_ATTRIBUTE = re.compile(r"[\w:./-]{1,100}")
 
 
 def list_users(caller: Caller) -> QuerySet[User]:
@@ -172,7 +172,7 @@ def _groups(names: Sequence[str]) -> list[Group]:
 def checked_attributes(attributes: Mapping[str, object]) -> dict[str, object]:
     for name, value in attributes.items():
         if name == "name" or not _ATTRIBUTE.fullmatch(name):
-            message = f"{name!r} cannot name an attribute. Use letters, digits, _ and -, and not 'name'."
+            message = f"{name!r} cannot name an attribute. Use letters, digits and _ - : . /, and not 'name'."
             raise InvalidInput(message, field="attributes")
         if not all(map(_is_simple, value if isinstance(value, list) else [value])):
             message = f"The attribute {name!r} must be a string, a number, a boolean or a list of those."
