@@ -257,3 +257,25 @@ def test_a_read_only_catalog_takes_no_change(admin, tmp_path):
     for route, body in (("insert", customers()), ("create", customers()), ("drop", None), ("declare", {})):
         assert "read-only" in send(admin, f"{catalog}$public$t", route, body, 403)["error"]
     admin.post("namespaces", 403, name=f"{catalog}.more")
+
+
+def test_a_table_is_declared_at_a_location_with_no_suffix_as_spark_does(server, admin, rest, space):
+    def declare(name, folder):
+        request = spec.DeclareTableRequest(id=["lance", space, name], location=f"{server.root}/{folder}")
+        return rest.declare_table(request).location
+
+    lance.write_dataset(customers(3), declare("orders", f"{space}/orders"))
+    assert count(admin, f"lance.{space}.orders") == 3
+    admin.post("namespaces", name=f"lance.{space}.empty")
+    for folder in (f"{space}/empty", "__tables"):
+        with pytest.raises(Exception, match=r"other tables|already exists|overlaps"):
+            declare("greedy", folder)
+
+    # A namespace that comes later keeps its tables out of the folder, and a drop spares those of another program.
+    declare("early", f"{space}/later")
+    admin.post("namespaces", name=f"lance.{space}.later")
+    ours = rest.declare_table(spec.DeclareTableRequest(id=["lance", space, "later", "ours"])).location
+    assert f"{space}/later/" not in ours
+    lance.write_dataset(customers(2), server.root / space / "later" / "theirs.lance")
+    rest.drop_table(spec.DropTableRequest(id=["lance", space, "early"]))
+    assert count(admin, f"lance.{space}.later.theirs") == 2

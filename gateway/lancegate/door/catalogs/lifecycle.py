@@ -25,6 +25,7 @@ from lancegate.door.derived import view_guards
 from lancegate.door.people import carrying
 from lancegate.door.versions import protection
 from lancegate.door.writes import row_writes, table_states
+from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.writes import datasets as engine
 from lancegate.records.catalog import registry
@@ -174,7 +175,9 @@ def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: t
             trash.put(record, caller.user, cascade)
         else:
             with polaris_entries.removing(record):
-                engine.remove(location)
+                # Until its first version, other programs can take a folder with no suffix for a namespace's.
+                if has_versions(location) or not any(discovery.find_tables(location)):
+                    engine.remove(location)
                 record.delete()
         disk_cache.tidy()
 
