@@ -93,7 +93,7 @@ def test_the_type_and_metric_suit_the_column_when_left_out(server, admin):
         ({"column": "body", "type": "fts", "language": "Klingon"}, "language"),
         ({"column": "body", "type": "fts", "base_tokenizer": "jieba/../default"}, "not a tokenizer"),
         ({"column": "body", "type": "fts", "base_tokenizer": "ngram", "with_position": True}, "with_position"),
-        ({"column": "body", "type": "fts", "base_tokenizer": "lindera/ko-dic"}, "lance.download lindera ko-dic"),
+        ({"column": "body", "type": "fts", "base_tokenizer": "lindera/ko-dic"}, "lancegate dictionary ko-dic"),
     ],
 )
 def test_options_that_cannot_work_are_named_before_anything_is_queued(admin, untouched, options, named):

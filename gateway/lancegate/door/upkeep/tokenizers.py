@@ -40,12 +40,11 @@ def _why_unavailable(name: str) -> str:
         return f"base_tokenizer: {name!r} is not a tokenizer. Use one of {', '.join(available())}."
     if name == "jieba/default":
         steps = "Install the server with the extra jieba, and restart it."
+    elif name in ("lindera/ko-dic", "lindera/ipadic"):
+        steps = f"On the server, run `lancegate dictionary {known[2]}`."
     else:
-        steps = (
-            f"On the server, install the lindera command and run `python -m lance.download lindera {known[2]}`"
-            if known[1] == "lindera"
-            else f"On the server, put a dict.txt in the folder {name}"
-        ) + ", with LANCE_LANGUAGE_MODEL_HOME naming the same folder for that step and for the server."
+        file = "config.yml" if known[1] == "lindera" else "dict.txt"
+        steps = f"On the server, put its {file} in the folder {name} under LANCE_LANGUAGE_MODEL_HOME."
     instead = "ngram, with min_ngram_length and max_ngram_length 2" if "ko-dic" in name else "icu"
     return f"base_tokenizer: the dictionary of {name} is not installed. {steps} Or use the tokenizer {instead}."
 
