@@ -1,6 +1,7 @@
 PYTHON ?= python3
 WORKERS ?= 2
 VENV ?= .venv
+STORE ?= seaweedfs
 BIN := $(VENV)/bin
 UV := .venv-tools/bin/uv
 RUNNABLE := $(VENV)/.runnable
@@ -9,7 +10,7 @@ INSTALLED := $(VENV)/.installed
 # Without cached bytecode each server process takes several times as long to start.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: install run test test-quick test-cluster soak fuzz lint bench screenshots lock
+.PHONY: install run test test-quick test-cluster test-image soak fuzz lint bench screenshots lock
 
 install: $(INSTALLED)
 
@@ -23,7 +24,10 @@ test-quick: $(INSTALLED)
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile @tests/quick.txt $(ARGS)
 
 test-cluster: $(INSTALLED)
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --cluster $(ARGS)
+	TEST_STORE=$(STORE) $(BIN)/python -m pytest --numprocesses $(WORKERS) --dist loadfile --cluster $(ARGS)
+
+test-image:
+	$(PYTHON) .ci/check-image
 
 soak: $(INSTALLED)
 	SOAK_SECONDS=$${SOAK_SECONDS:-300} $(BIN)/python -m pytest tests/soak $(ARGS)

@@ -2,10 +2,14 @@
 
 import re
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
+from tests.support.clients import engines_python
 from tests.support.manual import DOCS, PROJECT, Reader, blocks
+from tests.support.s3 import minio
 from tests.support.server import Server
 
 pytestmark = [
@@ -16,6 +20,7 @@ pytestmark = [
 TUTORIAL = blocks(DOCS / "tutorial.md")
 TERMINAL = TUTORIAL[:1]  # the set-up that every guide refers to
 ON_S3 = DOCS / "guides/run-on-s3.md"
+SCALE_OUT = DOCS / "guides/scale-out-with-ray-and-daft.md"
 
 
 @pytest.fixture(scope="module")
@@ -39,18 +44,42 @@ def test_the_tutorial_works_as_written(server):
     Reader(server).follow(TUTORIAL)
 
 
-@pytest.mark.parametrize("guide", sorted(set(DOCS.glob("guides/*.md")) - {ON_S3}), ids=lambda guide: guide.stem)
+@pytest.mark.parametrize(
+    "guide", sorted(set(DOCS.glob("guides/*.md")) - {ON_S3, SCALE_OUT}), ids=lambda guide: guide.stem
+)
 def test_a_guide_works_as_written(server, guide):
     assert "text" in dict(blocks(guide))
     Reader(server).follow(TERMINAL + blocks(guide))
 
 
-def test_the_s3_guide_works_as_written(server, s3):
-    store = {
-        "https://s3.example.org": s3.endpoint,
-        "YOUR_ACCESS_KEY": s3.access_key,
-        "YOUR_SECRET_KEY": s3.secret_key,
-        "s3://your-bucket/lancegate": s3.new_root(),
+def on_store(guide, store):
+    """The placeholders that lead a guide to this store."""
+    typed = {
+        "https://s3.example.org": store.endpoint,
+        "YOUR_ACCESS_KEY": store.access_key,
+        "YOUR_SECRET_KEY": store.secret_key,
+        "s3://your-bucket/lancegate": store.new_root(),
     }
-    assert all(shown in blocks(ON_S3)[0][1] for shown in store), "the guide would reach a store that is not the test's"
-    Reader(server, store).follow(TERMINAL + blocks(ON_S3))
+    assert all(shown in blocks(guide)[0][1] for shown in typed), "the guide would reach a store that is not the test's"
+    return typed
+
+
+def test_the_s3_guide_works_as_written(server, s3):
+    Reader(server, on_store(ON_S3, s3)).follow(TERMINAL + blocks(ON_S3))
+
+
+def test_the_guide_to_ray_and_daft_works_as_written(server):
+    python = engines_python()
+    with minio() as store, tempfile.TemporaryDirectory() as home:  # short, as Ray puts sockets there
+        # Without this file, Ray asks the clouds' metadata addresses where it runs, even with its statistics off.
+        Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+        reader = Reader(server, on_store(SCALE_OUT, store) | {"python with_": f"HOME={home} {python} with_"})
+        reader.environment |= {
+            "RAY_TMPDIR": home,
+            "RAY_ADDRESS": "local",
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on any system, this keeps it on loopback
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "DAFT_ANALYTICS_ENABLED": "0",
+            "DO_NOT_TRACK": "1",
+        }
+        reader.follow(TERMINAL + blocks(SCALE_OUT))

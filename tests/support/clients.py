@@ -25,6 +25,14 @@ def old_python():
     return python
 
 
+def engines_python():
+    """The interpreter that has Ray and Daft. Skips the test if there is none."""
+    python = CLIENTS / "engines/bin/python"
+    if not python.exists():
+        pytest.skip("Ray and Daft are not installed: run .ci/install-clients")
+    return python
+
+
 def node_modules():
     """The folder that holds LanceDB for Node. Skips the test if there is none."""
     modules = CLIENTS / "node/node_modules"
