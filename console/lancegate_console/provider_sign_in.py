@@ -1,15 +1,18 @@
 """Signing in through the OpenID Connect provider. This module is loaded only when one is set."""
 
 from typing import Any, NoReturn
+from urllib.parse import parse_qs, urlsplit
 
 from allauth.core.exceptions import ImmediateHttpResponse
 from allauth.socialaccount.adapter import DefaultSocialAccountAdapter
+from allauth.socialaccount.providers.oauth2.client import OAuth2Error
 from allauth.socialaccount.providers.oauth2.views import OAuth2CallbackView, OAuth2LoginView
 from allauth.socialaccount.providers.openid_connect.views import OpenIDConnectOAuth2Adapter
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.urls import path, re_path
+from django.utils.crypto import salted_hmac
 
 from lancegate.core.errors import LancegateError
 from lancegate.services.people import sign_in, single_sign_on
@@ -23,6 +26,11 @@ def _back_to_form(request: HttpRequest, problem: str) -> HttpResponse:
     return redirect("sign-in")
 
 
+def _nonce(state: str) -> str:
+    """allauth sends none, and some providers demand one. Its state is bound to the session, and good for one use."""
+    return salted_hmac("sign-in nonce", state, algorithm="sha256").hexdigest()
+
+
 class Failures(DefaultSocialAccountAdapter):  # type: ignore[misc]
     def on_authentication_error(self, request: HttpRequest, *_: Any, **__: Any) -> NoReturn:
         raise ImmediateHttpResponse(_back_to_form(request, "The identity provider did not sign you in."))
@@ -34,9 +42,18 @@ class Exchange(OpenIDConnectOAuth2Adapter):  # type: ignore[misc]
     def __init__(self, request: HttpRequest) -> None:
         super().__init__(request, "oidc")
 
-    def complete_login(self, request: HttpRequest, app: object, token: object, response: dict[str, str]) -> NoReturn:
+    def get_access_token_data(self, request: HttpRequest, app: object, client: Any, **options: Any) -> Any:
+        """A provider lists every way to send the secret that it knows, but may take only one of them from us."""
         try:
-            user = single_sign_on.sign_in(response.get("id_token", ""), WAY_IN, sign_in.client_address(request))
+            return super().get_access_token_data(request, app, client, **options)
+        except OAuth2Error:
+            client.basic_auth = not client.basic_auth
+            return super().get_access_token_data(request, app, client, **options)
+
+    def complete_login(self, request: HttpRequest, app: object, token: object, response: dict[str, str]) -> NoReturn:
+        id_token, nonce = response.get("id_token", ""), _nonce(request.GET.get("state", ""))
+        try:
+            user = single_sign_on.sign_in(id_token, nonce, WAY_IN, sign_in.client_address(request))
         except LancegateError as error:
             raise ImmediateHttpResponse(_back_to_form(request, error.message)) from error
         raise ImmediateHttpResponse(begin_session(request, user, request.session.pop(_WANTED, "")))
@@ -48,6 +65,8 @@ def begin(request: HttpRequest) -> HttpResponse:
         response: HttpResponse = OAuth2LoginView.adapter_view(Exchange)(request)
     except OSError:
         return _back_to_form(request, "The identity provider cannot be reached.")
+    for state in parse_qs(urlsplit(response.get("Location", "")).query).get("state", ()):
+        response["Location"] += f"&nonce={_nonce(state)}"
     return response
 
 

@@ -85,6 +85,14 @@ def test_the_console_signs_in_through_the_provider_with_listed_claims_only(feder
     )
 
 
+def test_a_token_from_another_sign_in_is_refused(federated, provider):
+    person = Person(federated, "", None)
+    at_provider = person.http.get("/sign-in/oidc").headers["location"].replace("&nonce=", "&nonce=another")
+    back = provider.post(at_provider, data={"sub": identity(provider)}).headers["location"]
+    assert "another sign-in" in person.http.get(back, follow_redirects=True).text
+    person.get("me", 401)
+
+
 def test_an_agent_with_no_key_is_told_where_to_sign_in_and_its_token_works(federated, provider):
     challenge = federated.nobody.http.post("/mcp", json={}).headers["www-authenticate"]
     described = federated.nobody.http.get(challenge.split('"')[1]).json()

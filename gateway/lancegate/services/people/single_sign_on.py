@@ -34,9 +34,12 @@ def identify(token: str, way_in: str, address: str) -> Caller:
     return Caller(name, way_in, address, expires_at=expires_at)
 
 
-def sign_in(id_token: str, way_in: str, address: str) -> User:
+def sign_in(id_token: str, nonce: str, way_in: str, address: str) -> User:
     try:
-        user = user_for(verified_claims(id_token, [settings.OIDC_CLIENT_ID]))
+        claims = verified_claims(id_token, [settings.OIDC_CLIENT_ID])
+        if claims.get("nonce") != nonce:
+            raise Unauthenticated("The token was issued for another sign-in.")
+        user = user_for(claims)
     except Unauthenticated as error:
         log.record(log.Entry(Caller("", way_in, address), log.SIGN_IN, False, detail=error.message))
         raise
