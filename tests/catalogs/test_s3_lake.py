@@ -63,7 +63,7 @@ def test_a_blob_or_range_costs_one_get_and_then_none_until_its_table_is_dropped(
             assert len(requests) == gets or (key, gets) == (0, 1)
 
     def files_with_a_blob():
-        return [file for file in (lake.server.home / "blob-cache").glob("*/*") if file.read_bytes() == blobs[0]]
+        return [file for file in (lake.server.home / "blob-cache").glob("*/*") if blobs[0] in file.read_bytes()]
 
     (file,) = files_with_a_blob()
     assert (file.stat().st_mode | file.parent.stat().st_mode) & 0o077 == 0

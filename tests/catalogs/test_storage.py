@@ -142,12 +142,13 @@ def test_a_reader_gives_the_right_bytes_and_reads_ahead_in_bounded_windows(proxy
             offset += length
 
 
-def test_cached_blocks_give_the_stores_bytes_whatever_befalls_them_and_stay_within_the_limit(proxy, place, tmp_path):
-    content, chance, name = noise(3 * 2**20), random.Random(0), "a b/é%41+?#/0.blob"
+@pytest.mark.parametrize(("size", "is_alone"), [(5 * 2**20 + 77, False), (5000, False), (5000, True)])
+def test_cached_blocks_give_the_stores_bytes_come_what_may_and_fit_the_limit(proxy, place, tmp_path, size, is_alone):
+    content, chance, name = noise(size), random.Random(0), "a b/é%41+?#/0.blob"
     place.files.create(name, content)
     cache = BlockCache(tmp_path, 16 * BLOCK)
     blob, blocks = content[5:-5], cache.of_table("table")
-    span = ObjectSpan(place.files.uri(name), place.s3, 5, len(blob), "", blocks=blocks)
+    span = ObjectSpan(place.files.uri(name), place.s3, 5, len(blob), "", blocks=blocks, is_kept_alone=is_alone)
     for _ in range(60):
         cache.trim()
         offset = chance.randrange(len(blob))

@@ -69,7 +69,7 @@ class BlobsByKey:
         return cells
 
     def _locate(self, address: int, cell: Any) -> Source | None:
-        return disk_cache.read_through(self._table.record, self._locator.locate(address, cell))
+        return disk_cache.read_through(self._table.record, self._table._snapshot, self._locator.locate(address, cell))
 
     def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
         snapshot, rules = self._table._snapshot, self._table._rules
@@ -108,4 +108,4 @@ def by_row_id(table: OpenTable, column: str, row_ids: list[int]) -> list[Source 
                     found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
                 except Forbidden as error:
                     table.refuse(error.message)
-    return [disk_cache.read_through(table.record, found[row_id]) for row_id in row_ids]
+    return [disk_cache.read_through(table.record, table._snapshot, found[row_id]) for row_id in row_ids]

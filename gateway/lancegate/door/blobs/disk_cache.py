@@ -11,13 +11,17 @@ from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
 from uuid import UUID
+from weakref import WeakKeyDictionary
 
+from cachetools import cached
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import Source
-from lancegate.engine.blobs.block_cache import BlockCache
+from lancegate.engine.blobs.block_cache import BLOCK, BlockCache
+from lancegate.engine.reads import scans
+from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 
 logger = logging.getLogger(__name__)
@@ -35,10 +39,17 @@ def start() -> None:
     threading.Thread(target=_keep_tidy, name="blob cache", daemon=True).start()
 
 
-def read_through(record: Table, source: Source | None) -> Source | None:
+def read_through(record: Table, snapshot: Snapshot, source: Source | None) -> Source | None:
+    """A small blob's neighbours come with it, if the cache could hold a blob of that size for every row."""
     if not _is_used or type(source) is not ObjectSpan:
         return source
-    return replace(source, blocks=_cache.of_table(_name(record.id, record.erased_at)))
+    is_alone = source.size <= BLOCK and source.size * _rows_in(snapshot) > settings.S3_CACHE_BYTES
+    return replace(source, blocks=_cache.of_table(_name(record.id, record.erased_at)), is_kept_alone=is_alone)
+
+
+@cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())
+def _rows_in(snapshot: Snapshot) -> int:
+    return scans.count(snapshot, None)
 
 
 def tidy() -> None:

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
@@ -124,11 +123,15 @@ class BlobColumn:
             field, named = (self._key, value) if own is None else (self._named_by, own)
             names[key] = log.BlobKey(self._column, field.name, key_text(field, named))
         sources = {key: _or_error(self._locate, key, cells[value]) for key, value in values.items()}
-        # Each blob in a store costs a round trip to describe.
-        remote = [one for one in sources.values() if isinstance(one, ObjectSpan)]
-        each = remote[0].access.gate.side_by_side if len(remote) > 1 else map
-        found = each(partial(_or_error, self._remember), sources, map(names.get, sources), sources.values())
-        return results | dict(zip(sources, found, strict=True))
+
+        def remember(key: str) -> Found | LancegateError:
+            return _or_error(self._remember, key, names[key], sources[key])
+
+        # Each blob that is only in a store costs a round trip to describe.
+        far = {key: one for key, one in sources.items() if isinstance(one, ObjectSpan) and not one.begins_in_cache()}
+        if len(far) > 1:
+            results |= zip(far, next(iter(far.values())).access.gate.side_by_side(remember, far), strict=True)
+        return results | {key: remember(key) for key in sources if key not in results}
 
     def get(self, key: str) -> Found:
         found = self.find([key])[key]

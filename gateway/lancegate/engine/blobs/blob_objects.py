@@ -1,6 +1,7 @@
 """Reads blobs that lie in objects on S3."""
 
 import errno
+import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -27,6 +28,7 @@ class ObjectSpan:
     identity: str
     etag: str | None = None
     blocks: TableBlocks | None = None
+    is_kept_alone: bool = False  # as one block of its own size, and not in the object's blocks with its neighbours
     opens_at_once = True
 
     @property
@@ -36,43 +38,53 @@ class ObjectSpan:
     def open(self) -> "ObjectReader":
         return ObjectReader(self)
 
-    def fetch(self, offset: int, length: int) -> bytes:
+    def fetch(self, offset: int, length: int, spare: int = 0) -> bytes:
+        """With up to ``spare`` bytes more, as far as the object has them."""
         files, start = S3Files(self.uri, self.access), self.start + offset
-        data = files.read_range("", start, length, mark=self.etag) if self.etag else files.read_part(start, length)
-        if len(data) != length:
+        if self.etag:
+            data = files.read_range("", start, length, mark=self.etag)
+        else:
+            data = files.read_part(start, length + spare)
+        if len(data) < length:
             raise OSError(errno.EIO, "The object is shorter than its table says")
         return data
+
+    def _blocks_of(self, offset: int, length: int) -> list[tuple[int, int]]:
+        """Where each starts, counted from the blob's first byte, and its size."""
+        if self.is_kept_alone:
+            return [(0, self.size)]
+        return [(at, BLOCK) for at in range(offset - (self.start + offset) % BLOCK, offset + length, BLOCK)]
+
+    def begins_in_cache(self) -> bool:
+        ((at, size),) = self._blocks_of(0, 1)
+        return self.blocks is not None and os.path.exists(self.blocks.path(self.uri, self.start + at, size))
 
     def cached(self, offset: int, length: int, *, may_wait: bool) -> bytes | None:
         if self.blocks is None:
             return None
-        parts, end = [], offset + length
-        while offset < end:
-            number, skipped = divmod(offset, BLOCK)
-            path, wanted = self.blocks.path(self._name, number), min(BLOCK - skipped, end - offset)
-            if (part := self.blocks.read(path, skipped, wanted, may_wait=may_wait)) is None:
+        parts = []
+        for at, size in self._blocks_of(offset, length):
+            path, first = self.blocks.path(self.uri, self.start + at, size), max(at, offset)
+            part = self.blocks.read(path, first - at, min(at + size, offset + length) - first, may_wait=may_wait)
+            if part is None:
                 return None
             parts.append(part)
-            offset += wanted
         return b"".join(parts)
 
     def read(self, offset: int, length: int) -> bytes:
         """From the cache, or else by one request for the whole blocks, which are then kept."""
-        if self.blocks is None:
+        if self.blocks is None or not length:
             return self.fetch(offset, length)
         if (data := self.cached(offset, length, may_wait=True)) is not None:
             return data
         if length > ONE_READ and self.size > self.blocks.cache.most_bytes // 4:  # it would push all others out
             return self.fetch(offset, length)
-        first, end = offset - offset % BLOCK, min(-(-(offset + length) // BLOCK) * BLOCK, self.size)
-        data = self.fetch(first, end - first)
-        for at in range(0, len(data), BLOCK):
-            self.blocks.write(self.blocks.path(self._name, (first + at) // BLOCK), memoryview(data)[at : at + BLOCK])
-        return data[offset - first : offset - first + length]
-
-    @property
-    def _name(self) -> str:
-        return f"{self.uri} {self.start} {self.size}"
+        blocks, end = self._blocks_of(offset, length), offset + length
+        first = blocks[0][0]
+        data = self.fetch(first, end - first, sum(blocks[-1]) - end)
+        for at, size in blocks:
+            self.blocks.write(self.blocks.path(self.uri, self.start + at, size), memoryview(data)[at - first :][:size])
+        return data[offset - first : end - first]
 
 
 @dataclass(frozen=True, slots=True)

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from lancegate.engine.blobs.local_reads import read_if_in_memory
 
-BLOCK = 2**17
+BLOCK = 2**18
 LEAST_WEIGHT = 2**14  # a smaller block counts as this large, which bounds the number of files
 FREE_BYTES = 2**30  # of the disk, which the database may need
 
@@ -75,8 +75,8 @@ class TableBlocks:
     cache: BlockCache
     folder: str
 
-    def path(self, blob: str, number: int) -> str:
-        return f"{self.folder}/{hashlib.sha256(blob.encode()).hexdigest()[:32]}-{number}"
+    def path(self, uri: str, start: int, size: int) -> str:
+        return f"{self.folder}/{hashlib.sha256(uri.encode()).hexdigest()[:32]}-{start}-{size}"
 
     def read(self, path: str, offset: int, length: int, *, may_wait: bool) -> bytes | None:
         try:
