@@ -90,6 +90,11 @@ def test_a_plan_says_who_gains_and_loses_what_on_which_tables(lab, owner):
     assert iam_plans.export(owner) == FILE
 
 
+def test_a_plan_names_a_table_that_another_program_has_just_written(lab, owner):
+    lab.put(customers(2), "fresh")
+    assert ("ada", "lance.public.fresh") in effects(owner, FILE.replace("north", "south"))
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_plan_foresees_the_rights_that_apply_gives(owner, seed):
     chance = random.Random(seed)

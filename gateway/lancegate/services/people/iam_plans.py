@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,10 +14,12 @@ from django.utils import timezone
 from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Changed, Conflict, InvalidInput, NotFound
+from lancegate.core.errors import Changed, Conflict, InvalidInput, LancegateError, NotFound
 from lancegate.core.guards import State
 from lancegate.door.access import decisions
+from lancegate.door.catalogs import locating
 from lancegate.door.people import policy_checks, rule_findings
+from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.models import EVERYONE, ApiKey, Group, Policy, User
 from lancegate.services.people import iam_effects, iam_files, limits, policies, policy_history, users
 from lancegate.services.people.iam_changes import Model, recorded
@@ -63,6 +66,7 @@ def plan_file(caller: Caller, file: str, *, prune: bool = False) -> Plan:
     """An entry replaces its namesake whole. ``prune`` deletes what is missing from a section that the file has."""
     decisions.require_to_look(caller, Action.MANAGE_IAM, "plan a file")
     given, before = iam_files.read(file), iam_files.current()
+    _find_new_tables()
     after = {section: {} if prune and section in given else dict(before[section]) for section in KINDS}
     after["users"] |= {name: user for name, user in before["users"].items() if user["single_sign_on"]}
     for section in KINDS:
@@ -92,8 +96,17 @@ def plan_going_back(caller: Caller, name: str, number: int) -> Plan:
         "groups": {each.name: {} for each in Group.objects.filter(older)},
     }
     before = iam_files.current()
+    _find_new_tables()
     after = before | {"policies": before["policies"] | {name: _pruned(revision.document, then)}}
     return Plan(_changes(before, after), iam_effects.between(before, after), before, after, revision.filters_saved_at)
+
+
+def _find_new_tables() -> None:
+    """A pattern reaches a table that another program has just written, so the plan must name it."""
+    for catalog in Catalog.objects.all():
+        if not catalog.is_on_s3:
+            with suppress(LancegateError):
+                locating.find_new(catalog)
 
 
 def _check_an_admin_remains(after: Setup) -> None:
