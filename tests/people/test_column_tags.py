@@ -102,11 +102,18 @@ QUERIES = {
     "FROM people SELECT email AS a, name": "a",
     "WITH RECURSIVE r(a, n) AS (SELECT email, 1 FROM people UNION ALL SELECT a, 2 FROM r WHERE n < 2) FROM r": "a n",
     "SELECT b AS a, n FROM v": "a",
+    "SELECT ARRAY[email] AS a, ARRAY[name, 'x'] AS b, ARRAY['x'] AS c, cardinality(ARRAY[]) AS d FROM people": "a",
+    'SELECT list[1] a, "array"[1] b, id FROM (SELECT [email] AS list, [email] AS "array", id FROM people)': "a b",
+    "SELECT s.array[1] AS a, id FROM (SELECT named_struct('array', [email]) AS s, id FROM people)": "a",
+    "SELECT current_user AS a, session_user AS b FROM w": "a",
+    "SELECT * FROM (SELECT id FROM people) a RIGHT SEMI JOIN (SELECT name FROM people) b ON true UNION ALL "
+    "SELECT * FROM (SELECT email FROM people) c LEFT SEMI JOIN (SELECT id FROM people) d ON true": "name",
 }
 
 
 def test_an_output_has_the_tags_of_the_columns_that_its_values_come_from(lab, user):
     run(lab, "CREATE VIEW v (n, b) AS SELECT name, email FROM people")
+    run(lab, 'CREATE VIEW w AS SELECT email AS "current_user" FROM people')
     found = {}
     for number, query in enumerate(QUERIES):
         run(lab, f"CREATE TABLE t{number} AS {query}")
@@ -141,6 +148,24 @@ def test_masks_follow_every_kind_of_copy(lab, masked):
         assert ("secret" in (text := shown(lab, masked, source)), "ann" in text) == (False, True), source
     run(lab, "CREATE OR REPLACE VIEW v AS SELECT name AS x, email AS name FROM people", "REFRESH MATERIALIZED VIEW m")
     assert "secret" not in shown(lab, masked, "m")
+
+
+def test_values_that_go_back_into_their_own_column_stay_masked(lab, masked):
+    swap = {"home": "named_struct('street', 'none', 'town', home.street)"}
+    row_writes.update(open_table(lab.admin, PEOPLE, Action.UPDATE, also=[Action.SELECT]), swap)
+    assert "secret" not in shown(lab, masked, "people")
+    run(lab, "ALTER TABLE people ADD COLUMN loud GENERATED ALWAYS AS (upper(email))")
+    run(lab, "CREATE OR REPLACE TABLE people AS SELECT name, email, loud, cards[1]['number'] AS cards FROM people")
+    assert "SECRET" in str(run(lab, "SELECT loud FROM people"))
+    assert ("secret" in (text := shown(lab, masked, "people")), "ann" in text) == (False, True)
+
+
+def test_a_stored_score_shifts_no_tag_in_a_copy_of_a_search(lab, user):
+    vectors = pa.array([[1.0, 0.0]], pa.list_(pa.float32(), 2))
+    lab.put(pa.table({"_distance": pa.array([0.5], pa.float32()), "email": ["secret"], "v": vectors}), "hits")
+    run(lab, "ALTER TABLE hits ALTER COLUMN email SET TAG pii")
+    run(lab, "CREATE TABLE mart AS SELECT * FROM vector_search('hits', 'v', [1.0, 0.0])")
+    assert tagged(lab) == ["email"]
 
 
 def test_a_copy_stays_masked_when_either_side_is_renamed_and_its_source_is_gone(lab, masked):

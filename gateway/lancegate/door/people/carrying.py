@@ -78,7 +78,7 @@ class _Source:
         return {name: view.names_of(name) for name in view.lineage.moved_names}
 
     @cached_property
-    def _computed(self) -> Collection[str]:
+    def computed(self) -> Collection[str]:
         return computed.declared(self._table.stored_schema)
 
     def mask_on(self, name: str) -> Mask | None:
@@ -86,7 +86,7 @@ class _Source:
 
     def aliases(self, path: tuple[str, ...]) -> set[str]:
         """The names by which a mask or a tag covers it: its own in other versions, and those of its inputs."""
-        inputs = computed.made_from(self._table.stored_schema, path[0]) if path[0] in self._computed else ()
+        inputs = computed.made_from(self._table.stored_schema, path[0]) if path[0] in self.computed else ()
         own = {_dotted(path), *(each.casefold() for each in inputs)}
         moved = (
             name for name, names in self._moved.items() if any(is_within(each, one) for each in names for one in own)
@@ -99,10 +99,13 @@ def _origins(table_id: UUID, flows: Flows) -> Iterator[ColumnOrigin]:
     sources = {table: _Source(table) for table in {flow.table for _, some in flows for flow in some}}
     for field, flow in ((field, flow) for field, some in flows for flow in some):
         table, source, leaves = flow.table, sources[flow.table], _leaves(field)
-        for leaf in leaves if flow.is_copy and leaves == _leaves(flow.field) else [()]:
+        keeps_shape = flow.is_copy and leaves == _leaves(flow.field)
+        # What goes back into its own column needs no origin, unless it was covered as a field or through an input.
+        keeps_cover = (keeps_shape or not pa.types.is_nested(flow.field.type)) and flow.path[0] not in source.computed
+        for leaf in leaves if keeps_shape else [()]:
             column, name = _dotted((field.name, *leaf)), _dotted((*flow.path, *leaf))
             mask = source.mask_on(name)
-            if mask not in (Mask.REDACT, Mask.NULL) and (table.id, name) != (table_id, column):
+            if mask not in (Mask.REDACT, Mask.NULL) and not (keeps_cover and (table.id, name) == (table_id, column)):
                 yield ColumnOrigin(
                     table_id=table_id,
                     column=column,

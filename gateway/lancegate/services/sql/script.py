@@ -39,7 +39,15 @@ class _Parser(sqlglot.Parser):
     """Functions are DataFusion's to judge, so none is known here by name."""
 
     FUNCTIONS = {}
+    ARRAY_CONSTRUCTORS = {}  # or list[1] and home.array[1] would lose the columns that they name
     FUNCTION_PARSERS = {name: parse for name, parse in sqlglot.Parser.FUNCTION_PARSERS.items() if name != "DECODE"}
+
+    def _parse_bracket(self, this: exp.Expr | None = None) -> exp.Expr | None:
+        """Only the bare word ARRAY starts a list."""
+        name = this.this if isinstance(this, exp.Column) and not this.table else None
+        is_word = isinstance(name, exp.Identifier) and not name.quoted and name.name.upper() == "ARRAY"
+        starts_list = is_word and self._match(TokenType.L_BRACKET, advance=False)
+        return super()._parse_bracket(None if starts_list else this)
 
 
 def word_of(token: Token) -> str:

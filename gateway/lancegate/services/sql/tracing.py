@@ -9,11 +9,13 @@ from dataclasses import dataclass, replace
 
 from sqlglot import exp
 
+from lancegate.core.searches import DISTANCE, RELEVANCE, SCORE
 from lancegate.door.people.carrying import Flow
 from lancegate.services.sql.queries import Mention, Select, folded
 
 Flows = frozenset[Flow]
 _NONE: Flows = frozenset()
+_KEYWORDS = ("SESSION_USER", "CURRENT_CATALOG", "CURRENT_DATABASE", "CURRENT_SCHEMA")
 
 
 class _UnknownFormError(Exception):
@@ -95,7 +97,8 @@ class _Tracer:
         scope: list[tuple[str, _Relation]] = []
         for source in (each.this for each in (node.args.get("from_"), *joins) if each):
             scope.append((source.alias_or_name, self._source(source, outer, scope, ctes)))
-        is_merged = any(join.method or join.args.get("using") for join in joins)  # a * then gives each key once
+        # A * then gives each key once, or only one side's columns.
+        is_merged = any(join.method or join.args.get("using") or join.kind in ("SEMI", "ANTI") for join in joins)
         parts = [self._output(each, [*outer, scope], ctes) for each in node.expressions]
         is_ordered = all(each.is_ordered for each in parts) and not (is_merged and node.is_star)
         return _Relation([column for each in parts for column in each.columns], is_ordered)
@@ -143,6 +146,8 @@ class _Tracer:
             return _NONE
         if isinstance(node, exp.Count | exp.Anonymous) and node.name.lower() == "count" and _only_stars(node):
             return _NONE
+        if word := _keyword(node):
+            return _computed(_joined(_looked_up([word], scopes)))
         if isinstance(node, exp.Column | exp.Star):
             parts = [each.name for each in node.parts] if isinstance(node, exp.Column) and not node.is_star else []
             found = _looked_up(parts, scopes)
@@ -155,6 +160,14 @@ class _Tracer:
         if isinstance(node, exp.Identifier | exp.Var):  # DataFusion may read as a column what sqlglot does not
             return _computed(_joined(_looked_up([node.name], scopes)))
         return _computed(_joined(self._value(each, scopes, ctes) for each in node.iter_expressions()))
+
+
+def _keyword(node: exp.Expr) -> str | None:
+    """A bare word that has a meaning of its own, and may yet be a column's name."""
+    if isinstance(node, exp.CurrentUser):
+        return "current_user"
+    is_bare = isinstance(node, exp.Column) and not node.table and not node.this.args.get("quoted")
+    return node.name if is_bare and node.name.upper() in _KEYWORDS else None
 
 
 def _only_stars(call: exp.Expr) -> bool:
@@ -206,4 +219,5 @@ def _of_mention(mention: Mention) -> _Relation:
         own = dict(_Tracer(mention.inner).relation().renamed(mention.own_columns).columns)
     names = mention.names or {name: name for name in mention.own_columns}
     columns = [(name, own.get(now, _NONE)) for name, now in names.items()]
-    return _Relation([*columns, *((name, _NONE) for name in mention.extras)])
+    is_ordered = not mention.search or own.keys().isdisjoint((DISTANCE, SCORE, RELEVANCE))  # a search puts these last
+    return _Relation([*columns, *((name, _NONE) for name in mention.extras)], is_ordered)
