@@ -145,7 +145,8 @@ def s3_client(access: S3Access, addressing: str, silence_seconds: float) -> "S3C
     # Our uploads are small, and some stores hang on a connection whose body was announced and then not wanted.
     client.meta.events.register("before-sign.s3", lambda request, **_: request.headers.__delitem__("Expect"))
     client.meta.events.register("before-call.s3", _stay_in_region)
-    client.meta.events.register("before-call.s3.DeleteObjects", _add_md5)
+    for operation in ("DeleteObjects", "PutObject", "UploadPart"):
+        client.meta.events.register(f"before-call.s3.{operation}", _add_md5)
     return client
 
 
@@ -173,7 +174,13 @@ def _stay_in_region(context: dict[str, Any], **_: Any) -> None:
 
 
 def _add_md5(params: dict[str, Any], **_: Any) -> None:
-    """A bulk delete needs a checksum, and older stores know only this one, which boto3 does not send."""
-    params["headers"]["Content-MD5"] = base64.b64encode(
-        hashlib.md5(params["body"], usedforsecurity=False).digest()
-    ).decode()
+    """A bulk delete needs a checksum, and so does a write under object lock. Older stores know only this one."""
+    body, digest = params["body"], hashlib.md5(usedforsecurity=False)
+    if isinstance(body, bytes):
+        digest.update(body)
+    else:
+        start = body.tell()
+        while piece := body.read(2**20):
+            digest.update(piece)
+        body.seek(start)
+    params["headers"]["Content-MD5"] = base64.b64encode(digest.digest()).decode()
