@@ -33,6 +33,7 @@ THUMBNAIL_PATH = "/admin/lance/thumbnail"
 CONTEXT_BEFORE_MATCH = 20
 
 _NEVER_CUT = 24  # characters fit a cell in any script
+_LONGEST_NAME = 150  # it goes into an address
 _NAMING_COLUMNS = ("filename", "file_name", "name", "path", "title")
 _FILE_ENDING = re.compile(r"\.[a-z][a-z0-9]{1,6}$", re.IGNORECASE)
 
@@ -62,8 +63,14 @@ class Cell:
     file_name: str = ""  # to save a blob as. The browser adds the ending of its type
 
     @property
+    def named_url(self) -> str:
+        """Shown in the browser, and saved from there under its name."""
+        return f"{self.url}&{urlencode({'save_as': self.file_name})}" if self.file_name else self.url
+
+    @property
     def thumbnail(self) -> str:
-        return self.url.replace(PATH, THUMBNAIL_PATH, 1)
+        small = replace(self, file_name=_FILE_ENDING.sub("", self.file_name).replace(".", "_") + "-small")
+        return small.named_url.replace(PATH, THUMBNAIL_PATH, 1)
 
 
 @dataclass(frozen=True)
@@ -128,6 +135,7 @@ def with_file_names(cells: Sequence[Cell], source: str, key: Sequence[str], numb
     texts = {cell.column.name.lower(): cell.text for cell in cells if cell.kind in ("text", "number")}
     keyed = "-".join(texts.get(name.lower(), "") for name in key or ["id"]).strip("-") or number
     stem = next((texts[name] for name in _NAMING_COLUMNS if name in texts), f"{source}-{keyed}").rpartition("/")[2]
+    stem = stem[:_LONGEST_NAME].replace("\0", "_")
     stem = stem if blobs == 1 and _FILE_ENDING.search(stem) else stem.replace(".", "_")
     return [
         replace(cell, file_name=stem + f"-{cell.column.name}" * (blobs > 1)) if cell.kind == "blob" else cell

@@ -136,6 +136,9 @@ def test_the_demo_has_searches_a_branch_a_finding_and_a_log(demo_server, visit):
     with page.expect_download() as download:
         page.get_by_role("dialog").get_by_role("link", name="Download").click()
     assert download.value.suggested_filename == "astronaut.png"
+    shown = page.request.get(page.get_by_role("dialog").locator("img").get_attribute("src")).headers
+    assert shown["content-disposition"].startswith('inline; filename="astronaut.png"')
+    assert shown["content-security-policy"] == "sandbox"
     take("Review a branch")
     page.get_by_role("link", name="Compare better-names").click()
     expect(page.locator("ins mark").first).to_have_text("the cat")

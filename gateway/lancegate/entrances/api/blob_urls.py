@@ -15,7 +15,7 @@ from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import AnyAccept
 from lancegate.entrances.api.parsing import Shown, exact_text, validated
 from lancegate.entrances.api.views import AtQuery, View, point_in_history
-from lancegate.entrances.blobs.queries import parameters
+from lancegate.entrances.blobs.queries import inline_disposition, parameters
 from lancegate.entrances.blobs.replies import SAFETY_HEADERS
 from lancegate.services import spool
 from lancegate.services.blobs import blob_uploads, thumbnails
@@ -28,6 +28,7 @@ class ThumbnailQuery(AtQuery):
     key_column = exact_text()
     key_value = exact_text(allow_blank=True)
     size = serializers.ChoiceField(thumbnails.SIZES, default=thumbnails.DEFAULT_SIZE, help_text="The longer side.")
+    save_as = exact_text(required=False, help_text="The name under which a browser saves it.")
 
 
 class UploadQuery(AtQuery):
@@ -112,6 +113,8 @@ class Thumbnail(View):
         found = thumbnails.thumbnail(column, query["key_value"], query["size"])
         if found is None:
             return HttpResponse(status=204, headers=headers)
+        if "save_as" in query:
+            headers["Content-Disposition"] = inline_disposition(query["save_as"], thumbnails.MEDIA_TYPE).decode()
         reply = HttpResponse(found.data, thumbnails.MEDIA_TYPE, headers=headers | {"ETag": found.etag})
         return get_conditional_response(request, found.etag, response=reply) or reply
 

@@ -1,6 +1,7 @@
 """Reads the query string of ``/admin/lance/blob``."""
 
 import functools
+import mimetypes
 import re
 import unicodedata
 from typing import NamedTuple
@@ -23,6 +24,7 @@ class BlobQuery(NamedTuple):
     signer: Signer | None = None  # set for a signed link
     range: bytes | None = None  # ``offset`` and ``length``, as the value of a Range header
     disposition: bytes | None = None
+    save_as: str | None = None
 
 
 def parse_query(query_string: bytes) -> BlobQuery:
@@ -50,14 +52,15 @@ def point_in_history(values: dict[str, str]) -> At:
 def _parse(query_string: bytes) -> BlobQuery:
     values = parameters(query_string)
     disposition = content_disposition(values["filename"]) if values.get("filename") else None
+    save_as = None if disposition else values.get("save_as")
     if "link" in values:
         signer, where, key = blob_links.read_token(values["link"])
-        return BlobQuery(where, key, signer, _range(values), disposition)
+        return BlobQuery(where, key, signer, _range(values), disposition, save_as)
     for name in ("table", "column", "key_column", "key_value"):
         if name not in values or (not values[name] and name != "key_value"):
             raise InvalidInput(f"The parameter {name} is missing.")
     where = _address(values["table"], values["column"], values["key_column"], point_in_history(values))
-    return BlobQuery(where, values["key_value"], None, _range(values), disposition)
+    return BlobQuery(where, values["key_value"], None, _range(values), disposition, save_as)
 
 
 _parse_cached = functools.lru_cache(maxsize=16_384)(_parse)
@@ -86,9 +89,15 @@ def _range(values: dict[str, str]) -> bytes | None:
     return b"bytes=%d-%d" % (offset or 0, (offset or 0) + length - 1)
 
 
-def content_disposition(filename: str) -> bytes:
+def inline_disposition(name: str, media_type: str) -> bytes:
+    """A name with no ending gets that of the type, as a browser adds none to a name from this header."""
+    ending = "" if "." in name else mimetypes.guess_extension(media_type.partition(";")[0], strict=False) or ""
+    return content_disposition(name[:240] + ending, "inline")
+
+
+def content_disposition(filename: str, kind: str = "attachment") -> bytes:
     """The name as RFC 8187 encodes it, after a plain ASCII form for clients that do not read that."""
     name = _UNSAFE_ANYWHERE.sub("_", filename[:255])
     unaccented = "".join(char for char in unicodedata.normalize("NFKD", name) if not unicodedata.combining(char))
     plain = _UNSAFE_IN_QUOTES.sub("_", unaccented)
-    return f"attachment; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}".encode()
+    return f"{kind}; filename=\"{plain}\"; filename*=UTF-8''{quote(name, safe='')}".encode()

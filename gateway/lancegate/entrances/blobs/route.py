@@ -15,7 +15,7 @@ from lancegate.door.blobs.finding import BlobColumn
 from lancegate.entrances.blobs import replies
 from lancegate.entrances.blobs.asgi import Header, Receive, Scope, Send, send_error, send_whole
 from lancegate.entrances.blobs.lookups import OpenColumns, in_thread
-from lancegate.entrances.blobs.queries import BlobQuery, parse_query
+from lancegate.entrances.blobs.queries import BlobQuery, inline_disposition, parse_query
 from lancegate.records.audit import usage
 from lancegate.records.iam.credentials import Credentials, presented_key
 from lancegate.services.blobs import blob_links
@@ -92,6 +92,8 @@ async def _answer(
     if blob is None:
         await send_whole(send, 204, reply_headers)
         return user, 204, 0
+    if query.save_as:
+        reply_headers = [*reply_headers, (b"content-disposition", inline_disposition(query.save_as, blob.media_type))]
     asked_range = headers.get(b"range")
 
     def note_unsent() -> Awaitable[None]:
