@@ -70,7 +70,8 @@ def test_a_text_that_the_model_refuses_is_reported_and_stops_no_sync(admin, mode
     table = fresh_name()
     for number in (1, 2):
         write(tmp_path, {f"bad{number}.md": b"refused %d" % number, f"good{number}.md": b"river %d" % number})
-        synced(admin, table, tmp_path, "--model", model.name)
+        done = synced(admin, table, tmp_path, "--model", model.name)
+        assert (done["refused_chunks"], f"refused {number} of the chunks" in done["said"]) == (number, True)
         assert model.taken() == [f"river {number}"]
     assert values(admin, f"SELECT name FROM {table}_chunks WHERE vector IS NULL ORDER BY 1") == ["bad1.md", "bad2.md"]
     assert len(admin.list_all(f"tables/{table}_chunks/computed/vector/failures")) == 2

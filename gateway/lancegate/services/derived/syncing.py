@@ -93,7 +93,7 @@ def run(job: JobRun, model: str, *, adds_model: bool) -> Options:
     result = {"table": str(job.ref), "model": model} | _mirror(part(job, 0.02, 0.2))
     if not job.options["files_only"]:
         result["new_chunks"] = view_refreshes.refresh(part(job, 0.2, 0.3), chunks)["rows_added"]
-        _embed(part(job, 0.3, 0.9), chunks, model)
+        result["refused_chunks"] = _embed(part(job, 0.3, 0.9), chunks, model)
         result["chunks"] = _index(job, chunks)
         result["unreadable"] = _unreadable(open_table(job.caller, job.ref, Action.SELECT, detail="sync job"))
     if "upload" in job.options:
@@ -142,14 +142,18 @@ def _to_maintain(job: JobRun, ref: TableRef) -> OpenTable:
     return open_table(job.caller, ref, Action.MAINTAIN, also=[Action.SELECT], detail="sync job")
 
 
-def _embed(job: JobRun, chunks: TableRef, model: str) -> None:
-    """The column comes after the first rows, as a backfill shows its progress and keeps what it has done."""
+def _embed(job: JobRun, chunks: TableRef, model: str) -> int:
+    """Returns how many chunks the model refused.
+
+    The column comes after the first rows, as a backfill shows its progress and keeps what it has done.
+    """
     if VECTOR not in _to_maintain(job, chunks).schema.names:
         column = declaring.NewColumn(VECTOR, computed_columns.embedding(model, "text"))
         declaring.add(columns.open_to_alter(job.caller, chunks), [column])
     filled = backfill.fill(_to_maintain(job, chunks), VECTOR, job, job.id, where=None, retry=True)
     if filled.failed:
         job.log(f"{filled.failed} chunks have no vector. The failures of the column {VECTOR} say why.")
+    return filled.failed
 
 
 def _index(job: JobRun, chunks: TableRef) -> int:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from lancegate.core.documents import MAX_FILE_BYTES
+from lancegate.core.documents import MAX_FILE_BYTES, chunks_of
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.core.quoting import quote_name
@@ -50,6 +50,9 @@ def sync(session: "Session", table: str, folder: Path, model: str | None) -> Non
         raise click.FileError(str(error.filename), error.strerror) from error
     for failure in result.pop("unreadable"):
         click.echo(f"{failure['name']} has no text to search: {failure['reason']}", err=True)
+    if refused := result["refused_chunks"]:
+        where = f"The Schema tab of {chunks_of(ref)} says why."
+        click.echo(f"The model refused {refused} of the chunks, which only their words will find. {where}", err=True)
     echo_json(result | counts)
 
 
