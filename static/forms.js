@@ -5,6 +5,7 @@ const PATIENCE_MS = 5000;
 const GUARDS = ["_shown", "_baseline"];
 const TYPED = "lancegate typed";
 
+const isReplyToPost = document.body.hasAttribute("data-posted");
 const isPosted = (form) => form?.getAttribute("method") === "post";
 const hidden = (name, value) => Object.assign(document.createElement("input"), { type: "hidden", name, value });
 const isTick = (control) => ["checkbox", "radio"].includes(control.type);
@@ -111,8 +112,15 @@ if (kept?.title === document.title) {
 // Back. The browser puts the old values into a page that is drawn anew, so they must bring their old guards along.
 
 const guards = GUARDS.map((name) => [...document.getElementsByName(name)]);
+const rememberGuards = () => history.replaceState({ guards: guards.map((inputs) => inputs[0]?.value ?? "") }, "");
 if (guards[1].length) {
   const earlier = performance.getEntriesByType("navigation")[0]?.type === "back_forward" && history.state?.guards;
   if (earlier) guards.forEach((inputs, position) => inputs.forEach((input) => (input.value = earlier[position])));
-  else if (!document.body.hasAttribute("data-posted")) history.replaceState({ guards: guards.map((inputs) => inputs[0]?.value ?? "") }, "");
+  else if (!isReplyToPost) rememberGuards();
+}
+
+// Back to the reply to a post is the browser's own error page. Replacing its entry on leaving makes it a plain address.
+if (isReplyToPost) {
+  document.addEventListener("click", ({ target }) => target.closest("a[href]") && rememberGuards());
+  document.addEventListener("formdata", ({ target }) => isPosted(target) && history.replaceState(null, ""), true); // scripts send forms too
 }

@@ -248,3 +248,18 @@ def test_the_editor_writes_only_where_it_says_and_survives_a_failed_export(serve
     expect(page).to_have_url(re.compile(r"/sql\?sql=SELECT"))
     assert page.evaluate("ace.edit('editor').getValue()") == "SELECT nothing"
     admin.delete(f"users/{user}")
+
+
+def test_back_to_a_form_that_was_refused_shows_the_form(server, visit):
+    page, name = visit(server), fresh_name()
+    for leave in (page.get_by_role("link", name="Cancel"), page.get_by_role("button", name="Create")):
+        page.goto("/new-view")
+        page.get_by_label("Name", exact=True).fill(name)
+        page.get_by_label("Query").fill("SELECT nope")
+        page.get_by_role("button", name="Create").click()
+        expect(page.locator(".field-error")).to_contain_text("nope")
+        page.get_by_label("Query").fill("SELECT 1 AS one")
+        leave.click()
+        page.wait_for_url("**/views**")
+        page.go_back()
+        expect(page.get_by_role("heading", name="New view")).to_be_visible()
