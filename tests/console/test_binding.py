@@ -201,3 +201,14 @@ def test_an_index_is_suggested_and_replaces_another_only_when_confirmed(server, 
     assert form.send(replaces=tag).is_redirect
     wait_until(lambda: admin.get(f"tables/{name}/indexes/text_idx")["type"] == "btree")
     admin.post("jobs", 412, kind="index", table=name, options={"column": "text", "replaces": tag})
+
+
+def test_a_view_whose_new_name_is_refused_keeps_its_query(server, admin):
+    name, taken, browser = fresh_name(), server.put(pa.table({"id": [1]})), session(server).http
+    assert OpenForm(browser, "/new-view").send(name=name, query="SELECT 1 AS first_query").is_redirect
+    for refused in ("bad name/", taken, "lance.nowhere.v"):
+        reply = OpenForm(browser, f"/views/{name}/edit").send(name=refused, query="SELECT 2 AS second_query")
+        assert (reply.status_code, "second_query" in reply.text) == (200, True)
+        assert "first_query" in browser.get(f"/views/{name}").text
+    assert OpenForm(browser, f"/views/{name}/edit").send(name=f"{name}_2", query="SELECT 2 AS second_query").is_redirect
+    assert "second_query" in browser.get(f"/views/{name}_2").text

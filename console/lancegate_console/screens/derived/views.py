@@ -99,6 +99,8 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
+        if (target := view.ref.renamed(given["name"])) != view.ref:
+            view_requests.check_new_name(caller, view.ref, target)
         if view.is_materialized and form.changed_data != ["name"]:  # saving it unchanged takes it over
             options = {"auto_refresh_enabled": given["auto_refresh"]}
             view_freshness.set_options(
@@ -109,7 +111,7 @@ def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
                 view_requests.create(caller, view.ref, given["query"], replace=True, place=view.place)
             except InvalidInput as error:
                 raise _by_field(error) from error
-        if (target := view.ref.renamed(given["name"])) != view.ref:
+        if target != view.ref:
             view_requests.rename(caller, view.ref, target)
         messages.success(request, f"Saved the view {target}.")
         return redirect("view", target)

@@ -254,6 +254,11 @@ class Query:
             return "it does not read exactly one table."
         return "it reads the clock, which must give every row the same time." if _CLOCK.search(text) else None
 
+    def check(self) -> None:
+        """Raise what only the optimizer finds, such as a value that does not fit its column. No row is read."""
+        with self._translated():
+            self._frame.optimized_logical_plan()
+
     def push_limits(self, names: Sequence[str]) -> None:
         """Tell these sources, each of which is scanned only once, how many rows the plan can use."""
         with self._translated():

@@ -6,9 +6,10 @@ from uuid import UUID
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.errors import AlreadyExists, InvalidInput
+from lancegate.core.names import NamespaceRef, TableRef, check_new_part
 from lancegate.door.access import decisions
-from lancegate.door.catalogs import lifecycle
+from lancegate.door.catalogs import lifecycle, listings
 from lancegate.door.derived import view_freshness, views
 from lancegate.records.views import registry
 from lancegate.services.sql import running
@@ -49,6 +50,18 @@ def drop(caller: Caller, ref: TableRef, *, materialized: bool | None = None, pur
     if _is_materialized(caller, ref, materialized):
         return lifecycle.drop_table(caller, ref, purge=purge)
     views.drop_plain(caller, ref)
+
+
+def check_new_name(caller: Caller, ref: TableRef, target: TableRef) -> None:
+    """For a change that ends with a rename, so that a name which will not do leaves nothing half saved."""
+    if not decisions.may(caller, Action.CREATE_TABLE, target):
+        decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
+    check_new_part(target.name, "view")
+    if target.catalog != ref.catalog:
+        raise InvalidInput("A view cannot be renamed into another catalog.", field="name")
+    listings.check_namespace(caller, target.namespace)
+    if views.is_taken(target):
+        raise AlreadyExists(f"There is already a table or view {target}.", field="name")
 
 
 def rename(caller: Caller, ref: TableRef, target: TableRef, *, materialized: bool | None = None) -> None:

@@ -23,7 +23,10 @@ def draft(
     if script.parameters:
         raise InvalidInput("A view cannot have parameters.")
     query = Select(context, script, tokens)
-    schema = query.plan(for_copying=materialized, unrestricted=materialized).schema
+    planned = query.plan(for_copying=materialized, unrestricted=materialized)
+    if not materialized:  # the first refresh tries a materialized one
+        planned.check()
+    schema = planned.schema
     traced = tracing.trace(query, schema.names) if materialized else []
     names = schema.names if names is None else list(names)
     if len(names) != len(schema):
