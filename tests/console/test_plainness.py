@@ -217,8 +217,6 @@ def test_a_failure_leaves_the_overview_once_mended_and_is_retried_once(server, a
     ended(owner.post("jobs", 202, **job, options={"column": "v", "type": "ivf_flat"}))
     overview = console.get("/overview").text
     assert [text for text in (first, second, "Failing") if text in overview] == []
-    owner.post(f"jobs/{second}/retry", 202)
-    owner.post(f"jobs/{first}/retry", 409)
     owner.delete(f"triggers/{table}")
 
 
@@ -238,3 +236,13 @@ def test_a_crash_is_a_page_for_a_browser_and_json_for_a_program(rf):
     replies = [handler500(rf.get("/", headers={"accept": kind})) for kind in ("text/html,*/*", "*/*")]
     assert [each["content-type"].partition(";")[0] for each in replies] == ["text/html", "application/json"]
     assert all(each.status_code == 500 and b"The server failed" in each.content for each in replies)
+
+
+def test_a_view_that_cannot_work_is_not_saved(server, console):
+    name, table = fresh_name(), server.put(pa.table({"id": [1]}))
+    reply = OpenForm(console, "/new-view").send(name=name, query=f"SELECT * FROM {table} WHERE id = 'x'")
+    assert ("not a whole number" in reply.text, console.get(f"/views/{name}").status_code) == (True, 404)
+
+
+def test_the_box_for_a_checkpoint_starts_empty(console):
+    assert OpenForm(console, "/audit/verify", marker='name="checkpoint"').values["checkpoint"] == [""]

@@ -1,7 +1,7 @@
 """The list of jobs, one job, and the pieces of both that poll."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from typing import Any
 from uuid import UUID
@@ -23,7 +23,7 @@ from lancegate.records.jobs.models import State
 from lancegate.services.automation import jobs
 from lancegate.services.automation.kinds import all_kinds
 from lancegate.services.automation.titles import title_of
-from lancegate_console import table_names
+from lancegate_console import formats, job_options, table_names
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page
 
@@ -67,14 +67,28 @@ def one(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
         "lines": jobs.read_log(caller, job_id) if job.shows_details else None,
         "shares": jobs.list_partitions(caller, job_id) if job.partitions else None,
         "shows_workers": jobs.is_admin(caller),
-        "options": _pretty(job.options),
-        "result": _pretty(job.result),
+        "options": _facts(job.options, job_options.LABELS),
+        "result": _facts(job.result, {}),
     }
     return render(request, "automation/job.html", context)
 
 
-def _pretty(values: dict[str, Any] | None) -> str:
-    return json.dumps(values, indent=2, ensure_ascii=False) if values else ""
+def _facts(values: dict[str, Any] | None, labels: Mapping[str, str]) -> list[tuple[str, str]]:
+    return [
+        (labels.get(name) or name.replace("_", " ").capitalize(), _in_words(name, value))
+        for name, value in (values or {}).items()
+        if job_options.is_given(value) and not name.startswith("sealed_")
+    ]
+
+
+def _in_words(name: str, value: Any) -> str:
+    if isinstance(value, bool):
+        return "Yes" if value else "No"
+    if isinstance(value, int) and "bytes" in name.split("_"):
+        return formats.size(value)
+    if any(isinstance(each, dict) for each in (value if isinstance(value, list) else [value])):
+        return json.dumps(value, indent=2, ensure_ascii=False)
+    return formats.plain(value)
 
 
 @page

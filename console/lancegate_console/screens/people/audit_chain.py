@@ -16,8 +16,14 @@ from lancegate.services.people import audit_chain, audit_forwarding
 from lancegate_console.pages import attempt, page, post_reads, submitted
 
 
+class _Pasted(forms.JSONField):
+    def prepare_value(self, value: Any) -> Any:
+        """Django would draw an empty box as null."""
+        return "" if value is None else super().prepare_value(value)
+
+
 class VerifyForm(forms.Form):
-    checkpoint = forms.JSONField(
+    checkpoint = _Pasted(
         required=False,
         widget=forms.Textarea({"rows": 9, "class": "code", "spellcheck": "false"}),
         help_text="Paste one that you kept. Without it, a log that was changed and then sealed anew would pass.",
