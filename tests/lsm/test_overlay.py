@@ -9,6 +9,7 @@ import pytest
 
 from lancegate.core.errors import Unavailable
 from lancegate.core.write_specs import Sharding, WriteSpec
+from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.lsm import fresh, specs
 from lancegate.engine.reads import scans
 from tests.support.lsm import FOUR_BUCKETS, KEY, LocalTable, keyed, notes
@@ -79,6 +80,16 @@ def test_pages_add_up_to_the_whole(pair):
         for offset, limit in [(0, 0), (0, 7), (30, 200), (len(whole) - 9, 5), (len(whole) - 3, None), (999, 5)]:
             page = layered.read(where, ["id"], offset=offset or None, limit=limit)["id"].to_pylist()
             assert page == whole[offset:][:limit]
+
+
+def test_a_first_page_fails_on_no_replaced_row_and_marks_a_failure_that_quotes_a_value(tmp_path):
+    table = LocalTable(tmp_path, pa.concat_tables([keyed(range(3), "old"), keyed(range(3, 6), "1")]))
+    owner = table.owner()
+    owner.put(keyed(range(3), "2"))
+    owner.close()
+    assert table.read(None, {"number": "CAST(note AS INT)"}, limit=4)["number"].to_pylist() == [1, 1, 1, 2]
+    with pytest.raises(EvaluationFailed):  # the door keeps only this kind from a filtered user
+        table.read("CAST(tenant AS INT) = 1", ["id"], limit=1)
 
 
 def test_sorting_agrees_on_nulls_nans_and_nested_fields(pair):

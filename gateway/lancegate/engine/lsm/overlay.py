@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -50,8 +51,8 @@ def read(base: lance.LanceDataset, layer: Layer, options: Options) -> pa.RecordB
         batches = _window(_nearest(base, layer, base_options, options, most), offset, limit)
     elif options.get("order_by"):
         batches = _window(_sorted(base, layer, base_options, options, most), offset, limit)
-    elif most is not None and most <= _FEW and (first := _first_of_base(base, layer, options, most)):
-        batches = _window(first.to_batches(), offset, limit)
+    elif most and most <= _FEW:
+        batches = _window(_first(base, layer, base_options, options, most), offset, limit)
     else:
         batches = _base_then_fresh(base, layer, base_options, options, offset, limit)
     return pa.RecordBatchReader.from_batches(schema, (_conformed(batch, schema) for batch in batches))
@@ -85,12 +86,20 @@ def _window(batches: Iterable[pa.RecordBatch], offset: int, limit: int | None) -
             yield kept
 
 
-def _first_of_base(base: lance.LanceDataset, layer: Layer, options: Options, most: int) -> pa.Table | None:
-    """Given a blocklist, Lance reads far past a limit. None if twice the limit does not hold enough rows."""
+def _first(
+    base: lance.LanceDataset, layer: Layer, base_options: Options, options: Options, most: int
+) -> Iterator[pa.RecordBatch]:
+    """Given a blocklist, Lance reads far past a limit. So twice the limit is tried without one first."""
     wider: Options = options | {"with_row_id": True, "limit": 2 * most + 16}
-    rows = base.scanner(**wider).to_table()
-    rows = rows.filter(pa.array([each not in layer.replaced for each in rows[_ROW_ID].to_pylist()], pa.bool_()))
-    return rows if rows.num_rows >= most else None
+    given = 0
+    # An expression may fail on a replaced row. Any other failure is met again below.
+    with suppress(OSError, ValueError, pa.ArrowException):
+        for batch in base.scanner(**wider).to_batches():
+            kept = batch.filter(pa.array([each not in layer.replaced for each in batch[_ROW_ID].to_pylist()], "bool"))
+            yield kept
+            if (given := given + kept.num_rows) >= most:
+                return
+    yield from _base_then_fresh(base, layer, base_options, options, given, most - given)
 
 
 def _base_then_fresh(
