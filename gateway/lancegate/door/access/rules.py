@@ -23,7 +23,7 @@ from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision
 
-_VOLATILE = re.compile(r"\b(now|today|current_\w+|random|uuid)\b", re.IGNORECASE)
+_VOLATILE = re.compile(r"\b(now|today|current_\w+|rand|random|uuid)\b", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
