@@ -1,15 +1,28 @@
 """One user's load leaves the server to the others. Nothing here is timed: ``benchmarks/fairness.py`` measures."""
 
+import asyncio
 import json
 import select
 import socket
+import threading
+import time
+from concurrent import futures
 from contextlib import ExitStack
+from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from pyarrow import flight
 
+from lancegate.core import visits
+from lancegate.core.deadlines import OutOfTime
+from lancegate.core.errors import Throttled
+from lancegate.entrances.flight import messages
+from lancegate.entrances.protocol.budgets import within_budget
+from lancegate.site.admission import Admission
 from tests.support.console import session, submit
 from tests.support.server import Server, fresh_name, grant, wait_until
 from tests.support.sql import ENDLESS, send, values
@@ -60,6 +73,7 @@ def test_a_flood_queues_is_then_refused_and_ends_when_its_clients_leave(server):
     assert wait_until(lambda: send(flooder, "SELECT 1").is_success)
     (used,) = (each for each in server.admin.list_all("usage") if each["user"] == flooder.name)
     assert used["refused"] >= 1
+    server.admin.rows(server.put(pa.table({"id": [1]})))  # with no table, the Overview has only first steps
     assert flooder.name in session(server).http.get("/overview").text
 
 
@@ -78,6 +92,55 @@ def test_a_user_reads_only_so_many_large_results_at_once(server):
 
     assert wait_until(is_served)
     assert wait_until(lambda: any(status == "499" for _, status in samples(server, "lancegate_request_errors_total")))
+
+
+def test_a_user_runs_only_so_many_ingests_at_once(server):
+    rows = pa.table({"id": [1]})
+    table = server.put(rows)
+    writer = server.person(grant(table, "data:InsertTable"))
+    command = messages.Ingest(table=table.split(".")[-1], modes={"if_missing": 2, "if_there": 2}).SerializeToString()
+    descriptor = flight.FlightDescriptor.for_command(messages.pack("CommandStatementIngest", command))
+
+    def begin_ingest(person):
+        options = flight.FlightCallOptions(timeout=120, headers=[(b"x-api-key", person.key.encode())])
+        return client.do_put(descriptor, rows.schema, options)
+
+    with flight.connect(f"grpc://127.0.0.1:{server.port + 1}") as client, futures.ThreadPoolExecutor(6) as threads:
+        calls = (begin_ingest(writer) for _ in range(6))  # two run, three wait
+        streams = {threads.submit(replies.read): stream for stream, replies in calls}
+        refused = streams.pop(next(futures.as_completed(streams)))
+        with pytest.raises(flight.FlightUnavailableError, match="You may run 2 at once"):
+            refused.close()
+        other, _ = begin_ingest(server.admin)
+        other.write_table(rows)
+        other.close()
+        for stream in streams.values():
+            stream.write_table(rows)
+            stream.done_writing()
+    assert server.admin.get(f"tables/{table}/count")["count"] == 7
+
+
+def test_work_that_outlasts_its_time_budget_stays_in_its_users_share(settings):
+    admission, may_end = Admission(), threading.Event()
+    account = admission.account("ann")
+    account.limits = replace(account.limits, requests=1)
+
+    async def request(handler, seconds):
+        visits.current.set(visit := visits.Visit(lambda _: None))
+        async with admission.thread(account, visit, is_new=True):
+            return within_budget(handler)(SimpleNamespace(deadline=time.monotonic() + seconds, body=None))
+
+    async def story():
+        with pytest.raises(OutOfTime):
+            await request(lambda _: may_end.wait(60), 1)
+        settings.QUEUE_SECONDS = 0
+        with pytest.raises(Throttled):
+            await request(lambda _: "served", 60)
+        settings.QUEUE_SECONDS = 60
+        may_end.set()
+        return await request(lambda _: "served", 60)
+
+    assert asyncio.run(story()) == "served"
 
 
 def test_the_lowest_of_a_users_and_their_groups_limits_holds(server):

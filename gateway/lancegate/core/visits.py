@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -23,6 +24,7 @@ class Visit:
     route: str = "other"  # a pattern, never a path: it labels metrics
     is_stoppable: bool = True
     has_scan: bool = False
+    left_behind: Future[object] | None = None  # work that outlasts the reply, and keeps its place in the user's share
 
 
 current: ContextVar[Visit | None] = ContextVar("visit", default=None)

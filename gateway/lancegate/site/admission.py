@@ -9,7 +9,7 @@ import asyncio
 import threading
 import time
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 
 import psutil
@@ -19,7 +19,7 @@ from django.conf import settings
 from lancegate.core import machine
 from lancegate.core.errors import Throttled
 from lancegate.core.places import Claim, Places
-from lancegate.core.visits import ClientLeft
+from lancegate.core.visits import ClientLeft, Visit
 from lancegate.records.iam import limits
 from lancegate.records.iam.limits import Limits
 
@@ -79,23 +79,26 @@ class Admission:
         self._places.rest(account.name, change)
 
     @asynccontextmanager
-    async def thread(self, account: Account, left: threading.Event, *, is_new: bool) -> AsyncIterator[None]:
+    async def thread(self, account: Account, visit: Visit, *, is_new: bool) -> AsyncIterator[None]:
         """Only a new request can be refused. A reply that has begun waits for as long as it takes."""
         if is_new and self._places.waiting(account.name) >= (most := settings.MAX_QUEUED_REQUESTS_PER_USER):
             raise Throttled(f"{most} of your requests are waiting already (LANCEGATE_MAX_QUEUED_REQUESTS_PER_USER).")
         claim = self._places.claim(account.name, *self._limits_for(account))
         self._note_present(account)
+        held = ExitStack()
+        held.callback(self._places.leave, account.name, claim)
         try:
             if not claim.done():
-                await self._wait(account, claim, left, is_new)
+                await self._wait(account, claim, visit.left, is_new)
             account.spent(1)
-            try:
-                yield
-            finally:
-                account.spent(-1)
+            held.callback(account.spent, -1)
+            yield
         finally:
             self._note_present(account)
-            self._places.leave(account.name, claim)
+            if visit.left_behind is None:
+                held.close()
+            else:
+                visit.left_behind.add_done_callback(lambda _: held.close())
 
     def _note_present(self, account: Account) -> None:
         account.seen = time.monotonic()

@@ -116,7 +116,7 @@ class Bridge:
             await self._stream(exchange, send, headers, iter(reply))
 
     async def _in_thread(self, exchange: _Exchange, work: Callable[..., Any], *arguments: object, is_new: bool) -> Any:
-        async with self._admission.thread(exchange.account, exchange.visit.left, is_new=is_new):
+        async with self._admission.thread(exchange.account, exchange.visit, is_new=is_new):
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._threads, _as_visit, exchange.visit, work, *arguments)
 

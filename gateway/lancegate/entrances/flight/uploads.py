@@ -16,7 +16,7 @@ from lancegate.entrances.flight.calls import Call
 from lancegate.records.audit import log
 from lancegate.records.catalog import registry
 from lancegate.services import spool
-from lancegate.services.sql import ingest, sessions
+from lancegate.services.sql import ingest, pool, sessions
 
 # By what to do if the table is missing (1 create, 2 fail), and if it is there (1 fail, 2 append, 3 replace).
 _MODES = {
@@ -57,7 +57,7 @@ def ingested(call: Call, command: bytes, reader: Any) -> int:
     if asked.catalog and asked.catalog != place.catalog:
         place = registry.with_default(NamespaceRef(asked.catalog))
     ref = sessions.table_named(call.caller, place, (asked.schema, asked.table) if asked.schema else (asked.table,))
-    with spool.new_file() as file:
+    with pool.shared().place_to_ingest(call.caller.user, call.has_left), spool.new_file() as file:
         _spool(call, reader, file)
         caller = call.identified(lambda: [str(ref), mode, hashlib.file_digest(file, "sha256").hexdigest()])  # type: ignore[call-overload]
         with log.attempting():

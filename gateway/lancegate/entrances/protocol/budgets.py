@@ -33,11 +33,12 @@ def within_budget(handler: Handler) -> Handler:
         if call.deadline is None:
             return handler(call)
         _ = call.body  # read now, since the front discards it with the reply
-        answer = _threads().submit(work, call, visits.current.get())
+        answer = _threads().submit(work, call, visit := visits.current.get())
         try:
             return answer.result(call.deadline - time.monotonic())
         except TimeoutError:
-            answer.cancel()
+            if not answer.cancel() and visit:
+                visit.left_behind = answer
             raise OutOfTime from None
 
     return budgeted

@@ -13,7 +13,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent import futures
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from multiprocessing import Pipe
 from multiprocessing.reduction import send_handle
 from typing import IO, Any
@@ -130,6 +130,22 @@ class Process:
         return self._pipe.recv()
 
 
+@contextmanager
+def _waiting_for(places: Places, user: str, most: int, busy: Throttled, is_canceled: IsCanceled) -> Iterator[None]:
+    if places.waiting(user) >= settings.MAX_QUEUED_REQUESTS_PER_USER:
+        raise busy
+    claim, deadline = places.claim(user, most), time.monotonic() + settings.QUEUE_SECONDS
+    try:
+        while not (claim.done() or futures.wait([claim], 0.25).done):
+            if is_canceled():
+                raise canceled()
+            if time.monotonic() > deadline:
+                raise busy
+        yield
+    finally:
+        places.leave(user, claim)
+
+
 class Pool:
     def __init__(self, size: int, most_behind_jobs: int) -> None:
         self._size = size
@@ -138,6 +154,7 @@ class Pool:
         self._counting = threading.Lock()
         self._places = Places(size)
         self._behind_jobs = Places(most_behind_jobs)
+        self._ingests = Places(settings.WEB_THREADS)
         self._expected_at = time.monotonic()
 
     def expect_use(self) -> None:
@@ -180,24 +197,17 @@ class Pool:
             if not self._idle and self._running < self._size:
                 self._idle.append(Process())
 
-    @contextmanager
-    def _place(self, user: str, allowed: Limits, is_canceled: IsCanceled) -> Iterator[None]:
-        def busy() -> Throttled:
-            source = limits.source(allowed, "sql_processes", "half of LANCEGATE_SQL_PROCESSES")
-            return Throttled(f"No SQL process is free for you. You may use {allowed.sql_processes} at once ({source}).")
+    def _place(self, user: str, allowed: Limits, is_canceled: IsCanceled) -> AbstractContextManager[None]:
+        source = limits.source(allowed, "sql_processes", "half of LANCEGATE_SQL_PROCESSES")
+        busy = Throttled(f"No SQL process is free for you. You may use {allowed.sql_processes} at once ({source}).")
+        return _waiting_for(self._places, user, allowed.sql_processes, busy, is_canceled)
 
-        if self._places.waiting(user) >= settings.MAX_QUEUED_REQUESTS_PER_USER:
-            raise busy()
-        claim, deadline = self._places.claim(user, allowed.sql_processes), time.monotonic() + settings.QUEUE_SECONDS
-        try:
-            while not (claim.done() or futures.wait([claim], 0.25).done):
-                if is_canceled():
-                    raise canceled()
-                if time.monotonic() > deadline:
-                    raise busy()
-            yield
-        finally:
-            self._places.leave(user, claim)
+    def place_to_ingest(self, user: str, is_canceled: IsCanceled) -> AbstractContextManager[None]:
+        """An ingest runs in Flight's own threads, of which there is no end."""
+        allowed = limits.of_user(user)
+        source = limits.source(allowed, "requests", "half of LANCEGATE_WEB_THREADS")
+        busy = Throttled(f"Too many ingests are running. You may run {allowed.requests} at once ({source}).")
+        return _waiting_for(self._ingests, user, allowed.requests, busy, is_canceled)
 
     @contextmanager
     def place_to_wait(self, user: str, refusal: LancegateError) -> Iterator[None]:
