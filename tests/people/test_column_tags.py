@@ -326,3 +326,12 @@ def test_lineage_names_only_what_the_viewer_may_use(lab, user):
     assert provenance.of(open_table(lab.person(grant("mart")), MART, Action.SELECT)) == provenance.Provenance(
         [], [], []
     )
+
+
+def test_the_last_four_of_a_part_of_a_value_show_nothing_more(lab):
+    lab.put(ROWS, "people")
+    user = lab.person(grant("people", masks={"email": "last4"}), grant("mart"))
+    run(lab, "CREATE TABLE mart AS SELECT email AS whole, substr(email, 1, 8) AS part FROM people WHERE id = 1")
+    (row,) = run(lab, "SELECT * FROM mart", caller=user)
+    assert row["whole"] == "***.org"
+    assert "et1@" not in row["part"]

@@ -10,6 +10,7 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from pathlib import Path
 from uuid import UUID
 from weakref import WeakKeyDictionary
 
@@ -27,6 +28,8 @@ from lancegate.records.catalog.models import Table
 logger = logging.getLogger(__name__)
 
 TIDY_SECONDS = 5
+# After a power cut, some file systems keep a file's length and not its bytes. So no block outlasts a boot.
+_BOOT = "".join(file.read_text()[:8] for file in Path("/proc/sys/kernel/random").glob("boot_id"))
 
 _cache = BlockCache(settings.HOME / "blob-cache", settings.S3_CACHE_BYTES)
 _is_used = False
@@ -58,7 +61,7 @@ def tidy() -> None:
 
 
 def _name(table_id: UUID, erased_at: datetime | None) -> str:
-    return f"{table_id}.{erased_at.timestamp() if erased_at else 0}"
+    return f"{table_id}.{erased_at.timestamp() if erased_at else 0}.{_BOOT}"
 
 
 def _current(names: list[str]) -> list[str]:

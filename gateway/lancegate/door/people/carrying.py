@@ -114,6 +114,7 @@ def _origins(table_id: UUID, flows: Flows) -> Iterator[ColumnOrigin]:
                     source_column=name,
                     aliases=sorted(source.aliases((*flow.path, *leaf))),
                     masked_as=mask or "",
+                    is_copy=flow.is_copy,
                 )
 
 
@@ -123,6 +124,7 @@ def carry(table_id: UUID, flows: Flows, *, only_new: bool = False) -> None:
         return
     with locks.hold(LOCK), transaction.atomic():
         stored = {_key(each): each for each in ColumnOrigin.objects.filter(table_id=table_id)}
+        origins.sort(key=lambda each: not each.is_copy)  # of two from the same column, the last counts
         wanted = {_key(each): each for each in origins if not (only_new and _key(each) in stored)}
         new = ColumnOrigin.objects.bulk_create(each for key, each in wanted.items() if key not in stored)
         widened = [_widen(stored[key], each) for key, each in wanted.items() if key in stored]
@@ -149,6 +151,7 @@ def _widen(stored: ColumnOrigin, again: ColumnOrigin) -> bool:
     values = {
         "aliases": sorted({*stored.aliases, *again.aliases}),
         "masked_as": min(stored.masked_as, again.masked_as, key=["", *Mask].index),
+        "is_copy": stored.is_copy and again.is_copy,
         "inherits_masks": True,
     }
     is_news = any(getattr(stored, name) != value for name, value in values.items())

@@ -11,7 +11,7 @@ from lancegate.records.labels.models import ColumnOrigin, ColumnTag
 
 Packed = dict[str, list[dict[str, Any]]]
 
-_ORIGIN = ("source_name", "source_column", "aliases", "masked_as", "inherits_masks")
+_ORIGIN = ("source_name", "source_column", "aliases", "masked_as", "is_copy", "inherits_masks")
 
 
 def labelled_ids() -> set[str]:

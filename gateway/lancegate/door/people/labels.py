@@ -97,7 +97,9 @@ def _passed(origin: ColumnOrigin, masked: defaultdict[UUID, dict[str, Mask]]) ->
     """None too if the values were copied through a mask that shows no more."""
     found = (mask for name, mask in masked[origin.source_id].items() if overlaps(name, origin.aliases))
     mask = max(found, key=list(Mask).index, default=None)
-    return None if origin.masked_as and Mask(origin.masked_as).or_stricter(mask) == origin.masked_as else mask
+    if origin.masked_as and Mask(origin.masked_as).or_stricter(mask) == origin.masked_as:
+        return None
+    return Mask.HASH if mask is Mask.LAST4 and not origin.is_copy else mask  # its last four may be any others
 
 
 def _upstream(table_id: UUID) -> list[ColumnOrigin]:

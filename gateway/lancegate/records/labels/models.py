@@ -23,6 +23,7 @@ class ColumnOrigin(models.Model):
     source_column = models.TextField()
     aliases = models.JSONField()  # each name by which a mask covered the source's column when it was read
     masked_as = models.CharField(max_length=10, blank=True)  # the mask that the values were read through, if any
+    is_copy = models.BooleanField(default=True)  # the values came as they were, and not through an expression
     inherits_masks = models.BooleanField(default=True)
 
     class Meta:

@@ -18,6 +18,7 @@ class Migration(migrations.Migration):
                 ("source_column", models.TextField()),
                 ("aliases", models.JSONField()),
                 ("masked_as", models.CharField(blank=True, max_length=10)),
+                ("is_copy", models.BooleanField(default=True)),
                 ("inherits_masks", models.BooleanField(default=True)),
             ],
             options={
