@@ -1,4 +1,4 @@
-"""Lets a helper that several processes share live for as long as any process of its home does."""
+"""Lets a shared background process live for as long as any other process of its home does."""
 
 import fcntl
 import functools

@@ -1,1 +1,1 @@
-"""Use cases with several steps. The API and the console are thin edges over these and the door."""
+"""Use cases that take several steps. The entrances and the console only call these, or the door."""

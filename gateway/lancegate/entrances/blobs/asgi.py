@@ -1,4 +1,4 @@
-"""The little of ASGI that the front needs."""
+"""The few ASGI types and functions that the blob route and the bridge to Django need."""
 
 import json
 from collections.abc import Awaitable, Callable, Iterable

@@ -1,4 +1,4 @@
-"""Keeps open columns for as long as the door says they hold, and gathers misses into batches."""
+"""Caches open blob columns while the door says that they are current, and looks up unknown keys in batches."""
 
 import asyncio
 from collections.abc import Callable, Hashable, Mapping
@@ -50,7 +50,10 @@ class Lookups:
         return answer
 
     async def _gathered(self) -> bool:
-        """Lets the event loop finish what it has. Beside it, a lookup would only fight it for the interpreter lock."""
+        """Let the event loop queue the keys that have arrived, and say if any wait.
+
+        An earlier lookup would only compete with the loop for the interpreter lock.
+        """
         await asyncio.sleep(0)
         count = -1
         while count < len(self._waiting) < MAX_BATCH:
@@ -90,7 +93,10 @@ class OpenColumns:
         return lookups if lookups is not None and lookups.is_current() else None
 
     async def open(self, key: Hashable, open_column: Callable[[], BlobColumn]) -> Lookups:
-        """An opening that began before this request may miss a change, so its result must prove itself current."""
+        """Open the column, or share another request's opening.
+
+        One that began earlier is shared only if still current.
+        """
         if earlier := self._opening.get(key):
             await asyncio.wait([earlier])
             if lookups := self.current(key):

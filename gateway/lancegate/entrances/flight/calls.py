@@ -92,7 +92,10 @@ class Call:
         return running.run(request, has_left=self.has_left, wait=self._waits_for)
 
     def describe(self, sql: str, parameters: Mapping[str, pa.Array] | None = None) -> tuple[pa.Schema, Report]:
-        """A session opens here and not when the statement runs, so that a client that keeps none is told so then."""
+        """The statement's columns and report.
+
+        One that needs a session opens it now, so a client that keeps none fails early.
+        """
         result = self.run(sql, parameters, Mode.SCHEMA)
         if result.report.operation in _NEED_A_SESSION:
             self.open_session()

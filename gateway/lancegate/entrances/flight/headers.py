@@ -27,7 +27,10 @@ class Headers(flight.ServerMiddleware):  # type: ignore[misc]
                 self.password = base64.b64decode(token + "==").decode().partition(":")[2]
 
     def opening(self, session: str) -> dict[str, str]:
-        """JDBC keeps a cookie, as the specification has it. ADBC by default does not, but adopts any new token."""
+        """The headers that hand a client its new session.
+
+        JDBC keeps the cookie. ADBC does not, but adopts the new token.
+        """
         token = f"Bearer {self.password}" if self.password else self.values.get("authorization", "Bearer -")
         sent = {"set-cookie": f"{_COOKIE}={session}", "authorization": f"{token}{_SESSION_IN_TOKEN}{session}"}
         return {name: value for name, value in sent.items() if value.isascii() and value.isprintable()}

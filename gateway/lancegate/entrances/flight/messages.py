@@ -52,7 +52,7 @@ def parse(kind: Any, data: bytes) -> Any:
 
 
 def set_fields(kind: Any, data: bytes) -> dict[str, Any]:
-    """For filters, where an empty text is one too."""
+    """The fields that the message sets. An empty text counts as set, since it is a filter too."""
     return {field.name: value for field, value in parse(kind, data).ListFields()}
 
 

@@ -74,7 +74,7 @@ def _tables(call: Call, command: bytes) -> pa.Table:
 
 
 def _columns(call: Call, relation: Relation) -> pa.Schema:
-    """One that the caller cannot read has none."""
+    """The relation's columns, or none if the caller cannot read it."""
     if relation.kind is not Kind.VIEW:
         if table := relations.described(call.caller, relation.ref):
             return table.schema

@@ -44,7 +44,7 @@ class JobProcess:
         return self._process.poll() is None
 
     def end(self) -> str:
-        """Make sure that it is gone, and say how it went."""
+        """Kill the process, and return its exit status or signal in words."""
         self._process.kill()
         self._pipe.close()
         status = self._process.wait()

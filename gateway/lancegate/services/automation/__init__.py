@@ -1,1 +1,1 @@
-"""Jobs, schedules, triggers and webhooks: the use cases of several steps."""
+"""Runs jobs, and the schedules, triggers and webhooks around them."""

@@ -31,6 +31,6 @@ def count(job_numbers: Collection[int], is_admin: bool) -> dict[int, PartitionCo
 
 
 def listing(job_number: int, is_admin: bool) -> QuerySet[Partition]:
-    """Each has a ``shown_worker``: the names of machines are for admins."""
+    """The job's partitions. Each has a ``shown_worker``, which is None unless the viewer is an admin."""
     worker = F("worker") if is_admin else Value(None, CharField())
     return _visible([job_number], is_admin).defer("input", "output").annotate(shown_worker=worker).order_by("id")

@@ -32,7 +32,7 @@ MAX_FRACTION = 0.99
 
 
 class Canceled(Exception):
-    """Let it pass. It does no harm if Lance wraps it in an error of its own."""
+    """Stops a job that was canceled. Do not catch it. It does no harm if Lance wraps it in an error of its own."""
 
 
 @dataclass
@@ -95,7 +95,7 @@ class JobRun(JobRequest):
             self._stop()
 
     def log(self, text: str) -> None:
-        """The requester reads it, so under a row filter it must hold no counts of the whole table."""
+        """Add a line to the job's log. The requester reads it, so under a row filter it must count no hidden rows."""
         self._lines += 1
         if self._lines <= MAX_LOG_LINES:
             states.write_log(self._job, text if self._lines < MAX_LOG_LINES else "The rest of the log is left out.")
@@ -120,7 +120,10 @@ class JobRun(JobRequest):
         self._record(Phase.COMMITTED)
 
     def abort(self, error: LancegateError) -> NoReturn:
-        """From another thread, for work that cannot be interrupted and has not begun to commit."""
+        """Fail the job and end its process.
+
+        Call it from another thread, for work that cannot be interrupted and has not begun to commit.
+        """
         _fail_and_exit(self._job, error)
 
     def write_lock_taken(self, ref: TableRef, table_id: UUID, branch: str | None, version: int) -> None:
@@ -129,7 +132,7 @@ class JobRun(JobRequest):
         self._enter(table_id, branch, version)
 
     def releasing_write_lock(self) -> None:
-        """No other writer of ours has had the table meanwhile, so its version tells whether the job committed."""
+        """Record whether the job has committed. The lock kept our other writers out, so the table's version tells."""
         if may_have_committed(self._job) and not self._commits_in_parts:
             self._set_phase(Phase.COMMITTED)
         elif not self._commits_without_write_lock:
@@ -141,12 +144,12 @@ class JobRun(JobRequest):
 
     def _enter(self, table_id: UUID | None, branch: str | None, version: int | None) -> None:
         before = {"table_id": table_id and str(table_id), "branch": branch, "version": version}
-        if may_have_committed(self._job):  # an earlier step did, and a new mark must not hide that
+        if may_have_committed(self._job):  # an earlier step committed, which a new record must not hide
             self._set_phase(Phase.COMMITTED)
         self._record(Phase.COMMITTING, before)
 
     def _record(self, phase: Phase, before: dict[str, Any] | None = None) -> None:
-        """One update decides between this commit and a cancel, and shuts out an attempt that has lost the job."""
+        """Save the phase in one conditional update, which fails if the job was canceled or has another attempt."""
         job = self._job
         if not self._holds_lock:
             self._until_the_end.enter_context(commit_lock(job))
@@ -193,7 +196,7 @@ class PartitionRun(JobRequest):
         self._on_progress()
 
     def abort(self, error: LancegateError) -> NoReturn:
-        """As for a job, which fails with its partition."""
+        """Fail the whole job, and end this process."""
         mine = partitions.held(self._partition).values("split__job")
         _fail_and_exit(Job.objects.filter(pk__in=mine, state__in=ACTIVE).first(), error)
 

@@ -232,7 +232,7 @@ def read_log(caller: Caller, job_id: UUID | str) -> QuerySet[LogLine]:
 
 
 def list_partitions(caller: Caller, job_id: UUID | str) -> QuerySet[Partition]:
-    """Those of the job's latest split, if the caller may know of them."""
+    """The partitions of the job's latest split, if the caller may know of them."""
     job, view = _find(caller, job_id)
     if not view.shows_details:
         _refuse(caller, view, "A job's shares go to its requester and to unrestricted maintainers.")
@@ -273,7 +273,7 @@ def retry(caller: Caller, job_id: UUID | str) -> JobView:
 
 
 def _retries_of(first: Job) -> Iterator[Job]:
-    """With the retries of those in turn."""
+    """The retries of this job, their retries, and so on."""
     found = [first]
     while found := list(Job.objects.filter(number__gt=first.number, retry_of__in=[each.id for each in found])):
         yield from found

@@ -61,7 +61,7 @@ def failed_jobs(caller: Caller) -> list[JobView]:
 
 
 def of_automation(caller: Caller, failed: list[JobView]) -> list[Trouble]:
-    """Of those that are switched on. ``failed`` is what ``failed_jobs`` gave."""
+    """The failing sinks, schedules, triggers and webhooks, of those that are on. ``failed`` is from ``failed_jobs``."""
     found = [*_of_rules(caller, Schedule, failed), *_of_rules(caller, Trigger, failed)]
     if decisions.may(caller, Action.MANAGE_CATALOGS):
         sinks = managing.list_sinks(caller).filter(enabled=True).exclude(error="")

@@ -1,1 +1,1 @@
-"""Blobs, found by key and read in ranges: the use cases of several steps."""
+"""Batches, signed links, uploads and thumbnails of blobs."""

@@ -55,7 +55,7 @@ def store(caller: Caller, upload: BlobUpload) -> row_writes.Written:
 
 
 def row_id_afterwards(caller: Caller, upload: BlobUpload, written: row_writes.Written) -> str | None:
-    """For an upload by row id. Without stable row ids, a row that is changed gets a new one, and comes last."""
+    """The row's id after an upload by row id. Without stable row ids, a changed row gets a new one, and comes last."""
     if upload.key is None or upload.key.column != scanning.ROW_ID:
         return None
     table = open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
@@ -69,7 +69,7 @@ def row_id_afterwards(caller: Caller, upload: BlobUpload, written: row_writes.Wr
 
 
 class _RowCameOrWent(ConcurrentModification):
-    """Between the choice of an insert or an update, and the write lock."""
+    """The row appeared or vanished after an insert or an update was chosen, and before the write lock was taken."""
 
 
 def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> row_writes.Written:

@@ -61,7 +61,7 @@ def install_demo() -> first_start.NewAccount | None:
 
     admin = Caller(User.objects.filter(is_admin=True, is_active=True).earliest("created_at").name, "command")
     catalogs.attach(admin, CATALOG)
-    upkeep_policies.change_for_catalog(admin, CATALOG, {"enabled": False})  # or it would fix the finding unseen
+    upkeep_policies.change_for_catalog(admin, CATALOG, {"enabled": False})  # so that the demo's finding stays
     lifecycle.create_table(admin, VIDEOS, videos.to_reader())
     _add_photos(admin, photos)
     _add_films(admin, films)

@@ -1,1 +1,1 @@
-"""Models, computed columns and views: the use cases of several steps."""
+"""Manages models, and runs the jobs that fill computed columns, refresh views and sync folders."""

@@ -118,7 +118,10 @@ def _recompute(run: JobRun) -> Options:
 
 
 def _index_alike(run: JobRun, table: OpenTable, old: str, new: str) -> None:
-    """Before the switch, so that no search has to do without. Whoever may alter a table need not be its maintainer."""
+    """Give the new column the old one's indexes before it takes its place, so that no search runs without them.
+
+    The built-in user builds them, since a user who may alter a table need not be its maintainer.
+    """
     upkeep = open_table(system_caller(RECOMPUTE), table.ref, Action.MAINTAIN, table.at, detail="recompute job")
     present = indexes.list_indexes(upkeep)
     for index in present:
@@ -147,7 +150,7 @@ kinds = [
 
 
 def fill_stale_rows() -> None:
-    """Whether or not autopilot is on: a declaration asks for true values. After each failure it waits twice as long."""
+    """Queue a backfill for each table that has stale rows, even with autopilot off. Each failure doubles the pause."""
     behind = Health.objects.filter(
         findings__has_key=STALE_ROWS, table__state=Table.State.PRESENT, table__catalog__read_only=False
     )

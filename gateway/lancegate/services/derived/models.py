@@ -175,7 +175,7 @@ def _probe(spec: Spec) -> list[float] | None:
 
 
 def _revision(spec: Spec) -> str:
-    """Adding the same model again, here or on another server, gives the same one."""
+    """A digest of what decides the model's vectors, so the same model has the same revision on any server."""
     parts = spec.digest or spec.model, spec.dimensions, spec.pooling, spec.normalize, spec.max_tokens
     return hashlib.sha256(repr((*parts, spec.query_prefix, spec.document_prefix)).encode()).hexdigest()[:16]
 
@@ -220,7 +220,11 @@ def remove(caller: Caller, name: str) -> None:
 
 
 def _uses(name: str, *, thorough: bool) -> list[Use]:
-    """A table that was cloned or found is noted by its first health check. ``thorough`` does not wait for that."""
+    """The columns that are computed with this model.
+
+    A cloned or discovered table's uses are recorded at its first health check. ``thorough`` also opens the tables that
+    have had none yet.
+    """
     candidates = Q(id__in=ModelUse.objects.filter(model_name=name).values("table_id"))
     if thorough:
         candidates |= ~Q(id__in=Health.objects.values("table_id"))

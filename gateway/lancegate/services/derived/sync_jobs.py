@@ -108,7 +108,7 @@ def _run(job: JobRun) -> Options:
 
 
 class _Sync(JobKind):
-    """It means a name, as it may make the table, and go on with that one after a crash."""
+    """It holds its table by name and not by id, since it may create the table, and go on with it after a crash."""
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
         _require(caller, ref, *_ON_DOCUMENTS)

@@ -58,7 +58,7 @@ _ROW = pa.schema(
 
 @dataclass
 class _Part:
-    """The job, for a step that takes this part of its progress bar, and keeps no notes for a later attempt."""
+    """A stand-in for the job, which gives one step its part of the progress bar and saves no notes for a retry."""
 
     job: JobRun
     start: float

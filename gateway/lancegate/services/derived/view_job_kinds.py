@@ -23,7 +23,7 @@ def _run(job: JobRun) -> dict[str, Any]:
     try:
         return view_refreshes.refresh(job, job.ref, is_full=job.options.get("full", False))
     except LancegateError:
-        if job.options.get("is_first"):  # before its maker hears of it, and tries again
+        if job.options.get("is_first"):  # drop it before its maker sees the failure and tries again
             views.discard_unfilled(job.table.id)
         raise
 

@@ -25,7 +25,7 @@ _LONGEST_PAUSE_SECONDS = 3600  # after failures
 
 
 def submit(caller: Caller, ref: TableRef, *, is_full: bool = False, is_first: bool = False) -> jobs.JobView:
-    """If a first refresh fails, the view is not made."""
+    """Queue a refresh. With ``is_first``, a failure removes the view again."""
     options = {name: True for name, is_set in (("full", is_full), ("is_first", is_first)) if is_set}
     job = jobs.queued_before(caller)
     job = job or jobs.enqueue(jobs.prepare(caller, KIND, ref, options, is_vouched=True), by=caller, coalesce=True)
@@ -39,7 +39,7 @@ def refresh_stale() -> None:
     for view in View.objects.filter(id__in=present, auto_refresh=True).exclude(id__in=busy):
         if _is_due(view) and not view_freshness.is_fresh(view) and (ref := registry.name_now(view.id)):
             row = View.objects.filter(id=view.id)
-            if row.filter(tried_at=view.tried_at).update(tried_at=timezone.now()):  # or another machine has
+            if row.filter(tried_at=view.tried_at).update(tried_at=timezone.now()):  # only one machine wins
                 try:
                     submit(owners.acting_as_owner(view, "view refresh"), ref)
                 except LancegateError as error:

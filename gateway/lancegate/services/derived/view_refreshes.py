@@ -40,7 +40,7 @@ _BY_CHANCE = ("random", "rand", "uuid")
 
 
 def refresh(job: JobRun, ref: TableRef, *, is_full: bool = False) -> dict[str, Any]:
-    """As the job's caller. The result is a statement's status, and tells how the work was done."""
+    """Refresh the view with the rights of the job's caller. Returns a statement's status, with the ``mode``."""
     sys.setrecursionlimit(RECURSION_LIMIT)
     table = refreshing.open_to_refresh(job.caller, ref)
     with ExitStack() as held:
@@ -74,7 +74,7 @@ def _take_turn(job: JobRun, table: OpenTable, held: ExitStack) -> None:
 
 
 class _Run:
-    """It reads one version of each source, however often the query is planned."""
+    """One refresh. It reads one version of each source, however often the query is planned."""
 
     def __init__(self, job: JobRun, table: OpenTable, files: ExitStack) -> None:
         self._job, self._table, self._files = job, table, files
@@ -96,7 +96,7 @@ class _Run:
         return select, select.plan(for_copying=True, unrestricted=True)
 
     def _check_types(self, schema: pa.Schema) -> None:
-        """A cast could lose part of a value in silence."""
+        """Refuse a query whose types no longer fit the view's, since a cast could silently lose part of a value."""
         for name, given in zip(self._view.columns, widened(schema), strict=True):
             stored = self._table.field(name)
             if _family(given) != _family(table_sources.value_field(stored)):

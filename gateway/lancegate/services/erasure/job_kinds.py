@@ -99,7 +99,7 @@ def _result(erasure: Erasure) -> Options:
 
 
 def _forget_filters(table_id: UUID, own: UUID, text: str) -> None:
-    """Those of this job, of its dry runs and of its earlier tries."""
+    """Delete the stored filter from this job, the table's ended dry runs, and earlier tries of this filter."""
     for job in Job.objects.filter(kind=KIND, table_id=table_id, options__has_key=SEALED):
         is_spent = job.options["dry_run"] or filter_of(job.options, table_id) == text
         if job.id == own or (is_spent and job.state not in ACTIVE):

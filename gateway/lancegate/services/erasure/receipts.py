@@ -22,7 +22,7 @@ Receipt = dict[str, Any]
 
 
 def _is_for(caller: Caller, erasure: Erasure) -> bool:
-    """It counts the table's rows, so it is for those who may read them all, and for auditors."""
+    """Whether the caller may see the receipt. It counts rows, so it is for unrestricted maintainers and auditors."""
     name = owners.name_now(erasure.table_id)
     return decisions.may(caller, Action.READ_AUDIT) or jobs.oversees(caller, TableRef.parse(name) if name else None)
 

@@ -1,1 +1,1 @@
-"""The LSM write path: fast upserts and checkpoints: the use cases of several steps."""
+"""Checkpoints of the LSM write path, as jobs."""

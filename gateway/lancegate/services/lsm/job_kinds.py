@@ -51,7 +51,10 @@ def run_compact(job: JobRun) -> dict[str, Any]:
 
 
 def _reach(job: JobRun, fix_targets: Callable[[OpenTable], write_path.Targets]) -> dict[str, Any]:
-    """The targets are fixed once, even across a crash, so the job ends however many rows keep coming."""
+    """Compact until each bucket has reached its target generation.
+
+    The targets are chosen once, even across a crash, so the job ends however many rows keep coming.
+    """
     if "targets" not in job.notes:
         job.remember(targets=asdict(fix_targets(job.table)))
     targets = write_path.Targets(**job.notes["targets"])

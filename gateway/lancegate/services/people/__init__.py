@@ -1,1 +1,1 @@
-"""Users, keys, policies and the audit log: the use cases of several steps."""
+"""Manages users, keys and policies, signs people in, and reads the audit log."""

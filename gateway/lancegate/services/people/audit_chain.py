@@ -22,7 +22,7 @@ def verify(caller: Caller, checkpoint: object) -> verifying.Verdict:
 
 
 def _read(document: object) -> verifying.Checkpoint:
-    """It is trusted for where it was kept. Its signer need not be this server's key, which may have been replaced."""
+    """Parse a checkpoint. It is trusted because the caller kept it safe, so it may be signed by a former server key."""
     if not isinstance(document, dict) or not signing.is_unaltered(document):
         raise InvalidInput(
             "This is not a checkpoint as the server gave it: its signature does not fit.", field="checkpoint"

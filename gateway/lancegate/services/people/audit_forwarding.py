@@ -48,7 +48,7 @@ def destinations() -> list[Destination]:
 
 def forward() -> None:
     for destination in destinations():
-        with suppress(Throttled), locks.hold(f"audit {destination.kind}", 0):  # or another machine is at it
+        with suppress(Throttled), locks.hold(f"audit {destination.kind}", 0):  # another machine may be sending
             _catch_up(destination)
 
 

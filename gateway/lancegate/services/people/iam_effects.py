@@ -49,7 +49,7 @@ class _Place(NamedTuple):
 
 
 def principals(setup: Setup) -> dict[str, Principal]:
-    """As they would be loaded once the setup is stored. A disabled user has none."""
+    """Each enabled user's principal, as it would be loaded once this setup is stored."""
     policies = [setup["policies"][name] for name in sorted(setup["policies"])]
     held = [
         (parse_statements(each["name"], each["statements"]), set(each["users"]), set(each["groups"]), each)
@@ -99,7 +99,10 @@ def _tables() -> list[_Place]:
 
 
 def _yet_to_be_made(patterns: Iterable[NamePattern], existing: set[str]) -> Iterator[_Place]:
-    """A name for each pattern. It has no tags yet, so the evaluator alone decides, and its masks on tags show."""
+    """A made-up name for each pattern, to stand for the tables that will match it later.
+
+    Such a table has no tags yet, so the evaluator alone decides, and masks on tags are shown as they are written.
+    """
     for pattern in patterns:
         parts, name = pattern.parts, str(pattern)
         if pattern.is_prefix:
@@ -113,7 +116,7 @@ def _yet_to_be_made(patterns: Iterable[NamePattern], existing: set[str]) -> Iter
 
 
 def _decided_alike(sides: tuple[Principal, Principal], tables: list[_Place]) -> list[list[_Place]]:
-    """Sorts the places into sets, so that one decision stands for each, for every user who has these statements."""
+    """Group the tables that the same statements cover, so that one decision can stand for each group."""
     statements = [each for side in sides for each in side.statements]
     patterns = {pattern for each in statements for pattern in each.resources}
     if any(side.is_admin for side in sides):

@@ -78,7 +78,7 @@ def entry_text(section: str, entry: Entry | None) -> str:
 
 
 def _short(section: str, entry: Entry) -> Entry:
-    """In a fixed order, which a database's JSON does not keep, and without what goes without saying."""
+    """The entry without its defaults, and with its keys in a fixed order, which a database's JSON does not keep."""
     entry = json.loads(json.dumps(entry, sort_keys=True))
     if section == "policies":
         entry["statements"] = [{key: one[key] for key in statements.KEYS if key in one} for one in entry["statements"]]

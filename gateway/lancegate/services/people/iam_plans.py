@@ -53,7 +53,7 @@ class Plan:
 
     @property
     def state(self) -> State:
-        """All that it shows."""
+        """A digest of all that the plan shows, so that only this plan is applied."""
         return State("iam", self.changes, self.effects)
 
 
@@ -122,7 +122,7 @@ def _check_an_admin_remains(after: Setup) -> None:
 
 
 def _checked(section: str, entry: Entry, stored: Entry | None, after: Setup) -> Entry:
-    """With what the user's identity provider has said, if it is such a user."""
+    """The entry, checked. A single sign-on user's also gets the groups and attributes that their provider decides."""
     for key, among in _REFERENCES.items():
         everyone = EVERYONE if (section, key) == ("policies", "groups") else None
         if missing := [name for name in entry.get(key, ()) if name not in after[among] and name != everyone]:
@@ -145,7 +145,7 @@ def _checked(section: str, entry: Entry, stored: Entry | None, after: Setup) -> 
 
 
 def _pruned(entry: Entry, setup: Setup) -> Entry:
-    """Without the names of those who are not in the setup."""
+    """The entry without the users and groups that the setup lacks."""
     return entry | {
         key: [name for name in entry[key] if name in setup[among] or name == EVERYONE]
         for key, among in _REFERENCES.items()
@@ -154,7 +154,7 @@ def _pruned(entry: Entry, setup: Setup) -> Entry:
 
 
 def _changes(before: Setup, after: Setup) -> list[Change]:
-    """In an order in which they can be made."""
+    """The changes, in an order in which they can be made."""
     found = []
     for section in KINDS:
         for name in sorted(before[section].keys() | after[section].keys()):

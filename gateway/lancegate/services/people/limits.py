@@ -40,7 +40,7 @@ def _row(model: Holder, name: str) -> User | Group:
 
 
 def checked(wanted: Mapping[str, float | None]) -> dict[str, float]:
-    """As they are stored, without those that are not set."""
+    """The limits in their stored form, without those that are not set. None may be above the server's own."""
     own, highest = {name: value for name, value in wanted.items() if value is not None}, vars(limits.of_server())
     for name, value in own.items():
         if name not in highest:

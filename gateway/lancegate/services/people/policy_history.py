@@ -1,4 +1,4 @@
-"""The forms that each policy has had."""
+"""The revisions of each policy."""
 
 from django.db.models import QuerySet
 
@@ -12,7 +12,7 @@ KEPT = 100  # for each policy. The audit log has every change
 
 
 def note(caller: Caller, name: str) -> None:
-    """In the transaction that has changed or deleted the policy."""
+    """Save a revision if the policy differs from its last. Call it in the transaction that changes or deletes it."""
     policy, revisions = Policy.objects.filter(name=name).first(), PolicyRevision.objects.filter(policy=name)
     document, last = policy and policy.document(), revisions.order_by("number").last()
     if document != (last and last.document):

@@ -36,7 +36,7 @@ def authenticate(presented: Credentials, way_in: str, address: str) -> Caller:
 
 
 def identify(presented: Credentials, way_in: str, address: str) -> Caller:
-    """As ``authenticate``, but a failure is left for that to record."""
+    """As ``authenticate``, but it writes no audit record of a failure."""
     if settings.OIDC_ISSUER and presented.key and _JWT.fullmatch(presented.key):
         from lancegate.services.people import single_sign_on  # its libraries are an extra
 

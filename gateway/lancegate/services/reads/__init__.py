@@ -1,1 +1,1 @@
-"""Scans and searches: the use cases of several steps."""
+"""Searches for the console, the API and agents, and the jobs that only read."""

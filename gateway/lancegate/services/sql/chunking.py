@@ -40,7 +40,10 @@ def rewritten(
     patches: Mapping[int, tuple[int, str]],
     splits: dict[str, Split],
 ) -> Patches:
-    """The patches to add to those given. ``splits`` gets the functions that they call."""
+    """The further patches to the text that rewrite each call of ``chunks``.
+
+    ``splits`` gets the functions that they call.
+    """
     added: Patches = {}
     for node in tree.find_all(exp.Anonymous):
         if node.name.lower() == "chunks" and isinstance(node.parent, exp.Table | exp.Lateral):
@@ -118,7 +121,7 @@ class _Call:
         return left, separator, before
 
     def _references(self, left: str, alias: str, names: list[str]) -> Iterator[tuple[int, tuple[int, str]]]:
-        """Its columns are now those of the table before it."""
+        """Patches for the query's references to the call's columns, which now belong to the table before the call."""
         query = self._relation.find_ancestor(exp.Select)
         assert query is not None
         stored = dict(zip((name.lower() for name in self._outputs), names, strict=True))

@@ -37,7 +37,7 @@ RESERVED_BYTES = 256 * 2**20
 
 @dataclass(frozen=True)
 class Rows:
-    """Not a PyArrow reader, through which an error would lose its class."""
+    """A stream of batches. It is not a PyArrow reader, through which an error would lose its class."""
 
     schema: pa.Schema
     batches: Iterable[pa.RecordBatch]
@@ -48,7 +48,7 @@ class Rows:
         return cls(schema, pa.Table.from_pylist(records, schema).to_batches())
 
     def for_disk(self) -> Iterator[pa.RecordBatch]:
-        """The batches, for as long as they may be stored. The disk also holds the database, so is never filled."""
+        """The batches, until they pass the limit on a result or would fill the disk, which also holds the database."""
         size, limit = 0, settings.SQL_RESULT_BYTES
         for batch in self.batches:
             if (size := size + batch.nbytes) > limit:
@@ -182,7 +182,7 @@ class Context:
         return Rows.of(STATUS, [("ok", self.report.operation, str(name), branch, version, rows)])
 
     def wrote(self, ref: TableRef, branch: str | None, written: Written) -> Rows:
-        """As ``status``, for rows that may come from the tables that were read, which is noted."""
+        """The status of a write. It also records which tables the statement read, as the origins of the new rows."""
         sources = {each.id for each in self.opened.values() if each.ref != ref}
         if sources and (written.inserted or written.updated) and (table_id := job_targets.find(ref)):
             origins.note(table_id, sources, Origin.Kind.QUERY)

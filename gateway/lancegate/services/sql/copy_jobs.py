@@ -60,7 +60,7 @@ def run_partition(partition: PartitionRun) -> Output:
 
 
 class _Only(dict[Any, OpenTable]):
-    """In place of the tables that a statement has opened: whatever point in history it names, it gets this one."""
+    """Replaces a statement's cache of open tables, so that any version of this table's name gives this one handle."""
 
     def __init__(self, table: OpenTable) -> None:
         self._table = table
@@ -122,7 +122,10 @@ def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
 
 @contextmanager
 def guarded(abort: Callable[[LancegateError], None], seconds: float | None) -> Iterator[None]:
-    """DataFusion cannot be interrupted, and its own limit leaves out what a function allocates."""
+    """Watch the block's time and memory from outside.
+
+    DataFusion cannot be interrupted, and its own limit leaves out what a function allocates.
+    """
     usage, memory, done = psutil.Process(), settings.SQL_MEMORY_BYTES, threading.Event()
     started, ceiling = time.monotonic(), usage.memory_info().rss + memory
 

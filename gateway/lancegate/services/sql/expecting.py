@@ -1,4 +1,4 @@
-"""Binds a statement to the branch that its sender takes the session's writes to go to."""
+"""Lets a request name the branch that it expects to write to, so that a session's forgotten SET cannot redirect it."""
 
 from dataclasses import replace
 

@@ -43,7 +43,7 @@ class _Reader:
         return compress(zip(names, found, strict=True), wanted(pa.Table.from_pylist(names, _schema(_NAMES))))
 
     def _described(self, relation: Relation) -> tuple[pa.Schema, dict[str, Any]]:
-        """Its columns and their masks. One that the caller cannot read has none."""
+        """The relation's columns and their masks. Both are empty if the caller cannot read it."""
         if relation.kind is not Kind.VIEW:
             if table := relations.described(self._caller, relation.ref):
                 return table.schema, table.masks

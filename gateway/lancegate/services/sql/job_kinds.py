@@ -34,7 +34,7 @@ def _recover(job: Job, written: Written) -> Options:
 
 
 class _ByName(JobKind):
-    """CREATE TABLE means a name, whichever table has it by then. Its mode says what becomes of that table."""
+    """CREATE TABLE holds its target by name and not by id. Its mode says what becomes of a table that has the name."""
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
         decisions.require(caller, self.action, ref, detail=f"{self.name} job")

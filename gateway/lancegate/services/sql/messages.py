@@ -12,7 +12,7 @@ from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRe
 
 DEFAULT_PLACE = NamespaceRef(DEFAULT_CATALOG, (DEFAULT_NAMESPACE,))
 
-# Of the one row that a statement with no result of its own gives.
+# The columns of the one row that a statement with no result of its own gives.
 STATUS = pa.schema(
     [
         ("status", pa.string()),

@@ -57,7 +57,7 @@ def guess(context: Context, script: Script) -> dict[str, Guess]:
 
 
 def _bindable(field: pa.Field) -> pa.DataType:
-    """As every driver can bind it."""
+    """The field's type, simplified to one that every driver can bind."""
     kind = pa.binary() if is_blob(field) else plain_type(field.type)
     if pa.types.is_fixed_size_list(kind):
         return pa.list_(_bindable(kind.value_field))
@@ -90,7 +90,7 @@ class _Statement:
         }
 
     def _find_tables(self) -> Iterator[tuple[set[str], pa.Schema]]:
-        """Each with the names that may stand before its columns."""
+        """The schema of each table that the statement names, with the names that may qualify its columns."""
         for index, word in enumerate(self._words[: len(self._tokens)]):
             cursor = Cursor(self._script, position=index + 1)
             with suppress(InvalidInput):
@@ -170,7 +170,7 @@ class _Statement:
         return _bindable(fields[position]) if position < len(fields) else None
 
     def _end_of(self, index: int) -> int:
-        """Of the name, call or bracket that starts here."""
+        """The index of the last token of the name, call or bracket that starts here."""
         while self._words[index + 1 : index + 2] == ["."]:
             index += 2
         is_call = self._words[index + 1 : index + 2] == ["("] and self._words[index] != "("

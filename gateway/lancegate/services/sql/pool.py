@@ -56,7 +56,7 @@ class Process:
         with theirs:
             self._child = subprocess.Popen(
                 [sys.executable, "-P", "-m", "lancegate.site.sql_process", str(theirs.fileno())],
-                stdin=subprocess.PIPE,  # its closing tells the process that this one is gone
+                stdin=subprocess.PIPE,  # when it closes, the child knows that its parent is gone
                 pass_fds=[theirs.fileno()],
                 env=os.environ | caches,
             )
@@ -203,7 +203,7 @@ class Pool:
         return _waiting_for(self._places, user, allowed.sql_processes, busy, is_canceled)
 
     def place_to_ingest(self, user: str, is_canceled: IsCanceled) -> AbstractContextManager[None]:
-        """An ingest runs in Flight's own threads, of which there is no end."""
+        """Wait for the user's turn to ingest. Ingests run in Flight's own threads, whose number nothing else limits."""
         allowed = limits.of_user(user)
         source = limits.source(allowed, "requests", "half of LANCEGATE_WEB_THREADS")
         busy = Throttled(f"Too many ingests are running. You may run {allowed.requests} at once ({source}).")
@@ -221,7 +221,7 @@ class Pool:
             self._behind_jobs.leave(user, claim)
 
     def _take(self) -> Process:
-        """The one used last has the warmest caches."""
+        """Take the idle process that was used last, as it has the warmest caches."""
         while True:
             try:
                 process = self._idle.pop()

@@ -162,7 +162,7 @@ class Select:
         return query
 
     def scanned_once(self) -> Iterator[bool]:
-        """For each source. What a CTE or an expression holds may be scanned several times, each with its own limit."""
+        """Whether each source is scanned only once. One in a CTE or an expression may be scanned again and again."""
         for mention in (each for each in self.mentions if not each.listing):
             is_once = not mention.node.find_ancestor(exp.CTE, exp.Condition)
             yield from (is_once and each for each in mention.inner.scanned_once()) if mention.inner else [is_once]

@@ -150,7 +150,10 @@ def _awaited(caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool], has
 
 
 def _status_of_copy(caller: Caller, job_id: UUID, is_withdrawn: Callable[[], bool]) -> pa.Table:
-    """It ends as it would have without a job: a client that hangs up and sends it again must not get its rows twice."""
+    """Wait for a copy's job, and give its status as if there had been no job.
+
+    A client that hangs up cancels it, so that one that sends the statement again does not get its rows twice.
+    """
     job = _awaited(caller, job_id, is_withdrawn, has_left=lambda: False)
     if job.state != "succeeded":
         raise job.failure or pool.canceled()

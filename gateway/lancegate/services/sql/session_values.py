@@ -12,7 +12,7 @@ _CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT"
 
 
 def patches(request: Request, script: Script, tokens: Tokens, columns: Collection[str]) -> dict[int, tuple[int, str]]:
-    """By where each starts: its end, and its text. Without brackets, a column of that name comes first."""
+    """For each such word, by its start: its end, and its new text. Without brackets, a column of that name wins."""
     place, found = request.namespace, {}
     values = {
         **dict.fromkeys(USER_WORDS, request.caller.user),

@@ -30,7 +30,7 @@ def staging_branch(caller: Caller, session: str | None) -> str | None:
 
 
 def place_of(caller: Caller, session: str | None, given: NamespaceRef) -> NamespaceRef:
-    """Where short names are looked up. A USE holds for as long as requests give the place that they gave then."""
+    """Where short names are looked up. A USE holds until a request gives another default than the USE came with."""
     given = registry.with_default(given)
     return given if session is None else place_used(caller, own_name(caller, session), given)
 
@@ -66,7 +66,7 @@ def table_named(caller: Caller, place: NamespaceRef, parts: tuple[str, ...]) -> 
 
 
 def open_staged(caller: Caller, ref: TableRef, branch: str | None, opened: Callable[[At], OpenTable]) -> OpenTable:
-    """The line that a session writes to: main, or its staging branch, which is made on first use."""
+    """Open the table where the session writes: on main, or on its staging branch, which is made on first use."""
     try:
         return opened(At(branch=branch))
     except BranchNotFound:

@@ -56,7 +56,7 @@ _Ctes = Mapping[str, _Relation]
 
 
 def trace(query: Select, names: Sequence[str]) -> list[Flows]:
-    """For each output, given the names that its plan has for them."""
+    """The source columns of each output of the query. ``names`` are the outputs' names in its plan."""
     if not query.mentions:
         return [_NONE] * len(names)
     found = _Tracer(query).relation()
@@ -199,7 +199,7 @@ def _aliased(node: exp.Expr, relation: _Relation) -> _Relation:
 
 
 def _combined(node: exp.SetOperation, left: _Relation, right: _Relation) -> _Relation:
-    """An ``unnest`` of a struct gives several columns, which shifts those after it."""
+    """The columns of a UNION or the like. They are paired by position, unless an ``unnest`` may have shifted them."""
     unnests = node.find(exp.Unnest, exp.Explode) or any(
         each.name.lower() == "unnest" for each in node.find_all(exp.Func)
     )
@@ -211,7 +211,7 @@ def _combined(node: exp.SetOperation, left: _Relation, right: _Relation) -> _Rel
 
 
 def _of_mention(mention: Mention) -> _Relation:
-    """Its columns as the query knows them. Row ids and scores come from none."""
+    """The columns of a table, view or search in a FROM clause. Row ids and scores have no source."""
     own: Mapping[str | None, Flows] = {}
     if table := mention.table:
         own = {name: frozenset([Flow(table, (name,))]) for name in mention.own_columns}

@@ -19,7 +19,7 @@ from lancegate.services.sql.script import Script, Tokens
 def draft(
     context: Context, script: Script, tokens: Tokens, names: Sequence[str] | None, *, materialized: bool
 ) -> tuple[Draft, pa.Schema]:
-    """With the columns that the query gives. A materialized view is a copy, so it needs what a clone needs."""
+    """The view to save, and its columns. A materialized view is a copy, so it needs the rights that a clone needs."""
     if script.parameters:
         raise InvalidInput("A view cannot have parameters.")
     query = Select(context, script, tokens)

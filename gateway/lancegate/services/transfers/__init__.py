@@ -1,1 +1,1 @@
-"""Imports, exports, copies and Kafka sinks: the use cases of several steps."""
+"""Imports, exports and Kafka sinks."""

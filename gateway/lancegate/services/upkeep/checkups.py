@@ -67,7 +67,7 @@ def _maintainable() -> QuerySet[Table]:
 
 
 def _measure(record: Table, policy: Policy) -> None:
-    # The mark is taken first, so that a commit during the measuring voids it.
+    # The table's state is noted first, so that a commit during the measuring makes the result out of date.
     started, mark = timezone.now(), health.change_mark(record)
     version: int | None = None
     repeats = None

@@ -55,7 +55,7 @@ class Fix:
 
     @property
     def mark(self) -> str:
-        """Tells it from the table's other fixes."""
+        """A digest that tells it from the table's other fixes."""
         return digest([self.kind, self.options])
 
 

@@ -63,7 +63,10 @@ class Policy:
         return State("autopilot", replace(self, changed_at=None))
 
     def as_for(self, table: Table) -> "Policy":
-        """A table's own policy holds whoever writes it."""
+        """The policy in force for this table.
+
+        A catalog's skips those that only other programs write, unless ``all_tables``.
+        """
         is_covered = self.source == "table" or self.all_tables or table.is_written_here
         return self if is_covered else replace(self, enabled=False)
 

@@ -1,1 +1,1 @@
-"""History, tags, branches, diffs and publishing: the use cases of several steps."""
+"""Restores, tags, branches, diffs and publishing."""

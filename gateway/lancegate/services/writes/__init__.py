@@ -1,1 +1,1 @@
-"""Changes to rows and columns: the use cases of several steps."""
+"""Changes to rows and columns that are given as JSON, and the replay of repeated requests."""

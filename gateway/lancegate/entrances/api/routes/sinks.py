@@ -100,7 +100,7 @@ class Sinks(View):
 
     @extend_schema(request=NewSink, responses={201: SinkShown})
     def post(self, request: Request) -> Response:
-        """Read a Kafka topic of JSON records into a table."""
+        """Read a Kafka topic of JSON or Avro records into a table."""
         return _reply(managing.create_sink(self.caller, **self.body(NewSink)), 201)
 
 

@@ -140,7 +140,7 @@ class OneTag(_TableView):
 
     @extend_schema(request=MoveTagBody, responses=TagShown)
     def patch(self, request: Request, name: str, tag: str) -> Response:
-        """Move the tag, with no checks."""
+        """Move the tag. The version must pass the table's saved checks."""
         body = self.body(MoveTagBody)
         if not body.keys() - {"expected"}:
             raise InvalidInput("Give the version, branch or tag to move it to.", field="version")

@@ -134,7 +134,10 @@ class Rewrite:
             yield sql_writes.Changes(deleted, changed, added)
 
     def _flows(self, query: Select, table: OpenTable) -> carrying.Flows:
-        """Once the query has run, as this takes from its tree the tests that only choose a row's clause."""
+        """The source columns of each assigned value.
+
+        Call it after the query has run, since it changes the query's tree.
+        """
         assigned = [pair for clause in self._clauses for pair in self._assigned(clause).items()]
         for output, (_, text) in zip(query.tree.expressions[2:], assigned, strict=True):
             if self._is_guarded(text):

@@ -25,7 +25,7 @@ SETTING = "lance.wap.branch"
 def open_to_write(
     context: Context, ref: TableRef, actions: Sequence[Action], *, unrestricted: bool = False
 ) -> OpenTable:
-    """The line that this session writes to: main, or its staging branch, which is made on first use."""
+    """Open the table where the session writes: on main, or on its staging branch, which is made on first use."""
     detail = f"sql {context.report.operation.lower()}"
     opened = partial(
         open_table, context.caller, ref, actions[0], also=actions[1:], unrestricted=unrestricted, detail=detail

@@ -23,7 +23,7 @@ _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 
 
 class Misfit(ValueError):
-    """Its message is advice for the user."""
+    """A value that does not fit its column. The message is advice for the user."""
 
 
 @dataclass(frozen=True)

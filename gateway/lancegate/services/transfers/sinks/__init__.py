@@ -1,1 +1,1 @@
-"""Kafka sinks: a topic of JSON records into a table, each record exactly once."""
+"""Kafka sinks: a topic of JSON or Avro records into a table, each record exactly once."""

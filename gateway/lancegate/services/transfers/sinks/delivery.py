@@ -76,7 +76,10 @@ class Delivery:
         return dict(self._mark.note.get("offsets", {}))
 
     def tie_to(self, source: Source) -> None:
-        """Offsets mean something only in the topic that they came from. Those that are tied to none take this one."""
+        """Refuse another cluster or topic than the offsets came from.
+
+        Offsets that have no recorded source get this one.
+        """
         own = self._mark.note.get("source", {})
         for kind, known in own.items():
             if kind not in source:

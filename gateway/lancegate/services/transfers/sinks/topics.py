@@ -81,7 +81,7 @@ class Topic:
         self.positions |= offsets
 
     def ends(self) -> dict[str, int]:
-        """As the last fetch from each partition told."""
+        """The end offset of each partition, as of its last fetch."""
         known = {each: self._consumer.get_watermark_offsets(self._at(each), cached=True)[1] for each in self.positions}
         return {partition: end for partition, end in known.items() if end >= 0}
 
