@@ -33,7 +33,7 @@ def new_folder() -> Iterator[Path]:
 
 @ttl_cache(ttl=3600)
 def _tidy_now_and_then() -> None:
-    """The scheduler sees only its own machine's spool."""
+    """Remove abandoned files from here too, since the scheduler sees only its own machine's spool."""
     threading.Thread(target=remove_abandoned, name="spool", daemon=True).start()
 
 
@@ -51,7 +51,7 @@ def on_disk(body: IO[bytes]) -> Iterator[Path]:
 
 
 def remove_abandoned() -> None:
-    """Only a process that was killed leaves any behind."""
+    """Remove old spool files. Only a process that was killed leaves any behind."""
     for path in settings.SPOOL.glob(f"{PREFIX}*"):
         with suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:

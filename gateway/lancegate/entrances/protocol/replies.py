@@ -61,7 +61,10 @@ def arrow_reply(
 
 
 def _framing(call: Call, schema: pa.Schema) -> str:
-    """Every LanceDB reads streams, though older ones do not say so, and a file is a poor fit for dictionaries."""
+    """Arrow's stream or file format.
+
+    Every LanceDB reads streams, though older ones do not say so, and a file is a poor fit for dictionaries.
+    """
     is_asked_for = arrow.STREAM in (call.header("accept") or "")
     return arrow.STREAM if is_asked_for or (call.is_lancedb and arrow.has_dictionaries(schema)) else arrow.FILE
 

@@ -71,7 +71,10 @@ class Handler(BaseHTTPRequestHandler):
             return 503, "The writer failed. The server's log has the details."
 
     def _is_awaited(self) -> bool:
-        """A caller sends nothing while it waits, so anything to read is the end of its connection."""
+        """Whether the caller is still connected.
+
+        It sends nothing while it waits, so anything to read means it has left.
+        """
         waiting = select.poll()
         waiting.register(self.connection, select.POLLIN)
         return not waiting.poll(0)

@@ -104,7 +104,7 @@ def _request_id(job: Job) -> RequestId | None:
 
 
 def _has_written(job: Job) -> bool:
-    """If the last attempt's commit landed, the job has succeeded. If it did not, the job can start again."""
+    """Whether the last attempt's commit landed. If so the job has succeeded, and if not it can start again."""
     recover, caller = find_kind(job.kind).recover, Caller(job.user, WAY_IN, request=_request_id(job))
     if job.phase == Phase.WORKING or recover is None:
         return False

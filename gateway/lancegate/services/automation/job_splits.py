@@ -88,7 +88,7 @@ class Coordinator:
             raise error
 
     def _give_up(self) -> None:
-        """Afterwards nothing more is written, so the caller may remove the place that the partitions wrote to."""
+        """Stop the partitions, and wait until none writes, so that the caller may remove their folder."""
         abandon(self._job)
         while partitions.still_writing().filter(split__job=self._job).exists() and states.held(self._job).exists():
             time.sleep(LOOK_SECONDS)

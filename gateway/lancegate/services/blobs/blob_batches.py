@@ -113,7 +113,7 @@ def _batch(group: list[_Answer]) -> pa.RecordBatch:
 
 
 def _contents(blobs: dict[str, Blob]) -> dict[str, bytes | LancegateError]:
-    """What is in memory is read here, and what needs a disk or a store is read side by side."""
+    """Each blob's bytes, or its error. Those that need a disk or a store are read in parallel."""
     contents: dict[str, bytes | LancegateError] = {}
     for key, blob in blobs.items():
         if not blob.size:

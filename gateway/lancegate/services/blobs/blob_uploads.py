@@ -74,7 +74,7 @@ class _RowCameOrWent(ConcurrentModification):
 
 def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> row_writes.Written:
     def look() -> OpenTable:
-        """Whether a key is taken is something read, so it needs the right to read."""
+        """Open the table to select, since learning whether a key is taken needs the right to read."""
         return open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
 
     def check() -> None:

@@ -239,7 +239,7 @@ def _uses(name: str, *, thorough: bool) -> list[Use]:
 
 
 def probe_endpoints() -> None:
-    """An endpoint can put other weights behind a name. Then it is not used, until it answers as it did."""
+    """Check that each endpoint still gives the same vectors. One that does not is not used until it does again."""
     for row in Model.objects.filter(probe__isnull=False, probed_at__lt=timezone.now() - PROBE_EVERY):
         own = Model.objects.filter(pk=row.pk)
         if own.filter(probed_at=row.probed_at).update(probed_at=timezone.now()):

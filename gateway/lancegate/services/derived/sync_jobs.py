@@ -59,7 +59,7 @@ def _existing(caller: Caller, ref: TableRef) -> OpenTable | None:
 
 
 def model_for(caller: Caller, ref: TableRef, asked: str | None) -> str:
-    """Raises if the job could not finish, so that it leaves nothing half made."""
+    """The name of the model to use. It raises if the job could not finish, so that nothing is left half made."""
     _require(caller, chunks_ref := chunks_of(ref), *_ON_CHUNKS)
     documents, chunks = _existing(caller, ref), _existing(caller, chunks_ref)
     if documents and (missing := [name for name in COLUMNS if name not in documents.schema.names]):

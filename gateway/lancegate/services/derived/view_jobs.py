@@ -33,7 +33,7 @@ def submit(caller: Caller, ref: TableRef, *, is_full: bool = False, is_first: bo
 
 
 def refresh_stale() -> None:
-    """Each view is refreshed as its maker, with the rights that they have now."""
+    """Queue a refresh of each stale view that is due, as its maker and with the rights that they have now."""
     present = Table.objects.filter(state=Table.State.PRESENT, catalog__read_only=False).values("id")
     busy = Job.objects.filter(kind=KIND, state__in=ACTIVE, table_id__isnull=False).values("table_id")
     for view in View.objects.filter(id__in=present, auto_refresh=True).exclude(id__in=busy):

@@ -130,7 +130,7 @@ class _Run:
         return None
 
     def rebuild(self) -> Written:
-        """A query that works row by row may take as long as it needs."""
+        """Run the query on all rows. One that works row by row has no time limit."""
         seconds = settings.SQL_SECONDS if self._why_not_piecewise else None
         return self._refresh.replace_all(self._rows(None, seconds), self._marks)
 

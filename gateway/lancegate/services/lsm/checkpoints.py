@@ -53,7 +53,7 @@ class Stats:
         return datetime.fromtimestamp(min(times), UTC) if times else None
 
     def is_compacting(self, bucket: write_path.Bucket) -> bool:
-        """A job that has no targets yet will take every bucket."""
+        """Whether a job is to compact this bucket. One that has chosen no targets yet will take them all."""
         has_targets = any(each.target_generation for each in self.buckets)
         return self.job_id is not None and (bucket.is_behind_target or not has_targets)
 

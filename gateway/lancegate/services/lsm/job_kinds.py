@@ -31,7 +31,7 @@ def check(request: JobRequest) -> Options:
 
 def run_checkpoint(job: JobRun) -> dict[str, Any]:
     def seal(table: OpenTable) -> write_path.Targets:
-        """The writer may be restarting, or taking a bucket back from another."""
+        """Flush, and retry for a while: the writer may be restarting, or taking a bucket back from another."""
         give_up = time.monotonic() + _PATIENCE_SECONDS
         while True:
             job.progress("sealing", 0)

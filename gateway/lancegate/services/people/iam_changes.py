@@ -50,5 +50,5 @@ def _names(related: Any) -> list[str]:
 
 
 def _mark(salted_hash: str) -> str:
-    """It changes when the password is set, and tells nothing of it."""
+    """A short digest that changes when the password is set, and reveals nothing of it."""
     return hmac.digest(settings.SECRET_KEY.encode(), f"password mark {salted_hash}".encode(), hashlib.sha256).hex()[:8]

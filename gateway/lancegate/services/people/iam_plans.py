@@ -102,7 +102,7 @@ def plan_going_back(caller: Caller, name: str, number: int) -> Plan:
 
 
 def _find_new_tables() -> None:
-    """A pattern reaches a table that another program has just written, so the plan must name it."""
+    """Find the tables that other programs have just written in folders, as a pattern covers those too."""
     for catalog in Catalog.objects.all():
         if not catalog.is_on_s3:
             with suppress(LancegateError):

@@ -93,7 +93,7 @@ def run(table: OpenTable, asked: Search, columns: Sequence[str]) -> Found:
 
 
 def _serves(index: indexes.Index, nearest: Nearest) -> bool:
-    """Lance compares every row if the search asks for another metric than the index was built with."""
+    """Whether the search can use this index. Lance cannot if the search asks for another metric than the index has."""
     same_metric = index.metric is not None and nearest.metric in (None, index.metric)
     return same_metric and nearest.use_index and nearest.column in index.columns
 

@@ -101,7 +101,7 @@ def _why_not_piecewise(copy: Copy) -> str | None:
 
 
 def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
-    """Under the limits of any other statement."""
+    """Write the rows with no partitions, under the same limits as any other statement."""
 
     def batches() -> Iterator[pa.RecordBatch]:
         for batch in rows.batches:

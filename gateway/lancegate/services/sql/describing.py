@@ -35,7 +35,7 @@ def describe(context: Context, script: Script, columns_of: Callable[[Context], p
 
 
 def _in_order(names: list[str]) -> list[str]:
-    """Drivers bind by position, so ``$3`` alone still has two places before it."""
+    """The parameters in the order in which drivers bind them. ``$3`` alone still has two positions before it."""
     if not all(name.isdigit() and len(name) < 10 and 0 < int(name) <= MAX_POSITION for name in names):
         return names
     return list(dict.fromkeys([*map(str, range(1, max(map(int, names)) + 1)), *names]))

@@ -75,7 +75,7 @@ class Process:
 
     @property
     def is_bloated(self) -> bool:
-        """Allocators keep what a large query has freed."""
+        """Whether it holds too much memory to be used again. Allocators keep what a large query has freed."""
         return bool(self._memory() - (self._memory_at_start or 0) > settings.SQL_MEMORY_BYTES * 3 // 4)
 
     def kill(self) -> None:

@@ -77,7 +77,7 @@ class Mention:
 
     @property
     def fields(self) -> list[pa.Field]:
-        """As the query knows them. Those that a view computes are left out."""
+        """Its columns, under the names that the query uses. Those that a view computes are left out."""
         found = self.table.schema if self.table else self.inner.fields if self.inner else []
         written = (
             {now: name for name, now in self.names.items()} if self.names else {name: name for name in self.columns}
@@ -231,7 +231,7 @@ class Select:
         return partial(PendingScan, pending) if pending and is_pending else table_sources.Scan
 
     def rename_ctes(self, number: int) -> None:
-        """DataFusion refuses a name that a query further out has used."""
+        """Give a view's CTEs names of their own, as DataFusion refuses a name that an outer query has used."""
         used = [node for node in self.tree.find_all(exp.Table) if _is_a_cte(node)]
         for name in [*(cte.args["alias"].this for cte in self.tree.find_all(exp.CTE)), *(node.this for node in used)]:
             start, end, text = name.meta["start"], name.meta["end"], quote_name(f"view {number} {folded(name)}")
@@ -309,7 +309,7 @@ class Select:
         return context.opened[key]
 
     def _match_case(self, columns: set[str]) -> None:
-        """DataFusion reads a bare name in lower case, and would not find a column such as TeamName."""
+        """Quote bare names in their columns' letter case. DataFusion would lower them, and not find TeamName."""
         mixed = {name.lower(): name for name in sorted(columns) if name != name.lower()}
         for node in self.tree.find_all(exp.Identifier) if mixed else ():
             if not node.quoted and node.name.lower() in mixed and "start" in node.meta:
@@ -318,7 +318,10 @@ class Select:
                 self._patches.setdefault(node.meta["start"], (node.meta["end"], quote_name(name)))
 
     def _blobs_asked_for(self, fields: list[pa.Field], for_copying: bool, asked_outside: set[str]) -> set[str]:
-        """``*``, a null test and a size need no bytes. DataFusion's ``length`` would read bytes as text."""
+        """The blob columns whose bytes the query needs.
+
+        ``*``, a null test and a size need none. DataFusion's ``length`` would read bytes as text.
+        """
         binary = {each.name.lower() for each in fields if holds_bytes(each)}
         blobs = {each.name.lower() for each in fields if is_blob(each)}
         text = {each.name.lower() for each in fields if not holds_bytes(each)}
@@ -408,7 +411,7 @@ def schema_of(context: Context, ref: TableRef) -> pa.Schema:
 
 
 def read_point(context: Context, script: Script, clause: Tokens) -> object:
-    """What ``point_clause`` has stepped over, for ``open_at``."""
+    """The value of a VERSION AS OF or TIMESTAMP AS OF clause, in the form that ``open_at`` takes."""
     kind, _, _, *value = clause[word_of(clause[0]) == "FOR" :]
     if word_of(kind) == "VERSION":
         return context.read_constant(Cursor(script, value))

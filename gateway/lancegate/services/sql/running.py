@@ -114,7 +114,7 @@ def cancel(caller: Caller, query_id: str) -> None:
 
 
 def _sender(caller: Caller) -> str:
-    """One who views as a user stops their own statements, and not that user's."""
+    """The user who really sent it. Someone who views as a user cancels their own statements, and not that user's."""
     return caller.viewed_by or caller.user
 
 

@@ -20,7 +20,7 @@ def name_now(view: View, written: TableRef) -> TableRef:
 
 
 def columns_now(view: View, written: TableRef, present: Sequence[str]) -> dict[str, str]:
-    """A restore may have brought a column's old name back."""
+    """The present name of each column that the view reads. A restore may have brought an old name back."""
     names = {name: now if now in present else name for name, now in _source(view, written).columns}
     if missing := [name for name, now in names.items() if now not in present]:
         raise ColumnNotFound(f"The view {registry.name_now(view.id)} reads the column {missing[0]!r}, which is gone.")

@@ -77,7 +77,7 @@ def fly() -> None:
 
 
 def _is_futile(step: Step, health: Health, policy: Policy) -> bool:
-    """A step that left the finding on this very version would, with the same settings, leave it again."""
+    """Whether the step has already run on this version with these settings, and so would change nothing."""
     if step.last_run_at is None or (policy.changed_at and policy.changed_at > step.last_run_at):
         return False
     return step.left_version == health.version

@@ -57,7 +57,7 @@ def sweep() -> int:
 
 
 def measure_again(table_id: UUID) -> None:
-    """After upkeep, so that what it fixed is not shown until the next sweep."""
+    """Measure a table after upkeep, so that the findings which that fixed go at once, and not at the next sweep."""
     for record in _maintainable().filter(id=table_id):
         _measure(record, policies.in_force(record.id, record.catalog.name))
 

@@ -60,12 +60,12 @@ def identified(caller: Caller, *request: object) -> Caller:
 
 
 def _sender(caller: Caller) -> str:
-    """A scoped key must not be given a reply that was meant for its owner."""
+    """Whose request it is. A scoped key counts apart, so that it never gets a reply that was meant for its owner."""
     return scoped_key(caller) or caller.user
 
 
 def _digest(fingerprint: bytes) -> str:
-    """Keyed, as a request may hold a password."""
+    """A keyed digest, as a request may hold a password."""
     return salted_hmac("lancegate.request-digest", fingerprint, algorithm="sha256").hexdigest()
 
 

@@ -190,7 +190,7 @@ def _source_alias(script: Script, source: Tokens) -> tuple[str, str]:
 
 
 def _scoped(expression: str, alias: str | None) -> str:
-    """Where only one side has a row, a bare column means that side's."""
+    """Qualify the expression's bare columns with ``alias``, for a clause in which only that side has a row."""
     if alias is None:
         return expression
     own = Script(expression)

@@ -89,7 +89,7 @@ def _queued(context: Context, job_id: UUID) -> Rows:
 
 
 def write(target: copies.Target, given: Rows, flows: carrying.Flows, begin_commit: Callable[[], None]) -> Written:
-    """In this process, and in one piece."""
+    """Write the rows from this process, with no partitions."""
     sizes: list[int] = []
 
     def counted() -> Iterator[pa.RecordBatch]:

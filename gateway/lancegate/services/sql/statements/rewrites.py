@@ -78,7 +78,7 @@ class Rewrite:
         return {name: f"{self._target.alias}.{quote_name(name)}" for name in kept} | clause.values
 
     def _is_guarded(self, text: str) -> bool:
-        """An expression must not run, and perhaps fail, on the rows of other clauses."""
+        """Whether the expression needs a CASE around it, so that it cannot fail on the rows of other clauses."""
         return any(each.test for each in self._clauses) and not _is_column(text)
 
     def _script(self) -> tuple[Script, int]:

@@ -78,7 +78,7 @@ class _Unpacker:
 
     @property
     def wants_more(self) -> bool:
-        """Ask only if there is more."""
+        """Whether to unpack more. Call it only if there is more, since False marks the sample as incomplete."""
         if self._sample and self._bytes - self._start >= _SAMPLE_BYTES:
             self.is_complete = False
             return False

@@ -44,7 +44,7 @@ def without(values: pa.Array, markers: Sequence[str]) -> pa.Array:
 
 
 def stated_values(values: pa.Array) -> pa.Array:
-    """For a column that is not text: spaces mean nothing there, and words such as n/a mean null."""
+    """Trim the cells of a column that is not text, and turn words such as n/a into nulls."""
     values = pc.utf8_trim_whitespace(values)
     return pc.if_else(pc.is_in(pc.ascii_lower(values), pa.array(["", *spellings.NOT_AVAILABLE])), None, values)
 
@@ -165,7 +165,10 @@ def _refuse_booleans_among_floats(values: Iterable[Any], kind: pa.DataType) -> N
 
 
 def _nulls_only(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """Text must never become a blob's URI: where files are being taken in, Lance would read whatever it names."""
+    """Refuse any text for a column of bytes.
+
+    It must never become a blob's URI, as Lance would read the file that it names.
+    """
     if values.null_count < len(values):
         raise Misfit("Bytes come from Parquet, Arrow or media files, not from text.")
     return pa.nulls(len(values), kind)
@@ -198,7 +201,7 @@ def _require(passed: pa.Array, advice: str = "") -> None:
 
 
 def plain_numbers(values: pa.Array, mark: str) -> pa.Array:
-    """Spelled as Arrow and Python read them."""
+    """The numbers, respelled as Arrow and Python read them: with a decimal point, and no grouping."""
     if pc.all(matches(values, r"-?[0-9]+(?:\.[0-9]+)?" if mark == "." else "-?[0-9]+")).as_py():
         return values
     _require(matches(values, spellings.number(mark)))

@@ -105,7 +105,10 @@ def _parquet(file: File, source: pa.NativeFile) -> Iterator[tuple[pa.RecordBatch
 
 
 def _exact(file: File, in_micro: pq.ParquetFile, in_nano: pq.ParquetFile) -> pq.ParquetFile:
-    """Spark's and Hive's INT96 holds any year to the nanosecond. Arrow's nanoseconds wrap round after the year 2262."""
+    """Choose the reader whose unit keeps the file's INT96 times exact.
+
+    Spark's and Hive's INT96 holds any year to the nanosecond. Arrow's nanoseconds wrap round after the year 2262.
+    """
     columns = [column.path for column in in_micro.schema if column.physical_type == "INT96"]
     if not columns:
         return in_micro

@@ -109,7 +109,10 @@ class Topic:
         return self._kafka.TopicPartition(self._name, int(partition), *offset)
 
     def _note_cause(self, error: Any) -> None:
-        """A request that fails says only that it timed out. This tells of a refused connection or a wrong password."""
+        """Keep the cause, such as a refused connection or a wrong password.
+
+        The request itself says only "timed out".
+        """
         if error.code() != self._kafka.KafkaError._ALL_BROKERS_DOWN:  # noqa: SLF001
             self._cause = error.str()
 
