@@ -54,7 +54,7 @@ class Sending:
         return Expected(self.posted.get(SHOWN, "").split())
 
     def check_user(self) -> None:
-        user = self.posted.get(ID, "").rpartition(" ")[2]
+        user = self.posted.get(ID, "").split(" ", 2)[-1]  # the name comes last, and may hold spaces
         if user not in ("", self.user):
             raise Conflict(f"That page was opened by {user}, and you are now {self.user}. Nothing was done.")
 

@@ -180,11 +180,12 @@ def test_long_names_that_begin_alike_stay_apart(federated, provider):
 
 
 def test_a_groups_path_names_that_group_and_no_other(federated, provider):
-    for name in ("partners", "partners:readers", "Sales Team"):
+    for name in ("partners", "partners%2Freaders", "partners:readers", "Sales Team"):
         federated.admin.post("groups", name=name)
     for given, groups in (
         (["/readers", "Sales Team", 7], ["Sales Team", "readers"]),
-        (["/partners/readers"], ["partners:readers"]),
+        (["/partners/readers"], ["partners%2Freaders"]),
+        (["/partners:readers", "partners%2Freaders"], ["partners:readers"]),
     ):
         assert (
             sorted(bearer(federated, token_of(provider, identity(provider, groups=given))).get("me")["groups"])

@@ -13,7 +13,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.door.access import decisions
-from lancegate.records.iam.models import Group, Policy, User
+from lancegate.records.iam.models import EVERYONE, Group, Policy, User
 from lancegate.records.iam.principals import principal_of
 from lancegate.records.jobs import owners
 from lancegate.records.jobs.models import Schedule, Trigger, Webhook
@@ -24,13 +24,16 @@ Managed = TypeVar("Managed", Webhook, Sink)
 
 MAX_LENGTH = 150
 _NAME = re.compile(rf"\w[\w.@+-]{{0,{MAX_LENGTH - 1}}}")
+_LIKE_AN_ESCAPE = re.compile(r"%(?=[0-9A-F]{2})")
 
 
 def check_name(name: str, kind: str) -> None:
     if kind == "user" and name.casefold() == SYSTEM_USER:
         raise InvalidInput(f"The name {name!r} belongs to the server's own upkeep.", field="name")
+    if kind == "group" and name == EVERYONE:
+        raise InvalidInput(f"{name!r} cannot name a group, as in a policy it stands for every user.", field="name")
     if kind in ("user", "group"):  # an identity provider has its own rules for these
-        if not name or name != usable_name(name):
+        if not 0 < len(name) <= MAX_LENGTH or name != _escaped(name):
             raise InvalidInput(
                 f"{name[:200]!r} cannot name a {kind}. Use up to {MAX_LENGTH} printable characters, "
                 "with no / and no space at either end.",
@@ -45,16 +48,27 @@ def check_name(name: str, kind: str) -> None:
 
 
 def usable_name(text: str) -> str:
-    """The text as a user's or a group's name. What could not be seen, or be one step of a URL, is escaped."""
+    """A provider's text as a user's or a group's name. No two texts give the same one."""
+    name = _escaped(_LIKE_AN_ESCAPE.sub("%25", text))
+    if len(name) <= MAX_LENGTH:
+        return name
+    digest = f"%7E{hashlib.sha256(name.encode()).hexdigest()[:16]}"  # ~ is never escaped, so no short text gives this
+    return name[: MAX_LENGTH - len(digest)] + digest
+
+
+def _escaped(text: str) -> str:
+    """What could not be seen, or be one step of a URL, is percent-encoded."""
 
     def escaped(at: int, letter: str) -> str:
         is_plain = letter.isprintable() and letter != "/" and (letter != " " or 0 < at < len(text) - 1)
         return letter if is_plain else quote(letter, safe="", errors="surrogatepass")
 
-    name = "%2E" * len(text) if text in (".", "..") else "".join(map(escaped, range(len(text)), text))
-    if len(name) <= MAX_LENGTH:
-        return name
-    return f"{name[: MAX_LENGTH - 17]}~{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+    return "%2E" * len(text) if text in (".", "..") else "".join(map(escaped, range(len(text)), text))
+
+
+def as_part_of_name(name: str) -> str:
+    """A user's or a group's name in the narrower alphabet of other names. Two of them may give the same."""
+    return re.sub(r"[^\w.@+-]", "_", name)
 
 
 @contextmanager

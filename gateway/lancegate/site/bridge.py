@@ -205,12 +205,12 @@ def _identify(credentials: Credentials, address: str) -> _Sender:
 
 
 def _account_name(scope: Scope, user: str) -> str:
-    """No user's name has a space."""
+    """No user's name is empty or has a slash, so none of these can be taken for another."""
     if scope["path"] == "/readyz":
-        return "health checks"
-    name = user or f"address {scope['client'][0]}"
+        return "/readyz"
+    name = user or f"/address/{scope['client'][0]}"
     # A user whose statements hold all their threads must still be able to cancel them.
-    return f"{name} canceling" if scope["path"].endswith("/cancel") else name
+    return f"{name}/cancel" if scope["path"].endswith("/cancel") else name
 
 
 def _as_visit(visit: Visit, work: Callable[..., Any], *arguments: object) -> Any:

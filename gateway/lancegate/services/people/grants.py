@@ -19,7 +19,7 @@ from lancegate.door.access import decisions
 from lancegate.records.iam.evaluator import Resource
 from lancegate.records.iam.models import Group, Policy, User
 from lancegate.records.iam.statements import PLACEHOLDER
-from lancegate.services.naming import check_name
+from lancegate.services.naming import as_part_of_name, check_name
 from lancegate.services.people import policy_history
 from lancegate.services.people.iam_changes import recorded
 
@@ -131,7 +131,8 @@ def _holders(policy: Policy) -> list[User | Group]:
 
 def _policy_name(subject: Subject) -> str:
     if not isinstance(subject, str):  # with the id, so that a later user of the same name inherits nothing
-        return f"{OWN_POLICY}{type(subject).__name__.lower()}.{subject.name[:100]}.{str(subject.pk)[-12:]}"
+        kind, name = type(subject).__name__.lower(), as_part_of_name(subject.name[:100])
+        return f"{OWN_POLICY}{kind}.{name}.{str(subject.pk)[-12:]}"
     check_name(subject, "role")
     if subject.startswith(OWN_POLICY):
         raise InvalidInput(f"A role's name cannot start with {OWN_POLICY!r}.")

@@ -116,12 +116,12 @@ def _claim(claims: Claims, name: str) -> Any:
 def _named_groups(claims: Claims) -> list[str] | None:
     """None if the token does not say, as many access tokens do not. That is not the same as having no group.
 
-    Keycloak gives paths. ``/staff`` is ``staff``, and ``/partners/staff`` is another group, ``partners:staff``.
+    Keycloak gives paths. ``/staff`` is ``staff``, and ``/partners/staff`` is another group, ``partners%2Fstaff``.
     """
     if (given := _claim(claims, settings.OIDC_GROUPS_CLAIM) if settings.OIDC_GROUPS_CLAIM else None) is None:
         return None
     paths = map(str, given if isinstance(given, list) else [given])
-    return [naming.usable_name(path.removeprefix("/").replace("/", ":")) for path in paths]
+    return [naming.usable_name(path.removeprefix("/")) for path in paths]
 
 
 def _is_news(user: User, claims: Claims) -> bool:
