@@ -279,3 +279,18 @@ def test_a_table_is_declared_at_a_location_with_no_suffix_as_spark_does(server, 
     lance.write_dataset(customers(2), server.root / space / "later" / "theirs.lance")
     rest.drop_table(spec.DropTableRequest(id=["lance", space, "early"]))
     assert count(admin, f"lance.{space}.later.theirs") == 2
+
+
+@pytest.mark.local
+def test_spark_rolls_back_drops_and_names_again_a_table_at_a_location(admin, rest, space, tmp_path):
+    """The calls of lance-spark's catalog. It drops by deregistering, and registers a location that holds a table."""
+    name, location = ["lance", space, "orders"], f"file:{tmp_path}/orders/"
+    for has_failed in (True, False):
+        given = rest.declare_table(spec.DeclareTableRequest(id=name, location=location)).location
+        if not has_failed:
+            lance.write_dataset(customers(3), given)
+            assert count(admin, ".".join(name)) == 3
+        rest.deregister_table(spec.DeregisterTableRequest(id=name))
+    rest.register_table(spec.RegisterTableRequest(id=name, location=location))
+    assert rest.describe_table(spec.DescribeTableRequest(id=name)).location == given
+    assert count(admin, ".".join(name)) == 3

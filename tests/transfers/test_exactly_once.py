@@ -292,3 +292,14 @@ def test_a_missing_driver_is_one_line_that_names_the_extra(monkeypatch):
     need_extra.cache_clear()
     with pytest.raises(Unsupported, match=r"^.*pip install '\.\[kafka\]'$"):
         Rig()
+
+
+def test_offsets_that_are_tied_to_no_topic_go_on_in_the_one_that_is_found():
+    rig = Rig([{"id": 0}, b"bad", {"id": 2}])
+    rig.run(1)
+    with crashing("after"):  # the dead letter is in its table, and the offsets have not passed it
+        rig.run()
+    Delivery(rig.sink).tie_to({"cluster": "c", "topic": "t"})
+    assert Delivery(rig.sink).offsets == {"0": 1}
+    rig.run()
+    assert (rig.ids(), rig.dead()) == ([0, 2], [1])
