@@ -89,7 +89,7 @@ def save_new(row: User | Group | Policy) -> None:
 
 
 def named(model: type[Named], name: str, *, to_change: bool = False) -> Named:
-    """``to_change`` keeps others off the row until the transaction ends, so that no change undoes another."""
+    """The row of this name. ``to_change`` locks it until the transaction ends, so that no change undoes another."""
     row = (model.objects.select_for_update() if to_change else model.objects.all()).filter(name=name).first()
     if row is None:
         raise NotFound(f"There is no {model.__name__.lower()} {name!r}.")
@@ -104,7 +104,7 @@ def all_named(model: type[Named], names: Sequence[str], field: str) -> list[Name
 
 
 def to_manage(caller: Caller, model: type[Managed], name: str, verb: str) -> Managed:
-    """For a holder of ``catalog:Manage`` who last saved the row, as it acts with their rights, or for an admin."""
+    """The named row, if the caller may change it. It acts with its owner's rights, so only they or an admin may."""
     detail = f"{verb} the {model.__name__.lower()} {name}"
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=detail)
     row = named(model, name)
