@@ -24,7 +24,7 @@ def bad_values(value, *, as_text):
         return [None, {}, [], value * 2]
     if isinstance(value, bool) or value in ("true", "false"):
         return ["x"]
-    if isinstance(value, int):
+    if isinstance(value, int | float):
         return [*BAD_NUMBERS, None, "\u00b2"]
     if value.isdigit():
         return [*map(str, BAD_NUMBERS), "9" * 5000, "\u00b2", "a\0b"]

@@ -36,7 +36,10 @@ def packed(table_id: UUID) -> Packed:
 
 
 def unpack(table_id: UUID, given: Packed) -> None:
-    for model, key in ((ColumnTag, "tags"), (ColumnOrigin, "origins")):
-        rows: list[Any] = [model(table_id=table_id, **each) for each in given.get(key, ())]
-        model.objects.bulk_create(rows, ignore_conflicts=True)
+    """For a table that is only being made, so that nobody else labels it meanwhile."""
+    for tag in given.get("tags", ()):
+        ColumnTag.objects.get_or_create(table_id=table_id, **tag)
+    for origin in given.get("origins", ()):
+        key = {name: origin[name] for name in ("column", "source_id", "source_column")}
+        ColumnOrigin.objects.get_or_create(table_id=table_id, **key, defaults=origin)
     changes.announce()

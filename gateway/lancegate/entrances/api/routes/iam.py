@@ -54,7 +54,7 @@ def _shown(plan: iam_plans.Plan) -> Response:
 class IamExport(View):
     content_negotiation_class = AnyAccept
 
-    @extend_schema(responses={(200, YAML): OpenApiTypes.STR})
+    @extend_schema(responses={(200, YAML): OpenApiTypes.OBJECT})
     def get(self, request: Request) -> HttpResponse:
         """Users, groups and policies, with no password or key."""
         return HttpResponse(iam_plans.export(self.caller), content_type=f"{YAML}; charset=utf-8")

@@ -11,7 +11,7 @@ class Migration(migrations.Migration):
             name="ColumnOrigin",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("table_id", models.UUIDField()),
+                ("table_id", models.UUIDField(db_index=True)),
                 ("column", models.TextField()),
                 ("source_id", models.UUIDField(db_index=True)),
                 ("source_name", models.TextField()),
@@ -21,26 +21,14 @@ class Migration(migrations.Migration):
                 ("is_copy", models.BooleanField(default=True)),
                 ("inherits_masks", models.BooleanField(default=True)),
             ],
-            options={
-                "constraints": [
-                    models.UniqueConstraint(
-                        fields=("table_id", "column", "source_id", "source_column"), name="one_origin_of_each_column"
-                    )
-                ],
-            },
         ),
         migrations.CreateModel(
             name="ColumnTag",
             fields=[
                 ("id", models.BigAutoField(auto_created=True, primary_key=True, serialize=False, verbose_name="ID")),
-                ("table_id", models.UUIDField()),
+                ("table_id", models.UUIDField(db_index=True)),
                 ("column", models.TextField()),
                 ("tag", models.CharField(max_length=200)),
             ],
-            options={
-                "constraints": [
-                    models.UniqueConstraint(fields=("table_id", "column", "tag"), name="one_of_each_column_tag")
-                ],
-            },
         ),
     ]
