@@ -104,7 +104,7 @@ def test_each_failed_build_has_its_own_second_try(server, admin, console):
 def test_people_forms_survive_errors_switches_reloads_back_and_older_tabs(server, admin, visit):
     page, name = visit(server), fresh_name("user")
     page.goto("/people/new-user")
-    page.get_by_label("Name").fill("not a name")
+    page.get_by_label("Name").fill("not/a/name")
     page.get_by_label("Password", exact=True).fill(PASSWORD)
     page.get_by_role("button", name="Create").click()
     page.get_by_role("alert").wait_for()

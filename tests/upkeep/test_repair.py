@@ -38,7 +38,7 @@ def test_a_repair_is_for_maintainers_whom_nothing_restricts(server, admin, stran
     for person in (stranger, *map(server.person, limited)):
         person.post("jobs", 403, kind="repair", table=table, options={})
     admin.post("jobs", 404, kind="repair", table="absent", options={})
-    admin.post("jobs", 400, kind="repair", table=table, options={"version": 1})
+    admin.post("jobs", 400, kind="repair", table=table, options={"branch": "wip"})
 
 
 def test_the_console_shows_what_a_repair_leaves_out_first(server, admin):
