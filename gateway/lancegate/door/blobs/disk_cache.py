@@ -46,7 +46,8 @@ def read_through(record: Table, snapshot: Snapshot, source: Source | None) -> So
     """A small blob's neighbours come with it, if the cache could hold a blob of that size for every row."""
     if not _is_used or type(source) is not ObjectSpan:
         return source
-    is_alone = source.size <= BLOCK and source.size * _rows_in(snapshot) > settings.S3_CACHE_BYTES
+    has_neighbours = source.size <= BLOCK // 8 and source.size * _rows_in(snapshot) <= settings.S3_CACHE_BYTES
+    is_alone = source.size <= BLOCK and not has_neighbours
     return replace(source, blocks=_cache.of_table(_name(record.id, record.erased_at)), is_kept_alone=is_alone)
 
 
