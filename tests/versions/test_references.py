@@ -1,6 +1,5 @@
 import errno
 import os
-import shutil
 
 import pytest
 
@@ -11,6 +10,7 @@ from lancegate.door.versions import references
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from tests.support.branches import OWNER, STAGE
 from tests.support.data import customers
+from tests.support.server import remove_tree
 
 
 def test_every_change_to_a_tag_is_announced(staging):
@@ -36,7 +36,7 @@ def test_a_branch_that_a_clone_reads_stays(staging):
 @pytest.mark.parametrize("exist_ok", [False, True])
 def test_a_branch_that_a_crash_left_without_a_version_can_be_made_again(staging, exist_ok):
     table = staging(customers())
-    shutil.rmtree(table.location / "tree")
+    remove_tree(table.location / "tree")
     references.create_branch(table.open("table:Branch"), "stage", exist_ok=exist_ok)
     assert table.branch.to_table() == table.main.to_table()
 
