@@ -108,16 +108,10 @@ def seaweed():
             *("-volume.max=100", "-volume.minFreeSpace=0", "-volume.preStopSeconds=0"),
             *(f"{flag}={first + number}" for number, flag in enumerate(ports)),
         ]
-        log = Path(folder, "log")
-        with log.open("wb") as output:
-            process = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
         try:
-            _wait_until_writable(store, process, log)
-            with mock.patch.dict(os.environ, store.environment):
+            with _running(store, command, folder):
                 yield store
         finally:
-            process.kill()
-            process.wait()
             for number, part in enumerate(_PARTS):  # it puts these there whatever it is told
                 Path(f"/tmp/seaweedfs-{part}-grpc-{first + 2 * number + 1}.sock").unlink(missing_ok=True)
 
@@ -134,21 +128,23 @@ def minio(region=None):
     quiet = {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off"}
     with tempfile.TemporaryDirectory() as folder:
         addresses = f"--address=127.0.0.1:{port}", f"--console-address=127.0.0.1:{port + 1}"
-        log = Path(folder, "log")
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [program, "server", *addresses, f"{folder}/data"],
-                env={"HOME": folder, "PATH": os.environ["PATH"], **keys, **site, **quiet},
-                stdout=output,
-                stderr=output,
-            )
-        try:
-            _wait_until_writable(store, process, log)
-            with mock.patch.dict(os.environ, store.environment):
-                yield store
-        finally:
-            process.kill()
-            process.wait()
+        environment = {"HOME": folder, "PATH": os.environ["PATH"], **keys, **site, **quiet}
+        with _running(store, [program, "server", *addresses, f"{folder}/data"], folder, environment):
+            yield store
+
+
+@contextmanager
+def _running(store, command, folder, environment=None):
+    log = Path(folder, "log")
+    with log.open("wb") as output:
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+    try:
+        _wait_until_writable(store, process, log)
+        with mock.patch.dict(os.environ, store.environment):
+            yield
+    finally:
+        process.kill()
+        process.wait()
 
 
 def _wait_until_writable(store, process, log):

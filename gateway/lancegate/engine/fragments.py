@@ -1,20 +1,17 @@
 """What a version is made of. Data files are immutable and randomly named, so equal names mean equal values."""
 
-import threading
 from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, NamedTuple, TypeAlias
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import numpy.typing as npt
 import pyarrow as pa
-from cachetools import cached
 from lance.fragment import FragmentMetadata, LanceFragment
 
 from lancegate.engine.failures import translated
 from lancegate.engine.format import manifests
 from lancegate.engine.reads.scans import ADDRESS
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 
 OFFSET_BITS = 32
 
@@ -35,7 +32,7 @@ def of(snapshot: Snapshot) -> list[FragmentMetadata]:
     return [fragment.metadata for fragment in snapshot.dataset.get_fragments()]
 
 
-@cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())
+@once_per_snapshot
 def contents(snapshot: Snapshot) -> dict[int, Contents]:
     fields = nested_fields(snapshot.dataset.lance_schema.fields())
     names = tuple((each.id(), each.name()) for each in fields), str(snapshot.schema.types)

@@ -5,11 +5,14 @@ import errno
 import itertools
 import logging
 import threading
+from collections.abc import Callable
 from functools import cached_property
+from typing import TypeVar
+from weakref import WeakKeyDictionary
 
 import lance
 import pyarrow as pa
-from cachetools import LRUCache
+from cachetools import LRUCache, cached
 
 from lancegate.core.errors import BranchNotFound, TableNotFound, TableUnreadable, TagNotFound, VersionNotFound
 from lancegate.core.names import At
@@ -22,6 +25,8 @@ from lancegate.engine.storage.locations import Location as Location
 logger = logging.getLogger(__name__)
 
 OPEN_SNAPSHOTS = 512
+
+Result = TypeVar("Result")
 
 
 class Snapshot:
@@ -127,6 +132,11 @@ class Snapshot:
             )
         except (OSError, ValueError, KeyError):
             return False
+
+
+def once_per_snapshot(work: Callable[[Snapshot], Result]) -> Callable[[Snapshot], Result]:
+    """Keeps each result for as long as its snapshot lives."""
+    return cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())(work)
 
 
 class Snapshots:

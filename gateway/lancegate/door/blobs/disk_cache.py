@@ -12,9 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from uuid import UUID
-from weakref import WeakKeyDictionary
 
-from cachetools import cached
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
@@ -22,7 +20,7 @@ from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import Source
 from lancegate.engine.blobs.block_cache import BLOCK, BlockCache
 from lancegate.engine.reads import scans
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 from lancegate.records.catalog.models import Table
 
 logger = logging.getLogger(__name__)
@@ -51,7 +49,7 @@ def read_through(record: Table, snapshot: Snapshot, source: Source | None) -> So
     return replace(source, blocks=_cache.of_table(_name(record.id, record.erased_at)), is_kept_alone=is_alone)
 
 
-@cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())
+@once_per_snapshot
 def _rows_in(snapshot: Snapshot) -> int:
     return scans.count(snapshot, None)
 

@@ -1,18 +1,15 @@
 """Reads rows. Filters and expressions reach this module already checked."""
 
 import functools
-import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import lance
 import pyarrow as pa
 import pyarrow.compute as pc
-from cachetools import cached
 from lance.dataset import ColumnOrdering
 
 from lancegate.core.columns import widened
@@ -23,7 +20,7 @@ from lancegate.engine.format import file_versions, sizes
 from lancegate.engine.format.internals import serialize_row_addrs
 from lancegate.engine.lsm import overlay
 from lancegate.engine.reads import sorting
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 
 ROW_ID = "_rowid"
 ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
@@ -100,7 +97,7 @@ def read(
     return pa.RecordBatchReader.from_batches(schema, batches())
 
 
-@cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())
+@once_per_snapshot
 def _has_narrow_keys(snapshot: Snapshot) -> bool:
     return bool(widened(snapshot.schema) != snapshot.schema)
 

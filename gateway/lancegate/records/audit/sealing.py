@@ -16,6 +16,7 @@ from lancegate.records.audit import digests, log
 from lancegate.records.audit.models import AuditEvent, Frontier, Seal
 
 PURPOSE = "audit checkpoint"
+LOCK = "audit seals"
 RECORDS_A_SEAL = 2000
 SETTLED_AFTER = timedelta(seconds=log.FOLD_SECONDS + 15)  # by then a record has counted its repeats
 
@@ -54,7 +55,7 @@ def records_between(after_id: int, last_id: int) -> QuerySet[AuditEvent, Any]:
 
 
 def _seal_until(until: datetime, *, everything: bool) -> None:
-    with locks.hold("audit seals"):
+    with locks.hold(LOCK):
         frontier = Frontier.objects.get_or_create(id=1)[0]
         open_records = AuditEvent.objects.filter(id__gt=frontier.last_id)
         due = open_records if everything else open_records.filter(time__lte=until)
