@@ -268,6 +268,11 @@ def test_a_syntax_error_points_at_its_place(admin, sql, place):
     assert place in refusal(admin, sql)
 
 
+@pytest.mark.parametrize("sql", ["FROM t |> SELECT id", "SELECT * FROM t |> SELECT id", "SELECT * FROM t |> LIMIT 1"])
+def test_pipe_syntax_is_refused_by_name(admin, sql):
+    assert "Pipe syntax (|>) is not supported" in refusal(admin, sql)
+
+
 @pytest.mark.parametrize(
     "sql",
     [

@@ -129,6 +129,9 @@ class Script:
 
     def parse(self, tokens: Tokens) -> exp.Expr:
         """sqlglot's tree for a query or an expression."""
+        for token in tokens:
+            if token.token_type is TokenType.PIPE_GT:  # sqlglot would make up names that stand nowhere in the text
+                self.fail("Pipe syntax (|>) is not supported. Write SELECT … FROM … WHERE … instead.", token.start)
         try:
             tree = _Parser(error_message_context=len(self.text)).parse(list(tokens), self.text)[0]
         except ParseError as error:
