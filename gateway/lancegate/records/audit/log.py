@@ -24,7 +24,7 @@ from django.utils import timezone
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound, Unavailable
-from lancegate.records.audit import usage
+from lancegate.records.audit import flushing, usage
 from lancegate.records.audit.digests import SALT_BYTES, microseconds
 from lancegate.records.audit.models import AuditEvent, Frontier, Outcome, Result, Seal
 
@@ -322,8 +322,7 @@ def _remember(opened: dict[Entry, Fold]) -> None:
             ):
                 _folds[entry] = fold
         if _flusher is None:
-            _flusher = threading.Thread(target=_flush_for_ever, name="audit-counts", daemon=True)
-            _flusher.start()
+            _flusher = flushing.start("audit-counts", flush, FLUSH_SECONDS)
 
 
 def _end_all_folds() -> None:
@@ -347,7 +346,7 @@ def flush() -> None:
     try:
         with transaction.atomic():
             _add_repeats(pending)
-    except DatabaseError as error:
+    except (DatabaseError, InterfaceError) as error:
         logger.error("The audit log's counts cannot be written: %s", error)
         connection.close()
         with _lock:
@@ -368,12 +367,6 @@ def _add_repeats(pending: list[tuple[Fold, int]]) -> None:
             for event_id in sealed:
                 some[event_id].ends = 0  # the next read makes a record of its own
             _follow_up(sealed if repeats else (), count=repeats)
-
-
-def _flush_for_ever() -> None:
-    while True:
-        time.sleep(FLUSH_SECONDS)
-        flush()
 
 
 def remove_expired() -> None:
