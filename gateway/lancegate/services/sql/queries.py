@@ -8,9 +8,7 @@ own query, which is turned in the same way.
 import itertools
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import NoReturn
 
@@ -22,27 +20,24 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import holds_bytes, is_blob
 from lancegate.core.comments import with_comments
 from lancegate.core.computed import undeclared
-from lancegate.core.errors import BranchNotFound, InvalidInput, TagNotFound, VersionNotFound
-from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
+from lancegate.core.errors import InvalidInput
+from lancegate.core.names import LATEST, NamespaceRef, TableRef
 from lancegate.core.quoting import quote_name
-from lancegate.core.versions import MAIN
-from lancegate.door.access import decisions, metadata
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import views
 from lancegate.door.reads import scanning
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import table_sources
 from lancegate.door.sql.memory_sources import Listing, PendingScan
-from lancegate.door.versions import references
 from lancegate.records.views import registry
 from lancegate.records.views.models import View
 from lancegate.services.sql import chunking, information_schema, model_calls, searches, session_values, view_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
+from lancegate.services.sql.time_travel import open_at, read_point
 
 MOST_VIEWS = 100
 PARAMETERS = "lancegate parameters"  # the table of a statement's rows of parameters
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LENGTHS = ("length", "octet_length", "byte_length")
 _POSITIONAL = re.compile(r"\$p(?=\d)")
 
@@ -299,7 +294,7 @@ class Select:
 
     def _open(self, mention: Mention, *, unrestricted: bool = False) -> OpenTable:
         context, ref = self._context, self._name_now(mention)
-        point = read_point(context, self._script, mention.version) if mention.version else ()
+        point = read_point(context, self._script, mention.version, rows_of) if mention.version else ()
         if (key := (ref, repr(point))) not in context.opened:
             context.opened[key] = (
                 open_at(context, ref, point, unrestricted=unrestricted)
@@ -404,68 +399,15 @@ class Select:
         self._script.fail(error.message, self.tokens[-1].end + 1)
 
 
+def rows_of(context: Context, query: str) -> Rows:
+    script = Script(query)
+    return Select(context, script, script.tokens).rows()
+
+
 def schema_of(context: Context, ref: TableRef) -> pa.Schema:
     """The columns of a plain view, as this reader gets them."""
     script = Script(f"SELECT * FROM {registry.sql_name(ref)}")
     return with_comments(undeclared(Select(context, script, script.tokens).plan().schema), views.named(ref).comments)
-
-
-def read_point(context: Context, script: Script, clause: Tokens) -> object:
-    """The value of a VERSION AS OF or TIMESTAMP AS OF clause, in the form that ``open_at`` takes."""
-    kind, _, _, *value = clause[word_of(clause[0]) == "FOR" :]
-    if word_of(kind) == "VERSION":
-        return context.read_constant(Cursor(script, value))
-    if (key := (script.source(value), context.run)) not in context.moments:  # so that now() is read once
-        own = Script(f"SELECT CAST(({key[0]}) AS TIMESTAMP WITH TIME ZONE)")
-        (batch,) = Select(context, own, own.tokens).rows().batches
-        try:
-            context.moments[key] = _EPOCH + timedelta(microseconds=_microseconds(batch[0]))
-        except (TypeError, OverflowError):
-            raise InvalidInput("TIMESTAMP AS OF takes a time from the year 1 to 9999, and no null.") from None
-    return context.moments[key]
-
-
-def _microseconds(times: pa.Array) -> int:
-    return int(times.cast(pa.timestamp("us", "UTC"), safe=False).cast(pa.int64())[0].as_py())
-
-
-def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: bool = False) -> OpenTable:
-    """Open what ``VERSION AS OF point`` names: a version of main, a tag or a branch. Or that of a time."""
-
-    def opened(at: At) -> OpenTable:
-        return open_table(context.caller, ref, Action.SELECT, at, unrestricted=unrestricted, detail="sql")
-
-    if isinstance(point, datetime):
-        if (version := metadata.version_at(opened(LATEST), point)) is None:
-            raise VersionNotFound(f"{ref} had no version at {point.isoformat()}, or a vacuum has removed it.")
-        return opened(At(version))
-    if isinstance(point, int) and not isinstance(point, bool):
-        return opened(At(point))
-    if not isinstance(point, str):
-        raise InvalidInput(f"VERSION AS OF takes a whole number or the name of a tag or branch, not {point!r}.")
-    kind, _, name = point.partition(":")  # no tag or branch has a colon in its name
-    if name and kind in ("tag", "branch"):
-        branch, _, number = name.partition(":")
-        if kind == "branch" and number.isascii() and number.isdigit() and len(number) < 19:
-            return opened(At(int(number), branch=branch))
-        return opened(At(tag=name) if kind == "tag" else At(branch=name))
-    is_number = point.isascii() and point.isdigit() and len(point) < 19
-    if decisions.evaluate(context.caller, Action.SELECT, ref).hides_history:  # then no tag is looked for
-        with suppress(BranchNotFound):
-            return opened(At(branch=point))
-        return opened(At(int(point)) if is_number else At(tag=point))
-    try:
-        tagged = opened(At(tag=point))
-    except TagNotFound:
-        try:
-            return opened(At(branch=point))
-        except BranchNotFound:
-            if is_number:
-                return opened(At(int(point)))
-            raise VersionNotFound(f"{ref} has no tag or branch {point[:200]!r}.") from None
-    if point == MAIN or any(branch.name == point for branch in references.list_branches(tagged)):
-        raise InvalidInput(f"{ref} has both a tag and a branch {point!r}. Write 'tag:{point}' or 'branch:{point}'.")
-    return tagged
 
 
 def dotted_names(tokens: Tokens) -> Iterator[Tokens]:

@@ -20,9 +20,10 @@ from lancegate.door.versions import history, references
 from lancegate.records.views import registry
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Mode
-from lancegate.services.sql.queries import Select, open_at, read_point, schema_of
+from lancegate.services.sql.queries import Select, rows_of, schema_of
 from lancegate.services.sql.script import Cursor, point_clause
 from lancegate.services.sql.statements import upkeep
+from lancegate.services.sql.time_travel import open_at, read_point
 
 _TEXT, _NUMBER, _FLAG, _TIME = pa.string(), pa.int64(), pa.bool_(), pa.timestamp("us", "UTC")
 
@@ -78,7 +79,7 @@ def _table(context: Context, cursor: Cursor, detail: str) -> OpenTable:
     ref = _read_table(context, cursor)
     if clause := point_clause(cursor):
         cursor.end()
-        return open_at(context, ref, read_point(context, cursor.script, clause))
+        return open_at(context, ref, read_point(context, cursor.script, clause, rows_of))
     at = At(branch=context.read_label(cursor, "a branch's name")) if cursor.accept("BRANCH") else LATEST
     cursor.end()
     if detail == "indexes":

@@ -16,8 +16,8 @@ from lancegate.records.iam.models import User
 from lancegate.records.sql.models import Staging
 from lancegate.services.sql import sessions
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.queries import open_at
 from lancegate.services.sql.script import Cursor, word_of
+from lancegate.services.sql.time_travel import open_at
 
 SETTING = "lance.wap.branch"
 
