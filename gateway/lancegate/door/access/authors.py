@@ -3,8 +3,8 @@
 import logging
 
 from lancegate.core.names import At
+from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.versions import history
 from lancegate.records.catalog.models import Commit
 
 logger = logging.getLogger(__name__)
@@ -13,10 +13,10 @@ logger = logging.getLogger(__name__)
 def record(table: OpenTable, version: int) -> None:
     """Note that the handle's caller made this version. It never raises, as the commit already stands."""
     try:
-        snapshot = table.moved_to(At(branch=table.branch))._snapshot
-        if transaction := history.transaction(snapshot, version):
-            Commit.objects.get_or_create(
-                table_id=table.id, transaction=transaction.uuid, defaults={"author": table.caller.user}
-            )
+        for made in metadata.versions(table.moved_to(At(branch=table.branch)), [version]):
+            if made.transaction_id:
+                Commit.objects.get_or_create(
+                    table_id=table.id, transaction=made.transaction_id, defaults={"author": table.caller.user}
+                )
     except Exception:
         logger.exception("Cannot note who made version %s of %s", version, table.ref)

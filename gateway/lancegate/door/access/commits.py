@@ -2,35 +2,25 @@
 
 ``write_lock`` checks the action, holds the table's write lock across threads, processes and machines, lets each feature
 prepare for the change or refuse it, and tells webhooks afterwards. Only meanwhile does ``snapshot`` give the version to
-write through. ``apply`` puts that around one commit: it also makes a repeated request write once, and does the work
-again if another program commits first. Below them, the engine's ``Edit`` keeps primary keys unique, and
-``transactions.commit`` is the one call to Lance.
+write through.
 """
 
 import functools
 import logging
-import random
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from enum import StrEnum
 from typing import Any
 
-from django.conf import settings
-
 from lancegate.core import locks
 from lancegate.core.actions import Action
-from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound
+from lancegate.core.errors import Conflict, InvalidInput, NotFound
 from lancegate.core.modules import gather
 from lancegate.core.versions import MAIN
-from lancegate.door.access import authors, idempotency
 from lancegate.door.access.tables import OpenTable, _WriteLock
 from lancegate.door.automation import announcements
-from lancegate.door.derived import computing
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.writes.transactions import Written as Written
 from lancegate.engine.writes.unique_keys import RepeatedKey
-from lancegate.records.audit import log
 from lancegate.records.jobs.models import Event
 
 logger = logging.getLogger(__name__)
@@ -69,67 +59,6 @@ _ALLOWED_BY = {
 # These would destroy hidden rows, or carry them past their rules.
 _ONLY_UNRESTRICTED = (Change.REPLACE, Change.PUBLISH, Change.CLONE, Change.ERASE, Change.RENAME, Change.REMOVE)
 
-Attempt = Callable[[OpenTable], Written]
-
-
-def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool = True) -> Written:
-    """Make one commit. ``attempt`` gets the table's latest version. One that reads a stream cannot be redone."""
-    once = functools.partial(_apply, table, change, attempt, can_redo)
-    return computing.outside_the_lock(once) if can_redo else once()
-
-
-def _apply(table: OpenTable, change: Change, attempt: Attempt, can_redo: bool) -> Written:
-    with write_lock(table, change) as current:
-        if change is Change.SCHEMA:  # Lance takes no properties for these, so they name no request and no author
-            written = _redone(current, attempt)
-            if written.version != current.version:
-                authors.record(current, written.version)
-            log.note_commit(str(table.ref), written.version, None)
-            return written
-        if idempotency.is_recorded(table.caller):
-            if earlier := idempotency.earlier_write(table.caller):
-                return earlier
-            current = current.latest()  # finding that out may have taken a version
-        with idempotency.recording(table.id, current.branch, current.version, [(table.caller, None)]):
-            try:
-                written = _redone(current, attempt) if can_redo else attempt(current)
-            except RepeatedKey as error:
-                if current.masks:  # an update may have left part of the key as it was
-                    raise Conflict(error.discreet) from None
-                raise
-    return audited(table, written)
-
-
-def audited(table: OpenTable, written: Written) -> Written:
-    """Complete the write's audit record. Call it on the request's own thread, even if the commit was shared."""
-    rows = written.inserted + written.updated + written.deleted + written.deferred
-    log.note_commit(str(table.ref), written.version, rows)
-    return written
-
-
-def apply_together(inserts: Sequence[tuple[OpenTable, int]], attempt: Attempt) -> list[Written]:
-    """Make one commit of several requests' inserts, each given as its handle and its number of rows.
-
-    They are of one user, with the same rights. None of them may be a repeat, which ``apply`` must look up.
-    """
-    with write_lock(inserts[0][0], Change.ROWS) as current:
-        writers = [(table.caller, {"inserted": rows}) for table, rows in inserts]
-        with idempotency.recording(current.id, current.branch, current.version, writers):
-            version = _redone(current, attempt).version
-    return [Written(version, inserted=rows) for _, rows in inserts]
-
-
-def _redone(table: OpenTable, attempt: Attempt) -> Written:
-    """Under the write lock only another program can win a race. Then the work is done again, on what that left."""
-    is_bound = "version" in table.caller.expects.kinds  # then it must not land on any other
-    for number in range(1, 1 if is_bound else settings.WRITE_ATTEMPTS):
-        try:
-            return attempt(table)
-        except ConcurrentModification:
-            time.sleep(random.uniform(0, 0.01 * number))
-            table = table.latest()
-    return attempt(table)
-
 
 @functools.cache
 def _hooks(moment: str) -> list[Callable[[OpenTable, Change], Any]]:
@@ -149,8 +78,13 @@ def write_lock(table: OpenTable, change: Change) -> Iterator[OpenTable]:
                 surroundings.enter_context(hook(writable.latest(), change))
             before = writable.latest()
             ask_hooks(before, change)
-            with nullcontext() if change in _MAKE_NO_VERSION else announcing(before, change):
-                yield before
+            try:
+                with nullcontext() if change in _MAKE_NO_VERSION else announcing(before, change):
+                    yield before
+            except RepeatedKey as error:
+                if before.masks:  # an update may have left part of the key as it was
+                    raise Conflict(error.discreet) from None
+                raise
         with _after_the_commit(table):
             after = table.latest()  # while no other writer can have moved it
     if after is not None and after.version != before.version:
@@ -176,7 +110,7 @@ def _writable(table: OpenTable) -> Iterator[OpenTable]:
 
 
 def snapshot(current: OpenTable) -> Snapshot:
-    """The version to write through, for a handle from ``write_lock`` or ``apply``, until that ends.
+    """The version to write through, for a handle from ``write_lock``, until that ends.
 
     The caller may be restricted. ``editing`` finds the rows that they may change, and ``incoming`` checks new ones.
     """

@@ -20,7 +20,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, NotFound, is_refusal
 from lancegate.core.names import At
 from lancegate.core.redaction import ERASED
-from lancegate.door.access import snapshots
+from lancegate.door.access import commits, snapshots
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import transactions
@@ -93,7 +93,7 @@ def recover(table: OpenTable) -> None:
     for record in IdempotencyRecord.objects.filter(
         version_before__lt=table.version, table_id=table.id, branch=table.branch
     ):
-        _decide(record, table._snapshot)
+        _decide(record, commits.snapshot(table))
 
 
 @contextmanager

@@ -24,7 +24,7 @@ from lancegate.door.catalogs import clones, locating, polaris_entries, renaming,
 from lancegate.door.derived import view_guards
 from lancegate.door.people import carrying
 from lancegate.door.versions import protection
-from lancegate.door.writes import row_writes, table_states
+from lancegate.door.writes import committing, row_writes, table_states
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.writes import datasets as engine
@@ -108,11 +108,11 @@ def _create_again(
         return Created(metadata.look_up(ref)[1], is_new=False)
     table = open_to_replace(caller, ref)
 
-    def replace(current: OpenTable) -> commits.Written:
+    def replace(current: OpenTable) -> committing.Written:
         carrying.carry(current.id, flows)
         return row_writes.replace_rows(current, rows, schema, ingest=ingest)
 
-    return Created(commits.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
+    return Created(committing.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 
 def identity(caller: Caller, ref: TableRef) -> State:

@@ -1,7 +1,7 @@
 """Gives the rows of a write their computed values. It is handed unmasked rows, and returns nothing to the caller.
 
 A slow function is not called under the write lock. An attempt that needs one raises ``Postponed``, with all that it
-needs. ``commits.apply`` lets go of the lock, has that computed, and makes the attempt again with the answers at hand.
+needs. ``committing.apply`` lets go of the lock, has that computed, and makes the attempt again with the answers.
 """
 
 import itertools

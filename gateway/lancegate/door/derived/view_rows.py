@@ -18,12 +18,14 @@ from lancegate.core.columns import is_text, is_vector
 from lancegate.core.errors import Conflict
 from lancegate.core.quoting import quote_column, quote_string
 from lancegate.core.spools import Spool
-from lancegate.door.access import commits, editing, incoming, metadata, whole_table
-from lancegate.door.access.commits import Change, Written
+from lancegate.door.access import editing, incoming, metadata, whole_table
+from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.view_freshness import Mark
 from lancegate.door.reads import scanning
 from lancegate.door.sql import table_sources
+from lancegate.door.writes import committing
+from lancegate.door.writes.committing import Written
 from lancegate.engine import fragments
 from lancegate.engine.derived import matching
 from lancegate.engine.fragments import NO_ROWS, Numbers
@@ -151,7 +153,7 @@ class Refresh:
             )
             return written
 
-        return commits.apply(self._table, Change.ROWS, attempt)
+        return committing.apply(self._table, Change.ROWS, attempt)
 
 
 def _write(current: OpenTable, rows: Rows, leaving: Numbers) -> Written:

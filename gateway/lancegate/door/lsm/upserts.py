@@ -14,7 +14,7 @@ from lancegate.core.errors import InvalidInput, LancegateError, Throttled
 from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import draining, writer_link
-from lancegate.door.writes import row_writes
+from lancegate.door.writes import committing, row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.writes.merges import Merge
 
@@ -37,8 +37,8 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
         return rows
     rows = incoming.with_computed(table, rows)
     if table.is_restricted or rows.nbytes > row_writes.SMALL_BYTES:
-        return commits.audited(table, _send(table, rows))
-    return commits.audited(table, _small_upserts.submit(row_writes.batching_key(table, rows), (table, rows)))
+        return committing.audited(table, _send(table, rows))
+    return committing.audited(table, _small_upserts.submit(row_writes.batching_key(table, rows), (table, rows)))
 
 
 def _send_together(upserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:

@@ -10,7 +10,7 @@ from lancegate.core.actions import Action
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing
-from lancegate.door.writes import row_writes
+from lancegate.door.writes import committing, row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
 
@@ -36,7 +36,7 @@ def apply(table: OpenTable, work_out: Callable[[OpenTable], AbstractContextManag
             version = edit.commit() if deleted or updated or inserted else current.version
             return Written(version, inserted, updated, deleted)
 
-    return commits.apply(table, commits.Change.ROWS, attempt)
+    return committing.apply(table, commits.Change.ROWS, attempt)
 
 
 def _delete(table: OpenTable, edit: editing.Editor, row_ids: pa.Array) -> int:

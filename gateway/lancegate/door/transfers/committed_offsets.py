@@ -21,6 +21,7 @@ from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.writes import committing
 from lancegate.engine.transfers import committed_offsets as engine
 from lancegate.engine.transfers.committed_offsets import Mark as Mark
 from lancegate.engine.writes.unique_keys import RepeatedKey as RepeatedKey
@@ -60,7 +61,7 @@ def append(
     """
     mark = Mark(after.sequence + 1, note)
 
-    def attempt(current: OpenTable) -> commits.Written:
+    def attempt(current: OpenTable) -> committing.Written:
         if _catch_up(current, row := _row(current, sink)) != after:
             raise Superseded
         with engine.MarkedAppend(
@@ -79,12 +80,12 @@ def append(
             version = edit.commit_marked(current.caller.user, sink, mark)
         with suppress(Superseded):  # another runner has found the commit first
             _copy(row, mark, version)
-        return commits.Written(version, inserted=0 if rows is None else len(rows))
+        return committing.Written(version, inserted=0 if rows is None else len(rows))
 
     table.expect(Action.INSERT)
     if _row(table, sink).version < table.version:
         read(table, sink)
-    commits.apply(table, Change.ROWS, attempt)
+    committing.apply(table, Change.ROWS, attempt)
     return mark
 
 

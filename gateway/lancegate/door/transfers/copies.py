@@ -27,6 +27,7 @@ from lancegate.door.catalogs import lifecycle, locating, reserving, stores
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.people import carrying
 from lancegate.door.reads import scanning
+from lancegate.door.writes import committing
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.transfers import copies
@@ -153,7 +154,7 @@ def _into_existing(
                 version = copies.append(commits.snapshot(current), written, caller.user, settings.SPOOL)
             return Written(version, inserted=copies.row_count(written))
 
-        return commits.apply(table, Change.REPLACE if replaces else Change.ROWS, attempt)
+        return committing.apply(table, Change.REPLACE if replaces else Change.ROWS, attempt)
     except BaseException as error:
         if not may_be_committed or isinstance(error, ConcurrentModification | RepeatedKey):
             discard(table.id, table.branch, outputs)

@@ -10,6 +10,7 @@ from lancegate.core.paging import Page, take_page
 from lancegate.core.versions import MAIN, Point, Version
 from lancegate.door.access import commits, metadata
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.writes import committing
 from lancegate.engine.versions import history
 from lancegate.records.catalog.models import Commit
 
@@ -64,16 +65,16 @@ def restore(table: OpenTable, to: At) -> int:
     """
     table.expect_unrestricted(Action.PUBLISH)
 
-    def attempt(current: OpenTable) -> commits.Written:
+    def attempt(current: OpenTable) -> committing.Written:
         wanted = current.moved_to(to if to.tag or to.branch else At(to.version, branch=current.branch))
         if wanted.branch != current.branch:
             raise InvalidInput(
                 f"That is {point_of(wanted)}, and only a version of {current.branch or MAIN} can be restored here. "
                 "To bring a branch to main, publish it."
             )
-        return commits.Written(history.restore(commits.snapshot(current), wanted.version, author=table.caller.user))
+        return committing.Written(history.restore(commits.snapshot(current), wanted.version, author=table.caller.user))
 
-    return commits.apply(table, commits.Change.REPLACE, attempt).version
+    return committing.apply(table, commits.Change.REPLACE, attempt).version
 
 
 def point_of(table: OpenTable) -> Point:

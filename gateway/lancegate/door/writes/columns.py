@@ -27,7 +27,7 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import view_guards
 from lancegate.door.people import carrying, lineage
-from lancegate.door.writes import row_writes
+from lancegate.door.writes import committing, row_writes
 from lancegate.engine.reads import scans
 from lancegate.engine.writes import alterations, primary_keys
 from lancegate.engine.writes.alterations import Alteration as Alteration
@@ -55,7 +55,7 @@ def open_to_alter(caller: Caller, ref: TableRef, at: At = LATEST, detail: str = 
 
 def change_schema(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
     table.expect_unrestricted(Action.ALTER_TABLE)
-    return commits.apply(table, Change.SCHEMA, lambda current: commits.Written(attempt(current))).version
+    return committing.apply(table, Change.SCHEMA, lambda current: committing.Written(attempt(current))).version
 
 
 def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:

@@ -20,7 +20,7 @@ from lancegate.core.spools import Spool, compacted, spooled
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
-from lancegate.door.writes import merge_conditions, row_writes
+from lancegate.door.writes import committing, merge_conditions, row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import merges
@@ -59,7 +59,9 @@ def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
             return outcome
         rows = rows if outcome is None else outcome
     with spooled(rows.schema, rows, settings.SPOOL) as source:  # before the write lock, and to read it again
-        return commits.apply(table, Change.ROWS, lambda current: _merge_in_current_types(current, table, source, plan))
+        return committing.apply(
+            table, Change.ROWS, lambda current: _merge_in_current_types(current, table, source, plan)
+        )
 
 
 def _merge_in_current_types(current: OpenTable, opened: OpenTable, source: Spool, plan: Merge) -> Written:

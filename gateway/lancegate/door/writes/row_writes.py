@@ -17,10 +17,11 @@ from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.spools import spooled
 from lancegate.door.access import commits, decisions, editing, idempotency, incoming, predicates
 from lancegate.door.access.commits import Change
-from lancegate.door.access.commits import Written as Written
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import computing, view_guards
 from lancegate.door.people import carrying
+from lancegate.door.writes import committing
+from lancegate.door.writes.committing import Written as Written
 from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine
@@ -49,8 +50,8 @@ def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False
     if not (ingest or table.is_restricted or table.caller.expects.kinds or idempotency.is_recorded(table.caller)):
         rows = incoming.in_memory_if_small(rows, SMALL_BYTES)
         if isinstance(rows, pa.Table):
-            return commits.audited(table, _small_inserts.submit(batching_key(table, rows), (table, rows)))
-    return commits.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
+            return committing.audited(table, _small_inserts.submit(batching_key(table, rows), (table, rows)))
+    return committing.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
 
 
 def _apply_spooled(
@@ -61,7 +62,7 @@ def _apply_spooled(
 ) -> Written:
     """The rows are read once to call a model without the write lock, and again to write them."""
     with spooled(rows.schema, incoming.batches_of(rows), settings.SPOOL) as spool:
-        return commits.apply(
+        return committing.apply(
             table, change, lambda current: attempt(current, pa.RecordBatchReader.from_batches(spool.schema, spool))
         )
 
@@ -75,7 +76,7 @@ def batching_key(table: OpenTable, rows: pa.Table) -> Hashable:
 def _insert_together(inserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
     all_rows = pa.concat_tables(rows for _, rows in inserts)
     counts = [(table, len(rows)) for table, rows in inserts]
-    return commits.apply_together(counts, lambda current: _insert(current, all_rows.to_reader(), ingest=False))
+    return committing.apply_together(counts, lambda current: _insert(current, all_rows.to_reader(), ingest=False))
 
 
 _small_inserts = Batcher(_insert_together)
@@ -107,7 +108,7 @@ def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = Fa
 
     if computing.is_slow(table.stored_schema):
         return _apply_spooled(table, Change.REPLACE, rows, attempt)
-    return commits.apply(table, Change.REPLACE, attempt, can_redo=False)
+    return committing.apply(table, Change.REPLACE, attempt, can_redo=False)
 
 
 def _shape(schema: pa.Schema, but: Container[str]) -> dict[str, pa.DataType]:
@@ -140,7 +141,7 @@ def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Sche
 
 def delete(table: OpenTable, where: Where) -> Written:
     """Delete the rows that the caller may see and that pass ``where``."""
-    return commits.apply(table, Change.ROWS, lambda current: _delete(current, _filter(where, current)))
+    return committing.apply(table, Change.ROWS, lambda current: _delete(current, _filter(where, current)))
 
 
 def _delete(current: OpenTable, where: str | None) -> Written:
@@ -154,7 +155,7 @@ def update(
     table: OpenTable, assignments: Mapping[str, str], where: Where = None, *, values: pa.Table | None = None
 ) -> Written:
     """Set columns to SQL expressions, and to the one row of ``values``, in the visible rows that pass ``where``."""
-    return commits.apply(
+    return committing.apply(
         table, Change.ROWS, lambda current: _update(current, assignments, _filter(where, current), values)
     )
 
@@ -258,7 +259,7 @@ def put_blob(
             edit.change(cell.schema, [with_place(cell, found)], ingest=True)
             return Written(edit.commit(), updated=1)
 
-    return commits.apply(table, Change.ROWS, attempt)
+    return committing.apply(table, Change.ROWS, attempt)
 
 
 def insert_with_file(
@@ -288,7 +289,7 @@ def insert_with_file(
             edit.append(incoming.Batches(new_row.schema, iter(new_row.to_batches())), ingest=True)
             return Written(edit.commit(), inserted=1)
 
-    return commits.apply(table, Change.ROWS, attempt)
+    return committing.apply(table, Change.ROWS, attempt)
 
 
 def _is_null(row: pa.Table, name: str) -> bool:

@@ -19,12 +19,12 @@ from lancegate.core.errors import SchemaMismatch, Throttled
 from lancegate.core.names import TableRef
 from lancegate.core.spools import spooled
 from lancegate.door.access import refreshing
-from lancegate.door.access.commits import Written
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import view_freshness, view_rows
 from lancegate.door.people import carrying
 from lancegate.door.reads import scanning
 from lancegate.door.sql import table_sources
+from lancegate.door.writes.committing import Written
 from lancegate.records.views.models import View
 from lancegate.services.automation.job_runs import JobRun
 from lancegate.services.sql import tracing
