@@ -109,5 +109,9 @@ def test_lance_reads_a_linked_data_file_and_a_deletion_file_of_ours(folder):
 def test_we_know_which_file_formats_take_blobs(tmp_path, version):
     dataset = lance.write_dataset(pa.table({"id": [1]}), tmp_path / "plain", data_storage_version=version)
     assert file_versions.is_legacy(dataset) == (version == "legacy")
-    with nullcontext() if file_versions.takes_blob_v2(dataset) else pytest.raises(OSError, match=r"(?i)blob"):
+    with (
+        nullcontext()
+        if file_versions.takes_blob_v2(dataset.data_storage_version)
+        else pytest.raises(OSError, match=r"(?i)blob")
+    ):
         lance.write_dataset(clips([b"a"]), tmp_path / "blobs", data_storage_version=version)

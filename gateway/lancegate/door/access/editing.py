@@ -8,6 +8,7 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
+from lancegate.core.row_streams import Batches, overlaid
 from lancegate.door.access import commits, incoming, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.computing import Computer
@@ -36,9 +37,9 @@ class Editor:
     def __exit__(self, *error: Any) -> None:
         self._edit.__exit__(*error)
 
-    def append(self, rows: incoming.Batches, *, ingest: bool = False) -> int:
+    def append(self, rows: Batches, *, ingest: bool = False) -> int:
         self._table.expect(Action.INSERT)
-        rows = incoming.completed(self._computer, rows, ingest=ingest)
+        rows = self._computer.adding(rows, ingest=ingest)
         return self._edit.append(rows.schema, incoming.insertable(self._table, rows), ingest=ingest)
 
     def change(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False) -> int:
@@ -72,15 +73,6 @@ class Editor:
         return self._edit.commit(self._table.caller.user)
 
 
-def overlaid(old: pa.Table, new: pa.Table | pa.RecordBatch) -> pa.Table:
-    """The new columns, and those of the old ones that they do not replace."""
-    rows = pa.table(new)
-    for field in old.schema:
-        if field.name not in new.schema.names:
-            rows = rows.append_column(field, old[field.name])
-    return rows
-
-
 def places(current: OpenTable, where: str | None, columns: Iterable[str] = ()) -> Iterator[pa.RecordBatch]:
     """These columns, the row id and the row address of each visible row that passes ``where``."""
     snapshot, rows = commits.snapshot(current), predicates._matching_rows(current, where)
@@ -110,7 +102,7 @@ def write_to_append(table: OpenTable, rows: pa.RecordBatchReader) -> list[copies
     """Check rows as for an insert and write their files, without the write lock. A later change commits them."""
     table.expect(Action.INSERT)
     computer = Computer(table, table._snapshot)
-    checked = incoming.insertable(table, incoming.completed(computer, incoming.for_table(table, rows)))
+    checked = incoming.insertable(table, computer.adding(incoming.for_table(table, rows)))
     written = copies.write(table._snapshot, checked.schema, checked)
     computer.finish()
     return written

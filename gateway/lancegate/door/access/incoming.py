@@ -1,15 +1,12 @@
-"""What rows must pass on their way into a table: its types, the caller's row filter, and the rules for blob URIs."""
+"""What rows must pass on their way into a table: the caller's row filter and masks, and the rules for blob URIs."""
 
 import functools
-import itertools
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core import computed, conforming
+from lancegate.core import computed, conforming, row_streams
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
@@ -17,6 +14,7 @@ from lancegate.core.conforming import Reference, VetReference
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.names import TableRef
 from lancegate.core.quoting import quote_column
+from lancegate.core.row_streams import Batches
 from lancegate.core.spools import compacted
 from lancegate.door.access import decisions, predicates, rules
 from lancegate.door.access.tables import OpenTable
@@ -25,7 +23,6 @@ from lancegate.door.derived import computing
 from lancegate.engine.blobs.blob_sources import vetted_file
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.reads import scratch
-from lancegate.engine.transfers import committed_offsets
 from lancegate.engine.writes import merges, unique_keys
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.iam.evaluator import Decision
@@ -33,17 +30,6 @@ from lancegate.records.iam.evaluator import Decision
 OUTSIDE_FILTER = "A row would lie outside the row filter."
 HIDDEN_KEY = "A primary key belongs to a row outside the row filter."
 _CHECKED_AT_ONCE = 16 * 2**20  # bytes
-
-
-@dataclass(frozen=True)
-class Batches:
-    """Like a ``RecordBatchReader``, but what the batches raise reaches the reader as it is."""
-
-    schema: pa.Schema
-    batches: Iterator[pa.RecordBatch]
-
-    def __iter__(self) -> Iterator[pa.RecordBatch]:
-        return self.batches
 
 
 def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bool = False) -> VetReference:
@@ -69,43 +55,6 @@ def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bo
     return vet
 
 
-def conformed(rows: pa.RecordBatchReader, schema: pa.Schema, vet: VetReference) -> Batches:
-    typed = conforming.target_schema(rows.schema, schema)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        with _reading():
-            for batch in rows:
-                yield conforming.conformed(batch, typed, vet)
-
-    return Batches(typed, batches())
-
-
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowInvalid, OSError) as error:
-        raise InvalidInput(f"The Arrow stream is broken or cut off: {error}") from error
-
-
-def batches_of(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
-    with _reading():
-        for batch in rows:
-            batch.validate(full=True)
-            yield batch
-
-
-def in_memory_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
-    """All the rows if they take no more than this, and otherwise a reader that still gives them all."""
-    batches, size = [], 0
-    with _reading():
-        for batch in filter(len, rows):
-            batches.append(batch)
-            if (size := size + batch.nbytes) > most_bytes:
-                return pa.RecordBatchReader.from_batches(rows.schema, itertools.chain(batches, rows))
-    return pa.Table.from_batches(batches, rows.schema)
-
-
 def for_table(
     table: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema | None = None, *, ingest: bool = False
 ) -> Batches:
@@ -115,31 +64,13 @@ def for_table(
     """
     vet = reference_vetter(table.caller, table.ref, table.record.catalog, ingest)
     schema = table.stored_schema if schema is None else schema
-    typed = conformed(rows, schema, vet)
-    given = computed.given_schema(typed.schema)
-    if not (others := [name for name in typed.schema.names if name not in given.names]):
-        return typed
-    computing.check_settable(schema, () if given.names else others)
-
-    def batches() -> Iterator[pa.RecordBatch]:
-        for batch in typed:
-            computing.check_settable(schema, [name for name in others if batch[name].null_count < len(batch)])
-            yield batch.select(given.names)
-
-    return Batches(given, batches())
-
-
-def completed(computer: computing.Computer, rows: Batches, *, ingest: bool = False) -> Batches:
-    """New rows from ``for_table``, with their computed columns."""
-    schema, batches = computer.adding(rows.schema, rows, ingest=ingest)
-    return Batches(schema, iter(batches))
+    return computing.without_computed(row_streams.conformed(rows, schema, vet), schema)
 
 
 def with_computed(table: OpenTable, rows: pa.Table) -> pa.Table:
-    """As ``completed``, for rows that are written without an ``Editor``. They may hold what the caller must not see."""
+    """Completes rows that are written without an ``Editor``. They may then hold what the caller must not see."""
     computer = computing.Computer(table, table._snapshot)
-    schema, batches = computer.adding(rows.schema, rows.to_batches(), reusing=True)
-    whole = pa.Table.from_batches(batches, schema)
+    whole = computer.adding(Batches.of(rows), reusing=True).read_all()
     computer.finish()
     return whole
 
@@ -234,11 +165,6 @@ def check_upsert(table: OpenTable, rows: pa.Table) -> None:
     check_no_hidden_keys(table, rows)
     if table.masks and len(merges.matches(table._snapshot, rows.select(primary_key(table.stored_schema)))):
         check_unmasked(table, computed.given_schema(rows.schema).names)
-
-
-def try_writing(table: OpenTable, rows: pa.Table) -> None:
-    """Writes to memory, to find the values that only Lance refuses."""
-    committed_offsets.try_writing(table._snapshot, rows)
 
 
 def keys_are_new(table: OpenTable, keys: pa.Table) -> pa.Array:

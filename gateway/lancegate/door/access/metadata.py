@@ -1,14 +1,11 @@
 """What any handle may learn of the whole table. No answer holds a cell's value, and a filtered caller's answers hold
 no count of rows, except in the last section."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar
 from uuid import UUID
-
-import pyarrow as pa
 
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import split_path
@@ -20,7 +17,6 @@ from lancegate.door.access import snapshots, tables
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.people import lineage
 from lancegate.engine import fragments
-from lancegate.engine.format import file_versions
 from lancegate.engine.lsm import compaction, specs, state
 from lancegate.engine.reads import scans, text_search
 from lancegate.engine.transfers import committed_offsets, copies
@@ -32,10 +28,6 @@ from lancegate.engine.writes import transactions
 from lancegate.records.catalog.models import Table
 
 Reference = TypeVar("Reference", Tag, Branch)
-
-_HANGUL = re.compile("[\uac00-\ud7a3]")
-_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
-_SAMPLE_ROWS = 1000
 
 
 # Versions
@@ -76,10 +68,7 @@ def versions(table: OpenTable, numbers: list[int]) -> list[Version]:
 
 
 def version_at(table: OpenTable, when: datetime) -> int | None:
-    """The one that was the latest then. None if there was none yet, or if a vacuum may have removed it."""
-    timeline = Timeline(table._snapshot)
-    earlier = timeline.versions[: timeline.count_until(when)]
-    return earlier[-1] if earlier and (earlier[-1] == table.version or earlier[-1] + 1 in timeline.versions) else None
+    return Timeline(table._snapshot).version_at(when)
 
 
 def column_lineage(table: OpenTable) -> lineage.View:
@@ -132,12 +121,8 @@ def has_stable_row_ids(table: OpenTable) -> bool:
     return table._snapshot.dataset.has_stable_row_ids
 
 
-def has_legacy_format(table: OpenTable) -> bool:
-    return file_versions.is_legacy(table._snapshot.dataset)
-
-
-def needs_newer_format(table: OpenTable, schema: pa.Schema) -> bool:
-    return copies.needs_newer_format(table._snapshot, schema)
+def storage_version(table: OpenTable) -> str:
+    return table._snapshot.dataset.data_storage_version
 
 
 def column_layout(table: OpenTable) -> object:
@@ -232,6 +217,4 @@ def next_row_id(table: OpenTable) -> int:
 
 def scripts_for_planning(table: OpenTable, column: str) -> tuple[float, bool]:
     """Of a sample of an unmasked column: the fraction that holds Korean, and whether any is Chinese or Japanese."""
-    sample = engine_indexes.text_sample(table._snapshot, table.clear_field(column).name, _SAMPLE_ROWS)
-    korean = sum(1 for text in sample if _HANGUL.search(text))
-    return korean / max(len(sample), 1), any(map(_HAN_OR_KANA.search, sample))
+    return engine_indexes.scripts_in(table._snapshot, table.clear_field(column).name)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.core import computed, conforming, locks
+from lancegate.core import computed, conforming, locks, row_streams
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import widened
@@ -76,7 +76,7 @@ def create_table(
                     with polaris_entries.removing(stub):
                         stub.delete()
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
-        typed = incoming.conformed(rows, schema, vet)
+        typed = row_streams.conformed(rows, schema, vet)
         with reserving.new_table(caller, catalog, ref, properties) as record:
             carrying.carry(record.id, flows)
             version = engine.create(

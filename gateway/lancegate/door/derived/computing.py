@@ -21,6 +21,7 @@ from django.db.models import QuerySet
 from lancegate.core import computed, conforming
 from lancegate.core.columns import is_binary, is_blob, primary_key
 from lancegate.core.errors import Conflict, Forbidden, InvalidInput, NotFound
+from lancegate.core.row_streams import Batches
 from lancegate.core.spools import spooled
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import formulas, functions
@@ -35,7 +36,6 @@ from lancegate.engine.writes import edits
 from lancegate.records.derived.models import ComputedValue, FailedValue
 
 Result = TypeVar("Result")
-Batches = Iterable[pa.RecordBatch]
 
 _POSTPONEMENTS = 3  # after these, others keep changing the rows, and the rest is computed under the lock
 _pending: ContextVar[tuple[Answers, ExitStack] | None] = ContextVar("pending", default=None)
@@ -70,6 +70,21 @@ def check_settable(schema: pa.Schema, names: Collection[str]) -> None:
     for name, declaration in computed.declared(schema).items():
         if name in names:
             raise InvalidInput(f"The column {name!r} is computed from {', '.join(declaration.inputs)}: leave it out.")
+
+
+def without_computed(rows: Batches, schema: pa.Schema) -> Batches:
+    """New rows may give a computed column only as nulls."""
+    given = computed.given_schema(rows.schema)
+    if not (others := [name for name in rows.schema.names if name not in given.names]):
+        return rows
+    check_settable(schema, () if given.names else others)
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        for batch in rows:
+            check_settable(schema, [name for name in others if batch[name].null_count < len(batch)])
+            yield batch.select(given.names)
+
+    return Batches(given, batches())
 
 
 def remember(table_id: UUID, good: Iterable[int], failed: dict[int, str], job_id: UUID | None = None) -> None:
@@ -130,14 +145,16 @@ class Computer:
         self._good: list[np.ndarray] = []
         self._failed: dict[int, str] = {}
 
-    def adding(
-        self, given: pa.Schema, batches: Batches, *, ingest: bool = False, reusing: bool = False
-    ) -> tuple[pa.Schema, Batches]:
+    def adding(self, rows: Batches, *, ingest: bool = False, reusing: bool = False) -> Batches:
         """New rows, with every computed column. ``reusing`` is for those that may replace the row with their key."""
+        given = rows.schema
         self._key = primary_key(self._schema) if reusing and set(primary_key(self._schema)) <= set(given.names) else []
-        return self._completed(given, batches, list(computed.declared(self._schema)), ingest, is_new=True)
+        schema, batches = self._completed(given, rows, list(computed.declared(self._schema)), ingest, is_new=True)
+        return Batches(schema, iter(batches))
 
-    def changing(self, given: pa.Schema, batches: Batches, *, ingest: bool = False) -> tuple[pa.Schema, Batches]:
+    def changing(
+        self, given: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False
+    ) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
         """New values for stored rows, with the columns that are made from them. Each batch says which rows."""
         return self._completed(given, batches, formulas.dependents(self._schema, given.names), ingest, is_new=False)
 
@@ -147,8 +164,8 @@ class Computer:
             self._good, self._failed = [], {}
 
     def _completed(
-        self, given: pa.Schema, batches: Batches, names: list[str], ingest: bool, *, is_new: bool
-    ) -> tuple[pa.Schema, Batches]:
+        self, given: pa.Schema, batches: Iterable[pa.RecordBatch], names: list[str], ingest: bool, *, is_new: bool
+    ) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
         check_settable(self._schema, given.names)
         if not names:
             return given, batches
@@ -160,7 +177,9 @@ class Computer:
         complete = partial(self._complete, schema=schema, due=due, ingest=ingest, is_new=is_new)
         return schema, self._each(edits.in_slices(batches, min(formula.rows_at_once for formula in due)), complete)
 
-    def _each(self, batches: Iterator[pa.RecordBatch], complete: Callable[[pa.RecordBatch], pa.RecordBatch]) -> Batches:
+    def _each(
+        self, batches: Iterator[pa.RecordBatch], complete: Callable[[pa.RecordBatch], pa.RecordBatch]
+    ) -> Iterable[pa.RecordBatch]:
         for batch in batches:
             try:
                 done = complete(batch)
@@ -236,6 +255,6 @@ class Computer:
         return outcome.values
 
 
-def _run_through(complete: Callable[[pa.RecordBatch], pa.RecordBatch], batches: Batches) -> None:
+def _run_through(complete: Callable[[pa.RecordBatch], pa.RecordBatch], batches: Iterable[pa.RecordBatch]) -> None:
     for batch in batches:
         complete(batch)

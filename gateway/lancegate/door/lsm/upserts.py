@@ -6,7 +6,7 @@ import time
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import computed
+from lancegate.core import computed, row_streams
 from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.columns import primary_key
@@ -30,7 +30,7 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
             raise _refusal(reason)
         return reader
     table.expect(Action.INSERT, Action.UPDATE, Action.SELECT)
-    rows = incoming.in_memory_if_small(reader, limit := settings.LSM_MAX_UPSERT_BYTES)
+    rows = row_streams.in_memory_if_small(reader, limit := settings.LSM_MAX_UPSERT_BYTES)
     if not isinstance(rows, pa.Table):
         if plan.use_lsm:
             raise _refusal(f"It takes at most {limit} bytes a call (LANCEGATE_LSM_MAX_UPSERT_BYTES).")

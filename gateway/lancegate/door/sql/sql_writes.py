@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lancegate.core.actions import Action
+from lancegate.core.row_streams import Batches
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing
@@ -50,7 +51,7 @@ def _change(table: OpenTable, edit: editing.Editor, rows: pa.RecordBatchReader) 
     computing.check_settable(table.stored_schema, given.names)
     incoming.check_unmasked(table, given.names)  # even if no row matches
 
-    def typed(batches: list[pa.RecordBatch]) -> incoming.Batches:
+    def typed(batches: list[pa.RecordBatch]) -> Batches:
         return incoming.for_table(table, pa.RecordBatchReader.from_batches(given, batches))
 
     def changed() -> Iterator[pa.RecordBatch]:

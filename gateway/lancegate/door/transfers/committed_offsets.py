@@ -18,6 +18,7 @@ from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.row_streams import Batches
 from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
@@ -68,14 +69,12 @@ def append(
             commits.snapshot(current), settings.SPOOL, current.record.catalog.external_bases
         ) as edit:
             if rows is not None:
-                given = incoming.for_table(current, rows.to_reader())
-                whole = incoming.with_computed(current, pa.Table.from_batches(given, given.schema))
-                typed = incoming.insertable(current, incoming.Batches(whole.schema, iter(whole.to_batches())))
-                batches = iter(typed)
+                whole = incoming.with_computed(current, incoming.for_table(current, rows.to_reader()).read_all())
+                typed = incoming.insertable(current, Batches.of(whole))
                 if upsert:
                     check_upsert(current)
-                    batches = iter(edit.make_way(pa.Table.from_batches(batches, typed.schema)).to_batches())
-                edit.append(typed.schema, batches)
+                    typed = Batches.of(edit.make_way(typed.read_all()))
+                edit.append(typed.schema, typed)
             _update(row, pending={"note": note, "files": edit.files})
             version = edit.commit_marked(current.caller.user, sink, mark)
         with suppress(Superseded):  # another runner has found the commit first

@@ -12,7 +12,7 @@ from typing import Any
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import conforming
+from lancegate.core import conforming, row_streams
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
@@ -29,6 +29,7 @@ from lancegate.door.people import carrying
 from lancegate.door.reads import scanning
 from lancegate.door.writes import committing
 from lancegate.door.writes.row_writes import Written
+from lancegate.engine.format import file_versions
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.transfers import copies
 from lancegate.engine.writes import datasets as engine_writes
@@ -68,7 +69,7 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
     if source.record.catalog.read_only and source.has_fresh_rows():
         return "the source has fresh rows, which cannot be checkpointed in a read-only catalog."
     if isinstance(target, OpenTable):
-        if primary_key(target.schema) and metadata.has_legacy_format(target):
+        if primary_key(target.schema) and metadata.storage_version(target) == file_versions.LEGACY:
             return _LEGACY_KEYS
         has_hidden_keys = target.is_filtered and primary_key(target.schema)
         return "under a row filter, primary keys are checked while no other writer runs." if has_hidden_keys else None
@@ -76,11 +77,12 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
         return None
     if job_targets.find(target.ref) is None:
         return "the name belongs to a table that is only declared." if locating.exists(target.ref) else None
-    if target.mode is CreateMode.OVERWRITE and metadata.needs_newer_format(_to_replace(target), schema):
+    if target.mode is not CreateMode.OVERWRITE:
+        return None
+    storage_version = metadata.storage_version(_to_replace(target))
+    if copies.needs_newer_format(storage_version, schema):
         return "blobs need a newer storage format than the table has."
-    if target.mode is CreateMode.OVERWRITE and primary_key(schema) and metadata.has_legacy_format(_to_replace(target)):
-        return _LEGACY_KEYS
-    return None
+    return _LEGACY_KEYS if primary_key(schema) and storage_version == file_versions.LEGACY else None
 
 
 def copy(source: OpenTable, target: Target, schema: pa.Schema, flows: carrying.Flows, work: Work) -> Written:
@@ -236,7 +238,7 @@ def write_partition(target: Target, plan: Plan, schema: pa.Schema, batches: Iter
     elif plan["target"]["is_new"]:
         record, decision = _reserved(target, plan)
         vet = incoming.reference_vetter(target.caller, target.ref, record.catalog)
-        typed = incoming.conformed(rows, rows.schema, vet)
+        typed = row_streams.conformed(rows, rows.schema, vet)
         checked = incoming.inside_filter(target.caller, target.ref, decision, typed)
         written = copies.write(stores.location_of(record), typed.schema, checked)
     else:

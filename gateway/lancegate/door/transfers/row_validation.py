@@ -12,9 +12,11 @@ from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.json_rows import rows_from_json
-from lancegate.door.access import incoming
+from lancegate.core.row_streams import Batches
+from lancegate.door.access import incoming, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning
+from lancegate.engine.writes import datasets
 from lancegate.engine.writes.primary_keys import Key
 
 _AT_ONCE = 1024
@@ -54,11 +56,11 @@ def validate(
         """Halves a part that is refused until the records at fault stand alone."""
         try:
             rows = rows_from_json([columns | part[0][1], *(values for _, values in part[1:])], schema)
-            typed = pa.Table.from_batches(list(incoming.for_table(table, rows.to_reader())))
+            typed = incoming.for_table(table, rows.to_reader()).read_all()
             typed = incoming.with_computed(table, typed) if must_compute else typed
-            list(incoming.insertable(table, incoming.Batches(typed.schema, iter(typed.to_batches()))))
+            list(incoming.insertable(table, Batches.of(typed)))
             if trial:
-                incoming.try_writing(table, typed)
+                datasets.try_writing(typed, metadata.storage_version(table))
         except (InvalidInput, Forbidden, RecursionError) as error:
             if len(part) > 1:
                 return accepted(part[: len(part) // 2]) + accepted(part[len(part) // 2 :])

@@ -16,6 +16,7 @@ from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
 from lancegate.core.modules import gather
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.row_streams import Batches
 from lancegate.core.spools import Spool, compacted, spooled
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
@@ -127,7 +128,7 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: editing.
     if plan.insert:
         is_new = pc.invert(pc.is_in(pa.arange(0, len(keys)), pairs[SOURCE_ROW].unique()))
         if pc.any(is_new).as_py():
-            inserted = edit.append(incoming.Batches(source.schema, _new_rows(source, is_new)))
+            inserted = edit.append(Batches(source.schema, _new_rows(source, is_new)))
     check_deadline(plan.deadline)
     return Written(edit.commit(), inserted, updated, deleted)
 

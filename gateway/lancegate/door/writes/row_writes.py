@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import computed, conforming
+from lancegate.core import computed, conforming, row_streams
 from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller
@@ -14,6 +14,7 @@ from lancegate.core.columns import contains_blob, is_binary, is_blob, widened
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
 from lancegate.core.expressions import Kind, scan
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.row_streams import Batches, overlaid
 from lancegate.core.spools import spooled
 from lancegate.door.access import commits, decisions, editing, idempotency, incoming, predicates
 from lancegate.door.access.commits import Change
@@ -48,7 +49,7 @@ def insert(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False
     if computing.is_slow(table.stored_schema):
         return _apply_spooled(table, Change.ROWS, rows, lambda current, again: _insert(current, again, ingest))
     if not (ingest or table.is_restricted or table.caller.expects.kinds or idempotency.is_recorded(table.caller)):
-        rows = incoming.in_memory_if_small(rows, SMALL_BYTES)
+        rows = row_streams.in_memory_if_small(rows, SMALL_BYTES)
         if isinstance(rows, pa.Table):
             return committing.audited(table, _small_inserts.submit(batching_key(table, rows), (table, rows)))
     return committing.apply(table, Change.ROWS, lambda current: _insert(current, rows, ingest), can_redo=False)
@@ -61,7 +62,7 @@ def _apply_spooled(
     attempt: Callable[[OpenTable, pa.RecordBatchReader], Written],
 ) -> Written:
     """The rows are read once to call a model without the write lock, and again to write them."""
-    with spooled(rows.schema, incoming.batches_of(rows), settings.SPOOL) as spool:
+    with spooled(rows.schema, row_streams.validated(rows), settings.SPOOL) as spool:
         return committing.apply(
             table, change, lambda current: attempt(current, pa.RecordBatchReader.from_batches(spool.schema, spool))
         )
@@ -120,7 +121,7 @@ def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Sche
     conforming.check_new_columns(schema)
     view_guards.check_columns_free(current, set(current.stored_schema.names) - set(schema.names))
     computer, sizes = computing.Computer(current, commits.snapshot(current), schema), []
-    typed = incoming.completed(computer, incoming.for_table(current, rows, schema, ingest=ingest), ingest=ingest)
+    typed = computer.adding(incoming.for_table(current, rows, schema, ingest=ingest), ingest=ingest)
 
     def counted() -> Iterator[pa.RecordBatch]:
         for batch in typed:
@@ -174,14 +175,14 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
     computed = pa.schema(field for field in schema if field.name in checked)
     inputs = columns_named(table.clear_schema, checked.values())
     matching = editing.places(table, where, inputs)
-    constants = pa.table({}) if values is None else pa.Table.from_batches(incoming.for_table(table, values.to_reader()))
+    constants = pa.table({}) if values is None else incoming.for_table(table, values.to_reader()).read_all()
     vet = incoming.reference_vetter(table.caller, table.ref, table.record.catalog)
 
     def changed() -> Iterator[pa.RecordBatch]:
         for batch in edits.in_slices(matching, max(_VALUES_AT_ONCE // max(constants.nbytes, 1), 1)):
             new = constants.take(pa.repeat(0, len(batch))) if constants.num_columns else pa.table(batch.select([]))
             if checked:
-                new = editing.overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
+                new = overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
             typed = conforming.conformed(new.combine_chunks().to_batches()[0], schema, vet)
             yield with_place(typed, batch)
 
@@ -281,12 +282,11 @@ def insert_with_file(
         if given.num_columns:
             others = conforming.target_schema(given.schema, stored)
             values = conforming.conformed(row.combine_chunks().to_batches()[0], others, refuse_uri)
-            new_row = editing.overlaid(pa.table(values), new_row)
-        new_rows = incoming.Batches(new_row.schema, iter(new_row.to_batches()))
+            new_row = overlaid(pa.table(values), new_row)
         if computed.declared(stored).keys().isdisjoint(incoming.filter_columns(current)):
-            list(incoming.insertable(current, new_rows))  # to refuse it before the file is copied
+            list(incoming.insertable(current, Batches.of(new_row)))  # to refuse it before the file is copied
         with editing.Editor(current) as edit:
-            edit.append(incoming.Batches(new_row.schema, iter(new_row.to_batches())), ingest=True)
+            edit.append(Batches.of(new_row), ingest=True)
             return Written(edit.commit(), inserted=1)
 
     return committing.apply(table, Change.ROWS, attempt)

@@ -13,7 +13,7 @@ from lancegate.engine.failures import translated
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions.history import COMMITTED_OFFSETS
-from lancegate.engine.writes import datasets, primary_keys, transactions, unique_keys
+from lancegate.engine.writes import primary_keys, transactions, unique_keys
 from lancegate.engine.writes.edits import Edit
 
 
@@ -65,14 +65,3 @@ def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | N
 def holds_any(snapshot: Snapshot, files: Collection[str]) -> bool:
     with translated():
         return any(file.path in files for part in snapshot.dataset.get_fragments() for file in part.metadata.files)
-
-
-def try_writing(snapshot: Snapshot, rows: pa.Table) -> None:
-    """Raises what writing these rows to the table would, for the values that only Lance refuses."""
-    with transactions.writing():
-        lance.write_dataset(
-            rows,
-            f"memory://{uuid.uuid4().hex}",
-            data_storage_version=snapshot.dataset.data_storage_version,  # type: ignore[arg-type]
-            **datasets.blob_options(ingest=False),
-        )

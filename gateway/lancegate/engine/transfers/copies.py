@@ -52,8 +52,8 @@ def layout(snapshot: Snapshot) -> str:
     return f"{snapshot.dataset.data_storage_version} {described}"
 
 
-def needs_newer_format(snapshot: Snapshot, schema: pa.Schema) -> bool:
-    return any(map(contains_blob, schema)) and not file_versions.takes_blob_v2(snapshot.dataset)
+def needs_newer_format(storage_version: str, schema: pa.Schema) -> bool:
+    return any(map(contains_blob, schema)) and not file_versions.takes_blob_v2(storage_version)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Describes, builds, refreshes and drops indexes. Only the commit needs the write lock, not the build."""
 
 import functools
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -22,6 +23,10 @@ from lancegate.engine.writes.transactions import writing
 
 # Told the stage and how much of it is done, from 0 to 1.
 OnStage = Callable[[str, float], None]
+
+_HANGUL = re.compile("[\uac00-\ud7a3]")
+_HAN_OR_KANA = re.compile("[\u3040-\u30ff\u3400-\u9fff]")
+_SAMPLE_ROWS = 1000
 
 
 @dataclass(frozen=True)
@@ -92,13 +97,15 @@ def segment_ids(snapshot: Snapshot) -> set[str]:
         return {str(segment.uuid) for index in _described(snapshot) for segment in index.segments}
 
 
-def text_sample(snapshot: Snapshot, column: str, count: int) -> list[str]:
-    """Values from all over a top-level column that holds text at some depth."""
+def scripts_in(snapshot: Snapshot, column: str) -> tuple[float, bool]:
+    """Of a sample of a column with text at some depth: the fraction in Korean, and whether any has Han or kana."""
     with translated():
         rows = snapshot.dataset.count_rows()
-        offsets = list(range(0, rows, max(rows // count, 1)))
+        offsets = list(range(0, rows, max(rows // _SAMPLE_ROWS, 1)))
         values = snapshot.dataset.take(offsets, [column])[column] if offsets else pa.array([])
-    return [str(value) for value in values.to_pylist() if value]
+    sample = [str(value) for value in values.to_pylist() if value]
+    korean = sum(1 for text in sample if _HANGUL.search(text))
+    return korean / max(len(sample), 1), any(map(_HAN_OR_KANA.search, sample))
 
 
 def build_segment(

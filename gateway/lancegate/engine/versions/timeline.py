@@ -26,3 +26,10 @@ class Timeline:
     def count_until(self, when: datetime) -> int:
         """How many of the versions had been committed by then."""
         return bisect.bisect_right(self.versions, when, key=self.time_of)
+
+    def version_at(self, when: datetime) -> int | None:
+        """The one that was the latest then. None if there was none yet, or if a vacuum may have removed it."""
+        if not (count := self.count_until(when)):
+            return None
+        last = self.versions[count - 1]
+        return last if last == self._snapshot.version or last + 1 in self.versions else None

@@ -85,7 +85,7 @@ def overwrite(
 ) -> int:
     dataset = snapshot.own_dataset()
     has_blob_v2 = any(contains_blob(field) and field.type.num_fields for field in schema)
-    is_too_old = has_blob_v2 and not file_versions.takes_blob_v2(dataset)
+    is_too_old = has_blob_v2 and not file_versions.takes_blob_v2(dataset.data_storage_version)
     with feeding(schema, unique_keys.unique(schema, batches, spool_folder)) as rows:
         return lance.write_dataset(
             rows,
@@ -133,3 +133,14 @@ def remove_if_empty(folder: Location) -> None:
     if folder.s3 is None:  # S3 has no folders to leave behind
         with suppress(OSError):
             os.rmdir(folder.uri)
+
+
+def try_writing(rows: pa.Table, storage_version: str) -> None:
+    """Raises what writing these rows to a table would, for the values that only Lance refuses."""
+    with transactions.writing():
+        lance.write_dataset(
+            rows,
+            f"memory://{uuid.uuid4().hex}",
+            data_storage_version=storage_version,  # type: ignore[arg-type]
+            **blob_options(ingest=False),
+        )
