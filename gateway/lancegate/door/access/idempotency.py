@@ -24,7 +24,7 @@ from lancegate.door.access import commits, snapshots
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import transactions
-from lancegate.engine.writes.transactions import Counts, Written
+from lancegate.engine.writes.transactions import Counts, Undecided, Written
 from lancegate.records.catalog.models import IdempotencyRecord, Table
 
 logger = logging.getLogger(__name__)
@@ -39,11 +39,14 @@ def earlier_write(caller: Caller) -> Written | None:
         or (record := IdempotencyRecord.objects.filter(digest=caller.request.step).first()) is None
     ):
         return None
-    if record.version_before is not None and not _decide(record, _after_fencing(record, caller.user)):
+    try:
+        if record.version_before is not None:
+            _decide(record, _after_fencing(record, caller.user))
+    except Undecided:
         raise Conflict(
             "This request was interrupted as it committed, and the versions that would tell whether it took effect are "
             "gone. Look at the table before you send it under another x-request-id."
-        )
+        ) from None
     if record.written is None:
         return None
     caller.request.advance()
@@ -75,17 +78,14 @@ def _after_fencing(record: IdempotencyRecord, author: str) -> Snapshot | None:
     return snapshots.snapshot_of(table, At(branch=record.branch))
 
 
-def _decide(record: IdempotencyRecord, snapshot: Snapshot | None) -> bool:
-    """A record whose commit is found keeps the outcome, and one whose commit never happened goes. False if neither."""
-    is_certain, undecided = True, IdempotencyRecord.objects.filter(digest=record.digest, version_before__isnull=False)
-    if snapshot is not None:
-        written, is_certain = transactions.find_request(snapshot, record.version_before or 0, record.digest)
-        record.written = written and asdict(written)
-    if record.written is not None:
-        undecided.update(written=record.written, version_before=None)
-    elif is_certain:
-        undecided.delete()
-    return is_certain
+def _decide(record: IdempotencyRecord, snapshot: Snapshot | None) -> None:
+    """A record whose commit is found keeps the outcome, and one whose commit never happened goes."""
+    pending = IdempotencyRecord.objects.filter(digest=record.digest, version_before__isnull=False)
+    if snapshot and (written := transactions.find_request(snapshot, record.version_before or 0, record.digest)):
+        record.written = asdict(written)
+        pending.update(written=record.written, version_before=None)
+    else:
+        pending.delete()
 
 
 def recover(table: OpenTable) -> None:
@@ -93,7 +93,8 @@ def recover(table: OpenTable) -> None:
     for record in IdempotencyRecord.objects.filter(
         version_before__lt=table.version, table_id=table.id, branch=table.branch
     ):
-        _decide(record, commits.snapshot(table))
+        with suppress(Undecided):
+            _decide(record, commits.snapshot(table))
 
 
 @contextmanager

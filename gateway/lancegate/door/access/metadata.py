@@ -1,11 +1,10 @@
 """What any handle may learn of the whole table. No answer holds a cell's value, and a filtered caller's answers hold
 no count of rows, except in the last section."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
 from typing import NamedTuple, TypeVar
-from uuid import UUID
 
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import split_path
@@ -80,13 +79,10 @@ def latest_in_force(table: OpenTable, numbers: Collection[int]) -> int | None:
     return history.latest_in_force(table._snapshot, numbers)
 
 
-def find_commit(table: OpenTable, after: int, test: Callable[[Mapping[str, str]], bool]) -> transactions.Search:
-    """The first commit after that version whose properties pass the test."""
-    return transactions.find(table._snapshot, after, test)
-
-
-def last_sink_mark(table: OpenTable, sink: UUID, after: int) -> tuple[committed_offsets.Mark | None, bool]:
-    return committed_offsets.last_mark(table._snapshot, sink, after)
+def find_commit(
+    table: OpenTable, after: int, is_wanted: Callable[[transactions.Properties], object], *, newest: bool = False
+) -> transactions.Landed | None:
+    return transactions.find(table._snapshot, after, is_wanted, newest=newest)
 
 
 def holds_any_file(table: OpenTable, files: Collection[str]) -> bool:

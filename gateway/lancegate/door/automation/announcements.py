@@ -81,8 +81,10 @@ def _commit(pending: PendingEvent, record: Table) -> Data | None:
         return None
     if data["change"] not in _NAME_THEIR_AUTHOR:
         return {"version": snapshot.version, **data}
-    search = transactions.find(
-        snapshot, pending.version_before, lambda noted: noted.get(transactions.AUTHOR) == data["user"], newest=True
-    )
-    is_absent = search.version is None and search.is_certain
-    return None if is_absent else {"version": search.version or snapshot.version, **data}
+    try:
+        landed = transactions.find(
+            snapshot, pending.version_before, lambda noted: noted.get(transactions.AUTHOR) == data["user"], newest=True
+        )
+    except transactions.Undecided:  # an event too many does less harm than a lost one
+        return {"version": snapshot.version, **data}
+    return {"version": landed.version, **data} if landed else None

@@ -25,6 +25,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.writes import committing
 from lancegate.engine.transfers import committed_offsets as engine
 from lancegate.engine.transfers.committed_offsets import Mark as Mark
+from lancegate.engine.writes.transactions import Properties, Undecided
 from lancegate.engine.writes.unique_keys import RepeatedKey as RepeatedKey
 from lancegate.records.sinks.models import CommittedOffsets
 
@@ -130,15 +131,22 @@ def _catch_up(table: OpenTable, row: CommittedOffsets) -> Mark:
     if row.version == table.version and row.pending is None:
         return Mark(row.sequence, row.note)
     seen = row.version if row.version <= table.version else 0  # another program has made the table anew
-    found, is_certain = metadata.last_sink_mark(table, row.sink_id, seen)
-    if found is not None and found.sequence > row.sequence:
-        _copy(row, found, table.version)
-    elif row.pending is None or is_certain:
-        _update(row, version=table.version, pending=None)
-    elif metadata.holds_any_file(table, row.pending["files"]):
-        _copy(row, Mark(row.sequence + 1, row.pending["note"]), table.version)
+
+    def later(noted: Properties) -> Mark | None:
+        mark = engine.mark_in(noted, row.sink_id)
+        return mark if mark and mark.sequence > row.sequence else None
+
+    try:
+        landed = metadata.find_commit(table, seen, later, newest=True)
+        mark = later(landed.properties) if landed else None
+    except Undecided:  # the data files of a pending commit may still show that it landed
+        mark = Mark(row.sequence + 1, row.pending["note"]) if row.pending else None
+        if row.pending and not metadata.holds_any_file(table, row.pending["files"]):
+            raise InDoubt(str(table.ref), Mark(row.sequence, row.note), row.pending["note"]) from None
+    if mark:
+        _copy(row, mark, table.version)
     else:
-        raise InDoubt(str(table.ref), Mark(row.sequence, row.note), row.pending["note"])
+        _update(row, version=table.version, pending=None)
     return Mark(row.sequence, row.note)
 
 

@@ -7,40 +7,37 @@ from lancegate.core.versions import Branch
 from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.versions import history
+from lancegate.engine.writes.transactions import Undecided
 from lancegate.records.publishing.models import Publication
 
 
 def recover(main: OpenTable) -> None:
     """Decide each publish that was interrupted. Only under the write lock, where none can be under way."""
     for pending in Publication.objects.filter(table_id=main.id, main_version=None):
-        with suppress(Conflict):  # it stays undecided, which stops that branch alone
-            pending.main_version = _outcome(main, pending)
+        with suppress(Undecided):  # which stops that branch alone
+            pending.main_version = _landed_as(main, pending)
             if pending.main_version is None:
                 pending.delete()
             else:
                 pending.save()
 
 
-def _outcome(main: OpenTable, publication: Publication) -> int | None:
-    if publication.main_version is not None:
-        return publication.main_version
-    search = metadata.find_commit(
-        main,
-        publication.main_version_before,
-        lambda noted: noted.get(history.PUBLICATION) == str(publication.id),
-    )
-    if search.version is None and not search.is_certain:
-        raise Conflict(
-            "An earlier publish of this branch was interrupted, and the versions of main that would tell whether it "
-            "took effect are gone. Compare the two, and make a new branch for whatever main lacks."
-        )
-    return search.version
+def _landed_as(main: OpenTable, pending: Publication) -> int | None:
+    after, name = pending.main_version_before, str(pending.id)
+    landed = metadata.find_commit(main, after, lambda noted: noted.get(history.PUBLICATION) == name)
+    return landed.version if landed else None
 
 
 def latest(main: OpenTable, branch: Branch) -> tuple[int, int] | None:
     """The branch's version that was last published, and main's version that took it, unless a restore undid that."""
     records = Publication.objects.filter(table_id=main.id, branch_id=branch.id)
-    taken = {version: each.branch_version for each in records if (version := _outcome(main, each))}
+    try:
+        taken = {at: each.branch_version for each in records if (at := each.main_version or _landed_as(main, each))}
+    except Undecided:
+        raise Conflict(
+            "An earlier publish of this branch was interrupted, and the versions of main that would tell whether it "
+            "took effect are gone. Compare the two, and make a new branch for whatever main lacks."
+        ) from None
     version = metadata.latest_in_force(main, taken) if taken else None
     return None if version is None else (taken[version], version)
 

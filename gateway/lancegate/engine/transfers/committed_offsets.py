@@ -51,15 +51,12 @@ class MarkedAppend(Edit):
         return lance.LanceOperation.Update([*removed, self._fence], list(changed.values()), self._new)
 
 
-def last_mark(snapshot: Snapshot, sink: uuid.UUID, after: int) -> tuple[Mark | None, bool]:
-    """The sink's newest mark in the versions after that one, and whether all of those versions are still there."""
-    search = transactions.find(
-        snapshot, after, lambda noted: str(sink) in noted.get(COMMITTED_OFFSETS, ""), newest=True
-    )
-    if search.version is None:
-        return None, search.is_certain
-    found = json.loads(search.properties[COMMITTED_OFFSETS])
-    return Mark(found["sequence"], found["note"]), search.is_certain
+def mark_in(noted: transactions.Properties, sink: uuid.UUID) -> Mark | None:
+    """None unless the commit with these properties is the sink's."""
+    if str(sink) not in noted.get(COMMITTED_OFFSETS, ""):
+        return None
+    found = json.loads(noted[COMMITTED_OFFSETS])
+    return Mark(found["sequence"], found["note"])
 
 
 def holds_any(snapshot: Snapshot, files: Collection[str]) -> bool:

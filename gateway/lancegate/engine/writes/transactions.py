@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import lance
@@ -87,31 +87,36 @@ def commit_nothing(snapshot: Snapshot, author: str) -> int:
 
 
 @dataclass(frozen=True)
-class Search:
-    version: int | None  # of the commit, if it was found
-    is_certain: bool  # false if a vacuum has removed some of the versions
-    properties: Properties = field(default_factory=dict)
+class Landed:
+    version: int
+    properties: Properties
 
 
-def find(snapshot: Snapshot, after: int, is_wanted: Callable[[Properties], object], *, newest: bool = False) -> Search:
-    """The first or the newest commit with such properties, among the snapshot's versions after that one."""
+class Undecided(Exception):
+    """No such commit is among the versions that are left, but a vacuum has removed some."""
+
+
+def find(
+    snapshot: Snapshot, after: int, is_wanted: Callable[[Properties], object], *, newest: bool = False
+) -> Landed | None:
+    """The first or the newest commit with such properties after that version. None if there certainly was none."""
     left = [number for number in snapshot.versions() if after < number <= snapshot.version]
-    is_certain = len(left) >= snapshot.version - after
     with translated():  # a version that cannot be read must not pass for somebody else's
         for number in sorted(left, reverse=newest):
             found: lance.Transaction | None = snapshot.dataset.read_transaction(number)
             if is_wanted(noted := (found and found.transaction_properties) or {}):
-                return Search(number, is_certain, noted)
-    return Search(None, is_certain)
+                return Landed(number, noted)
+    if len(left) < snapshot.version - after:
+        raise Undecided
+    return None
 
 
-def find_request(snapshot: Snapshot, after: int, name: str) -> tuple[Written | None, bool]:
-    """What the commit that names this request wrote for it, and whether that answer is certain."""
-    search = find(snapshot, after, lambda noted: json.dumps(name) in noted.get(REQUESTS, ""))
-    if search.version is None:
-        return None, search.is_certain
-    lines = map(json.loads, search.properties[REQUESTS].splitlines())
+def find_request(snapshot: Snapshot, after: int, name: str) -> Written | None:
+    """As ``find``: what the commit that names this request wrote for it."""
+    if not (landed := find(snapshot, after, lambda noted: json.dumps(name) in noted.get(REQUESTS, ""))):
+        return None
+    lines = map(json.loads, landed.properties[REQUESTS].splitlines())
     if (counts := next(line["counts"] for line in lines if line["digest"] == name)) is None:
         with translated():
-            counts = {"inserted": snapshot.checkout(search.version).count_rows()}
-    return Written(search.version, **counts), True
+            counts = {"inserted": snapshot.checkout(landed.version).count_rows()}
+    return Written(landed.version, **counts)
