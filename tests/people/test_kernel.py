@@ -83,7 +83,7 @@ def test_governed_rows_have_passed_the_row_filter_and_the_masks(handle):
         found = rows.scan(["id", "email", "home"]).stream().read_all().to_pylist()
         assert found == [{"id": 1, "email": "***", "home": {"street": None}}]
     assert governed.count(table, "id > 0") == governed.count(table, "id + 0 > 0") == 1
-    assert metadata.totals(table)[1:] == (None, None)
+    assert (metadata.summary(table).rows, metadata.summary(table).size) == (None, None)
     assert [version.rows for version in metadata.versions(table, [1])] == [None]
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import pyarrow as pa
+
 from lancegate.core.errors import TooLarge
 from lancegate.core.versions import Point
 
@@ -62,3 +64,12 @@ class Outline:
     removed_indexes: list[IndexShape]
     matched_by: Literal["key", "row_id", "content"]
     key: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Samples:
+    """Rows of one kind, with their row ids. Changed rows are on both sides, in the same order."""
+
+    before: pa.Table | None
+    after: pa.Table | None
+    changed_columns: list[list[str]]  # for each changed row, by their later names

@@ -92,3 +92,13 @@ def _check_name(name: str, segments: list[str], kind: str, alphabet: str) -> Non
             "with no dot at either end or beside another, and do not end with .lock.",
             field="name",
         )
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What the manifest tells, without reading a data file. A filtered caller gets no totals."""
+
+    version: int
+    written_at: datetime
+    rows: int | None
+    size: int | None

@@ -5,25 +5,18 @@ prepare for the change or refuse it, and tells webhooks afterwards. Only meanwhi
 write through.
 """
 
-import functools
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import StrEnum
-from typing import Any
 
 from lancegate.core import locks
 from lancegate.core.actions import Action
-from lancegate.core.errors import Conflict, InvalidInput, NotFound
-from lancegate.core.modules import gather
-from lancegate.core.versions import MAIN
+from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.door import hooks
 from lancegate.door.access.tables import OpenTable, _WriteLock
 from lancegate.door.automation import announcements
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.unique_keys import RepeatedKey
-from lancegate.records.jobs.models import Event
-
-logger = logging.getLogger(__name__)
 
 
 class Change(StrEnum):
@@ -60,11 +53,6 @@ _ALLOWED_BY = {
 _ONLY_UNRESTRICTED = (Change.REPLACE, Change.PUBLISH, Change.CLONE, Change.ERASE, Change.RENAME, Change.REMOVE)
 
 
-@functools.cache
-def _hooks(moment: str) -> list[Callable[[OpenTable, Change], Any]]:
-    return gather("lancegate.door.hooks", moment)
-
-
 @contextmanager
 def write_lock(table: OpenTable, change: Change) -> Iterator[OpenTable]:
     """Wait for the table's write lock, and give the same rights on its latest version. It is not reentrant."""
@@ -73,24 +61,20 @@ def write_lock(table: OpenTable, change: Change) -> Iterator[OpenTable]:
     _authorize(table, change)
     after = None
     with lock(table):
-        with _writable(table) as writable, ExitStack() as surroundings:
-            for hook in _hooks("around_change"):
-                surroundings.enter_context(hook(writable.latest(), change))
-            before = writable.latest()
-            ask_hooks(before, change)
+        with _writable(table) as writable, hooks.around(writable, change):
+            hooks.run("before_change", before := writable.latest(), change)
             try:
-                with nullcontext() if change in _MAKE_NO_VERSION else announcing(before, change):
+                with nullcontext() if change in _MAKE_NO_VERSION else announcements.of_change(before, change):
                     yield before
             except RepeatedKey as error:
                 if before.masks:  # an update may have left part of the key as it was
                     raise Conflict(error.discreet) from None
                 raise
-        with _after_the_commit(table):
+        with hooks.once_committed(table):
             after = table.latest()  # while no other writer can have moved it
     if after is not None and after.version != before.version:
-        with _after_the_commit(table):
-            for hook in _hooks("after_commit"):
-                hook(after, change)
+        with hooks.once_committed(table):
+            hooks.run("after_commit", after, change)
 
 
 def _authorize(table: OpenTable, change: Change) -> None:
@@ -119,26 +103,6 @@ def snapshot(current: OpenTable) -> Snapshot:
     return current._snapshot
 
 
-def announcing(table: OpenTable, change: Change) -> AbstractContextManager[None]:
-    data = {"branch": table.branch or MAIN, "change": change.value, "user": table.caller.user}
-    return announcements.announcing(table.record, Event.TABLE_COMMITTED, table.version, **data)
-
-
-@contextmanager
-def _after_the_commit(table: OpenTable) -> Iterator[None]:
-    try:
-        with suppress(NotFound):  # the change took the table, its name or its branch away
-            yield
-    except Exception:
-        logger.exception("A commit to %s stands, but what follows it failed", table.ref)
-
-
 def lock(table: OpenTable) -> AbstractContextManager[None]:
     """The bare write lock, which keeps writers out. It runs no hooks, and gives no right to write."""
     return locks.hold(f"table {table.id}")
-
-
-def ask_hooks(table: OpenTable, change: Change) -> None:
-    """Raises if a feature refuses the change."""
-    for hook in _hooks("before_change"):
-        hook(table, change)

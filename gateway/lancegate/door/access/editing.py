@@ -75,7 +75,10 @@ class Editor:
 
 def places(current: OpenTable, where: str | None, columns: Iterable[str] = ()) -> Iterator[pa.RecordBatch]:
     """These columns, the row id and the row address of each visible row that passes ``where``."""
-    snapshot, rows = commits.snapshot(current), predicates._matching_rows(current, where)
+    snapshot, rows = (
+        commits.snapshot(current),
+        predicates._within_row_filter(current, predicates._asked_rows(current, where)),
+    )
     reader = scans.read(snapshot, rows, list(columns), with_row_id=True, with_row_address=True)
 
     def batches() -> Iterator[pa.RecordBatch]:

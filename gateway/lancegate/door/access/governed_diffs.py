@@ -1,29 +1,18 @@
 """Governed rows of two versions, compared: each side's row filter and masks are applied before the comparison."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from django.conf import settings
 
 from lancegate.core.actions import Action
-from lancegate.core.diffs import RowChanges, RowPair
+from lancegate.core.diffs import RowChanges, RowPair, Samples
 from lancegate.door.access import governed, masks, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads import scans
-from lancegate.engine.reads.scans import ROW_ID, Rows
+from lancegate.engine.reads.scans import Rows
 from lancegate.engine.versions import differences
 from lancegate.engine.versions.differences import Effort, Identity, Side
-
-
-@dataclass(frozen=True)
-class Samples:
-    """Rows of one kind, with their row ids. Changed rows are on both sides, in the same order."""
-
-    before: pa.Table | None
-    after: pa.Table | None
-    changed_columns: list[list[str]]  # for each changed row, by their later names
 
 
 class TwoVersions:
@@ -47,9 +36,7 @@ class TwoVersions:
     def samples(self, pairs: Sequence[RowPair]) -> Samples:
         """The rows with these ids, of one kind. One that the caller cannot see on either side is left out."""
         found = [_take(table, [pair[side] for pair in pairs]) for side, table in enumerate(self._tables)]
-        known = [set(rows[ROW_ID].to_pylist()) | {None} for rows in found]
-        pairs = [pair for pair in pairs if pair[0] in known[0] and pair[1] in known[1]]
-        old, new = (_in_order(rows, [pair[side] for pair in pairs]) for side, rows in enumerate(found))
+        old, new = differences.side_by_side(pairs, found)
         changed = []
         if len(old) and len(new):
             changed = [[self._names[at] for at in row] for row in differences.changed_columns(*self._sides, old, new)]
@@ -75,7 +62,3 @@ def _take(table: OpenTable, ids: list[int | None]) -> pa.RecordBatch:
     with predicates.hiding_row_values(table):
         reader = scans.read(table._snapshot, rows, table.schema.names, with_row_id=True, with_row_address=True)
         return pa.concat_batches([*reader] or [pa.RecordBatch.from_pylist([], reader.schema)])
-
-
-def _in_order(rows: pa.RecordBatch, ids: list[int | None]) -> pa.RecordBatch:
-    return rows.take(pc.index_in(pa.array(ids, pa.uint64()).drop_null(), rows[ROW_ID]))

@@ -4,13 +4,13 @@ no count of rows, except in the last section."""
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from datetime import datetime
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import split_path
 from lancegate.core.diffs import IndexShape
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.versions import Branch, Tag, Version
+from lancegate.core.versions import Branch, Summary, Tag, Version
 from lancegate.core.write_specs import WriteSpec
 from lancegate.door.access import snapshots, tables
 from lancegate.door.access.tables import OpenTable
@@ -92,16 +92,10 @@ def holds_any_file(table: OpenTable, files: Collection[str]) -> bool:
 # Storage
 
 
-class Totals(NamedTuple):
-    written_at: datetime
-    rows: int | None
-    size: int | None
-
-
-def totals(table: OpenTable) -> Totals:
+def summary(table: OpenTable) -> Summary:
     table.expect(Action.SELECT)
-    found = scans.totals(table._snapshot)
-    return Totals(found.written_at, *((None, None) if table.is_filtered else (found.rows, found.size)))
+    found = Summary(table.version, **vars(scans.totals(table._snapshot)))
+    return replace(found, rows=None, size=None) if table.is_filtered else found
 
 
 def layout(table: OpenTable) -> layouts.Layout | None:

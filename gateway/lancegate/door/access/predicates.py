@@ -72,19 +72,12 @@ def _with_scores(schema: pa.Schema, scores: Sequence[str]) -> pa.Schema:
     return pa.schema([*schema, *(pa.field(name, pa.float32()) for name in scores if name not in schema.names)])
 
 
-def _matching_rows(
-    table: OpenTable, where: str | None, *, at_most: int | None = None, deadline: float | None = None
-) -> Rows:
-    """The rows that the caller may see and that pass ``where``. ``at_most`` lets a scan in table order stop early."""
-    return _within_row_filter(table, _asked_rows(table, where, at_most, deadline))
-
-
 def _within_row_filter(table: OpenTable, asked: Rows) -> Rows:
     return Rows(all_of(table._rules.row_filter, asked.filter), asked.row_ids)
 
 
-def _asked_rows(table: OpenTable, where: str | None, at_most: int | None, deadline: float | None) -> Rows:
-    """These may include hidden rows."""
+def _asked_rows(table: OpenTable, where: str | None, at_most: int | None = None, deadline: float | None = None) -> Rows:
+    """Those that pass ``where``, which may include hidden rows."""
     if where is None:
         return Rows()
     predicate = check_filter(table, where)

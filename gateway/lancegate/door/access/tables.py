@@ -20,10 +20,8 @@ from lancegate.door.people import labels
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result
-from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.evaluator import Decision
-from lancegate.records.views import registry as view_registry
 
 _LEAVE_STORAGE_ALONE = (Action.SELECT, Action.DIRECT_STORAGE)
 _KERNEL = object()  # a handle cannot be made, or copied with changes, without it
@@ -278,20 +276,6 @@ def _is_kept_from(decision: Decision, actions: tuple[Action, ...], at: At) -> bo
 
 
 def _locate(ref: TableRef, at: At) -> tuple[Table, Snapshot]:
-    """A table that another program has just written is found at once, without waiting for a sweep."""
-    record = registry.find_table(ref)
-    if record is not None:
-        try:
-            snapshot = snapshots.unchecked(record, at)
-        except TableNotFound:
-            if record.state == Table.State.PRESENT:
-                registry.note_lost([record.id])
-        else:
-            if record.state != Table.State.PRESENT:
-                registry.set_state([record.id], Table.State.PRESENT)
-            snapshots.check_bases(record, snapshot)
-            return record, snapshot
-    if (record := locating.adopt_by_name(ref)) is None:
-        hint = " It is a plain view, which can only be read, and only with SQL." if view_registry.plain(ref) else ""
-        raise TableNotFound(f"There is no table {ref}.{hint}")
-    return record, snapshots.snapshot_of(record, at)
+    record, snapshot = locating.opened(ref, lambda found: snapshots.unchecked(found, at))
+    snapshots.check_bases(record, snapshot)
+    return record, snapshot

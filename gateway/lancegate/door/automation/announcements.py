@@ -6,7 +6,7 @@ says whether it happened: to the writer, or failing that to the next writer or t
 
 import logging
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
@@ -15,6 +15,7 @@ from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.names import LATEST, At
 from lancegate.core.versions import MAIN
 from lancegate.door.access import snapshots
+from lancegate.door.access.tables import OpenTable
 from lancegate.engine.versions import references
 from lancegate.engine.writes import transactions
 from lancegate.records.catalog.models import Table
@@ -41,6 +42,11 @@ def announcing(record: Table, event: Event, version: int, /, **data: str | int |
         _decide(pending, record)
     except Exception:
         logger.exception("A change to %s stands, and its webhooks will be told later", record)
+
+
+def of_change(table: OpenTable, change: str) -> AbstractContextManager[None]:
+    data = {"branch": table.branch or MAIN, "change": str(change), "user": table.caller.user}
+    return announcing(table.record, Event.TABLE_COMMITTED, table.version, **data)
 
 
 def recover_all() -> None:

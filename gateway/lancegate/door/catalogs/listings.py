@@ -11,9 +11,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError, NamespaceNotFound
 from lancegate.core.names import NamespaceRef, TableRef, split_name
 from lancegate.core.paging import Page, take_page
+from lancegate.core.versions import Summary
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import stores, summaries
-from lancegate.door.reads import scanning
 from lancegate.engine.snapshots import has_versions
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Namespace, Table
@@ -29,7 +29,7 @@ _MOST_SPELLINGS = 200  # SQLite nests a query's ORs, and refuses one that is 1,0
 class ListedTable:
     ref: TableRef
     id: UUID
-    summary: scanning.Summary | None = None  # None if the caller may not read it, or nobody can
+    summary: Summary | None = None  # None if the caller may not read it, or nobody can
     problem: str | None = None
 
 
@@ -157,7 +157,7 @@ def list_tables(
     return Page([_with_summary(each, found.get(each.ref)) for each in page.items], page.next_after)
 
 
-def _with_summary(listed: ListedTable, found: scanning.Summary | LancegateError | None) -> ListedTable:
+def _with_summary(listed: ListedTable, found: Summary | LancegateError | None) -> ListedTable:
     return (
         replace(listed, problem=found.message) if isinstance(found, LancegateError) else replace(listed, summary=found)
     )

@@ -11,15 +11,16 @@ from uuid import UUID
 from django.conf import settings
 from django.db import connection
 
-from lancegate.core.errors import InvalidInput, LancegateError
+from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import NamespaceRef, TableRef, check_new_part
 from lancegate.door.catalogs import polaris_entries
 from lancegate.door.catalogs.stores import location_of, root_of
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.format.paths import VERSIONS
-from lancegate.engine.snapshots import has_versions
+from lancegate.engine.snapshots import Snapshot, has_versions
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Table
+from lancegate.records.views import registry as view_registry
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,24 @@ def exists(ref: TableRef) -> bool:
     if record is not None and (record.state == Table.State.DECLARED or has_versions(location_of(record))):
         return True
     return adopt_by_name(ref) is not None
+
+
+def opened(ref: TableRef, open_it: Callable[[Table], Snapshot]) -> tuple[Table, Snapshot]:
+    """A table that another program has just written is found at once, without waiting for a sweep."""
+    if (record := registry.find_table(ref)) is not None:
+        try:
+            snapshot = open_it(record)
+        except TableNotFound:
+            if record.state == Table.State.PRESENT:
+                registry.note_lost([record.id])
+        else:
+            if record.state != Table.State.PRESENT:
+                registry.set_state([record.id], Table.State.PRESENT)
+            return record, snapshot
+    if (record := adopt_by_name(ref)) is None:
+        hint = " It is a plain view, which can only be read, and only with SQL." if view_registry.plain(ref) else ""
+        raise TableNotFound(f"There is no table {ref}.{hint}")
+    return record, open_it(record)
 
 
 def adopt_by_name(ref: TableRef) -> Table | None:

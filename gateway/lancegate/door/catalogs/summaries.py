@@ -11,14 +11,14 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, Unavailable
 from lancegate.core.names import TableRef
-from lancegate.door.access import unaudited
-from lancegate.door.reads import scanning
+from lancegate.core.versions import Summary
+from lancegate.door.access import metadata, unaudited
 from lancegate.records.catalog import registry
 
 THREADS_PER_CATALOG = 4
 PATIENCE = 5  # a page of one catalog has no other to hold up, and waits this many times as long
 
-Outcome = scanning.Summary | LancegateError
+Outcome = Summary | LancegateError
 
 
 def gather(caller: Caller, refs: Sequence[TableRef], *, is_patient: bool) -> dict[TableRef, Outcome]:
@@ -46,6 +46,6 @@ def _read_in_thread(caller: Caller, ref: TableRef) -> Outcome:
 
 def _read(caller: Caller, ref: TableRef) -> Outcome:
     try:
-        return scanning.summary(unaudited.open_table(caller, ref, Action.SELECT, detail="listing"))
+        return metadata.summary(unaudited.open_table(caller, ref, Action.SELECT, detail="listing"))
     except LancegateError as error:
         return error

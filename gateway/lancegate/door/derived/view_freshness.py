@@ -29,7 +29,7 @@ _UNTOLD = "The last refresh failed. Only those who may read all of its tables ma
 
 def mark_of(source: OpenTable) -> Mark:
     """The time tells a version from one of the same number in a table that was restored or made again."""
-    written_at = metadata.totals(source).written_at.isoformat()
+    written_at = metadata.summary(source).written_at.isoformat()
     return {"id": str(source.id), "branch": source.branch, "version": source.version, "written_at": written_at}
 
 

@@ -5,3 +5,43 @@
 ``after_commit``: called with the table as it now is and the kind of change. It cannot fail the write.
 ``take_merge``: may carry out a merge itself, instead of the ordinary commit (see ``door.writes.merges``).
 """
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
+
+from lancegate.core.errors import NotFound
+from lancegate.core.modules import gather
+from lancegate.door.access.tables import OpenTable
+
+logger = logging.getLogger(__name__)
+
+
+@functools.cache
+def listed(moment: str) -> list[Callable[..., Any]]:
+    return gather(__name__, moment)
+
+
+def run(moment: str, table: OpenTable, change: str) -> None:
+    for hook in listed(moment):
+        hook(table, change)
+
+
+@contextmanager
+def around(table: OpenTable, change: str) -> Iterator[None]:
+    with ExitStack() as entered:
+        for hook in listed("around_change"):
+            entered.enter_context(hook(table.latest(), change))
+        yield
+
+
+@contextmanager
+def once_committed(table: OpenTable) -> Iterator[None]:
+    """What fails in the block cannot fail the write."""
+    try:
+        with suppress(NotFound):  # the change took the table, its name or its branch away
+            yield
+    except Exception:
+        logger.exception("A commit to %s stands, but what follows it failed", table.ref)

@@ -11,6 +11,7 @@ from lancegate.core.caller import system_caller
 from lancegate.core.errors import Throttled, Unavailable
 from lancegate.door.access import commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.automation import announcements
 from lancegate.door.lsm import writer_link
 from lancegate.engine.lsm import compaction
 from lancegate.engine.lsm.compaction import Targets
@@ -64,7 +65,7 @@ def drain_under_lock(table: OpenTable) -> None:
     table = open_table(system_caller("drain"), table.ref, Action.MAINTAIN, detail=f"drain for {table.caller.user}")
     targets = seal(table)
     while (memwal := whole_table.for_upkeep(table).memwal) and compaction.outstanding(memwal, targets):
-        with commits.announcing(table, commits.Change.UPKEEP):
+        with announcements.of_change(table, commits.Change.UPKEEP):
             compact_once(table, targets)
         table = table.latest()
 

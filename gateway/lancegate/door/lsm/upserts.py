@@ -11,6 +11,7 @@ from lancegate.core.actions import Action
 from lancegate.core.batching import Batcher
 from lancegate.core.columns import primary_key
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled
+from lancegate.door import hooks
 from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import draining, writer_link
@@ -75,7 +76,7 @@ def _send(table: OpenTable, rows: pa.Table) -> Written:
         has_moved = (latest.version, latest.version_mark) != (table.version, table.version_mark)
         if (has_moved and _table_obstacle(latest)) or not latest.stored_schema.equals(rows.schema):
             raise Throttled("The table's columns or its write spec changed meanwhile. Try again.")
-        commits.ask_hooks(latest, commits.Change.UPSERT)
+        hooks.run("before_change", latest, commits.Change.UPSERT)
         if not rows.num_rows:
             return Written(0)
         if latest.is_restricted:

@@ -1,8 +1,6 @@
 """Scans and counts, under the caller's row filter and masks."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,7 +8,7 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
-from lancegate.door.access import governed, metadata
+from lancegate.door.access import governed
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import draining
 from lancegate.engine.lsm import overlay
@@ -23,16 +21,6 @@ class Order(NamedTuple):
     column: str
     ascending: bool = True
     nulls_first: bool = False
-
-
-@dataclass(frozen=True)
-class Summary:
-    """A filtered caller gets no totals, as those count hidden rows too."""
-
-    version: int
-    written_at: datetime
-    rows: int | None
-    size: int | None
 
 
 def drained(table: OpenTable) -> OpenTable:
@@ -76,8 +64,3 @@ def _check_sortable(table: OpenTable, name: str) -> None:
 def count(table: OpenTable, where: str | None = None) -> int:
     table.expect(Action.SELECT)
     return governed.count(drained_for(table, where), where)
-
-
-def summary(table: OpenTable) -> Summary:
-    """What the manifest tells, without reading a data file."""
-    return Summary(table.version, *metadata.totals(table))

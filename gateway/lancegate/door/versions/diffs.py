@@ -13,12 +13,12 @@ from lancegate.core import caches
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, is_blob, primary_key, type_name
-from lancegate.core.diffs import ColumnChange, ColumnShape, Outline, RowChanges, RowPair
+from lancegate.core.diffs import ColumnChange, ColumnShape, Outline, RowChanges, RowPair, Samples
 from lancegate.core.errors import InvalidInput, VersionNotFound
 from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Point
 from lancegate.door.access import metadata
-from lancegate.door.access.governed_diffs import Samples, TwoVersions
+from lancegate.door.access.governed_diffs import TwoVersions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import scanning
 from lancegate.door.versions.history import point_of

@@ -1,7 +1,6 @@
 """Merges incoming rows into a table, by key."""
 
-import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 
 import pyarrow as pa
@@ -14,10 +13,10 @@ from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, plain_type, primary_key
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
-from lancegate.core.modules import gather
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.row_streams import Batches
 from lancegate.core.spools import Spool, compacted, spooled
+from lancegate.door import hooks
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
@@ -27,12 +26,6 @@ from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import merges
 from lancegate.engine.writes.merges import SOURCE_ROW
 from lancegate.engine.writes.merges import Merge as Merge
-
-
-@functools.cache
-def _takers() -> list[Callable[[OpenTable, pa.RecordBatchReader, Merge], Written | pa.RecordBatchReader | None]]:
-    """A hook gets the checked rows before the write lock. It writes them, returns them or leaves them unread."""
-    return gather("lancegate.door.hooks", "take_merge")
 
 
 def _actions(plan: Merge) -> list[Action]:
@@ -55,7 +48,7 @@ def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
     table.expect(*_actions(plan))
     typed = incoming.for_table(table, rows)
     plan, rows = _checked(table, plan, typed.schema), pa.RecordBatchReader.from_batches(typed.schema, typed)
-    for take in _takers():
+    for take in hooks.listed("take_merge"):  # it writes the rows, returns them or leaves them unread
         if isinstance(outcome := take(table, rows, plan), Written):
             return outcome
         rows = rows if outcome is None else outcome

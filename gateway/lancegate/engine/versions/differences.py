@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from lance.fragment import FragmentMetadata
 
 from lancegate.core.columns import is_blob
-from lancegate.core.diffs import SAMPLES, DiffTooLarge, RowChanges
+from lancegate.core.diffs import SAMPLES, DiffTooLarge, RowChanges, RowPair
 from lancegate.engine import fragments
 from lancegate.engine.reads import scans
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID, Rows
@@ -235,6 +236,14 @@ def _records(columns: list[pa.Array], row_ids: pa.Array, identity: Identity, *, 
         marks = np.where(records["id"] < (identity.row_ids_below or 0), 0, 1 + is_after).astype(np.uint64)
         records["identity"] = np.column_stack([records["id"], marks]).view(DIGEST).ravel()
     return records
+
+
+def side_by_side(pairs: Sequence[RowPair], found: Sequence[pa.RecordBatch]) -> list[pa.RecordBatch]:
+    """The rows that were found on each side, in the order of the pairs. A pair that lacks a row is left out."""
+    known = [set(rows[ROW_ID].to_pylist()) | {None} for rows in found]
+    pairs = [pair for pair in pairs if pair[0] in known[0] and pair[1] in known[1]]
+    ids = (pa.array([pair[side] for pair in pairs], pa.uint64()).drop_null() for side in (0, 1))
+    return [rows.take(pc.index_in(own, rows[ROW_ID])) for rows, own in zip(found, ids, strict=True)]
 
 
 def changed_columns(before: Side, after: Side, old: pa.RecordBatch, new: pa.RecordBatch) -> list[list[int]]:

@@ -14,6 +14,7 @@ from lancegate.core.comments import comment_of
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.paging import Page
 from lancegate.core.schemas import describe_fields
+from lancegate.door.access import metadata
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.people import tagging
@@ -123,7 +124,7 @@ class OneTable(View):
         at = point_in_history(self.query(AtQuery))
         table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="describe")
         described = {
-            **vars(scanning.summary(table)),
+            **vars(metadata.summary(table)),
             "name": table.ref,
             "id": table.id,
             "branch": table.branch,
