@@ -16,7 +16,7 @@ from lancegate.core.quoting import quote_string
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import former_names
 from lancegate.door.versions import protection
-from lancegate.door.writes import table_states
+from lancegate.door.writes import columns, table_states
 from lancegate.records.views import registry as views
 from lancegate_console import navigation, sending
 from lancegate_console.navigation import offers
@@ -39,6 +39,13 @@ def asked_at(request: HttpRequest) -> At:
 
 def open_for_reading(request: HttpRequest, caller: Caller, name: str, detail: str) -> OpenTable:
     return bound(open_table(caller, TableRef.parse(name), Action.SELECT, asked_at(request), detail=detail))
+
+
+def open_to_alter(request: HttpRequest, caller: Caller, name: str) -> tuple[OpenTable, str]:
+    """For a form that changes the columns: the table, and the address of its Schema tab."""
+    table = columns.open_to_alter(caller, TableRef.parse(name), At(branch=request.GET.get("branch") or None))
+    sending.shows(table_states.columns(table))
+    return table, latest_address(table, "table-schema")
 
 
 def bound(table: OpenTable) -> OpenTable:

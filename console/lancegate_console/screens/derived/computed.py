@@ -17,18 +17,15 @@ from lancegate.core.column_paths import join_path
 from lancegate.core.columns import is_text, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.model_specs import EMBED, ONNX
-from lancegate.core.names import At, TableRef
 from lancegate.core.paging import take_page
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import freshness
 from lancegate.door.reads import search
-from lancegate.door.writes import columns, table_states
 from lancegate.services.automation import jobs
 from lancegate.services.derived import backfills, computed_columns, models
-from lancegate_console import sending
 from lancegate_console.pages import PAGE_SIZE, attempt, page, submitted, valid_query
-from lancegate_console.table_pages import controls, latest_address, open_for_reading, render_tab
+from lancegate_console.table_pages import controls, latest_address, open_for_reading, open_to_alter, render_tab
 
 _DEFAULT = "default"
 
@@ -85,12 +82,6 @@ def failures(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Schema", "derived/failures.html", context)
 
 
-def _open(request: HttpRequest, caller: Caller, name: str) -> tuple[OpenTable, str]:
-    table = columns.open_to_alter(caller, TableRef.parse(name), At(branch=request.GET.get("branch") or None))
-    sending.shows(table_states.columns(table))
-    return table, latest_address(table, "table-schema")
-
-
 def _form_page(request: HttpRequest, form: forms.Form, back: str, **words: str) -> HttpResponse:
     return render(request, "form.html", {"form": form, "back": back, "section": "Catalog", **words})
 
@@ -101,7 +92,7 @@ def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         computed_columns.add(table, [computed_columns.NewColumn(**given)])
         return redirect(back)
 
-    (table, back), form = _open(request, caller, name), ComputedForm(submitted(request))
+    (table, back), form = open_to_alter(request, caller, name), ComputedForm(submitted(request))
     intro = "A job fills the rows that are there, and every write keeps the column true."
     title = f"New computed column in {table.ref.name}"
     return attempt(form, save) or _form_page(request, form, back, title=title, intro=intro, button="Add the column")
@@ -113,7 +104,7 @@ def change(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         computed_columns.set_expression(table, field.name, given["expression"])
         return redirect(back)
 
-    table, back = _open(request, caller, name)
+    table, back = open_to_alter(request, caller, name)
     if (declaration := computed.declaration_of(field := table.field(request.GET.get("column", "")))) is None:
         raise InvalidInput(f"{field.name!r} is not a computed column.")
     form = ComputedForm(submitted(request), initial={"expression": declaration.expression})
@@ -157,7 +148,7 @@ def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResp
         messages.success(request, f"{given['column']} can be searched by meaning as its rows are filled.")
         return redirect(back)
 
-    table, back = _open(request, caller, name)
+    table, back = open_to_alter(request, caller, name)
     column = request.GET.get("column")
     free = "meaning" if "meaning" not in table.schema.names else f"{column or 'other'}_meaning"
     form = SearchableForm(submitted(request), initial={"column": column, "name": free, "index": True})

@@ -11,19 +11,16 @@ from django.urls import path
 from lancegate.core.caller import Caller
 from lancegate.core.columns import primary_key
 from lancegate.core.comments import comment_of
-from lancegate.core.names import At, TableRef
 from lancegate.core.quoting import quote_column
 from lancegate.core.schemas import describe_fields
-from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import freshness, meaning
 from lancegate.door.people import tagging
-from lancegate.door.writes import columns, table_states
+from lancegate.door.writes import columns
 from lancegate.services.writes import schemas
-from lancegate_console import sending
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
 from lancegate_console.screens.derived.computed import text_columns
-from lancegate_console.table_pages import latest_address, open_for_reading, render_tab
+from lancegate_console.table_pages import open_for_reading, open_to_alter, render_tab
 
 
 class NameForm(forms.Form):
@@ -59,19 +56,13 @@ def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Schema", "writes/schema.html", context)
 
 
-def _open(request: HttpRequest, caller: Caller, name: str) -> tuple[OpenTable, str]:
-    table = columns.open_to_alter(caller, TableRef.parse(name), At(branch=request.GET.get("branch") or None))
-    sending.shows(table_states.columns(table))
-    return table, latest_address(table, "table-schema")
-
-
 @page
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         schemas.add_column(table, **given)
         return redirect(back)
 
-    (table, back), form = _open(request, caller, name), NewColumnForm(submitted(request))
+    (table, back), form = open_to_alter(request, caller, name), NewColumnForm(submitted(request))
     context = {"form": form, "title": f"New column in {table.ref.name}", "button": "Add the column", "back": back}
     return attempt(form, save) or render(request, "form.html", context)
 
@@ -82,7 +73,7 @@ def rename(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         columns.alter(table, [columns.Alteration(quote_column(column), rename=given["name"])])
         return redirect(back)
 
-    table, back = _open(request, caller, name)
+    table, back = open_to_alter(request, caller, name)
     column = table.field(request.GET.get("column", "")).name
     form = NameForm(submitted(request), initial={"name": column})
     intro = "Masks follow the column. A row filter that uses the old name admits nothing until it is changed."
@@ -96,7 +87,7 @@ def comment(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         columns.set_comment(table, field and quote_column(field.name), given["comment"].replace("\r\n", "\n"))
         return redirect(back)
 
-    table, back = _open(request, caller, name)
+    table, back = open_to_alter(request, caller, name)
     field = table.field(request.GET["column"]) if "column" in request.GET else None
     form = CommentForm(submitted(request), initial={"comment": comment_of(field or table.schema)})
     title = f"Comment on the column {field.name}" if field else f"Comment on {table.ref.name}"
@@ -107,7 +98,7 @@ def comment(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    table, back = _open(request, caller, name)
+    table, back = open_to_alter(request, caller, name)
     column = table.field(request.GET.get("column", "")).name
     return confirm(
         request,
@@ -121,7 +112,7 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def drop_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    table, back = _open(request, caller, name)
+    table, back = open_to_alter(request, caller, name)
     if not (key := primary_key(table.schema)):
         return redirect(back)
     return confirm(

@@ -17,7 +17,8 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import clones, stores, trash
 from lancegate.door.upkeep import leases
 from lancegate.door.versions import protection
-from lancegate.engine.format.histories import Member, real
+from lancegate.engine.format.histories import Member
+from lancegate.engine.storage.locations import real
 from lancegate.engine.versions import references
 from lancegate.records.catalog.models import Table
 from lancegate.records.lineage import origins

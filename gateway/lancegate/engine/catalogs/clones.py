@@ -1,19 +1,17 @@
 """What a shallow clone's manifests tell of where it came from."""
 
-import os
-
 import lance
 
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.storage.locations import from_lance, is_s3
+from lancegate.engine.storage.locations import from_lance, real
 from lancegate.engine.versions.timeline import Timeline
 from lancegate.engine.writes.datasets import borrowed_roots
 
 
 def sources_of(snapshot: Snapshot) -> list[tuple[str, int | None]]:
     """Each other table or branch whose files this one reads, with the version that was cloned if that is known."""
-    own = _real(snapshot.location.uri)
+    own = real(snapshot.location.uri)
     roots = [root for root in borrowed_roots(snapshot) if not f"{root}/".startswith(f"{own}/")]
     if not roots:
         return []
@@ -22,12 +20,8 @@ def sources_of(snapshot: Snapshot) -> list[tuple[str, int | None]]:
     made_by = first.operation if first else None
     if not isinstance(made_by, lance.LanceOperation.Clone) or not (uri := from_lance(made_by.ref_path)):
         return [(root, None) for root in roots]
-    source = _real(uri)
+    source = real(uri)
     # A clone of a branch reads its table's files too, but those are kept for the branch.
     return [
         (root, made_by.ref_version if root == source else None) for root in roots if not source.startswith(f"{root}/")
     ]
-
-
-def _real(uri: str) -> str:
-    return uri if is_s3(uri) else os.path.realpath(uri)

@@ -5,7 +5,6 @@ It also reaches what Lance would not open: a table in the trash, and the deleted
 
 import hashlib
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,13 +25,9 @@ from lancegate.engine.failures import translated
 from lancegate.engine.format import paths, stored_manifests
 from lancegate.engine.format.stored_manifests import NO_PARENT, Manifest
 from lancegate.engine.reads.scans import ADDRESS
-from lancegate.engine.storage.locations import FileFacts, Location, from_lance, is_s3
+from lancegate.engine.storage.locations import FileFacts, Location, from_lance, real
 
 _READS_AT_ONCE = 4
-
-
-def real(uri: str) -> str:
-    return uri if is_s3(uri) else os.path.realpath(uri)
 
 
 @dataclass(eq=False)

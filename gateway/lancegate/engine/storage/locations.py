@@ -13,6 +13,10 @@ from lancegate.engine.storage.s3_access import S3Access as S3Access
 from lancegate.engine.storage.s3_access import is_s3 as is_s3
 
 
+def real(uri: str) -> str:
+    return uri if is_s3(uri) else os.path.realpath(uri)
+
+
 def from_lance(uri: str) -> str | None:
     """The path or S3 address that Lance means by a URI. None for any other kind."""
     if is_s3(uri):

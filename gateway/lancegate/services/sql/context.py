@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property
 from typing import IO, Any
+from uuid import UUID
 
 import pyarrow as pa
 from django.conf import settings
@@ -106,6 +107,11 @@ class Context:
         cursor.end()
         self.refuse_while_staging()
         self.begin_commit()
+
+    def queued(self, job_id: UUID, *, is_copy: bool = False) -> Rows:
+        """The answer of a statement whose work a job does."""
+        self.report.job_id, self.report.is_copy = job_id, is_copy
+        return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job_id)]])
 
     def refuse_while_staging(self) -> None:
         if self.staging_branch is not None:

@@ -118,12 +118,12 @@ class Script:
     def parameters(self) -> list[str]:
         return list(dict.fromkeys(token.text for token in self.tokens if token.token_type is TokenType.PLACEHOLDER))
 
-    def source(self, tokens: Tokens) -> str:
-        """The text of these tokens, for use in another statement: every parameter is written by name."""
+    def source(self, tokens: Tokens, parameter: Callable[[str], str] = "${} ".format) -> str:
+        """The text of these tokens, for use in another statement. ``parameter`` writes each one, given its name."""
         pieces, position = [], tokens[0].start
         for token in tokens:
             if token.token_type is TokenType.PLACEHOLDER:
-                pieces += [self.text[position : token.start], f"${token.text} "]
+                pieces += [self.text[position : token.start], parameter(token.text)]
                 position = token.end + 1
         return "".join([*pieces, self.text[position : tokens[-1].end + 1]])
 

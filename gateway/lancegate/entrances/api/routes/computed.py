@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
-from lancegate.core.paging import Page
+from lancegate.core.paging import Page, take_page
 from lancegate.core.type_names import parse_field
 from lancegate.door.access.tables import open_table
 from lancegate.door.derived import freshness
@@ -81,7 +81,7 @@ class FailedRows(View):
         if after and not (after.isascii() and after.isdigit() and len(after) < 19):
             raise InvalidInput("after must be as the next URL gives it.", field="after")
         found = freshness.failures(table, column, limit + 1, int(after or -1))
-        return self.page(FailedRow, Page(found[:limit], str(found[limit - 1].address) if found[limit:] else None))
+        return self.page(FailedRow, take_page(found, limit, lambda each: each.address))
 
 
 urlpatterns = [

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from uuid import UUID
 
 import pyarrow as pa
 
@@ -54,7 +53,7 @@ def run(context: Context, copy: Copy) -> Rows:
     """A repeated request goes the way that its first try went."""
     if job := jobs.queued_before(context.caller):
         context.begin_commit()
-        return _queued(context, job.id)
+        return context.queued(job.id, is_copy=True)
     rows = copy.rows()
     is_large = any(copies.is_worth_a_job(scan.table) for scan in copy.scans) and not idempotency.is_recorded(
         context.caller
@@ -73,7 +72,7 @@ def _queue(context: Context, copy: Copy) -> Rows | None:
     except TooLarge:  # the statement and its parameters do not fit into a job's options
         return None
     context.begin_commit()
-    return _queued(context, jobs.enqueue(job, by=context.caller).id)
+    return context.queued(jobs.enqueue(job, by=context.caller).id, is_copy=True)
 
 
 def options_of(request: Request, operation: str, branch: str | None) -> Options:
@@ -81,11 +80,6 @@ def options_of(request: Request, operation: str, branch: str | None) -> Options:
     if request.parameters:
         options["parameters"] = {name: pack(values) for name, values in request.parameters.items()}
     return options | ({"branch": branch} if branch else {})
-
-
-def _queued(context: Context, job_id: UUID) -> Rows:
-    context.report.job_id, context.report.is_copy = job_id, True
-    return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job_id)]])
 
 
 def write(target: copies.Target, given: Rows, flows: carrying.Flows, begin_commit: Callable[[], None]) -> Written:

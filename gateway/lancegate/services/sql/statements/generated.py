@@ -8,7 +8,6 @@ from lancegate.core.errors import Unsupported
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.declaring import NewColumn
 from lancegate.services.automation import jobs
-from lancegate.services.automation.jobs import JobView
 from lancegate.services.derived import computed_columns
 from lancegate.services.derived.backfills import BACKFILL
 from lancegate.services.sql import column_types
@@ -35,18 +34,13 @@ def read_expression(context: Context, cursor: Cursor) -> str:
     return text
 
 
-def _waiting_for(context: Context, job: JobView) -> Rows:
-    context.report.job_id = job.id
-    return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job.id)]])
-
-
 def add(context: Context, table: OpenTable, wanted: list[NewColumn], *, exist_ok: bool) -> int | Rows:
     new = [each for each in wanted if not (exist_ok and each.name in table.schema.names)]
-    return _waiting_for(context, computed_columns.add(table, new)[1]) if new else table.version
+    return context.queued(computed_columns.add(table, new)[1].id) if new else table.version
 
 
 def set_expression(context: Context, table: OpenTable, name: str, expression: str) -> Rows:
-    return _waiting_for(context, computed_columns.set_expression(table, name, expression))
+    return context.queued(computed_columns.set_expression(table, name, expression).id)
 
 
 def refresh_column(context: Context, cursor: Cursor) -> Rows:
@@ -56,7 +50,7 @@ def refresh_column(context: Context, cursor: Cursor) -> Rows:
     if cursor.accept("WHERE"):
         options["where"] = context.lance_text(cursor.expression(), cursor.script)
     context.begin_unstaged_commit(cursor)
-    return _waiting_for(context, jobs.submit(context.caller, BACKFILL, ref, options))
+    return context.queued(jobs.submit(context.caller, BACKFILL, ref, options).id)
 
 
 def create_function(context: Context, cursor: Cursor) -> NoReturn:

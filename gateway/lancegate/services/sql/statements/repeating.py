@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
-from sqlglot.tokens import TokenType
 
 from lancegate.core.quoting import quote_name
 from lancegate.door.access.tables import OpenTable
@@ -47,16 +46,8 @@ def _over_all_rows(script: Script, tokens: Tokens) -> Script | None:
     cells = cursor.bracketed(lambda: cursor.until(","))
     if cursor.next is not None:
         return None
-
-    def text_of(cell: Tokens) -> str:
-        pieces, position = [], cell[0].start
-        for token in cell:
-            if token.token_type is TokenType.PLACEHOLDER:
-                pieces += [script.text[position : token.start], f" {quote_name(f'${token.text}')} "]
-                position = token.end + 1
-        return "".join([*pieces, script.text[position : cell[-1].end + 1]])
-
-    outputs = (f"({text_of(cell)}) AS c{number}" for number, cell in enumerate(cells))
+    texts = (script.source(cell, lambda name: f" {quote_name(f'${name}')} ") for cell in cells)
+    outputs = (f"({text}) AS c{number}" for number, text in enumerate(texts))
     return Script(f"SELECT {', '.join(outputs)} FROM {quote_name(PARAMETERS)}")
 
 

@@ -24,9 +24,7 @@ DAY_SECONDS = 86_400
 
 def queue(context: Context, cursor: Cursor, kind: str, ref: TableRef, options: dict[str, Any]) -> Rows:
     context.begin_unstaged_commit(cursor)
-    job = jobs.submit(context.caller, kind, ref, options)
-    context.report.job_id = job.id
-    return Rows.of(pa.schema([("job_id", pa.string())]), [[str(job.id)]])
+    return context.queued(jobs.submit(context.caller, kind, ref, options).id)
 
 
 def create_index(context: Context, cursor: Cursor) -> Rows:

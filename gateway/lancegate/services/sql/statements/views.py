@@ -14,7 +14,6 @@ from lancegate.door.access import decisions
 from lancegate.door.derived import view_freshness, views
 from lancegate.records.catalog.registry import is_default, with_default
 from lancegate.records.views import registry
-from lancegate.services.automation import jobs
 from lancegate.services.derived import view_jobs, view_requests
 from lancegate.services.sql import view_drafts
 from lancegate.services.sql.context import Context, Rows
@@ -63,17 +62,12 @@ def create(context: Context, cursor: Cursor) -> Rows:
     version = views.create_materialized(context.caller, ref, draft, stored)
     if not is_filled:
         return context.status(ref, version=version, rows=0)
-    return _queued(context, view_jobs.submit(context.caller, ref, is_first=True))
+    return context.queued(view_jobs.submit(context.caller, ref, is_first=True).id, is_copy=True)
 
 
 def _status(context: Context, ref: TableRef, status: str) -> Rows:
     (batch,) = context.status(ref).batches
     return Rows(batch.schema, [batch.set_column(0, "status", pa.array([status]))])
-
-
-def _queued(context: Context, job: jobs.JobView) -> Rows:
-    context.report.job_id, context.report.is_copy = job.id, True
-    return Rows.of(pa.schema([("job_id", _TEXT)]), [[str(job.id)]])
 
 
 def refresh(context: Context, cursor: Cursor) -> Rows:
@@ -82,7 +76,7 @@ def refresh(context: Context, cursor: Cursor) -> Rows:
     if not isinstance(is_full := options.pop("full", False), bool) or options:
         raise InvalidInput("A refresh's only option is full, which is true or false.")
     context.begin_unstaged_commit(cursor)
-    return _queued(context, view_jobs.submit(context.caller, ref, is_full=is_full))
+    return context.queued(view_jobs.submit(context.caller, ref, is_full=is_full).id, is_copy=True)
 
 
 def drop(context: Context, cursor: Cursor) -> Rows:
