@@ -142,6 +142,14 @@ def test_no_copy_carries_rows_past_a_filter_or_a_mask(server, admin, stranger, t
     assert values(admin, f"SELECT id FROM {name}") == [0]
 
 
+def test_a_change_whose_new_name_is_taken_saves_nothing(admin, table):
+    name = fresh_name("v")
+    status(admin, f"CREATE MATERIALIZED VIEW {name} AS SELECT id FROM {table}")
+    before = admin.get(f"views/{name}")["auto_refresh"]
+    admin.patch(f"views/{name}", 409, name=table, auto_refresh=not before)
+    assert admin.get(f"views/{name}")["auto_refresh"] == before
+
+
 def test_a_restricted_user_cannot_steer_anothers_refresh_to_hidden_rows(server, admin, table):
     plain = fresh_name("v")
     owner = server.person(grant(table, row_filter="id = 1"), grant(plain, "table:* data:SelectTable"))

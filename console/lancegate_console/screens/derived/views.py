@@ -99,20 +99,16 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        if (target := view.ref.renamed(given["name"])) != view.ref:
-            view_requests.check_new_name(caller, view.ref, target)
+        target, options, query = view.ref.renamed(given["name"]), {}, None
         if view.is_materialized and form.changed_data != ["name"]:  # saving it unchanged takes it over
-            options = {"auto_refresh_enabled": given["auto_refresh"]}
-            view_freshness.set_options(
-                caller, view.ref, options | {"auto_refresh_interval_seconds": given["interval_seconds"]}
-            )
+            options["auto_refresh_enabled"] = given["auto_refresh"]
+            options["auto_refresh_interval_seconds"] = given["interval_seconds"]
         elif not view.is_materialized and given["query"].splitlines() != str(view.query).splitlines():
-            try:
-                view_requests.create(caller, view.ref, given["query"], replace=True, place=view.place)
-            except InvalidInput as error:
-                raise _by_field(error) from error
-        if target != view.ref:
-            view_requests.rename(caller, view.ref, target)
+            query = given["query"]
+        try:
+            view_requests.change(caller, view.ref, target, options, query, view.place)
+        except InvalidInput as error:
+            raise _by_field(error) from error
         messages.success(request, f"Saved the view {target}.")
         return redirect("view", target)
 

@@ -52,8 +52,27 @@ def drop(caller: Caller, ref: TableRef, *, materialized: bool | None = None, pur
     views.drop_plain(caller, ref)
 
 
-def check_new_name(caller: Caller, ref: TableRef, target: TableRef) -> None:
-    """For a change that ends with a rename, so that a name which will not do leaves nothing half saved."""
+def change(
+    caller: Caller,
+    ref: TableRef,
+    target: TableRef,
+    options: dict[str, Any],
+    query: str | None = None,
+    place: NamespaceRef | None = None,
+) -> None:
+    """Set how it refreshes, replace its query and rename it. A name that will not do leaves nothing half saved."""
+    view_freshness.refresh_options(options)
+    if target != ref:
+        _check_new_name(caller, ref, target)
+    if options:
+        view_freshness.set_options(caller, ref, options)
+    if query is not None:
+        create(caller, ref, query, replace=True, place=place)
+    if target != ref:
+        rename(caller, ref, target)
+
+
+def _check_new_name(caller: Caller, ref: TableRef, target: TableRef) -> None:
     if not decisions.may(caller, Action.CREATE_TABLE, target):
         decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
     check_new_part(target.name, "view")

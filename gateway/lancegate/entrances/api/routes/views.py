@@ -92,11 +92,7 @@ class OneView(View):
         """Rename it, or change how it refreshes. It then refreshes as you."""
         ref, body = TableRef.parse(name), self.body(ViewChange)
         target = TableRef.parse(body["name"]) if "name" in body else ref
-        view_freshness.refresh_options(options := _options(body))
-        if options:
-            view_freshness.set_options(self.caller, ref, options)
-        if target != ref:
-            view_requests.rename(self.caller, ref, target)
+        view_requests.change(self.caller, ref, target, _options(body))
         return Response(ViewShown(view_freshness.describe(self.caller, target)).data)
 
     @extend_schema(responses={204: None})
