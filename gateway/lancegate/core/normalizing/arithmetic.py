@@ -78,11 +78,11 @@ def combined(scope: Scope, operator: str, left: Term, right: Term) -> Term:
     if pa.types.is_integer(left.type) and pa.types.is_integer(right.type):
         return _of_integers(operator, left, right)
     if any(pa.types.is_floating(term.type) and not term.exact for term in (left, right)):
-        return _floating(scope, operator, left, right)
+        return _floating(operator, left, right)
     if pa.types.is_decimal(left.type) or pa.types.is_decimal(right.type):
-        return _decimal(operator, left, right) or _floating(scope, operator, left, right)
+        return _decimal(operator, left, right) or _floating(operator, left, right)
     exact = None if operator == "/" else _decimal(operator, left, right)
-    return replace(_floating(scope, operator, left, right), exact=exact)
+    return replace(_floating(operator, left, right), exact=exact)
 
 
 def _folded(operator: str, left: Term, right: Term) -> Term | None:
@@ -135,7 +135,7 @@ def _decimal(operator: str, left: Term, right: Term) -> Term | None:
     return _written(operator, left, right, pa.decimal128(MAX_DIGITS, scale)) if scale <= 30 else None
 
 
-def _floating(scope: Scope, operator: str, left: Term, right: Term) -> Term:
+def _floating(operator: str, left: Term, right: Term) -> Term:
     sides = [term.unchecked if term.unchecked and pa.types.is_floating(term.type) else term for term in (left, right)]
     if not any(pa.types.is_floating(term.type) and not term.exact for term in sides):
         sides = [replace(term, exact=None) if term.exact else converted(term, pa.float64()) for term in sides]

@@ -75,8 +75,8 @@ def may(caller: Caller, action: Action, resource: Resource = None, *, unrestrict
     return evaluate(caller, action, resource, unrestricted=unrestricted).allowed
 
 
-def _allowed(caller: Caller, action: Action, resource: Resource, detail: str, **needs: Any) -> Decision:
-    """Evaluate, and record and raise a refusal."""
+def check(caller: Caller, action: Action, resource: Resource, detail: str, **needs: Any) -> Decision:
+    """Record and raise a refusal, and record nothing else. To act, ``require`` or open the table."""
     if not (decision := evaluate(caller, action, resource, **needs)).allowed:
         refuse(caller, action, resource, decision.reason, detail)
     return decision
@@ -86,7 +86,7 @@ def require(
     caller: Caller, action: Action, resource: Resource = None, *, unrestricted: bool = False, detail: str = ""
 ) -> Decision:
     """Decide and record an action that opens no table. Call it before any transaction begins."""
-    decision = _allowed(caller, action, resource, detail, unrestricted=unrestricted)
+    decision = check(caller, action, resource, detail, unrestricted=unrestricted)
     log.record(entry(caller, action, True, resource, detail))
     return decision
 
@@ -98,7 +98,7 @@ def require_to_manage(caller: Caller, detail: str) -> int:
 
 def require_to_manage_all(caller: Caller, details: Sequence[str]) -> list[int]:
     """As ``require_to_manage``, with a record for each of several changes."""
-    _allowed(caller, Action.MANAGE_IAM, None, details[0])
+    check(caller, Action.MANAGE_IAM, None, details[0])
     return log.record(*(entry(caller, Action.MANAGE_IAM, True, None, detail) for detail in details))
 
 
@@ -110,7 +110,7 @@ def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail
 
 def require_to_look(caller: Caller, action: Action, detail: str) -> None:
     """As ``require``, for a server action that changes nothing, so that repeats fold into one record."""
-    _allowed(caller, action, None, detail)
+    check(caller, action, None, detail)
     note_read(caller, action, None, detail)
 
 

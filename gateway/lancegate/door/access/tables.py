@@ -250,7 +250,7 @@ def _decide_and_open(
 ) -> OpenTable:
     """Only refusals and failures are recorded."""
     stamp = changes.stamp()
-    decision = decisions._allowed(caller, action, ref, detail, also=also, unrestricted=unrestricted)
+    decision = decisions.check(caller, action, ref, detail, also=also, unrestricted=unrestricted)
     actions = tuple(dict.fromkeys((action, *also)))
     is_kept = _is_kept_from(decision, actions, at)
     try:

@@ -109,10 +109,10 @@ def _candidates_within(caller: Caller, within: NamespaceRef | None, recursive: b
 
 
 def usable_tables(
-    caller: Caller, within: NamespaceRef | None, *, recursive: bool = True, search: str = "", after: str = ""
+    caller: Caller, within: NamespaceRef | None, *, search: str = "", after: str = ""
 ) -> Iterator[ListedTable]:
     """The tables that the caller may use, in order of full name, from the one that follows ``after``."""
-    rows = _candidates_within(caller, within, recursive).filter(state=Table.State.PRESENT)
+    rows = _candidates_within(caller, within, recursive=True).filter(state=Table.State.PRESENT)
     if search:
         rows = rows.filter(full_name__icontains=search)
     principal = principal_of(caller)

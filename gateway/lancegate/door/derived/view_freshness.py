@@ -84,8 +84,7 @@ class Described:
 def describe(caller: Caller, ref: TableRef, *, materialized: bool | None = None) -> Described:
     is_maker = (found := registry.find(ref)) is not None and owners.owns(caller, found)
     action = Action.CREATE_TABLE if is_maker and not decisions.may(caller, Action.SELECT, ref) else Action.SELECT
-    if not (decision := decisions.evaluate(caller, action, ref)).allowed:
-        decisions.refuse(caller, action, ref, decision.reason, "describe view")
+    decisions.check(caller, action, ref, "describe view")
     decisions.note_read(caller, action, ref, "describe view")
     view = views.named(ref, materialized=materialized)
     return _described(caller, ref, View.objects.filter(id=view.id).first() or view)

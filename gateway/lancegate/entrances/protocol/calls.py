@@ -121,5 +121,5 @@ class Call:
             raise InvalidInput("x-request-timeout-ms must be a whole number.")
         return self._arrived + min(int(budget) / 1000, 86_400)
 
-    def open_to_read(self, detail: str, *, unrestricted: bool = False) -> OpenTable:
-        return open_table(self.caller, self.table, Action.SELECT, self.at, unrestricted=unrestricted, detail=detail)
+    def open_to_read(self, detail: str) -> OpenTable:
+        return open_table(self.caller, self.table, Action.SELECT, self.at, detail=detail)

@@ -1,6 +1,6 @@
 """How much of the server one user may take at once. A user's and a group's own limits only ever lower the settings."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from django.conf import settings
 
@@ -15,9 +15,6 @@ class Limits:
     sql_processes: int
     sql_seconds: float
     sql_memory_bytes: int
-
-
-NAMES = tuple(each.name for each in fields(Limits))
 
 
 def of_server() -> Limits:

@@ -13,7 +13,7 @@ EVERYONE = "*"  # among a policy's groups: every user but the admins
 
 class Group(models.Model):
     name = models.CharField(max_length=150, unique=True)
-    limits = models.JSONField(default=dict)  # some of ``limits.NAMES``, for each member
+    limits = models.JSONField(default=dict)  # some fields of ``limits.Limits``, for each member
     created_at = models.DateTimeField(auto_now_add=True)
 
     def __str__(self) -> str:
@@ -28,7 +28,7 @@ class User(AbstractBaseUser):
     is_active = models.BooleanField(default=True)
     attributes = models.JSONField(default=dict)
     groups = models.ManyToManyField(Group, related_name="users")
-    limits = models.JSONField(default=dict)  # some of ``limits.NAMES``
+    limits = models.JSONField(default=dict)  # some fields of ``limits.Limits``
     # For single sign-on: the issuer and subject, and the issue times of the newest token and of the newest with groups.
     outside_id = models.TextField(null=True, unique=True)
     claims_issued_at = models.BigIntegerField(default=0)

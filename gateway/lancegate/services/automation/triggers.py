@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import transaction
 from django.utils.crypto import constant_time_compare
 from standardwebhooks import Webhook, WebhookVerificationError
 
@@ -15,11 +14,10 @@ from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError, Throttled, Unauthenticated, Unavailable
-from lancegate.records import row_states
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners
 from lancegate.records.jobs.models import IdempotencyRecord, Job, Trigger
-from lancegate.records.jobs.secrets import secret_of
+from lancegate.records.jobs.secrets import renew, secret_of
 from lancegate.services.automation import job_rules
 from lancegate.services.automation.job_rules import JobOrder, RuleView
 
@@ -49,11 +47,7 @@ def change_trigger(
 
 def renew_secret(caller: Caller, name: str) -> tuple[RuleView[Trigger], str]:
     trigger = job_rules.to_edit(caller, Trigger, name, "renew the secret of")
-    trigger.salt = uuid.uuid4()
-    with transaction.atomic():
-        row_states.check_unchanged(caller, trigger)
-        trigger.save(update_fields=["salt"])
-    return job_rules.view(caller, trigger), secret_of(trigger)
+    return job_rules.view(caller, trigger), renew(caller, trigger)
 
 
 def receive(trigger_id: uuid.UUID, arrival: Arrival) -> Job:

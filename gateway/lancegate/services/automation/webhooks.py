@@ -4,7 +4,6 @@ import uuid
 from collections.abc import Sequence
 from typing import Any
 
-from django.db import transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
@@ -16,7 +15,7 @@ from lancegate.door.access import decisions
 from lancegate.records import row_states
 from lancegate.records.jobs import owners, posting
 from lancegate.records.jobs.models import Delivery, Event, Webhook
-from lancegate.records.jobs.secrets import secret_of
+from lancegate.records.jobs.secrets import renew, secret_of
 from lancegate.services.naming import check_name, named, taking, to_manage
 
 MAX_PATTERNS = 100
@@ -57,11 +56,7 @@ def change_webhook(caller: Caller, name: str, **changes: Any) -> Webhook:
 
 def renew_secret(caller: Caller, name: str) -> tuple[Webhook, str]:
     webhook = to_manage(caller, Webhook, name, "renew the secret of")
-    webhook.salt = uuid.uuid4()
-    with transaction.atomic():
-        row_states.check_unchanged(caller, webhook)
-        webhook.save(update_fields=["salt"])
-    return webhook, secret_of(webhook)
+    return webhook, renew(caller, webhook)
 
 
 def delete_webhook(caller: Caller, name: str) -> None:

@@ -45,8 +45,7 @@ def model_names(caller: Caller) -> list[str]:
 
 def _require(caller: Caller, ref: TableRef, *actions: Action) -> None:
     for action in actions:
-        if not decisions.may(caller, action, ref, unrestricted=True):
-            decisions.require(caller, action, ref, unrestricted=True, detail="sync job")
+        decisions.check(caller, action, ref, unrestricted=True, detail="sync job")
 
 
 def _existing(caller: Caller, ref: TableRef) -> OpenTable | None:

@@ -40,8 +40,7 @@ def create(
 
 
 def _is_materialized(caller: Caller, ref: TableRef, materialized: bool | None) -> bool:
-    if not decisions.may(caller, Action.DROP_TABLE, ref, unrestricted=True):
-        decisions.require(caller, Action.DROP_TABLE, ref, unrestricted=True, detail="view")
+    decisions.check(caller, Action.DROP_TABLE, ref, unrestricted=True, detail="view")
     decisions.note_read(caller, Action.DROP_TABLE, ref, "look up the view")
     return views.named(ref, materialized=materialized).is_materialized
 
@@ -73,8 +72,7 @@ def change(
 
 
 def _check_new_name(caller: Caller, ref: TableRef, target: TableRef) -> None:
-    if not decisions.may(caller, Action.CREATE_TABLE, target):
-        decisions.require(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
+    decisions.check(caller, Action.CREATE_TABLE, target, detail=f"rename from {ref}")
     check_new_part(target.name, "view")
     if target.catalog != ref.catalog:
         raise InvalidInput("A view cannot be renamed into another catalog.", field="name")

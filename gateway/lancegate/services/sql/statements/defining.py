@@ -58,8 +58,7 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
         cursor.fail("columns in brackets, or AS and a query")
     cursor.end()
     context.refuse_while_staging()
-    if not decisions.may(context.caller, Action.CREATE_TABLE, ref):  # before the query is run for nothing
-        decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create")
+    decisions.check(context.caller, Action.CREATE_TABLE, ref, detail="create")  # before the query is run for nothing
     if fields and declared:
         if query is not None:
             raise InvalidInput("A table with generated columns starts empty. Create it, and then INSERT the rows.")
@@ -206,8 +205,7 @@ def _rename(context: Context, cursor: Cursor, ref: TableRef) -> Rows:
     parts = cursor.dotted_name("the table's new name")
     cursor.end()
     target = context.table_ref(parts) if len(parts) > 1 else TableRef(ref.catalog, ref.path, parts[0])
-    context.refuse_while_staging()
-    context.begin_commit()
+    context.begin_unstaged_commit(cursor)
     lifecycle.rename_table(context.caller, ref, target)
     return context.status(target)
 

@@ -42,14 +42,10 @@ def _read_which(context: Context, cursor: Cursor) -> undrop.Which:
         raise InvalidInput("Give a table's name, or in single quotes its id from SHOW DROPPED TABLES.") from None
 
 
-def _begin(context: Context, cursor: Cursor) -> None:
-    context.begin_unstaged_commit(cursor)
-
-
 def undrop_table(context: Context, cursor: Cursor) -> Rows:
     which = _read_which(context, cursor)
     parts = cursor.dotted_name("a table's name") if cursor.accept("AS") else None
-    _begin(context, cursor)
+    context.begin_unstaged_commit(cursor)
     target = context.table_ref(parts) if parts else None
     if parts and len(parts) == 1:  # as in a rename, it stays in its namespace
         old = undrop.describe(context.caller, which).ref if isinstance(which, UUID) else which
@@ -59,12 +55,12 @@ def undrop_table(context: Context, cursor: Cursor) -> Rows:
 
 def undrop_schema(context: Context, cursor: Cursor) -> Rows:
     ref = context.read_namespace(cursor)
-    _begin(context, cursor)
+    context.begin_unstaged_commit(cursor)
     undrop.undrop_namespace(context.caller, ref)
     return context.status(ref)
 
 
 def purge_table(context: Context, cursor: Cursor) -> Rows:
     which = _read_which(context, cursor)
-    _begin(context, cursor)
+    context.begin_unstaged_commit(cursor)
     return context.status(undrop.purge_table(context.caller, which))

@@ -43,8 +43,7 @@ def create(context: Context, cursor: Cursor) -> Rows:
         if len(tokens) > len(ending) and list(map(word_of, tokens[-len(ending) :])) == ending:
             tokens, is_filled = tokens[: -len(ending)], "NO" not in ending
     context.refuse_while_staging()
-    if not decisions.may(context.caller, Action.CREATE_TABLE, ref):
-        decisions.require(context.caller, Action.CREATE_TABLE, ref, detail="create view")
+    decisions.check(context.caller, Action.CREATE_TABLE, ref, detail="create view")
     if exist_ok and (found := registry.find(ref)) and found.is_materialized == is_materialized:
         decisions.note_read(context.caller, Action.CREATE_TABLE, ref, "the view exists")
         return _status(context, ref, "already_exists") if is_materialized else _description(context, ref)

@@ -192,6 +192,5 @@ class Delivery:
         if (saved := Sink.objects.filter(id=self._sink.id).only("user", "user_id").first()) is None:
             raise committed_offsets.Superseded
         caller = owners.acting_as_owner(saved, WAY_IN)
-        if not (decision := decisions.evaluate(caller, Action.MANAGE_CATALOGS)).allowed:
-            decisions.refuse(caller, Action.MANAGE_CATALOGS, None, decision.reason, f"sink {self._sink}")
+        decisions.check(caller, Action.MANAGE_CATALOGS, None, f"sink {self._sink}")
         return caller
