@@ -13,9 +13,10 @@ import lancegate
 import lancegate_console
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
-from lancegate.core.errors import Forbidden
+from lancegate.core.errors import Conflict, Forbidden
 from lancegate.core.names import At, TableRef
 from lancegate.core.searches import Boolean, Match, Nearest
+from lancegate.core.type_names import with_primary_key
 from lancegate.door.access import (
     commits,
     editing,
@@ -191,6 +192,16 @@ def test_an_editor_checks_each_row_whatever_the_feature_has_checked(handle):
         with refused("not opened for data:DeleteTable"), editing.Editor(current) as editor:
             editor.delete(place["_rowaddr"])
     assert table.latest().version == 1
+
+
+def test_a_repeated_key_is_not_quoted_to_a_masked_caller(handle):
+    rows = pa.table({"id": [1, 2], "email": ["secret", "secret"]})
+    keyed = rows.cast(with_primary_key(list(rows.schema), ["id", "email"]))
+    lifecycle.create_table(ADMIN, REF, keyed.to_reader(), lifecycle.CreateMode.OVERWRITE)
+    for rules, is_quoted in (({}, True), ({"masks": {"email": "redact"}}, False)):
+        with pytest.raises(Conflict, match="primary key") as raised:
+            row_writes.update(handle(Action.UPDATE, Action.SELECT, **rules), {"id": "1"}, "id = 2")
+        assert ("secret" in raised.value.message) == is_quoted
 
 
 def test_a_handle_cannot_be_built_or_given_other_rights(handle):
