@@ -1,13 +1,16 @@
 """The one place that empties whatever a process keeps of tables' values, as it must after an erasure."""
 
 import threading
-from collections.abc import Callable, Hashable, MutableMapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from typing import Any
+from uuid import UUID
 
 _emptiers: list[Callable[[], object]] = []
 _marks: dict[Hashable, object] = {}
 _lock = threading.Lock()
+_opened: ContextVar[set[UUID] | None] = ContextVar("opened", default=None)
 
 
 def holds_values(emptier: Callable[[], object]) -> None:
@@ -35,3 +38,18 @@ def notice(subject: Hashable, mark: object) -> None:
             if _marks[subject] != mark:
                 empty()
                 _marks[subject] = mark
+
+
+@contextmanager
+def noting_tables() -> Iterator[set[UUID]]:
+    """Gathers the ids of those that are opened in the block, whose values a reply that is kept may hold."""
+    token = _opened.set(ids := set[UUID]())
+    try:
+        yield ids
+    finally:
+        _opened.reset(token)
+
+
+def note_opened(table_id: UUID) -> None:
+    if (ids := _opened.get()) is not None:
+        ids.add(table_id)

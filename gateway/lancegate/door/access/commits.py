@@ -11,12 +11,16 @@ from enum import StrEnum
 
 from lancegate.core import locks
 from lancegate.core.actions import Action
-from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.errors import Conflict, InvalidInput, NotFound
+from lancegate.core.names import At
 from lancegate.door import hooks
+from lancegate.door.access import snapshots
 from lancegate.door.access.tables import OpenTable, _WriteLock
 from lancegate.door.automation import announcements
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.writes import transactions
 from lancegate.engine.writes.unique_keys import RepeatedKey
+from lancegate.records.catalog.models import Table
 
 
 class Change(StrEnum):
@@ -106,3 +110,16 @@ def snapshot(current: OpenTable) -> Snapshot:
 def lock(table: OpenTable) -> AbstractContextManager[None]:
     """The bare write lock, which keeps writers out. It runs no hooks, and gives no right to write."""
     return locks.hold(f"table {table.id}")
+
+
+def outcome_of(request: str, record: Table, at: At, version_before: int, author: str) -> transactions.Written | None:
+    """What an interrupted request wrote, once its commit can no longer arrive. It takes no handle, and moves no row."""
+    try:
+        latest = snapshots.snapshot_of(record, at)
+    except NotFound:
+        return None
+    if latest.location.s3 is not None and latest.version == version_before:
+        # The commit may still be on its way to the store. An empty one takes the version that it asks for.
+        transactions.commit_nothing(latest, author)
+        latest = snapshots.snapshot_of(record, at)
+    return transactions.find_request(latest, version_before, request)

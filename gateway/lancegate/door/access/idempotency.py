@@ -17,12 +17,11 @@ from django.db.models import Q
 from django.utils import timezone
 
 from lancegate.core.caller import Caller
-from lancegate.core.errors import Conflict, NotFound, is_refusal
+from lancegate.core.errors import Conflict, is_refusal
 from lancegate.core.names import At
 from lancegate.core.redaction import ERASED
-from lancegate.door.access import commits, snapshots
+from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes import transactions
 from lancegate.engine.writes.transactions import Counts, Undecided, Written
 from lancegate.records.catalog.models import IdempotencyRecord, Table
@@ -41,7 +40,9 @@ def earlier_write(caller: Caller) -> Written | None:
         return None
     try:
         if record.version_before is not None:
-            _decide(record, _after_fencing(record, caller.user))
+            table = Table.objects.filter(id=str(record.table_id)).first()
+            at, before = At(branch=record.branch), record.version_before
+            _decide(record, commits.outcome_of(record.digest, table, at, before, caller.user) if table else None)
     except Undecided:
         raise Conflict(
             "This request was interrupted as it committed, and the versions that would tell whether it took effect are "
@@ -63,25 +64,10 @@ def forget(caller: Caller) -> None:
         IdempotencyRecord.objects.filter(digest=caller.request.step).delete()
 
 
-def _after_fencing(record: IdempotencyRecord, author: str) -> Snapshot | None:
-    """The record's table, once the first try's commit can no longer arrive. None if there is no such table."""
-    if (table := Table.objects.filter(id=str(record.table_id)).first()) is None:
-        return None
-    try:
-        snapshot = snapshots.snapshot_of(table, At(branch=record.branch))
-    except NotFound:
-        return None
-    if snapshot.location.s3 is None or snapshot.version != record.version_before:
-        return snapshot
-    # The commit may still be on its way to the store. An empty one takes the version that it asks for.
-    transactions.commit_nothing(snapshot, author)
-    return snapshots.snapshot_of(table, At(branch=record.branch))
-
-
-def _decide(record: IdempotencyRecord, snapshot: Snapshot | None) -> None:
+def _decide(record: IdempotencyRecord, written: Written | None) -> None:
     """A record whose commit is found keeps the outcome, and one whose commit never happened goes."""
     pending = IdempotencyRecord.objects.filter(digest=record.digest, version_before__isnull=False)
-    if snapshot and (written := transactions.find_request(snapshot, record.version_before or 0, record.digest)):
+    if written:
         record.written = asdict(written)
         pending.update(written=record.written, version_before=None)
     else:
@@ -94,7 +80,9 @@ def recover(table: OpenTable) -> None:
         version_before__lt=table.version, table_id=table.id, branch=table.branch
     ):
         with suppress(Undecided):
-            _decide(record, commits.snapshot(table))
+            _decide(
+                record, transactions.find_request(commits.snapshot(table), record.version_before or 0, record.digest)
+            )
 
 
 @contextmanager
@@ -142,16 +130,6 @@ def earlier_reply(digest: str) -> str | None:
     if reply == ERASED:
         raise Conflict("This request has been carried out, but an erasure has since removed its reply.")
     return reply
-
-
-@contextmanager
-def noting_tables() -> Iterator[set[UUID]]:
-    """Gathers the ids of those that are opened in the block."""
-    token = snapshots.opened.set(ids := set[UUID]())
-    try:
-        yield ids
-    finally:
-        snapshots.opened.reset(token)
 
 
 def erase_replies(table_ids: Iterable[UUID]) -> None:

@@ -2,8 +2,6 @@
 
 import functools
 from collections.abc import Sequence
-from contextvars import ContextVar
-from uuid import UUID
 
 from django.conf import settings
 
@@ -15,8 +13,6 @@ from lancegate.engine.snapshots import Snapshot, Snapshots
 from lancegate.engine.storage.locations import from_lance
 from lancegate.records.catalog.addresses import is_within
 from lancegate.records.catalog.models import Table
-
-opened: ContextVar[set[UUID] | None] = ContextVar("opened", default=None)  # gathers the ids of tables, if it is set
 
 
 @functools.cache
@@ -36,8 +32,7 @@ def snapshot_of(record: Table, at: At) -> Snapshot:
 def unchecked(record: Table, at: At) -> Snapshot:
     """Only to read the manifest: the data files that it names may be another table's."""
     caches.notice(record.id, record.erased_at)
-    if (ids := opened.get()) is not None:
-        ids.add(record.id)
+    caches.note_opened(record.id)
     return _open_snapshots().get(stores.location_of(record), at)
 
 

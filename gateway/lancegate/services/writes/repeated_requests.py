@@ -12,7 +12,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.crypto import salted_hmac
 
-from lancegate.core import locks
+from lancegate.core import caches, locks
 from lancegate.core.caller import Caller, RequestId
 from lancegate.door.access import idempotency
 from lancegate.records.iam.principals import scoped_key
@@ -45,7 +45,7 @@ def once(
             with suppress(InvalidToken):
                 head, _, content = cipher.decrypt(sealed).partition(b"\n")
                 return HttpResponse(content, **json.loads(head))
-        with idempotency.noting_tables() as tables:
+        with caches.noting_tables() as tables:
             response = handle(replace(caller, request=RequestId(digest)))
         if isinstance(response, HttpResponse) and response.status_code < 400 and has_written():
             head = json.dumps({"status": response.status_code, "headers": dict(response.items())}).encode()
