@@ -10,11 +10,12 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.access import authors, commits, decisions, tables, unaudited, whole_table
+from lancegate.door.access import commits, decisions, tables, unaudited, whole_table
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import bases, locating, reserving, stores
 from lancegate.door.people import carrying, lineage
+from lancegate.door.versions import authors
 from lancegate.engine.format.paths import TREE
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import from_lance, is_s3

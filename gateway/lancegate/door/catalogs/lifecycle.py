@@ -16,7 +16,7 @@ from lancegate.core.columns import widened
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.guards import State
 from lancegate.core.names import TableRef
-from lancegate.door.access import commits, decisions, idempotency, incoming, metadata
+from lancegate.door.access import commits, decisions, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.blobs import disk_cache
@@ -24,7 +24,7 @@ from lancegate.door.catalogs import clones, locating, polaris_entries, renaming,
 from lancegate.door.derived import view_guards
 from lancegate.door.people import carrying
 from lancegate.door.versions import protection
-from lancegate.door.writes import committing, row_writes, table_states
+from lancegate.door.writes import committing, idempotency, row_writes, table_states
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.writes import datasets as engine

@@ -12,10 +12,11 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
 from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
 from lancegate.core.versions import MAIN
-from lancegate.door.access import decisions, idempotency, snapshots
+from lancegate.door.access import decisions, snapshots
 from lancegate.door.automation import announcements
 from lancegate.door.catalogs import locating, polaris_entries, stores
 from lancegate.door.derived import view_guards
+from lancegate.door.writes import idempotency
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.reads import scans
 from lancegate.engine.writes import datasets

@@ -20,10 +20,11 @@ from lancegate.core.caller import Caller
 from lancegate.core.columns import widened
 from lancegate.core.errors import ColumnNotFound, Forbidden, InvalidInput, TableExists, TableNotFound
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.door.access import decisions, idempotency
+from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings, locating, polaris_entries, renaming, reserving, stores
 from lancegate.door.derived import view_guards
 from lancegate.door.people import carrying, labels
+from lancegate.door.writes import idempotency
 from lancegate.engine.writes import datasets
 from lancegate.records.catalog.models import Catalog, Namespace, Table
 from lancegate.records.catalog.registry import ensure_namespaces

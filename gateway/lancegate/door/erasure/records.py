@@ -14,7 +14,7 @@ from django.db.models import Q, QuerySet
 
 from lancegate.core.redaction import ERASED
 from lancegate.core.spools import PREFIX
-from lancegate.door.access import idempotency
+from lancegate.door.writes import idempotency
 from lancegate.engine.erasure.values import Values
 from lancegate.engine.storage.locations import Location
 from lancegate.records.audit import erasing

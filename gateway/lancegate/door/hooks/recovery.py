@@ -1,10 +1,10 @@
 """Looks up the commits that were interrupted, before a vacuum can erase what tells how they ended."""
 
-from lancegate.door.access import idempotency
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.transfers import committed_offsets
 from lancegate.door.versions import publications
+from lancegate.door.writes import idempotency
 
 _REMOVE_VERSIONS = (Change.UPKEEP, Change.ERASE)
 

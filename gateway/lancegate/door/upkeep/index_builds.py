@@ -8,13 +8,14 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.door.access import authors, commits, metadata, whole_table
+from lancegate.door.access import commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Work, gave_up, is_large, not_split
 from lancegate.door.reads import scanning
 from lancegate.door.upkeep import index_partitions, index_specs, key_upkeep
 from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.door.upkeep.indexes import get_index, list_indexes
+from lancegate.door.versions import authors
 from lancegate.engine.upkeep import indexes
 
 _SMALL_INDEX_BYTES = 16 * 2**20

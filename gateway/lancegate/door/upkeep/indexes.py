@@ -5,8 +5,9 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, IndexNotFound
 from lancegate.core.guards import State
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.door.access import authors, commits, decisions, metadata, whole_table
+from lancegate.door.access import commits, decisions, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.versions import authors
 from lancegate.engine.upkeep import indexes
 from lancegate.engine.upkeep.indexes import Index as Index
 

@@ -9,9 +9,10 @@ from django.conf import settings
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import ConcurrentModification
-from lancegate.door.access import authors, commits, metadata, whole_table
+from lancegate.door.access import commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output, Piece, Work, as_of, gave_up, grouped, is_large, not_split
+from lancegate.door.versions import authors
 from lancegate.engine.format import leftovers
 from lancegate.engine.upkeep import compaction
 from lancegate.engine.upkeep.compaction import Options as Options

@@ -12,10 +12,12 @@ from collections.abc import Callable, Sequence
 from django.conf import settings
 
 from lancegate.core.errors import ConcurrentModification
-from lancegate.door.access import authors, commits, idempotency
+from lancegate.door.access import commits
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing
+from lancegate.door.versions import authors
+from lancegate.door.writes import idempotency
 from lancegate.engine.writes.transactions import Written as Written
 from lancegate.records.audit import log
 

@@ -16,12 +16,12 @@ from lancegate.core.expressions import Kind, scan
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.row_streams import Batches, overlaid
 from lancegate.core.spools import spooled
-from lancegate.door.access import commits, decisions, editing, idempotency, incoming, predicates
+from lancegate.door.access import commits, decisions, editing, incoming, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import computing, view_guards
 from lancegate.door.people import carrying
-from lancegate.door.writes import committing
+from lancegate.door.writes import committing, idempotency
 from lancegate.door.writes.committing import Written as Written
 from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS

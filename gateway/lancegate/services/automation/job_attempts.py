@@ -16,8 +16,8 @@ from django.utils import timezone
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, LancegateError, TableExists, TableNotFound
 from lancegate.core.outages import known_cause
-from lancegate.door.access import idempotency
 from lancegate.door.automation import job_targets, work
+from lancegate.door.writes import idempotency
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners, partitions, states, watching
 from lancegate.records.jobs.models import Job, Partition, Phase, State

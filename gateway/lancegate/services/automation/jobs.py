@@ -20,9 +20,9 @@ from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFou
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.door.access import decisions, idempotency
+from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings
-from lancegate.door.writes import table_states
+from lancegate.door.writes import idempotency, table_states
 from lancegate.records.catalog import registry
 from lancegate.records.iam.principals import principal_of
 from lancegate.records.jobs import owners, states

@@ -13,12 +13,11 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, NotFound, PreconditionFailed
 from lancegate.core.names import At, TableRef
-from lancegate.door.access import idempotency
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.blobs.finding import BlobColumn
 from lancegate.door.reads import scanning
 from lancegate.door.reads.row_keys import row_key
-from lancegate.door.writes import row_writes
+from lancegate.door.writes import idempotency, row_writes
 from lancegate.services.transfers.imports import json_lines
 from lancegate.services.transfers.imports.chunks import File
 from lancegate.services.transfers.imports.options import ReadOptions

@@ -14,7 +14,7 @@ from django.utils.crypto import salted_hmac
 
 from lancegate.core import caches, locks
 from lancegate.core.caller import Caller, RequestId
-from lancegate.door.access import idempotency
+from lancegate.door.writes import idempotency
 from lancegate.records.iam.principals import scoped_key
 
 # Those that change what a request does, or the form of its reply.

@@ -2,9 +2,8 @@
 
 from django.conf import settings
 
-from lancegate.door.access import idempotency
 from lancegate.door.automation import announcements
-from lancegate.door.writes import multipart
+from lancegate.door.writes import idempotency, multipart
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 
 tasks = [

@@ -7,14 +7,13 @@ import pyarrow as pa
 
 from lancegate.core.errors import TooLarge
 from lancegate.core.packing import pack
-from lancegate.door.access import idempotency
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.people import carrying
 from lancegate.door.sql import table_sources
 from lancegate.door.transfers import copies
-from lancegate.door.writes import row_writes
+from lancegate.door.writes import idempotency, row_writes
 from lancegate.door.writes.row_writes import Written
 from lancegate.records.jobs import presence, states
 from lancegate.services.automation import jobs
