@@ -173,7 +173,7 @@ def test_a_job_that_is_submitted_while_redis_is_down_runs_when_it_is_back(on_red
     assert ended(on_redis.admin, job)["state"] == "succeeded"
 
 
-def test_lance_is_never_loaded_in_a_process_that_starts_job_processes(engine, table):
+def test_lance_is_never_loaded_in_a_process_that_forks_or_starts_job_processes(engine, table):
     engine.admin.rows(table)
     for column in ("id", "tenant"):
         run_job(engine.admin, "index", table, column=column, type="btree")
@@ -183,5 +183,5 @@ def test_lance_is_never_loaded_in_a_process_that_starts_job_processes(engine, ta
     def has_lance(process):
         return any("/lance/lance" in region.path for region in process.memory_maps())
 
-    assert not has_lance(worker)
+    assert not any(map(has_lance, [worker, engine.processes()[0], *engine.processes("web")]))
     assert any(map(has_lance, worker.children()))

@@ -3,6 +3,7 @@ import re
 import lance
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
 from tests.support.data import customers
 from tests.support.polaris import CATALOG, CLIENT_ID, CLIENT_SECRET, Polaris
 from tests.support.server import fresh_name
@@ -17,12 +18,11 @@ def test_an_admin_attaches_and_changes_catalogs_and_never_sees_a_secret(server, 
     def send(button, typed):
         for label, text in typed.items():
             page.get_by_label(label, exact=True).fill(text)
-        page.get_by_role("button", name=button, exact=True).click()
-        page.wait_for_load_state()
+        follow(page.get_by_role("button", name=button, exact=True))
         assert not [key for key in (s3.access_key, s3.secret_key, "polaris-secret") if key in page.content()]
 
     page.goto("/catalog/attach")
-    page.get_by_role("link", name="S3").click()
+    follow(page.get_by_role("link", name="S3"))
     keys = {"Access key": s3.access_key, "Secret key": s3.secret_key}
     store = {"Endpoint": s3.endpoint, "Region": s3.region, **keys}
     send("Attach", {"Name": name, "Root": root, **store, "Secret key": "wrong", "Default namespace": "main"})

@@ -29,7 +29,7 @@ def settings_in_code():
                 found[node.args[0].value] = eval(ast.unparse(node.args[1]), dict(UNITS))
             elif re.fullmatch(r"secret|env\.(str|bool|list)", reader):
                 found[node.args[0].value] = None
-    del found["SUPERVISED"], found["RUNS_EVERY_ROLE"]  # the supervisor's signals to its own children
+    del found["RUNS_EVERY_ROLE"]  # the supervisor's signal to its own children
     return found
 
 

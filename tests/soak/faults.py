@@ -11,14 +11,16 @@ from functools import partial
 
 import psutil
 
+from tests.support.server import title
+
 DISK_BYTES, BALLAST_BYTES = 2**32, 2**24
-# Each kind of process, by a part of its command line. Those that others start come first, as they end with them.
+# Each kind of process, by its title or its module. Those that others start come first, as they end with them.
 PROCESSES = {
     "job": "lancegate.entrances.worker.job_process",
     "sql": "lancegate.site.sql_process",
     "sink": "lancegate.entrances.worker.sink_process",
-    "web worker": "--multiprocessing-fork",
-    **{role: role for role in ("writer", "worker", "scheduler", "flight", "web")},
+    "web worker": "lancegate web worker-1",
+    **{role: f"lancegate {role}" for role in ("writer", "worker", "scheduler", "flight", "web")},
 }
 
 
@@ -73,7 +75,7 @@ def _resize(folder, size):
 def killed(server, mark):
     for process in server.processes():
         with suppress(psutil.NoSuchProcess):
-            if mark in process.cmdline():
+            if mark == title(process) or mark in process.cmdline():
                 process.kill()
     yield
 

@@ -16,6 +16,15 @@ def launch(playwright):
     return playwright.chromium.launch(executable_path=CHROMIUM, args=FLAGS)
 
 
+def follow(control):
+    """Click, and wait until the next page has loaded.
+
+    A click alone may return too soon: a form changes the page's history entry, which Playwright takes for the arrival.
+    """
+    with control.page.expect_event("load"):
+        control.click()
+
+
 def sign_in(browser, server, name="admin", password=PASSWORD, prefix="", **options):
     """A page in a session of its own. Its ``problems`` list gathers script errors and policy violations."""
     context = browser.new_context(base_url=server.url, **{"viewport": {"width": 1360, "height": 820}} | options)
@@ -27,6 +36,5 @@ def sign_in(browser, server, name="admin", password=PASSWORD, prefix="", **optio
     page.goto(f"{prefix}/sign-in")
     page.get_by_label("Name").fill(name)
     page.get_by_label("Password").fill(password)
-    page.get_by_role("button", name="Sign in").click()
-    page.wait_for_load_state()
+    follow(page.get_by_role("button", name="Sign in"))
     return page

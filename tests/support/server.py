@@ -61,6 +61,11 @@ def run_command(*arguments, **settings):
     return subprocess.run(command, env=clean_environment(**settings), capture_output=True, text=True, timeout=200)
 
 
+def title(process):
+    """What ``ps`` shows."""
+    return " ".join(process.cmdline()).strip()
+
+
 def remove_tree(folder):
     """On disk or on S3."""
     (shutil.rmtree if isinstance(folder, Path) else type(folder).rmtree)(folder)
@@ -186,7 +191,7 @@ class Server:
         top = psutil.Process(self.process.pid)
         if role is None:
             return [top, *top.children(recursive=True)]
-        return [child for child in top.children() if role in child.cmdline()]
+        return [child for child in top.children() if title(child) == f"lancegate {role}"]
 
     def crash(self):
         """End every process at once, with no chance to tidy up."""

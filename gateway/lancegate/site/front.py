@@ -1,7 +1,7 @@
 """What the web server loads. It starts a web process's own threads, and undoes what a reverse proxy changes."""
 
-import atexit
 import sys
+from multiprocessing.util import Finalize
 
 from django.conf import settings
 from granian.utils.proxies import wrap_asgi_with_proxy_headers
@@ -15,7 +15,8 @@ from lancegate.entrances.blobs.asgi import Receive, Scope, Send
 from lancegate.records.audit import log, usage
 from lancegate.records.erasure import noticing
 
-atexit.register(log.flush)
+for flush in (log.flush, usage.flush):
+    Finalize(None, flush, exitpriority=0)  # a forked worker ends without calling `atexit`
 usage.keep_flushing()
 disk_cache.start()
 search.hold_columns()

@@ -14,7 +14,7 @@ import click
 
 from lancegate.core import lifeline
 from lancegate.core.loading import loading
-from lancegate.site import home, supervisor
+from lancegate.site import home
 
 PORT_WAIT_SECONDS = 3  # the processes of a server that was just killed hold its ports a moment longer
 
@@ -45,7 +45,6 @@ key_option = click.option("--tls-key", envvar="LANCEGATE_TLS_KEY", type=_FILE, h
 
 def use_home(folder: Path) -> None:
     """Make this the home of this process and of those that it starts."""
-    supervisor.end_with_supervisor()
     os.environ["LANCEGATE_HOME"] = str(folder.expanduser().absolute())
     os.environ["DJANGO_SETTINGS_MODULE"] = "lancegate.site.settings"
     try:
@@ -55,10 +54,12 @@ def use_home(folder: Path) -> None:
 
 
 def lock_home() -> None:
-    """Keep any other ``serve`` off this home until this process ends."""
+    """Keep any other ``serve`` off this home until this process ends, however long its forks take to follow."""
     folder = os.environ["LANCEGATE_HOME"]
     try:
-        fcntl.flock(os.open(f"{folder}/locks/serve", os.O_WRONLY | os.O_CREAT, 0o600), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        lock = os.fdopen(os.open(f"{folder}/locks/serve", os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0)
+        os.register_at_fork(after_in_child=lock.close)
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         message = f"Another server is using the home {folder}. Stop it first, or name another folder with --home."
         raise click.ClickException(message) from None
@@ -73,16 +74,20 @@ def existing(folder: Path) -> Path:
     return folder
 
 
-def load_django(folder: Path) -> None:
+def set_django_up() -> None:
     import django
     from django.core.exceptions import ImproperlyConfigured
 
-    use_home(folder)
     try:
         with loading():
             django.setup()
     except (ValueError, ImproperlyConfigured) as error:
         raise click.ClickException(f"Cannot use the settings: {error}") from error
+
+
+def load_django(folder: Path) -> None:
+    use_home(folder)
+    set_django_up()
 
     from django.db import DatabaseError
 

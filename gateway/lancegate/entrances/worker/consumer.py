@@ -90,7 +90,7 @@ def run() -> None:
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Django has done it
     signals.worker_ready.connect(worker.on_ready, weak=False)
     signals.worker_shutting_down.connect(worker.on_stop, weak=False)
-    app.Worker(
+    consumer = app.Worker(
         pool_cls="threads",
         concurrency=settings.JOB_CONCURRENCY,
         quiet=True,
@@ -98,4 +98,6 @@ def run() -> None:
         without_gossip=True,
         without_mingle=True,
         without_heartbeat=True,
-    ).start()
+    )
+    consumer.set_process_status = lambda _: None  # Celery would give the process a name of its own
+    consumer.start()

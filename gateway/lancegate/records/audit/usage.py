@@ -1,6 +1,5 @@
 """Counts requests by route and by user. Each process adds its counts to the database every few seconds."""
 
-import atexit
 import threading
 import time
 from bisect import bisect_left
@@ -56,7 +55,6 @@ def keep_flushing() -> None:
             flush()
 
     threading.Thread(target=for_ever, name="usage", daemon=True).start()
-    atexit.register(flush)
 
 
 def flush() -> None:

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING
 import click
 
 from lancegate.core.loading import loading
-from lancegate.site import startup, supervisor
+from lancegate.site import startup
 from lancegate.site.processes import WEB, all_processes
+from lancegate.site.supervisor import Supervisor
 
 if TYPE_CHECKING:
     from lancegate.services.people.first_start import NewAccount
@@ -43,7 +44,9 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_
             arguments[process.role] = ["--host", address, "--port", str(port + process.port_offset)]
     arguments[WEB] += ["--grace-seconds", str(grace_seconds)]
     has_tls = startup.check_tls(os.environ.get("LANCEGATE_TLS_CERTIFICATE"), os.environ.get("LANCEGATE_TLS_KEY"))
-    # In a process of its own, so that the supervisor does not hold Django and Lance for as long as it runs.
+    startup.set_django_up()
+    supervisor = Supervisor()
+    # In a process of its own, as it loads Lance.
     options = [*(["--root", root] if root else []), *(["--demo"] if demo else [])]
     if status := supervisor.run_once("migrate", [*options, "--starting"]):
         sys.exit(status)
@@ -54,7 +57,7 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_
     url = f"{'https' if has_tls else 'http'}://{shown_host}:{port}{settings.PATH_PREFIX}/"
     click.echo(f"Lancegate's console is at {url} (Ctrl-C stops it)")
     needed_by_others = {process.role for process in all_processes() if process.internal}
-    supervisor.supervise(arguments, _withdraw, grace_seconds, needed_by_others)
+    supervisor.run(arguments, _withdraw, grace_seconds, needed_by_others)
 
 
 @click.command()
@@ -115,12 +118,7 @@ def _show(account: "NewAccount | None", title: str) -> None:
 
 
 def _withdraw(role: str) -> None:
-    import django
-    from django.apps import apps
     from django.db import DatabaseError
-
-    if not apps.ready:
-        django.setup()
 
     from lancegate.records.jobs import presence
 

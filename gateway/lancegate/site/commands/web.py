@@ -11,6 +11,7 @@ import click
 from lancegate.core import machine
 from lancegate.site import startup
 from lancegate.site.processes import WEB, Process
+from lancegate.site.supervisor import START_METHOD
 
 # Each download holds a socket and a file. Slow readers must never use up the slots that others need.
 MAX_CONNECTIONS = 16_384
@@ -57,13 +58,14 @@ def web(
     startup.use_home(home)
     startup.check_tls(tls_certificate, tls_key)
     _allow_many_files()
-    multiprocessing.set_start_method("spawn")
+    multiprocessing.set_start_method(START_METHOD, force=True)  # only the workers load Lance
     Granian(
         "lancegate.site.front:application",
         address=startup.check_port(host, port),
         port=port,
         interface=Interfaces.ASGINL,
         workers=workers,
+        process_name=f"lancegate {WEB}",
         websockets=False,
         ssl_cert=tls_certificate,
         ssl_key=tls_key,
