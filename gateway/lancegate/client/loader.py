@@ -227,12 +227,15 @@ class Loader:
         """Each batch has buffers of its own, so that keeping or pickling one does not keep the others."""
         row_ids, most = pa.concat_arrays(wanted).to_pylist(), self._read.max_rows
         rows = pa.concat_tables(self._take(row_ids[start : start + most]) for start in range(0, len(row_ids), most))
+        if list(map(len, batches := rows.to_batches())) == list(map(len, wanted)):
+            return list(map(_with_small_columns_apart, batches))
         starts = range(0, len(row_ids), self.batch_size)
         return [pa.concat_batches(rows.slice(start, self.batch_size).to_batches()) for start in starts]
 
     def _take(self, row_ids: list[int]) -> pa.Table:
         read = self._read
-        route, body = f"/api/v1/{_route(read.table, 'take')}", given(**read.at, row_ids=row_ids, columns=self.columns)
+        route = f"/api/v1/{_route(read.table, 'take')}"
+        body = given(**read.at, row_ids=row_ids, columns=self.columns, batch_size=self.batch_size)
         for failures in count(1):
             try:
                 with self._session.http.read("POST", route, body=body) as reply:
@@ -245,6 +248,12 @@ class Loader:
                 pause_or_raise(error, failures, self._retries, f"The loader cannot fetch rows of {read.table}")
         _expect_same(read, headers["x-table-id"], headers["x-rights"], len(rows) == len(row_ids))
         return rows
+
+
+def _with_small_columns_apart(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """A batch arrives as one buffer, so a job that kept only its labels would keep the blobs too."""
+    columns = [each if 4 * each.nbytes > batch.nbytes else pa.concat_arrays([each]) for each in batch.columns]
+    return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
 
 def _expect_same(read: _Version, table_id: str, rights: str, has_same_rows: bool) -> None:

@@ -6,16 +6,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.utils.crypto import salted_hmac
 
+from lancegate.core import arrow, binary_columns
 from lancegate.core.actions import Action
+from lancegate.core.binary_columns import Unread
 from lancegate.core.columns import contains_blob, is_binary, is_blob, with_optional_fields
 from lancegate.core.errors import InvalidInput
-from lancegate.door.access import governed, metadata
+from lancegate.door.access import governed, governed_blobs, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads.scanning import ROW_ID
-from lancegate.door.sql import sql_blobs
+from lancegate.engine.blobs import blob_runs
+from lancegate.engine.blobs.blob_sources import Source
 
 _BYTES_AT_ONCE = 32 * 2**20
-PIECE_BYTES = 2 * 2**20
+_BATCH_BYTES = 4 * 2**20
 _FIRST_ROWS, _FIRST_ROWS_WITH_BYTES = 1024, 16
 
 
@@ -31,8 +34,13 @@ def rights(table: OpenTable) -> str:
     return salted_hmac("lancegate.rights", rules, algorithm="sha256").hexdigest()[:32]
 
 
-def take(table: OpenTable, row_ids: Sequence[int], columns: Sequence[str] | None) -> pa.RecordBatchReader:
-    """A row that is hidden is left out, as one that is missing is."""
+def take(
+    table: OpenTable, row_ids: Sequence[int], columns: Sequence[str] | None, batch_size: int | None = None
+) -> Iterator[bytes]:
+    """An Arrow stream. A row that is hidden is left out, as one that is missing is.
+
+    A batch has ``batch_size`` rows if the server can hold that many without their blobs.
+    """
     table.expect(Action.SELECT)
     fields = [table.field(name) for name in dict.fromkeys(columns or table.schema.names)]
     if nested := [each.name for each in fields if contains_blob(each) and not is_blob(each)]:
@@ -43,14 +51,27 @@ def take(table: OpenTable, row_ids: Sequence[int], columns: Sequence[str] | None
     )
     visible = governed.VisibleRows(table)
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def found() -> Iterator[pa.RecordBatch]:
         done, count = 0, _FIRST_ROWS_WITH_BYTES if any(is_binary(each.type) for each in plain) else _FIRST_ROWS
-        while wanted := row_ids[done : done + count]:
-            found = visible.with_ids(wanted).scan([each.name for each in plain], with_row_id=True).stream().read_all()
-            places = pc.index_in(pa.array(wanted, pa.uint64()), found[ROW_ID].combine_chunks()).drop_null()
-            for batch in filter(len, found.take(places).to_batches()):
-                for piece in sql_blobs.with_bytes(table, batch, blobs, PIECE_BYTES) if blobs else [batch]:
-                    yield piece.select(schema.names).cast(schema)
-            done, count = done + count, max(min(8 * count, count * _BYTES_AT_ONCE // max(found.nbytes, 1)), 1)
+        while wanted := row_ids[done : done + (count - count % (batch_size or 1) or count)]:
+            rows = visible.with_ids(wanted).scan([each.name for each in plain], with_row_id=True).stream().read_all()
+            places = pc.index_in(pa.array(wanted, pa.uint64()), rows[ROW_ID].combine_chunks()).drop_null()
+            yield from filter(len, rows.take(places).to_batches())
+            done, count = done + len(wanted), max(min(8 * count, count * _BYTES_AT_ONCE // max(rows.nbytes, 1)), 1)
 
-    return pa.RecordBatchReader.from_batches(schema, batches())
+    def batches() -> Iterator[list[pa.Array | Unread]]:
+        for rows in found():
+            sources = {name: governed_blobs.by_row_id(table, name, rows[ROW_ID].to_pylist()) for name in blobs}
+            size = rows.nbytes + sum(source.size for each in sources.values() for source in each if source)
+            step = batch_size or max(len(rows) * _BATCH_BYTES // size, 1)
+            for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+                yield [
+                    _unread(sources[each.name][some]) if each.name in sources else rows[each.name][some].cast(each.type)
+                    for each in schema
+                ]
+
+    return binary_columns.write_stream(schema, batches())
+
+
+def _unread(sources: Sequence[Source | None]) -> Unread:
+    return Unread([source and source.size for source in sources], blob_runs.pieces(sources, arrow.PIECE_BYTES))

@@ -1,19 +1,17 @@
 """Blob columns as SQL sees them: bytes where a statement asks for them, and otherwise a size and a link."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from urllib.parse import urlencode
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
-from lancegate.core.errors import TableUnreadable
+from lancegate.core import binary_columns
 from lancegate.door.access import governed_blobs
 from lancegate.door.access.tables import OpenTable
-from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Source, read_spans
+from lancegate.engine.blobs import blob_runs
+from lancegate.engine.blobs.blob_sources import Source
 from lancegate.engine.format.blob_locator import Kind
 from lancegate.engine.reads import scans
 
@@ -22,8 +20,6 @@ LINK = pa.struct([("size", pa.int64()), ("url", pa.string())])
 # A field's metadata says which of the two it holds, and follows the column through a query.
 FORM = b"lancegate:blob"
 BYTES, LINKS = b"bytes", b"link"
-
-_readers = ThreadPoolExecutor(16, "blob-cells")
 
 
 def blob_field(name: str, *, as_bytes: bool) -> pa.Field:
@@ -53,16 +49,14 @@ def links(table: OpenTable, column: str, descriptors: pa.Array, row_ids: pa.Arra
     return pa.StructArray.from_arrays([sizes, urls], fields=list(LINK), mask=descriptors.is_null())
 
 
-def with_bytes(
-    table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str], piece_bytes: int = BATCH_BYTES
-) -> Iterator[pa.RecordBatch]:
+def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
     """The batch, which holds row ids, with the bytes of these blob columns added, in pieces of bounded size."""
     row_ids = batch[scans.ROW_ID].to_pylist()
     sources = {name: governed_blobs.by_row_id(table, name, row_ids) for name in columns}
     start, size = 0, 0
     for row in range(len(row_ids)):
         size += sum(source.size for each in sources.values() if (source := each[row]) is not None)
-        if size >= piece_bytes or row == len(row_ids) - 1:
+        if size >= BATCH_BYTES or row == len(row_ids) - 1:
             piece = batch[start : row + 1]
             for name, each in sources.items():
                 piece = piece.append_column(name, _read_all(each[start : row + 1]))
@@ -71,26 +65,5 @@ def with_bytes(
 
 
 def _read_all(sources: list[Source | None]) -> pa.Array:
-    try:
-        spans = [source for source in sources if isinstance(source, FileSpan)]
-        if len(spans) == len(sources):
-            ends = np.cumsum([0, *(span.size for span in spans)], dtype=np.int64)
-            data = pa.allocate_buffer(int(ends[-1]))
-            read_spans(spans, memoryview(data))
-            return pa.Array.from_buffers(pa.large_binary(), len(spans), [None, pa.py_buffer(ends), data])
-        # Each blob in a store costs a round trip, so those are read side by side.
-        are_near = all(isinstance(source, FileSpan | InMemory | None) for source in sources)
-        return pa.array(list((map if are_near else _readers.map)(_read, sources)), pa.large_binary())
-    except OSError as error:
-        raise TableUnreadable(f"A blob's file cannot be read: {error.strerror}.") from error
-
-
-def _read(source: Source | None) -> bytes | None:
-    if source is None:
-        return None
-    with closing(source.open()) as reader:
-        starts = range(0, source.size, BATCH_BYTES)
-        data = b"".join(reader.read(start, min(BATCH_BYTES, source.size - start)) for start in starts)
-    if len(data) != source.size:
-        raise TableUnreadable("A blob's file is shorter than the table says.")
-    return data
+    sizes = [source and source.size for source in sources]
+    return binary_columns.array(sizes, pa.py_buffer(b"".join(blob_runs.pieces(sources, sum(filter(None, sizes))))))

@@ -3,8 +3,7 @@
 import errno
 import os
 import stat
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -83,24 +82,6 @@ class FileSpan:
 
     def open(self) -> FileReader:
         return FileReader(os.open(self.path, os.O_RDONLY), self.start)
-
-
-def read_spans(spans: Iterable[FileSpan], into: memoryview) -> None:
-    """Their bytes end to end, with no copy on the way. Each file is opened once."""
-    by_file: dict[str, list[tuple[int, memoryview]]] = defaultdict(list)
-    for span in spans:
-        by_file[span.path].append((span.start, into[: span.size]))
-        into = into[span.size :]
-    for path, parts in by_file.items():
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            for start, rest in parts:
-                while rest:
-                    if not (count := os.preadv(descriptor, [rest], start)):
-                        raise OSError(errno.EIO, "The file is shorter than its table says")
-                    start, rest = start + count, rest[count:]
-        finally:
-            os.close(descriptor)
 
 
 @dataclass(frozen=True, slots=True)

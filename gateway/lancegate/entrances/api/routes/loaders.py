@@ -5,7 +5,6 @@ from itertools import chain
 from typing import Any
 from uuid import UUID
 
-import pyarrow as pa
 from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.urls import path
@@ -59,6 +58,9 @@ class RowIdList(serializers.ListField):
 class RowsToTake(Body, AtQuery):
     row_ids = RowIdList(child=serializers.IntegerField(min_value=0, max_value=2**64 - 1))
     columns = serializers.ListField(child=exact_text(), required=False, allow_empty=False)
+    batch_size = serializers.IntegerField(
+        required=False, min_value=1, help_text="The most rows in one of the stream's batches. The default goes by size."
+    )
 
 
 class Leases(View):
@@ -86,13 +88,12 @@ class _Streaming(View):
     def opened(self, name: str, at: At) -> OpenTable:
         return scanning.drained(open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="loader"))
 
-    def answer(self, table: OpenTable, rows: pa.RecordBatchReader) -> StreamingHttpResponse:
+    def answer(self, table: OpenTable, stream: Iterator[bytes]) -> StreamingHttpResponse:
         def pieces() -> Iterator[bytes]:
             with downloads.counted(self.caller.user):
-                all_pieces = arrow.write_pieces(rows, ARROW_STREAM, 2 * taking.PIECE_BYTES)
-                first = next(all_pieces)
+                first = next(stream)
                 yield b""
-                yield from chain([first], all_pieces)
+                yield from chain([first], stream)
 
         next(body := pieces())  # what stands in the way of the first rows is still told by a status
         headers = {
@@ -110,7 +111,8 @@ class RowIds(_Streaming):
         """The `_rowid` of each row that you may see, as an Arrow stream. They hold for that version only."""
         body = self.body(WhichRows)
         table = self.opened(name, point_in_history(body))
-        return self.answer(table, scanning.scan(table, columns=[], where=body.get("filter"), with_row_id=True))
+        rows = scanning.scan(table, columns=[], where=body.get("filter"), with_row_id=True)
+        return self.answer(table, arrow.write_pieces(rows, ARROW_STREAM))
 
 
 class Take(_Streaming):
@@ -122,7 +124,7 @@ class Take(_Streaming):
         """
         body = self.body(RowsToTake)
         table = self.opened(name, point_in_history(body))
-        return self.answer(table, taking.take(table, body["row_ids"], body.get("columns")))
+        return self.answer(table, taking.take(table, body["row_ids"], body.get("columns"), body.get("batch_size")))
 
 
 urlpatterns = [
