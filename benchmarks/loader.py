@@ -1,8 +1,8 @@
 """One shuffled epoch of 100 KiB blobs through ``session.loader``, beside pylance reading the same files.
 
 The loader has an API key and a row filter that admits half the rows, and the audit log is on. pylance is given the ids
-of the same rows, and reads each batch with ``take`` and one of its two calls for blobs. The rounds alternate, and the
-best of each counts.
+of the same rows, and reads each batch with ``take`` and one of its two calls for blobs. Both are opened once, as a
+training job would. The epochs alternate, and the best of each counts.
 """
 
 import random
@@ -19,9 +19,9 @@ BATCH = 256
 ROUNDS = 5
 
 
-def through_loader(session, table, epoch):
-    with session.loader(table, columns=["id", "media"], batch_size=BATCH, seed=epoch) as loader:
-        return sum(batch["media"].total_values_length for batch in loader)
+def through_loader(loader, epoch):
+    loader.set_epoch(epoch)
+    return sum(batch["media"].total_values_length for batch in loader)
 
 
 def through_pylance(dataset, read, epoch):
@@ -45,9 +45,12 @@ def run(folder):
         for first in range(0, ROWS, 2000):
             blobs = [noise(BLOB_BYTES, key) for key in range(first, first + 2000)]
             server.put(clips(blobs, first), "samples", mode="append" if first else "create")
-        with Session(server.url, server.person(grant("samples", **NORTH_ONLY)).key) as session:
+        with (
+            Session(server.url, server.person(grant("samples", **NORTH_ONLY)).key) as session,
+            session.loader("samples", columns=["id", "media"], batch_size=BATCH) as loader,
+        ):
             ways = {
-                "`session.loader`": partial(through_loader, session, "samples"),
+                "`session.loader`": partial(through_loader, loader),
                 "pylance, `read_blobs`": partial(through_pylance, server.dataset("samples"), read_blobs),
                 "pylance, `take_blobs`": partial(through_pylance, server.dataset("samples"), take_blobs),
             }

@@ -8,6 +8,7 @@ import pytest
 
 from lancegate.core.names import LATEST
 from lancegate.engine.blobs import blob_maps
+from lancegate.engine.reads.scans import Rows
 from lancegate.engine.snapshots import Location, Snapshots
 from tests.support.data import NORTH_ONLY, clips
 from tests.support.server import grant
@@ -40,10 +41,12 @@ def test_a_map_gives_the_rows_that_a_scan_gives_after_any_commits(tmp_path, stab
     for change in [*chance.choices(changes, k=15), lambda: swap_names(dataset)]:
         change()
         snapshot = snapshots.get(Location(uri), LATEST)
-        keys = set(chance.sample(cells.read(snapshot, None).read_all()[key].to_pylist(), 30))
+        keys = set(chance.sample(cells.read(snapshot, Rows()).read_all()[key].to_pylist(), 30))
         *_, mapped = (blob_maps.look_up(snapshot, cells, keys) for _ in range(12))
         found = [row for batch in mapped for row in batch.to_pylist() if row[key] in keys]
-        scanned = [row for row in cells.read(snapshot, cells.row_filter).read_all().to_pylist() if row[key] in keys]
+        scanned = [
+            row for row in cells.read(snapshot, Rows(cells.row_filter)).read_all().to_pylist() if row[key] in keys
+        ]
         assert sorted(found, key=lambda row: row["_rowaddr"]) == sorted(scanned, key=lambda row: row["_rowaddr"])
 
 

@@ -46,6 +46,19 @@ def test_shards_are_disjoint_cover_the_visible_rows_and_hold_their_blobs(server,
     assert ids(loaders[0]) != ids(shards[0])
 
 
+def test_later_epochs_which_find_blobs_from_memory_give_the_same_rows_as_the_first(server, samples):
+    reader = server.person(grant(samples, **NORTH_ONLY))
+    with Session(server.url, reader.key).loader(samples, ["id", "media"], batch_size=7) as loader:
+        for epoch in range(6):
+            loader.set_epoch(epoch)
+            found = {row["id"]: row["media"] for batch in loader for row in batch.to_pylist()}
+            assert found == {number: blob(number) for number in range(0, 101, 2)}
+    reply = reader.http.post(f"/api/v1/tables/{samples}/take", json={"row_ids": [2, 1, 2, 0], "batch_size": 2})
+    assert [batch["media"].to_pylist() for batch in pa.ipc.open_stream(reply.content)] == [[blob(2)] * 2, [blob(0)]]
+    for wrong in (-1, 2**64, "one", True):
+        reader.post(f"tables/{samples}/take", 400, row_ids=[0, wrong])
+
+
 def test_masks_hold_and_a_stranger_is_refused(server, client, samples, stranger):
     masked = server.person(grant(samples, **NORTH_ONLY, masks={"media": "null", "tenant": "redact"}))
     (batch,) = Session(server.url, masked.key).loader(samples, ["media", "tenant"], filter="id < 3")

@@ -27,7 +27,7 @@ from lancegate.client.values import given
 if TYPE_CHECKING:
     from lancegate.client.session import Session
 
-REQUEST_BYTES = 16 * 2**20  # small batches are fetched several at a time, up to this
+REQUEST_BYTES = 64 * 2**20  # small batches are fetched several at a time, up to this
 _RENEWALS_A_LEASE = 6
 _SECONDS_ON_TRUST = 5  # rows that were fetched ahead can last a slow job for hours, so the rights are asked for again
 _ORDER = ("filter", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core.arrow import PIECE_BYTES
+PIECE_BYTES = 2 * 2**20
 
 
 def array(sizes: Sequence[int | None], data: pa.Buffer) -> pa.Array:

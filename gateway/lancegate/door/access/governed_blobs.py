@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -77,7 +77,10 @@ class BlobsByKey:
         cells = blob_maps.Cells(self._path[0], self._key, rules.row_filter, also)
         if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
             return mapped
-        wanted = all_of(rules.row_filter, keys.key_filter(self._key, values))
+        if self._key.name == scans.ROW_ID:
+            wanted = scans.Rows(rules.row_filter, cast(list[int], list(values)))
+        else:
+            wanted = scans.Rows(all_of(rules.row_filter, keys.key_filter(self._key, values)))
         scanned: Iterable[pa.RecordBatch] = cells.read(snapshot, wanted, late_materialization=True)
         return scanned
 
@@ -98,14 +101,8 @@ def by_row_id(table: OpenTable, column: str, row_ids: list[int]) -> list[Source 
     table.expect(Action.SELECT)
     if column not in table.clear_schema.names:
         return [None] * len(row_ids)
-    locator = Locator(table._snapshot, column, table.record.catalog.external_bases)
-    rows = scans.Rows(table._rules.row_filter, row_ids)
-    found: dict[int, Source | None] = {}
-    with predicates.hiding_row_values(table):
-        for batch in scans.read(table._snapshot, rows, [column], with_row_id=True, with_row_address=True):
-            for row in batch.to_pylist():
-                try:
-                    found[row[scans.ROW_ID]] = locator.locate(row[scans.ADDRESS], row[column])
-                except Forbidden as error:
-                    table.refuse(error.message)
-    return [disk_cache.read_through(table.record, table._snapshot, found[row_id]) for row_id in row_ids]
+    cells = BlobsByKey(table, column, scans.ROW_ID_FIELD, scans.ROW_ID_FIELD).cells(set(row_ids))
+    try:
+        return [cells[row_id][0].locate() for row_id in row_ids]
+    except Forbidden as error:
+        table.refuse(error.message)

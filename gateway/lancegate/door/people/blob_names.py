@@ -11,7 +11,7 @@ from lancegate.core.errors import InvalidInput, NotFound, TableUnreadable, TooLa
 from lancegate.core.names import LATEST, At
 from lancegate.door.access import decisions, snapshots
 from lancegate.door.people import lineage
-from lancegate.door.reads.row_keys import ROW_ID_FIELD, key_text, naming_field
+from lancegate.door.reads.row_keys import key_text, naming_field
 from lancegate.engine.reads import keys, scans
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
@@ -63,7 +63,7 @@ def keys_of_row(caller: Caller, table: Table, asked: Key, used: Collection[tuple
 
 def _keys_in(snapshot: Snapshot, names: list[str], text: str, columns: Collection[str]) -> Iterator[Key]:
     fields = {field.name: field for field in snapshot.schema if keys.can_be_key(field)}
-    fields[scans.ROW_ID] = ROW_ID_FIELD
+    fields[scans.ROW_ID] = scans.ROW_ID_FIELD
     if (field := next((fields[name] for name in names if name in fields), None)) is None:
         return
     value = keys.parse_key(field, text)

@@ -10,8 +10,6 @@ from lancegate.core.errors import InvalidInput
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads import keys, scans
 
-ROW_ID_FIELD = pa.field(scans.ROW_ID, pa.uint64())
-
 
 class RowKey(NamedTuple):
     where: str
@@ -19,7 +17,7 @@ class RowKey(NamedTuple):
 
 
 def key_field(table: OpenTable, column: str) -> pa.Field:
-    field = ROW_ID_FIELD if column == scans.ROW_ID else table.clear_field(column)
+    field = scans.ROW_ID_FIELD if column == scans.ROW_ID else table.clear_field(column)
     if not keys.can_be_key(field):
         raise InvalidInput(f"key_column {column!r} holds {type_name(field)}, which cannot be a key.")
     return field

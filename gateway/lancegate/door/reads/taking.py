@@ -6,7 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.utils.crypto import salted_hmac
 
-from lancegate.core import arrow, binary_columns
+from lancegate.core import binary_columns
 from lancegate.core.actions import Action
 from lancegate.core.binary_columns import Unread
 from lancegate.core.columns import contains_blob, is_binary, is_blob, with_optional_fields
@@ -74,4 +74,5 @@ def take(
 
 
 def _unread(sources: Sequence[Source | None]) -> Unread:
-    return Unread([source and source.size for source in sources], blob_runs.pieces(sources, arrow.PIECE_BYTES))
+    sizes = [None if source is None else source.size for source in sources]
+    return Unread(sizes, blob_runs.pieces(sources, binary_columns.PIECE_BYTES))

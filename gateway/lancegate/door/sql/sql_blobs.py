@@ -65,5 +65,5 @@ def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) 
 
 
 def _read_all(sources: list[Source | None]) -> pa.Array:
-    sizes = [source and source.size for source in sources]
+    sizes = [None if source is None else source.size for source in sources]
     return binary_columns.array(sizes, pa.py_buffer(b"".join(blob_runs.pieces(sources, sum(filter(None, sizes))))))

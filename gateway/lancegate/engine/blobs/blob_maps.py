@@ -43,12 +43,10 @@ class Cells:
     row_filter: str | None
     also: tuple[str, ...] = ()  # other columns of those rows
 
-    def read(self, snapshot: Snapshot, filter: str | None, **options: Any) -> pa.RecordBatchReader:
+    def read(self, snapshot: Snapshot, rows: scans.Rows, **options: Any) -> pa.RecordBatchReader:
         by_row_id = self.key.name == scans.ROW_ID
         columns = list(dict.fromkeys([self.column, *([] if by_row_id else [self.key.name]), *self.also]))
-        return scans.read(
-            snapshot, scans.Rows(filter), columns, with_row_address=True, with_row_id=by_row_id, **options
-        )
+        return scans.read(snapshot, rows, columns, with_row_address=True, with_row_id=by_row_id, **options)
 
 
 @dataclass(frozen=True)
@@ -132,7 +130,8 @@ class _Map:
     def _read(self, snapshot: Snapshot, fragment_ids: list[int]) -> list[_Part]:
         chosen = [snapshot.dataset.get_fragment(number) for number in fragment_ids]
         pieces, room = [], _MAX_BYTES_A_ROW * (self._rows_to_read + _LEAST_WEIGHT)
-        for batch in self._cells.read(snapshot, self._cells.row_filter, fragments=chosen, use_scalar_index=False):
+        rows = scans.Rows(self._cells.row_filter)
+        for batch in self._cells.read(snapshot, rows, fragments=chosen, use_scalar_index=False):
             if (room := room - batch.nbytes) < 0:
                 raise TooLarge("The rows are too wide to map.")
             values = keys.key_values(batch[self._cells.key.name])

@@ -23,6 +23,7 @@ from lancegate.engine.reads import sorting
 from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 
 ROW_ID = "_rowid"
+ROW_ID_FIELD = pa.field(ROW_ID, pa.uint64())
 ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
 _FIRST_READ, _BYTES_AT_ONCE = 128, 32 * 2**20  # of sorted rows, which are read by their ids
 SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"})

@@ -52,6 +52,8 @@ class RowIdList(serializers.ListField):
     def to_internal_value(self, data: Any) -> Any:
         if isinstance(data, list) and len(data) > (limit := settings.MAX_BATCH_KEYS):
             raise TooLarge(f"At most {limit} rows can be taken at once (LANCEGATE_MAX_BATCH_KEYS).", field="row_ids")
+        if isinstance(data, list) and all(type(each) is int and 0 <= each < 2**64 for each in data):
+            return data  # DRF's check of an id takes a third as long as finding its blob
         return super().to_internal_value(data)
 
 
