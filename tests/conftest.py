@@ -14,6 +14,9 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# These folders have the longest files. Left to the end, one would run alone while the other workers stood idle.
+FIRST = ("console", "docs", "soak", "fuzz", "site", "distributed", "cluster", "upkeep", "catalogs", "sql", "lsm")
+
 
 def pytest_addoption(parser):
     parser.addoption("--cluster", action="store_true", help="run every test server on PostgreSQL, Redis and S3")
@@ -25,6 +28,7 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(config, items):
+    items.sort(key=lambda item: item.path.parent.name not in FIRST)
     if config.getoption("cluster"):
         config.hook.pytest_deselected(items=[item for item in items if item.get_closest_marker("local")])
         items[:] = [item for item in items if not item.get_closest_marker("local")]
