@@ -188,3 +188,32 @@ def test_fresh_rows_are_in_the_version(server, admin, client):
     admin.connect().open_table(name).enable_rte(lancedb.RTEWriteSpec.bucket("id", 2))
     assert client.write(name, {"id": [1, 2, 3]}, mode="upsert")["rows"] == 3
     assert sorted(ids(client.loader(name))) == [1, 2, 3]
+
+
+def test_categories_of_several_frames_and_a_null_blob_beside_them_are_read(server, admin, client):
+    def frame(first):
+        labels = pa.array([f"label {first + number}" for number in range(100)]).cast(
+            pa.dictionary(pa.int8(), pa.utf8())
+        )
+        return clips([blob(first + number) for number in range(100)], first).append_column("label", labels)
+
+    name = server.put(frame(100), server.put(frame(0)), mode="append")
+    rows = [row for batch in client.loader(name, batch_size=8, retries=0) for row in batch.to_pylist()]
+    assert {row["id"]: (row["label"], row["media"]) for row in rows} == {n: (f"label {n}", blob(n)) for n in range(200)}
+    assert client.sql(f"SELECT media FROM {name} WHERE id = 4").to_pylist() == [{"media": None}]
+    assert admin.blob(name, 4).status_code == 204
+
+
+@pytest.mark.local
+def test_a_file_that_was_cut_short_is_named_as_the_cause(server, client):
+    name = server.put(clips([noise(100_000)] * 4).append_column("wide", pa.array([noise(200_000)] * 4)))
+    for file in server.location(name).rglob("*.blob"):
+        file.write_bytes(b"short")
+    with pytest.raises(ServerError, match="shorter than its table says"):
+        list(client.loader(name, ["wide", "media"], retries=0))
+
+
+def test_a_row_filter_that_changes_its_answer_is_named_as_the_cause(server, samples):
+    reader = server.person(grant(samples, row_filter="random() < 0.5"))
+    with pytest.raises(ServerError, match="row filter has stopped admitting"):
+        list(Session(server.url, reader.key).loader(samples, retries=0))

@@ -55,6 +55,11 @@ def test_a_servers_life_from_first_start_to_stop(tmp_path):
         server.processes("web")[0].kill()
         wait_until(server.is_ready)
         processes = server.processes()
+        if psutil.LINUX:  # where the supervisor forks, which Lance does not survive
+            assert not [each.path for each in processes[0].memory_maps() if "/lance/lance." in each.path]
+            assert [
+                each.path for each in server.processes("scheduler")[0].memory_maps() if "/lance/lance." in each.path
+            ]
     assert server.process.returncode == 0
     wait_until(lambda: all(map(has_ended, processes)))
 

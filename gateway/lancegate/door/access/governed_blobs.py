@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import split_path
-from lancegate.core.errors import Forbidden
+from lancegate.core.errors import Conflict, Forbidden
 from lancegate.core.quoting import all_of
 from lancegate.door.access import predicates
 from lancegate.door.access.tables import OpenTable
@@ -37,20 +37,20 @@ class BlobsByKey:
         self._table, self._key, self._named_by = table, key, named_by
         self._locator = Locator(table._snapshot, column, table.record.catalog.external_bases)
 
-    def cells(self, values: set[Hashable]) -> dict[Hashable, list[Cell]]:
+    def cells(self, values: set[Hashable], *, may_map: bool = True) -> dict[Hashable, list[Cell]]:
         """Up to two rows for each key: a second is enough to know that it is not unique."""
-        cells = self._cells(values)
+        cells = self._cells(values, may_map)
         if self._present is None:
             return cells
         present = self._present.cells(values)
         names = {value: found[0].name for value, found in present.items() if found}
         return {each: [Cell(names.get(each), partial(_unchanged, cells[each], present[each]))] for each in values}
 
-    def _cells(self, values: set[Hashable]) -> dict[Hashable, list[Cell]]:
+    def _cells(self, values: set[Hashable], may_map: bool) -> dict[Hashable, list[Cell]]:
         cells: dict[Hashable, list[Cell]] = defaultdict(list)
         undecided = set(values)
         with predicates.hiding_row_values(self._table):
-            for batch in self._rows_with(values):
+            for batch in self._rows_with(values, may_map):
                 addresses, column = batch[scans.ADDRESS].to_pylist(), batch[self._path[0]]
                 for name in self._path[1:]:
                     column = pc.struct_field(column, [name])
@@ -71,11 +71,11 @@ class BlobsByKey:
     def _locate(self, address: int, cell: Any) -> Source | None:
         return disk_cache.read_through(self._table.record, self._table._snapshot, self._locator.locate(address, cell))
 
-    def _rows_with(self, values: set[Hashable]) -> Iterable[pa.RecordBatch]:
+    def _rows_with(self, values: set[Hashable], may_map: bool) -> Iterable[pa.RecordBatch]:
         snapshot, rules = self._table._snapshot, self._table._rules
         also = () if self._named_by is self._key else (self._named_by.name,)
         cells = blob_maps.Cells(self._path[0], self._key, rules.row_filter, also)
-        if rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
+        if may_map and rules.is_steady and (mapped := blob_maps.look_up(snapshot, cells, values)) is not None:
             return mapped
         if self._key.name == scans.ROW_ID:
             wanted = scans.Rows(rules.row_filter, cast(list[int], list(values)))
@@ -96,12 +96,14 @@ def _unchanged(earlier: list[Cell], present: list[Cell]) -> Source | None:
     )
 
 
-def by_row_id(table: OpenTable, column: str, row_ids: list[int]) -> list[Source | None]:
-    """The blobs of these visible rows. A masked column gives nulls."""
+def by_row_id(table: OpenTable, column: str, row_ids: list[int], *, may_map: bool = False) -> list[Source | None]:
+    """The blobs of these visible rows. A masked column gives nulls. A map would count against a SQL query's memory."""
     table.expect(Action.SELECT)
     if column not in table.clear_schema.names:
         return [None] * len(row_ids)
-    cells = BlobsByKey(table, column, scans.ROW_ID_FIELD, scans.ROW_ID_FIELD).cells(set(row_ids))
+    cells = BlobsByKey(table, column, scans.ROW_ID_FIELD, scans.ROW_ID_FIELD).cells(set(row_ids), may_map=may_map)
+    if not all(map(cells.get, row_ids)):
+        raise Conflict("Your row filter has stopped admitting a row while it was read. Run the query again.")
     try:
         return [cells[row_id][0].locate() for row_id in row_ids]
     except Forbidden as error:

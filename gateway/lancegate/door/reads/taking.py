@@ -1,6 +1,7 @@
 """Rows by their ids, in the order asked for and with blobs as bytes, as a data loader reads them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ from django.utils.crypto import salted_hmac
 from lancegate.core import binary_columns
 from lancegate.core.actions import Action
 from lancegate.core.binary_columns import Unread
-from lancegate.core.columns import contains_blob, is_binary, is_blob, with_optional_fields
+from lancegate.core.columns import contains_blob, is_binary, is_blob, with_optional_fields, with_wide_keys
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import governed, governed_blobs, metadata
 from lancegate.door.access.tables import OpenTable
@@ -47,7 +48,8 @@ def take(
         raise InvalidInput(f"The column {nested[0]!r} has blobs inside it. Leave it out, and fetch those by key.")
     blobs, plain = [each.name for each in fields if is_blob(each)], [each for each in fields if not is_blob(each)]
     schema = pa.schema(
-        pa.field(each.name, pa.large_binary()) if is_blob(each) else with_optional_fields(each) for each in fields
+        pa.field(each.name, pa.large_binary()) if is_blob(each) else with_optional_fields(with_wide_keys(each))
+        for each in fields
     )
     visible = governed.VisibleRows(table)
 
@@ -61,7 +63,9 @@ def take(
 
     def batches() -> Iterator[list[pa.Array | Unread]]:
         for rows in found():
-            sources = {name: governed_blobs.by_row_id(table, name, rows[ROW_ID].to_pylist()) for name in blobs}
+            ids = rows[ROW_ID].to_pylist()
+            sources = {name: governed_blobs.by_row_id(table, name, ids, may_map=True) for name in blobs}
+            blob_runs.expect_whole(chain(*sources.values()))  # while a status can still say what is wrong
             size = rows.nbytes + sum(source.size for each in sources.values() for source in each if source)
             step = batch_size or max(len(rows) * _BATCH_BYTES // size, 1)
             for some in (slice(start, start + step) for start in range(0, len(rows), step)):

@@ -3,14 +3,15 @@
 import errno
 import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Source
 
+_TOO_SHORT = "The file is shorter than its table says"
 _OPEN_FILES = 16
 _BYTES_A_READ = 32 * 2**20
 _BYTES_SIDE_BY_SIDE = 2 * 2**20
@@ -18,16 +19,32 @@ _BYTES_SIDE_BY_SIDE = 2 * 2**20
 _readers = ThreadPoolExecutor(16, "blob-cells")
 
 
+def expect_whole(sources: Iterable[Source | None]) -> None:
+    ends: dict[str, int] = {}
+    for each in sources:
+        if isinstance(each, FileSpan) and each.start + each.size > ends.get(each.path, 0):
+            ends[each.path] = each.start + each.size
+    with _blaming_the_table():
+        if any(os.path.getsize(path) < end for path, end in ends.items()):
+            raise OSError(errno.EIO, _TOO_SHORT)
+
+
 def pieces(sources: Sequence[Source | None], piece_bytes: int) -> Iterator[bytes]:
     """Blobs in files come in pieces of ``piece_bytes``, and others one by one."""
     filled = [each for each in sources if each is not None and each.size]
     spans = [each for each in filled if isinstance(each, FileSpan)]
-    try:
+    with _blaming_the_table():
         if len(spans) < len(filled):
             yield from _one_by_one(filled, max(piece_bytes, _BYTES_SIDE_BY_SIDE))
             return
         with io.BufferedReader(_Spans(spans)) as file:  # it fills each piece in place, with no copy on the way
             yield from iter(partial(file.read, piece_bytes), b"")
+
+
+@contextmanager
+def _blaming_the_table() -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise TableUnreadable(f"A blob's file cannot be read: {error.strerror}.") from error
 
@@ -49,7 +66,7 @@ class _Spans(io.RawIOBase):
                 os.close(self._descriptors.popitem()[1])
             self._descriptors[path] = os.open(path, os.O_RDONLY)
         if not (count := os.preadv(self._descriptors[path], [into[:size]], start)):
-            raise OSError(errno.EIO, "The file is shorter than its table says")
+            raise OSError(errno.EIO, _TOO_SHORT)
         if count < size:
             self._waiting.append((path, start + count, size - count))
         return count

@@ -93,9 +93,17 @@ def read(
 
     def batches() -> Iterator[pa.RecordBatch]:
         with translated(EvaluationFailed):
-            yield from (batch.cast(schema) for batch in reader) if is_narrow else reader
+            yield from (_cast(batch, schema) for batch in reader) if is_narrow else reader
 
     return pa.RecordBatchReader.from_batches(schema, batches())
+
+
+def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Arrow's own would also cast the columns that need nothing, and refuses a null struct with required fields."""
+    for number, field in enumerate(schema):
+        if field != batch.schema.field(number):
+            batch = batch.set_column(number, field, batch[number].cast(field.type))
+    return batch
 
 
 @once_per_snapshot
