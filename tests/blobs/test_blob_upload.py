@@ -110,9 +110,10 @@ def test_uploads_under_one_new_key_make_one_row(server, admin):
 def test_a_cut_off_upload_changes_nothing_and_leaves_nothing(server, admin, framing):
     table = server.put(clips([b"a"]))
     target = f"/admin/lance/blob?table={table}&column=media&key_column=id&key_value=0"
+    earlier = set(server.home.glob("spool/body-*"))  # other tests kill processes, which leave theirs
     with socket.create_connection(("127.0.0.1", server.port)) as connection:
         connection.sendall(f"PUT {target} HTTP/1.1\r\nhost: localhost\r\nx-api-key: {admin.key}\r\n{framing}".encode())
         connection.sendall(noise(3 * 2**20))
-        spooled = wait_until(lambda: list(server.home.glob("spool/body-*")))
+        spooled = wait_until(lambda: set(server.home.glob("spool/body-*")) - earlier)
     wait_until(lambda: not any(path.exists() for path in spooled))
     assert (server.dataset(table).version, admin.blob(table, 0).content) == (1, b"a")

@@ -14,7 +14,7 @@ from tests.support.console import session
 from tests.support.data import NORTH_ONLY, clips, customers, noise
 from tests.support.jobs import ended, run_job, submit_job
 from tests.support.lsm import enabled_table, keyed, notes, post_upsert
-from tests.support.server import PASSWORD, Server, grant, run_command
+from tests.support.server import PASSWORD, Server, grant, run_command, title
 
 pytestmark = pytest.mark.local
 
@@ -79,7 +79,7 @@ def stored(request, tmp_path_factory):
             made.server, made.backup, made.names = server, folder / "backup.zip", names(server.admin)
             made.audit = server.admin.list_all("audit")
             assert "Tables are not in it" in run_command("backup", made.backup, "--home", server.home).stdout
-            server.processes("worker")[0].suspend()
+            next(each for each in server.processes() if "celery" in title(each)).suspend()
             made.job = submit_job(server.admin, "index", "staff", column="tenant", type="bitmap")
         finally:
             server.crash()

@@ -191,7 +191,7 @@ class Server:
         top = psutil.Process(self.process.pid)
         if role is None:
             return [top, *top.children(recursive=True)]
-        return [child for child in top.children() if role in title(child).split()]
+        return [child for child in top.children() if title(child) == f"lancegate {role}"]
 
     def crash(self):
         """End every process at once, with no chance to tidy up."""
