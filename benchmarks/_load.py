@@ -13,7 +13,7 @@ import psutil
 from benchmarks._measure import MIB, cpu_seconds
 from tests.support.server import free_ports, wait_until
 
-SECONDS = 3
+SECONDS, CONNECTIONS = 3, 32
 
 _SCRIPT = """
 local prepared, turn = {{}}, 0
@@ -56,7 +56,7 @@ def program(name):
     return shutil.which(name) or shutil.which(name, path="/usr/sbin") or sys.exit(f"This needs {name} installed.")
 
 
-def load(folder, url, requests, *, key="", connections=32):
+def load(folder, url, requests, *, key="", connections=CONNECTIONS):
     """Send the (path, Range header or "") pairs in turn for a few seconds."""
     listing, script = folder / "requests.txt", folder / "load.lua"
     listing.write_text("".join(f"{path} {asked}\n" for path, asked in requests))
@@ -98,7 +98,7 @@ class Target:
     def measure(self, folder, requests):
         """Requests a second and the CPU for each. For a single request, which is a large blob, MiB instead."""
         is_bulk, before = len(requests) == 1, cpu_seconds(self.processes)
-        run = load(folder, self.url, requests, key=self.key, connections=2 if is_bulk else 32)
+        run = load(folder, self.url, requests, key=self.key, connections=2 if is_bulk else CONNECTIONS)
         done = run.size / MIB if is_bulk else run.requests
         return Rate(done / run.seconds, (cpu_seconds(self.processes) - before) / done * 1e6, run.requests)
 

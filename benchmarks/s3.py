@@ -4,8 +4,8 @@ Blobs are compared with the same bytes as objects of their own, by presigned URL
 LanceDB, both through a proxy that adds 20 ms to each request to the store.
 """
 
-import itertools
 import random
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,17 +14,21 @@ import lancedb
 import psutil
 
 from benchmarks import clients
-from benchmarks._load import Target, blob_path, program
+from benchmarks._load import CONNECTIONS, Rate, Target, blob_path, program
 from benchmarks._measure import MIB
 from tests.support import s3
 from tests.support.data import NORTH_ONLY, clips, noise
 from tests.support.s3_proxy import Proxy
 from tests.support.server import Server, grant
 
-HOT, ROUNDS, DELAY_SECONDS = 300, 3, 0.02
+HOT, ROUNDS, MOST_ROUNDS, DELAY_SECONDS = 300, 3, 10, 0.02
 RANGE, STEP = 2**16, 2**18
-# For each table: the size of a blob, and how many keys or ranges one round may read.
-CASES = {"4 KiB": ("small", 4096, 12_000), "100 KiB": ("medium", 100 * 1024, 6000), "64 KiB ranges": ("large", 0, 5000)}
+# For each table: the size of a blob, and the number of keys or ranges.
+CASES = {
+    "4 KiB": ("small", 4096, 36_000),
+    "100 KiB": ("medium", 100 * 1024, 18_000),
+    "64 KiB ranges": ("large", 0, 15_000),
+}
 
 
 def prepare(store, root, folder):
@@ -42,7 +46,7 @@ def prepare(store, root, folder):
     paths = {}
     for table, size, count in CASES.values():
         if size:
-            for first in range(0, ROUNDS * count, 3000):
+            for first in range(0, count, 3000):
                 dataset = write(table, [noise(size, key) for key in range(first, first + 3000)], first)
             dataset.create_scalar_index("id", "BTREE")
             objects = {f"{table}-{key}": noise(size, key) for key in range(HOT)}
@@ -52,7 +56,7 @@ def prepare(store, root, folder):
             paths[table] = list(map(signed, objects))
         else:
             with (folder / table).open("wb") as file:
-                file.writelines([noise(64 * MIB)] * -(-ROUNDS * count * STEP // (64 * MIB)))
+                file.writelines([noise(64 * MIB)] * -(-count * STEP // (64 * MIB)))
             write(table, [(folder / table).as_uri()], external_blob_mode="ingest")
             store.client.upload_file(folder / table, store.bucket, table)
             (folder / table).unlink()
@@ -71,16 +75,28 @@ def blobs(folder, ours, theirs, paths):
 
     print("| Work | Lancegate | MinIO | Ratio |\n|---|--:|--:|--:|")
     for label, (table, size, count) in CASES.items():
-        unread = iter(random.Random(0).sample(range(ROUNDS * count), ROUNDS * count))
-        for is_hot in (False, True):
-            rounds = []
-            for _ in range(ROUNDS):
-                mine, stores = requests(table, size, range(HOT) if is_hot else list(itertools.islice(unread, count)))
-                rounds.append((ours.measure(folder, mine), theirs.measure(folder, stores)))
-                assert is_hot or rounds[-1][0].requests < count, "some were read twice"
-            rate, yardstick = map(max, zip(*rounds, strict=True))
-            work = f"{label}, {'read before' if is_hot else 'each read once'}"
-            print(f"| {work} | {rate} | {yardstick} | {rate.per_second / yardstick.per_second:.2f} |")
+        hot, stores = requests(table, size, range(HOT))
+        once = one_pass(folder, ours, requests(table, size, random.Random(0).sample(range(count), count))[0])
+        again = max(ours.measure(folder, hot) for _ in range(ROUNDS))
+        warm = max(theirs.measure(folder, stores) for _ in range(ROUNDS))
+        cold = warm if size else one_pass(folder, theirs, requests(table, size, range(count))[1])
+        for work, rate, yardstick in (("each read once", once, cold), ("read before", again, warm)):
+            print(f"| {label}, {work} | {rate} | {yardstick} | {rate.per_second / yardstick.per_second:.2f} |")
+
+
+def one_pass(folder, target, unread):
+    """The mean of the rounds that read nothing twice, from the first request on."""
+    rounds = []
+    while (
+        len(rounds) < MOST_ROUNDS
+        and len(unread) > 1
+        and (rate := target.measure(folder, unread)).requests < len(unread)
+    ):
+        rounds.append(rate)
+        unread = unread[rate.requests + CONNECTIONS :]
+    count = sum(each.requests for each in rounds)
+    cpu = sum(each.cpu_microseconds * each.requests for each in rounds) / count
+    return Rate(statistics.mean(each.per_second for each in rounds), cpu, count)
 
 
 def searches(server, store):

@@ -72,6 +72,20 @@ def test_a_blob_or_range_costs_one_get_and_then_none_until_its_table_is_dropped(
     assert not files_with_a_blob()
 
 
+def test_a_table_that_is_read_through_comes_in_large_blocks_and_a_glance_at_it_does_not(lake):
+    blobs = [noise(100_000, key) for key in range(200)]
+    table = lake.put(clips(blobs))
+
+    def sizes_fetched(keys):
+        with lake.proxy.recording(".blob") as requests:
+            assert [lake.admin.blob(table, key).content for key in keys] == [blobs[key] for key in keys]
+        spans = [each.range.removeprefix("bytes=").split("-") for each in requests if each.method == "GET"]
+        return [int(last) + 1 - int(first) for first, last in spans]
+
+    assert sizes_fetched([50, 150]) == [100_000] * 2
+    assert sizes_fetched(range(40)) == [2**20] * 4
+
+
 def test_another_machines_erasure_empties_this_ones_cache(lake):
     table, cache = lake.put(clips([b"a face"])), lake.server.home / "blob-cache"
     before = set(cache.glob("*/*"))

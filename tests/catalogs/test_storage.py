@@ -13,9 +13,10 @@ import pytest
 
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound, TableNotFound, TableUnreadable, Unavailable
 from lancegate.core.names import LATEST, At
+from lancegate.engine.blobs import block_cache
 from lancegate.engine.blobs.blob_objects import LARGEST_WINDOW, ObjectSpan
 from lancegate.engine.blobs.blob_sources import vetted_file
-from lancegate.engine.blobs.block_cache import BLOCK, BlockCache
+from lancegate.engine.blobs.block_cache import BLOCK, LARGE_BLOCK, BlockCache
 from lancegate.engine.catalogs import discovery
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshots
@@ -142,13 +143,13 @@ def test_a_reader_gives_the_right_bytes_and_reads_ahead_in_bounded_windows(proxy
             offset += length
 
 
-@pytest.mark.parametrize(("size", "is_alone"), [(5 * 2**20 + 77, False), (5000, False), (5000, True)])
-def test_cached_blocks_give_the_stores_bytes_come_what_may_and_fit_the_limit(proxy, place, tmp_path, size, is_alone):
+@pytest.mark.parametrize(("size", "block"), [(5 * 2**20 + 77, BLOCK), (5000, BLOCK), (5000, None)])
+def test_cached_blocks_give_the_stores_bytes_come_what_may_and_fit_the_limit(proxy, place, tmp_path, size, block):
     content, chance, name = noise(size), random.Random(0), "a b/é%41+?#/0.blob"
     place.files.create(name, content)
     cache = BlockCache(tmp_path, 16 * BLOCK)
     blob, blocks = content[5:-5], cache.of_table("table")
-    span = ObjectSpan(place.files.uri(name), place.s3, 5, len(blob), "", blocks=blocks, is_kept_alone=is_alone)
+    span = ObjectSpan(place.files.uri(name), place.s3, 5, len(blob), "", blocks=blocks, block=block)
     for _ in range(60):
         cache.trim()
         offset = chance.randrange(len(blob))
@@ -168,6 +169,18 @@ def test_cached_blocks_give_the_stores_bytes_come_what_may_and_fit_the_limit(pro
     with proxy.recording() as requests:
         assert span.fetch(3, 9) == blob[3:12]
     assert len(requests) == 1
+
+
+def test_neighbours_that_are_read_together_fetch_each_block_once(proxy, place, tmp_path, monkeypatch):
+    monkeypatch.setattr(block_cache, "TURN_SECONDS", 60)
+    content, size, cache = noise(3_000_000), 100_000, BlockCache(tmp_path, 2**30)
+    place.files.create("packed", content)
+    cache.trim()
+    uri, blocks = place.files.uri("packed"), cache.of_table("table")
+    spans = [ObjectSpan(uri, place.s3, at, size, "", None, blocks, LARGE_BLOCK) for at in range(0, len(content), size)]
+    with proxy.recording() as requests, ThreadPoolExecutor(10) as threads:
+        assert b"".join(threads.map(lambda span: span.read(0, size), spans)) == content
+    assert len(requests) == 3
 
 
 def test_an_external_object_must_lie_under_a_base_and_stay_as_it_was(place):

@@ -13,12 +13,13 @@ from datetime import datetime
 from pathlib import Path
 from uuid import UUID
 
+from cachetools import LRUCache
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import Source
-from lancegate.engine.blobs.block_cache import BLOCK, BlockCache
+from lancegate.engine.blobs.block_cache import BLOCK, LARGE_BLOCK, BlockCache
 from lancegate.engine.reads import scans
 from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 from lancegate.records.catalog.models import Table
@@ -26,11 +27,14 @@ from lancegate.records.catalog.models import Table
 logger = logging.getLogger(__name__)
 
 TIDY_SECONDS = 5
+READ_THROUGH_SHARE = 0.01  # of a table's rows
 # After a power cut, some file systems keep a file's length and not its bytes. So no block outlasts a boot.
 _BOOT = "".join(file.read_text()[:8] for file in Path("/proc/sys/kernel/random").glob("boot_id"))
 
 _cache = BlockCache(settings.HOME / "blob-cache", settings.S3_CACHE_BYTES)
 _is_used = False
+_asked: LRUCache[str, int] = LRUCache(4096)
+_lock = threading.Lock()
 
 
 def start() -> None:
@@ -41,12 +45,26 @@ def start() -> None:
 
 
 def read_through(record: Table, snapshot: Snapshot, source: Source | None) -> Source | None:
-    """A small blob's neighbours come with it, if the cache could hold a blob of that size for every row."""
     if not _is_used or type(source) is not ObjectSpan:
         return source
-    has_neighbours = source.size <= BLOCK // 8 and source.size * _rows_in(snapshot) <= settings.S3_CACHE_BYTES
-    is_alone = source.size <= BLOCK and not has_neighbours
-    return replace(source, blocks=_cache.of_table(_name(record.id, record.erased_at)), is_kept_alone=is_alone)
+    name = _name(record.id, record.erased_at)
+    return replace(source, blocks=_cache.of_table(name), block=_block_for(source.size, name, _rows_in(snapshot)))
+
+
+def _block_for(size: int, table: str, rows: int) -> int | None:
+    """A small blob's neighbours come with it, if the cache could hold a blob of that size for every row.
+
+    A large block costs several times what the blob alone does, so it waits until the table seems to be read through.
+    """
+    if size > BLOCK:
+        return BLOCK
+    if size > LARGE_BLOCK // 8 or size * rows > settings.S3_CACHE_BYTES:
+        return None
+    if size <= BLOCK // 8:
+        return BLOCK
+    with _lock:
+        _asked[table] = asked = _asked.get(table, 0) + 1
+    return LARGE_BLOCK if asked > rows * READ_THROUGH_SHARE else None
 
 
 @once_per_snapshot

@@ -28,7 +28,7 @@ class ObjectSpan:
     identity: str
     etag: str | None = None
     blocks: TableBlocks | None = None
-    is_kept_alone: bool = False  # as one block of its own size, and not in the object's blocks with its neighbours
+    block: int | None = BLOCK  # the size of the object's blocks. With None, the blob is kept alone, as one block
     opens_at_once = True
 
     @property
@@ -51,9 +51,9 @@ class ObjectSpan:
 
     def _blocks_of(self, offset: int, length: int) -> list[tuple[int, int]]:
         """Where each starts, counted from the blob's first byte, and its size."""
-        if self.is_kept_alone:
+        if (size := self.block) is None:
             return [(0, self.size)]
-        return [(at, BLOCK) for at in range(offset - (self.start + offset) % BLOCK, offset + length, BLOCK)]
+        return [(at, size) for at in range(offset - (self.start + offset) % size, offset + length, size)]
 
     def begins_in_cache(self) -> bool:
         ((at, size),) = self._blocks_of(0, 1)
@@ -80,10 +80,16 @@ class ObjectSpan:
         if length > ONE_READ and self.size > self.blocks.cache.most_bytes // 4:  # it would push all others out
             return self.fetch(offset, length)
         blocks, end = self._blocks_of(offset, length), offset + length
-        first = blocks[0][0]
-        data = self.fetch(first, end - first, sum(blocks[-1]) - end)
-        for at, size in blocks:
-            self.blocks.write(self.blocks.path(self.uri, self.start + at, size), memoryview(data)[at - first :][:size])
+        (first, size), last = blocks[0], blocks[-1][0]
+        if first < last and self.size < size:  # a neighbour may have brought either block
+            return self.read(offset, last - offset) + self.read(last, end - last)
+        with self.blocks.cache.turn_to_fetch(self.blocks.path(self.uri, self.start + first, size)):
+            if (data := self.cached(offset, length, may_wait=True)) is not None:
+                return data
+            data = self.fetch(first, end - first, last + size - end)
+            for at, _ in blocks:
+                path = self.blocks.path(self.uri, self.start + at, size)
+                self.blocks.write(path, memoryview(data)[at - first :][:size])
         return data[offset - first : end - first]
 
 

@@ -9,14 +9,16 @@ import hashlib
 import os
 import shutil
 import threading
-from collections.abc import Callable, Collection
-from contextlib import suppress
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from lancegate.engine.blobs.local_reads import read_if_in_memory
 
-BLOCK = 2**18
+BLOCK, LARGE_BLOCK = 2**18, 2**20
+TURN_SECONDS = 0.5  # beyond that the store is slow, and its gate must see each call
 LEAST_WEIGHT = 2**14  # a smaller block counts as this large, which bounds the number of files
 FREE_BYTES = 2**30  # of the disk, which the database may need
 
@@ -28,6 +30,7 @@ class BlockCache:
         self.folder, self.most_bytes = folder, most_bytes
         self._allowance = 0
         self._trimming = threading.Lock()
+        self._fetching: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
 
     def of_table(self, name: str) -> "TableBlocks":
         return TableBlocks(self, f"{self.folder}/{name}")
@@ -38,6 +41,17 @@ class BlockCache:
             if names := os.listdir(self.folder):
                 for name in set(names).difference(wanted_among(names)):
                     shutil.rmtree(self.folder / name, ignore_errors=True)
+
+    @contextmanager
+    def turn_to_fetch(self, path: str) -> Iterator[None]:
+        """Neighbours are often asked for together, and then one request serves them all."""
+        lock = self._fetching.setdefault(path, threading.Lock())
+        is_held = lock.acquire(timeout=TURN_SECONDS)
+        try:
+            yield
+        finally:
+            if is_held:
+                lock.release()
 
     def has_room_for(self, size: int) -> bool:
         self._allowance -= max(size, LEAST_WEIGHT)

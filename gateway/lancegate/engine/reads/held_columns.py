@@ -4,6 +4,7 @@ Lance reads each column of each hit by itself. On a disk that is a third of a se
 """
 
 import threading
+from bisect import bisect_left
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,11 +37,12 @@ class _Held:
     places: npt.NDArray[np.int64]  # of each: its batch in the upper 32 bits, and its row there below
 
     def take(self, row_ids: pa.Array) -> pa.RecordBatch:
-        wanted = row_ids.to_numpy()
-        found = self.row_ids.searchsorted(wanted)
-        if (self.row_ids[found] != wanted).any():
-            raise LookupError("A search found a row that its version does not have.")
-        rows = [self.batches[place >> 32].slice(place & 0xFFFFFFFF, 1) for place in self.places[found].tolist()]
+        """For so few rows, NumPy's calls would take longer than this."""
+        known, places, rows = self.row_ids.data, self.places.data, []
+        for row_id in row_ids.to_pylist():
+            if (at := bisect_left(known, row_id)) == len(known) or known[at] != row_id:
+                raise LookupError("A search found a row that its version does not have.")
+            rows.append(self.batches[places[at] >> 32].slice(places[at] & 0xFFFFFFFF, 1))
         return pa.concat_batches(rows) if rows else self.batches[0].slice(0, 0)
 
 
