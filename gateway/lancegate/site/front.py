@@ -22,9 +22,9 @@ disk_cache.start()
 search.hold_columns()
 noticing.keep_watching()
 sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
-# glibc keeps freed memory for reuse up to twice the largest block of under 32 MiB that it has freed. With less, each
-# batch of a scan would be given back to the system, and the next would fault its pages in again.
-bytes(31 * 2**20)
+# glibc keeps freed memory for reuse up to twice the largest block that it has freed. With less, each piece of a
+# streamed reply would be given back to the system, and the next would fault its pages in again.
+bytes(8 * 2**20)
 
 
 async def _without_prefix(scope: Scope, receive: Receive, send: Send) -> None:
