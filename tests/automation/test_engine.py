@@ -10,7 +10,7 @@ from tests.support.data import customers
 from tests.support.jobs import at_stage, ended, job_when, log_of, run_job, submit_script
 from tests.support.server import LANCEGATE, wait_until
 
-COMMIT = ("turn", "commit", "leave")
+COMMIT = ("lock", "commit", "leave")
 
 
 def cancel(person, job, status=200):
@@ -49,7 +49,7 @@ def test_maintenance_of_one_table_takes_turns_in_order_and_holds_up_no_other_tab
     assert engine.dataset(table).version == 8
 
 
-@pytest.mark.parametrize("steps", [["poll"], ["turn", "poll"], ["turn", "leave", "hang"]])
+@pytest.mark.parametrize("steps", [["poll"], ["lock", "poll"], ["lock", "leave", "hang"]])
 def test_a_canceled_job_commits_nothing_and_is_cleaned_up(engine, table, gate, steps):
     job = submit_script(engine.admin, "chore", table, *steps, "leave", *COMMIT, gate=gate)
     at_stage(engine.admin, job, steps[-1])
@@ -62,9 +62,9 @@ def test_a_canceled_job_commits_nothing_and_is_cleaned_up(engine, table, gate, s
 @pytest.mark.parametrize(
     "steps",
     [
-        ["turn", "hang", "commit"],
-        ["turn", "commit", "poll"],
-        ["turn", "swallow", "commit"],
+        ["lock", "hang", "commit"],
+        ["lock", "commit", "poll"],
+        ["lock", "swallow", "commit"],
     ],
 )
 def test_a_job_that_commits_is_never_reported_as_canceled(on_folder, table, gate, steps):
@@ -85,12 +85,12 @@ def test_it_is_too_late_to_cancel_after_a_commit(on_folder, table, gate):
 
 
 def test_a_job_whose_process_dies_runs_again_and_commits_once(engine, table):
-    job = ended(engine.admin, submit_script(engine.admin, "once", table, "turn", "crash once", "commit"))
+    job = ended(engine.admin, submit_script(engine.admin, "once", table, "lock", "crash once", "commit"))
     assert (job["state"], job["attempt"], engine.dataset(table).version) == ("succeeded", 2, 2)
 
 
 def test_a_job_that_dies_after_its_commit_is_not_run_again_unless_that_is_safe(on_folder, table):
-    job = ended(on_folder.admin, submit_script(on_folder.admin, "once", table, "turn", "commit", "crash once"))
+    job = ended(on_folder.admin, submit_script(on_folder.admin, "once", table, "lock", "commit", "crash once"))
     assert (job["state"], "commit twice" in job["error"], on_folder.dataset(table).version) == ("failed", True, 2)
 
 

@@ -48,7 +48,7 @@ def test_only_the_requester_or_an_admin_cancels(on_folder, table, held_up):
 
 def test_rights_are_checked_again_at_the_start(on_folder, table, gate, held_up):
     person = on_folder.person(grant(table, MAINTAIN))
-    job = submit_script(person, "chore", table, "turn", "commit")
+    job = submit_script(person, "chore", table, "lock", "commit")
     on_folder.admin.delete(f"policies/{person.name}")
     gate.touch()
     assert "not allowed" in ended(person, job)["error"]
@@ -57,7 +57,7 @@ def test_rights_are_checked_again_at_the_start(on_folder, table, gate, held_up):
 
 def test_a_job_does_not_pass_to_a_new_user_of_the_same_name(on_folder, table, gate, held_up):
     admin, person = on_folder.admin, on_folder.person(grant(table, MAINTAIN))
-    job = submit_script(person, "chore", table, "turn", "commit")
+    job = submit_script(person, "chore", table, "lock", "commit")
     admin.delete(f"users/{person.name}")
     admin.post("users", name=person.name)
     namesake = Person(on_folder, person.name, admin.post(f"users/{person.name}/keys")["secret"])
@@ -79,7 +79,7 @@ def test_a_job_follows_its_table_through_a_rename(on_folder, table, gate, held_u
 
 def test_a_job_leaves_alone_a_table_that_took_the_name_of_its_own(on_folder, table, gate, held_up):
     admin = on_folder.admin
-    job = submit_script(admin, "chore", table, "turn", "commit")
+    job = submit_script(admin, "chore", table, "lock", "commit")
     admin.connect().drop_table(table)
     admin.connect().create_table(table, customers())
     gate.touch()

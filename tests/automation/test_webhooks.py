@@ -17,7 +17,7 @@ def subscribe(person, url, table, events=EVENTS, status=201):
     return person.post("webhooks", status, name=fresh_name("hook"), url=url, events=events, tables=tables)
 
 
-def settled(person, webhook, count=1):
+def ended_deliveries(person, webhook, count=1):
     def deliveries():
         found = person.list_all(f"webhooks/{webhook['name']}/deliveries")
         return len(found) >= count and all(each["state"] != "pending" for each in found) and found
@@ -29,10 +29,10 @@ def test_each_event_of_the_chosen_tables_arrives_signed(on_folder, table, receiv
     admin = on_folder.admin
     webhook = subscribe(admin, receiver.url, table)
     run_job(admin, "once", on_folder.put(customers()))
-    done = run_job(admin, "once", table, steps=["turn", "commit"])
+    done = run_job(admin, "once", table, steps=["lock", "commit"])
     ended(admin, submit_script(admin, "once", table, "refuse"))
     admin.connect().open_table(table).tags.create("good", 1)
-    settled(admin, webhook, 4)
+    ended_deliveries(admin, webhook, 4)
     events = [Webhook(webhook["secret"]).verify(body, headers) for _, headers, body in receiver.requests]
     assert [event["type"] for event in events] == ["table.committed", "job.finished", "job.failed", "tag.moved"]
     committed, finished, failed, tagged = (event["data"] for event in events)
@@ -43,11 +43,11 @@ def test_each_event_of_the_chosen_tables_arrives_signed(on_folder, table, receiv
 def test_a_delivery_is_retried_under_one_id_and_follows_no_redirect(on_folder, table, receiver):
     receiver.statuses += [500, 307, 404]
     webhook = subscribe(on_folder.admin, receiver.url, table, ["job.finished"])
-    run_job(on_folder.admin, "once", table, steps=["turn", "commit"])
-    (delivery,) = settled(on_folder.admin, webhook)
+    run_job(on_folder.admin, "once", table, steps=["lock", "commit"])
+    (delivery,) = ended_deliveries(on_folder.admin, webhook)
     assert (delivery["state"], [each["status"] for each in delivery["attempts"]]) == ("failed", [500, 307, 404])
     on_folder.admin.post(f"webhooks/{webhook['name']}/deliveries/{delivery['id']}/retry", 202)
-    assert settled(on_folder.admin, webhook)[0]["state"] == "delivered"
+    assert ended_deliveries(on_folder.admin, webhook)[0]["state"] == "delivered"
     assert [(path, headers["webhook-id"]) for path, headers, _ in receiver.requests] == [("/in", delivery["id"])] * 4
 
 
@@ -56,7 +56,7 @@ def test_the_outbox_outlasts_the_process_that_sends_it(on_folder, table, receive
     (scheduler,) = on_folder.processes("scheduler")
     scheduler.kill()
     run_job(on_folder.admin, "once", table)
-    assert settled(on_folder.admin, webhook)[0]["state"] == "delivered"
+    assert ended_deliveries(on_folder.admin, webhook)[0]["state"] == "delivered"
 
 
 def test_a_webhook_stops_sending_when_its_owner_loses_the_right(on_folder, table, receiver):
@@ -64,7 +64,7 @@ def test_a_webhook_stops_sending_when_its_owner_loses_the_right(on_folder, table
     webhook = subscribe(owner, receiver.url, table)
     on_folder.admin.delete(f"policies/{owner.name}")
     run_job(on_folder.admin, "once", table)
-    assert "not allowed" in settled(on_folder.admin, webhook)[0]["attempts"][0]["error"]
+    assert "not allowed" in ended_deliveries(on_folder.admin, webhook)[0]["attempts"][0]["error"]
     assert receiver.requests == []
 
 

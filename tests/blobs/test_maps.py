@@ -9,7 +9,8 @@ import pytest
 from lancegate.core.names import LATEST
 from lancegate.engine.blobs import blob_maps
 from lancegate.engine.reads.scans import Rows
-from lancegate.engine.snapshots import Location, Snapshots
+from lancegate.engine.snapshots import Snapshots
+from lancegate.engine.storage.locations import Location
 from tests.support.data import NORTH_ONLY, clips
 from tests.support.server import grant
 

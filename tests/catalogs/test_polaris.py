@@ -60,7 +60,7 @@ def test_tables_are_listed_page_by_page_and_governed(server, admin, stranger, s3
     for name in names:
         polaris.point(name, put(s3, f"{warehouse}/{name}"))
     polaris.point("c.a_delta", put(s3, f"{warehouse}/delta"), "delta")
-    put(s3, f"{warehouse}/no_pointer.lance")
+    put(s3, f"{warehouse}/no_entry.lance")
     shown = connect()
     catalog = shown["name"]
     assert listed(admin, catalog) == names
@@ -87,7 +87,7 @@ def test_tables_are_listed_page_by_page_and_governed(server, admin, stranger, s3
     assert s3.keys(f"{warehouse}/c.t1")
 
 
-def test_creating_renaming_and_dropping_move_the_pointer(admin, s3, polaris, warehouse, connect):
+def test_creating_renaming_and_dropping_move_the_entry(admin, s3, polaris, warehouse, connect):
     catalog = connect({"default-namespace": "main"})["name"]
     database = admin.connect(catalog)
     database.create_table("t", customers(3))
@@ -126,7 +126,7 @@ def test_a_cascade_takes_nothing_if_polaris_would_refuse_the_namespace(admin, s3
     assert (listed(admin, catalog), s3.keys(warehouse)) == (["sales.t"], files)
 
 
-def test_a_pointer_cannot_lend_our_keys_to_another_place(server, admin, s3, polaris, warehouse, connect, attach):
+def test_an_entry_cannot_lend_our_keys_to_another_place(server, admin, s3, polaris, warehouse, connect, attach):
     other, beside, outside = s3.new_root(), s3.new_root(), s3.new_root()
     theirs, own = put(s3, f"{other}/t.lance"), put(s3, f"{warehouse}/own")
     attach(s3.settings, root=other)

@@ -172,7 +172,7 @@ def test_cached_blocks_give_the_stores_bytes_come_what_may_and_fit_the_limit(pro
 
 
 def test_neighbours_that_are_read_together_fetch_each_block_once(proxy, place, tmp_path, monkeypatch):
-    monkeypatch.setattr(block_cache, "TURN_SECONDS", 60)
+    monkeypatch.setattr(block_cache, "FETCH_WAIT_SECONDS", 60)
     content, size, cache = noise(3_000_000), 100_000, BlockCache(tmp_path, 2**30)
     place.files.create("packed", content)
     cache.trim()

@@ -1,4 +1,4 @@
-"""A process of the server that waits, with a table's turn in hand, until it is told to go on."""
+"""A process of the server that waits, holding a table's write lock, until it is told to go on."""
 
 import os
 import sys

@@ -151,7 +151,7 @@ def test_partitions_read_under_the_filter_and_masks_and_tell_no_counts(lab, big)
     assert copied["id"].to_pylist() == [n for n in ids_of(lab, "big") if n % 2 == 0]
     assert jobs.get(ada, job.id).partitions is None
     assert not jobs.list_partitions(ada, job.id)
-    assert "3 shares" not in lab.log(job)
+    assert "3 partitions" not in lab.log(job)
     assert jobs.get(lab.admin, job.id).partitions.succeeded == 3
 
 

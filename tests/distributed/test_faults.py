@@ -99,7 +99,7 @@ def test_a_cancel_stops_every_partition_and_leaves_no_file(lab, kind):
 def test_a_partition_that_keeps_crashing_fails_its_job(lab):
     def crash_again_and_again(job):
         for _ in range(3):
-            partitions.give_back(partition := lab.help(job)[0], "The process of a share ended.", crashed=True)
+            partitions.give_back(partition := lab.help(job)[0], "The process of a partition ended.", crashed=True)
         partitions.let_go(partition)
 
     files = lab.files("t")

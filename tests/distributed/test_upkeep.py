@@ -132,7 +132,7 @@ def test_what_cannot_be_split_is_built_whole_and_the_log_says_why(lab):
         (table, {"column": "vector", "type": "ivf_sq"}, "one quantizer"),
         (table, {"column": "body", "type": "fm"}, "as long as building"),
         (table, {"column": "half", "type": "ivf_flat"}, "float32"),
-        (lab.put(ROWS, max_rows_per_file=1000), {"column": "id"}, "only one share"),
+        (lab.put(ROWS, max_rows_per_file=1000), {"column": "id"}, "only one partition"),
     ]:
         job = lab.run("index", name, **options)
         assert (lab.partitions(job), job.result["rows_indexed"]) == (0, 600)

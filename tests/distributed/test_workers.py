@@ -9,7 +9,7 @@ from tests.support.server import Server, grant, wait_until
 from tests.support.upkeep import fragments_of
 from tests.support.workers import another_worker
 
-SHARES = 12
+PARTITIONS = 12
 # With one slot each, the worker that has a job cannot help it, and the other can.
 SETTINGS = {"SPLIT_MIN_ROWS": 100, "SPLIT_SHARE_ROWS": 100, "JOB_CONCURRENCY": 1, "JOB_LEASE_SECONDS": 6}
 
@@ -17,7 +17,7 @@ SETTINGS = {"SPLIT_MIN_ROWS": 100, "SPLIT_SHARE_ROWS": 100, "JOB_CONCURRENCY": 1
 @pytest.mark.sample
 def test_two_workers_share_the_work_and_a_lost_partition_is_done_again(tmp_path):
     with Server(tmp_path, **SETTINGS) as server, another_worker(server) as second:
-        admin, rows = server.admin, customers(SHARES * 100)
+        admin, rows = server.admin, customers(PARTITIONS * 100)
         server.put(rows, "big", max_rows_per_file=100)
         own = grant("north", "table:Create data:SelectTable data:InsertTable")
         ada = server.person(grant("big", **NORTH_ONLY, masks={"email": "redact"}), own)
@@ -40,7 +40,7 @@ def test_two_workers_share_the_work_and_a_lost_partition_is_done_again(tmp_path)
         assert (job["state"], job["attempt"], job["progress"]["shares"]) == ("succeeded", 1, None)
         assert any("stopped answering" in line for line in log_of(ada, job))
         attempts = sorted(partition["attempt"] for partition in admin.list_all(f"jobs/{job['id']}/shares"))
-        assert attempts == [1] * (SHARES - 1) + [2]
+        assert attempts == [1] * (PARTITIONS - 1) + [2]
         assert ada.list_all(f"jobs/{job['id']}/shares") == []
         server.person().get(f"jobs/{job['id']}/shares", 403)
         north = server.dataset("north")

@@ -12,7 +12,8 @@ from lancegate.engine.blobs.blob_sources import FileSpan
 from lancegate.engine.format import file_versions, freshness, leftovers, sizes, table_files
 from lancegate.engine.format.blob_locator import Locator
 from lancegate.engine.format.merge_files import NewFiles
-from lancegate.engine.snapshots import Location, Snapshot
+from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.storage.locations import Location
 from tests.support.data import clips, noise
 
 BLOBS = [noise(size, size) for size in (10, 100_000, 5 * 2**20 + 1)]  # one inline, one packed and one dedicated

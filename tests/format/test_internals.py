@@ -13,6 +13,7 @@ from tests.support.lsm import LocalTable, keyed
 
 LAYOUT = re.compile(
     r"""["/](_versions|_refs|_indices|_deletions)["/]|["/](tree|data)/|\.manifest"|"__lance_|lance\.(lance\b|_)"""
+    r"""|ClearField|"blob_(uri|id)"|DeletionFile\("""
 )
 
 

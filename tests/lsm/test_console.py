@@ -1,6 +1,6 @@
 from tests.support.console import session, submit
 from tests.support.data import NORTH_ONLY, customers
-from tests.support.lsm import enabled_table, held_turn, keyed, post_upsert
+from tests.support.lsm import enabled_table, held_write_lock, keyed, post_upsert
 from tests.support.server import PASSWORD, grant
 
 
@@ -21,7 +21,7 @@ def test_a_checkpoint_is_seen_to_drain_the_buckets(server, admin, visit):
     expect(page.locator("#generations")).to_have_text("4")
     post_upsert(admin, name, keyed(range(105, 205)))
 
-    with held_turn(server, name):
+    with held_write_lock(server, name):
         page.get_by_role("button", name="Checkpoint").click()
         expect(buckets.get_by_text("Compacting to 2")).to_have_count(4)
         expect(page.get_by_label("Progress: Checkpoint").first).to_be_visible()

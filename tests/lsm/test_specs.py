@@ -6,7 +6,7 @@ from lancedb import RTEWriteSpec
 
 from tests.support.clients import post
 from tests.support.data import NORTH_ONLY, clips, customers
-from tests.support.lsm import KEY, enabled_table, held_turn, keyed, notes, post_upsert, upsert
+from tests.support.lsm import KEY, enabled_table, held_write_lock, keyed, notes, post_upsert, upsert
 from tests.support.server import grant, wait_until
 
 BY_ID = {"mode": "bucket", "column": "id", "num_buckets": 2}
@@ -131,7 +131,7 @@ def test_stats_follow_rows_from_the_log_to_the_base(server, admin):
     (bucket,) = post(admin, name, "get_lsm_stats").json()["lsm_stats"]["buckets"]
     assert [sorted(each) for each in bucket["generations"]] == [["bytes", "generation"]]
 
-    with held_turn(server, name):
+    with held_write_lock(server, name):
         assert post(admin, name, "compact_rte").status_code == 202
         assert post(admin, name, "compact_lsm").status_code == 429
         admin.post(f"tables/{name}/lsm/compact", 429)

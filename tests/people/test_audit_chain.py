@@ -186,7 +186,7 @@ def test_a_short_retention_does_not_cover_the_removal_of_chosen_records(transact
 def test_records_of_an_earlier_release_are_sealed_as_they_stand_once_settled(transactional_db):
     old = AuditEvent.objects.create(time=timezone.now() - timedelta(days=9), detail="blob media where id = 7")
     log.record(read_of("fresh"))
-    sealing.seal_settled()
+    sealing.seal_final_records()
     erasing.erase_keys([old.id])
     assert verifying.verify(None) == verifying.Verdict(checked=1, erased=1, unsealed=1)
 

@@ -142,7 +142,7 @@ def test_naming_the_new_column_or_confirming_ends_a_doubt(staff):
 
 def test_a_column_added_here_is_doubted_only_if_it_was_computed_from_the_masked_one(staff):
     staff.rule(masks={"email": "null"})
-    columns.add_computed(columns.open_to_alter(ADMIN, STAFF), {"copy": "upper(email)", "side": "upper(tenant)"})
+    columns.add_from_expressions(columns.open_to_alter(ADMIN, STAFF), {"copy": "upper(email)", "side": "upper(tenant)"})
     columns.drop(columns.open_to_alter(ADMIN, STAFF), ["email"])
     assert [(row["copy"], row["side"]) for row in seen()] == [(None, "NORTH"), (None, "SOUTH")]
 

@@ -219,7 +219,7 @@ def test_a_tag_covers_every_version_and_branch_whatever_becomes_of_the_column(la
 
 def test_what_a_branch_copies_is_masked_there_and_once_it_is_published(lab, user):
     run(lab, "CREATE BRANCH dev ON people")
-    columns.add_computed(columns.open_to_alter(lab.admin, PEOPLE, At(branch="dev")), {"copy": "email"})
+    columns.add_from_expressions(columns.open_to_alter(lab.admin, PEOPLE, At(branch="dev")), {"copy": "email"})
     assert "secret" not in shown(lab, user, "people VERSION AS OF 'dev'")
     run(lab, "PUBLISH WAP people BRANCH dev")
     assert run(lab, "SELECT copy FROM people", caller=user) == [{"copy": "***"}] * 2

@@ -10,7 +10,7 @@ import pytest
 
 from lancegate.services.sql.pool import Pool, Stopped
 from tests.support.data import customers
-from tests.support.lsm import held_turn, keyed, post_upsert
+from tests.support.lsm import held_write_lock, keyed, post_upsert
 from tests.support.server import Server, fresh_name, wait_until
 from tests.support.sql import ENDLESS, refusal, values
 
@@ -89,7 +89,7 @@ def test_each_limit_is_named_when_a_query_passes_it(tmp_path):
         ):
             assert "LANCEGATE_SQL_MEMORY_BYTES" in refusal(admin, hungry, 413)
         name = server.put(customers(), max_rows_per_file=5)
-        with held_turn(server, name):
+        with held_write_lock(server, name):
             assert re.search("LANCEGATE_SQL_JOB_SECONDS.* goes on", refusal(admin, f"OPTIMIZE {name}"))
         # Stopped, it passes the time limit without using the processor meanwhile.
         warmed(server)
@@ -110,14 +110,14 @@ def test_statements_that_wait_for_jobs_leave_places_for_queries():
         pass
 
 
-def test_an_update_does_not_keep_its_turn_while_it_waits_for_a_table_that_it_searches(server, admin):
+def test_an_update_does_not_keep_its_write_lock_while_it_waits_for_a_table_that_it_searches(server, admin):
     target, searched = server.put(customers()), server.put(keyed(range(3)))
     server.dataset(searched).create_scalar_index("note", "INVERTED")
     admin.post(f"tables/{searched}/lsm", sharding="unsharded")
     assert post_upsert(admin, searched, keyed([7], "lantern")).is_success
     update = f"UPDATE {target} SET code = 'found' WHERE id IN (SELECT id FROM match('{searched}', 'note', 'lantern'))"
     with ThreadPoolExecutor() as pool:
-        with held_turn(server, searched):
+        with held_write_lock(server, searched):
             answer = pool.submit(values, admin, update)
             wait_until(lambda: "sql" in [each["detail"] for each in admin.list_all("audit", table=searched)])
             admin.post(f"tables/{target}/rows", rows=[{"id": 99}])

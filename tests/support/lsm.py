@@ -12,7 +12,8 @@ from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.lsm import compaction, specs
 from lancegate.engine.lsm.owner import Owner
 from lancegate.engine.reads import scans
-from lancegate.engine.snapshots import Location, Snapshots
+from lancegate.engine.snapshots import Snapshots
+from lancegate.engine.storage.locations import Location
 from tests.support.clients import ipc_stream
 from tests.support.data import tenants
 from tests.support.remote_paths import RemotePath
@@ -64,7 +65,7 @@ def post_upsert(person, table, rows, **query):
 
 
 @contextmanager
-def held_turn(server, table):
+def held_write_lock(server, table):
     """Keep the server from committing to the table, as a long change would."""
     name = f"table {server.admin.get(f'tables/{table}')['id']}"
     with (server.home / "locks" / hashlib.sha256(name.encode()).hexdigest()).open("wb") as file:

@@ -18,6 +18,7 @@ from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, lifecycle
 from lancegate.door.versions import publishing, references
 from lancegate.door.writes import row_writes
+from lancegate.door.writes.committing import Written
 from lancegate.records.iam.models import User
 from tests.support import disks
 from tests.support.data import clips, noise
@@ -74,7 +75,7 @@ def test_inserts_that_wait_together_commit_together_and_each_is_found_by_its_rep
         for count in (2, 3, 4):
             tries.append(pool.submit(insert, count))
             wait_until(lambda: sum(map(len, batcher._waiting.values())) == len(tries) - 1)  # noqa: SLF001
-    expected = [row_writes.Written(2, 1), row_writes.Written(3, 2), row_writes.Written(3, 3), row_writes.Written(3, 4)]
+    expected = [Written(2, 1), Written(3, 2), Written(3, 3), Written(3, 4)]
     assert [each.result() for each in tries] == expected
     assert [insert(count) for count in (1, 2, 3, 4)] == expected
     assert (lance.dataset(folder).count_rows(), len(lance.dataset(folder).get_fragments())) == (11, 3)

@@ -22,6 +22,7 @@ from lancegate.door.automation import announcements
 from lancegate.door.catalogs import catalogs, lifecycle
 from lancegate.door.versions import references
 from lancegate.door.writes import merges, multipart, row_writes
+from lancegate.door.writes.committing import Written
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.jobs.models import Delivery, Webhook
@@ -85,7 +86,7 @@ def test_a_write_whose_reply_was_never_kept_is_not_made_again_even_after_a_vacuu
     bury(table)
     with commits.write_lock(table, commits.Change.UPKEEP):
         dataset(table).cleanup_old_versions(retain_versions=1)
-    assert send(table, write) == row_writes.Written(2, *counts)
+    assert send(table, write) == Written(2, *counts)
     assert dataset(table).version == 3
 
 

@@ -119,3 +119,20 @@ def type_name(field: pa.Field) -> str:
     if pa.types.is_floating(kind):
         return f"float{kind.bit_width}"
     return str(getattr(kind, "extension_name", kind)).removeprefix("arrow.")
+
+
+def blank_value(kind: pa.DataType) -> object:
+    """Some value of this type that is not null."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return blank_value(kind.storage_type)
+    if pa.types.is_dictionary(kind):
+        return blank_value(kind.value_type)
+    if pa.types.is_struct(kind):
+        return {child.name: blank_value(child.type) for child in kind}
+    if pa.types.is_nested(kind):
+        return [blank_value(kind.value_type)] * kind.list_size if pa.types.is_fixed_size_list(kind) else []
+    if pa.types.is_boolean(kind):
+        return False
+    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
+        return 0
+    return bytes(kind.byte_width) if pa.types.is_fixed_size_binary(kind) else ""

@@ -37,7 +37,7 @@ _INSERTING = {"REPLACE": 2, "REGEXP_REPLACE": 2} | dict.fromkeys(
 
 class _Cost(NamedTuple):
     size: float  # the operators and calls, once Lance has written them all out
-    effort: float  # the sum of the sizes of what each of them stands over
+    effort: float  # the sum of the sizes of all their subtrees
     growth: float = 1
 
 

@@ -14,10 +14,7 @@ from django.conf import settings
 from lancegate.core.effort import check_effort
 from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_column, quote_string
-from lancegate.core.tokens import Kind as Kind
-from lancegate.core.tokens import Token as Token
-from lancegate.core.tokens import join_tokens as join_tokens
-from lancegate.core.tokens import nested
+from lancegate.core.tokens import Kind, Token, nested
 
 _TOKEN = re.compile(
     r"""

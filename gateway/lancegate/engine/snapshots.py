@@ -20,7 +20,7 @@ from lancegate.engine.failures import raise_unless_table_fault, translated
 from lancegate.engine.format import freshness, paths
 from lancegate.engine.format.memwal import MemWal
 from lancegate.engine.lsm.fresh import FreshRows, Layer
-from lancegate.engine.storage.locations import Location as Location
+from lancegate.engine.storage.locations import Location
 
 logger = logging.getLogger(__name__)
 

@@ -46,7 +46,7 @@ class Account:
     _lock: threading.Lock = field(default_factory=threading.Lock)
 
     def spent(self, change: int = 0) -> float:
-        """Its thread time, of which the old fades. ``change`` is by how many threads its work grows."""
+        """The user's thread-seconds, with exponential decay. ``change`` is added to their number of running threads."""
         with self._lock:
             now = time.monotonic()
             kept: float = 0.5 ** ((now - self._spent_at) / HALF_LIFE_SECONDS)

@@ -65,7 +65,7 @@ def one(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
         "section": "Jobs",
         "job": job,
         "lines": jobs.read_log(caller, job_id) if job.shows_details else None,
-        "shares": jobs.list_partitions(caller, job_id) if job.partitions else None,
+        "partitions": jobs.list_partitions(caller, job_id) if job.partitions else None,
         "shows_workers": jobs.is_admin(caller),
         "options": _facts(job.options, job_options.LABELS),
         "result": _facts(job.result, {}),

@@ -21,7 +21,8 @@ from lancegate.core.paging import take_page
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import freshness
-from lancegate.door.reads import search
+from lancegate.door.derived.declaring import NewColumn
+from lancegate.door.reads import search_targets
 from lancegate.services.automation import jobs
 from lancegate.services.derived import backfills, computed_columns, models
 from lancegate_console.pages import PAGE_SIZE, attempt, page, submitted, valid_query
@@ -50,7 +51,7 @@ class PlaceForm(forms.Form):
     after = forms.IntegerField(required=False, min_value=0, max_value=2**62)
 
 
-def text_columns(table: OpenTable) -> list[str]:
+def embeddable_columns(table: OpenTable) -> list[str]:
     """Those that the caller can make searchable by meaning."""
     may = decisions.may(table.caller, Action.USE_MODEL) and controls(table)["alter"]
     return [field.name for field in table.schema if may and is_text(plain_type(field.type))]
@@ -89,7 +90,7 @@ def _form_page(request: HttpRequest, form: forms.Form, back: str, **words: str) 
 @page
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
-        computed_columns.add(table, [computed_columns.NewColumn(**given)])
+        computed_columns.add(table, [NewColumn(**given)])
         return redirect(back)
 
     (table, back), form = open_to_alter(request, caller, name), ComputedForm(submitted(request))
@@ -142,7 +143,7 @@ def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResp
         if all(each.name != given["model"] for each in models.list_models(caller)):
             models.add(caller, given["model"], ONNX)
         computed_columns.make_searchable(table, given["column"], given["model"], given["name"])
-        if given.get("index") and column not in search.text_columns(table):
+        if given.get("index") and column not in search_targets.text_columns(table):
             options = {"column": column, "type": "inverted", "with_position": True}
             jobs.submit(caller, "index", table.ref, options | ({"branch": table.branch} if table.branch else {}))
         messages.success(request, f"{given['column']} can be searched by meaning as its rows are filled.")
@@ -153,7 +154,7 @@ def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResp
     free = "meaning" if "meaning" not in table.schema.names else f"{column or 'other'}_meaning"
     form = SearchableForm(submitted(request), initial={"column": column, "name": free, "index": True})
     choices: Any = form.fields
-    choices["column"].choices = {each: each for each in text_columns(table)}
+    choices["column"].choices = {each: each for each in embeddable_columns(table)}
     choices["model"].choices = _model_choices(caller)
     if not choices["model"].choices:
         choices["model"].help_text = "There is none yet. An administrator adds one on the Models page."

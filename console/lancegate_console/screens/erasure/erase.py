@@ -16,6 +16,7 @@ from lancegate.core.errors import NotFound
 from lancegate.core.names import TableRef
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.erasure import reach
+from lancegate.door.erasure.erasing import KIND
 from lancegate.services.automation import jobs
 from lancegate.services.erasure import job_kinds, receipts
 from lancegate_console.pages import attempt, page, submitted
@@ -39,7 +40,7 @@ def _followed(request: HttpRequest, table: OpenTable) -> jobs.JobView | None:
     if "job" not in request.GET:
         return None
     job = jobs.get(table.caller, request.GET["job"])
-    if job.kind != job_kinds.KIND or job.table != table.ref:
+    if job.kind != KIND or job.table != table.ref:
         raise NotFound(f"That job is no erasure of {table.ref}.")
     return job
 
@@ -47,7 +48,7 @@ def _followed(request: HttpRequest, table: OpenTable) -> jobs.JobView | None:
 @page
 def erase(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def queue(**options: Any) -> HttpResponse:
-        queued = jobs.submit(caller, job_kinds.KIND, table.ref, options)
+        queued = jobs.submit(caller, KIND, table.ref, options)
         return redirect(f"{reverse('table-erase', args=[table.ref])}?job={queued.id}")
 
     ref = TableRef.parse(name)

@@ -23,6 +23,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import write_path
 from lancegate.services.automation import jobs
 from lancegate.services.lsm import checkpoints
+from lancegate.services.lsm.job_kinds import CHECKPOINT
 from lancegate_console import sending
 from lancegate_console.fields import Choices
 from lancegate_console.navigation import Link, offers
@@ -121,7 +122,7 @@ def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResp
     steps: dict[str, Callable[[], object]] = {
         "flush": lambda: checkpoints.flush(caller, ref),
         "compact": lambda: checkpoints.start_compaction(caller, ref),
-        "checkpoint": lambda: jobs.submit(caller, checkpoints.CHECKPOINT, ref, coalesce=True),
+        "checkpoint": lambda: jobs.submit(caller, CHECKPOINT, ref, coalesce=True),
     }
     if step not in steps:
         raise NotFound("There is no page at this address.")

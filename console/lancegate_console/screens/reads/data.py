@@ -13,7 +13,8 @@ from lancegate.core.columns import primary_key
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.reads import scanning, search
+from lancegate.door.reads import scanning
+from lancegate.door.reads.search_targets import vector_columns
 from lancegate_console import grid
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, is_fragment, page, valid_query
@@ -85,7 +86,7 @@ def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRes
     context = {
         "row": rows[0],
         "pinned": urlencode(pinned(table, exactly=True)),
-        "has_vectors": bool(search.vector_columns(table)),
+        "has_vectors": bool(vector_columns(table)),
         "back": urlencode({"back": request.GET.get("back", "")}),
         "key": _key_query(table, rows[0]),
         "may_audit": decisions.may(caller, Action.READ_AUDIT),

@@ -18,14 +18,14 @@ from lancegate.core.searches import DISTANCE, METRICS, RELEVANCE, SCORE
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import meaning
-from lancegate.door.reads import search
+from lancegate.door.reads import search_targets
 from lancegate.services.automation import jobs
 from lancegate.services.derived import models
 from lancegate.services.reads import searching
 from lancegate_console import charts, grid
 from lancegate_console.navigation import Link
 from lancegate_console.pages import PAGE_SIZE, attempt, page, post_reads, submitted
-from lancegate_console.screens.derived.computed import text_columns
+from lancegate_console.screens.derived.computed import embeddable_columns
 from lancegate_console.screens.reads.passages import passage
 from lancegate_console.screens.reads.search_snippets import snippets
 from lancegate_console.table_pages import after_renames, latest_address, open_for_reading, pinned, render_tab
@@ -113,7 +113,7 @@ def find(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         return render_tab(request, table, "Search", "reads/find.html", context | _results(table, asked, texts, origin))
 
     table = open_for_reading(request, caller, name, "search")
-    texts, vectors = search.text_columns(table), list(search.vector_columns(table))
+    texts, vectors = search_targets.text_columns(table), list(search_targets.vector_columns(table))
     embedded = meaning.columns(table)
     may_rerank = (texts or embedded) and decisions.may(caller, Action.USE_MODEL)
     rerankers = [each.name for each in models.list_models(caller) if each.task == RERANK] if may_rerank else []
@@ -123,7 +123,7 @@ def find(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     form = SearchForm(given if is_asked else None, texts, vectors, bool(embedded), rerankers)
     form.initial["by"] = "both" if texts else "meaning"
     context = {"form": form, "texts": texts, "vectors": vectors, "view": given.get("view")}
-    context |= {"by_meaning": bool(embedded), "may_embed": not embedded and bool(text_columns(table))}
+    context |= {"by_meaning": bool(embedded), "may_embed": not embedded and bool(embeddable_columns(table))}
     return (
         attempt(form, show)
         or after_renames(request, table, "text_column", "vector_column")
@@ -172,7 +172,7 @@ def recall(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "recall")
     if table.at.is_pinned:
         return redirect(latest_address(table, "table-recall"))
-    indexed = [column for column in search.vector_columns(table) if searching.vector_index(table, column)]
+    indexed = [column for column in search_targets.vector_columns(table) if searching.vector_index(table, column)]
     form = RecallForm(submitted(request))
     form.fields["column"] = forms.ChoiceField(choices=[(column, column) for column in indexed])
     runs = jobs.list_jobs(caller, table=table.ref, kind="recall", user=caller.user, limit=PAGE_SIZE).items

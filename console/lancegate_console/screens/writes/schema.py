@@ -19,7 +19,7 @@ from lancegate.door.writes import columns
 from lancegate.services.writes import schemas
 from lancegate_console.navigation import Link
 from lancegate_console.pages import attempt, confirm, page, submitted
-from lancegate_console.screens.derived.computed import text_columns
+from lancegate_console.screens.derived.computed import embeddable_columns
 from lancegate_console.table_pages import open_for_reading, open_to_alter, render_tab
 
 
@@ -51,7 +51,7 @@ def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     context["tags_left"] = [each for each in tagging.list_tags(table) if not each.is_present]
     context["comment"] = comment_of(table.schema)
     embedded = {meaning.passage_column(table, each) for each in meaning.columns(table)}
-    context["embeddable"] = [each for each in text_columns(table) if each not in embedded]
+    context["embeddable"] = [each for each in embeddable_columns(table) if each not in embedded]
     context["has_computed"] = bool(freshness.visible_columns(table))
     return render_tab(request, table, "Schema", "writes/schema.html", context)
 

@@ -11,6 +11,7 @@ from django.conf import settings
 from lancegate.core import computed
 from lancegate.core.actions import Mask
 from lancegate.core.columns import child_fields, is_blob, is_text
+from lancegate.engine.format import descriptors
 
 REDACTED = "***"
 # ``last4`` shows nothing of a value unless it hides at least as much as it shows.
@@ -97,7 +98,7 @@ def without_blob_uris(values: pa.Array) -> pa.Array:
         return values
     if pa.types.is_struct(kind):
         blank = pa.repeat(pa.scalar("", pa.string()), len(values))
-        children = [blank if f.name == "blob_uri" else without_blob_uris(values.field(f.name)) for f in kind]
+        children = [blank if f.name == descriptors.URI else without_blob_uris(values.field(f.name)) for f in kind]
         return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
     own_buffers = values.buffers()[: kind.num_buffers]
     items = without_blob_uris(values.values)
@@ -105,6 +106,4 @@ def without_blob_uris(values: pa.Array) -> pa.Array:
 
 
 def holds_uris(kind: pa.DataType) -> bool:
-    children = child_fields(kind)
-    is_descriptor = {"kind", "blob_id", "blob_uri"} <= {child.name for child in children}
-    return is_descriptor or any(holds_uris(child.type) for child in children)
+    return descriptors.has_uri(kind) or any(holds_uris(child.type) for child in child_fields(kind))

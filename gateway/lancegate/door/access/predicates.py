@@ -13,8 +13,9 @@ from lancegate.core.actions import Action
 from lancegate.core.columns import contains_blob, is_text, plain_type
 from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import Kind, Token, tokenize
+from lancegate.core.expressions import tokenize
 from lancegate.core.quoting import all_of, quote_column
+from lancegate.core.tokens import Kind, Token
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.reads import filters, scans

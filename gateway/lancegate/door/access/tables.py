@@ -46,7 +46,7 @@ class OpenTable:
     _write_lock: _WriteLock | None  # of the change that this handle was given to
     _maker: InitVar[object]
     is_for_refresh: bool = False  # of a materialized view, which nothing else may write
-    _present: "OpenTable | None" = None  # on a handle that gives only those blobs which this one still has
+    _present: "OpenTable | None" = None  # if set, a blob is served only if that newer handle still has it
 
     def __post_init__(self, maker: object) -> None:
         if maker is not _KERNEL:
@@ -271,7 +271,7 @@ def _decide_and_open(
 
 
 def _is_kept_from(decision: Decision, actions: tuple[Action, ...], at: At) -> bool:
-    """Upkeep works on the version that it was planned for, and shows no value."""
+    """Whether a caller who may not read history asks for a past version. Upkeep may, as it shows no value."""
     return decision.hides_history and at.is_pinned and actions != (Action.MAINTAIN,)
 
 

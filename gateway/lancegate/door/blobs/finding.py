@@ -25,7 +25,7 @@ from lancegate.core.names import At, TableRef
 from lancegate.door.access import tables, unaudited
 from lancegate.door.access.governed_blobs import BlobsByKey, Cell
 from lancegate.door.blobs import descriptions
-from lancegate.door.blobs.descriptions import Blob as Blob
+from lancegate.door.blobs.descriptions import Blob
 from lancegate.door.reads.row_keys import key_field, key_text, naming_field
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import External, Source

@@ -16,6 +16,7 @@ from lancegate.core.columns import contains_blob, holds_bytes, is_blob, is_text,
 from lancegate.core.computed import Declaration
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.core.expressions import tokenize
+from lancegate.core.model_specs import Spec
 from lancegate.core.quoting import quote_column
 from lancegate.core.tokens import Group, Item, Kind, Token, flattened, nested, split, word
 from lancegate.door.derived import functions, models
@@ -64,7 +65,7 @@ class Formula:
         expression: str,
         schema: pa.Schema,
         kind: pa.DataType | None,
-        find_model: Callable[[str], models.Spec],
+        find_model: Callable[[str], Spec],
     ) -> None:
         self.name, self.expression = name, expression
         self._schema, self._find_model = schema, find_model
@@ -211,7 +212,7 @@ def stored(schema: pa.Schema, name: str) -> Formula:
     declaration = computed.declaration_of(field)
     assert declaration is not None
 
-    def find_model(model: str) -> models.Spec:
+    def find_model(model: str) -> Spec:
         return models.pinned(model, declaration.revisions.get(model), name)
 
     try:

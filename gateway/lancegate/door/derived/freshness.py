@@ -178,6 +178,10 @@ class Failure:
     job_id: UUID | None
     failed_at: datetime
 
+    @property
+    def fragment_and_offset(self) -> tuple[int, int]:
+        return divmod(self.address, 1 << OFFSET_BITS)
+
 
 def _whole(table: OpenTable) -> Snapshot:
     """A restricted reader's rows are looked at by the built-in user, and only their own are counted."""

@@ -15,6 +15,7 @@ from django.conf import settings
 from lancegate.core import spools
 from lancegate.core.errors import InvalidInput
 from lancegate.core.extras import need_extra
+from lancegate.core.model_specs import Spec
 from lancegate.door.derived import models
 from lancegate.engine.derived import documents
 
@@ -31,7 +32,7 @@ class NotYetKnown(Exception):
 @dataclass(frozen=True)
 class Function:
     name: str
-    model: models.Spec | None = None
+    model: Spec | None = None
 
     @property
     def type(self) -> pa.DataType:

@@ -11,12 +11,13 @@ from lancegate.core.actions import Action
 from lancegate.core.column_paths import join_path, split_path
 from lancegate.core.columns import is_text, plain_type
 from lancegate.core.errors import InvalidInput, TooLarge
-from lancegate.core.model_specs import RERANK
+from lancegate.core.model_specs import RERANK, Spec
 from lancegate.core.searches import RELEVANCE, Nearest, Query
 from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import models
 from lancegate.door.reads import search
+from lancegate.door.reads.search_targets import text_columns
 
 MAX_WORDS_LENGTH = 32_768  # characters
 MAX_RERANKED = 1000
@@ -84,13 +85,13 @@ def passage_column(table: OpenTable, vector_column: str | None) -> str | None:
 
 def text_column(table: OpenTable, vector_column: str | None) -> str | None:
     """For the other half of a hybrid search. None stands for all the columns that have a full-text index."""
-    indexed, passage = search.text_columns(table), passage_column(table, vector_column)
+    indexed, passage = text_columns(table), passage_column(table, vector_column)
     return None if passage is None or (indexed and join_path([passage]) not in indexed) else join_path([passage])
 
 
 @dataclass(frozen=True)
 class Rerank:
-    model: models.Spec
+    model: Spec
     words: str
     column: str
 
@@ -103,7 +104,7 @@ def rerank_with(table: OpenTable, model: str, words: str | None, query: Query, c
     check_words(words)
     if (query.limit or 0) > MAX_RERANKED:
         raise InvalidInput(f"At most {MAX_RERANKED} rows can be reranked.", field="rerank")
-    indexed = search.text_columns(table)
+    indexed = text_columns(table)
     name = column or passage_column(table, query.nearest and query.nearest.column) or next(iter(indexed), "")
     path = split_path(name, table.schema.names) if name else ()
     if len(path) != 1 or not is_text(plain_type(table.clear_field(path[0]).type)):

@@ -14,8 +14,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable
 from lancegate.core.extras import need_extra
-from lancegate.core.model_specs import EMBED, ONNX
-from lancegate.core.model_specs import Spec as Spec
+from lancegate.core.model_specs import EMBED, ONNX, Spec
 from lancegate.door.access import decisions
 from lancegate.engine.derived import endpoints, model_files, model_host
 from lancegate.records.catalog import secrets

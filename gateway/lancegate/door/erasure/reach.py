@@ -100,7 +100,7 @@ def is_view(group: Group) -> bool:
 
 
 def group_of(first: Relative) -> Group:
-    """As they are now."""
+    """The table and all its shallow clones, read again from the database."""
     record = Table.objects.select_related("catalog").filter(id=first.record.id, state__in=_STORED).first()
     if record is None:
         raise TableNotFound(f"The table {first.ref} was removed meanwhile.")

@@ -16,7 +16,7 @@ from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.lsm import draining, writer_link
 from lancegate.door.writes import committing, row_writes
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.engine.writes.merges import Merge
 
 logger = logging.getLogger(__name__)

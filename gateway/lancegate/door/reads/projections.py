@@ -9,8 +9,9 @@ import pyarrow.compute as pc
 from lancegate.core.column_paths import split_path
 from lancegate.core.columns import contains_blob
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import Kind, tokenize
+from lancegate.core.expressions import tokenize
 from lancegate.core.quoting import quote_column
+from lancegate.core.tokens import Kind
 from lancegate.door.access import predicates
 from lancegate.door.access.masks import Path
 from lancegate.door.access.tables import OpenTable

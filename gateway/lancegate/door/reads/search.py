@@ -18,8 +18,6 @@ from lancegate.door.access.governed import Columns, Read, VisibleRows
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import projections, scanning, search_targets
 from lancegate.door.reads.offsets import ROW_OFFSET, VisibleOffsets
-from lancegate.door.reads.search_targets import text_columns as text_columns
-from lancegate.door.reads.search_targets import vector_columns as vector_columns
 from lancegate.door.upkeep import tokenizers
 from lancegate.engine.reads import filters, held_columns, searches
 from lancegate.engine.reads.scans import ROW_ID

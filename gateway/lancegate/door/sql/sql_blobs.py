@@ -12,7 +12,7 @@ from lancegate.door.access import governed_blobs
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.blobs import blob_runs
 from lancegate.engine.blobs.blob_sources import Source
-from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format.descriptors import sizes
 from lancegate.engine.reads import scans
 
 BATCH_BYTES = 32 * 2**20
@@ -42,11 +42,7 @@ def links(table: OpenTable, column: str, descriptors: pa.Array, row_ids: pa.Arra
     point = {"version": table.version, **({"branch": table.branch} if table.branch else {})}
     query = urlencode({"table": str(table.ref), "column": column, **point, "key_column": scans.ROW_ID, "key_value": ""})
     urls = pc.binary_join_element_wise(link_start() + query, row_ids.cast(pa.string()), "")
-    sizes = descriptors.field("size").cast(pa.int64())
-    if descriptors.type.get_field_index("kind") >= 0:  # a whole external file is stored with no size
-        is_unknown = pc.and_(pc.equal(descriptors.field("kind"), int(Kind.EXTERNAL)), pc.equal(sizes, 0))
-        sizes = pc.if_else(is_unknown, None, sizes)
-    return pa.StructArray.from_arrays([sizes, urls], fields=list(LINK), mask=descriptors.is_null())
+    return pa.StructArray.from_arrays([sizes(descriptors), urls], fields=list(LINK), mask=descriptors.is_null())
 
 
 def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) -> Iterator[pa.RecordBatch]:
@@ -65,5 +61,5 @@ def with_bytes(table: OpenTable, batch: pa.RecordBatch, columns: Sequence[str]) 
 
 
 def _read_all(sources: list[Source | None]) -> pa.Array:
-    sizes = [None if source is None else source.size for source in sources]
-    return binary_columns.array(sizes, pa.py_buffer(b"".join(blob_runs.pieces(sources, sum(filter(None, sizes))))))
+    lengths = [None if source is None else source.size for source in sources]
+    return binary_columns.array(lengths, pa.py_buffer(b"".join(blob_runs.pieces(sources, sum(filter(None, lengths))))))

@@ -12,7 +12,7 @@ from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing
 from lancegate.door.writes import committing, row_writes
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
 
 

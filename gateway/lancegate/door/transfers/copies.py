@@ -28,7 +28,7 @@ from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.people import carrying
 from lancegate.door.reads import scanning
 from lancegate.door.writes import committing
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.engine.format import file_versions
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.transfers import copies
@@ -61,7 +61,7 @@ def is_worth_a_job(source: OpenTable) -> bool:
 def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None:
     """Why rows of this schema cannot be copied in partitions."""
     if len(by_fragments(source)) < 2:
-        return "the source's fragments make up only one share."
+        return "the source's fragments make up only one partition."
     if not source.has_steady_rows:
         return "the source's row filter depends on the time or on chance."
     if not source.reads_history:

@@ -51,13 +51,15 @@ def build(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], work
         plan = work.partitions.resume() or _split(table, spec, parameters, work)
         return _gathered(table, spec, plan, work) if plan else None
     except InvalidInput as error:  # a build in one piece may succeed, and if not, its error is the one to give
-        not_split(work, "Lance could not build it in shares." + ("" if table.is_filtered else f" {error.message}"))
+        not_split(work, "Lance could not build it in partitions." + ("" if table.is_filtered else f" {error.message}"))
         return None
 
 
 def _split(table: OpenTable, spec: IndexSpec, parameters: Mapping[str, Any], work: Work) -> Plan | None:
     pieces = by_fragments(table, MOST_SEGMENTS if _stays_apart(spec) else None)
-    reason = "the table's fragments make up only one share." if len(pieces) < 2 else _obstacle(table, spec, parameters)
+    reason = (
+        "the table's fragments make up only one partition." if len(pieces) < 2 else _obstacle(table, spec, parameters)
+    )
     if reason:
         not_split(work, reason)
         return None

@@ -39,8 +39,12 @@ def state(table: OpenTable, index: Index) -> State:
     return State("index", table.id, table.branch, index.name, index.type, index.columns, index.metric, index.details)
 
 
+def open_to_drop(caller: Caller, ref: TableRef, head: At, name: str) -> OpenTable:
+    return open_table(caller, ref, Action.MAINTAIN, head, detail=f"drop the index {name[:200]}")
+
+
 def drop(caller: Caller, ref: TableRef, head: At, name: str) -> int:
-    return drop_index(open_table(caller, ref, Action.MAINTAIN, head, detail="drop index"), name)
+    return drop_index(open_to_drop(caller, ref, head, name), name)
 
 
 def drop_index(table: OpenTable, name: str) -> int:

@@ -100,7 +100,7 @@ def _rewritten_in_partitions(
             return None
         tasks = (Piece(group.rows, task) for group, task in zip(planned.groups, planned.tasks(), strict=True))
         if len(pieces := grouped(list(tasks))) < 2:
-            not_split(work, "the fragments to rewrite make up only one share.")
+            not_split(work, "the fragments to rewrite make up only one partition.")
             return None
         work.partitions.split({"version": table.version}, pieces, table, is_filtered=table.is_filtered)
     outcome.plans += 1

@@ -58,7 +58,7 @@ def change_schema(table: OpenTable, attempt: Callable[[OpenTable], int]) -> int:
     return committing.apply(table, Change.SCHEMA, lambda current: committing.Written(attempt(current))).version
 
 
-def add_computed(table: OpenTable, expressions: Mapping[str, str]) -> int:
+def add_from_expressions(table: OpenTable, expressions: Mapping[str, str]) -> int:
     """Add columns, filled from SQL expressions over each row."""
 
     def attempt(current: OpenTable) -> int:

@@ -21,7 +21,7 @@ from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.writes import committing, merge_conditions, row_writes
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import merges
 from lancegate.engine.writes.merges import SOURCE_ROW

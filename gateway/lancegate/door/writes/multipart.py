@@ -24,7 +24,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.transfers import staging
 from lancegate.door.transfers.staging import Shelf
 from lancegate.door.writes import row_writes
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.records.catalog.models import Upload
 
 logger = logging.getLogger(__name__)

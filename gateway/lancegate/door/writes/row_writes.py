@@ -12,17 +12,18 @@ from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller
 from lancegate.core.columns import contains_blob, is_binary, is_blob, widened
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
-from lancegate.core.expressions import Kind, scan
+from lancegate.core.expressions import scan
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.row_streams import Batches, overlaid
 from lancegate.core.spools import spooled
+from lancegate.core.tokens import Kind
 from lancegate.door.access import commits, decisions, editing, incoming, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import computing, view_guards
 from lancegate.door.people import carrying
 from lancegate.door.writes import committing, idempotency
-from lancegate.door.writes.committing import Written as Written
+from lancegate.door.writes.committing import Written
 from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine

@@ -63,7 +63,7 @@ class _Part:
         return cls(hashes[order], pa.concat_batches([part.rows for part in parts]).take(order))
 
     def without(self, fragment_ids: list[int]) -> "_Part":
-        kept = ~np.isin(self.rows[ADDRESS].to_numpy() >> 32, fragment_ids)
+        kept = ~np.isin(self.rows[ADDRESS].to_numpy() >> fragments.OFFSET_BITS, fragment_ids)
         return self if kept.all() else _Part(self.hashes[kept], self.rows.filter(kept))
 
     def with_hashes(self, wanted: set[int]) -> pa.RecordBatch | None:

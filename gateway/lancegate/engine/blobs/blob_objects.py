@@ -83,7 +83,7 @@ class ObjectSpan:
         (first, size), last = blocks[0], blocks[-1][0]
         if first < last and self.size < size:  # a neighbour may have brought either block
             return self.read(offset, last - offset) + self.read(last, end - last)
-        with self.blocks.cache.turn_to_fetch(self.blocks.path(self.uri, self.start + first, size)):
+        with self.blocks.cache.fetch_lock(self.blocks.path(self.uri, self.start + first, size)):
             if (data := self.cached(offset, length, may_wait=True)) is not None:
                 return data
             data = self.fetch(first, end - first, last + size - end)

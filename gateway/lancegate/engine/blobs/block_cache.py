@@ -18,7 +18,7 @@ from weakref import WeakValueDictionary
 from lancegate.engine.blobs.local_reads import read_if_in_memory
 
 BLOCK, LARGE_BLOCK = 2**18, 2**20
-TURN_SECONDS = 0.5  # beyond that the store is slow, and its gate must see each call
+FETCH_WAIT_SECONDS = 0.5  # beyond that the store is slow, and its gate must see each call
 LEAST_WEIGHT = 2**14  # a smaller block counts as this large, which bounds the number of files
 FREE_BYTES = 2**30  # of the disk, which the database may need
 
@@ -43,10 +43,10 @@ class BlockCache:
                     shutil.rmtree(self.folder / name, ignore_errors=True)
 
     @contextmanager
-    def turn_to_fetch(self, path: str) -> Iterator[None]:
+    def fetch_lock(self, path: str) -> Iterator[None]:
         """Neighbours are often asked for together, and then one request serves them all."""
         lock = self._fetching.setdefault(path, threading.Lock())
-        is_held = lock.acquire(timeout=TURN_SECONDS)
+        is_held = lock.acquire(timeout=FETCH_WAIT_SECONDS)
         try:
             yield
         finally:

@@ -30,7 +30,7 @@ def _client() -> httpx.Client:
 def embed(spec: Spec, texts: Sequence[str], seconds: float) -> Floats:
     """``seconds`` is for each batch, with its retries."""
     parts = []
-    for batch in _batches([_fitted(spec, text) for text in texts]):
+    for batch in _batches([_truncated(spec, text) for text in texts]):
         reply = _post(spec, "embeddings", {"model": spec.model, "input": batch}, seconds)
         vectors = _in_order(spec, reply, "data", "embedding", len(batch))
         if vectors.ndim != 2 or not vectors.size or spec.dimensions not in (None, vectors.shape[1]):
@@ -41,13 +41,13 @@ def embed(spec: Spec, texts: Sequence[str], seconds: float) -> Floats:
 
 def rerank(spec: Spec, query: str, texts: Sequence[str], seconds: float) -> Floats:
     parts = []
-    for batch in _batches([_fitted(spec, text) for text in texts]):
+    for batch in _batches([_truncated(spec, text) for text in texts]):
         reply = _post(spec, "rerank", {"model": spec.model, "query": query, "documents": batch}, seconds)
         parts.append(_in_order(spec, reply, "results", "relevance_score", len(batch)))
     return np.concatenate(parts)
 
 
-def _fitted(spec: Spec, text: str) -> str:
+def _truncated(spec: Spec, text: str) -> str:
     """OpenAI refuses an empty text."""
     return text[: spec.max_tokens and spec.max_tokens * CHARACTERS_A_TOKEN] or " "
 

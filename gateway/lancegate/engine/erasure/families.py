@@ -48,7 +48,7 @@ class Family:
         self._history, self._search = History(), Search(wanted, on_progress, needs_all=derived is not None)
         self.rewriter = Rewriter(journal, values, spool_folder, on_progress)
         self._hidden: dict[str, bool] = {}  # by data file: whether a column that no version reads holds a match
-        self._weighed: set[str] = set()  # texts that are known to be, or not to be, the erased rows' alone
+        self._checked_texts: set[str] = set()  # texts that are known to be, or not to be, the erased rows' alone
         # Of the latest plan.
         self.rows = self.changed_since = 0
         self.external: set[str] = set()
@@ -118,7 +118,7 @@ class Family:
             matches[piece].update(at for at, words in self._search.mentioning(piece, texts).items() if words - given)
 
     def _widen(self, rows: Rows, view: Member) -> set[Version]:
-        """Gives the versions that go whatever they hold."""
+        """Add a view's deleted rows to ``rows``. Returns the versions to remove even if they hold no matching row."""
         assert self._derived is not None
         versions = self._history.versions
         expendable = {each for each in versions if each.line.member is view and not (each.is_needed or each.is_head)}
@@ -137,7 +137,7 @@ class Family:
         return expendable
 
     def _learn(self, plan: Plan, found: following.Followed) -> None:
-        """What the rows hold. Of one that lives on, only what matched is a secret."""
+        """Collect the erased rows' values. Of a row that survives in a later state, collect only the matching cells."""
         search, texts = self._search, [each for each in self._wanted.literals if len(each) >= SHORTEST]
         for piece, offsets in plan.rows.items():
             matching = search.names(piece, self._wanted.columns).values()
@@ -147,8 +147,8 @@ class Family:
                 self.cells.update(row.cells[name] for name in names if name in row.cells)
                 self.external.update(row.external)
                 self.journal.managed += [each for each in row.managed if each not in self.journal.managed]
-        new = [each for each in dict.fromkeys(texts) if each not in self._weighed]
-        self._weighed.update(new)
+        new = [each for each in dict.fromkeys(texts) if each not in self._checked_texts]
+        self._checked_texts.update(new)
         needed = {each for version in plan.kept if version.is_head or version.is_needed for each in version.fragments}
         shared: set[str] = set()
         for fragment in needed if new else ():
@@ -175,5 +175,5 @@ class Family:
         return found - self.journal.blanked.keys()
 
     def sweep(self) -> Sweep:
-        """Of the files as the latest plan saw them."""
+        """The search for leftover files, over the history that the latest plan read."""
         return Sweep(self._history, self._search, self._values, {*self.journal.obsolete, *self.rewriter.drafts})

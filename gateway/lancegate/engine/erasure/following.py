@@ -47,12 +47,12 @@ class _Follower:
         self._identify()
         carried: dict[Version, tuple[Marks, Marks]] = {}
         gone: Marks = set()
-        settled = None
+        last_state = None
         for version in reversed(self._history.versions):
             going, staying = carried.pop(version, (set(), set()))
             state = version.line, [each for each in version.fragments if each.piece in self._marks], len(going)
-            if state != settled:
-                rows, settled = self._decide(state[1], going, staying), state
+            if state != last_state:
+                rows, last_state = self._decide(state[1], going, staying), state
                 gone |= going
             self._step_back(version, rows, going)
             if version.parent in carried:
@@ -99,7 +99,7 @@ class _Follower:
                     self._marks[piece][offset].add(mark)
 
     def _decide(self, present: list[Fragment], going: Marks, staying: Marks) -> list[Place]:
-        """For one version, given the marks of its descendants. Gives the live rows whose earlier states go too."""
+        """Choose one version's rows to erase, by its descendants' marks. Returns those whose past goes too."""
         live = [(each.piece, offset) for each in present for offset in each.live(self._marks[each.piece])]
         counts = Counter(mark for piece, offset in live for mark in self._marks[piece][offset])
         self._repeated |= {mark for mark, count in counts.items() if count > 1}

@@ -6,14 +6,11 @@ A version that stays keeps its number, and its rows their addresses. So tags, br
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import lance
-import numpy as np
-import pyarrow as pa
 
 from lancegate.core import fences
 from lancegate.core.errors import ConcurrentModification
@@ -23,9 +20,8 @@ from lancegate.engine.erasure import reindexing
 from lancegate.engine.erasure.plans import Plan, Rewrite
 from lancegate.engine.erasure.values import Values
 from lancegate.engine.failures import translated
-from lancegate.engine.format import blanking, histories, merge_files, paths, stored_manifests, strays
+from lancegate.engine.format import blanking, paths, replacing, stored_manifests, strays
 from lancegate.engine.format.histories import Fragment, Line, Version
-from lancegate.engine.format.stored_manifests import TOMBSTONE
 from lancegate.engine.writes import transactions
 
 
@@ -82,21 +78,13 @@ class Rewriter:
         return entry
 
     def _fragment(self, plan: Plan, fragment: Fragment, version: Version) -> bytes:
-        message = stored_manifests.copy_of(fragment.message)
-        message.ClearField("files")
+        files = []
         for old in fragment.message.files:
-            new = blanking.entry_for(old, self._entries[old.path]) if old.path in self._entries else old
-            if new is not old and plan.is_foreign(version, old):
-                new.ClearField("base_id")
-            if set(new.fields) - {TOMBSTONE}:
-                message.files.append(new)
-        if losing := plan.losing.get(fragment):
-            offsets = np.union1d(fragment.dead, np.fromiter(losing, np.uint64)).astype(np.uint32)
-            number = int(_digest(offsets.tobytes())[:15], 16)
-            file = lance.fragment.DeletionFile(0, number, "array", len(offsets))
-            version.line.root.files.create(str(file.path(message.id)), merge_files.deletions(pa.array(offsets)))
-            message.deletion_file.CopyFrom(stored_manifests.DeletionFile(id=number, rows=len(offsets)))
-        return bytes(message.SerializeToString())
+            entry = self._entries.get(old.path)
+            files.append(
+                old if entry is None else blanking.entry_for(old, entry, is_moved=plan.is_foreign(version, old))
+            )
+        return replacing.fragment_with(fragment, files, plan.losing.get(fragment, ()), version.line)
 
     def _stored(self, version: Version) -> list[bytes]:
         return [self._fragments.get(each, each.stored) for each in version.fragments]
@@ -171,25 +159,14 @@ class Rewriter:
             if version in plan.removed:
                 version.line.root.files.delete(version.path)
             elif version in plan.touched or version in self._indexes or self._is_quoting(version):
-                self._replace(
+                mark = f"{erasure_id} {Point(version.line.branch, version.number)}"
+                replacing.replace_manifest(
                     version,
-                    f"{erasure_id} {Point(version.line.branch, version.number)}" if plan.lost[version] else None,
+                    self._stored(version),
+                    self._indexes.get(version, version.manifest.indexes),
+                    stored_manifests.without_quotes(version.transaction, self._values.scrub),
+                    tag_metadata={ERASURE: mark} if plan.lost[version] else {},
                 )
-
-    def _replace(self, version: Version, mark: str | None) -> None:
-        files, transaction = (
-            version.line.root.files,
-            stored_manifests.without_quotes(version.transaction, self._values.scrub),
-        )
-        manifest = replace(version.manifest, indexes=self._indexes.get(version, version.manifest.indexes))
-        if transaction != version.transaction and version.transaction_path and files.facts(version.transaction_path):
-            files.replace(version.transaction_path, transaction)
-        if manifest.transaction is not None:
-            manifest.transaction = transaction
-        content, now = manifest.file(self._stored(version)), datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-        for tag in version.tags:
-            histories.mark_tag(version, tag, {ERASURE: mark} if mark else {}, len(content), now)
-        files.replace(version.path, content)
 
     def renew_heads(self, plan: Plan, erasure_id: str, author: str) -> None:
         """A new version tells other programs that a line has changed, and stops their commits of its old fragments.
@@ -227,7 +204,7 @@ def _has_index(index: Any, line: Line) -> bool:
 
 
 def _deserves_indexes(version: Version) -> bool:
-    """Any other only gets one that was built for the same rows."""
+    """Whether its stale indexes are built again. Other versions only reuse one that was built for the same rows."""
     return version.is_head or version.is_needed
 
 

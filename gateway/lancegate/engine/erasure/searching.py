@@ -14,10 +14,10 @@ from lance.file import LanceFileReader
 
 from lancegate.core.columns import contains_blob, is_text, plain_type
 from lancegate.core.errors import InvalidInput, TableUnreadable
-from lancegate.engine.erasure.values import LONGEST, SHORTEST, Values, Wanted, as_words, fitted, is_plain
+from lancegate.engine.erasure.values import LONGEST, SHORTEST, Values, Wanted, as_words, cast_or_null, is_plain
 from lancegate.engine.failures import EvaluationFailed, translated
-from lancegate.engine.format import blanking
-from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format import blanking, descriptors
+from lancegate.engine.format.descriptors import Kind
 from lancegate.engine.format.histories import History, Piece, Version
 from lancegate.engine.format.stored_manifests import STABLE_ROW_IDS
 from lancegate.engine.reads import keys
@@ -181,7 +181,8 @@ class Search:
         key, is_stable = self._key_of(piece), bool(piece.version.header.reader_features & STABLE_ROW_IDS)
         for start, batch in self.scan(piece, key.values(), with_row_id=is_stable) if key or is_stable else ():
             columns = {
-                name: fitted(batch[own], plain_type(self.wanted.schema.field(name).type)) for name, own in key.items()
+                name: cast_or_null(batch[own], plain_type(self.wanted.schema.field(name).type))
+                for name, own in key.items()
             }
             columns |= {ROW_ID: batch[ROW_ID]} if is_stable else {}
             passes = is_asked(start, columns)
@@ -251,10 +252,8 @@ def _rows(schema: pa.Schema, taken: pa.Table) -> Iterator[Row]:
     blobs = [(field, values.to_pylist()) for field, values in columns if contains_blob(field)]
     for number in range(len(taken)):
         cells = [cell for field, values in blobs for cell in blanking.cells(field, values[number])]
-        uris = [
-            tuple(each["blob_uri"] for each in cells if each.get("kind") == kind)
-            for kind in (Kind.EXTERNAL, Kind.MANAGED)
-        ]
+        outside = list(filter(None, map(descriptors.reference, cells)))
+        uris = [tuple(each.uri for each in outside if each.kind == kind) for kind in (Kind.EXTERNAL, Kind.MANAGED)]
         short = {field.name: (field, each[number]) for field, each in simple if _is_short(each[number])}
         yield Row(all(each[number] for each in blanks), short, *uris)
 

@@ -9,8 +9,8 @@ from lancegate.core import fences
 from lancegate.core.columns import contains_blob
 from lancegate.engine.erasure.searching import Search
 from lancegate.engine.erasure.values import Values
-from lancegate.engine.format import blanking, paths, strays
-from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format import blanking, descriptors, paths, strays
+from lancegate.engine.format.descriptors import Kind
 from lancegate.engine.format.histories import History, Member
 
 
@@ -57,10 +57,9 @@ class Sweep:
             if any(each.key == blanking.MANAGED for each in piece.version.header.schema_metadata):
                 fields = list(filter(contains_blob, piece.open().schema))
                 for _, batch in self._search.scan(piece, [each.name for each in fields]):
-                    values = ((field, value) for field in fields for value in batch[field.name].to_pylist())
-                    for cell in (cell for each in values for cell in blanking.cells(*each)):
-                        if cell.get("kind") == Kind.MANAGED:
-                            found[unquote(cell["blob_uri"])].append((cell["position"], cell["size"]))
+                    for blob in (blob for each in fields for blob in descriptors.references(each, batch[each.name])):
+                        if blob.kind == Kind.MANAGED:
+                            found[unquote(blob.uri)].append((blob.start, blob.size))
         return dict(found)
 
     def remove(self, managed: Collection[str], spool_folder: Path) -> None:

@@ -36,18 +36,21 @@ class Wanted:
     literals: list[str]
 
     def passing(self, given: dict[str, pa.Array], count: int, *, needs_all: bool = False) -> pa.Array | None:
-        """None if a column is lacking that it cannot do without. A row from before a column was added has no null."""
+        """Evaluate the filter on these columns. Returns None if it needs one that their version lacks.
+
+        A test for nulls needs all its columns, as a row from before a column was added must not match ``IS NULL``.
+        """
         absent = [name for name in self.columns if name not in given]
         if absent and (needs_all or self.tests_nulls or len(absent) == len(self.columns)):
             return None
         fields = [self.schema.field(name).with_nullable(True) for name in self.columns]
-        columns = [fitted(given.get(each.name, pa.nulls(count)), each.type) for each in fields]
+        columns = [cast_or_null(given.get(each.name, pa.nulls(count)), each.type) for each in fields]
         rows = pa.table(columns, schema=pa.schema(fields)) if fields else pa.table({"row": pa.arange(0, count)})
         return scratch.passing(rows, self.filter)
 
 
-def fitted(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """In the type that its column was later given. A value that has no equal there becomes null."""
+def cast_or_null(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    """Cast old values to the type that their column has now. A value that has no equal there becomes null."""
     try:
         return values if values.type == kind else values.cast(kind)
     except pa.ArrowNotImplementedError:
@@ -56,7 +59,7 @@ def fitted(values: pa.Array, kind: pa.DataType) -> pa.Array:
         if len(values) == 1:
             return pa.nulls(1, kind)
         return pa.concat_arrays(
-            [fitted(half, kind) for half in (values[: len(values) // 2], values[len(values) // 2 :])]
+            [cast_or_null(half, kind) for half in (values[: len(values) // 2], values[len(values) // 2 :])]
         )
 
 
@@ -96,11 +99,11 @@ class Values:
 
     @property
     def telling(self) -> list[str]:
-        """Those that are unlikely to be a part of another person's value, and short enough to search for together."""
+        """The texts that are unlikely to be part of another person's value, and short enough to search for at once."""
         return [text for text in self.texts if _SHORTEST_TELLING <= len(text) <= _LONGEST_IN_BYTES][:_MOST_SOUGHT]
 
     def scrub(self, value: Any) -> Any:
-        """Text, or JSON, without any of them."""
+        """Replace each erased text in a string or a JSON value."""
         if isinstance(value, str):
             return ERASED if value in self._whole else self._words.sub(ERASED, value)
         if isinstance(value, dict):
@@ -113,7 +116,7 @@ class Values:
         return "|".join("".join(f"\\x{byte:02x}" for byte in each[:_LONGEST_IN_BYTES]) for each in sought)
 
     def are_in(self, content: bytes) -> bool:
-        """Whether these bytes spell one."""
+        """Whether these bytes contain an erased text."""
         pattern = self._bytes
         return bool(pattern and pc.match_substring_regex(pa.array([content], pa.large_binary()), pattern)[0].as_py())
 

@@ -12,17 +12,16 @@ import numpy as np
 import pyarrow as pa
 from lance.fragment import write_fragments
 
-from lancegate.core.columns import child_fields, contains_blob, extension_name, is_binary, is_blob, is_list
+from lancegate.core.columns import blank_value, child_fields, contains_blob, extension_name, is_binary, is_blob, is_list
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.spools import PREFIX
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths, stored_manifests
-from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format.descriptors import Kind
 from lancegate.engine.format.histories import Version
 from lancegate.engine.format.stored_manifests import NO_PARENT, TOMBSTONE
 from lancegate.engine.storage.locations import Location
-from lancegate.engine.versions.merge_commits import blank_value
 from lancegate.engine.writes import datasets
 
 Spans = list[tuple[int, int]]  # each a start and a size
@@ -60,11 +59,16 @@ def has_unused_columns(uses: Sequence[Use]) -> bool:
     )
 
 
-def entry_for(old: Any, new: Any) -> Any:
-    """How a version that lists ``old`` lists its replacement: it reads no column there that it did not before."""
+def entry_for(old: Any, new: Any, *, is_moved: bool) -> Any:
+    """How a version that lists ``old`` lists its replacement: it reads no column there that it did not before.
+
+    With ``is_moved``, the replacement lies in the version's own folder and not in the old file's base.
+    """
     entry, fields = stored_manifests.copy_of(new), set(old.fields)
     entry.fields[:] = [number if number in fields else TOMBSTONE for number in new.fields]
-    if old.HasField("base_id"):
+    if is_moved:
+        entry.ClearField("base_id")
+    elif old.HasField("base_id"):
         entry.base_id = old.base_id
     return entry
 

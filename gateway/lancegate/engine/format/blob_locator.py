@@ -3,7 +3,6 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -13,19 +12,12 @@ from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Source, ThroughLance, local_path, vetted_file
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths
+from lancegate.engine.format.descriptors import Kind
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import from_lance, is_s3
 
 # Lance escapes other characters in a data file's name. Taken as it stands, such a name could lead to another table.
 _PLAIN_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
-
-
-class Kind(IntEnum):
-    INLINE = 0
-    PACKED = 1
-    DEDICATED = 2
-    EXTERNAL = 3
-    MANAGED = 4
 
 
 class DataFile(NamedTuple):

@@ -267,14 +267,3 @@ def _references(table: Location, listed: Collection[str], folder: str) -> Iterat
                 yield name, json.loads(file)
             except ValueError:
                 raise TableUnreadable(f"The tag or branch {name!r} is torn. Repair the table first.") from None
-
-
-def mark_tag(version: Version, name: str, metadata: Mapping[str, str], manifest_size: int, now: str) -> None:
-    """By hand, as Lance cannot open a table in the trash that has branches."""
-    files, path = version.line.member.location.files, paths.reference(paths.TAGS, name)
-    tag = json.loads(files.read(path) or "{}")
-    if (tag.get("branch"), tag.get("version")) == (version.line.branch, version.number):
-        tag["manifestSize"] = manifest_size
-        if metadata:
-            tag |= {"metadata": {**(tag.get("metadata") or {}), **metadata}, "updatedAt": now}
-        files.replace(path, json.dumps(tag, indent=2).encode())

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lancegate.core.columns import contains_blob, is_blob
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
-from lancegate.engine.format.blob_locator import Kind
+from lancegate.engine.format.descriptors import Kind
 from lancegate.engine.fragments import OFFSET_BITS, Numbers
 from lancegate.engine.snapshots import Snapshot
 

@@ -1,37 +1,31 @@
 """Carries out a merge plan: gives main its own name for each file of the branch that it needs, then commits once."""
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-from urllib.parse import unquote
 
 import lance
 import numpy as np
 import pyarrow as pa
 from lance import LanceOperation
-from lance.file import LanceFileWriter
-from lance.fragment import DataFile, DeletionFile, FragmentMetadata, RowIdSequence
+from lance.fragment import DeletionFile, FragmentMetadata, RowIdSequence
 
 from lancegate.core import fences
-from lancegate.core.columns import contains_blob, is_blob
+from lancegate.core.columns import contains_blob
 from lancegate.core.errors import ConcurrentModification, Conflict
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
-from lancegate.engine.format import paths
-from lancegate.engine.format.blob_locator import Kind
-from lancegate.engine.format.merge_files import NewFiles
+from lancegate.engine.format.merge_files import BranchFiles
 from lancegate.engine.fragments import Numbers
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions import differences
 from lancegate.engine.versions.merge_plans import Form, Piece, Plan
 from lancegate.engine.writes import transactions
 
-_FILLER_ROWS = 8192
-
 
 def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     """Returns main's new version. If it raises and main has not moved, the files that were added are gone again."""
-    dataset, files = plan.main.own_dataset(), NewFiles(plan.main)
+    dataset, files = plan.main.own_dataset(), BranchFiles(plan.main, plan.head)
     try:
         with translated(Conflict):
             operation = _Builder(plan, fork, files).operation()
@@ -53,13 +47,11 @@ def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
 
 
 class _Builder:
-    def __init__(self, plan: Plan, fork: Snapshot, files: NewFiles) -> None:
+    def __init__(self, plan: Plan, fork: Snapshot, files: BranchFiles) -> None:
         self._plan, self._main, self._head, self._files = plan, plan.main, plan.head, files
         self._next_id = fragments.next_fragment_id(plan.main)
         keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # no other commit takes them
         self._row_ids_below = fragments.next_row_id(fork) if keeps_row_ids else 0
-        self._mains_bases: dict[int, Any] = dict(plan.main.dataset.base_paths())
-        self._heads_bases: dict[int, Any] = dict(plan.head.dataset.base_paths())
 
     def operation(self) -> LanceOperation.BaseOperation:
         changed, removed, schema = self._plan.changed, self._plan.removed, self._head.dataset.lance_schema
@@ -92,7 +84,7 @@ class _Builder:
             result = FragmentMetadata(self._next_id, [], source.physical_rows, row_id_meta=self._row_ids(source))
             self._next_id += 1
         if piece.source is self._head:
-            result.files = [self._data_file(file) for file in source.files]
+            result.files = [self._files.data_file(file) for file in source.files]
         result.deletion_file = self._deletion_file(piece, result.id)
         return result
 
@@ -106,32 +98,14 @@ class _Builder:
         count = int(newer[0]) if len(newer) else len(ids)
         return RowIdSequence(ids[:count]).to_inline_metadata() if count else None
 
-    def _is_mains_base(self, base_id: int) -> bool:
-        ours, theirs = self._mains_bases.get(base_id), self._heads_bases.get(base_id)
-        return ours is not None and theirs is not None and ours.path == theirs.path
-
-    def _data_file(self, file: DataFile) -> DataFile:
-        result = copy.copy(file)
-        if file.base_id is None:
-            self._files.link_data_file(self._head, file.path)
-        elif not self._is_mains_base(file.base_id):
-            # A branch calls the table that it came from a base, by the path that the table had then.
-            if not self._files.has(paths.data_file(file.path)):
-                raise Conflict("The branch keeps data files outside the table, in a base that main does not have.")
-            result.base_id = None
-        return result
-
     def _deletion_file(self, piece: Piece, fragment_id: int) -> DeletionFile | None:
-        file = piece.fragment.deletion_file
         if piece.live is None:
-            if file is None:
+            if piece.fragment.deletion_file is None:
                 return None
             if piece.continues and fragments.deletions(piece.continues) == fragments.deletions(piece.fragment):
                 return piece.continues.deletion_file
-            own = DeletionFile(file.read_version, file.id, file.file_type, file.num_deleted_rows)
-            if file.base_id is None and file.inline is None and file.stored_path is None:
-                self._files.link(self._head, str(file.path(piece.fragment.id)), str(own.path(fragment_id)))
-                return own
+            if linked := self._files.deletion_file(piece.fragment, fragment_id):
+                return linked
         everything = np.arange(piece.fragment.physical_rows, dtype=np.uint64)
         return self._new_deletion_file(fragment_id, fragments.without(everything, piece.offsets()))
 
@@ -153,27 +127,8 @@ class _Builder:
         missing = [self._head.schema.field(each.name()) for each in absent]
         needed = [column for column in missing if not column.nullable or column.name in self._main.schema.names]
         if needed or not result.files:
-            result.files.append(self._filler(pa.schema(needed or missing[:1]), fragment.physical_rows))
+            result.files.append(self._files.filler(pa.schema(needed or missing[:1]), fragment.physical_rows))
         return result
-
-    def _filler(self, schema: pa.Schema, rows: int) -> DataFile:
-        name = paths.new_data_file_name()
-        blank = [
-            pa.repeat(pa.scalar(blank_value(column.type), column.type), min(rows, _FILLER_ROWS)) for column in schema
-        ]
-        version = self._head.dataset.data_storage_version
-        # Lance describes a file by the schema of the dataset in whose folder it lies.
-        on_branch = NewFiles(self._head)
-        place = on_branch.reserve(paths.data_file(name))
-        try:
-            with LanceFileWriter(
-                place.lance_uri, schema, version=version, storage_options=place.storage_options
-            ) as writer:
-                for start in range(0, rows, _FILLER_ROWS):
-                    writer.write_batch(pa.record_batch(blank, schema=schema)[: rows - start])
-            return self._data_file(DataFile.create(self._head.dataset, name))
-        finally:
-            on_branch.remove()
 
     def _bring_managed_blobs(self, pieces: list[Piece]) -> None:
         """Other kinds of blob lie in a data file or in the folder beside it. These are found by their descriptors."""
@@ -182,44 +137,5 @@ class _Builder:
         columns = [column.name for column in schema if contains_blob(column)]
         parts = [differences.Part(fragment) for fragment in own] if columns else []
         for batch in differences.read(differences.Side(self._head, columns), parts, columns):
-            managed = []
             for name in columns:
-                for kind, base_id, uri in _references(schema.field(name), batch[name]):
-                    if kind == Kind.MANAGED and not base_id:
-                        managed.append(unquote(uri))
-                    elif (kind > Kind.EXTERNAL or base_id) and not self._is_mains_base(base_id):
-                        raise Conflict(
-                            f"On the branch, the column {name!r} refers to blobs through a base that main does not "
-                            "have. Compacting a branch does that to managed blobs."
-                        )
-            self._files.link_all(self._head, managed, if_there=True)
-
-
-def _references(column: pa.Field, values: pa.Array) -> Iterator[tuple[int, int, str]]:
-    """The kind, base and URI of each blob that lies outside its data file's folder."""
-    if is_blob(column):
-        for cell in values.drop_null().to_pylist():
-            if cell.get("kind", Kind.INLINE) >= Kind.EXTERNAL:
-                yield cell["kind"], cell["blob_id"], cell["blob_uri"]
-    elif pa.types.is_struct(column.type):
-        for child, each in zip(column.type, values.flatten(), strict=True):
-            yield from _references(child, each)
-    elif contains_blob(column):
-        yield from _references(column.type.field(0), values.flatten())
-
-
-def blank_value(kind: pa.DataType) -> object:
-    """Some value of this type that is not null."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return blank_value(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return blank_value(kind.value_type)
-    if pa.types.is_struct(kind):
-        return {child.name: blank_value(child.type) for child in kind}
-    if pa.types.is_nested(kind):
-        return [blank_value(kind.value_type)] * kind.list_size if pa.types.is_fixed_size_list(kind) else []
-    if pa.types.is_boolean(kind):
-        return False
-    if pa.types.is_primitive(kind) or pa.types.is_decimal(kind):
-        return 0
-    return bytes(kind.byte_width) if pa.types.is_fixed_size_binary(kind) else ""
+                self._files.bring_blobs(schema.field(name), batch[name])

@@ -13,7 +13,7 @@ from lancegate.core.columns import child_fields, is_binary, is_list, is_text, pl
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.lineage import Change, Field, Ids
 from lancegate.engine.failures import translated
-from lancegate.engine.format import paths
+from lancegate.engine.format import descriptors, paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions import history
 
@@ -74,7 +74,7 @@ def _stored_fields(fields: Iterable[pa.Field], prefix: str) -> Iterator[tuple[st
         while is_list(kind):
             yield name, kind, False
             kind = kind.value_type
-        children = child_fields(kind) if pa.types.is_struct(kind) and "blob_uri" not in kind.names else []
+        children = child_fields(kind) if pa.types.is_struct(kind) and descriptors.URI not in kind.names else []
         yield name, kind, not children
         yield from _stored_fields(children, f"{name}.")
 

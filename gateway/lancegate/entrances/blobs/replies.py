@@ -6,7 +6,8 @@ from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from lancegate.core.errors import InvalidInput, PreconditionFailed
-from lancegate.door.blobs.finding import Blob, Reader
+from lancegate.door.blobs.descriptions import Blob
+from lancegate.door.blobs.finding import Reader
 from lancegate.entrances.blobs import conditions
 from lancegate.entrances.blobs.asgi import Header, Receive, Send, send_error, send_whole, wait_for_disconnect
 from lancegate.entrances.blobs.lookups import in_thread

@@ -25,7 +25,8 @@ from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.derived import meaning, view_freshness, views
-from lancegate.door.reads import scanning, search
+from lancegate.door.reads import scanning
+from lancegate.door.reads.search_targets import text_columns
 from lancegate.door.sql import sql_blobs
 from lancegate.entrances.mcp.replies import Agent, Content, as_json, fitting, rows_content, text_content
 from lancegate.records.views import registry
@@ -101,7 +102,7 @@ def _about_table(agent: Agent, ref: TableRef) -> _About:
         "rows": scanning.count(table),
         "row_filter_applies": table.is_filtered or None,
         "primary_key": primary_key(table.schema) or None,
-        "text_indexed": search.text_columns(table) or None,
+        "text_indexed": text_columns(table) or None,
         "searchable_by_meaning": bool(meaning.columns(table)) or None,
     }
     if registry.by_id(table.id):

@@ -103,9 +103,9 @@ class PartitionWatch(Watch[Partition]):
             row.exclude(state=State.QUEUED).update(heartbeat_at=timezone.now())
         if self._stopping.is_set():
             self._process.end()
-            partitions.give_back(partition, "The worker of a share was stopped.", crashed=False)
+            partitions.give_back(partition, "The worker of a partition was stopped.", crashed=False)
             return True
         return False
 
     def _on_crash(self, how: str) -> None:
-        partitions.give_back(self._work, f"The process of a share ended ({how}).", crashed=True)
+        partitions.give_back(self._work, f"The process of a partition ended ({how}).", crashed=True)

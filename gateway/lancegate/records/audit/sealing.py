@@ -18,11 +18,11 @@ from lancegate.records.audit.models import AuditEvent, Frontier, Seal
 PURPOSE = "audit checkpoint"
 LOCK = "audit seals"
 RECORDS_A_SEAL = 2000
-SETTLED_AFTER = timedelta(seconds=log.FOLD_SECONDS + 15)  # by then a record has counted its repeats
+FINAL_AFTER = timedelta(seconds=log.FOLD_SECONDS + 15)  # by then a record has counted its repeats
 
 
-def seal_settled() -> None:
-    _seal_until(timezone.now() - SETTLED_AFTER, everything=False)
+def seal_final_records() -> None:
+    _seal_until(timezone.now() - FINAL_AFTER, everything=False)
 
 
 def seal_now() -> dict[str, Any]:

@@ -141,7 +141,7 @@ def give_back(partition: Partition, reason: str, *, crashed: bool, only_if: Q | 
         fail(partition, states.given_up(reason, crashes), only_if)
     elif held(partition).filter(only_if or Q()).update(state=State.QUEUED, crashes=crashes, **_UNCLAIMED):
         if job := Job.objects.filter(split=partition.split_id).first():
-            states.write_log(job, f"{reason} The share is queued again.")
+            states.write_log(job, f"{reason} The partition is queued again.")
         Split.objects.filter(pk=partition.split_id).update(sent_at=None)
 
 
@@ -155,4 +155,4 @@ def give_back_own(job: Job) -> None:
 def recover_lost() -> None:
     for partition in list(Partition.objects.filter(states.silent(), state=State.RUNNING).defer("input")):
         logger.warning("The worker %s has stopped answering for a partition", partition.worker)
-        give_back(partition, "The worker of a share stopped answering.", crashed=True, only_if=states.silent())
+        give_back(partition, "The worker of a partition stopped answering.", crashed=True, only_if=states.silent())

@@ -40,7 +40,7 @@ class Coordinator:
         plan: Plan | None = partitions.open_split(self._job).values_list("plan", flat=True).first()
         if plan is not None:
             partitions.give_back_own(self._job)
-            self._run.log("Going on with the shares of the last attempt.")
+            self._run.log("Going on with the partitions of the last attempt.")
         return plan
 
     def split(self, plan: Plan, pieces: Sequence[Piece], into: OpenTable | None, *, is_filtered: bool) -> None:
@@ -48,7 +48,7 @@ class Coordinator:
         split = Split(job=self._job, plan=plan, is_filtered=is_filtered)
         if into is not None:
             split.table_id, split.branch = into.id, into.branch
-        self._run.log("Split into shares." if is_filtered else f"Split into {len(pieces)} shares.")
+        self._run.log("Split into partitions." if is_filtered else f"Split into {len(pieces)} partitions.")
         partitions.create(
             split, [Partition(split=split, number=n, **piece._asdict()) for n, piece in enumerate(pieces, 1)]
         )

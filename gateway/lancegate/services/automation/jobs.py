@@ -235,8 +235,8 @@ def list_partitions(caller: Caller, job_id: UUID | str) -> QuerySet[Partition]:
     """The partitions of the job's latest split, if the caller may know of them."""
     job, view = _find(caller, job_id)
     if not view.shows_details:
-        _refuse(caller, view, "A job's shares go to its requester and to unrestricted maintainers.")
-    decisions.note_read(caller, Action.SELECT, view.table, "job shares")
+        _refuse(caller, view, "A job's partitions go to its requester and to unrestricted maintainers.")
+    decisions.note_read(caller, Action.SELECT, view.table, "job partitions")
     return job_partitions.listing(job.number, is_admin(caller))
 
 

@@ -23,7 +23,7 @@ from lancegate.door.access import decisions
 from lancegate.door.access.tables import open_table
 from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.records.jobs.models import Job
 from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
 

@@ -11,7 +11,8 @@ from django.conf import settings
 
 from lancegate.core.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
-from lancegate.door.blobs.finding import Blob, BlobColumn, Found
+from lancegate.door.blobs.descriptions import Blob
+from lancegate.door.blobs.finding import BlobColumn, Found
 from lancegate.records.audit import traffic
 from lancegate.services.blobs import downloads
 

@@ -18,6 +18,7 @@ from lancegate.door.blobs.finding import BlobColumn
 from lancegate.door.reads import scanning
 from lancegate.door.reads.row_keys import row_key
 from lancegate.door.writes import idempotency, row_writes
+from lancegate.door.writes.committing import Written
 from lancegate.services.transfers.imports import json_lines
 from lancegate.services.transfers.imports.chunks import File
 from lancegate.services.transfers.imports.options import ReadOptions
@@ -43,7 +44,7 @@ class BlobUpload:
     only_if_new: bool = False
 
 
-def store(caller: Caller, upload: BlobUpload) -> row_writes.Written:
+def store(caller: Caller, upload: BlobUpload) -> Written:
     if upload.key is None:
         if upload.if_match:
             raise InvalidInput("If-Match needs key_column and key_value.")
@@ -53,7 +54,7 @@ def store(caller: Caller, upload: BlobUpload) -> row_writes.Written:
             return _store_by_key(caller, upload, upload.key)
 
 
-def row_id_afterwards(caller: Caller, upload: BlobUpload, written: row_writes.Written) -> str | None:
+def row_id_afterwards(caller: Caller, upload: BlobUpload, written: Written) -> str | None:
     """The row's id after an upload by row id. Without stable row ids, a changed row gets a new one, and comes last."""
     if upload.key is None or upload.key.column != scanning.ROW_ID:
         return None
@@ -71,7 +72,7 @@ class _RowCameOrWent(ConcurrentModification):
     """The row appeared or vanished after an insert or an update was chosen, and before the write lock was taken."""
 
 
-def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> row_writes.Written:
+def _store_by_key(caller: Caller, upload: BlobUpload, given: Key) -> Written:
     def look() -> OpenTable:
         """Open the table to select, since learning whether a key is taken needs the right to read."""
         return open_table(caller, upload.table, Action.SELECT, upload.at, detail=_DETAIL)
@@ -119,7 +120,7 @@ def _check_unchanged(caller: Caller, upload: BlobUpload, key: Key) -> None:
 
 def _insert(
     caller: Caller, upload: BlobUpload, key: dict[str, pa.Array], check: Callable[[], None] = lambda: None
-) -> row_writes.Written:
+) -> Written:
     table = open_table(caller, upload.table, Action.INSERT, upload.at, detail=_DETAIL)
     for name in upload.values:
         if table.field(name).name in (upload.column, *key):

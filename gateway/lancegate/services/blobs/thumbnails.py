@@ -10,7 +10,8 @@ from django.conf import settings
 
 from lancegate.core import caches
 from lancegate.core.errors import InvalidInput
-from lancegate.door.blobs.finding import Blob, BlobColumn
+from lancegate.door.blobs.descriptions import Blob
+from lancegate.door.blobs.finding import BlobColumn
 
 SIZES = (128, 256, 512, 1024)
 DEFAULT_SIZE = 512

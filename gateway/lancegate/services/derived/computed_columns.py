@@ -7,7 +7,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_column, quote_string
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import declaring
-from lancegate.door.derived.declaring import NewColumn as NewColumn
+from lancegate.door.derived.declaring import NewColumn
 from lancegate.services.automation import jobs
 from lancegate.services.automation.job_runs import Options
 from lancegate.services.automation.jobs import JobView

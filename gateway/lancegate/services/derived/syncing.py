@@ -21,8 +21,8 @@ from lancegate.door.reads import scanning
 from lancegate.door.upkeep import index_builds, indexes
 from lancegate.door.upkeep.index_specs import IndexSpec
 from lancegate.door.writes import columns, merges
+from lancegate.door.writes.committing import Written
 from lancegate.door.writes.merges import Merge
-from lancegate.door.writes.row_writes import Written
 from lancegate.records.views.registry import sql_name
 from lancegate.services.automation.job_runs import JobRun, Options
 from lancegate.services.derived import computed_columns, models, view_refreshes

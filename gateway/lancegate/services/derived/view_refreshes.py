@@ -44,7 +44,7 @@ def refresh(job: JobRun, ref: TableRef, *, is_full: bool = False) -> dict[str, A
     sys.setrecursionlimit(RECURSION_LIMIT)
     table = refreshing.open_to_refresh(job.caller, ref)
     with ExitStack() as held:
-        _take_turn(job, table, held)
+        _wait_for_refresh_lock(job, table, held)
         run = _Run(job, table.latest(), held)
         job.progress("reading", 0.05)
         reason = "it was asked for." if is_full else run.why_not_incremental()
@@ -66,7 +66,7 @@ def refresh(job: JobRun, ref: TableRef, *, is_full: bool = False) -> dict[str, A
     }
 
 
-def _take_turn(job: JobRun, table: OpenTable, held: ExitStack) -> None:
+def _wait_for_refresh_lock(job: JobRun, table: OpenTable, held: ExitStack) -> None:
     while True:
         with suppress(Throttled):
             return held.enter_context(locks.hold(f"refresh {table.id}", 2))

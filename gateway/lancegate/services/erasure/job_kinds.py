@@ -14,7 +14,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import TableRef
 from lancegate.door.erasure import erasing, filters, reach, records
-from lancegate.door.erasure.erasing import KIND as KIND
+from lancegate.door.erasure.erasing import KIND
 from lancegate.records.catalog.secrets import SecretsLost, seal, unseal
 from lancegate.records.erasure.models import Erasure
 from lancegate.records.jobs import owners

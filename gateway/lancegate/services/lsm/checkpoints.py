@@ -20,8 +20,7 @@ from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import backlogs, write_path
 from lancegate.records.jobs.models import ACTIVE, Job, State
 from lancegate.services.automation import jobs
-from lancegate.services.lsm.job_kinds import CHECKPOINT as CHECKPOINT
-from lancegate.services.lsm.job_kinds import COMPACT
+from lancegate.services.lsm.job_kinds import CHECKPOINT, COMPACT
 
 logger = logging.getLogger(__name__)
 

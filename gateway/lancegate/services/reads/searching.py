@@ -15,6 +15,7 @@ from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import meaning
 from lancegate.door.reads import scanning, search
+from lancegate.door.reads.search_targets import text_columns, vector_columns
 from lancegate.door.upkeep import indexes
 
 
@@ -56,7 +57,7 @@ def by_words(table: OpenTable, words: str, columns: Sequence[str], limit: int, f
         query = Query(columns, filter, text=_in_any_text(table, words), limit=limit, with_row_id=True)
         return search.run(table, query).read_all()
     asked = Search(
-        text=words if vector_column is None or search.text_columns(table) else None,
+        text=words if vector_column is None or text_columns(table) else None,
         words=None if vector_column is None else words,
         vector_column=vector_column,
         filter=filter,
@@ -121,7 +122,7 @@ def _nearest(table: OpenTable, asked: Search) -> Nearest | None:
 
 
 def _only_vector_column(table: OpenTable, vector: Sequence[float] | None) -> str:
-    lengths = search.vector_columns(table)
+    lengths = vector_columns(table)
     matching = [name for name, length in lengths.items() if vector is None or length == len(vector)] or list(lengths)
     if len(matching) != 1:
         choices = f"Choose one of {', '.join(matching)}." if matching else "You can see none in this table."
@@ -130,7 +131,7 @@ def _only_vector_column(table: OpenTable, vector: Sequence[float] | None) -> str
 
 
 def _vector_of(table: OpenTable, column: str, row_id: int | None) -> list[float]:
-    if column not in search.vector_columns(table):
+    if column not in vector_columns(table):
         raise InvalidInput(f"{column!r} is not a vector column that you can see.", field="vector_column")
     cells = search.run(table, Query([column], f"{scanning.ROW_ID} = {row_id}")).read_all().column(0).to_pylist()
     if not cells or cells[0] is None:

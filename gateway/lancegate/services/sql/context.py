@@ -24,7 +24,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation import job_targets
 from lancegate.door.sql import table_sources
 from lancegate.door.sql.memory_sources import Pending
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.records.lineage import origins
 from lancegate.records.lineage.models import Origin
 from lancegate.records.sql.models import Staging

@@ -18,7 +18,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, not_split
 from lancegate.door.transfers import copies
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.services.automation.job_runs import JobRequest, JobRun, PartitionRun
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.messages import Request

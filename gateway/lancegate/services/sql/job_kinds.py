@@ -8,7 +8,7 @@ from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.automation.work import Output
 from lancegate.door.transfers import copies
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.records.jobs.models import Job
 from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
 from lancegate.services.automation.kinds import JobKind

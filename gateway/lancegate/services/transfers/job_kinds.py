@@ -15,6 +15,7 @@ from lancegate.core.names import At, TableRef, check_new_part
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, listings
 from lancegate.door.writes import row_writes
+from lancegate.door.writes.committing import Written
 from lancegate.records.jobs.models import Job
 from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
 from lancegate.services.automation.kinds import JobKind, read_options
@@ -121,10 +122,10 @@ def _import(job: JobRun, files: Sequence[File], options: ReadOptions, *, ingest:
         version = lifecycle.create_table(job.caller, job.ref, rows, ingest=ingest).version
     else:
         version = row_writes.insert(table, rows, ingest=ingest).version
-    return _finish(job, row_writes.Written(version))
+    return _finish(job, Written(version))
 
 
-def _finish(job: Job | JobRun, written: row_writes.Written) -> dict[str, Any]:
+def _finish(job: Job | JobRun, written: Written) -> dict[str, Any]:
     upload_store.remove(job.options["upload"])
     return {**job.notes["result"], "version": written.version}
 

@@ -9,7 +9,8 @@ from lancegate.core.json_rows import rows_from_json
 from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import open_table
 from lancegate.door.writes import row_writes
-from lancegate.door.writes.row_writes import Where, Written
+from lancegate.door.writes.committing import Written
+from lancegate.door.writes.row_writes import Where
 
 
 def insert(caller: Caller, ref: TableRef, head: At, rows: list[dict[str, Any]]) -> Written:

@@ -25,5 +25,5 @@ def add_column(table: OpenTable, name: str, type: str | None = None, expression:
     if type and not expression:
         return columns.add_empty(table, pa.schema([parse_field(name, type)]))
     if expression and not type:
-        return columns.add_computed(table, {name: expression})
+        return columns.add_from_expressions(table, {name: expression})
     raise InvalidInput("Give either a type or an expression.", field="type")

@@ -27,7 +27,7 @@ def run(job):
                             time.sleep(0.05)
                             if step != "hang":
                                 job.progress(step, 0)
-                case "turn":
+                case "lock":
                     table = held.enter_context(commits.write_lock(job.table, commits.Change.UPKEEP))
                 case "commit" if not job.notes.get("committed"):
                     commits.snapshot(table).own_dataset().update_config({"mark": str(uuid.uuid4())})

@@ -11,6 +11,7 @@ from lancegate.core.paging import Page, take_page
 from lancegate.core.type_names import parse_field
 from lancegate.door.access.tables import open_table
 from lancegate.door.derived import freshness
+from lancegate.door.derived.declaring import NewColumn
 from lancegate.door.writes import columns
 from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
 from lancegate.entrances.api.views import AtQuery, BranchQuery, PageQuery, View, listing, point_in_history
@@ -65,9 +66,7 @@ class ComputedColumns(View):
         asked, at = self.body(NewComputedColumn), point_in_history(self.query(BranchQuery))
         table = columns.open_to_alter(self.caller, TableRef.parse(name), at, "add a computed column")
         kind = parse_field(asked["name"], asked["type"]) if "type" in asked else None
-        version, job = computed_columns.add(
-            table, [computed_columns.NewColumn(asked["name"], asked["expression"], kind)]
-        )
+        version, job = computed_columns.add(table, [NewColumn(asked["name"], asked["expression"], kind)])
         return Response(Declared({"version": version, "job_id": job.id}).data, 202)
 
 

@@ -10,7 +10,8 @@ from django.http.response import HttpResponseBase
 
 from lancegate.core import arrow
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
-from lancegate.door.blobs.finding import Blob, BlobColumn, asking_for
+from lancegate.door.blobs.descriptions import Blob
+from lancegate.door.blobs.finding import BlobColumn, asking_for
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.replies import SNAPSHOT_HEADER, arrow_reply, version_headers

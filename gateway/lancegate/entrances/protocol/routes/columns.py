@@ -5,6 +5,7 @@ from typing import Any
 from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.names import At
 from lancegate.door.access.tables import OpenTable
+from lancegate.door.derived.declaring import NewColumn
 from lancegate.door.writes import columns
 from lancegate.entrances.protocol import json_schemas
 from lancegate.entrances.protocol.arguments import Arguments
@@ -39,14 +40,12 @@ def add_columns(call: Call) -> Reply:
     if any("computed" in entry for entry in entries):
         if any("expression" in entry for entry in entries):
             raise InvalidInput("Add computed columns and others in separate requests.")
-        wanted = [
-            computed_columns.NewColumn(each.required_text("name"), each.required_text("computed")) for each in entries
-        ]
+        wanted = [NewColumn(each.required_text("name"), each.required_text("computed")) for each in entries]
         return {"version": computed_columns.add(table, wanted)[0]}
     expressions = {entry.required_text("name"): entry.required_text("expression") for entry in entries}
     if len(expressions) < len(entries):
         raise InvalidInput("new_columns names a column twice.")
-    return {"version": columns.add_computed(table, expressions)}
+    return {"version": columns.add_from_expressions(table, expressions)}
 
 
 def _alteration(entry: Arguments) -> columns.Alteration:

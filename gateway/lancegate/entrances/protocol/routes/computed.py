@@ -106,8 +106,8 @@ def errors(call: Call) -> Reply:
             records.append(
                 {
                     "job_id": str(failure.job_id or ""),
-                    "fragment_id": failure.address >> 32,
-                    "row_offset": failure.address % 2**32,
+                    "fragment_id": failure.fragment_and_offset[0],
+                    "row_offset": failure.fragment_and_offset[1],
                     "row_id": failure.row_id,
                     "row_address": failure.address,
                     "column": name,

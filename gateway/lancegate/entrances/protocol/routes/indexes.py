@@ -6,11 +6,10 @@ from typing import Any
 
 from django.conf import settings
 
-from lancegate.core.actions import Action
 from lancegate.core.column_paths import with_list_items
 from lancegate.core.errors import InvalidInput
 from lancegate.core.searches import Query
-from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import search
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep.indexes import Index
@@ -101,9 +100,7 @@ def _type_name(call: Call, index: Index) -> str:
 
 @replayed
 def drop_index(call: Call) -> None:
-    name = call.path["name"]
-    table = open_table(call.caller, call.table, Action.MAINTAIN, call.head, detail=f"drop the index {name[:200]}")
-    indexes.drop_index(table, name)
+    indexes.drop(call.caller, call.table, call.head, call.path["name"])
 
 
 def prewarm_index(call: Call) -> None:

@@ -5,7 +5,7 @@ from lancegate.records.audit import log, sealing
 from lancegate.services.people import audit_forwarding
 
 tasks = [
-    PeriodicTask("audit seals", 30, sealing.seal_settled),
+    PeriodicTask("audit seals", 30, sealing.seal_final_records),
     PeriodicTask("audit forwarding", 10, audit_forwarding.forward),
     PeriodicTask("audit retention", 3600, log.remove_expired),
 ]

@@ -14,7 +14,7 @@ from lancegate.door.people import carrying
 from lancegate.door.sql import table_sources
 from lancegate.door.transfers import copies
 from lancegate.door.writes import idempotency, row_writes
-from lancegate.door.writes.row_writes import Written
+from lancegate.door.writes.committing import Written
 from lancegate.records.jobs import presence, states
 from lancegate.services.automation import jobs
 from lancegate.services.automation.job_runs import Options

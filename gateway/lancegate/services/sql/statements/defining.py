@@ -220,7 +220,9 @@ def _add(context: Context, cursor: Cursor) -> Change:
     if name is not None and cursor.accept("AS"):
         text = context.lance_text(cursor.expression(","), cursor.script)
         return lambda table: (
-            table.version if exist_ok and name in table.schema.names else columns.add_computed(table, {name: text})
+            table.version
+            if exist_ok and name in table.schema.names
+            else columns.add_from_expressions(table, {name: text})
         )
 
     def column() -> tuple[pa.Field, declaring.NewColumn | None]:

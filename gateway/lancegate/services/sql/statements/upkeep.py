@@ -10,7 +10,7 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.column_paths import join_path
 from lancegate.core.errors import IndexNotFound, InvalidInput
-from lancegate.core.names import At, TableRef
+from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access.tables import open_table
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep import vacuum as vacuum_door
@@ -52,7 +52,7 @@ def drop_index(context: Context, cursor: Cursor) -> Rows:
     ref = context.read_table(cursor)
     cursor.end()
     context.refuse_while_staging()
-    table = open_table(context.caller, ref, Action.MAINTAIN, detail=f"drop the index {name[:200]}")
+    table = indexes.open_to_drop(context.caller, ref, LATEST, name)
     context.begin_commit()
     with suppress(*[IndexNotFound] * missing_ok):
         return context.status(ref, version=indexes.drop_index(table, name))
@@ -123,5 +123,5 @@ def prewarm(context: Context, cursor: Cursor) -> Rows:
     context.begin_commit()
     job = jobs.submit(context.caller, "prewarm", ref, options)
     context.report.job_id = job.id
-    receipt = pa.schema([("job_id", pa.string()), ("table_version", pa.uint64())])
-    return Rows.of(receipt, [(str(job.id), (job.options or {})["version"])])
+    schema = pa.schema([("job_id", pa.string()), ("table_version", pa.uint64())])
+    return Rows.of(schema, [(str(job.id), (job.options or {})["version"])])
