@@ -49,7 +49,7 @@ _TYPES = {
 
 
 def _row(name: str, value: Any) -> list[str]:
-    """With the first type that reads the value back exactly."""
+    """The form row for an attribute, using the first type that reads the value back exactly."""
     items = value if isinstance(value, list) else [value]
     text = "\n".join(each if isinstance(each, str) else json.dumps(each) for each in items)
     for kind in _TYPES if "\r" not in text and text == text.strip() else ():

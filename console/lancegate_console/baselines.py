@@ -1,4 +1,4 @@
-"""The values that a form was drawn with. They tell what a person typed from what somebody else has changed since."""
+"""A form's initial values when it was rendered. They separate the user's edits from other people's later changes."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -74,7 +74,7 @@ def _initial(bound: forms.BoundField) -> Value:
 
 
 def _plain(bound: forms.BoundField, value: Any) -> Value:
-    """As a browser would send it back."""
+    """The value in the form in which a browser would post it back."""
     if isinstance(bound.field, forms.MultipleChoiceField | Attributes):
         return sorted(map(str, value or ()))
     if bound.widget_type == "checkbox":

@@ -54,13 +54,13 @@ class YesNo(forms.NullBooleanField):
 
 
 def folded(field: forms.Field) -> forms.Field:
-    """Put it under "More options", which is open if one of its fields has a value or a mistake."""
+    """Put the field under "More options", a section that starts open if one of its fields has a value or an error."""
     field.is_folded = True  # type: ignore[attr-defined]
     return field
 
 
 class Choices(forms.MultipleChoiceField):
-    """Tick boxes for any of some names."""
+    """A checkbox for each name. ``names`` may be a function that returns them."""
 
     widget = forms.CheckboxSelectMultiple({"class": "choices"})
 
@@ -73,12 +73,12 @@ def _cipher() -> Fernet:
 
 
 def seal(text: str) -> str:
-    """For what was typed, and must come back from a page that does not show it."""
+    """Encrypt typed text, so that a page can post it back without showing it."""
     return _SEALED + _cipher().encrypt(text.encode()).decode()
 
 
 def unseal(text: str) -> str:
-    """Any other text, and one that was edited or is too old, is returned as it is."""
+    """Decrypt the output of ``seal``. Text that is not sealed, was edited or has expired is returned unchanged."""
     if text.startswith(_SEALED):
         with suppress(InvalidToken, ValueError):
             if (token := text.removeprefix(_SEALED)).rstrip("=").count("=") == 0:  # base64 ignores what follows its end
@@ -106,7 +106,7 @@ class SecretArea(Sealing, forms.Textarea):
 
 
 class Secret(forms.CharField):
-    """Give it a ``Sealing`` widget."""
+    """A field that refuses leftover ciphertext, such as an edited or expired secret. Give it a ``Sealing`` widget."""
 
     def validate(self, value: Any) -> None:
         super().validate(value)

@@ -42,7 +42,7 @@ def number(count: int | str | None) -> str:
 
 @register.filter
 def pairs(mapping: Mapping[str, object] | None) -> list[tuple[str, object]]:
-    """For users' own keys: in a template, ``mapping.items`` would find a key named "items" first."""
+    """The items of a mapping with user-chosen keys. In a template, ``mapping.items`` would find a key "items" first."""
     return list(mapping.items()) if mapping else []
 
 

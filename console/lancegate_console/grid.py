@@ -32,8 +32,8 @@ SPARK_POINTS = 48
 THUMBNAIL_PATH = "/admin/lance/thumbnail"
 CONTEXT_BEFORE_MATCH = 20
 
-_NEVER_CUT = 24  # characters fit a cell in any script
-_LONGEST_NAME = 150  # it goes into an address
+_NEVER_CUT = 24  # this many characters fit in a cell, in any writing system
+_LONGEST_NAME = 150  # of a blob's file name, which goes into a URL
 _NAMING_COLUMNS = ("filename", "file_name", "name", "path", "title")
 _FILE_ENDING = re.compile(r"\.[a-z][a-z0-9]{1,6}$", re.IGNORECASE)
 
@@ -58,13 +58,13 @@ class Cell:
     url: str = ""
     size: int | None = None
     points: str = ""
-    pieces: Sequence[tuple[str, bool]] = ()  # the text in runs, each with whether it is marked
-    whole: "Cell | None" = None  # for one that can be opened, where no row can
-    file_name: str = ""  # to save a blob as. The browser adds the ending of its type
+    pieces: Sequence[tuple[str, bool]] = ()  # the text in segments, each with whether it is highlighted
+    whole: "Cell | None" = None  # the untruncated value, for grids whose rows cannot be opened
+    file_name: str = ""  # the name to save a blob under. The browser adds the extension for its type
 
     @property
     def named_url(self) -> str:
-        """Shown in the browser, and saved from there under its name."""
+        """The URL that shows the blob in the browser, which then saves it as ``file_name``."""
         return f"{self.url}&{urlencode({'save_as': self.file_name})}" if self.file_name else self.url
 
     @property
@@ -90,7 +90,7 @@ class Row:
 
 
 def is_drawn_unread(field: pa.Field) -> bool:
-    """A scan of a plain binary column would load its bytes, so it is left out. Short fixed ones are ids."""
+    """Whether the column is left out of the scan, which would load its bytes. Short fixed-size binaries are ids."""
     return is_binary(field.type) and not (pa.types.is_fixed_size_binary(field.type) and field.type.byte_width <= 64)
 
 
@@ -109,7 +109,10 @@ def draw_rows(
     in_full: bool = False,
     highlights: Mapping[str, str] | None = None,
 ) -> list[Row]:
-    """``data`` holds the row ids and each field that is not drawn unread. ``highlights`` gives words by column."""
+    """The rows as cells. ``highlights`` gives the words to highlight in each column.
+
+    ``data`` holds the row ids, and every field except those for which ``is_drawn_unread`` is true.
+    """
     ids = data[ROW_ID].to_pylist()
     drawn = []
     for field in fields:
@@ -144,7 +147,7 @@ def with_file_names(cells: Sequence[Cell], source: str, key: Sequence[str], numb
 
 
 def openable(cell: Cell, field: pa.Field, value: Any) -> Cell:
-    """With its whole value, if a grid may cut it."""
+    """The cell with its full value attached, if a grid might truncate it."""
     if cell.kind == "vector" or (
         cell.kind in ("text", "nested") and (len(cell.text) > _NEVER_CUT or "\n" in cell.text)
     ):

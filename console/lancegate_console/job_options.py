@@ -10,7 +10,7 @@ from lancegate.services.automation.kinds import find_kind
 from lancegate.services.upkeep.job_options import Word
 from lancegate_console import fields
 
-# For the options whose own names would not tell.
+# Labels for the options whose names are not self-explanatory.
 LABELS = {
     "name": "Index name",
     "type": "Index type",
@@ -58,7 +58,7 @@ def options_of(kind: str) -> dict[str, Any]:
 
 
 def field_for(name: str, option: Any, present: Any = None) -> forms.Field:
-    """Each may be left empty. A list of choices also has the ``present`` value, however that is spelt."""
+    """An optional form field for the option. Any choices include the ``present`` value, however that is spelt."""
     common: dict[str, Any] = {"required": False, "label": LABELS.get(name) or name.replace("_", " ").capitalize()}
     if isinstance(option, serializers.BooleanField):
         return fields.YesNo(_UNSET, label=common["label"])

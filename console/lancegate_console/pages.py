@@ -28,7 +28,7 @@ from lancegate_console import fields, sending
 
 WAY_IN = "console"
 PAGE_SIZE = 50
-KEPT = "_kept"  # a form that was posted with nobody signed in, sealed
+KEPT = "_kept"  # the field that carries, encrypted, a form that was posted while signed out
 
 Arguments = ParamSpec("Arguments")
 Screen = TypeVar("Screen", bound=Callable[..., HttpResponseBase])
@@ -81,7 +81,7 @@ def page(
         def run(caller: Caller) -> HttpResponseBase:
             try:
                 return view(request, caller, *args, **kwargs)
-            except Changed:  # since the view read it, so it must read again
+            except Changed:  # the data changed after the view read it, so the view must run again
                 sent.was_refused = True
                 return view(request, caller, *args, **kwargs)
 
@@ -109,7 +109,7 @@ def page(
 
 
 def _to_sign_in(request: HttpRequest) -> HttpResponse:
-    """A form that was posted is offered again afterwards."""
+    """Send the user to sign in. A form that they posted is kept, and offered again afterwards."""
     if is_fragment(request):
         shown = urlsplit(request.headers.get("hx-current-url", ""))._replace(scheme="", netloc="").geturl()
         return HttpResponseClientRedirect(f"{reverse('sign-in')}?{urlencode({'next': shown})}")
@@ -132,7 +132,7 @@ def old_token(request: HttpRequest, reason: str = "") -> HttpResponseBase:
 
 
 def post_reads(view: Screen) -> Screen:
-    """Below ``@page``: the form changes nothing, so it may be posted while viewing as another user."""
+    """Mark a view whose form changes nothing, so it may be posted while viewing as another user. Use below @page."""
     view.post_reads = True  # type: ignore[attr-defined]
     return view
 
@@ -185,7 +185,10 @@ def attempt(
 
 
 def editing(form: forms.Form, noun: str, name: str | None, *, section: str, back: str) -> dict[str, Any]:
-    """The context of a form that makes a named thing or, given its name, changes or deletes it. The name stays."""
+    """The template context for a form that creates a named object or, given ``name``, edits or deletes it.
+
+    An existing object's name cannot be edited.
+    """
     form.fields["name"].disabled = bool(name)
     title = f"{noun.title()} {name}" if name else f"New {noun}"
     remove = name and {"label": "Delete", "url": reverse(f"{noun}-delete", args=[name])}
@@ -201,7 +204,7 @@ def confirm(
     action: Callable[[], object],
     button: str = "Delete",
 ) -> HttpResponse:
-    """Say what will go, and only then do it. Both answers lead ``back``, unless the action gives a page.
+    """Ask for confirmation, then run the action. Both answers redirect to ``back``, unless the action returns a page.
 
     If these words, or what the page ``shows``, have changed since they were shown, it asks again.
     """
@@ -216,7 +219,7 @@ def confirm(
 
 
 def valid_query(form: forms.Form) -> dict[str, Any]:
-    """The values of a form that was bound to the address, where a mistake has no field to stand beside."""
+    """The cleaned values of a form bound to the query string. Errors are raised, as no field could show them."""
     if not form.is_valid():
         name, problems = next(iter(form.errors.items()))
         raise InvalidInput(f"{name}: {problems[0]}")

@@ -27,7 +27,7 @@ def _back_to_form(request: HttpRequest, problem: str) -> HttpResponse:
 
 
 def _nonce(state: str) -> str:
-    """allauth sends none, and some providers demand one. Its state is bound to the session, and good for one use."""
+    """A nonce, which allauth omits and some providers require. ``state`` is single-use and bound to the session."""
     return salted_hmac("sign-in nonce", state, algorithm="sha256").hexdigest()
 
 
@@ -43,7 +43,7 @@ class Exchange(OpenIDConnectOAuth2Adapter):  # type: ignore[misc]
         super().__init__(request, "oidc")
 
     def get_access_token_data(self, request: HttpRequest, app: object, client: Any, **options: Any) -> Any:
-        """A provider lists every way to send the secret that it knows, but may take only one of them from us."""
+        """Retry with the other way to send the client secret: a provider may list both but accept only one."""
         try:
             return super().get_access_token_data(request, app, client, **options)
         except OAuth2Error:

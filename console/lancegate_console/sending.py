@@ -1,4 +1,4 @@
-"""What every posted form carries: an id, so that it acts once, and what its page showed, so that it acts on that.
+"""Hidden fields in each posted form: an id that makes it idempotent, and the page's state, to detect stale forms.
 
 ``{% csrf_token %}`` is replaced by a tag that adds these, so no form can leave them out.
 """
@@ -47,7 +47,7 @@ class Sending:
     caller: Caller | None = None
     states: dict[str, State] = field(default_factory=dict)
     baseline: baselines.Baseline | None = None
-    was_refused: bool = False  # by a guard, where the change was to be made
+    was_refused: bool = False  # the view raised ``Changed``: the state differed when it came to make the change
     has_acted: bool = False
 
     def expected(self) -> Expected:
@@ -59,7 +59,7 @@ class Sending:
             raise Conflict(f"That page was opened by {user}, and you are now {self.user}. Nothing was done.")
 
     def objection(self) -> str | None:
-        """Why the person must be asked again, if they must."""
+        """Why the posted form must be shown again, if it must: the state has changed, or the form is too old."""
         if self.was_refused or not all(map(self.expected().admits, self.states.values())):
             return CHANGED
         drawn_at = self.posted.get(ID, "").partition(" ")[0][:12]
@@ -84,7 +84,10 @@ def begun(sending: Sending) -> Iterator[None]:
 
 
 def shows(*states: State) -> None:
-    """Bind the page's forms to these. Call it before ``attempt`` or ``confirm``, with what the page is drawn from."""
+    """Record the states that the page shows, so that its forms are refused if those change.
+
+    Call it before ``attempt`` or ``confirm``.
+    """
     current().states.update({state.kind: state for state in states})
 
 
@@ -94,12 +97,12 @@ def shows_row(row: Row) -> Row:
 
 
 def draws(form: forms.Form) -> None:
-    """Bind the page to the form's initial values. ``attempt`` does this."""
+    """Record the form's initial values as the page's baseline. ``attempt`` calls this itself."""
     current().baseline = baselines.of(form)
 
 
 def catch_up(form: forms.Form) -> str | None:
-    """If a posted form is out of date, bring what was not typed in it up to date, and say what has changed."""
+    """If a posted form is stale, update the fields that the user did not edit, and return a message on what changed."""
     sending = current()
     draws(form)
     if not (form.is_bound and sending.posted.get(BASELINE)):
@@ -113,7 +116,7 @@ def catch_up(form: forms.Form) -> str | None:
 
 
 def once(request: HttpRequest, caller: Caller, view: Callable[[Caller], HttpResponseBase]) -> HttpResponseBase:
-    """A form that is sent again, by a double click or a reload, gets its first reply with the messages of that."""
+    """Run the view once per form. A double click or a reload gets the first response, with its flash messages."""
     sending = current()
     if ID not in sending.posted or sending.only_reads:
         return view(caller)
@@ -127,7 +130,7 @@ def once(request: HttpRequest, caller: Caller, view: Callable[[Caller], HttpResp
 
     response = repeated_requests.once(request, caller, handle, lambda: sending.has_acted, has_id_in_body=True)
     if _MESSAGES in response:
-        list(messages.get_messages(request))  # the browser may have taken those of the first reply
+        list(messages.get_messages(request))  # avoid duplicates: the browser may hold the first response's messages
         for level, text in json.loads(response[_MESSAGES]):
             messages.add_message(request, level, text)
         del response[_MESSAGES]

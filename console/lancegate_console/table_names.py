@@ -18,7 +18,7 @@ def table_input() -> forms.TextInput:
 
 
 def _meant_by(text: str) -> list[TableRef]:
-    """The user's tables whose names end so. None if the name is a full one, or that of a table as it stands."""
+    """The user's tables whose names end in ``text``. Empty if it is a full name, or already resolves to one of them."""
     as_it_stands, parts, caller = TableRef.parse(text), split_name(text), sending.current().caller
     if caller is None or len(parts) > 2:
         return []
@@ -32,7 +32,7 @@ def _ask_which(found: list[TableRef]) -> forms.ValidationError:
 
 
 class TableName(forms.CharField):
-    """For a form that acts. It never takes a short name for a table elsewhere, but says which there are."""
+    """For forms that make changes. A short name that only matches tables elsewhere is refused, with the matches."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(widget=table_input(), **options)
@@ -54,7 +54,7 @@ class TableLines(fields.Lines):
 
 
 def in_full(form: forms.Form, name: str) -> str:
-    """For a form that only asks, while it is cleaned. A short name becomes the one table that it can mean."""
+    """Expand a short table name to its only match. Call it while cleaning a form that changes nothing."""
     try:
         found = _meant_by(text) if (text := form.cleaned_data.get(name, "")) else []
     except InvalidInput as error:

@@ -55,10 +55,10 @@ def bound(table: OpenTable) -> OpenTable:
 
 
 def pinned(table: OpenTable, *, exactly: bool = False) -> dict[str, str | int]:
-    """Query parameters that lead back to this very version. Fresh LSM rows are in none, so a pin would hide them.
+    """Query parameters that pin this version. Empty for an LSM table, as a pin would hide its fresh rows.
 
-    For one who may not read history, a link to the version would break at the next write. Unless it must lead
-    ``exactly`` there, as one that changes a row must, it leads to the branch.
+    For a user who may not read history, a link to the version would break at the next write, so they get only the
+    branch. ``exactly`` pins the version anyway, as a link that changes a row needs.
     """
     if table.has_write_spec:
         return {}
@@ -84,7 +84,7 @@ def way_back(request: HttpRequest, table: OpenTable, *, as_seen: bool = False) -
 
 
 def as_of(table: OpenTable) -> str:
-    """The clause that makes SQL read where the handle was opened, with a leading space. None is needed for main."""
+    """The VERSION AS OF clause for the point where the table was opened, with a leading space. Empty for main."""
     at = table.at
     if at.tag or at.branch:
         version = "" if at.version is None else f":{at.version}"
@@ -93,7 +93,7 @@ def as_of(table: OpenTable) -> str:
 
 
 def after_renames(request: HttpRequest, table: OpenTable, *parameters: str) -> HttpResponse | None:
-    """Lead on from an address whose filter or ``parameters`` name columns that have been renamed or dropped since."""
+    """Redirect if the URL's filter or ``parameters`` name columns that have since been renamed or dropped."""
     renames, changes, gone = former_names.Renames(table), dict[str, Any](), []
     for parameter in parameters:
         asked = list(filter(None, request.GET.getlist(parameter)))

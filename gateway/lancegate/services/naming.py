@@ -57,7 +57,7 @@ def usable_name(text: str) -> str:
 
 
 def _escaped(text: str) -> str:
-    """What could not be seen, or be one step of a URL, is percent-encoded."""
+    """Percent-encode what is invisible, or cannot be part of one URL path segment."""
 
     def escaped(at: int, letter: str) -> str:
         is_plain = letter.isprintable() and letter != "/" and (letter != " " or 0 < at < len(text) - 1)
@@ -67,7 +67,7 @@ def _escaped(text: str) -> str:
 
 
 def as_part_of_name(name: str) -> str:
-    """A user's or a group's name in the narrower alphabet of other names. Two of them may give the same."""
+    """A user's or group's name, reduced to the characters that other names allow. Two names may collide."""
     return re.sub(r"[^\w.@+-]", "_", name)
 
 
@@ -104,7 +104,7 @@ def all_named(model: type[Named], names: Sequence[str], field: str) -> list[Name
 
 
 def to_manage(caller: Caller, model: type[Managed], name: str, verb: str) -> Managed:
-    """The named row, if the caller may change it. It acts with its owner's rights, so only they or an admin may."""
+    """The named row, if the caller is its owner or an admin. Nobody else may change it, as it runs as its owner."""
     detail = f"{verb} the {model.__name__.lower()} {name}"
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=detail)
     row = named(model, name)

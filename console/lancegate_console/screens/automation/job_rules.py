@@ -58,7 +58,7 @@ class RuleForm(forms.Form):
         self.order_fields(["name", "table", "branch", "kind", *main, "cron", "time_zone"])
 
     def clean(self) -> dict[str, Any]:
-        """What was saved and not changed stays as it was written, even if no field can show it."""
+        """Saved options that the user did not change are kept exactly as written, even those that no field can show."""
         given = self.cleaned_data
         kind = given.pop("kind", "")
         is_same_kind = kind == self.initial["kind"]

@@ -18,7 +18,7 @@ class Kind(NamedTuple):
     groups: dict[str, tuple[Option, ...]]
 
 
-_PATH_STYLE = "s3.pathStyle"  # left out, it is not the same as false
+_PATH_STYLE = "s3.pathStyle"  # unset is not the same as false for this option
 _VENDING = tuple(option for option in S3_OPTIONS if option.key in ("s3.roleArn", "s3.stsEndpoint"))
 _STORE = {"Store": tuple(option for option in S3_OPTIONS if option not in _VENDING), "Vended credentials": _VENDING}
 KINDS = {
@@ -74,7 +74,7 @@ class SettingsForm(forms.Form):
         self.fields |= {option.key: _field(option, is_saved=is_saved) for option in self.options}
 
     def groups(self) -> list[tuple[str, list[forms.BoundField]]]:
-        """The fields under their headings. The first have none."""
+        """The fields, grouped by heading. The first group has no heading."""
         first = [name for name in ("name", self.kind.root_key) if name in self.fields]
         grouped = {title: [option.key for option in group] for title, group in self.kind.groups.items()}
         rest = [name for name in self.fields if name not in first and name not in (each.key for each in self.options)]

@@ -36,7 +36,7 @@ def still_to_take(caller: Caller, *, has_tables: bool) -> list[Step]:
 
 
 def in_the_demo(caller: Caller) -> list[Step]:
-    """Nothing unless the demo is there, and the caller may read it."""
+    """Suggested steps that use the demo's tables. Empty unless those exist and the caller may read them."""
     films, photos = install.FILMS, install.PHOTOS
     if not all(decisions.may(caller, Action.SELECT, ref) and registry.find_table(ref) for ref in (films, photos)):
         return []

@@ -57,7 +57,7 @@ def _find(caller: Caller, text: str, most: int) -> list[Hit]:
 
 @page
 def table_names(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """What a field for a table's name offers."""
+    """Autocomplete suggestions for a table name field."""
     found = listings.usable_tables(caller, None, search=request.GET.get("q", "").strip())
     return JsonResponse({"names": [str(each.ref) for each in islice(found, PAGE_SIZE)]})
 

@@ -52,7 +52,7 @@ class PlaceForm(forms.Form):
 
 
 def embeddable_columns(table: OpenTable) -> list[str]:
-    """Those that the caller can make searchable by meaning."""
+    """The text columns that the caller can make searchable by meaning."""
     may = decisions.may(table.caller, Action.USE_MODEL) and controls(table)["alter"]
     return [field.name for field in table.schema if may and is_text(plain_type(field.type))]
 

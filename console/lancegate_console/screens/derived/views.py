@@ -86,7 +86,8 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
             raise _by_field(error) from error
         if job_id is not None and (failure := (job := jobs.wait(caller, job_id, 5)).failure):
             raise InvalidInput(failure.message, field="query")
-        if job_id is not None and job.is_active:  # if it fails the view goes, and only the job says why
+        # If the job fails the view is dropped, and only the job's page says why.
+        if job_id is not None and job.is_active:
             return redirect("job", job_id)
         messages.success(request, f"Made the view {ref}.")
         return redirect("view", ref)
@@ -100,7 +101,8 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
 def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         target, options, query = view.ref.renamed(given["name"]), {}, None
-        if view.is_materialized and form.changed_data != ["name"]:  # saving it unchanged takes it over
+        # Saving with no changes makes the caller the user as whom the view refreshes.
+        if view.is_materialized and form.changed_data != ["name"]:
             options["auto_refresh_enabled"] = given["auto_refresh"]
             options["auto_refresh_interval_seconds"] = given["interval_seconds"]
         elif not view.is_materialized and given["query"].splitlines() != str(view.query).splitlines():

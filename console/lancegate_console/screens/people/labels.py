@@ -26,7 +26,7 @@ class TagsForm(forms.Form):
 def column_tags(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         wanted = list(map(checked_tag, given["tags"].replace(",", " ").split()))
-        for tag in sorted(set(present) - set(wanted)):  # first, as a new tag may mask the caller
+        for tag in sorted(set(present) - set(wanted)):  # remove first, as a new tag may mask the column for the caller
             tagging.unset_tag(caller, table.ref, [column], tag, table.at)
         for tag in sorted(set(wanted) - set(present)):
             tagging.set_tag(caller, table.ref, [column], tag, table.at)

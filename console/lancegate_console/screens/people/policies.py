@@ -115,7 +115,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         form.add_error(None, objection)
     elif isinstance(form, JsonForm) != wants_json and (data := _in_other_editor(form)):
         sending.draws(form := drawn(wants_json, data))
-        form.errors.clear()  # it is not finished yet
+        form.errors.clear()  # the user only switched editors, and has not finished
     context = editing(form, "policy", name, section="People", back=reverse("policies"))
     return render(
         request,
@@ -125,7 +125,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
 
 
 def _fits_form(statements: Any) -> bool:
-    """Whether the form can hold all that these say."""
+    """Whether the form editor can represent these statements without loss."""
     match statements:
         case [dict(only)] if only.keys() <= set(_STATEMENT_FIELDS):
             actions, resources, masks = (only.get(key) or [] for key in ("actions", "resources", "masks"))

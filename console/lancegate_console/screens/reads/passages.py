@@ -12,7 +12,7 @@ _SHORT = re.compile(r"\b[a-z]{1,3}\b", re.IGNORECASE)
 
 
 def passage(text: str, words: str) -> list[tuple[str, bool]]:
-    """Pieces, each with whether it is one of the words. It is where most of them are, or else the text's start."""
+    """The excerpt with the most matches, or else the text's start, as segments that each say if they are a match."""
     pattern = terms_pattern(_SHORT.sub("", words)) or terms_pattern(words)
     places = [match.start() for match in pattern.finditer(text, 0, _SEARCHED)] if pattern else []
     densest = max(

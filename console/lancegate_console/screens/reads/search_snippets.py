@@ -14,7 +14,7 @@ from lancegate_console.table_pages import as_of
 
 
 def snippets(table: OpenTable, asked: Search, nearest: Nearest | None, text_column: str, origin: str) -> dict[str, str]:
-    """They search the same branch and version. ``origin`` is the server's address, with no final slash."""
+    """Code that repeats the search on the same branch and version. ``origin`` is the server's URL, with no final /."""
     vector = list(nearest.vectors[0]) if nearest and not asked.words else None
     body = asdict(asked) | {"like_row": None, "vector": vector, "vector_column": nearest and nearest.column}
     url = f"{origin}/api/v1/tables/{quote(str(table.ref))}/search"

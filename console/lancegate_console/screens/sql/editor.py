@@ -39,7 +39,7 @@ class StatementForm(forms.Form):
 
 
 def _statement(caller: Caller, asked: dict[str, Any], mode: Mode) -> Request:
-    sql = asked["sql"].replace("\r\n", "\n")  # a form sends each line break so
+    sql = asked["sql"].replace("\r\n", "\n")  # browsers post line breaks as CRLF
     caller = expecting.writes_to(caller, asked["expected_branch"])
     return Request(caller, sql, parameters.from_json(asked["parameters"] or []), SESSION, mode=mode)
 
@@ -103,7 +103,7 @@ def export(request: HttpRequest, caller: Caller) -> HttpResponseBase:
 
 @page
 def columns(request: HttpRequest, caller: Caller) -> HttpResponse:
-    """For completion."""
+    """A table's column names, for the editor's autocompletion."""
     table = open_table(caller, TableRef.parse(request.GET.get("table", "")), Action.SELECT, detail="describe")
     return JsonResponse({"columns": table.schema.names})
 

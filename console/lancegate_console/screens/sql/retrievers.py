@@ -65,7 +65,7 @@ def _declaration(each: dict[str, Any]) -> str:
 
 
 def _draft(sql: str) -> dict[str, Any]:
-    """A first guess from the editor's text."""
+    """Initial values for a new retriever's form, guessed from the text in the SQL editor."""
     kind = "hybrid" if "hybrid_search" in sql.lower() else "vector" if "vector_search" in sql.lower() else "text"
     names = dict.fromkeys(_PARAMETER.findall(sql))
     types = {name: "integer" if name == "k" else "vector" if "vec" in name else "string" for name in names}

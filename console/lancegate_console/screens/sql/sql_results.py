@@ -17,7 +17,8 @@ from lancegate_console import grid
 MAX_ROWS = 500
 MAX_BYTES = 16 * 2**20
 BYTES_SHOWN = 16
-MAX_OPENED_VECTOR_BYTES = 2**18  # of a column: as text they take five times that
+# Larger vector columns cannot be opened in full, since as text they take five times as many bytes.
+MAX_OPENED_VECTOR_BYTES = 2**18
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
 @page
 def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     data = request.POST if request.method == "POST" else request.GET
-    # Back leads here after an import, which has taken the upload.
+    # The browser's Back button leads here after an import has consumed the upload, so show that import's job.
     for job in jobs.list_jobs(caller, kind="import", user=caller.user, limit=PAGE_SIZE).items:
         if (job.options or {}).get("upload") == data.get("upload") and (job.is_active or job.state == "succeeded"):
             return render(request, "transfers/imports/job.html", {"job": job})

@@ -113,7 +113,10 @@ def _initial(status: managing.Status) -> dict[str, Any]:
 
 
 def _client(given: dict[str, Any], saved: dict[str, str]) -> dict[str, str]:
-    """Takes the sign-in fields out of ``given``. An empty secret stays as it was, for as long as it has a use."""
+    """The Kafka client settings. Pops the sign-in fields from ``given``.
+
+    A secret that is left blank keeps its saved value, as long as the other settings still need it.
+    """
     typed = {name: given.pop(field) for field, name in SIGN_IN.items()}
     typed |= {name: saved[name] for name in client.SECRETS if name in saved and not typed[name]}
     if not typed["security.protocol"].startswith("SASL"):

@@ -23,7 +23,7 @@ from lancegate_console.screens.upkeep import upkeep_pages
 from lancegate_console.table_pages import asked_at, latest_address, render_tab
 
 KINDS = ("index", "refresh_indexes")
-# The choices that follow depend on these two.
+# Changing the column or the index type reloads the form, since the other choices depend on them.
 _REDRAW = {"hx-include": "closest form", "hx-select": "#build", "hx-target": "#build"}
 _REDRAW |= {"hx-swap": "outerHTML", "hx-params": "not csrfmiddlewaretoken,_form,_shown,_baseline"}
 
@@ -68,7 +68,7 @@ class BuildForm(forms.Form):
             "base_tokenizer", [("", "The server's default"), *((each, each) for each in tokenizers.available())]
         )
         self.fields["name"].widget.attrs["placeholder"] = index_specs.default_name(column)
-        for name in self.unused:  # they come back with a type that takes them
+        for name in self.unused:  # hidden, so that their values return if the user picks a type that takes them
             self.fields[name] = forms.CharField(required=False, widget=forms.HiddenInput)
         for name in ("column", "type"):
             self.fields[name].widget.attrs["hx-get"] = latest_address(table, "index-build")

@@ -31,7 +31,7 @@ def maintained(
 
 
 def queue(table: OpenTable, kind: str, options: Mapping[str, Any]) -> jobs.JobView:
-    """A second click joins the job of the first, if that has not started."""
+    """Submit a job. A second click gets the first click's job, if that has not started."""
     return jobs.submit(table.caller, kind, table.ref, {**options, "branch": table.branch}, coalesce=True)
 
 

@@ -9,7 +9,8 @@ Pieces = list[tuple[str, bool]]  # a text in runs, each with whether it has chan
 _LETTER = r"[^\W\u2e80-\u9fff]"
 _WORD = re.compile(rf"{_LETTER}+ ?|\s+|.", re.DOTALL)
 _LONGEST_WORD = 40
-_MOST_MATCHED = 2000  # words from the first change to the last. Matching takes quadratic time, so more are one change
+# Matching takes quadratic time, so more words than this between the first and last change are shown as one change.
+_MOST_MATCHED = 2000
 _COMPARED_AT_ONCE = 4096
 
 
@@ -39,7 +40,7 @@ def compare(before: str, after: str) -> tuple[Pieces, Pieces]:
 
 
 def shortened(pieces: Pieces, context: int, length: int) -> Pieces:
-    """With only ``context`` characters on each side of a change, and about ``length`` in all."""
+    """The pieces, cut to ``context`` characters on each side of a change and to about ``length`` in all."""
     kept: Pieces = []
     for number, (text, is_changed) in enumerate(pieces):
         left, right = (0 if is_edge else context for is_edge in (number == 0, number == len(pieces) - 1))

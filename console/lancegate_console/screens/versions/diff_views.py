@@ -38,7 +38,7 @@ class ShownCell:
 
     @property
     def wholes(self) -> list[grid.Cell]:
-        """What opening it shows: the value, and then any earlier one. Nothing if neither can be cut."""
+        """The full values shown when the cell is opened: current, then earlier. Empty if neither can be truncated."""
         cells = [self.cell, *filter(None, [self.was])]
         return [each.whole or each for each in cells] if any(each.whole for each in cells) else []
 

@@ -69,7 +69,7 @@ def _checks(values: dict[str, Any]) -> Checks:
 
 
 def _form(request: HttpRequest, shape: type[PublishForm], initial: dict[str, Any]) -> PublishForm:
-    """The checks travel in the address, so that the page's links keep them. They run again where one leads."""
+    """The checks are kept in the query string, so that the page's links keep them. Following a link reruns them."""
     typed = {name: (submitted(request) or request.GET).get(name, "") for name in ChecksForm.base_fields}
     if request.method != "POST":
         data = QueryDict(urlencode(typed | {name: "" if value is None else value for name, value in initial.items()}))
@@ -80,7 +80,7 @@ def _form(request: HttpRequest, shape: type[PublishForm], initial: dict[str, Any
 
 
 def _rows_that_broke(request: HttpRequest, finding: Finding, source: OpenTable, checks: Checks) -> str | None:
-    """The address that shows them."""
+    """The URL that shows the rows which failed a check, if there is one."""
     if finding.passed or finding.rows is None:
         return None
     if finding.kind == "filter":
@@ -128,7 +128,7 @@ def _audit(
         return redirect(context["back"])
 
     dry_run = "publish" not in request.POST
-    if dry_run:  # it changes nothing, so it goes on with the version that is there now
+    if dry_run:  # a dry run changes nothing, so it goes ahead with the current version
         context["has_moved"] = bool(sending.catch_up(form))
     return attempt(form, run, is_draft=dry_run)
 

@@ -104,11 +104,11 @@ def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 def _shown_row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> single_rows.Row:
-    """The row as it was browsed, and once its form comes back, as it now is."""
+    """The row in the version that was browsed or, when its form is posted, in the latest version."""
     table = scanning.drained(open_for_reading(request, caller, name, "row"))
     row = single_rows.read(table, row_id)
     if "row" in caller.expects.kinds:
-        with suppress(Conflict):  # the write then says so
+        with suppress(Conflict):  # the write reports the conflict later
             row = single_rows.find_again(row, scanning.drained(table.moved_to(At(branch=table.branch))))
     sending.shows(row.state)
     return row

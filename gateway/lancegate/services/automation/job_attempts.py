@@ -58,7 +58,7 @@ def attempt(number: int, attempt: int) -> None:
                 with watching.watched_by(run):
                     result = _as_json(find_kind(job.kind).run(run))
         except DATABASE_AWAY:
-            raise  # as a crash, after which the job is queued again
+            raise  # treated as a crash, so the job is queued again
         except BaseException as error:  # a panic in Lance is no Exception
             # Lance may have swallowed the cancel, and committed.
             if run is not None and run.was_canceled and not may_have_committed(job):

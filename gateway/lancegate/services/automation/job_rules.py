@@ -79,7 +79,7 @@ def delete(caller: Caller, model: type[AnyRule], name: str) -> None:
 def save(caller: Caller, rule: AnyRule, order: JobOrder | None) -> RuleView[AnyRule]:
     """Check the job as if the caller submitted it now. With no ``order`` the rule keeps its job."""
     check_name(rule.name, _noun(type(rule)))
-    # A form sends the job as it was. One that can no longer work can still be switched off.
+    # A form resends the unchanged job. Skip its check when disabling, so that a broken rule can still be disabled.
     is_only_switched_off = not rule.enabled and rule.table_id is not None and order == view(caller, rule).job
     if order is not None and not is_only_switched_off:
         if order.kind not in usable_kinds():

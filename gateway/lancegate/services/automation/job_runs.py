@@ -112,7 +112,7 @@ class JobRun(JobRequest):
         self._enter(table_id, None, job_targets.version_of(table_id, None) if table_id else None)
 
     def commits_in_parts(self) -> None:
-        """For a repeatable job each of whose commits stands alone. It can still be stopped between them."""
+        """Declare that each commit of this repeatable job is valid alone, so the job can be stopped between commits."""
         self._commits_in_parts = True
 
     def point_of_no_return(self) -> None:
@@ -210,7 +210,7 @@ def _fail_and_exit(job: Job | None, error: LancegateError) -> NoReturn:
 
 
 def commit_lock(job: Job) -> AbstractContextManager[None]:
-    """Held by an attempt that may commit, so that the next cannot look at the table while it still might."""
+    """The lock held by an attempt that may commit, so that the next attempt cannot inspect the table meanwhile."""
     return locks.hold(f"job {job.id}")
 
 

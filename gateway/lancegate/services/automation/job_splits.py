@@ -1,4 +1,4 @@
-"""The side of a split job that offers the partitions and waits for them.
+"""The coordinator of a split job, which queues the partitions and waits for them.
 
 It takes partitions itself while any are left, so it never waits for a worker that may not come.
 """
@@ -18,7 +18,7 @@ from lancegate.records.jobs.models import Job, Partition, Split, State
 LOOK_SECONDS = 0.1
 DATABASE_AWAY = (OperationalError, InterfaceError)
 
-# Given a partition's key and attempt, and what to call as it goes.
+# Runs one partition, given its primary key, its attempt number and a progress callback.
 DoPartition = Callable[[int, int, Callable[[], None]], None]
 
 
@@ -78,7 +78,7 @@ class Coordinator:
             self._give_up()
             raise
         outputs: list[Output] = partitions.close(self._job)
-        if not outputs:  # only an attempt that has lost the job gets none
+        if not outputs:  # empty only if this attempt no longer owns the job
             self._run.check_canceled()
         return outputs
 

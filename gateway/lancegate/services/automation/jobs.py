@@ -37,7 +37,7 @@ MAX_POSTPONEMENT = timedelta(seconds=60)
 
 @dataclass(frozen=True)
 class JobView:
-    """A job as one caller may see it. ``options``, ``result`` and ``error`` are None where they may not."""
+    """A job as one caller may see it. ``options``, ``result`` and ``error`` are None if hidden from that caller."""
 
     number: int
     id: UUID
@@ -125,9 +125,10 @@ def _check_storable(options: Mapping[str, Any]) -> None:
 
 
 def enqueue(job: Job, *, by: Caller | None = None, coalesce: bool = False, quiet: timedelta = timedelta()) -> Job:
-    """``quiet`` holds the job back until no identical request has come for that long, or for a minute at most.
+    """Queue the job. ``quiet`` debounces it: it waits until no identical request has come for that long.
 
-    A repeat of the request of ``by`` finds the job with ``queued_before``. One request queues one job.
+    It waits a minute at most. If the request of ``by`` is retried, ``queued_before`` finds this job, so one request
+    queues one job.
     """
     job.due_at = timezone.now() + quiet
     if coalesce:
@@ -310,7 +311,7 @@ def oversees(caller: Caller, ref: TableRef | None) -> bool:
 
 
 def _may_stop(caller: Caller, job: Job, shows_details: bool) -> bool:
-    """Nobody can sign in as the built-in user, so its jobs are any unrestricted maintainer's to stop."""
+    """The owner or an admin may. Nobody can sign in as the built-in user, so unrestricted maintainers stop its jobs."""
     is_unattended = job.user_id is None and shows_details
     return not caller.viewed_by and (owners.owns(caller, job) or is_admin(caller) or is_unattended)
 
@@ -327,7 +328,7 @@ def _own_view(caller: Caller, job: Job) -> JobView:
 
 
 def _view(caller: Caller, job: Job) -> JobView | None:
-    # Rights on a name say nothing of a dropped table that once bore it.
+    # Rights on a table name do not extend to a dropped table that once had that name.
     ref = owners.present_ref(job)
     is_own = owners.owns(caller, job)
     # A statement's text and errors tell of the tables that it reads, which the target's maintainer may not see.

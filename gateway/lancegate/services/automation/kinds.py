@@ -32,7 +32,7 @@ from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, 
 class JobKind:
     name: str
     action: Action  # decided when the job is submitted, and again when it starts
-    # Raises ``InvalidInput`` or gives the options to store, as JSON. A retry passes it what it gave before.
+    # Raises ``InvalidInput`` or returns the options to store, as JSON. On a retry it receives its own earlier output.
     check: Callable[[JobRequest], Options]
     # Gives the result, as JSON. The message of a ``LancegateError`` becomes the job's error.
     run: Callable[[JobRun], Mapping[str, Any] | None]
@@ -40,7 +40,7 @@ class JobKind:
     unrestricted: bool = False  # as for ``open_table``; the built-in user is exempt
     maintenance: bool = False  # such jobs on one table run one at a time
     repeatable: bool = False  # whether it may run again after a crash that came during or after its commit
-    # For a job that is one write: its result, if it crashed after the commit that wrote this.
+    # For a job that is one write: rebuilds the result from that write, if the job crashed after committing.
     recover: Callable[[Job, Written], Mapping[str, Any]] | None = None
     may_create: bool = False  # if the table does not exist, ``table:Create`` is needed instead of ``action``
     # Called after the job has ended in any way, even if its process was killed. It may be called twice.
@@ -48,7 +48,7 @@ class JobKind:
     # For a kind that splits its work with ``JobRun.partitions``.
     partition: Callable[[PartitionRun], Output] | None = None
     queued_by: str | None = None  # names the one feature that checks and queues it; ``POST jobs`` then refuses it
-    # For a table that may be too damaged to open: decides in place of ``open_table``, and gives the table's id.
+    # For a table that may be too damaged to open: authorizes in place of ``open_table``, and returns the table's id.
     authorize_by_name: Callable[[Caller, TableRef], UUID] | None = None
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:

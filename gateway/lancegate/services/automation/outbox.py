@@ -41,7 +41,7 @@ def send_due() -> None:
 def _send_all(webhook_id: int) -> None:
     try:
         while delivery := _due().filter(webhook_id=webhook_id).select_related("webhook").order_by("number").first():
-            # Putting it off claims it. If this process dies, it falls due again.
+            # Claim the delivery by postponing it. If this process dies, it becomes due again.
             later = timezone.now() + timedelta(seconds=4 * settings.WEBHOOK_TIMEOUT_SECONDS)
             if _due().filter(pk=delivery.pk).update(next_attempt_at=later):
                 _attempt(delivery)

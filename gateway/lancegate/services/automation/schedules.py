@@ -28,7 +28,7 @@ def next_time(cron: str, time_zone: str, after: datetime) -> datetime:
     if len(cron) > MAX_CRON_LENGTH:
         raise InvalidInput(f"cron: It may be at most {MAX_CRON_LENGTH} characters long.", field="cron")
     try:
-        # In the hour that clocks repeat, a time of day can come out as one that has already passed.
+        # In the hour that repeats when daylight saving ends, cron can give a time that has already passed.
         times = (time.astimezone(UTC) for time in CronSim(cron, after.astimezone(zone)))
         return next(time for time in times if time > after)
     except (CronSimError, ValueError) as error:
@@ -69,7 +69,7 @@ def fire_due() -> None:
     for schedule in list(Schedule.objects.filter(next_run_at__lte=timezone.now())):
         try:
             upcoming = next_time(schedule.cron, schedule.time_zone, timezone.now())
-            # Of several schedulers, only one moves the time on.
+            # Compare-and-swap, so that only one of several schedulers fires it.
             if Schedule.objects.filter(pk=schedule.pk, next_run_at=schedule.next_run_at).update(next_run_at=upcoming):
                 job_rules.fire(schedule)
         except LancegateError as error:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-# For the kinds whose own names would not tell.
+# Titles for the kinds whose names are not self-explanatory.
 _TITLES = {
     "index": "Build an index",
     "compact_lsm": "Compact fresh rows",
@@ -14,7 +14,7 @@ _TITLES = {
     "insert": "Insert rows",
     "sync": "Import documents",
 }
-# For a job that names what it works on: the option that does, and the title.
+# For kinds whose title can name their subject: the option that holds the subject, and the title's template.
 _PARTICULAR = {
     "index": ("column", "Build an index on {}"),
     "refresh_indexes": ("name", "Refresh {}"),
@@ -25,7 +25,7 @@ _PARTICULAR = {
 
 
 def title_of(kind: str, options: Mapping[str, Any] | None = None) -> str:
-    """Give only options that the reader may see."""
+    """The job's title. It may quote an option, so pass only options that the reader may see."""
     given, (option, particular) = options or {}, _PARTICULAR.get(kind, ("", ""))
     usual = _TITLES.get(kind) or kind.replace("_", " ").capitalize()
     return (particular.format(given[option]) if given.get(option) else usual) + ", dry run" * bool(given.get("dry_run"))

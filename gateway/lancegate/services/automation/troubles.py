@@ -31,7 +31,7 @@ class Trouble(NamedTuple):
 
 
 def failed_jobs(caller: Caller) -> list[JobView]:
-    """The latest failure of each piece of work, unless it has been retried, has worked since or has lost its table."""
+    """The latest failure of each task, unless it was retried, has since succeeded, or its table was dropped."""
     since = timezone.now() - SHOWN_FOR
     failed = jobs.list_jobs(caller, state=State.FAILED, limit=_FAILURES_READ).items
     failed = [each for each in failed if (each.finished_at or since) > since and not each.retried_as]
@@ -61,7 +61,7 @@ def failed_jobs(caller: Caller) -> list[JobView]:
 
 
 def of_automation(caller: Caller, failed: list[JobView]) -> list[Trouble]:
-    """The failing sinks, schedules, triggers and webhooks, of those that are on. ``failed`` is from ``failed_jobs``."""
+    """The enabled sinks, schedules, triggers and webhooks that are failing. ``failed`` is from ``failed_jobs``."""
     found = [*_of_rules(caller, Schedule, failed), *_of_rules(caller, Trigger, failed)]
     if decisions.may(caller, Action.MANAGE_CATALOGS):
         sinks = managing.list_sinks(caller).filter(enabled=True).exclude(error="")

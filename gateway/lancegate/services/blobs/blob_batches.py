@@ -31,7 +31,7 @@ SCHEMA = pa.schema(
 )
 PIECE_BYTES = 2 * 2**20
 LOOKUP_KEYS = 1024
-# Looking up a cell of a plain binary column reads it, so as many are asked for as should fit in these bytes.
+# Looking up a cell of a plain binary column reads it, so each lookup is sized to fit in about ``_CELL_BYTES``.
 _FIRST_CELLS, _MOST_CELLS, _CELL_BYTES = 16, 256, 16 * 2**20
 _END_OF_STREAM = b"\xff\xff\xff\xff\x00\x00\x00\x00"
 
@@ -41,7 +41,7 @@ _readers = ThreadPoolExecutor(16, "blob-batches")
 
 
 def stream(column: BlobColumn, name: str, keys: Sequence[str]) -> Iterator[bytes]:
-    """A row for each key, in order. Whatever stands in the way of all of them is raised by this call."""
+    """A row for each key, in order. An error that affects every key is raised here, before streaming starts."""
     pieces = _pieces(column, name, keys)
     next(pieces)
     return pieces
@@ -67,7 +67,8 @@ def _answers(column: BlobColumn, keys: Sequence[str], *, holds_cells: bool) -> I
         except LancegateError as error:
             if not done:
                 raise
-            yield from ((key, error) for key in keys[done:])  # the reply has begun, and must still account for them
+            # The reply has begun, so each remaining key still needs a row.
+            yield from ((key, error) for key in keys[done:])
             return
         yield from ((key, found[key]) for key in some)
         done += len(some)

@@ -38,7 +38,7 @@ class ColumnAddress:
 
 @dataclass(frozen=True, slots=True)
 class Signer:
-    """Who made a link. It ends with the user, and with the key that it was made with."""
+    """Who made a link. The link stops working if that user, or the API key that made it, is removed."""
 
     user_id: str
     key_id: str | None
@@ -54,7 +54,7 @@ class Signer:
 
 
 def make_token(caller: Caller, where: ColumnAddress, key: str, expires_in: int) -> tuple[str, datetime]:
-    """The token and when it ends. The blob must be one that the caller can read now."""
+    """The token and its expiry time. The blob must be one that the caller can read now."""
     if not 0 < expires_in <= settings.MAX_LINK_SECONDS:
         message = f"expires_in must be from 1 to {settings.MAX_LINK_SECONDS} seconds (LANCEGATE_MAX_LINK_SECONDS)."
         raise InvalidInput(message, field="expires_in")

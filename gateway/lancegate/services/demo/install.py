@@ -83,7 +83,7 @@ def _add_photos(admin: Caller, photos: pa.Table) -> None:
 
 
 def _add_films(admin: Caller, films: pa.Table) -> None:
-    """In many small writes, as a pipeline would, which leaves a history and fragments to merge."""
+    """Write the films in many small commits, as a pipeline would, to leave a history and fragments to compact."""
     first, *others = films.to_batches(len(films) // _FILM_WRITES + 1)
     lifecycle.create_table(admin, FILMS, pa.Table.from_batches([first]).to_reader())
     for batch in others:
@@ -95,7 +95,7 @@ def _add_films(admin: Caller, films: pa.Table) -> None:
 
 
 class _Unwatched:
-    """What an index build needs of a job. The demo's are built before the server starts, to work at once."""
+    """A stub job for index builds. The demo's indexes are built before the server starts, so that they work at once."""
 
     notes: Any = {}
     partitions: Any = None
@@ -112,7 +112,7 @@ def _index_words(admin: Caller, ref: TableRef, column: str) -> None:
 
 
 def _use_as(analyst: Caller) -> None:
-    """So that the audit log has reads and a denial to show."""
+    """Run two reads and a forbidden delete as the analyst, so that the audit log has something to show."""
     for ref in (FILMS, PHOTOS):
         scanning.count(open_table(analyst, ref, Action.SELECT, detail="count"))
     with suppress(Forbidden):

@@ -1,4 +1,4 @@
-"""The jobs that fill computed columns and give them new expressions, and the rule by which the first queues itself."""
+"""The jobs that backfill computed columns and change their expressions, and the automatic queuing of backfills."""
 
 import logging
 from datetime import timedelta
@@ -125,7 +125,7 @@ def _index_alike(run: JobRun, table: OpenTable, old: str, new: str) -> None:
     upkeep = open_table(system_caller(RECOMPUTE), table.ref, Action.MAINTAIN, table.at, detail="recompute job")
     present = indexes.list_indexes(upkeep)
     for index in present:
-        # Two indexes cannot share a name, so it goes back and forth between two.
+        # Two indexes cannot share a name, so the name alternates between ``x`` and ``x_2``.
         name = index.name.removesuffix("_2") if index.name.endswith("_2") else f"{index.name}_2"
         if index.columns == (join_path([old]),) and all(each.name != name for each in present):
             spec = IndexSpec(

@@ -24,7 +24,7 @@ def _on_branch(table: OpenTable) -> Options:
 
 
 def add(table: OpenTable, wanted: Sequence[NewColumn]) -> tuple[int, JobView]:
-    """The version that declares them, and their backfill. ``table`` is from ``columns.open_to_alter``."""
+    """Declare the columns; return the new version and the backfill job. ``table`` is from ``columns.open_to_alter``."""
     version = declaring.add(table, wanted)
     options = {"column": wanted[0].name} if len(wanted) == 1 else {}
     return version, jobs.submit(table.caller, BACKFILL, table.ref, options | _on_branch(table))

@@ -1,4 +1,4 @@
-"""The jobs that keep derived data true."""
+"""The jobs that keep derived data up to date."""
 
 from lancegate.services.derived import backfills, sync_jobs, view_job_kinds
 

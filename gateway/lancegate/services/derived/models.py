@@ -35,7 +35,8 @@ logger = logging.getLogger(__name__)
 
 PROBE = "A quick brown fox asks which way the river runs."
 PROBE_EVERY = timedelta(hours=1)
-_SAME = 0.99  # the least cosine between two answers of the same weights, on other hardware or in another batch
+# The least cosine similarity at which two vectors count as the same model's, since hardware and batching vary them.
+_SAME = 0.99
 _LOCAL = {"source", "commit", "file", "pooling", "normalize"}
 _REMOTE = {"url", "model", "api_key"}
 _HUB_NAME = re.compile(r"[\w.-]+(/[\w.-]+)?")
@@ -113,7 +114,7 @@ def _row(name: str) -> Model:
 
 
 def add(caller: Caller, name: str, kind: str, **options: Any) -> ModelView:
-    """It returns once the model has answered. ``options`` are fields of ``Spec``."""
+    """Add a model, after checking that it answers. ``options`` are fields of ``Spec``."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"add the model {name[:150]}")
     naming.check_name(name, "model")
     if Model.objects.filter(name=name).exists():
@@ -243,7 +244,7 @@ def probe_endpoints() -> None:
     for row in Model.objects.filter(probe__isnull=False, probed_at__lt=timezone.now() - PROBE_EVERY):
         own = Model.objects.filter(pk=row.pk)
         if own.filter(probed_at=row.probed_at).update(probed_at=timezone.now()):
-            with suppress(LancegateError):  # one that is down has not changed
+            with suppress(LancegateError):  # an endpoint that is down does not count as changed
                 if own.filter(has_changed=(is_alike := _answers_alike(row, models.spec_of(row)))).update(
                     has_changed=not is_alike
                 ):

@@ -107,7 +107,7 @@ def _run(job: JobRun) -> Options:
 
 
 class _Sync(JobKind):
-    """It holds its table by name and not by id, since it may create the table, and go on with it after a crash."""
+    """Refers to its table by name and not by id, since the job may create the table, and resume after a crash."""
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
         _require(caller, ref, *_ON_DOCUMENTS)

@@ -41,8 +41,9 @@ CREATE_VIEW = """CREATE MATERIALIZED VIEW IF NOT EXISTS {chunks} AS
 SELECT d.name, d.folder, c.position, c.text FROM {documents} AS d, chunks(d.text, {model}) AS c
 WITH NO DATA"""
 
-ROWS_FOR_VECTOR_INDEX = 50_000  # fewer are searched about as fast with none, and exactly
-_UNINDEXED_SHARE = 0.1  # search covers such rows too, and autopilot takes them in later
+ROWS_FOR_VECTOR_INDEX = 50_000  # below this, a search with no index is about as fast, and exact
+# Refresh an index only above this fraction. Searches cover unindexed rows too, and autopilot indexes them later.
+_UNINDEXED_SHARE = 0.1
 _FILES_A_COMMIT, _BYTES_A_COMMIT = 2000, 64 * 2**20
 _FAILURES_SHOWN = 100
 _ROW = pa.schema(
@@ -143,9 +144,9 @@ def _to_maintain(job: JobRun, ref: TableRef) -> OpenTable:
 
 
 def _embed(job: JobRun, chunks: TableRef, model: str) -> int:
-    """Returns how many chunks the model refused.
+    """Fill the vector column, and return how many chunks the model refused.
 
-    The column comes after the first rows, as a backfill shows its progress and keeps what it has done.
+    The column is added after the first rows, so that a backfill fills it, which reports progress and keeps its work.
     """
     if VECTOR not in _to_maintain(job, chunks).schema.names:
         column = declaring.NewColumn(VECTOR, computed_columns.embedding(model, "text"))

@@ -1,7 +1,7 @@
-"""Refreshes a materialized view: from the rows that changed if its query works row by row, and else from all of them.
+"""Refreshes a materialized view: incrementally if its query works row by row, and otherwise in full.
 
-The query is run on the source's rows that went, as they were, and on those that came. What the first run gives leaves
-the view, and what the second gives joins it.
+An incremental refresh runs the query on the source's removed rows, as they were, and on its added rows. The first
+result is deleted from the view, and the second is inserted.
 """
 
 import sys
@@ -156,7 +156,7 @@ class _Run:
 
 
 def _family(field: pa.Field) -> str:
-    """Types that hold the same values, whatever their layout and the names of their items."""
+    """A key that is equal for types that hold the same values, whatever their layout and their children's names."""
     kind = field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
     if pa.types.is_dictionary(kind):
         return _family(field.with_type(kind.value_type))

@@ -59,7 +59,7 @@ def change(
     query: str | None = None,
     place: NamespaceRef | None = None,
 ) -> None:
-    """Set how it refreshes, replace its query and rename it. A name that will not do leaves nothing half saved."""
+    """Set the view's refresh options, replace its query and rename it. The name is checked before anything is saved."""
     view_freshness.refresh_options(options)
     if target != ref:
         _check_new_name(caller, ref, target)

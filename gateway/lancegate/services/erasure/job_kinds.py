@@ -30,11 +30,12 @@ class EraseOptions(serializers.Serializer[Any]):
     filter = serializers.CharField(required=False)
     dry_run = serializers.BooleanField(default=False)
     max_rows = serializers.IntegerField(min_value=0, required=False)
-    sealed_filter = serializers.CharField(required=False)  # in place of the filter, as a retry gives it
+    # The encrypted filter, which a retry passes in place of ``filter``.
+    sealed_filter = serializers.CharField(required=False)
 
 
 def filter_of(options: Options, table_id: UUID | None) -> str | None:
-    """None once it has been removed, or if it was not sealed for this table."""
+    """The decrypted filter. None once it has been removed, or if it was encrypted for another table."""
     try:
         return unseal(options.get(SEALED, "")).get(str(table_id))
     except (SecretsLost, ValueError):

@@ -31,7 +31,7 @@ PAUSE_AFTER_FAILURE = timedelta(minutes=1)
 @dataclass(frozen=True)
 class Stats:
     buckets: list[write_path.Bucket]
-    indexes: list[str]  # those that fresh rows carry
+    indexes: list[str]  # the indexes that are also maintained for fresh rows
     job_id: UUID | None  # of a checkpoint or compaction that is queued or running
 
     @property
@@ -52,7 +52,7 @@ class Stats:
         return datetime.fromtimestamp(min(times), UTC) if times else None
 
     def is_compacting(self, bucket: write_path.Bucket) -> bool:
-        """Whether a job is to compact this bucket. One that has chosen no targets yet will take them all."""
+        """Whether an active job will compact this bucket. A job with no targets chosen yet will compact them all."""
         has_targets = any(each.target_generation for each in self.buckets)
         return self.job_id is not None and (bucket.is_behind_target or not has_targets)
 

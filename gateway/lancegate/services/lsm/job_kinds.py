@@ -16,7 +16,7 @@ from lancegate.services.automation.kinds import JobKind, read_options
 
 CHECKPOINT, COMPACT = "checkpoint", "compact_lsm"
 _SEALED = 0.1  # the part of the progress bar that sealing takes
-_PATIENCE_SECONDS = 180  # with a writer that does not answer
+_PATIENCE_SECONDS = 180  # how long to retry a writer that does not answer
 
 
 class NoOptions(serializers.Serializer[Any]):

@@ -1,4 +1,4 @@
-"""Looking at rights from outside: who can use a table, viewing as a user, and trying a filter before saving it."""
+"""Inspecting permissions: who can use a table, viewing as a user, and trying a filter before saving it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -60,7 +60,7 @@ def holders(caller: Caller, table: TableRef) -> list[Holder]:
 
 
 def view_as(caller: Caller, user: str) -> Caller:
-    """The caller with another user's reads and nothing more. Every record then bears both names."""
+    """A read-only caller with another user's rights. Its audit records carry both names."""
     decisions.require_to_look(caller, Action.MANAGE_IAM, f"view as {user}")
     if not naming.named(User, user).is_active:
         raise Conflict(f"The user {user!r} is disabled, and so sees nothing.")
@@ -68,9 +68,10 @@ def view_as(caller: Caller, user: str) -> Caller:
 
 
 def check_method(caller: Caller, method: str, *, post_reads: bool = False) -> None:
-    """The door already refuses changes to data. This also covers what a user owns, such as keys and jobs.
+    """Refuse HTTP methods that write while viewing as another user.
 
-    ``post_reads`` is for a route that takes a POST only because its question is too long for an address.
+    The door already refuses changes to data. This also covers what a user owns, such as keys and jobs. ``post_reads``
+    is for a route that takes a POST only because its query is too long for a URL.
     """
     if caller.viewed_by and method not in ("GET", "HEAD") and not (post_reads and method == "POST"):
         raise Forbidden(VIEWING_IS_READ_ONLY)

@@ -32,7 +32,7 @@ class UserUsage:
 
 
 def by_user(caller: Caller, *, hours: int, limit: int) -> list[UserUsage]:
-    """Those whose requests took the most time in the present hour and the ones before it."""
+    """The users whose requests took the most time in the last ``hours`` hours, counting the current one."""
     decisions.require_to_look(caller, Action.READ_AUDIT, "usage")
     usage.flush()
     rows = Usage.objects.filter(hour__gt=timezone.now() - timedelta(hours=hours)).values_list("user")
@@ -41,7 +41,7 @@ def by_user(caller: Caller, *, hours: int, limit: int) -> list[UserUsage]:
 
 
 def recent(caller: Caller, *, periods: int, hours_each: int) -> list[Period]:
-    """Oldest first. The last period ends with the present hour."""
+    """Bytes served and denials in each period, oldest first. The last period ends with the current hour."""
     decisions.require_to_look(caller, Action.READ_AUDIT, "activity")
     log.flush()
     usage.flush()

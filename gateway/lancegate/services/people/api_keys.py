@@ -45,7 +45,7 @@ def create_key(
     expires_at: datetime | None = None,
     scope: Mapping[str, Sequence[str]] | None = None,
 ) -> tuple[ApiKey, str]:
-    """The key and its secret. One made with an expiring key ends no later than that one."""
+    """Returns the new key and its secret. A key made with an expiring key cannot outlive that key."""
     detail = f"make a {'scoped ' if scope else ''}key for {user}"
     if scoped_key(caller):
         decisions.refuse(caller, Action.MANAGE_IAM, None, "A scoped key makes no keys.", detail)
@@ -69,7 +69,7 @@ def revoke_key(caller: Caller, user: str, key_id: UUID) -> None:
 
 
 def _require(caller: Caller, user: str, detail: str, key_id: str | None = None) -> int:
-    """Of its owner's keys, a scoped key may only revoke itself."""
+    """Authorize managing the user's keys, and return the audit record's id. A scoped key may only revoke itself."""
     if user == caller.user and not caller.viewed_by and scoped_key(caller) in (None, key_id):
         return log.record(log.Entry(caller, OWN_KEYS, True, detail=detail))[0]
     return decisions.require_to_manage(caller, detail)

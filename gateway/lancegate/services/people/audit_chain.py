@@ -16,7 +16,7 @@ def make_checkpoint(caller: Caller) -> dict[str, object]:
 
 
 def verify(caller: Caller, checkpoint: object) -> verifying.Verdict:
-    """With no checkpoint, only a change that left the seals as they were is found."""
+    """Verify the log. Without a checkpoint, tampering is only detected if it left the seals unchanged."""
     decisions.require_to_look(caller, Action.READ_AUDIT, "verify the log")
     return verifying.verify(None if checkpoint is None else _read(checkpoint))
 

@@ -1,6 +1,6 @@
-"""Sends each seal's records and checkpoint on, in order and at least once.
+"""Forwards each seal's records and checkpoint, in order and at least once.
 
-The places are settings and not rows of the database, so that no admin's key can stop the sending or turn it elsewhere.
+The destinations are settings and not database rows, so that no admin's key can stop or redirect the forwarding.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from lancegate.records.jobs import posting
 
 logger = logging.getLogger(__name__)
 
-SECONDS_AT_A_TIME = 60  # so that one place's backlog does not keep the other waiting
+SECONDS_AT_A_TIME = 60  # so that one destination's backlog does not delay the other
 
 
 @dataclass(frozen=True)
@@ -83,5 +83,5 @@ def _post(seal: Seal, body: str) -> None:
 
 
 def _store(seal: Seal, body: str) -> None:
-    """The hash is in the name, so that a log that was sealed anew adds files and replaces none."""
+    """Archive a seal. The file name has its hash, so that a resealed log adds files and overwrites none."""
     backups.write(backups.files_at(settings.AUDIT_ARCHIVE), f"{seal.number:012}-{seal.hash[:16]}.json", [body.encode()])

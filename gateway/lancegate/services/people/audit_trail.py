@@ -63,7 +63,8 @@ def search(
         "time__lt": until,
     }
     found = AuditEvent.objects.filter(**{name: value for name, value in conditions.items() if value}).order_by("-id")
-    found = found.exclude(count=0, amends=None)  # all the reads that it stood for failed, and have their own record
+    # Skip a record whose reads all failed, as the failures have their own record.
+    found = found.exclude(count=0, amends=None)
     record = registry.find_table(TableRef.parse(table)) if table else None
     if table:
         found = found.filter(_of_table(table, record))
@@ -78,7 +79,7 @@ def search(
 
 
 def _of_table(name: str, record: Table | None) -> Q:
-    """What was recorded under this name, a namespace's too, and for its table under the names that it had before."""
+    """Matches the records under this table or namespace name, and the table's records under its former names."""
     matches = Q(table__in={str(TableRef.parse(name)), join_name(split_name(name))})
     own, earlier = AuditEvent.objects.filter(table_id=record.id if record else None), ""
     while record and (last := own.filter(table__gt=earlier).order_by("table").values_list("table").first()):

@@ -27,7 +27,7 @@ Subject = User | Group | str  # a string is a role
 Document = dict[str, Any]
 
 OWN_POLICY = "grants."
-# Reaching into a namespace needs no right of its own, so there is nothing to store.
+# Access to a namespace needs no right of its own, so granting USAGE stores nothing.
 USAGE = "USAGE"
 PRIVILEGES: dict[str, list[str]] = {
     "SELECT": [Action.SELECT],
@@ -54,7 +54,7 @@ def permit_looking(caller: Caller, detail: str) -> None:
 
 
 def list_grants(caller: Caller) -> Iterator[Grant]:
-    """Each statement that says exactly what a grant would. Denies, filters and masks have no such form."""
+    """The policy statements that are equivalent to a grant. Denies, filters and masks cannot be expressed as grants."""
     permit_looking(caller, "list grants")
     for policy in Policy.objects.prefetch_related("users", "groups"):
         subjects: list[Subject] = [*_holders(policy)] if policy.name.startswith(OWN_POLICY) else [policy.name]
@@ -140,7 +140,7 @@ def _policy_name(subject: Subject) -> str:
 
 
 def _policy_of(subject: Subject) -> Policy:
-    """Not saved yet, if it is new."""
+    """The policy that holds the subject's grants, locked for update, or a new unsaved one."""
     name = _policy_name(subject)
     return Policy.objects.select_for_update().filter(name=name).first() or Policy(name=name, statements=[PLACEHOLDER])
 
@@ -165,7 +165,7 @@ def _statement(resource: Resource, privilege: str) -> Document:
 
 
 def _is_same(statement: Document, grant: Document) -> bool:
-    """A plain allow gives the same privilege, and so is listed and revoked as that grant."""
+    """Whether the statement is this grant. A plain allow counts too, as it gives the same privilege."""
     return statement | {"keeps_row_filters": True} == grant
 
 

@@ -17,7 +17,7 @@ Model = type[User] | type[Group] | type[Policy]
 
 @contextmanager
 def recorded(event_id: int, model: Model, name: str) -> Iterator[None]:
-    """A transaction whose audit record gets the row as it was and as it becomes. Null is for one that is not there."""
+    """A transaction that adds the row's state before and after to an audit record. A missing row's state is null."""
     with transaction.atomic():
         before = state(model, name)
         yield

@@ -22,7 +22,7 @@ from lancegate.records.views.registry import plain_ref, plain_views
 from lancegate.services.people.iam_files import Setup
 
 SERVER = "the server"
-_UNMADE = "…"  # ends a name that only a pattern can match
+_UNMADE = "…"  # the suffix of a made-up table name, which only a pattern can match
 
 
 class Difference(NamedTuple):
@@ -45,7 +45,7 @@ class _Place(NamedTuple):
     resource: Resource
     actions: frozenset[Action]
     decide: Callable[[Principal, Action, Resource], Decision]
-    own_key: Hashable = None  # for one whose decisions depend on more than the statements that cover it
+    own_key: Hashable = None  # an extra grouping key, where decisions depend on more than the covering statements
 
 
 def principals(setup: Setup) -> dict[str, Principal]:

@@ -15,7 +15,7 @@ from lancegate.records.iam.models import Group, Policy, User
 from lancegate.services.naming import check_name
 from lancegate.services.people import users
 
-Entry = dict[str, Any]  # with every one of its kind's keys
+Entry = dict[str, Any]  # a user, group or policy, with every key of its kind present
 Setup = dict[str, dict[str, Entry]]  # by section, then by name
 
 KINDS = {"groups": "group", "users": "user", "policies": "policy"}

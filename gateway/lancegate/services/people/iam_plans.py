@@ -27,7 +27,7 @@ from lancegate.services.people.iam_effects import Effect
 from lancegate.services.people.iam_files import KINDS, Entry, Setup
 
 _MODELS: dict[str, Model] = {"groups": Group, "users": User, "policies": Policy}
-# The keys that name others, each with the section that those are in.
+# The keys that refer to other entries, each mapped to the section that holds those entries.
 _REFERENCES = {"users": "users", "groups": "groups", "except_groups": "groups"}
 
 
@@ -36,7 +36,7 @@ class Change:
     section: str
     name: str
     verb: str  # create, change or delete
-    diff: list[str]  # its lines of the file, each after a space, a + or a -
+    diff: list[str]  # the entry's lines in the file, each prefixed with a space, + or -
 
     @property
     def kind(self) -> str:
@@ -49,7 +49,8 @@ class Plan:
     effects: list[Effect]
     before: Setup
     after: Setup
-    filters_saved_at: Mapping[str, float] = field(default_factory=dict)  # for filters that are not new
+    # The original save times of the row filters that are restored from a revision.
+    filters_saved_at: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def state(self) -> State:
@@ -63,7 +64,10 @@ def export(caller: Caller) -> str:
 
 
 def plan_file(caller: Caller, file: str, *, prune: bool = False) -> Plan:
-    """An entry replaces its namesake whole. ``prune`` deletes what is missing from a section that the file has."""
+    """Plan the file's changes. Each entry wholly replaces the one of the same name.
+
+    ``prune`` also deletes the entries that the file omits, but only in the sections that it has.
+    """
     decisions.require_to_look(caller, Action.MANAGE_IAM, "plan a file")
     given, before = iam_files.read(file), iam_files.current()
     _find_new_tables()
@@ -84,7 +88,7 @@ def plan_file(caller: Caller, file: str, *, prune: bool = False) -> Plan:
 
 
 def plan_going_back(caller: Caller, name: str, number: int) -> Plan:
-    """Users and groups that have been deleted since are left out, even if others have taken their names."""
+    """Plan a policy's rollback. Users and groups deleted since are left out, even if their names were reused."""
     revision = policy_history.list_revisions(caller, name).filter(number=min(number, 2**31 - 1)).first()
     if revision is None:
         raise NotFound(f"The policy {name!r} has no revision {number}.")
@@ -110,7 +114,7 @@ def _find_new_tables() -> None:
 
 
 def _check_an_admin_remains(after: Setup) -> None:
-    """A user whom the file makes has no password and no key, and so cannot be the one."""
+    """Refuse a setup in which no admin can sign in. A user whom the file creates has no password or key yet."""
     admins = [name for name, user in after["users"].items() if user["is_admin"] and user["is_active"]]
     keys = ApiKey.objects.filter(scope__isnull=True).exclude(expires_at__lte=timezone.now())
     found = User.objects.filter(name__in=admins)
@@ -172,7 +176,7 @@ def diff(section: str, old: Entry | None, new: Entry | None) -> list[str]:
 
 
 def apply(caller: Caller, plan: Plan) -> Plan:
-    """Each change has its own record in the log. With none, nothing is written."""
+    """Apply the plan, with an audit record for each change. An empty plan writes nothing."""
     caller.expects.check(plan.state)
     if not plan.changes:
         return plan

@@ -8,7 +8,7 @@ from lancegate.core.errors import NotFound
 from lancegate.door.access import decisions
 from lancegate.records.iam.models import Policy, PolicyRevision
 
-KEPT = 100  # for each policy. The audit log has every change
+KEPT = 100  # revisions kept for each policy. The audit log has every change
 
 
 def note(caller: Caller, name: str) -> None:
@@ -22,7 +22,7 @@ def note(caller: Caller, name: str) -> None:
 
 
 def list_revisions(caller: Caller, name: str) -> QuerySet[PolicyRevision]:
-    """Newest first. A deleted policy has them too."""
+    """The policy's revisions, newest first. They outlive a deleted policy."""
     decisions.require_to_look(caller, Action.MANAGE_IAM, f"read the history of the policy {name}")
     revisions = PolicyRevision.objects.filter(policy=name).order_by("-number")
     if not revisions.exists():

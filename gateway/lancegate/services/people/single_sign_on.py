@@ -106,7 +106,7 @@ def user_for(claims: Claims) -> User:
 
 
 def _claim(claims: Claims, name: str) -> Any:
-    """By its whole name, which at Auth0 is a URL, or else by a path such as Keycloak's ``realm_access.roles``."""
+    """Look a claim up by its whole name (a URL at Auth0), or else by a path, as Keycloak's ``realm_access.roles``."""
     outer, _, rest = name.partition(".")
     if name not in claims and isinstance(claims.get(outer), dict):
         return _claim(claims[outer], rest)
@@ -114,7 +114,7 @@ def _claim(claims: Claims, name: str) -> Any:
 
 
 def _named_groups(claims: Claims) -> list[str] | None:
-    """None if the token does not say, as many access tokens do not. That is not the same as having no group.
+    """The token's groups. None if it lacks the claim, as many access tokens do, which differs from having no groups.
 
     Keycloak gives paths. ``/staff`` is ``staff``, and ``/partners/staff`` is another group, ``partners%2Fstaff``.
     """
@@ -125,13 +125,13 @@ def _named_groups(claims: Claims) -> list[str] | None:
 
 
 def _is_news(user: User, claims: Claims) -> bool:
-    """An older token must not bring old groups or attributes back."""
+    """Whether the token is newer than the stored claims. An older one must not bring old groups or attributes back."""
     known_at = user.claims_issued_at if _named_groups(claims) is None else user.groups_issued_at
     return int(claims["iat"]) > known_at
 
 
 def _check_groups_known(user: User, claims: Claims) -> None:
-    """A token with no groups leans on the last one that had them, for as long as that can be believed."""
+    """A token with no groups claim relies on the last one that had it. Refuse it once those groups are too old."""
     claim = settings.OIDC_GROUPS_CLAIM
     if not claim or _named_groups(claims) is not None or not is_too_old(user.groups_issued_at):
         return

@@ -133,7 +133,8 @@ def change_group(caller: Caller, name: str, *, users: Sequence[str]) -> Group:
     group = named(Group, name)
     if (caller.user in users) != group.users.filter(name=caller.user).exists():
         refuse_own_change(caller)
-    with locks.hold("admins"), recorded(event, Group, name):  # changes to users, which set groups, take it too
+    # Changes to users take this lock too, since they also set groups.
+    with locks.hold("admins"), recorded(event, Group, name):
         row_states.check_unchanged(caller, group)
         named(Group, name, to_change=True).users.set(all_named(User, users, "users"))
     return group

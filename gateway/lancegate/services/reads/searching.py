@@ -51,7 +51,7 @@ class Found:
 
 
 def by_words(table: OpenTable, words: str, columns: Sequence[str], limit: int, filter: str | None) -> pa.Table:
-    """By the best that the table has: meaning and a full-text index, one of the two, or else a scan of its text."""
+    """Search in the best way the table allows: hybrid, vector or full-text alone, or else a scan of its text."""
     vector_column = next(iter(meaning.columns(table)), None)
     if vector_column is None and not metadata.text_indexed_columns(table):
         query = Query(columns, filter, text=_in_any_text(table, words), limit=limit, with_row_id=True)

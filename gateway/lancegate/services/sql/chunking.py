@@ -17,7 +17,7 @@ from lancegate.door.sql.table_sources import Splitter
 from lancegate.services.sql.context import Context
 from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Script, Tokens, word_of
 
-Patches = dict[int, tuple[int, str]]  # by start: the end, and the new text
+Patches = dict[int, tuple[int, str]]  # maps a start offset to the end offset and the replacement text
 
 _OUTPUTS = ("position", "text")
 _OPTIONS = ("model", "size", "overlap")
@@ -40,9 +40,9 @@ def rewritten(
     patches: Mapping[int, tuple[int, str]],
     splits: dict[str, Split],
 ) -> Patches:
-    """The further patches to the text that rewrite each call of ``chunks``.
+    """The additional text patches that rewrite each call of ``chunks``.
 
-    ``splits`` gets the functions that they call.
+    The functions that the patched text calls are added to ``splits``.
     """
     added: Patches = {}
     for node in tree.find_all(exp.Anonymous):
@@ -76,7 +76,7 @@ class _Call:
     def patches(self, function: str, columns: Collection[str], given: Mapping[int, tuple[int, str]]) -> Patches:
         tokens, opening = self._tokens, f"unnest({function}(CAST("
         after_text, end = tokens[self._after_text].start, tokens[self._end].end
-        if isinstance(self._relation.parent, exp.From):  # of a constant
+        if isinstance(self._relation.parent, exp.From):  # no table precedes the call, so its text is a constant
             return {
                 tokens[self._start].start: (
                     tokens[self._start + 1].end,
@@ -87,7 +87,8 @@ class _Call:
         left, separator, before = self._left()
         last = left.args["alias"].this if left.alias else left.this
         alias = self._script.text[last.meta["start"] : last.meta["end"] + 1]
-        alias = given.get(last.meta["start"], (0, alias))[1].rpartition(" AS ")[2]  # its case may have been matched
+        # An earlier patch may have quoted the alias to match its letter case.
+        alias = given.get(last.meta["start"], (0, alias))[1].rpartition(" AS ")[2]
         taken = {name.lower() for name in (*columns, *(each.alias for each in left.find_all(exp.Alias)))}
         taken |= {name.lower() for each in left.find_all(exp.TableAlias) for name in (c.name for c in each.columns)}
         names = [f"{self._alias}_{name}".lower() if name.lower() in taken else name.lower() for name in self._outputs]
@@ -99,7 +100,7 @@ class _Call:
         }
 
     def _left(self) -> tuple[exp.Expr, int, int]:
-        """The table before the call, and the places of the token after that and of the one before it."""
+        """The table before the call, and the indexes of the tokens just after and just before that table."""
         join, tokens, separator = self._relation.parent, self._tokens, self._start
         while word_of(tokens[separator - 1]) in (",", "CROSS", "JOIN", "LATERAL"):
             separator -= 1

@@ -31,7 +31,7 @@ def _read_type(cursor: Cursor) -> pa.DataType:
         if pa.types.is_timestamp(kind):
             return _timestamp(cursor, kind.tz)
         if kind in (pa.string(), pa.binary()):
-            _sizes(cursor)  # Lance has no such limit
+            _sizes(cursor)  # skip a length such as VARCHAR(10), which Lance does not enforce
         return _UNSIGNED[kind] if kind in _UNSIGNED and cursor.accept("UNSIGNED") else kind
     if cursor.accept("VECTOR"):
         sizes = _sizes(cursor)

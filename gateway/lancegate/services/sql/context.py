@@ -70,7 +70,7 @@ class Rows:
 
     @contextmanager
     def stored(self) -> Iterator[pa.RecordBatchReader]:
-        """Work every row out first. A query that fails or is stopped has then written nothing to any table."""
+        """Spool all rows to disk first, so that a query that fails or is stopped has written nothing to any table."""
         with tempfile.TemporaryFile(dir=settings.SPOOL) as file:
             self.write_to(file)
             file.seek(0)
@@ -82,11 +82,12 @@ class Context:
     request: Request
     begin_commit: Callable[[], None]  # call it before any change: from then on the statement is not stopped
     report: Report = field(default_factory=Report)
-    # By name and point in history, so that two mentions of a table see the same version.
+    # Open tables, cached by name and point in history, so that two mentions of a table see the same version.
     opened: dict[tuple[TableRef, str], OpenTable] = field(default_factory=dict)
-    moments: dict[tuple[str, int], datetime] = field(default_factory=dict)  # of TIMESTAMP AS OF, by text and run
+    # The value of each TIMESTAMP AS OF expression, cached by its text and ``run``.
+    moments: dict[tuple[str, int], datetime] = field(default_factory=dict)
     run: int = 0  # which row of the parameters is in use
-    pending: Pending | None = None  # what the earlier runs have done
+    pending: Pending | None = None  # the uncommitted changes from earlier rows of the parameters
 
     @property
     def caller(self) -> Caller:
@@ -103,7 +104,7 @@ class Context:
         return branch
 
     def begin_unstaged_commit(self, cursor: Cursor) -> None:
-        """For a statement that cannot be staged, once all of it has been read."""
+        """Begin the commit of a fully parsed statement that cannot be staged. Refused if the session is staging."""
         cursor.end()
         self.refuse_while_staging()
         self.begin_commit()

@@ -30,7 +30,7 @@ from lancegate.services.sql.worker import RECURSION_LIMIT
 
 
 def run(job: JobRun) -> dict[str, Any]:
-    """The result is the statement's own row."""
+    """Run the copy. The job's result is the status row that the statement would return."""
     job.progress("planning", 0.01)
     context = _context(job)
     with guarded(job.abort, settings.SQL_SECONDS):
@@ -114,7 +114,8 @@ def _write_in_one_piece(job: JobRun, copy: Copy, rows: Rows) -> Written:
         def begin_commit() -> None:
             until_the_commit.close()
             job.progress("writing", 0.5)
-            if job_targets.find(copy.target.ref) is None:  # for one that exists, taking its write lock does this
+            # For an existing table, taking its write lock records the phase.
+            if job_targets.find(copy.target.ref) is None:
                 job.about_to_commit()
 
         return copying.write(copy.target, Rows(rows.schema, batches()), copy.flows(rows.schema), begin_commit)

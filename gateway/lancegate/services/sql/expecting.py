@@ -7,5 +7,8 @@ from lancegate.core.guards import Expected, State
 
 
 def writes_to(caller: Caller, branch: str | None) -> Caller:
-    """``Context.staging_branch`` checks it. Main is named as ``main``, and None expects nothing."""
+    """The caller, set to expect writes to go to ``branch``: a name, ``main``, or None for no expectation.
+
+    ``Context.staging_branch`` checks it.
+    """
     return caller if branch is None else replace(caller, expects=Expected([State("staging", branch).tag]))

@@ -23,7 +23,7 @@ Source = Callable[[], pa.RecordBatchReader]  # gives the rows from their start e
 
 
 class Mode(StrEnum):
-    """All but the last are named as in ADBC."""
+    """How to treat the target table. All but ``UPSERT`` are named as in ADBC."""
 
     CREATE = "create"
     APPEND = "append"

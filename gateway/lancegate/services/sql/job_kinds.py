@@ -34,7 +34,7 @@ def _recover(job: Job, written: Written) -> Options:
 
 
 class _ByName(JobKind):
-    """CREATE TABLE holds its target by name and not by id. Its mode says what becomes of a table that has the name."""
+    """CREATE TABLE refers to its target by name and not by id. Its mode decides what happens if the name is taken."""
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
         decisions.require(caller, self.action, ref, detail=f"{self.name} job")

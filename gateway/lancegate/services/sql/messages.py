@@ -36,13 +36,13 @@ class Mode(Enum):
 class Request:
     caller: Caller
     sql: str
-    # By name, with "1", "2"… for positions. A column with a value for each run.
+    # Keyed by name, or by "1", "2"… for positional parameters. Each array has one value for each of ``runs``.
     parameters: Mapping[str, pa.Array] = field(default_factory=dict)
     session: str | None = None
     namespace: NamespaceRef = DEFAULT_PLACE  # where short names are looked up
     mode: Mode = Mode.RUN
     max_rows: int | None = None
-    max_bytes: int | None = None  # it leaves out rows too, but never the first
+    max_bytes: int | None = None  # truncates the result as ``max_rows`` does, but always keeps the first row
     links_blobs: bool = False  # a blob column that is only listed, not computed with, gives links
     runs: int = 1  # a write may run for several rows of parameters, in one commit
     given_namespace: NamespaceRef | None = None  # what the client sent, before any USE took its place
@@ -61,7 +61,7 @@ class Report:
     restricted: list[str] = field(default_factory=list)  # the tables that were read under a row filter or a mask
     tables: list[str] = field(default_factory=list)
     parameters: list[str] = field(default_factory=list)
-    # Only for ``Mode.SCHEMA``. The types are in the order of positions, and given only if some value is not.
+    # Only for ``Mode.SCHEMA``. The types are in positional order, and set only if some parameter has no value.
     gives_rows: bool = False
     parameter_types: dict[str, pa.DataType] = field(default_factory=dict)
 

@@ -11,11 +11,12 @@ from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
 class Calls:
     def __init__(self, caller: Caller) -> None:
         self.functions: dict[str, sql_functions.SqlFunction] = {}
-        self.models: dict[str, str] = {}  # the function for each, as a function gives vectors of one length
+        # The SQL function's name for each model. Each needs its own, as a function returns vectors of one length.
+        self.models: dict[str, str] = {}
         self._caller = caller
 
     def bind(self, context: Context, script: Script, tokens: Tokens) -> dict[int, tuple[int, str]]:
-        """The patches to the text, by start: the end, and the new text."""
+        """Add a function for each call. Returns text patches, from a start offset to the end offset and new text."""
         patches = {}
         for place, (token, following) in enumerate(itertools.pairwise(tokens)):
             if following.text != "(" or (name := word_of(token).lower()) not in sql_functions.NAMES:

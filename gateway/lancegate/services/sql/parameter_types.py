@@ -1,6 +1,6 @@
-"""Tells the type of each parameter from what stands beside it, for drivers that must know before they bind a value.
+"""Infers each parameter's type from its context, for drivers that must know it before they bind a value.
 
-DataFusion sees only queries, and has no way to ask. What cannot be told is left out, and a CAST settles it.
+DataFusion sees only queries, and has no API for this. A type that cannot be inferred is left out; a CAST settles it.
 """
 
 from collections.abc import Iterator
@@ -102,7 +102,7 @@ class _Statement:
                     yield from self._table(parts, {cursor.next.text.lower()} if cursor.next else set())
 
     def _table(self, parts: tuple[str, ...], aliases: set[str]) -> Iterator[tuple[set[str], pa.Schema]]:
-        """The name may be a CTE's or a column's, so nothing is refused or recorded for one that is no table's."""
+        """Yield the table's names and schema. A name that is not a table, such as a CTE's, is not refused or logged."""
         caller, ref = self._context.caller, self._context.table_ref(parts)
         may_read = decisions.may(caller, Action.SELECT, ref)
         if may_read and registry.plain(ref):

@@ -34,7 +34,7 @@ def _column(name: str, value: Any) -> pa.Array:
 
 
 def from_stream(data: bytes) -> dict[str, pa.Array]:
-    """From an Arrow stream that came from outside."""
+    """The parameters in an untrusted Arrow IPC stream, which is validated first."""
     try:
         row = pa.ipc.open_stream(data).read_all()
         row.validate(full=True)

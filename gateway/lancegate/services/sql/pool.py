@@ -1,7 +1,7 @@
-"""The processes that run SQL. One that passes a limit or is canceled is killed, which nothing else notices.
+"""The processes that run SQL. One that exceeds a limit or is canceled is killed, without affecting anything else.
 
 They start as new interpreters, since a fork of a process that has used Lance can hang. That takes seconds, so one is
-started as soon as anyone uses the server. All end once nobody has for a while.
+started as soon as anyone uses the server. All of them exit once the server has been idle for a while.
 """
 
 import functools
@@ -37,7 +37,7 @@ IsCanceled = Callable[[], bool]
 
 
 class Stopped(InvalidInput):
-    """The statement was ended from outside. Not a 5xx or a 408, which clients would send again."""
+    """The statement was stopped from outside. It is not a 5xx or a 408, which clients would retry."""
 
 
 def canceled() -> Stopped:
@@ -47,7 +47,7 @@ def canceled() -> Stopped:
 class Process:
     def __init__(self) -> None:
         self._pipe, theirs = Pipe()
-        # Lance's caches must not pass for a query's memory.
+        # Cap Lance's caches, so that they are not mistaken for a query's memory use.
         most = settings.SQL_MEMORY_BYTES // 4
         caches = {
             f"LANCEGATE_{name}": str(min(getattr(settings, name), most))
@@ -172,7 +172,8 @@ class Pool:
 
     def run(self, request: Request, file: IO[bytes], is_canceled: IsCanceled) -> Report:
         def watch() -> bool:
-            if next(looks) * CHECK_SECONDS > SPARE_AFTER_SECONDS:  # or the next statement would wait for one to start
+            # Start a spare process, or the next statement would have to wait for one.
+            if next(looks) * CHECK_SECONDS > SPARE_AFTER_SECONDS:
                 self._start_spare()
             return is_canceled()
 
@@ -211,7 +212,7 @@ class Pool:
 
     @contextmanager
     def place_to_wait(self, user: str, refusal: LancegateError) -> Iterator[None]:
-        """For a statement that waits for its job. These take only some of a user's threads, so queries still run."""
+        """Hold a slot while a statement waits for its job. Slots are fewer than a user's threads, so queries run."""
         claim = self._behind_jobs.claim(user)
         try:
             if not claim.done():

@@ -47,16 +47,16 @@ class Mention:
     """A table, a view or a search in a FROM clause."""
 
     node: exp.Table
-    tokens: Tokens  # of its name or call
+    tokens: Tokens  # the tokens of its name, or of the search call
     ref: TableRef  # as it is written, which in a view may be a former name
     version: Tokens = ()
     search: searches.Call | None = None
     listing: Listing | None = None  # for a table that is worked out in memory
-    # Otherwise, once it is opened, one of these.
+    # Otherwise, opening it sets ``table`` for a table or ``inner`` for a plain view.
     table: OpenTable | None = None
     inner: "Select | None" = None
-    names: dict[str, str] | None = None  # in a view: for each column that the query knows, its name now
-    extras: Sequence[str] = ()  # once it is planned: what it gives after its own columns, such as a search's score
+    names: dict[str, str] | None = None  # in a view: maps each column name in the query to its current name
+    extras: Sequence[str] = ()  # set by planning: the columns that follow its own, such as a search's score
 
     @property
     def own_columns(self) -> list[str]:
@@ -81,18 +81,18 @@ class Mention:
 
 
 class Select:
-    """A parsed query. ``plan`` opens its tables. ``storing`` has the column that each output is for, if any."""
+    """A parsed query. ``plan`` opens its tables. ``storing`` has the target column of each output, if any."""
 
     def __init__(self, context: Context, script: Script, tokens: Tokens, view: View | None = None) -> None:
         self.storing: Sequence[pa.Field | None] = ()
-        self.view = view  # whose query it is
+        self.view = view  # the view that this query defines, if any
         self._context, self._script, self.tokens = context, script, tokens
         self._plain = without_extensions(script, tokens)
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
-        self._patches: dict[int, tuple[int, str]] = {}  # by start: the end, and the new text
+        self._patches: dict[int, tuple[int, str]] = {}  # maps a start offset to the end offset and the new text
         self.mentions: list[Mention] = []
-        self.outputs: list[str] = []  # their names, once ``rows`` has planned it
-        self._listings: dict[str, Listing] = {}  # no view has any
+        self.outputs: list[str] = []  # the output columns' names, once ``rows`` has planned the query
+        self._listings: dict[str, Listing] = {}  # always empty in a view's query
         # These three are shared with the views inside it.
         self.sources: dict[str, table_sources.Scan] = {}
         self.splits: dict[str, chunking.Split] = {}
@@ -120,7 +120,7 @@ class Select:
         return [each for mention in self.mentions for each in mention.fields]
 
     def with_views(self) -> Iterator["Select"]:
-        """Once it is planned: itself, and the query of each view inside it."""
+        """This query and, recursively, the query of each view that it reads. Call it after planning."""
         yield self
         for mention in self.mentions:
             yield from mention.inner.with_views() if mention.inner else ()
@@ -133,7 +133,7 @@ class Select:
         held: Mapping[int, OpenTable] | None = None,
         unrestricted: bool = False,
     ) -> table_sources.Query:
-        """``held`` gives the handle to use for the table whose name starts at that place in the text."""
+        """Open the tables and plan the query. ``held`` gives tables already open, by the offset of their name."""
         self.open_all(held or {}, unrestricted or bool(explain), itertools.count(1))
         parameters = self._bind_parameters()
         text = self.governed_text(for_copying, set())
@@ -241,7 +241,7 @@ class Select:
         return Rows(schema, (pa.RecordBatch.from_arrays(batch.columns, schema=schema) for batch in query.batches()))
 
     def checkpoint_sources(self, target: OpenTable) -> dict[int, OpenTable]:
-        """For ``held``: the other tables whose fresh rows the query needs in the base table, with them put there.
+        """Checkpoint the other tables whose fresh rows the query needs in the base table. Returns them for ``held``.
 
         That takes each one's write lock, so call it before taking the target's, or two statements could deadlock.
         """

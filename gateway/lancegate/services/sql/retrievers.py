@@ -26,7 +26,7 @@ from lancegate.services.sql import parameters as values
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Mode, Request
 
-MANAGE = "retriever:Manage"  # only labels in the audit log
+MANAGE = "retriever:Manage"  # these two are only labels in the audit log
 CALL = "retriever:Call"
 
 _PARAMETER_NAME = re.compile(r"[A-Za-z_]\w{0,99}", re.ASCII)
@@ -45,7 +45,7 @@ def may_edit(caller: Caller, retriever: Retriever) -> bool:
 
 
 def _may_see(caller: Caller, retriever: Retriever) -> bool:
-    """Its text tells of its tables, so it is shown to those who may read them all."""
+    """A retriever's SQL reveals its tables, so only its editors and those who may read all the tables see it."""
     tables = map(TableRef.parse, retriever.tables)
     return may_edit(caller, retriever) or all(decisions.may(caller, Action.SELECT, ref) for ref in tables)
 
@@ -80,7 +80,7 @@ def create(caller: Caller, *, name: str, catalog: str = DEFAULT_CATALOG, **field
     check_new_part(name, "retriever")
     if caller.viewed_by:
         _refuse(caller, MANAGE, name, VIEWING_IS_READ_ONLY)
-    if scoped_key(caller):  # whoever called it would run, with all their rights, what this key wrote
+    if scoped_key(caller):  # callers would run this key's SQL with their own full rights
         _refuse(caller, MANAGE, name, "A scoped key saves no retrievers.")
     return _save(caller, Retriever(name=name, catalog=catalog, owner=User.objects.get(name=caller.user), **fields))
 
@@ -141,12 +141,12 @@ def _check_none_quoted(sql: str, unused: Set[str]) -> None:
 
 
 def _try_out(caller: Caller, retriever: Retriever) -> None:
-    """Refuse what no values could make work. A search meets its columns only when it runs, so that one is run."""
+    """Refuse SQL that fails whatever its parameters. A search's columns are only checked at run time, so it is run."""
     is_search = bool(_SEARCH.search(retriever.sql))
     request = _request(caller, retriever, sample_values(retriever), Mode.QUERY if is_search else Mode.SCHEMA)
     try:
         running.run(replace(request, max_rows=1)).file.close()
-    except Unavailable:  # a model that is away may come back
+    except Unavailable:  # the model may be down only for a while
         return
     except (InvalidInput, NotFound) as error:
         is_guessed = any("default" not in each for each in retriever.parameters)

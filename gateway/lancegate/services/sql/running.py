@@ -69,7 +69,8 @@ def run(
 ) -> Result:
     """``has_left`` tells whether the client has hung up. Without ``wait``, a statement with a job gives its id."""
     _check(request)
-    if request.session is not None and (key_id := scoped_key(request.caller)):  # apart from its owner's sessions
+    # A scoped key's sessions are separate from its owner's.
+    if request.session is not None and (key_id := scoped_key(request.caller)):
         request = replace(request, session=uuid5(UUID(key_id), request.session).hex)
     is_withdrawn = _cancel_check(request.caller, query_id)
     file = _spool()
@@ -119,7 +120,7 @@ def _sender(caller: Caller) -> str:
 
 
 def _cancel_check(caller: Caller, query_id: str | None) -> Callable[[], bool]:
-    """A quick query never pays for a look at the database."""
+    """A function that tells if the query was canceled. It polls at intervals, so quick queries skip the database."""
     due = time.monotonic() + CANCEL_CHECK_SECONDS
 
     def is_withdrawn() -> bool:

@@ -19,7 +19,7 @@ Tokens = Sequence[Token]
 
 OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE}
 CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE}
-_START = 2**16  # characters
+_START = 2**16  # this many characters of a long text are checked against the limits first
 _QUOTED = {TokenType.STRING, TokenType.IDENTIFIER, TokenType.HEX_STRING, TokenType.NATIONAL_STRING}
 _OPERATORS = {"AND", "OR", "NOT", "IS", "IN", "LIKE", "ILIKE", "BETWEEN", "JOIN", "UNION", "INTERSECT", "EXCEPT"}
 _SYMBOL = re.compile(r"[-+*/%=<>!~&|^@]+")
@@ -32,11 +32,11 @@ _UNCLOSED = re.compile(r"""(?:[^'"`/-]|'[^']*'|"[^"]*"|`[^`]*`|--.*|/\*[\s\S]*?\
 class _Tokenizer(sqlglot.Tokenizer):
     IDENTIFIERS = ['"', "`"]
     HEX_STRINGS = [("x'", "'"), ("X'", "'")]
-    COMMANDS = set()  # their arguments would become one string
+    COMMANDS = set()  # otherwise sqlglot would read a command's arguments as one string
 
 
 class _Parser(sqlglot.Parser):
-    """Functions are DataFusion's to judge, so none is known here by name."""
+    """A parser that knows no function by name, since DataFusion is what validates functions."""
 
     FUNCTIONS = {}
     ARRAY_CONSTRUCTORS = {}  # or list[1] and home.array[1] would lose the columns that they name
@@ -249,12 +249,13 @@ SEARCHES = ("MATCH", "VECTOR_SEARCH", "HYBRID_SEARCH")
 
 
 class Plain:
-    """A query without what sqlglot would misread. A search is one quoted name, and AS OF is left out."""
+    """A query without the syntax that sqlglot would misread: a search becomes a quoted name, and AS OF is removed."""
 
     def __init__(self) -> None:
         self.tokens: list[Token] = []
-        self.searches: dict[int, tuple[str, list[Tokens]]] = {}  # by where the call starts: function and arguments
-        self.versions: dict[int, Tokens] = {}  # by where the token before the clause starts
+        # Each search's function and arguments, by the offset of its call.
+        self.searches: dict[int, tuple[str, list[Tokens]]] = {}
+        self.versions: dict[int, Tokens] = {}  # each AS OF clause, by the offset of the token before it
 
 
 _POINT_STARTS = ("FOR", "VERSION", "TIMESTAMP")

@@ -58,7 +58,7 @@ class Call:
 
     @property
     def needs_base_rows(self) -> bool:
-        """Whether it cannot run with fresh rows laid over the table."""
+        """Whether the search needs the table's fresh LSM rows merged into the base table first."""
         return "query" in self._arguments or "_row" in str(self._value("filter")).lower()
 
     def _value(self, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""``current_user`` and its kin, which DataFusion lacks. Each is written into the query as text."""
+"""``current_user`` and similar functions, which DataFusion lacks. Each is replaced in the query by a literal."""
 
 from collections.abc import Collection
 
@@ -12,7 +12,7 @@ _CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT"
 
 
 def patches(request: Request, script: Script, tokens: Tokens, columns: Collection[str]) -> dict[int, tuple[int, str]]:
-    """For each such word, by its start: its end, and its new text. Without brackets, a column of that name wins."""
+    """Text patches that replace each such word by its value. Without parentheses, a column of that name wins."""
     place, found = request.namespace, {}
     values = {
         **dict.fromkeys(USER_WORDS, request.caller.user),

@@ -1,4 +1,4 @@
-"""What a session has set, and how that bears on the names that it gives and on where its writes go."""
+"""A SQL session's settings, which decide how short names resolve and where writes go."""
 
 from collections.abc import Callable
 from uuid import UUID, uuid5
@@ -19,7 +19,7 @@ MAX_NAME_LENGTH = 200
 
 
 def own_name(caller: Caller, session: str) -> str:
-    """The name that it is kept under. A scoped key's sessions are apart from its owner's."""
+    """The name under which the session is stored. A scoped key's sessions are separate from its owner's."""
     if not 0 < len(session) <= MAX_NAME_LENGTH or "\0" in session:
         raise InvalidInput(f"A session is named by 1 to {MAX_NAME_LENGTH} characters.", field="session")
     return uuid5(UUID(key_id), session).hex if (key_id := scoped_key(caller)) else session
@@ -30,7 +30,7 @@ def staging_branch(caller: Caller, session: str | None) -> str | None:
 
 
 def place_of(caller: Caller, session: str | None, given: NamespaceRef) -> NamespaceRef:
-    """Where short names are looked up. A USE holds until a request gives another default than the USE came with."""
+    """The namespace for short names. A USE holds until a request's default differs from the one sent with the USE."""
     given = registry.with_default(given)
     return given if session is None else place_used(caller, own_name(caller, session), given)
 

@@ -41,7 +41,7 @@ def _microseconds(times: pa.Array) -> int:
 
 
 def open_at(context: Context, ref: TableRef, point: object, *, unrestricted: bool = False) -> OpenTable:
-    """Open what ``VERSION AS OF point`` names: a version of main, a tag or a branch. Or that of a time."""
+    """Open the table at ``point``: a version of main, a tag, a branch or a time."""
 
     def opened(at: At) -> OpenTable:
         return open_table(context.caller, ref, Action.SELECT, at, unrestricted=unrestricted, detail="sql")

@@ -32,7 +32,7 @@ def _computed(flows: Flows) -> Flows:
 
 @dataclass(frozen=True)
 class _Relation:
-    columns: Sequence[tuple[str | None, Flows]]  # an expression with no alias has no name that could be told here
+    columns: Sequence[tuple[str | None, Flows]]  # the name is None for an expression with no alias
     is_ordered: bool = True  # whether DataFusion has these very columns, in this order
 
     @property
@@ -97,7 +97,7 @@ class _Tracer:
         scope: list[tuple[str, _Relation]] = []
         for source in (each.this for each in (node.args.get("from_"), *joins) if each):
             scope.append((source.alias_or_name, self._source(source, outer, scope, ctes)))
-        # A * then gives each key once, or only one side's columns.
+        # After such a join, * gives each key column once, or only one side's columns.
         is_merged = any(join.method or join.args.get("using") or join.kind in ("SEMI", "ANTI") for join in joins)
         parts = [self._output(each, [*outer, scope], ctes) for each in node.expressions]
         is_ordered = all(each.is_ordered for each in parts) and not (is_merged and node.is_star)
@@ -175,7 +175,7 @@ def _only_stars(call: exp.Expr) -> bool:
 
 
 def _looked_up(parts: list[str], scopes: list[_Scope]) -> list[Flows]:
-    """Each reading of a dotted name, in any letter case. A scope hides those around it only by an exact match."""
+    """The flows of all that a dotted name could mean, ignoring case. Only an exact match shadows outer scopes."""
     found, is_exact = [], False
     for scope in reversed(scopes):
         for alias, relation in scope:

@@ -24,7 +24,7 @@ def draft(
         raise InvalidInput("A view cannot have parameters.")
     query = Select(context, script, tokens)
     planned = query.plan(for_copying=materialized, unrestricted=materialized)
-    if not materialized:  # the first refresh tries a materialized one
+    if not materialized:  # a materialized view's query is checked by its first refresh
         planned.check()
     schema = planned.schema
     traced = tracing.trace(query, schema.names) if materialized else []

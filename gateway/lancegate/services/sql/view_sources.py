@@ -28,9 +28,9 @@ def columns_now(view: View, written: TableRef, present: Sequence[str]) -> dict[s
 
 
 def as_known(relation: str, given: Sequence[str], own: Sequence[str], names: Mapping[str, str] | None) -> str:
-    """The relation with the columns that the view knows, under the names that it knows, so that ``*`` never changes.
+    """SQL that gives the relation the columns and names that the view was made with, so that ``*`` never changes.
 
-    Those ``given`` that are not the relation's ``own``, such as a search's score, stay.
+    Columns in ``given`` but not in ``own``, such as a search's score, are kept.
     """
     if not names or (list(names) == list(names.values()) == list(own)):
         return relation

@@ -35,7 +35,7 @@ def serve(entrance: Connection) -> None:
             return
         file = open(recv_handle(entrance), "wb")  # noqa: SIM115
         outcome = _attempt(request, file, entrance)
-        with suppress(OSError):  # a whole result has been flushed, so this is the rest of one that met a full disk
+        with suppress(OSError):  # a complete result is already flushed, so this fails only after a full disk
             file.close()
         entrance.send(outcome)
         close_old_connections()
@@ -44,7 +44,7 @@ def serve(entrance: Connection) -> None:
 def _attempt(request: Request, file: IO[bytes], entrance: Connection) -> Report | LancegateError:
     def begin_commit() -> None:
         entrance.send(Signal.COMMITTING)
-        entrance.recv()  # the entrance may have chosen to stop this process just before
+        entrance.recv()  # wait for the go-ahead, as the entrance may have just decided to kill this process
         context.report.has_written = True
 
     context = Context(request, begin_commit)

@@ -31,7 +31,7 @@ FORMATS = tuple(MEDIA_TYPES)
 
 _PIECE_BYTES = 2**20
 _ROW_GROUP_BYTES = 32 * 2**20
-# What a spreadsheet would run. Some skip leading spaces first, and some take the full-width signs too.
+# Cells that a spreadsheet would run as formulas. Some skip leading spaces, and some accept full-width signs too.
 _FORMULA = "^([\\t\\r\\n]|[\\s\\p{Z}]*[-=+@\uff1d\uff0b\uff0d\uff20])"
 
 

@@ -25,7 +25,7 @@ from lancegate.services.transfers.imports.chunks import Chunk, File
 from lancegate.services.transfers.imports.options import FORMATS, ReadOptions
 from lancegate.services.transfers.imports.plans import Planner
 
-SURVEY_FRACTION = 0.4  # of the progress bar
+SURVEY_FRACTION = 0.4  # the part of the progress bar that the survey takes
 
 
 class ImportOptions(serializers.Serializer[Any]):
@@ -91,13 +91,13 @@ def _reported(job: JobRun, files: Sequence[File], chunks: Iterator[Chunk], stage
 
 
 def _run(job: JobRun) -> dict[str, Any]:
-    # A job that was submitted twice then finds the upload gone, and does not add its rows again.
+    # With this lock, a job that was submitted twice finds the upload gone, and does not add its rows again.
     with locks.hold(f"upload {upload_store.find(job.caller, job.options['upload']).id}"):
         files, options = upload_store.files_of(job.caller, job.options["upload"]), _read_options(job.options)
         with archives.unpacked(files, options, on_progress=lambda: job.progress("unpacking", 0)) as unpacked:
             if readers.formats_of(unpacked.files, options)[0] != "files":
                 return _import(job, unpacked.files, options, ingest=False)
-            # Only the rows that the server itself makes, one for each file, may name files to take in.
+            # Only rows that the server builds itself, one for each file, may refer to files for Lance to ingest.
             with upload_store.on_this_machine(unpacked.files) as copies:
                 return _import(job, copies, options, ingest=True)
 

@@ -41,7 +41,7 @@ def _expiry() -> datetime:
 
 
 def begin(caller: Caller, ref: TableRef) -> Upload:
-    """Only someone who could import into some table may take up room, so they name one."""
+    """Start an upload. Uploads take disk space, so the caller must name a table that they could import into."""
     action = Action.CREATE_TABLE if decisions.may(caller, Action.CREATE_TABLE, ref) else Action.INSERT
     decisions.require(caller, action, ref, detail="upload files")
     catalog = next(filter(staging.is_shared, Catalog.objects.filter(name=ref.catalog)), None)
@@ -57,7 +57,7 @@ def own(caller: Caller) -> QuerySet[Upload]:
 
 
 def find(caller: Caller, upload_id: object) -> Upload:
-    """Another user's upload answers as a missing one does, to an admin too."""
+    """The caller's upload. Another user's upload is reported as not found, even to an admin."""
     try:
         return own(caller).get(id=uuid.UUID(str(upload_id)))
     except (ValueError, Upload.DoesNotExist):
@@ -75,7 +75,8 @@ def add_file(caller: Caller, upload_id: object, name: str, body: Path) -> Upload
     shelf.keep(body, file.stored_as.hex)
     try:
         with transaction.atomic():
-            User.objects.select_for_update(no_key=True).get(id=upload.user_id)  # their room is counted one at a time
+            # Lock the user's row, so that their quota is checked by one request at a time.
+            User.objects.select_for_update(no_key=True).get(id=upload.user_id)
             replaced = upload.files.filter(name=name).first()
             size = F("size") + file.size - (replaced.size if replaced else 0)
             count = F("file_count") + int(replaced is None)
@@ -104,7 +105,7 @@ def _check_room(upload: Upload) -> None:
 
 
 def files_of(caller: Caller, upload_id: object) -> list[File]:
-    """In the order in which they came. Using an upload renews it."""
+    """The upload's files, in order of arrival. This also extends the upload's expiry."""
     upload = find(caller, upload_id)
     Upload.objects.filter(id=upload.id).update(expires_at=_expiry())
     shelf = _shelf(upload)

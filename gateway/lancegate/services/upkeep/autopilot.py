@@ -58,7 +58,7 @@ def _step(table_id: UUID, kind: str) -> Step:
 def fly() -> None:
     on = Autopilot.objects.filter(enabled=True)
     asked_for = Q(table__in=on.values("table_id")) | Q(table__catalog__in=on.values("catalog_id"))
-    # What nobody asked for waits a little, as a burst of writes may still be going on.
+    # Where autopilot is on only by default, wait a little, as a burst of writes may still be going on.
     quiet_since = timezone.now() - timedelta(seconds=min(settings.HEALTH_SECONDS / 3, 10))
     with locks.hold("autopilot"):
         active = Job.objects.filter(state__in=ACTIVE, is_maintenance=True)

@@ -24,9 +24,10 @@ from lancegate.services.upkeep.policies import Policies, Policy
 
 logger = logging.getLogger(__name__)
 
-LONGEST_UNSEEN = timedelta(days=1)  # a clone that is dropped frees versions, and changes nothing here
+# Measure at least this often, since dropping a clone frees versions without changing the source table.
+LONGEST_UNSEEN = timedelta(days=1)
 RETRY_UNREADABLE = timedelta(minutes=10)
-REST_FACTOR = 20  # measuring one table takes at most this fraction of the sweeper's time
+REST_FACTOR = 20  # measuring one table takes at most 1/REST_FACTOR of the sweeper's time
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def check_up(table: OpenTable) -> Checkup:
 
 
 def sweep() -> int:
-    """Measure the tables that have changed or aged, and count them. Any other costs four ``stat`` calls."""
+    """Measure the tables that changed or whose results expired, and count them. Any other costs four ``stat`` calls."""
     known = {row[0]: row[1:] for row in Health.objects.values_list("table_id", "mark", "rests_until", "expires_at")}
     stored, now, measured = Policies(), timezone.now(), 0
     for record in _maintainable():
@@ -73,7 +74,7 @@ def _measure(record: Table, policy: Policy) -> None:
     repeats = None
     expires_at: datetime = started + RETRY_UNREADABLE
     try:
-        clones.learn(record)  # now, so that a drop or a vacuum has few left to read
+        clones.learn(record)  # record its sources now, so that a drop or a vacuum has few manifests left to read
         table = health.open_unattended(record.ref)
         declaring.note_models(table, table.stored_schema)
         freshness.forget_old_states(table)

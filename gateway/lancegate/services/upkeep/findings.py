@@ -55,7 +55,7 @@ class Fix:
 
     @property
     def mark(self) -> str:
-        """A digest that tells it from the table's other fixes."""
+        """A digest that distinguishes this fix from the table's other fixes."""
         return digest([self.kind, self.options])
 
 
@@ -137,7 +137,10 @@ def of_table(
 
 
 def failures(caller: Caller, table_id: UUID | None = None) -> Iterator[Finding]:
-    """Maintenance that failed of late and has not worked since, with the error that only its overseers may read."""
+    """Findings for maintenance that failed recently and has not succeeded since.
+
+    They quote the error, so only unrestricted maintainers get them.
+    """
     recent = Job.objects.filter(is_maintenance=True, finished_at__gt=timezone.now() - FAILURES_SHOWN_FOR)
     failed = recent.filter(state=State.FAILED, **({"table_id": table_id} if table_id else {})).values("table_id")
     names = dict(Table.objects.filter(id__in=failed, state=Table.State.PRESENT).values_list("id", "full_name"))
@@ -173,9 +176,9 @@ def of_rules(caller: Caller) -> list[Finding]:
 
 
 def list_findings(caller: Caller) -> list[Finding]:
-    """Of every table that the caller maintains, and of the rules if they manage those, failures first.
+    """The findings of every table that the caller maintains, and of policies if they manage those, failures first.
 
-    A table's are as the last sweep left them.
+    A table's findings are those stored by the last sweep.
     """
     decisions.note_read(caller, Action.MAINTAIN, None, "list findings")
     found, policies = [*lost(caller), *failures(caller), *of_rules(caller)], Policies()

@@ -33,7 +33,7 @@ class Policy:
     """The thresholds also decide a table's findings while autopilot is off."""
 
     enabled: bool = True
-    all_tables: bool = False  # also those that only other programs write
+    all_tables: bool = False  # whether it also covers tables that only other programs write
     optimize: bool = True
     refresh_indexes: bool = True
     vacuum: bool = False
@@ -65,7 +65,7 @@ class Policy:
     def as_for(self, table: Table) -> "Policy":
         """The policy in force for this table.
 
-        A catalog's skips those that only other programs write, unless ``all_tables``.
+        A catalog's policy skips tables that only other programs write, unless ``all_tables`` is set.
         """
         is_covered = self.source == "table" or self.all_tables or table.is_written_here
         return self if is_covered else replace(self, enabled=False)
@@ -110,7 +110,8 @@ class Policies:
 
 def _policy(row: Autopilot) -> Policy:
     source = "table" if row.table_id else "catalog"
-    settings: dict[str, Any] = {"all_tables": row.enabled} | row.settings  # those saved without it meant every table
+    # A policy that was saved without ``all_tables`` covers every table.
+    settings: dict[str, Any] = {"all_tables": row.enabled} | row.settings
     return Policy(row.enabled, **settings, source=source, changed_by=row.changed_by, changed_at=row.changed_at)
 
 
@@ -130,7 +131,10 @@ def _as_for(table: OpenTable) -> Policy:
 
 
 def change_for_table(caller: Caller, ref: TableRef, changes: Mapping[str, Any]) -> Policy:
-    """Its own policy starts as a copy of the one it followed. It can vacuum, so the caller must be unrestricted."""
+    """Change the table's own policy, which starts as a copy of the inherited one.
+
+    A policy can vacuum, so the caller must be unrestricted.
+    """
     table = open_table(caller, ref, Action.MAINTAIN, unrestricted=True, detail="change autopilot")
     with locks.hold("autopilot settings"), transaction.atomic():
         return _save(caller, _as_for(table), changes, table_id=table.id)

@@ -15,7 +15,7 @@ KIND = "diff"
 
 
 def sides(values: Mapping[str, Any]) -> tuple[At, At]:
-    """From ``from_version``, ``from_tag`` and ``from_branch``, and the same with ``to``. The default is main."""
+    """The two sides, from ``from_version``, ``from_tag``, ``from_branch`` and ``to_…``. Each defaults to main."""
     before, after = (
         At(*(values.get(f"{side}_{part}") for part in ("version", "tag", "branch"))) for side in ("from", "to")
     )

@@ -17,7 +17,7 @@ from lancegate.core.caller import Caller, RequestId
 from lancegate.door.writes import idempotency
 from lancegate.records.iam.principals import scoped_key
 
-# Those that change what a request does, or the form of its reply.
+# The headers that change what a request does, or the form of its reply.
 _HEADERS = ("x-request-id", "x-lancedb-database", "x-lancedb-database-prefix", "if-match", "if-none-match", "accept")
 _COUNTS = re.compile(rb'\{(\s*"\w+":\s*(\d+|null|true|false),?)*\}')  # the reply to a plain write, which quotes no row
 
@@ -38,7 +38,7 @@ def once(
         return handle(caller)
     fingerprint = _fingerprint(request, caller)
     digest = _digest(fingerprint)
-    # A reply may hold a secret that is shown once, so only the request itself can open it again.
+    # A reply may hold a secret that is shown only once, so it is encrypted with a key derived from the request.
     cipher = Fernet(urlsafe_b64encode(salted_hmac("lancegate.reply-key", fingerprint, algorithm="sha256").digest()))
     with locks.hold(f"request {digest}"):
         if sealed := idempotency.earlier_reply(digest):
@@ -55,7 +55,10 @@ def once(
 
 
 def identified(caller: Caller, *request: object) -> Caller:
-    """For a way in that keeps no replies. ``request`` is all that tells it apart, as JSON values."""
+    """The caller with a request id, for an entrance that stores no replies.
+
+    ``request`` is the JSON values that identify the request.
+    """
     return replace(caller, request=RequestId(_digest(json.dumps([_sender(caller), *request]).encode())))
 
 
@@ -70,7 +73,7 @@ def _digest(fingerprint: bytes) -> str:
 
 
 def _fingerprint(request: HttpRequest, caller: Caller) -> bytes:
-    """The whole request counts, so that a proxy or a script that reuses an id loses no write."""
+    """A hash of the whole request, not just its id, so that a proxy or a script that reuses an id loses no write."""
     head = [_sender(caller), request.method, request.get_full_path(), *map(request.headers.get, _HEADERS)]
     digest, body = hashlib.sha256(json.dumps(head).encode()), request.META["wsgi.input"]
     position = body.tell()

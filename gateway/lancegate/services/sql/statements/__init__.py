@@ -36,7 +36,7 @@ _QUERY_STARTS = ("SELECT", "WITH", "VALUES", "FROM", "(")
 _REPEATABLE = ("INSERT", "UPDATE", "DELETE", "MERGE")
 _NO_ROWS = Rows(pa.schema([]), [])
 
-# By their first words. The longest match wins.
+# Statement handlers, keyed by the statement's first words. The longest match wins.
 _READING: dict[str, Statement] = {
     "EXPLAIN": showing.explain,
     **dict.fromkeys(("DESCRIBE", "DESC", "SHOW COLUMNS"), showing.columns),

@@ -19,7 +19,7 @@ from lancegate.services.sql.statements.inserting import check_count, check_disti
 from lancegate.services.sql.statements.rewrites import Clause, Rewrite, Target
 from lancegate.services.sql.statements.staging import open_to_write
 
-# From the source to the target, by whether the rows that only the source has, and only the target has, are needed.
+# The type of the source-to-target join, keyed by (needs source-only rows, needs target-only rows).
 _JOINS = {(False, False): "INNER", (True, False): "LEFT", (False, True): "RIGHT", (True, True): "FULL"}
 _IN_SOURCE = quote_name("is in the source")
 
@@ -99,7 +99,7 @@ class _When:
     condition: Tokens
     action: Action | None = None
     names: list[str] = field(default_factory=list)
-    values: list[Tokens] = field(default_factory=list)  # none stands for *
+    values: list[Tokens] = field(default_factory=list)  # empty means *
 
 
 def _read_when(cursor: Cursor, target: Target) -> _When:

@@ -31,7 +31,7 @@ class Copy:
     conform: Callable[[Rows], Rows]  # gives the query's rows the target's columns
 
     def rows(self) -> Rows:
-        """Plans the query, which can be done once. Nothing is read until the batches are asked for."""
+        """Plan the query and return its rows, which are read lazily. Call it only once."""
         return self.conform(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
 
     def flows(self, schema: pa.Schema) -> carrying.Flows:
@@ -49,7 +49,7 @@ class Copy:
 
 
 def run(context: Context, copy: Copy) -> Rows:
-    """A repeated request goes the way that its first try went."""
+    """Copy the rows, here or in a job. A retried request takes the same path as its first attempt."""
     if job := jobs.queued_before(context.caller):
         context.begin_commit()
         return context.queued(job.id, is_copy=True)

@@ -1,4 +1,4 @@
-"""Column tags and inherited masks. They are in no version, so a staging branch only says where to find the columns."""
+"""Column tags and inherited masks. They are not versioned, so a staging branch only says where to find the columns."""
 
 import pyarrow as pa
 
@@ -14,7 +14,7 @@ _VERBS = ("SET TAG", "UNSET TAG", "DROP TAG", "DROP INHERITED MASKS")
 
 
 def alter_columns(context: Context, cursor: Cursor, ref: TableRef) -> Rows | None:
-    """What follows ALTER TABLE and its name. None, with the cursor where it was, for any other change."""
+    """Run an ALTER TABLE that changes column tags or inherited masks. For any other, return None and read nothing."""
     ahead = Cursor(cursor.script, cursor.tokens, cursor.position)
     if not ahead.accept("ALTER"):
         return None

@@ -34,8 +34,8 @@ _CLAUSE = "clause"
 @dataclass(frozen=True)
 class Target:
     ref: TableRef
-    text: str  # as it stands in a FROM clause
-    alias: str  # as it stands before a column
+    text: str  # the table as written in a FROM clause
+    alias: str  # the name that qualifies its columns
 
     def is_called(self, name: str) -> bool:
         return name.lower() == self.alias.strip('"`').lower()

@@ -70,7 +70,7 @@ def optimize(context: Context, cursor: Cursor) -> Rows:
 def _read_vacuum(context: Context, cursor: Cursor) -> tuple[TableRef, dict[str, Any]]:
     cursor.accept("TABLE")
     ref, options = context.read_table(cursor), context.read_options(cursor)
-    if "min_age_seconds" in options:  # as LanceDB's client says it
+    if "min_age_seconds" in options:  # the option that LanceDB's client sends
         if "older_than_days" in options:
             raise InvalidInput("Give min_age_seconds or older_than_days, not both.")
         try:
@@ -109,7 +109,7 @@ def checkpoint(context: Context, cursor: Cursor) -> Rows:
 
 
 def prewarm(context: Context, cursor: Cursor) -> Rows:
-    """As LanceDB's ``prewarm_data`` writes it. Its ``concurrency`` is a hint, and Lance chooses its own."""
+    """The statement that LanceDB's ``prewarm_data`` sends. ``concurrency`` is ignored, as Lance chooses its own."""
     options = context.read_options(cursor)
     options.pop("concurrency", None)
     cursor.expect("AS", "SELECT")

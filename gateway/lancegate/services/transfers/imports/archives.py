@@ -61,7 +61,7 @@ def unpacked(
 
 @contextmanager
 def members(files: Sequence[File], on_progress: Callable[[], None]) -> Iterator[list[File]]:
-    """What these archives hold, as it is: an archive or a workbook among that stays one file."""
+    """The members of these archives. A nested archive or workbook is not unpacked, and stays one file."""
     with spool.new_folder() as folder:
         unpacker = _Unpacker(folder, ReadOptions(), False, on_progress)
         yield [each for file in files for each in unpacker.open(file)]

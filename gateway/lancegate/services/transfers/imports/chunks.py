@@ -24,8 +24,9 @@ class File:
     name: str
     path: Path
     size: int
-    fetch: Callable[[], BinaryIO] | None = field(default=None, compare=False)  # for one that is not on this machine
-    is_sheet: bool = False  # a workbook's, which the server has saved as CSV
+    # Opens a file that is not on this machine.
+    fetch: Callable[[], BinaryIO] | None = field(default=None, compare=False)
+    is_sheet: bool = False  # whether it is a workbook's sheet, which the server has saved as CSV
 
     @property
     def suffix(self) -> str:
@@ -74,7 +75,7 @@ def shown(value: object) -> str:
 
 
 def name_key(name: str) -> str:
-    """Names with the same key are one column to a person."""
+    """A column name, normalized so that differences of case, spacing and dots are ignored."""
     return "_".join(unicodedata.normalize("NFC", name).casefold().replace(".", " ").split())
 
 

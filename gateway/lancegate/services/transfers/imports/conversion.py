@@ -70,7 +70,7 @@ def convert(chunk: Chunk, name: str, column: Column, options: ReadOptions) -> pa
 
 
 def located(values: Any, work: Callable[[Any], Result], explain: Callable[[int, Exception], Exception]) -> Result:
-    """Do the work on all values at once. If it fails, find the first value with which it does."""
+    """Run ``work`` on all values at once. If it fails, bisect to the first bad value, and raise ``explain``'s error."""
     try:
         return work(values)
     except _FAILURES as error:

@@ -13,7 +13,7 @@ _NOUNS = {"bool": "true or false"} | dict.fromkeys(MARKS, "a number") | dict.fro
 
 
 class Inference:
-    """A column that could be read in two ways follows the other columns, if those that can tell all agree."""
+    """A column with an ambiguous decimal mark or date order follows the unambiguous columns, if they all agree."""
 
     def __init__(self, surveys: Sequence[Survey], options: ReadOptions, notes: list[str]) -> None:
         self._options, self._notes = options, notes
@@ -124,7 +124,7 @@ class Inference:
         example = survey.first_match.get("comma") or survey.first_match.get("point")
         if example is None:
             return "."
-        # A point is the rule, except in files whose separator suggests a country of decimal commas.
+        # Default to a decimal point, unless the file's separator suggests a locale with decimal commas.
         is_usual = not survey.counts["comma"] and ";" not in survey.separators
         if is_usual and ("," not in self._marks or survey.separators == {","}):
             return "."

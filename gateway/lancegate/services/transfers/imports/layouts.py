@@ -167,7 +167,8 @@ def _header_index(file: File, sample: list[Record]) -> int:
     def names_all(row: list[str]) -> bool:
         return used - {0} <= _filled(row)  # data frames leave their index unnamed
 
-    if len(used) <= 2 and names_all(first) and _stands_apart(sample):  # a title fills so few columns too
+    # With so few columns, a title could fill them all too.
+    if len(used) <= 2 and names_all(first) and _stands_apart(sample):
         raise _unclear(file, first_line, "this could be a title or the header.")
     is_ragged = len(_filled(first)) > 1 and len(sample) > 1 and len(first) == len(sample[1][1]) > max(used)
     index = next((index for index, (_, row) in enumerate(sample) if names_all(row)), 0)

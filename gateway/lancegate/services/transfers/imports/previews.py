@@ -27,7 +27,7 @@ class PreviewColumn:
 
 @dataclass(frozen=True)
 class Preview:
-    """With a ``problem`` it holds only the names that were found, so that their types can still be corrected."""
+    """With a ``problem``, it holds only the column names that were found, so that their types can be corrected."""
 
     columns: list[PreviewColumn]
     problem: InvalidInput | None = None

@@ -35,7 +35,7 @@ def holds_rows(file: File) -> bool:
 
 
 def is_text(name: str, options: ReadOptions) -> bool:
-    """Whether its start can be read without its end."""
+    """Whether the file is in a line-based text format, whose start can be parsed without the rest."""
     suffix = suffix_of(name)
     return suffix != "json" and _BY_SUFFIX.get(suffix, suffix in ("", "txt", "dat") and options.format) in _TEXT
 

@@ -9,7 +9,7 @@ NOT_AVAILABLE = ("n/a", "na", "#n/a", "null", "none", r"\n")  # in lower case; t
 # Digits that are a label: as a number they would lose a zero, a plus sign or their last digits.
 CODE = r"[-+]?0[0-9]+|\+[0-9]{7,}"
 LONG_INTEGER = r"[-+]?[0-9]{16,}"
-MANY_DIGITS = r"[^0-9]*(?:[0-9][^0-9eE]*){16}.*"  # a float keeps any number of fewer
+MANY_DIGITS = r"[^0-9]*(?:[0-9][^0-9eE]*){16}.*"  # 16 or more digits; a float keeps any shorter number
 VECTOR = r"\[[-+0-9.eE\s]+(?:,[-+0-9.eE\s]+){7,}\]"
 
 GROUPING = " '\u2019\u00a0\u202f"
@@ -52,7 +52,7 @@ def fits_a_float(plain: str) -> bool:
         return True
     try:
         exact = Decimal(plain)
-    except ArithmeticError:  # an exponent beyond all reason
+    except ArithmeticError:  # the exponent is too large for Decimal
         return False
     digits = len("".join(map(str, exact.as_tuple().digits)).rstrip("0"))
     return Decimal(f"{nearest:.{max(digits - 1, 0)}e}") == exact

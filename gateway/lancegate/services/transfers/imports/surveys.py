@@ -73,7 +73,7 @@ class Survey:
         self.name, self._options = name, options
         self.field: pa.Field | None = None  # what typed files and JSON's nested values say
         self.has_schema = False
-        self.lengths: set[int] = set()  # of lists
+        self.lengths: set[int] = set()  # the lengths of the column's list values
         self.separators: set[str | None] = set()
         self.all_quoted = True
         self.filled = 0

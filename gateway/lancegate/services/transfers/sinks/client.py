@@ -15,7 +15,7 @@ REGISTRY_SECONDS = 10
 MAX_VALUE_LENGTH = 256 * 1024
 REGISTRY_URL, REGISTRY_LOGIN = "schema.registry.url", "basic.auth.user.info"
 SECRETS = ("sasl.password", "ssl.key.pem", "ssl.key.password", REGISTRY_LOGIN)
-# For each, the values that it takes, or none for any that librdkafka accepts.
+# Each setting's allowed values. An empty tuple allows any value that librdkafka accepts.
 SETTINGS: dict[str, tuple[str, ...]] = {
     "security.protocol": ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"),
     "sasl.mechanism": ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"),  # GSSAPI would run kinit
@@ -70,7 +70,7 @@ def check_source(brokers: Sequence[str], topic: str) -> None:
 
 
 def stored(given: Mapping[str, str], old: Mapping[str, str], *, same_brokers: bool) -> dict[str, str]:
-    """The settings to save. A secret that is given as it is shown stays as it was."""
+    """The settings to save. A secret that is given as the placeholder ``HIDDEN`` keeps its saved value."""
     driver()
     now, before = {**_DEFAULTS, **given}, {**_DEFAULTS, **old}
     same_route = same_brokers and all(now.get(name) == before.get(name) for name in _ROUTE)

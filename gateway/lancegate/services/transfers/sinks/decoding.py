@@ -17,9 +17,10 @@ from lancegate.core.json_text import parse_json
 from lancegate.services.transfers.sinks import client
 from lancegate.services.transfers.sinks.topics import Record
 
-_ID_BYTES = {b"\x00": 4, b"\x01": 16}  # by the first byte, with which no JSON text begins
+_ID_BYTES = {b"\x00": 4, b"\x01": 16}  # the schema id's length, by magic byte. No JSON text starts with either
 _NO_SUCH_SCHEMA = 40403
-_BY_ID_ALONE = {"subject.name.strategy": lambda *_: None}  # each record is read by its own schema, and by no subject's
+# Read each record by its own schema id, without looking up a subject.
+_BY_ID_ALONE = {"subject.name.strategy": lambda *_: None}
 
 
 class Decoder:
@@ -64,7 +65,7 @@ class Decoder:
 
     @functools.cached_property
     def _json(self) -> Any:
-        """The table judges the record. To validate it against its schema would fetch each URL that the schema names."""
+        """A deserializer that does not validate, which would fetch each URL in the schema. The table checks records."""
         from confluent_kafka.schema_registry.json_schema import JSONDeserializer
 
         return JSONDeserializer("{}", conf={"validate": False, **_BY_ID_ALONE}, json_decode=parse_json)
@@ -86,7 +87,7 @@ class Decoder:
 
     @contextmanager
     def _asking(self) -> Iterator[None]:
-        """The registry's own words are dropped, as the URL may lead to any server."""
+        """Translate Schema Registry's errors. Their text is dropped, as the URL may lead to any server."""
         import httpx2
         from confluent_kafka.schema_registry.error import SchemaRegistryError
 

@@ -56,7 +56,7 @@ def open_target(caller: Caller, sink: Sink, table_id: UUID, saved_name: str) -> 
 
 
 def still_ahead(dead: Mark, offsets: Mapping[str, int]) -> dict[str, list[int]]:
-    """The dead letters that reading on from these offsets would meet again."""
+    """The offsets of the dead letters already written that a reader resuming at ``offsets`` would see again."""
     listed = dead.note.get("ahead", {}).items()
     ahead = {partition: [each for each in own if each >= offsets.get(partition, 0)] for partition, own in listed}
     return {partition: own for partition, own in ahead.items() if own}
@@ -76,9 +76,9 @@ class Delivery:
         return dict(self._mark.note.get("offsets", {}))
 
     def tie_to(self, source: Source) -> None:
-        """Refuse another cluster or topic than the offsets came from.
+        """Refuse a cluster or topic other than the one that the offsets came from.
 
-        Offsets that have no recorded source get this one.
+        If no source is recorded for the offsets yet, record this one.
         """
         own = self._mark.note.get("source", {})
         for kind, known in own.items():
@@ -97,7 +97,7 @@ class Delivery:
 
     @log.attempting()
     def adopt(self, ranges: Mapping[str, tuple[int, int]]) -> None:
-        """Fix where partitions that are new to the sink begin. Only those that it finds first can begin at the end."""
+        """Record the start offsets of new partitions. Only those found in the first discovery can start at the end."""
         at_end = self._mark.note.get("from", self._sink.start_from) == Edge.LATEST
         starts = {partition: end if at_end else first for partition, (first, end) in ranges.items()}
         if starts.keys() - self.offsets.keys():
@@ -110,7 +110,7 @@ class Delivery:
         except (
             InvalidInput,
             committed_offsets.RepeatedKey,
-        ):  # Lance refused a value, or the schema or a key has just come
+        ):  # Lance refused a value, or the schema changed or a key appeared just now
             self._commit(records, positions, trial=True)
 
     @log.attempting()
@@ -188,7 +188,7 @@ class Delivery:
         )
 
     def _owner(self) -> Caller:
-        """Whoever has saved the sink last, if they may still have one."""
+        """The user who last saved the sink, as a caller. Raises if they may no longer manage sinks."""
         if (saved := Sink.objects.filter(id=self._sink.id).only("user", "user_id").first()) is None:
             raise committed_offsets.Superseded
         caller = owners.acting_as_owner(saved, WAY_IN)

@@ -124,7 +124,7 @@ def stop_sink(caller: Caller, name: str) -> Sink:
 
 
 def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapping[str, int] | None = None) -> Sink:
-    """Set where a stopped sink goes on: at one edge of every partition, or at these offsets of some."""
+    """Set where a stopped sink resumes: at the start or end of every partition, or at these offsets of some."""
     sink = to_manage(caller, Sink, name, "move the offsets of")
     if (to is None) == (offsets is None):
         raise InvalidInput("Give either to or offsets.")
@@ -141,7 +141,7 @@ def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapp
     mark, dead = _last_certain(table, sink), _last_certain(dead_table, sink)
     old = mark.note.get("offsets", {})
     new = {} if offsets is None else old | dict(offsets)
-    # Where it goes back, records are judged afresh, and the topic may be another one by the same name.
+    # A rewound partition forgets its dead letters: its records are checked again, and the topic may be a new one.
     ahead = {
         each: own for each, own in delivery.still_ahead(dead, old).items() if new.get(each, -1) >= old.get(each, 0)
     }
@@ -197,14 +197,14 @@ def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = 
         return named(Sink, sink.name)
     with taking(sink.name, "sink"):
         sink.save()
-        # From the start, so that a database restored from any backup knows where to look for the sink's commits.
+        # Saved at creation, so that a database restored from any backup knows where to look for the sink's commits.
         for each in (table, dead):
             sink.committed_offsets.create(table_id=each.id, version=each.version)
     return sink
 
 
 def _dead_letter_table(caller: Caller, sink: Sink, table: OpenTable, name: str | None) -> OpenTable:
-    """It is made if it is not there."""
+    """Open the sink's dead-letter table, creating it if needed."""
     if not name and sink.dead_letter_table_name:
         name = owners.name_now(sink.dead_letter_table_id) or sink.dead_letter_table_name
     ref = TableRef.parse(name) if name else replace(table.ref, name=f"{table.ref.name}_dead_letters")

@@ -50,7 +50,7 @@ class Runner(threading.Thread):
             self.stopping.wait(STANDBY_SECONDS)
 
     def report(self) -> None:
-        """Called from another thread, so that a long commit does not pass for a runner that is gone."""
+        """Save a heartbeat. Another thread calls this, so that a long commit is not mistaken for a dead runner."""
         with self._reporting:
             if self._leads:
                 self._save(timezone.now())
@@ -117,12 +117,12 @@ class Runner(threading.Thread):
                 due_at = due_at or time.monotonic() + self.sink.commit_seconds
                 is_full = len(records) >= self.sink.commit_rows or size >= settings.SINK_BUFFER_BYTES
                 if is_last or is_full or time.monotonic() >= due_at:
-                    delivery.tie_to(topic.source())  # after reading, so that it vouches for all that was read
+                    delivery.tie_to(topic.source())  # checked after reading, so that it covers all that was read
                     delivery.commit(records, topic.positions)
                     records, size, due_at = [], 0, None
             if topic.failure is not None:
                 raise topic.failure
-            # An error stands until what was waiting has been committed.
+            # An error is cleared only once the buffered records have been committed.
             if is_reachable and due_at is None and (arrived or not self._is_behind(topic)):
                 self._recover()
             if is_last:
@@ -132,7 +132,7 @@ class Runner(threading.Thread):
         return any(self._ends.get(partition, 0) > position for partition, position in topic.positions.items())
 
     def _take_new_partitions(self, topic: Topic, delivery: Delivery) -> list[Record]:
-        """Begin to read them. Returns a dead letter for each run of offsets that has to be skipped."""
+        """Start reading any new partitions. Returns a dead letter for each range of offsets that has to be skipped."""
         if not (ranges := topic.new_partitions()):
             return []
         self._ends = self._ends | {partition: end for partition, (_, end) in ranges.items()}

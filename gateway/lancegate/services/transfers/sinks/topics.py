@@ -29,7 +29,7 @@ Source = dict[str, str]  # the ids of the "cluster" and of the "topic", as far a
 
 
 class BrokerTrouble(Unavailable):
-    """librdkafka goes on trying by itself."""
+    """A broker error that librdkafka keeps retrying by itself."""
 
 
 class Topic:
@@ -38,7 +38,7 @@ class Topic:
     def __init__(self, sink: Sink) -> None:
         self._name, self._kafka, self._cause = sink.topic, client.driver(), ""
         self.positions: dict[str, int] = {}
-        self.failure: Conflict | None = None  # after which nothing more is read
+        self.failure: Conflict | None = None  # once it is set, nothing more is read
         own = {"bootstrap.servers": ",".join(sink.brokers), "error_cb": self._note_cause}
         self._consumer = client.consumer(sink.client, own)
         self._admin = client.admin(sink.client, {"bootstrap.servers": own["bootstrap.servers"]})
@@ -48,7 +48,7 @@ class Topic:
         del self._admin
 
     def source(self) -> Source:
-        """What the topic's name stands for now. librdkafka would read on from the same offsets in whatever it is."""
+        """The current cluster and topic ids. If either were replaced, librdkafka would read on at the same offsets."""
         with self._asking():
             cluster, topic_id = self._metadata(), None
             if cluster.controller_id in cluster.brokers:  # librdkafka asks no other broker
