@@ -31,7 +31,7 @@ _DISK_FULL = re.compile(r"(?:No space left on device|Disk quota exceeded) \(os e
 _STORE_DOWN = re.compile(
     r"Generic S3 error.*(?:HTTP error|status code: (?:5|429)|timed out|error (?:sending|decoding|reading))", re.DOTALL
 )
-# Lance has no error types, only text, and that quotes cells, literals and column names. These begin such a part.
+# Lance's errors are only text, which may quote cells, literals and column names. These patterns start such a quote.
 _EVALUATION = (
     r"(?:Cast|Parser|Compute|Invalid argument|(?<!Query )Execution|Json|Csv) error: |Arithmetic overflow: "
     r"|Error applying filter expression|Error parsing statement|['\"`]"
@@ -41,7 +41,7 @@ _INPUT = re.compile(
     rf"{_EVALUATION}|Schema error: |Error during planning: |Error resolving filter"
     r"|Invalid user input: (?!Invalid user input: |LanceError\(|External error: )"
 )
-# What follows one of these is the store's own account, in which paths may be quoted.
+# What follows one of these is the store's own message, in which paths may be quoted.
 _FROM_STORE = re.compile(r"Generic (?:S3|LocalFileSystem|N/A) error")
 
 

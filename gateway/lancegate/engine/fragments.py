@@ -20,9 +20,9 @@ NO_ROWS: Numbers = np.empty(0, np.uint64)
 
 
 class Contents(NamedTuple):
-    """Equal in two versions only if a filter passes the same rows of the fragment in both."""
+    """A fragment's state. It is equal in two versions only if a filter passes the same rows of the fragment in both."""
 
-    columns: Hashable  # a rename changes what a filter means, and no file
+    columns: Hashable  # included because a rename changes what a filter means, but changes no file
     physical_rows: int | None
     size: int
     files: Hashable
@@ -50,7 +50,7 @@ def row_counts(snapshot: Snapshot) -> dict[int, int]:
 
 
 def scan_options(snapshot: Snapshot, fragment_ids: Iterable[int]) -> dict[str, Any]:
-    """For ``scans.read``: only these fragments, and not so far ahead of a slow reader as Lance would go."""
+    """Options for ``scans.read`` that read only these fragments, with less read-ahead than Lance's default."""
     fragments = [LanceFragment(snapshot.dataset, number) for number in fragment_ids]
     return {"fragments": fragments, "io_buffer_size": 256 * 2**20, "fragment_readahead": 2, "batch_readahead": 4}
 
@@ -65,7 +65,7 @@ def paths(fragment: FragmentMetadata) -> set[str]:
 
 
 def size(fragment: FragmentMetadata) -> int:
-    """Of its data files, without the blobs beside them. Old releases recorded no sizes."""
+    """The bytes in the fragment's data files, without the blobs beside them. Old releases recorded no sizes."""
     return sum(file.file_size_bytes or 0 for file in fragment.files)
 
 
@@ -74,7 +74,7 @@ def overlays(fragment: FragmentMetadata) -> tuple[str, ...]:
 
 
 def deletions(fragment: FragmentMetadata) -> tuple[int, int, int] | None:
-    """Equal for two fragments with the same files when the same rows are deleted."""
+    """Identifies the deletion file. It is equal for two fragments with the same files and the same deleted rows."""
     file = fragment.deletion_file
     return None if file is None else (file.read_version, file.id, file.num_deleted_rows)
 
@@ -108,7 +108,7 @@ def without(numbers: Numbers, others: Numbers) -> Numbers:
 
 
 def is_among(values: npt.NDArray[Any], ordered: npt.NDArray[Any]) -> npt.NDArray[np.bool_]:
-    """As ``np.isin``, for a sorted array that is asked many times."""
+    """As ``np.isin``, but by binary search in a sorted array, for one that is searched many times."""
     if not len(ordered):
         return np.zeros(len(values), bool)
     return np.asarray(ordered[np.minimum(ordered.searchsorted(values), len(ordered) - 1)] == values)
@@ -126,7 +126,7 @@ def fields_by_id(snapshot: Snapshot) -> dict[int, pa.Field]:
 
 
 def next_fragment_id(snapshot: Snapshot) -> int:
-    """Above every id that was ever used: an index may still name a fragment that is long gone."""
+    """An id above every fragment id ever used, because an index may still name a fragment that is long gone."""
     highest = manifests.max_fragment_id(snapshot.dataset)
     return max([highest, *(fragment.id for fragment in of(snapshot))]) + 1
 

@@ -46,7 +46,7 @@ class Snapshot:
         self.dataset = main if self.branch is None and version is None else self._check_out(main, version)
         self.version: int = self.dataset.version
         self.root = paths.branch_root(location.uri, self.branch)
-        self.files = location.at(self.root).files  # those of its branch
+        self.files = location.at(self.root).files  # the files under its branch's root
         self.manifests = freshness.manifest_marks(location.at(self.root), self.version)
         if at.is_pinned:
             self._watch.pin(self.manifests)
@@ -69,7 +69,7 @@ class Snapshot:
         return branch, version
 
     def _check_out(self, main: lance.LanceDataset, version: int | None) -> lance.LanceDataset:
-        # Asked of storage, as Lance's cache would go on serving a version that was cleaned up.
+        # Check storage itself, as Lance's cache would go on serving a version that was cleaned up.
         root = self.location.at(paths.branch_root(self.location.uri, self.branch))
         if version is not None and not freshness.manifest_marks(root, version):
             raise VersionNotFound(f"There is no version {version}.")
@@ -87,7 +87,7 @@ class Snapshot:
         return self.dataset.checkout_version((self.branch, version))
 
     def versions(self) -> list[int]:
-        """Those that are left on its branch, oldest first, with any that are newer than itself. No manifest is read."""
+        """The versions left on its branch, oldest first, including any newer than this one. No manifest is read."""
         with translated():
             return sorted(entry["version"] for entry in self.dataset.version_refs())
 
@@ -112,7 +112,7 @@ class Snapshot:
 
     def is_current(self) -> bool:
         """Whether opening the same point in history now would give these very rows. It never waits for a store: on S3
-        it vouches for the last moments only, and never for fresh rows."""
+        it relies on a recent check, and is always False for a table with a MemWAL."""
         if not self._watch.holds_now(self._resolves_alike):
             return False
         return self._fresh is None or (self.location.s3 is None and self._fresh.is_current())
@@ -126,7 +126,7 @@ class Snapshot:
                 return (tag["branch"], tag["version"]) == (self.branch, self.version)
             if self.at.version is not None:
                 return True
-            # Asking Lance lists every version, which is too dear for each request while commits keep coming.
+            # Lance lists every version to answer, which is too costly for each request while commits keep coming.
             return (
                 self.dataset.latest_version == self.version if is_final else not freshness.has_successor(self.manifests)
             )
@@ -146,7 +146,7 @@ class Snapshots:
         self._cache_sizes = index_cache_bytes, metadata_cache_bytes
         self._session = lance.Session(*self._cache_sizes)
         self._open: LRUCache[tuple[Location, At], Snapshot] = LRUCache(OPEN_SNAPSHOTS)
-        self._last_seen: dict[str, dict[str, freshness.Marks]] = {}  # table, then branch: its newest manifest
+        self._last_seen: dict[str, dict[str, freshness.Marks]] = {}  # newest manifest, by table and then by branch
         self._lock = threading.Lock()
 
     def get(self, location: Location, at: At) -> Snapshot:
@@ -162,7 +162,7 @@ class Snapshots:
         return snapshot
 
     def _session_for(self, location: Location) -> lance.Session:
-        """Lance caches by path and number, so a table or branch that was made again must not meet its old cache."""
+        """The shared session. Lance caches by path and version, so a recreated table or branch forces a new one."""
         with self._lock:
             seen = list(self._last_seen.get(location.uri, {}).values())
         if not all(freshness.are_unchanged(location, marks) for marks in seen):

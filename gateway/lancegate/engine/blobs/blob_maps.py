@@ -24,7 +24,7 @@ from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 
 MAX_ROWS = 4_000_000  # in all the maps of a process
-# A map is paid for by lookups, so that keeping it at worst doubles their work. The unit is one row mapped.
+# Lookups earn the credit that a map's upkeep spends, so it at worst doubles their work. The unit is one row mapped.
 WORTH_OF_A_LOOKUP = 10_000
 COST_OF_STARTING = 8 * WORTH_OF_A_LOOKUP
 COST_OF_LISTING_A_FRAGMENT = 100
@@ -67,7 +67,7 @@ class _Part:
         return self if kept.all() else _Part(self.hashes[kept], self.rows.filter(kept))
 
     def with_hashes(self, wanted: set[int]) -> pa.RecordBatch | None:
-        """NumPy's own search would let go of the interpreter lock, and getting it back takes longer than this."""
+        """The rows with these hashes. It uses bisect: NumPy's search releases the GIL, which takes longer to regain."""
         hashes, found = self.hashes.data, []
         for each in wanted:
             at = bisect_left(hashes, each)
@@ -83,7 +83,7 @@ class _Map:
         self.lock = threading.Lock()
         self._parts: list[_Part] = []  # each at most half the size of the one before
         self._mapped: dict[int, fragments.Contents] = {}  # each fragment's files, as they were when it was read
-        self._wanted: dict[int, fragments.Contents] = {}  # and as they are in the newest snapshot
+        self._wanted: dict[int, fragments.Contents] = {}  # each fragment's files in the newest snapshot
         self._serial = -1
         self._rows_to_read = 0
         self._credit = -COST_OF_STARTING
@@ -99,7 +99,7 @@ class _Map:
                 self._compare(snapshot)
             if snapshot.serial == self._serial and self._mapped is not self._wanted and self._pays(self._rows_to_read):
                 self._catch_up(snapshot)
-        except LancegateError:  # it is too large, or the filter fails on a row that no lookup would touch
+        except LancegateError:  # the map is too large, or the filter fails on a row that no lookup would touch
             self._parts, self._mapped, self._serial, self._credit = [], {}, -1, -COST_OF_FAILING
         return self._parts if snapshot.serial == self._serial and self._mapped is self._wanted else None
 
@@ -154,7 +154,7 @@ def look_up(snapshot: Snapshot, cells: Cells, values: Collection[Hashable]) -> l
     name = (snapshot.location, snapshot.at, cells)
     with _lock:
         known = _maps.get(name) or _maps.setdefault(name, _Map(cells))
-    if not known.lock.acquire(timeout=0.05):  # it is being built, and a scan is quicker than the wait
+    if not known.lock.acquire(timeout=0.05):  # the map is being built, and a scan is quicker than waiting
         return None
     try:
         parts = known.parts_for(snapshot)

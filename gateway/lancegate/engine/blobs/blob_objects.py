@@ -28,7 +28,7 @@ class ObjectSpan:
     identity: str
     etag: str | None = None
     blocks: TableBlocks | None = None
-    block: int | None = BLOCK  # the size of the object's blocks. With None, the blob is kept alone, as one block
+    block: int | None = BLOCK  # the cache's block size. With None, the blob is cached alone, as one block
     opens_at_once = True
 
     @property
@@ -39,7 +39,7 @@ class ObjectSpan:
         return ObjectReader(self)
 
     def fetch(self, offset: int, length: int, spare: int = 0) -> bytes:
-        """With up to ``spare`` bytes more, as far as the object has them."""
+        """Reads the range from S3, and up to ``spare`` more bytes if the object has them."""
         files, start = S3Files(self.uri, self.access), self.start + offset
         if self.etag:
             data = files.read_range("", start, length, mark=self.etag)
@@ -50,7 +50,7 @@ class ObjectSpan:
         return data
 
     def _blocks_of(self, offset: int, length: int) -> list[tuple[int, int]]:
-        """Where each starts, counted from the blob's first byte, and its size."""
+        """The start and size of each block that the range touches. Starts count from the blob's first byte."""
         if (size := self.block) is None:
             return [(0, self.size)]
         return [(at, size) for at in range(offset - (self.start + offset) % size, offset + length, size)]
@@ -72,16 +72,16 @@ class ObjectSpan:
         return b"".join(parts)
 
     def read(self, offset: int, length: int) -> bytes:
-        """From the cache, or else by one request for the whole blocks, which are then kept."""
+        """Reads from the cache. On a miss it fetches the whole blocks in one request, and caches them."""
         if self.blocks is None or not length:
             return self.fetch(offset, length)
         if (data := self.cached(offset, length, may_wait=True)) is not None:
             return data
-        if length > ONE_READ and self.size > self.blocks.cache.most_bytes // 4:  # it would push all others out
+        if length > ONE_READ and self.size > self.blocks.cache.most_bytes // 4:  # it would evict all others
             return self.fetch(offset, length)
         blocks, end = self._blocks_of(offset, length), offset + length
         (first, size), last = blocks[0], blocks[-1][0]
-        if first < last and self.size < size:  # a neighbour may have brought either block
+        if first < last and self.size < size:  # a neighbouring blob's read may have cached either block
             return self.read(offset, last - offset) + self.read(last, end - last)
         with self.blocks.cache.fetch_lock(self.blocks.path(self.uri, self.start + first, size)):
             if (data := self.cached(offset, length, may_wait=True)) is not None:
@@ -95,7 +95,7 @@ class ObjectSpan:
 
 @dataclass(frozen=True, slots=True)
 class ExternalObject(ObjectSpan):
-    """Part of an object that a row only points to. It is never cached, and each read holds it to its ``etag``."""
+    """Part of an object that a row only points to. It is never cached, and a read fails if its ``etag`` has changed."""
 
 
 class ObjectReader:
@@ -116,7 +116,7 @@ class ObjectReader:
             self._start, self._held = offset, self._span.read(offset, length)
             return self._held
         held = self._held[offset - self._start :]
-        if coming is not None and not coming.cancel():  # one that has not begun may be queued behind a slow store
+        if coming is not None and not coming.cancel():  # a fetch not yet begun may be queued behind a slow store
             held += coming.result()
         if len(held) < length:
             held += self._fetch_window(offset + len(held), length - len(held))
@@ -147,7 +147,7 @@ class ObjectReader:
 def vetted_object(uri: str, start: int, size: int, bases: Sequence[str], access: S3Access | None) -> ExternalObject:
     """The object at ``uri``, if it is under one of the bases. A size of 0 means the rest of the object."""
     plain = from_lance(uri) or ""
-    # Stores and proxies differ on what these mean, so a key that holds one might lead anywhere.
+    # Stores and proxies interpret these segments and characters differently, so a key with one might lead anywhere.
     is_plain = not {"", ".", ".."} & set(plain.split("/")[2:]) and plain.isprintable() and "\\" not in plain
     is_whole_url = not {"?", "#"} & set(uri)
     if access is None or not (is_plain and is_whole_url) or not any(plain.startswith(f"{base}/") for base in bases):

@@ -30,7 +30,7 @@ def expect_whole(sources: Iterable[Source | None]) -> None:
 
 
 def pieces(sources: Sequence[Source | None], piece_bytes: int) -> Iterator[bytes]:
-    """Blobs in files come in pieces of ``piece_bytes``, and others one by one."""
+    """Yields the bytes in pieces of ``piece_bytes`` if every blob is a ``FileSpan``, and otherwise blob by blob."""
     filled = [each for each in sources if each is not None and each.size]
     spans = [each for each in filled if isinstance(each, FileSpan)]
     with _blaming_the_table():
@@ -78,7 +78,7 @@ class _Spans(io.RawIOBase):
 
 
 def _one_by_one(sources: Sequence[Source], bytes_at_once: int) -> Iterator[bytes]:
-    """Each blob in a store costs a round trip, so those are read side by side."""
+    """Yields each blob's bytes. Blobs in a store cost a round trip each, so they are read in parallel."""
     are_near = all(isinstance(source, FileSpan | InMemory) for source in sources)
     start, size = 0, 0
     for end, source in enumerate(sources, 1):

@@ -35,7 +35,7 @@ class Source(Protocol):
 
     @property
     def identity(self) -> str:
-        """The same text means the same bytes."""
+        """A string that two sources share only if their bytes are the same."""
 
     @property
     def opens_at_once(self) -> bool:

@@ -18,13 +18,14 @@ from weakref import WeakValueDictionary
 from lancegate.engine.blobs.local_reads import read_if_in_memory
 
 BLOCK, LARGE_BLOCK = 2**18, 2**20
-FETCH_WAIT_SECONDS = 0.5  # beyond that the store is slow, and its gate must see each call
+FETCH_WAIT_SECONDS = 0.5  # a longer wait means that the store is slow, and its gate must then see each call
 LEAST_WEIGHT = 2**14  # a smaller block counts as this large, which bounds the number of files
-FREE_BYTES = 2**30  # of the disk, which the database may need
+FREE_BYTES = 2**30  # disk space to leave free, as the database may need it
 
 
 class BlockCache:
-    """Each process trims it whenever it has added a sixteenth of ``most_bytes``, so it may be over by that much."""
+    """An LRU cache on disk. Each process trims it whenever it has added a sixteenth of ``most_bytes``, so the cache may
+    be over its limit by that much."""
 
     def __init__(self, folder: Path, most_bytes: int) -> None:
         self.folder, self.most_bytes = folder, most_bytes
@@ -36,7 +37,7 @@ class BlockCache:
         return TableBlocks(self, f"{self.folder}/{name}")
 
     def keep_only(self, wanted_among: Callable[[list[str]], Collection[str]]) -> None:
-        """Delete the blocks of every other table."""
+        """Delete the blocks of every table that ``wanted_among`` does not pick from the cached tables' names."""
         with suppress(FileNotFoundError):
             if names := os.listdir(self.folder):
                 for name in set(names).difference(wanted_among(names)):
@@ -44,7 +45,7 @@ class BlockCache:
 
     @contextmanager
     def fetch_lock(self, path: str) -> Iterator[None]:
-        """Neighbours are often asked for together, and then one request serves them all."""
+        """Locks a block while it is fetched, so that one request serves concurrent reads of neighbouring blobs."""
         lock = self._fetching.setdefault(path, threading.Lock())
         is_held = lock.acquire(timeout=FETCH_WAIT_SECONDS)
         try:
@@ -60,7 +61,7 @@ class BlockCache:
         return self._allowance >= 0
 
     def trim(self) -> None:
-        """Delete the blocks that were used longest ago, as far as the file system tells, and allow new ones."""
+        """Evict the least recently used blocks, going by file times, and renew this process's allowance to add more."""
         self.folder.mkdir(0o700, exist_ok=True)
         blocks = []
         for table in os.listdir(self.folder):
@@ -79,7 +80,7 @@ class BlockCache:
         self._allowance = allowance if room >= 0 else 0
 
     def _trim_and_allow(self) -> None:
-        with suppress(OSError):  # nothing is added until it works
+        with suppress(OSError):  # nothing more is cached until a trim succeeds
             self.trim()
         self._trimming.release()
 
@@ -115,7 +116,7 @@ class TableBlocks:
                     os.makedirs(self.folder, 0o700)
                     self.write(path, data)
             return
-        with suppress(OSError):  # a draft that is left behind is trimmed as any block is
+        with suppress(OSError):  # a leftover draft is evicted like any block
             try:
                 is_whole = os.write(descriptor, data) == len(data)
             finally:

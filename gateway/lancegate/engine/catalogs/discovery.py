@@ -28,7 +28,7 @@ def find_tables(
 ) -> Iterator[tuple[Name, str]]:
     """Each table's name and its path from the root. Where two claim one name, the first holds it.
 
-    ``top`` is the namespace of those that lie directly in the root. The paths in ``besides`` are passed over.
+    ``top`` is the namespace of the tables that lie directly in the root. The paths in ``besides`` are skipped.
     """
     for name, path in _walk(root, (), besides):
         yield (name if len(name) > 1 else (top, *name)), path
@@ -98,8 +98,8 @@ def _walk(root: Location, namespace: Name, besides: Container[str]) -> Iterator[
 
 
 def _is_table(root: Location, path: str) -> bool:
-    """Each step must be listed under exactly this spelling, or a disk that ignores case would give one table many
-    names, and a deny would cover only one of them."""
+    """Whether a table is at this path, spelled exactly as on disk. Otherwise a disk that ignores case would give one
+    table many names, and a deny rule would cover only one of them."""
     steps = path.split("/")
     if {"", ".", ".."} & set(steps) or not has_versions(root / path):
         return False

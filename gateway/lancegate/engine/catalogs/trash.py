@@ -24,7 +24,7 @@ from lancegate.engine.writes import datasets
 
 logger = logging.getLogger(__name__)
 
-AT_ONCE = 4  # leaves most of a store's places to requests
+AT_ONCE = 4  # leaves most of a store's concurrency limit to user requests
 _BATCH = 32
 _RECORD = ".json"
 
@@ -37,7 +37,7 @@ class Slot:
         self._record, self._listing = f"{name}{_RECORD}", f"{name}.arriving"
 
     def prepare(self, origin: Location) -> None:
-        """Before anything changes: fail if the move cannot begin."""
+        """Checks that the move can begin, before anything changes. Then empties the slot and, on S3, lists files."""
         if origin.s3 is None and not all(os.access(each, os.W_OK) for each in (origin.uri, Path(origin.uri).parent)):
             raise InvalidInput("The server may not move the table's folder.")
         self.clear()
@@ -45,7 +45,8 @@ class Slot:
             self._list(origin)
 
     def take(self, origin: Location, seconds: float) -> bool:
-        """Whether all files have arrived. However few ``seconds`` are given, no table is left at the origin."""
+        """Moves the table here, and returns whether all files have arrived. The manifests move even with 0 ``seconds``,
+        so no table is left at the origin."""
         if not self.is_arriving():
             if self.folder.files.exists() or _renamed(origin, self.folder):
                 return True
@@ -69,7 +70,7 @@ class Slot:
         return bool(_manifests(origin).difference(self._left_at(origin)))
 
     def give_back(self, target: Location) -> bool:
-        """False if another table has been made there meanwhile. The slot is then as it was."""
+        """Moves the table to ``target``. Returns False, with the slot unchanged, if another table is there by now."""
         if target.files.exists() or not _renamed(self.folder, target):
             there = {path: facts.size for path, facts in target.files.walk()}
             lacking = [path for path, facts in self.folder.files.walk() if there.get(path) != facts.size]
@@ -83,7 +84,7 @@ class Slot:
             self._copy_to(target, history)
         try:
             self.clear()
-        except TableUnreadable as error:  # keys that may not delete must not keep a table in the trash
+        except TableUnreadable as error:  # credentials that cannot delete must not keep a table in the trash
             logger.warning("Cannot remove %s: %s", self.folder.uri, error.message)
         return True
 
@@ -98,7 +99,7 @@ class Slot:
         return not self.is_displaced_at(target)
 
     def is_arriving(self) -> bool:
-        """Whether files are being taken one by one."""
+        """Whether a file-by-file move into the trash has begun and not finished."""
         return self._trash.files.facts(self._listing) is not None
 
     def destroy(self, origin: Location) -> None:
@@ -138,7 +139,7 @@ class Slot:
 
 
 def records(trash: Location) -> Iterator[tuple[str, bytes]]:
-    """Each slot's name, and what it was described with."""
+    """Each slot's name, and the record that ``Slot.describe`` stored for it."""
     for name in trash.files.names():
         if name.endswith(_RECORD) and (content := trash.files.read(name)):
             yield name.removesuffix(_RECORD), content
@@ -161,7 +162,7 @@ def _each(act: Callable[[str], None], paths: Sequence[str]) -> None:
 
 
 def _renamed(source: Location, target: Location) -> bool:
-    """False if the files have to go one by one."""
+    """Tries to rename the folder. Returns False if the files must be moved one by one instead."""
     if source.s3 is not None:
         return False
     durable.make_folders(Path(target.uri).parent)
@@ -169,7 +170,7 @@ def _renamed(source: Location, target: Location) -> bool:
         with suppress(FileNotFoundError):
             durable.rename(source.uri, target.uri)
     except OSError as error:
-        if error.errno not in (errno.EXDEV, errno.EBUSY):  # it is on another disk, or is one
+        if error.errno not in (errno.EXDEV, errno.EBUSY):  # the folder is on another disk, or is a mount point
             raise
         return False
     return True

@@ -34,7 +34,7 @@ class Splitter:
         start = 0
         while start < len(text):
             found, step = _library(self).chunk_indices(text[start : start + window]), window
-            if start + window < len(text) and found and found[-1][0]:  # the last may go on, so it is split again
+            if start + window < len(text) and found and found[-1][0]:  # the last chunk may be cut off: split it again
                 step = found.pop()[0]
             yield from (chunk for _, chunk in found)
             start += step

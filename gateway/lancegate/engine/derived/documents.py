@@ -16,7 +16,7 @@ from lancegate.core.errors import InvalidInput
 
 _MEMORY_BYTES = 2 * 2**30
 _AT_ONCE = threading.Semaphore(2)
-_PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}%PDF-")  # web servers often put a mark or a blank line first
+_PDF = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}%PDF-")  # web servers often put a BOM or a blank line first
 _PAGE = re.compile(r"\s*<(?:!doctype html|\?xml|html)", re.IGNORECASE)
 _TAG = re.compile(r"\s*<(?:!--|[a-z][a-z0-9]*[\s>/])", re.IGNORECASE)
 _HEADING = re.compile(r"\n\r?\n#{1,6} ")  # Markdown may begin with a tag too, as for a logo
@@ -27,7 +27,7 @@ class _Reader:
         self.pipe, theirs = Pipe()
         with theirs:
             command = [sys.executable, "-P", "-m", __name__, str(theirs.fileno())]
-            environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # their stacks would count as memory
+            environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}  # thread stacks count against the memory limit
             self.child = subprocess.Popen(command, stdin=subprocess.PIPE, pass_fds=[theirs.fileno()], env=environment)
 
     def kill(self) -> None:
@@ -90,7 +90,7 @@ def _serve(pipe: Connection) -> None:
         document = pipe.recv_bytes()
         try:
             pipe.send(_read(document).encode(errors="replace").decode())
-        except Exception as error:  # each library has its own, and lets others through
+        except Exception as error:  # each library has its own exceptions, and lets others through
             reason = (str(error) or type(error).__name__)[:300].rstrip(".")
             pipe.send(InvalidInput(f"The document cannot be read: {reason}."))
 

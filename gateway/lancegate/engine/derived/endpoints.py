@@ -28,7 +28,7 @@ def _client() -> httpx.Client:
 
 
 def embed(spec: Spec, texts: Sequence[str], seconds: float) -> Floats:
-    """``seconds`` is for each batch, with its retries."""
+    """One vector for each text. ``seconds`` is the time limit for each batch, including its retries."""
     parts = []
     for batch in _batches([_truncated(spec, text) for text in texts]):
         reply = _post(spec, "embeddings", {"model": spec.model, "input": batch}, seconds)
@@ -48,7 +48,7 @@ def rerank(spec: Spec, query: str, texts: Sequence[str], seconds: float) -> Floa
 
 
 def _truncated(spec: Spec, text: str) -> str:
-    """OpenAI refuses an empty text."""
+    """Cuts the text to the model's limit. An empty text becomes a space, because OpenAI refuses it."""
     return text[: spec.max_tokens and spec.max_tokens * CHARACTERS_A_TOKEN] or " "
 
 

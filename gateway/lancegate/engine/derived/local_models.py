@@ -19,7 +19,7 @@ from lancegate.core.model_specs import EMBED, Spec
 from lancegate.engine.derived import model_files
 
 _BATCH_TOKENS = 2048  # which bounds the memory of one run. On a CPU, larger batches are no faster.
-_CHARACTERS_A_TOKEN = 32  # more than any text has: the rest of a long one need not even be split into tokens
+_CHARACTERS_A_TOKEN = 32  # more than any text averages, so a long text can be cut before it is tokenized
 
 
 class Runner:
@@ -29,7 +29,7 @@ class Runner:
         self._store = store
         self._loaded: LRUCache[object, tuple[Any, int]] = LRUCache(memory_bytes, getsizeof=lambda each: each[1])
         self._loading, self._looking = threading.Lock(), threading.Lock()
-        # A search has its own lane, so that it never waits behind a backfill.
+        # Searches have their own semaphore, so that they never wait behind a backfill.
         self._lanes = {True: threading.Semaphore(2), False: threading.Semaphore(1)}
 
     def install(self, asked: Spec, given: dict[str, Any]) -> Spec:
@@ -87,7 +87,7 @@ class Runner:
                 TextCrossEncoder.add_custom_model(name, **where)
                 model = TextCrossEncoder(name, **options)
             model.model.tokenizer.enable_truncation(spec.max_tokens)
-        except Exception as error:  # ONNX Runtime's and the tokenizer's have no family
+        except Exception as error:  # ONNX Runtime's and the tokenizer's exceptions have no common base class
             raise Unavailable(f"The model {spec.name!r} cannot be loaded: {str(error)[:300]}") from error
         return model, size
 
@@ -97,7 +97,7 @@ def _cut(spec: Spec, text: str) -> str:
 
 
 def _batches(spec: Spec, texts: Sequence[str], query: str = "") -> Iterator[tuple[list[int], list[str]]]:
-    """Texts of about the same length, as each is padded to the longest, with their places among all."""
+    """Yields batches as (indexes in ``texts``, texts), grouped by length, as each text is padded to the longest."""
     cut = [_cut(spec, text) for text in texts]
     tokens = [min((len(query) + len(text.encode())) // 4 + 4, spec.max_tokens or 1) for text in cut]
     order = sorted(range(len(cut)), key=tokens.__getitem__, reverse=True)

@@ -17,7 +17,7 @@ _RECORD = np.dtype([("content", DIGEST), ("number", np.uint64), ("is_right", np.
 
 
 class Matches(NamedTuple):
-    """Rows, by their numbers."""
+    """The numbers of the rows that are on one side only, and of the right side's rows that have a match."""
 
     left_only: Numbers
     right_only: Numbers
@@ -25,7 +25,7 @@ class Matches(NamedTuple):
 
 
 def match(left: Numbered, right: Numbered, at_most: int, folder: Path) -> Iterator[Matches]:
-    """The answer comes in parts, so that a caller need keep only what it wants. ``at_most`` counts both sides."""
+    """Yields the result in parts, so a caller need keep only what it wants. ``at_most`` counts both sides' rows."""
     with Piles(at_most, _RECORD, lambda records: records["content"], str(folder)) as piles:
         for is_right, side in enumerate((left, right)):
             for batch, numbers in side:

@@ -26,7 +26,7 @@ _WEIGHTS = ("onnx/model.onnx", "model.onnx")
 _BESIDE = (TOKENIZER, "tokenizer_config.json", "special_tokens_map.json", "config.json")
 _POOLINGS = {"mean_tokens": "mean", "cls_token": "cls", "lasttoken": "last_token"}
 _ASKING = "Represent this sentence for searching relevant passages: "
-# Families that name their prefixes only in prose: for a query, and for a document.
+# The query and document prefixes of model families that state them only in their documentation.
 _PREFIXES = {
     r"\be5-(small|base|large)(?!.*instruct)": ("query: ", "passage: "),
     r"\bbge-(small|base|large)-en": (_ASKING, ""),
@@ -49,7 +49,7 @@ def install(asked: Spec, given: dict[str, Any], store: Path) -> Spec:
 
 
 def folder_of(spec: Spec, store: Path) -> Path:
-    """Another machine, or a restored home, fetches the files when it first needs them."""
+    """The folder of the model's files. They are fetched if absent, as on another machine or in a restored home."""
     if not (store / spec.digest).is_dir():
         try:
             digest = _copy(_open(spec.source, spec.commit)[0], spec.file, store)
@@ -61,7 +61,7 @@ def folder_of(spec: Spec, store: Path) -> Path:
 
 
 def _open(source: str, commit: str | None) -> tuple[Fetch, str | None, str | None]:
-    """Also gives the commit, and the name of the model that this one was made from."""
+    """Returns a function that fetches the source's files, the commit, and the name of the model's base model."""
     if os.path.isabs(source):
         if not os.path.isdir(source):
             raise InvalidInput(f"The server has no folder {source}.", field="source")
@@ -74,7 +74,7 @@ def _open(source: str, commit: str | None) -> tuple[Fetch, str | None, str | Non
 
     try:
         found = huggingface_hub.model_info(source, revision=commit, timeout=30)
-    except Exception as error:  # the hub's own, and those of its HTTP client
+    except Exception as error:  # the hub's exceptions, and those of its HTTP client
         raise refusal(error) from error
     names = {each.rfilename for each in found.siblings or ()}
 
@@ -99,7 +99,7 @@ def _copy(fetch: Fetch, file: str, store: Path) -> str:
                 with shutil.copyfile(path, folder / name).open("rb") as copy:
                     digest.update(name.encode() + hashlib.file_digest(copy, "sha256").digest())
                     os.fsync(copy.fileno())
-        with suppress(OSError):  # it is there already
+        with suppress(OSError):  # the same files are already installed
             folder.rename(store / digest.hexdigest())
     return digest.hexdigest()
 

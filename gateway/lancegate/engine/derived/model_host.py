@@ -38,7 +38,7 @@ def store_of(home: Path) -> Path:
 
 
 def call(home: Path, memory_bytes: int, method: str, *arguments: Any) -> Any:
-    """One of the methods of ``local_models.Runner``."""
+    """Calls a method of ``local_models.Runner`` in the model process, which is started if necessary."""
     for _ in range(2):
         with suppress(*_GONE), _connect(home) or _start(home, memory_bytes) as connection:
             connection.send((method, arguments))
@@ -63,14 +63,14 @@ def _start(home: Path, memory_bytes: int) -> Connection:
     lifeline.hold(str(home))
     with open(os.open(_address_file(home), os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
-        if connection := _connect(home):  # another has started it meanwhile
+        if connection := _connect(home):  # another process has started it meanwhile
             return connection
         host = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(home), str(memory_bytes)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             env=os.environ | _QUIET,
-            start_new_session=True,  # a job or a statement may be killed with all that it has started
+            start_new_session=True,  # so it survives when a job or a statement is killed with all its children
         )
         assert host.stdout is not None
         with host.stdout:

@@ -19,7 +19,7 @@ from lancegate.engine.writes import edits, primary_keys, transactions
 
 
 def marks(snapshot: Snapshot, columns: Sequence[str], salt: bytes) -> Iterator[tuple[FragmentMetadata, str]]:
-    """Each fragment, with a mark that stays the same for as long as its values in these columns do."""
+    """Each fragment, with a hash that stays the same for as long as its values in these columns do."""
     fields = fragments.nested_fields(snapshot.dataset.lance_schema.field(quote_column(name)) for name in columns)
     ids = [field.id() for field in fields]
     for fragment in fragments.of(snapshot):
@@ -37,7 +37,7 @@ def is_written(snapshot: Snapshot, fragment: FragmentMetadata, column: str) -> b
 def rows_at(
     snapshot: Snapshot, fragment: FragmentMetadata, offsets: Numbers, columns: Sequence[str], at_once: int
 ) -> Iterator[pa.Table]:
-    """Those of these rows that are not deleted, in order, with their ids and addresses. Blobs are descriptors."""
+    """Reads the live rows at these offsets, in order, with their ids and addresses. Blobs come as descriptors."""
     live = fragments.live_rows(snapshot, fragment)
     wanted = live.filter(np.isin(fragments.offsets_of(live[ADDRESS]), offsets))
     for places in edits.in_slices(wanted.combine_chunks().to_batches(), at_once):
@@ -55,14 +55,14 @@ def passing(snapshot: Snapshot, fragment: FragmentMetadata, where: str | None) -
 
 
 def put_in_place(snapshot: Snapshot, new: str, old: pa.Field, author: str) -> int:
-    """In one commit, drop the column of ``old``'s name, and give ``new`` its name, its place and that metadata."""
+    """In one commit, drop the column ``old`` and give the column ``new`` its name, position and metadata."""
     schema = internals.with_column_in_place(snapshot.dataset, new, old.name, old.metadata or {})
     transaction = lance.Transaction(snapshot.version, lance.LanceOperation.Project(schema))
     return transactions.commit(snapshot.own_dataset(), transaction, author)
 
 
 def by_key(snapshot: Snapshot, wanted: pa.Table, column: str) -> pa.Array:
-    """For each of these primary keys, the value in its row, fresh rows too. Null if none is quick to find."""
+    """The column's value for each primary key, fresh rows included. Null where no row has it or lookups are slow."""
     key, kind = wanted.schema.field(0), snapshot.schema.field(column).type
     if not primary_keys.can_be_looked_up(key) or wanted[0].null_count:
         return pa.nulls(len(wanted), kind)

@@ -23,9 +23,9 @@ from lancegate.engine.format.histories import History, Member, Piece, Version
 class Derived:
     """The family's first table is a materialized view, whose rows may no longer resemble those that they come from.
 
-    So all go that no tag, branch or clone needs. Of the rest go those that its refresh has removed ``since`` a version,
-    and those that hold or mention an erased value. Without ``since`` it could not be refreshed, and is emptied if it
-    can be.
+    So every row that no tag, branch or clone needs is erased. A needed row is erased if a refresh removed it after
+    version ``since``, or if it holds or mentions an erased value. If ``since`` is None, the view could not be
+    refreshed, and is emptied if possible.
     """
 
     since: int | None
@@ -48,8 +48,8 @@ class Family:
         self._history, self._search = History(), Search(wanted, on_progress, needs_all=derived is not None)
         self.rewriter = Rewriter(journal, values, spool_folder, on_progress)
         self._hidden: dict[str, bool] = {}  # by data file: whether a column that no version reads holds a match
-        self._checked_texts: set[str] = set()  # texts that are known to be, or not to be, the erased rows' alone
-        # Of the latest plan.
+        self._checked_texts: set[str] = set()  # texts already checked for whether a remaining row holds them too
+        # What the latest call of ``plan`` found.
         self.rows = self.changed_since = 0
         self.external: set[str] = set()
         self.cells: set[tuple[pa.Field, Hashable]] = set()
@@ -79,7 +79,7 @@ class Family:
         return plan
 
     def _matches(self, piece: Piece) -> set[int]:
-        """A row that has been erased may match by its blanks, or by the cells that a remaining row still uses."""
+        """The offsets to erase. Rows already erased are left out: their blanks, or cells still in use, may match."""
         found = self._search.matches(piece)
         if self._derived:
             found.update(self._search.holding(piece, self._values.texts))
@@ -105,11 +105,11 @@ class Family:
                     matches[piece] |= offsets
         if any(each.is_needed for each in self._history.versions):
             self._add_mentions(matches, versions[-1])
-        for fragment in versions[-1].fragments:  # the query has just given these
+        for fragment in versions[-1].fragments:  # the view's refresh has just produced these rows
             matches[fragment.piece] -= fragment.live(matches[fragment.piece])
 
     def _add_mentions(self, matches: Rows, refreshed: Version) -> None:
-        """A text that the query no longer gives anywhere came from an erased row, whatever was put around it."""
+        """Add the rows that mention an erased text, even inside longer text, that the refreshed view no longer has."""
         texts, given = self._values.telling, set[str]()
         for fragment in refreshed.fragments:
             found = self._search.mentioning(fragment.piece, texts)

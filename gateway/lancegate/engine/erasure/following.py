@@ -25,7 +25,7 @@ Place = tuple[Piece, int]
 @dataclass
 class Followed:
     rows: Rows = field(default_factory=lambda: defaultdict(set))
-    outdated: set[Place] = field(default_factory=set)  # those among them whose row lives on
+    outdated: set[Place] = field(default_factory=set)  # the erased states whose row survives in a later state
     marks: dict[Piece, dict[int, Marks]] = field(default_factory=lambda: defaultdict(dict))
 
 
@@ -75,7 +75,7 @@ class _Follower:
 
     def _identify(self) -> None:
         """Give the rows that are known their keys and ids, and find all others that have these."""
-        sought: dict[str, set[Hashable]] = defaultdict(set)  # by column. Of a key, only the first is looked up
+        sought: dict[str, set[Hashable]] = defaultdict(set)  # by column; only a key's first column is looked up
         known: Marks = set()
         for piece, marks in self._marks.items():
             offsets = np.array(sorted(marks), np.uint64)
@@ -99,7 +99,7 @@ class _Follower:
                     self._marks[piece][offset].add(mark)
 
     def _decide(self, present: list[Fragment], going: Marks, staying: Marks) -> list[Place]:
-        """Choose one version's rows to erase, by its descendants' marks. Returns those whose past goes too."""
+        """Choose one version's rows to erase, by its descendants' marks. Returns the rows to follow further back."""
         live = [(each.piece, offset) for each in present for offset in each.live(self._marks[each.piece])]
         counts = Counter(mark for piece, offset in live for mark in self._marks[piece][offset])
         self._repeated |= {mark for mark, count in counts.items() if count > 1}
@@ -123,7 +123,7 @@ class _Follower:
         return followed
 
     def _step_back(self, version: Version, rows: list[Place], going: Marks) -> None:
-        """With no key and no stable id, a row that a commit moved is the one that went with the same other values."""
+        """Links rows that the commit moved, and that have no key or stable id, to the parent's by unchanged values."""
         parent = version.parent
         if parent is None or not rows or parent.line is not version.line or not version.follows_parent:
             return
@@ -132,7 +132,7 @@ class _Follower:
         if not came:
             return
         changed = stored_manifests.updated_fields(version.transaction)
-        if stored_manifests.is_compaction(version.transaction):  # the earlier states of a match have matched too
+        if stored_manifests.is_compaction(version.transaction):  # a matching row also matched before the compaction
             came, changed = [(piece, at) for piece, at in came if at not in self._matches.get(piece, ())], ()
         if changed is None or not came:
             return
@@ -167,7 +167,7 @@ class _Follower:
 
 
 def went(version: Version) -> Rows:
-    """The rows of its parent that it has deleted or moved."""
+    """The offsets of the parent version's rows that this version deleted or moved, by piece."""
     assert version.parent is not None
     now = {each.message.id: each for each in version.fragments}
     found: Rows = {}
@@ -197,7 +197,7 @@ def _groups(history: History) -> dict[Piece, list[Piece]]:
 
 
 def count(found: Followed, search: Search, places: Iterator[Place]) -> int:
-    """How many different rows these are states of."""
+    """Counts the distinct rows at these places. Several states of one row count once."""
     seen: Marks = set()
     total = 0
     for piece, offset in places:

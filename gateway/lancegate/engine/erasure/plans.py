@@ -22,7 +22,7 @@ class Rewrite:
 
 
 class Plan:
-    """``rows`` are the stored rows to erase. A version in which one is live goes, unless something needs it."""
+    """``rows`` are the stored rows to erase. A version in which one is live is removed, unless needed or a head."""
 
     def __init__(self, history: History, rows: Rows, expendable: Collection[Version]) -> None:
         self.history, self.rows = history, {piece: offsets for piece, offsets in rows.items() if offsets}
@@ -42,7 +42,7 @@ class Plan:
 
     @cached_property
     def fragments(self) -> dict[Fragment, Version]:
-        """Those that stay, each with the oldest version that has it."""
+        """The fragments of the kept versions, each with the oldest kept version that has it."""
         found: dict[Fragment, Version] = {}
         for version in self.kept:
             for fragment in version.fragments:
@@ -58,7 +58,8 @@ class Plan:
         return dict(found)
 
     def choose_files(self, holding: Collection[str]) -> None:
-        """``holding`` have a value outside any row's cells. A cell that a remaining row also uses stays."""
+        """Chooses the data files to rewrite. ``holding`` names those with an erased value outside any row's cells. A
+        cell that a remaining row also uses is not blanked."""
         marked: dict[str, set[int]] = defaultdict(set, {name: set() for name in holding})
         for piece, offsets in self.rows.items():
             for name in piece.names:
@@ -81,12 +82,13 @@ class Plan:
 
     @cached_property
     def touched(self) -> set[Version]:
-        """The versions that stay with other files."""
+        """The kept versions in which some fragment gets new data files or a new deletion file."""
         changing = set(filter(self.changes, self.fragments))
         return {version for version in self.kept if not changing.isdisjoint(version.fragments)}
 
     def choose_indexes(self, known_clean: Collection[str], *, trusts_history: bool) -> None:
-        """An index keeps values whose rows are long gone. It is clean if no version up to its own held the rows."""
+        """Finds the stale index segments. An index keeps the values of rows that are long gone, so it is clean only if
+        no version up to its own held the erased rows."""
         untainted: set[Version] = set()
         for version in self.history.versions if trusts_history else ():
             is_whole = version.number == 1 if version.parent is None else version.follows_parent
@@ -97,12 +99,12 @@ class Plan:
         self.stale_indexes = _segments(self.kept) - self.clean_indexes
 
     def stale_in(self, version: Version) -> list[str]:
-        """The names of its indexes that must be built anew."""
+        """The names of the version's indexes that must be rebuilt."""
         stale = (each for each in version.manifest.indexes if stored_manifests.index_id(each) in self.stale_indexes)
         return list(dict.fromkeys(each.name for each in stale))
 
     def place_of(self, version: Version, file: Any) -> Location:
-        """Where the replacement goes: beside the file, or with the version if that lies in another table."""
+        """Where the file's replacement goes: beside it, or in the version's own root if it lies outside the family."""
         return self._roots.get(version.home_of(file) or "", version.line.root)
 
     def is_foreign(self, version: Version, file: Any) -> bool:

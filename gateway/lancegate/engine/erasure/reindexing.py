@@ -27,7 +27,7 @@ def describe(version: Version) -> dict[str, Any]:
 
 
 def build(version: Version, fragments: list[bytes], old: Any, on_progress: Callable[[], None]) -> Any:
-    """What the manifest lists for the new index. None if Lance cannot build it, as on too few rows."""
+    """Builds the index and returns its manifest entry. None if Lance cannot build it, as on too few rows."""
     with translated(TableUnreadable):
         dataset = version.open(fragments)
     on_progress()

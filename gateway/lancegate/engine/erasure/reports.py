@@ -39,7 +39,7 @@ def by_line(versions: Iterable[Version]) -> dict[str, list[int]]:
 
 
 def merged(earlier: Any, later: Any) -> Any:
-    """A later search, as after a crash, finds only what is left."""
+    """Combines two reports, because a later search, as after a crash, finds only what is left."""
     if isinstance(earlier, dict) and isinstance(later, dict):
         return {name: merged(earlier.get(name), later.get(name)) for name in (*earlier, *later)}
     if earlier is None or later is None:

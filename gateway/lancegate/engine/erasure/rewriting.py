@@ -33,9 +33,9 @@ class Journal:
     files: dict[str, str] = field(default_factory=dict)  # each new data file's entry, by a digest of what it holds
     blanked: dict[str, list[int]] = field(default_factory=dict)  # offsets, by the name of a new data file
     clean_indexes: list[str] = field(default_factory=list)
-    obsolete: list[str] = field(default_factory=list)  # what goes once no version names it
-    managed: list[str] = field(default_factory=list)  # files of managed blobs that held an erased one
-    heads: dict[str, list[int]] = field(default_factory=dict)  # by line: the number, and how many rows it has lost
+    obsolete: list[str] = field(default_factory=list)  # files to delete once no version names them
+    managed: list[str] = field(default_factory=list)  # files of managed blobs that held an erased blob
+    heads: dict[str, list[int]] = field(default_factory=dict)  # by line: the head's version number and rows lost
 
 
 class Rewriter:
@@ -50,13 +50,13 @@ class Rewriter:
         self.dropped_indexes: list[tuple[Version, str]] = []
 
     def write_files(self, plan: Plan) -> None:
-        """Those that an earlier plan had written are used again."""
+        """Writes the plan's new data files, deletion files and indexes, reusing any that an earlier plan wrote."""
         self._entries = {name: self._data_file(plan, name, each) for name, each in plan.rewrites.items()}
         self._fragments = {
             each: self._fragment(plan, each, at) for each, at in plan.fragments.items() if plan.changes(each)
         }
         self.dropped_indexes = []
-        # An erasure in a clone of the table may have taken them for strays.
+        # An erasure in a clone of the table may have deleted these indexes as strays.
         self._built = {key: each for key, each in self._built.items() if each[0] is None or _has_index(*each)}
         in_order = sorted(plan.kept, key=lambda version: not _deserves_indexes(version))
         self._indexes = {version: self._reindexed(plan, version) for version in in_order if plan.stale_in(version)}
@@ -110,7 +110,7 @@ class Rewriter:
         return indexes
 
     def _brought(self, index: Any, line: Line, version: Version) -> Any:
-        """An index that was built for the same rows on another line."""
+        """Returns this version's entry for an index built for the same rows. Files on another line are copied here."""
         folder, own = paths.index_folder(stored_manifests.index_id(index)), version.line.root.files
         if line.root != version.line.root and not _has_index(index, version.line):
             for path, _ in line.root.files.walk(folder):
@@ -152,7 +152,7 @@ class Rewriter:
                 ]
 
     def replace_manifests(self, plan: Plan, erasure_id: str) -> None:
-        """Oldest first, so that after a crash the rest is still found from the newest."""
+        """Replaces or deletes manifests, oldest first, so that after a crash the newest still leads to the rest."""
         for version in plan.history.versions:
             self._on_progress()
             fences.check()
@@ -169,9 +169,9 @@ class Rewriter:
                 )
 
     def renew_heads(self, plan: Plan, erasure_id: str, author: str) -> None:
-        """A new version tells other programs that a line has changed, and stops their commits of its old fragments.
+        """Commits a new version on each changed line, so other programs notice and cannot commit its old fragments.
 
-        The one before it then goes, if it held an erased row.
+        The previous head is then deleted, if it held an erased row and is not needed.
         """
         for line in plan.history.lines:
             number, lost = self._journal.heads.get(line.root.uri, (0, 0))
@@ -195,7 +195,7 @@ class Rewriter:
             transactions.commit(
                 dataset, lance.Transaction(head.number, operation, transaction_properties={ERASURE: erasure_id}), author
             )
-        except ConcurrentModification:  # the next search finds what that commit brought back
+        except ConcurrentModification:  # the next search finds any rows that the other commit brought back
             return
 
 

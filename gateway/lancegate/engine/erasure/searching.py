@@ -33,13 +33,13 @@ _ROWS_TAKEN = 1024
 @dataclass(frozen=True, slots=True)
 class Row:
     is_blank: bool
-    cells: dict[str, tuple[pa.Field, Hashable]]  # those that could be a key
+    cells: dict[str, tuple[pa.Field, Hashable]]  # only the cells that could be a key
     external: tuple[str, ...]  # the URIs of blobs
     managed: tuple[str, ...]
 
 
 class Search:
-    """Files never change, so it remembers what it has read."""
+    """Searches pieces and caches the results, which is safe because data files never change."""
 
     def __init__(self, wanted: Wanted, on_progress: Callable[[], None], *, needs_all: bool) -> None:
         self.wanted, self._on_progress, self._needs_all = wanted, on_progress, needs_all
@@ -67,7 +67,7 @@ class Search:
                         waiting.append(other)
 
     def names(self, piece: Piece, columns: Collection[str]) -> dict[str, str]:
-        """What those of the filter's columns that the piece has are called there."""
+        """Maps each of these filter columns that the piece has to its name in the piece."""
         binding = self._bindings[piece.version]
         return {name: binding[name].name for name in columns if binding[name] is not None}
 
@@ -104,7 +104,7 @@ class Search:
             ) from None
 
     def holding(self, piece: Piece, texts: Collection[str]) -> dict[int, set[str]]:
-        """The rows that have one of these in a column of text, with which."""
+        """For each row that has one of these texts as a whole cell, its offset and the texts that it has."""
 
         def find() -> dict[int, set[str]]:
             found, sought = defaultdict(set), pa.array(texts, pa.large_string())
@@ -115,7 +115,7 @@ class Search:
         return dict(self._once(piece, frozenset(texts), find))
 
     def mentioning(self, piece: Piece, texts: Collection[str]) -> dict[int, set[str]]:
-        """As ``holding``, but also inside longer text and in any letter case. It gives them in lower case."""
+        """As ``holding``, but also finds them inside longer text and in any letter case. Returns them in lower case."""
 
         def find() -> dict[int, set[str]]:
             found, words = defaultdict(set), as_words(texts, re.IGNORECASE)
@@ -136,7 +136,7 @@ class Search:
                 yield from zip(_offsets(passes, start), values.filter(passes).to_pylist(), strict=True)
 
     def in_dictionaries(self, piece: Piece, values: Values) -> list[int]:
-        """The ids of the columns whose dictionary has an erased text, though no row of the piece need use it."""
+        """The ids of the columns whose dictionary has an erased text, even if no row of the piece uses it."""
         columns = [each for each in piece.version.columns if each.type.startswith("dict:") and "string" in each.type]
         return [
             column.id
@@ -149,7 +149,7 @@ class Search:
         ]
 
     def in_file(self, file: Location, values: Values) -> bool | None:
-        """Whether a data file has such a row or value, by the names in it. None if it cannot tell."""
+        """Whether a data file has a matching row or an erased text, going by its own column names. None if unknown."""
         try:
             with translated(TableUnreadable):
                 schema = LanceFileReader(file.lance_uri, file.storage_options).metadata().schema
@@ -226,7 +226,8 @@ def _named(version: Version, name: str) -> Any:
 
 
 def _carried(binding: Binding, version: Version, other: Version) -> Binding:
-    """Ids last for as long as some data file does. An overwrite gives them out anew, and a cast changes one."""
+    """Carries a binding from ``version`` to its neighbour ``other``. Field ids hold while the two share a data file. An
+    overwrite assigns them anew, and a cast changes its column's id."""
     if version.schema_key == other.schema_key:
         return binding
     files = {name for fragment in version.fragments for name in fragment.piece.names}

@@ -15,7 +15,7 @@ from lancegate.engine.format.histories import History, Member
 
 
 class Sweep:
-    """Another program may be about to commit a file that no version names, so such a one only goes if it must."""
+    """Finds the files to delete. Another program may be about to commit a stray, so those go only if they must."""
 
     def __init__(self, history: History, search: Search, values: Values, obsolete: Collection[str]) -> None:
         self._history, self._search, self._values = history, search, values
@@ -40,7 +40,7 @@ class Sweep:
                     self.strays.append(unit)
 
     def _holds(self, unit: strays.Unit) -> bool | None:
-        """None if that cannot be told. An index has its values in forms that cannot be searched."""
+        """Whether the files hold erased data, or None if unknown. An index cannot be searched, so it always counts."""
         table = unit.member.location
         if unit.kind is strays.Kind.INDEX:
             return True
@@ -51,7 +51,7 @@ class Sweep:
         return None if unit.kind is strays.Kind.DATA and unit.paths and not found else found
 
     def _managed_spans(self) -> dict[str, blanking.Spans]:
-        """Rows of any fragment may share a managed blob, which is found by its path in the table."""
+        """The byte ranges in use in each file of managed blobs, by path. Rows of any fragment may share such a blob."""
         found = defaultdict(list)
         for piece in self._history.pieces:
             if any(each.key == blanking.MANAGED for each in piece.version.header.schema_metadata):

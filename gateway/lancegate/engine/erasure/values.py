@@ -15,11 +15,11 @@ from lancegate.core.versions import Point
 from lancegate.engine.reads import scratch
 from lancegate.engine.storage.locations import Location
 
-SHORTEST, LONGEST = 4, 1000  # of a text that is worth looking for
-_SHORTEST_IN_BYTES = 6  # a shorter one turns up in random bytes
+SHORTEST, LONGEST = 4, 1000  # bounds on the length of a text that is worth looking for
+_SHORTEST_IN_BYTES = 6  # a shorter text turns up by chance in random bytes
 _LONGEST_IN_BYTES = 100
 _SHORTEST_TELLING = 8
-_MOST_SOUGHT = 1000  # inside other text. A whole cell is compared with all of them
+_MOST_SOUGHT = 1000  # texts to look for inside other text. A whole cell is compared with every text
 _PIECE = 8 * 2**20
 
 
@@ -64,7 +64,7 @@ def cast_or_null(values: pa.Array, kind: pa.DataType) -> pa.Array:
 
 
 def as_words(texts: Iterable[str], flags: int = 0) -> re.Pattern[str]:
-    """Finds any of them, unless a letter or a digit touches it."""
+    """A pattern that matches any of the texts, unless a letter or a digit adjoins it."""
     choice = "|".join(map(re.escape, sorted(texts, key=len, reverse=True))) or "(?!)"
     return re.compile(rf"(?<![^\W_])(?:{choice})(?![^\W_])", flags)
 
@@ -75,7 +75,7 @@ def is_plain(column: pa.Field) -> bool:
 
 @dataclass
 class Values:
-    """``texts`` are those that no remaining row holds. ``keys`` are columns, each with a cell as a blob's key."""
+    """The erased values. ``texts`` are those that no remaining row holds. ``keys`` are (column, blob key) pairs."""
 
     texts: list[str] = field(default_factory=list)  # the filter's own come first
     keys: set[tuple[str, str]] = field(default_factory=set)

@@ -19,7 +19,7 @@ def add(row_ids: RowIds, more: npt.NDArray[np.uint64]) -> None:
 
 
 def serialized(sets: Iterable[RowIds]) -> bytes:
-    """Their union. Lance checks little: to it, a bitmap whose length is given as 0 holds every row."""
+    """The union of the sets, in Lance's format. Lance checks little: it reads a bitmap of length 0 as every row."""
     by_upper = defaultdict(list)
     for each in sets:
         for upper, lowers in each.items():

@@ -39,7 +39,8 @@ def column_ids(version: Version, file: Any) -> set[int]:
 
 
 def _fields_in(version: Version, file: Any) -> list[Any]:
-    """A file lists leaves, and perhaps what holds them. A blob or a packed struct is listed without its insides."""
+    """The version's fields in the file, with their parents and children. A file lists leaves, and perhaps their
+    parents, but lists a blob or a packed struct without its children."""
     parents = {each.id: each.parent_id for each in version.header.fields}
 
     def above(number: int) -> Iterator[int]:
@@ -53,14 +54,14 @@ def _fields_in(version: Version, file: Any) -> list[Any]:
 
 
 def has_unused_columns(uses: Sequence[Use]) -> bool:
-    """Whether it stores a column that was dropped or replaced in each of these versions."""
+    """Whether the data file stores a column that all of these versions have dropped or replaced."""
     return len({number for version, file in uses for number in version.field_ids & set(file.fields)}) < len(
         uses[0][1].fields
     )
 
 
 def entry_for(old: Any, new: Any, *, is_moved: bool) -> Any:
-    """How a version that lists ``old`` lists its replacement: it reads no column there that it did not before.
+    """The manifest entry for the file that replaces ``old``. It exposes no column that ``old`` did not.
 
     With ``is_moved``, the replacement lies in the version's own folder and not in the old file's base.
     """
@@ -81,7 +82,7 @@ def rewrite(
     spool_folder: Path,
     on_progress: Callable[[], None],
 ) -> Any:
-    """Gives the new file, which lies under each of ``places``. It has only the columns that one of ``uses`` reads.
+    """Writes the new file under each of ``places``, with only the columns that ``uses`` read, and returns its entry.
 
     ``blank`` holds offsets for each column's id.
     """
@@ -188,7 +189,7 @@ def _has_dictionary(kind: pa.DataType) -> bool:
 
 
 def _blank_of(field: pa.Field) -> Any:
-    """Never null, which some version of the column may not allow."""
+    """The value that overwrites an erased cell. It is not null, which some version of the column may not allow."""
     if is_blob(field):
         return b"" if is_binary(field.type) else {"kind": Kind.INLINE, "position": 0, "size": 0}
     if pa.types.is_struct(field.type):
@@ -234,7 +235,7 @@ def _mapped(field: pa.Field, value: Any, change: Callable[[dict[str, Any]], Any]
 
 
 def _blanked(field: pa.Field, values: pa.Array, is_blank: Any, blobs: "_Blobs") -> pa.Array:
-    if _has_descriptors(field) or _has_dictionary(field.type):  # a dictionary is made anew, or it would keep the value
+    if _has_descriptors(field) or _has_dictionary(field.type):  # rebuild a dictionary, or it would keep the value
         rows = [_blank_of(field) if goes else each for each, goes in zip(values.to_pylist(), is_blank, strict=True)]
         return pa.array(blobs.prepared(field, rows) if _has_descriptors(field) else rows, field.type)
     if not is_blank.any():
@@ -244,7 +245,7 @@ def _blanked(field: pa.Field, values: pa.Array, is_blank: Any, blobs: "_Blobs") 
 
 
 class _Blobs:
-    """The blobs that one data file keeps. Those beside it stay at their positions, in files of the same numbers."""
+    """The blobs of one data file. Those in files beside it keep their offsets and file numbers when copied."""
 
     def __init__(self, data_file: Location) -> None:
         self._file = data_file

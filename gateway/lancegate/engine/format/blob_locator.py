@@ -33,7 +33,7 @@ class Locator:
         self._files: dict[int, DataFile | None] = {}
         self._access = snapshot.location.s3
         self._found: set[str] = set()
-        self._places: dict[tuple[object, ...], tuple[str, str]] = {}  # of the files that hold many blobs
+        self._places: dict[tuple[object, ...], tuple[str, str]] = {}  # cached, for files that hold many blobs
 
     def locate(self, address: int, cell: dict[str, Any] | bytes | None) -> Source | None:
         """The source of the cell that a scan gave for this row address. None for a null."""
@@ -77,7 +77,7 @@ class Locator:
         return (root, name) if self._is_there(f"{root}/{name}", kind) else None
 
     def _is_there(self, uri: str, kind: int) -> bool:
-        # The manifest names a data file. Only the names that we work out are worth a request to a store.
+        # A data file's name comes from the manifest. Only names that we derive are worth checking on a store.
         if uri in self._found or (kind == Kind.INLINE and is_s3(uri)):
             return True
         if is_there := self._snapshot.location.at(uri).files.facts("") is not None:
@@ -85,7 +85,7 @@ class Locator:
         return is_there
 
     def _table_root(self, base_id: int) -> str | None:
-        """Branches and clones keep using the files of the table that they came from."""
+        """The root of a base table, whose files a branch or a clone keeps using. None if we cannot reach it."""
         base = self._bases.get(base_id)
         root = from_lance(base.path) if base is not None and base.is_dataset_root else None
         return None if root and is_s3(root) and self._access is None else root

@@ -35,7 +35,7 @@ def has_uri(kind: pa.DataType) -> bool:
 
 
 def sizes(descriptors: pa.Array) -> pa.Array:
-    """Null for a whole external file, whose size is not stored."""
+    """Each blob's size. It is null for a whole external file, whose size is not stored."""
     stored = descriptors.field("size").cast(pa.int64())
     if not has_uri(descriptors.type):
         return stored
@@ -51,7 +51,7 @@ def reference(cell: Mapping[str, Any]) -> Reference | None:
 
 
 def references(column: pa.Field, values: pa.Array) -> Iterator[Reference]:
-    """Those of a column, however deep its blobs lie."""
+    """The references to external and managed blobs in a column, however deeply they are nested."""
     if is_blob(column):
         yield from filter(None, map(reference, values.drop_null().to_pylist()))
     elif pa.types.is_struct(column.type):

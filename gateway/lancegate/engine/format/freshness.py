@@ -12,12 +12,12 @@ from lancegate.engine.storage.locations import Location
 from lancegate.engine.storage.s3 import S3Files
 from lancegate.engine.storage.s3_access import S3Access
 
-# File systems stamp times coarsely, so a change may leave a time this recent as it was.
+# File times are coarse, so a change may not alter a modification time that is this recent.
 CLOCK_GRAIN_NS = 2 * 10**9
 
 FileState = tuple[int, int, int] | None
 Marks = dict[str, str]  # by URI
-# Whether reopening would give the same version. Its argument says that a yes will be relied on until a file changes.
+# Whether reopening would give the same version. Its argument is True if a yes will be cached until a file changes.
 ResolvesAlike = Callable[[bool], bool]
 
 
@@ -57,7 +57,7 @@ def has_successor(manifests: Marks) -> bool:
 
 
 class FolderWatch:
-    """Costs one ``stat`` for a table's latest version. Each thing is watched before it is read."""
+    """Detects changes to a local table: one ``stat`` for the latest version. Watch each path before reading it."""
 
     def __init__(self, location: Location) -> None:
         self._uri = location.uri
@@ -76,7 +76,7 @@ class FolderWatch:
         self._add(f"{paths.branch_folder(branch)}/{paths.VERSIONS}")
 
     def pin(self, _: Marks) -> None:
-        """Removing a version changes its folder, which is watched."""
+        """Does nothing: removing a version changes its folder, which is already watched."""
 
     def holds(self, resolves_alike: ResolvesAlike) -> bool:
         for path, state in self._states.items():
@@ -94,7 +94,7 @@ class FolderWatch:
 
 
 class ObjectWatch:
-    """Costs one short listing for a table's latest version. Each thing is watched before it is read."""
+    """Detects changes to a table on S3: one short listing for the latest version. Watch each path before reading it."""
 
     def __init__(self, location: Location, access: S3Access) -> None:
         self._location, self._access = location, access
@@ -116,7 +116,7 @@ class ObjectWatch:
         self._add("head", partial(_newest_manifest, self._files, f"{paths.branch_folder(branch)}/{paths.VERSIONS}"))
 
     def pin(self, manifests: Marks) -> None:
-        """Later commits mean nothing to a past version."""
+        """Watch only these manifests, as later commits do not affect a past version."""
         self._states["head"] = partial(are_unchanged, self._location, manifests), True
 
     def holds(self, _: ResolvesAlike) -> bool:
@@ -126,12 +126,12 @@ class ObjectWatch:
         return is_same
 
     def holds_now(self, _: ResolvesAlike) -> bool:
-        """For the event loop, which cannot wait for the store."""
+        """Whether a recent check found no change. It is for the event loop, which cannot wait for the store."""
         return time.monotonic() - self._checked_at < self._access.recheck_seconds
 
 
 def _newest_manifest(files: S3Files, folder: str) -> Hashable:
-    """With Lance's old names, the whole folder must be listed."""
+    """A value that identifies the newest manifest. With Lance's old naming scheme, the whole folder is listed."""
     newest = None
     for name, facts in files.walk(folder, first_page=2):
         if version := paths.version_of(path := f"{paths.VERSIONS}/{name}"):

@@ -36,8 +36,8 @@ class Member:
 
     id: str
     location: Location
-    is_live: bool = True  # or in the trash
-    moved: Mapping[str, str] = field(default_factory=dict)  # where folders that its manifests name are now
+    is_live: bool = True  # False if it is in the trash
+    moved: Mapping[str, str] = field(default_factory=dict)  # old path to new, for moved folders that manifests name
     sources: Sequence[tuple[str, Point]] = ()  # the members that it was cloned from
     needed: Collection[Point] = ()  # versions to keep, besides those of tags, branches and clones
     check_bases: Callable[[list[str | None]], None] = lambda places: None
@@ -60,9 +60,9 @@ class Version:
     path: str
     manifest: Manifest
     bases: dict[int, str | None]  # the folder of each other table or branch whose files it uses
-    header: Any  # the manifest's, with those folders as they are now
+    header: Any  # the manifest's header, with the paths of moved folders updated
     fragments: list["Fragment"] = field(default_factory=list)
-    parent: "Version | None" = None  # the nearest one left that it comes from
+    parent: "Version | None" = None  # the nearest ancestor that still exists
     tags: list[str] = field(default_factory=list)
     is_needed: bool = False  # by a tag, a branch, a clone or a reader
 
@@ -76,7 +76,7 @@ class Version:
 
     @property
     def follows_parent(self) -> bool:
-        """Whether no version between the two is gone. A branch or a clone starts at the number of its source."""
+        """Whether no version between it and its parent is gone. A branch or a clone starts at its source's number."""
         return self.parent is not None and self.number - self.parent.number == (self.parent.line is self.line)
 
     @cached_property
@@ -119,7 +119,7 @@ class Piece:
     """The stored rows of a fragment under one schema, deleted or not. Many versions share it."""
 
     key: str
-    version: Version  # one that has it
+    version: Version  # any version that has this piece
     message: Any
 
     @property
@@ -132,7 +132,7 @@ class Piece:
         return self.version.open([message.SerializeToString()])
 
     def scan(self, columns: Sequence[str], *, with_row_id: bool = False) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Each batch, after the offset of its first row."""
+        """Yields the offset of each batch's first row, and the batch."""
         start = 0
         with translated(TableUnreadable):
             for batch in self.open().to_batches(list(columns), with_row_id=with_row_id, batch_size=2**16):
@@ -143,7 +143,7 @@ class Piece:
 @dataclass(eq=False)
 class Fragment:
     piece: Piece
-    version: Version  # one that has it
+    version: Version  # any version that has this fragment
     stored: bytes
     message: Any
 
@@ -162,7 +162,7 @@ class Fragment:
 
 
 class History:
-    """``load`` gives the same pieces and fragments each time, so what was learned of them still holds."""
+    """A family's versions. ``load`` reuses piece and fragment objects, so results cached for them stay valid."""
 
     def __init__(self) -> None:
         self.lines: list[Line] = []
@@ -249,7 +249,7 @@ class History:
 
 
 def _read_all(root: Location, found: Sequence[str]) -> Iterator[tuple[str, bytes]]:
-    """One that is vacuumed meanwhile is left out."""
+    """Yields each file's path and content, skipping any that a vacuum has deleted meanwhile."""
     with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
         for start in range(0, len(found), 64):
             some = found[start : start + 64]

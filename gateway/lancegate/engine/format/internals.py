@@ -26,7 +26,7 @@ def native(dataset: lance.LanceDataset) -> Any:
 
 
 def build_json_index(dataset: lance.LanceDataset, column: str, name: str, path: str, inner_type: str) -> lance.Index:
-    """Uncommitted, as naming its fragments makes it. The public call only commits one."""
+    """Builds a JSON index without committing it, by naming its fragments. The public call always commits."""
     module: Any = training  # its stubs leave this constructor out
     config = module.IndexConfig("json", json.dumps({"path": path, "target_index_type": inner_type}))
     options = {"fragment_ids": [each.fragment_id for each in dataset.get_fragments()], "config": config}
@@ -39,7 +39,7 @@ def serialized_manifest(dataset: lance.LanceDataset) -> bytes:
 
 
 def take_rows(dataset: lance.LanceDataset, row_ids: list[int], columns: Sequence[str]) -> pa.Table:
-    """By row id, where the public ``take`` goes by offset."""
+    """Takes rows by row id, whereas the public ``take`` goes by offset."""
     return dataset._take_rows(row_ids, columns=list(columns))  # noqa: SLF001
 
 
@@ -54,7 +54,7 @@ def with_column_in_place(
     pickled: Any = dataset.lance_schema.__reduce__()
     rebuild, (schema_metadata, *stored) = pickled
     columns: dict[str, list[Any]] = {}
-    for field in (protobuf.parse(_Field, each) for each in stored):  # each comes before those inside it
+    for field in (protobuf.parse(_Field, each) for each in stored):  # a parent comes before its children
         if field.parent_id >= 2**31:  # -1
             column = columns[field.name] = []
         column.append(field)

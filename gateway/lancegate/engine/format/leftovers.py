@@ -7,7 +7,7 @@ from lancegate.core.errors import TableUnreadable, Unavailable
 from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot
 
-# The failure that left the files is the one to report, and Lance's cleanup takes what stays.
+# These are suppressed: the failure that left the files is the one to report, and Lance's cleanup removes the rest.
 _FAILURES = (OSError, Unavailable, TableUnreadable)
 
 

@@ -87,7 +87,7 @@ def with_base_paths(file: bytes, change: Callable[[str], str]) -> bytes:
 
 
 def max_fragment_id(dataset: lance.LanceDataset) -> int:
-    """The highest that was ever used, or -1 if none is recorded."""
+    """The highest fragment id that was ever used, or -1 if none is recorded."""
     manifest = parse(_Manifest, internals.serialized_manifest(dataset))
     return int(manifest.max_fragment_id) if manifest.HasField("max_fragment_id") else -1
 
@@ -97,7 +97,7 @@ def next_row_id(dataset: lance.LanceDataset) -> int:
 
 
 def schema_without_primary_key(dataset: lance.LanceDataset) -> Any:
-    """The same fields with the same ids. A Lance schema is pickled as its fields' messages."""
+    """The schema with the same fields and ids, and no primary key. It edits the field messages in Lance's pickle."""
     pickled: Any = dataset.lance_schema.__reduce__()
     make, (metadata, *described) = pickled
     fields = [parse(_Field, each) for each in described]

@@ -58,7 +58,7 @@ class Manifest:
 
     version: int = 0
     writer_epoch: int = 0
-    replay_after: int = 0  # generations cover the log up to this position
+    replay_after: int = 0  # the number that the next generation will take
     last_seen: int = 0  # lags behind the log's end
     current_generation: int = 1  # the number that the next one will take
     is_active: bool = True
@@ -140,7 +140,7 @@ class MemWal:
         return self.files.facts(self._manifest_path(shard, version))
 
     def _newest_manifest(self, shard: str) -> Any:
-        is_used = bool(self.files.facts(self._entry_path(shard, 1)))  # asked first: a manifest precedes any entry
+        is_used = bool(self.files.facts(self._entry_path(shard, 1)))  # checked first: a manifest precedes any entry
         version = 0
         with suppress(ValueError, KeyError, TypeError):  # it is only a hint
             version = int(
@@ -156,7 +156,7 @@ class MemWal:
         return message
 
     def _amend_manifest(self, shard: str, amend: Callable[[Any], None]) -> None:
-        """As Lance does it: the next version is created only if absent, so a live writer's update is never lost."""
+        """Updates the manifest as Lance does: the next version is created only if absent, so no update is lost."""
         while (message := self._newest_manifest(shard)) is not None:
             before = message.SerializeToString()
             amend(message)
@@ -190,7 +190,7 @@ class MemWal:
         return self.files.facts(self._entry_path(shard, position))
 
     def entries(self, shard: str, after: int) -> Iterator[tuple[int, pa.Table]]:
-        """The log's entries past a position, with their own. A writer's fence is an entry with no rows."""
+        """Yields each log entry past ``after``, with its position. A writer's fence is an entry with no rows."""
         while (data := self.files.read(self._entry_path(shard, after := after + 1))) is not None:
             yield after, pa.ipc.open_stream(data).read_all()
 
@@ -217,7 +217,8 @@ class MemWal:
         self._amend_manifest(shard, lambda message: setattr(message, field, max(getattr(message, field), least)))
 
     def delete_generations(self, shard: str, through: int) -> None:
-        """The manifest forgets them first, as LanceDB opens whatever it lists. Folders of killed seals go too."""
+        """Deletes generations up to ``through``, and folders left by interrupted seals. They leave the manifest first,
+        because LanceDB opens whatever it lists."""
 
         def trim(message: Any) -> None:
             for generation in [each for each in message.generations if each.number <= through]:
@@ -229,7 +230,7 @@ class MemWal:
                 self.files.delete_folder(f"{self.root}/{shard}/{name}")
 
     def delete_entries(self, shard: str, through: int) -> None:
-        """Fences stay: without them, a writer that has lost its shard would go on acknowledging rows.
+        """Deletes log entries up to ``through``, but not fences, which stop an ousted writer acknowledging rows.
 
         The oldest go first, so whatever a crash leaves is found again by walking back from ``through``.
         """

@@ -47,7 +47,7 @@ class NewFiles:
         return file
 
     def link(self, source: Snapshot, name: str, new_name: str | None = None, *, if_there: bool = False) -> None:
-        """Give the table its own name for a file, which outlives the other: a hard link, or a copy within the store."""
+        """Link a file into this table so that it outlives the source's: a hard link, or a copy within the store."""
         if self.has(new_name or name):
             return  # names are random and files never change, so this is what an earlier publish left
         self.reserve(new_name or name)
@@ -65,7 +65,7 @@ class NewFiles:
             threads.shutdown(cancel_futures=True)
 
     def link_data_file(self, source: Snapshot, name: str) -> None:
-        """With its blobs."""
+        """Links a data file and the blob files beside it."""
         self.link(source, paths.data_file(name))
         folder = paths.blob_folder(paths.data_file(name))
         self.link_all(source, (f"{folder}/{path}" for path, _ in source.files.walk(_inside(folder))))
@@ -98,7 +98,8 @@ class BranchFiles(NewFiles):
         return result
 
     def deletion_file(self, fragment: FragmentMetadata, new_id: int) -> DeletionFile | None:
-        """The fragment's, for main's fragment ``new_id``. None if it is not a plain file in the branch's own folder."""
+        """Links the fragment's deletion file for main's fragment ``new_id``. None unless it is a plain file in the
+        branch's own folder."""
         file = fragment.deletion_file
         if file is None or (file.base_id, file.inline, file.stored_path) != (None, None, None):
             return None

@@ -12,7 +12,7 @@ MANIFEST_SUFFIX = ".manifest"
 
 _DATA_SUFFIX = ".lance"
 _MANIFEST = re.compile(rf"({TREE}/.+/)?{VERSIONS}/[^/]+\.manifest")
-# Lance's present names count down from this, in 20 digits, so that the newest sorts first. Its old ones count up.
+# Lance's current manifest names count down from this, in 20 digits, so the newest sorts first. Old names count up.
 _TOP, _DIGITS = 2**64 - 1, 20
 
 
@@ -47,12 +47,12 @@ def next_manifest(uri: str) -> str:
 
 
 def is_manifest(path: str) -> bool:
-    """Of main or of any branch."""
+    """Whether the path is that of a manifest, on main or on any branch."""
     return bool(_MANIFEST.fullmatch(path))
 
 
 def is_inside(path: str) -> bool:
-    """Whether a path that a table's files give stays in its folder."""
+    """Whether a path read from a table's files stays inside the table's folder."""
     return not (path.startswith("/") or ".." in path.split("/") or "://" in path)
 
 

@@ -24,7 +24,7 @@ LONGEST_UNSYNCED = timedelta(minutes=10)
 class Damage:
     """``left_out`` has the branch, number and fault of each version that is set aside."""
 
-    version: int = 0  # main's last intact one
+    version: int = 0  # main's last intact version
     rows: int = 0
     left_out: list[dict[str, Any]] = field(default_factory=list)
     references: list[str] = field(default_factory=list)  # the files of tags and branches
@@ -56,7 +56,7 @@ def examine(location: Location) -> Damage:
 
 
 def set_aside(location: Location, damage: Damage) -> str:
-    """Gives the folder in the table that now holds the files. After a crash, examine the table again."""
+    """Moves the damaged files to a folder in the table, and returns it. After a crash, examine the table again."""
     folder, files = f"{ASIDE}/{datetime.now(UTC):%Y%m%dT%H%M%S%f}", location.files
     with translated(TableUnreadable):
         for path in damage.paths:
@@ -105,7 +105,8 @@ def _under(files: Files, folder: str) -> list[tuple[str, FileFacts]]:
 
 
 def _damaged_file(dataset: lance.LanceDataset, sizes: dict[str, int]) -> str | None:
-    """Files that it borrows from another table or branch are not its own commit's."""
+    """The path of a missing or truncated file of this version, if any. Files borrowed from another table or branch are
+    not checked, as its own commit did not write them."""
     empty = {os.path.dirname(path): path for path, size in sizes.items() if not size}
     for fragment in (each.metadata for each in dataset.get_fragments()):
         for file in fragment.files:
@@ -124,7 +125,7 @@ def _damaged_file(dataset: lance.LanceDataset, sizes: dict[str, int]) -> str | N
 
 
 def _references(files: Files, folder: str) -> Iterator[tuple[str, str, dict[str, Any] | None]]:
-    """Each one's name, file and content."""
+    """The name, path and content of each tag or branch in the folder. The content is None if it is torn."""
     for file in sorted(files.names(folder)):
         if (name := paths.reference_name(file)) is not None:
             yield name, f"{folder}/{file}", _json(files.read(f"{folder}/{file}") or b"")

@@ -37,7 +37,7 @@ def replace_manifest(
     transaction: bytes,
     tag_metadata: Mapping[str, str],
 ) -> None:
-    """Also its transaction file, and its tags, which hold the manifest's size."""
+    """Replaces a version's manifest, its transaction file, and its tags, which record the manifest's size."""
     files, manifest = version.line.root.files, replace(version.manifest, indexes=indexes)
     if transaction != version.transaction and version.transaction_path and files.facts(version.transaction_path):
         files.replace(version.transaction_path, transaction)
@@ -50,7 +50,7 @@ def replace_manifest(
 
 
 def _mark_tag(version: Version, name: str, metadata: Mapping[str, str], manifest_size: int, now: str) -> None:
-    """By hand, as Lance cannot open a table in the trash that has branches."""
+    """Edits the tag's file directly, because Lance cannot open a table in the trash that has branches."""
     files, path = version.line.member.location.files, paths.reference(paths.TAGS, name)
     tag = json.loads(files.read(path) or "{}")
     if (tag.get("branch"), tag.get("version")) == (version.line.branch, version.number):

@@ -1,4 +1,4 @@
-"""What a version's files take, from its manifest and from listings. No data file is opened.
+"""The storage that a version's files take, from its manifest and from listings. No data file is opened.
 
 A manifest has the size of each data file, but not of the large blobs that Lance keeps in a folder beside it.
 """
@@ -19,14 +19,14 @@ from lancegate.engine.storage.locations import Location, from_lance
 
 _LISTED_ONE_BY_ONE = 8  # for more files than this, one listing of the whole folder is cheaper
 
-# By a data file's URI. Its name is random, and neither it nor its blobs ever change.
+# Caches the size of each data file's blobs, by its URI. Its name is random, and neither it nor its blobs change.
 _blob_bytes: LRUCache[str, int] = LRUCache(2**16)
 _lock = threading.Lock()
 
 
 @cached(LRUCache(4096), key=lambda snapshot: snapshot.serial, lock=threading.Lock())
 def total(snapshot: Snapshot) -> int | None:
-    """The data files and their blobs. None for early releases, which recorded no sizes."""
+    """The bytes in the data files and their blobs. None if written by an early release, which recorded no sizes."""
     with translated():
         size = int(snapshot.dataset.get_version()["metadata"].get("total_files_size", 0))
     return size + sum(blobs_by_fragment(snapshot).values()) if size else None

@@ -88,7 +88,7 @@ class Manifest:
 
     @classmethod
     def read(cls, file: bytes) -> tuple["Manifest", list[bytes]]:
-        """With its fragments. Raises ValueError if the file is torn."""
+        """Parses a manifest file into the manifest and its fragments. Raises ValueError if the file is torn."""
         _, start, ending = manifests.read(file)
         header = manifests.message_at(file, start, _Header)
         if header.reader_features & ~_KNOWN_FEATURES:
@@ -123,7 +123,7 @@ def _with(header: Any, fragments: Sequence[bytes]) -> Any:
 
 
 def opened(root: Location, header: Any, fragments: Sequence[bytes]) -> lance.LanceDataset:
-    """Just these fragments, with no index and a cache of their own. No such version need exist."""
+    """Opens only these fragments as a dataset, with no index and a cache of its own. No such version need exist."""
     header = copy_of(header)
     for name in ("index_section", "transaction_file", "branch", *_TRANSACTION_SECTIONS):
         header.ClearField(name)
@@ -136,7 +136,7 @@ def index_id(index: Any) -> str:
 
 
 def type_inside(json_index: Any) -> str:
-    """The type of the index that an index on a path in JSON wraps, which pylance does not describe."""
+    """The type of the inner index that a JSON index wraps, which pylance does not describe."""
     url: str = parse(_JsonDetails, json_index.details.value).inner.type
     return url.rpartition(".")[2].removesuffix("IndexDetails").lower()
 
@@ -157,7 +157,7 @@ def index_of(segment: lance.Index, root: Location, version: int) -> Any:
 
 
 def without_quotes(transaction: bytes, scrub: Callable[[str], str]) -> bytes:
-    """A delete keeps its filter, and any commit may have a message. The same bytes if there is nothing to take out."""
+    """Removes a delete's filter from a transaction and scrubs its properties. The same bytes if nothing changes."""
     message, is_changed = parse(_Transaction, transaction), False
     if message.delete.predicate:
         message.delete.predicate, is_changed = "", True
@@ -172,6 +172,6 @@ def is_compaction(transaction: bytes) -> bool:
 
 
 def updated_fields(transaction: bytes) -> Iterable[int] | None:
-    """The ids of the fields that it set in the rows that it moved. None unless it is an update."""
+    """The ids of the fields that an update set in the rows that it moved. None for any other transaction."""
     message = parse(_Transaction, transaction)
     return message.update.changed_fields if message.HasField("update") else None

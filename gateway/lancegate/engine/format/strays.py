@@ -20,7 +20,7 @@ class Kind(Enum):
 
 
 class Unit(NamedTuple):
-    """Files that are named, and go, together."""
+    """Files that a version refers to as one, and that are deleted together."""
 
     member: Member
     kind: Kind
@@ -49,7 +49,8 @@ def named_by(versions: Iterable[Version]) -> set[str]:
 
 
 def units(history: History) -> Iterator[Unit]:
-    """Deletion files are left out: they hold no value. A crash may leave the folder of a deleted branch behind."""
+    """Groups each member's files, even those of a deleted branch that a crash left behind. Deletion files are left out,
+    as they hold no values."""
     for member, listed in history.files.items():
         roots = [
             f"{paths.branch_folder(line.branch)}/" for line in history.lines if line.member is member and line.branch

@@ -1,6 +1,6 @@
 """Lists a table's files so that a copy of them is a complete table, and puts such a copy back.
 
-Lance writes a file before whatever refers to it. So what refers is listed first, and what it refers to afterwards.
+Lance writes a file before anything refers to it. So the referring files are listed first, and their targets after.
 """
 
 from collections.abc import Iterable, Iterator
@@ -16,7 +16,7 @@ _PIECE = 8 * 2**20
 class TableFile(NamedTuple):
     path: str
     facts: FileFacts
-    content: bytes | None = None  # of one that may be rewritten in place, such as a tag
+    content: bytes | None = None  # read at once for a file that may be rewritten in place, such as a tag
 
 
 class Vanished(Exception):
@@ -44,7 +44,7 @@ def rest(files: Files) -> list[TableFile]:
 
 
 def _shard(files: Files, folder: str) -> list[TableFile]:
-    """Upserts take no lock. A listing that runs beside them may have gaps near its end, which a second one fills."""
+    """Lists a shard's files. Upserts take no lock, so one listing may have gaps near its end, which a second fills."""
     hints = [_with_content(files, each) for each in _under(files, f"{folder}/manifest") if each.path.endswith(".json")]
     ends = {
         part: max((memwal.number_in_name(name) or 0 for name in files.names(f"{folder}/{part}")), default=0)
@@ -84,7 +84,7 @@ def pieces(files: Files, file: TableFile) -> Iterator[bytes]:
 
 
 def restoring_order(path: str) -> tuple[bool, int]:
-    """The table appears last, and at its latest version."""
+    """A sort key that restores manifests last, newest first, so the table appears whole and at its latest version."""
     return bool(paths.version_of(path)), -paths.version_of(path)
 
 

@@ -21,7 +21,7 @@ Targets = Mapping[str, int]  # for each shard, a generation
 
 
 class Collectable(NamedTuple):
-    """What of one shard the base table held at some moment."""
+    """How much of one shard the base table held at some moment, and so how much of it can be deleted."""
 
     generation: int
     position: int  # in the log; 0 if that is not known
@@ -46,7 +46,7 @@ def outstanding(memwal: MemWal, wanted: Targets) -> dict[str, int]:
 
 
 def compact(memwal: MemWal, dataset: lance.LanceDataset, wanted: Targets, *, most_bytes: int, author: str) -> int:
-    """One commit that moves towards the targets, with the rows and the watermarks together. Returns its rows.
+    """Merges generations towards the targets, committing rows and watermarks together. Returns the number of rows.
 
     ``dataset`` is the MemWAL's version, and nobody else holds it. Lance refuses a repeated or late commit.
     """
@@ -126,7 +126,7 @@ def collect(memwal: MemWal, marks: Mapping[str, Collectable]) -> None:
 
 
 def clear(memwal: MemWal | None, table: Location) -> None:
-    """Once the table is drained, and while upserts are held off: delete every row that any MemWAL of it still has."""
+    """Delete every row left in any of the table's MemWALs. The table must be drained, and upserts held off."""
     for name in filter(ROOT_FOLDER.fullmatch, table.files.folders()):
         if memwal is None or name != memwal.root:
             table.files.delete_folder(name)

@@ -34,7 +34,7 @@ class Layer:
 
     schema: pa.Schema
     ends: Mapping[str, int]
-    rows: pa.Table  # the newest of each key, tombstones included, with their row ids
+    rows: pa.Table  # the newest row of each key, tombstones included, with row ids
     replaced: frozenset[int]  # the ids of the base rows that have those keys
 
     @cached_property
@@ -47,7 +47,7 @@ class Layer:
 
     @cached_property
     def dataset(self) -> lance.LanceDataset:
-        """In memory, so that Lance evaluates filters and searches on these rows just as it does on the base."""
+        """The live rows as an in-memory dataset, so that Lance filters and searches them just as it does the base."""
         nothing = pa.Table.from_batches([], self.schema)
         dataset = lance.write_dataset(nothing, f"memory://{uuid.uuid4().hex}", enable_stable_row_ids=True)
         if not self.live.num_rows:
@@ -60,7 +60,7 @@ class Layer:
 
 
 class FreshRows:
-    """The fresh rows over one version, as they are when first asked for. Requests that only write never ask."""
+    """The fresh rows over one version, loaded on first use. Requests that only write never load them."""
 
     def __init__(self, memwal: MemWal, earlier: Layer | None = None) -> None:
         self.memwal = memwal
@@ -93,7 +93,8 @@ class FreshRows:
 
 
 def _load(memwal: MemWal, earlier: Layer | None) -> Layer:
-    """Entries stay until the base has moved past them, so an earlier layer on the same base only needs the new ones."""
+    """Reads the fresh rows. Given an earlier layer on the same base it reads only newer entries, which is safe because
+    entries stay until the base has moved past them."""
     schema = memwal.dataset.schema
     ends = dict(earlier.ends) if earlier else {}
     parts: list[pa.Table] = []
@@ -126,7 +127,7 @@ def _empty(schema: pa.Schema, ends: Mapping[str, int], nothing: pa.Table) -> Lay
 
 
 def _check_not_collected(memwal: MemWal) -> None:
-    """A version that has long been superseded lacks rows whose generations and entries may be gone by now."""
+    """Raises if this version is so far superseded that the generations and entries it needs may have been deleted."""
     if memwal.dataset.latest_version == memwal.dataset.version:
         return
     latest = MemWal.of(memwal.dataset.checkout_version(memwal.dataset.latest_version), memwal.location)
@@ -142,7 +143,7 @@ def _check_not_collected(memwal: MemWal) -> None:
 
 
 def _row_ids(keys: pa.Table) -> pa.Array:
-    """A hash of the key, so that an id from one request finds the same row in the next, in any process."""
+    """Row ids hashed from the keys, so that an id from one request finds the same row in the next, in any process."""
     rows = zip(*(column.to_pylist() for column in keys.columns), strict=True)
     digests = (hashlib.blake2b(repr(row).encode(), digest_size=8).digest() for row in rows)
     return pa.array([_FIRST_ROW_ID | int.from_bytes(digest) >> 2 for digest in digests], pa.uint64())

@@ -18,7 +18,8 @@ _POSITION = "_lancegate_position"
 
 @contextmanager
 def reading_state() -> Iterator[None]:
-    """Nothing that goes wrong with a MemWAL's own files is the caller's fault, or may pass for an empty MemWAL."""
+    """Raises ``TableUnreadable`` for a failure on a MemWAL's own files. Such a failure is not the caller's fault, and
+    must not be mistaken for an empty MemWAL."""
     try:
         yield
     except BaseException as error:
@@ -39,7 +40,7 @@ def stored_rows(schema: pa.Schema, parts: Iterable[pa.Table]) -> pa.Table:
 
 
 def newest(schema: pa.Schema, rows: pa.Table) -> pa.Table:
-    """Of rows that come oldest first, the last of each key, still in that order."""
+    """Keeps the last row of each key. The rows must come oldest first, and they stay in that order."""
     key = primary_key(schema)
     numbered = rows.select(key).append_column(_POSITION, pa.arange(0, rows.num_rows))
     positions = numbered.group_by(key).aggregate([(_POSITION, "max")])[f"{_POSITION}_max"]

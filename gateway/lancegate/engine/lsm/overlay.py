@@ -89,10 +89,11 @@ def _window(batches: Iterable[pa.RecordBatch], offset: int, limit: int | None) -
 def _first(
     base: lance.LanceDataset, layer: Layer, base_options: Options, options: Options, most: int
 ) -> Iterator[pa.RecordBatch]:
-    """Given a blocklist, Lance reads far past a limit. So twice the limit is tried without one first."""
+    """Reads the first ``most`` rows. With a blocklist Lance reads far past a limit, so this first tries a scan of twice
+    the limit with no blocklist."""
     wider: Options = options | {"with_row_id": True, "limit": 2 * most + 16}
     given = 0
-    # An expression may fail on a replaced row. Any other failure is met again below.
+    # An expression may fail on a replaced row. Any other failure happens again in the fallback below.
     with suppress(OSError, ValueError, pa.ArrowException):
         for batch in base.scanner(**wider).to_batches():
             kept = batch.filter(pa.array([each not in layer.replaced for each in batch[_ROW_ID].to_pylist()], "bool"))
@@ -134,7 +135,7 @@ def _sort_positions(rows: pa.Table, names: Sequence[str], order: Sequence[Column
 def _sorted(
     base: lance.LanceDataset, layer: Layer, base_options: Options, options: Options, most: int | None
 ) -> Iterator[pa.RecordBatch]:
-    """Each sorted batch of the base goes out together with the fresh rows that belong before its end."""
+    """Merges two sorted streams: each batch of the base is yielded with the fresh rows that sort before its end."""
     order = options["order_by"]
     paths = [each.column_name for each in order]
     (base_options, names), (options, _) = _with_columns(base_options, paths), _with_columns(options, paths)
@@ -166,7 +167,7 @@ def _nearest(
     changes = {"nearest": nearest, "order_by": None}
     base_options, (distance, *sort_names) = _with_columns(base_options | changes, paths)
     found = base.scanner(**base_options).to_table()
-    if not options.get("fast_search"):  # which asks for indexed rows only
+    if not options.get("fast_search"):  # fast_search asks for indexed rows only
         fresh = layer.dataset.scanner(**_with_columns(options | changes, paths)[0]).to_table()
         found = pa.concat_tables([found, fresh.select(found.column_names).cast(found.schema)])
     found = found.sort_by(distance)

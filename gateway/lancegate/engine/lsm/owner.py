@@ -29,7 +29,7 @@ _ONLY_SHARD = shard_id(Sharding.UNSHARDED, pa.NA)
 class Owner:
     def __init__(self, memwal: MemWal) -> None:
         self._writers: dict[str, ShardWriter] = {}
-        self._claims: dict[str, tuple[Manifest, FileFacts | None]] = {}  # what opening each writer wrote
+        self._claims: dict[str, tuple[Manifest, FileFacts | None]] = {}  # the shard manifest written on opening
         self._memwal = memwal
         self._backlog: int | None = None
 
@@ -52,14 +52,15 @@ class Owner:
             self._discard(shard)
 
     def _were_files_replaced(self) -> bool:
-        """As by a restore from a backup. That takes in every shard, so one of them tells."""
+        """Whether the files were replaced, as by a restore. That affects every shard, so checking one is enough."""
         if (shard := next(iter(self._writers), None)) is None:
             return False
         manifest, facts = self._claims[shard]
         return self._memwal.manifest_facts(shard, manifest.version) != facts
 
     def put(self, rows: pa.Table) -> int:
-        """Durable when it returns, and atomic for each shard. Returns about how many bytes now await compaction."""
+        """Upserts the rows, durably by the time it returns, and atomically for each shard up to ``max_memtable_rows``.
+        Returns about how many bytes now await compaction."""
         spec = specs.read(self._memwal)
         if spec is None or not rows.schema.equals(self._memwal.schema):
             raise Unavailable("The table changed while the rows were on their way. Try again.")
@@ -107,7 +108,7 @@ class Owner:
 
     @contextmanager
     def _using(self, shard: str) -> Iterator[ShardWriter]:
-        """A writer that has failed is given up, so that the next request claims its shard again."""
+        """Yields the shard's writer. One that fails is discarded, so that the next request claims the shard again."""
         try:
             if shard not in self._writers:
                 self._writers[shard] = self._claim(shard)
@@ -124,7 +125,7 @@ class Owner:
             raise Unavailable("The table's log cannot be written. The server's log has the details.") from error
 
     def _claim(self, shard: str) -> ShardWriter:
-        """Opening replays the shard's log."""
+        """Opens a writer on the shard, which replays the shard's log."""
         memwal = self._memwal
         spec = specs.read(memwal)
         # Lance ignores the stored settings. A buffer of one byte writes each batch at once, not at the next tick.

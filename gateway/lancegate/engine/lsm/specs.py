@@ -40,7 +40,7 @@ def _once_a_version(work: Callable[[MemWal], Result]) -> Callable[[MemWal], Resu
 
 @_once_a_version
 def read(memwal: MemWal) -> WriteSpec | None:
-    """None if another program set the MemWAL up to be sharded by hand, or in a way that we do not know."""
+    """The write spec. None if another program set the MemWAL up for manual sharding, or in a way unknown to us."""
     details = memwal.details
     fields = [field for spec in details["sharding_specs"] for field in spec["fields"]]
     if len(fields) != 1 or fields[0]["transform"] not in list(Sharding):
@@ -93,7 +93,7 @@ def obstacle(schema: pa.Schema, spec: WriteSpec | None = None) -> str | None:
 
 @_once_a_version
 def present_obstacle(memwal: MemWal) -> str | None:
-    """Another program may have set a spec that we would refuse, or changed the columns since."""
+    """The ``obstacle`` for an existing MemWAL: another program may have set a bad spec, or changed the columns."""
     spec = read(memwal)
     return NO_SPEC if spec is None else obstacle(memwal.schema, spec)
 
@@ -127,7 +127,7 @@ def enable(dataset: lance.LanceDataset, spec: WriteSpec) -> None:
 
 
 def carry_over(old: MemWal, dataset: lance.LanceDataset) -> None:
-    """Set the same spec on rows that have replaced its table's, less the indexes that are gone."""
+    """Set the old MemWAL's spec on the dataset that replaced its table, without the indexes that are gone."""
     if (spec := read(old)) is None:
         return
     indexes = spec.maintained_indexes

@@ -34,7 +34,7 @@ class Memtable:
 @dataclass(frozen=True)
 class Bucket:
     shard_id: str
-    number: int | None  # under sharding by bucket
+    number: int | None  # None unless the table is sharded by bucket
     is_active: bool
     writer_epoch: int
     manifest_version: int
@@ -55,7 +55,7 @@ class Bucket:
 
     @property
     def rows(self) -> int:
-        """Each write of a key counts."""
+        """The number of rows awaiting compaction. A key that was written several times counts each time."""
         return self.memtable.rows + self.sealed_rows
 
     @property
@@ -73,7 +73,7 @@ _lock = threading.Lock()
 
 
 def buckets(memwal: MemWal) -> list[Bucket]:
-    """Those that have ever been written to, by number where they have one."""
+    """The buckets that have ever been written to, sorted by number if they have one."""
     with reading_state():
         spec = specs.read(memwal)
         count = (spec and spec.num_buckets) or 0

@@ -17,10 +17,10 @@ from lancegate.engine.reads import scans
 
 TOO_DEEP = "Lance's parser cannot follow calls or arithmetic that are nested this deep."
 
-_DEEPEST = 50  # levels of brackets. Lance would give up too, but can take long to.
+_DEEPEST = 50  # levels of brackets. Lance would give up too, but can take a long time to do so.
 _BRACKETS = {"(": 1, ")": -1}
 _QUOTED_OR_BRACKET = re.compile(r"'[^']*'|`[^`]*`|[()]")
-_MOST_CALLS = 1000  # whose types one expression needs, each of which Lance takes a millisecond to tell
+_MOST_CALLS = 1000  # distinct calls in one expression. Lance takes a millisecond to find the type of each.
 
 
 class _Columns(Scope):
@@ -64,7 +64,7 @@ def _normalized(schema: pa.Schema, tokens: Sequence[Token], finish: Callable[[Te
 
 
 def filter_text(schema: pa.Schema, tokens: Sequence[Token]) -> str:
-    """True of the rows that pass. It can be joined to others with AND and OR, but not negated."""
+    """A Lance filter that is true for the rows that pass. It can be joined with AND and OR, but not negated."""
     return _normalized(schema, tokens, lambda term: conditions.as_filter(conditions.truth(term)))
 
 

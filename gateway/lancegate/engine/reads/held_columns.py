@@ -1,4 +1,4 @@
-"""Keeps the columns that searches give in memory, for tables that are small enough and searched often.
+"""Caches in memory the columns that searches return, for tables that are small enough and searched often.
 
 Lance reads each column of each hit by itself. On a disk that is a third of a search's time, and on S3 most of it.
 """
@@ -25,7 +25,7 @@ from lancegate.engine.reads.scans import ROW_ID
 from lancegate.engine.snapshots import Snapshot
 
 MOST_HITS = 256
-# Loading is paid for by searches, so a table that keeps changing is not loaded again and again.
+# A load waits for one search per this many bytes, so a table that keeps changing is not loaded again and again.
 BYTES_A_SEARCH = 4 * 2**20
 _LEAST_WEIGHT = 4096
 
@@ -34,10 +34,10 @@ _LEAST_WEIGHT = 4096
 class _Held:
     batches: list[pa.RecordBatch]
     row_ids: npt.NDArray[np.uint64]  # in order
-    places: npt.NDArray[np.int64]  # of each: its batch in the upper 32 bits, and its row there below
+    places: npt.NDArray[np.int64]  # for each row id: its batch in the upper 32 bits, and its row in the lower
 
     def take(self, row_ids: pa.Array) -> pa.RecordBatch:
-        """For so few rows, NumPy's calls would take longer than this."""
+        """The rows with these ids. It is plain Python, as NumPy's calls would take longer for so few rows."""
         known, places, rows = self.row_ids.data, self.places.data, []
         for row_id in row_ids.to_pylist():
             if (at := bisect_left(known, row_id)) == len(known) or known[at] != row_id:
@@ -49,7 +49,7 @@ class _Held:
 @dataclass
 class _Entry:
     serial: int
-    searches_to_wait: int  # below zero, it is loading, loaded or too large
+    searches_to_wait: int  # negative while loading, once loaded, or if it cannot be cached
     held: _Held | None = None
     weight: int = _LEAST_WEIGHT
 
@@ -61,7 +61,7 @@ caches.holds_values(lambda: set_size(int(_entries.maxsize)))
 
 
 def set_size(most_bytes: int) -> None:
-    """Nothing is held in a process that does not call this."""
+    """Sets the cache's size. A process that does not call this caches nothing."""
     global _entries
     _entries = LRUCache(most_bytes, lambda entry: entry.weight)
 
@@ -69,7 +69,7 @@ def set_size(most_bytes: int) -> None:
 def search(
     snapshot: Snapshot, rows: scans.Rows, columns: Sequence[str] | Mapping[str, str], options: Mapping[str, Any]
 ) -> pa.RecordBatchReader | None:
-    """As ``scans.read``. None if this is no search for a few rows, or its columns are not held."""
+    """As ``scans.read``, from the cache. None unless this is a search for a few rows whose columns are cached."""
     hits = options["nearest"]["k"] if "nearest" in options else "full_text_query" in options and options["limit"]
     if not hits or hits > MOST_HITS or options["order"] or isinstance(columns, Mapping):
         return None
@@ -135,7 +135,7 @@ def _load(snapshot: Snapshot, columns: tuple[str, ...], entries: LRUCache[Hashab
             with _lock:
                 if name in entries and entries[name].serial == snapshot.serial:
                     entries[name] = _Entry(snapshot.serial, -1, _Held(batches, every[order], places[order]), weight)
-    except LancegateError:  # a search will meet the same, and tell of it
+    except LancegateError:  # a search will hit the same error, and report it
         return
     finally:
         _loading.release()

@@ -67,7 +67,7 @@ def key_filter(field: pa.Field, values: Iterable[Hashable]) -> str:
 
 
 def range_filter(field: pa.Field, values: pa.ChunkedArray) -> str:
-    """From the least of these values to the greatest."""
+    """A filter for the range from the least of these values to the greatest."""
     kind, ends = plain_type(field.type), pc.min_max(values)
     low, high = (_literal(kind, each) for each in key_values(pa.array([ends["min"], ends["max"]], values.type)))
     return f"{quote_column(field.name)} >= {low} AND {quote_column(field.name)} <= {high}"

@@ -50,7 +50,7 @@ caches.holds_values_in(_known, _lock)
 
 
 def of(snapshot: Snapshot, row_filter: str) -> PassingRows | None:
-    """The filter must give the same answer for a row whenever it is asked. None if Lance needs the filter itself."""
+    """The rows that pass, or None if Lance needs the filter itself. The filter must be deterministic."""
     name = snapshot.location, snapshot.at, row_filter
     with _lock:
         known = _known.get(name)
@@ -61,7 +61,7 @@ def of(snapshot: Snapshot, row_filter: str) -> PassingRows | None:
         return None
     try:
         parts = _parts(snapshot, row_filter, known.parts if known else {})
-    except EvaluationFailed:  # on a row that the query itself may never meet
+    except EvaluationFailed:  # it failed on a row that the query itself may never read
         return None
     allowlist = allowlists.serialized(part.row_ids for part in parts.values())
     are_scattered = sum(part.gaps for part in parts.values()) * _ROWS_A_GAP > scans.count(snapshot, None)

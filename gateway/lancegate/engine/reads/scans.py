@@ -25,7 +25,7 @@ from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 ROW_ID = "_rowid"
 ROW_ID_FIELD = pa.field(ROW_ID, pa.uint64())
 ADDRESS = "_rowaddr"  # the fragment's id in the upper 32 bits, and the row's offset in it below
-_FIRST_READ, _BYTES_AT_ONCE = 128, 32 * 2**20  # of sorted rows, which are read by their ids
+_FIRST_READ, _BYTES_AT_ONCE = 128, 32 * 2**20  # sorted rows are read by id: this many rows, then this many bytes
 SYSTEM_COLUMNS = frozenset({ROW_ID, ADDRESS, "_rowoffset", "_row_created_at_version", "_row_last_updated_at_version"})
 
 
@@ -70,11 +70,11 @@ def read(
     if order and _needs_own_sort(snapshot, order, options):
         return _in_order(snapshot, rows, columns, order, options)
     if is_narrow:
-        options["late_materialization"] = False  # it would join dictionaries that outgrow their keys
+        options["late_materialization"] = False  # late materialization would merge dictionaries that outgrow their keys
     if file_versions.is_legacy(snapshot.dataset):
         rows = rows.for_legacy_format()
         if ROW_ID in (rows.filter or "") and not options.get("with_row_id") and ROW_ID not in columns:
-            # There, a filter only knows row ids if they are read too.
+            # In the legacy format, a filter can use row ids only if they are read too.
             wider = read(snapshot, rows, columns, order=order, **options | {"with_row_id": True})
             schema = wider.schema.remove(wider.schema.get_field_index(ROW_ID))
             return pa.RecordBatchReader.from_batches(schema, (batch.drop_columns(ROW_ID) for batch in wider))
@@ -99,7 +99,7 @@ def read(
 
 
 def _cast(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """Arrow's own would also cast the columns that need nothing, and refuses a null struct with required fields."""
+    """Casts only the columns that differ. Arrow's cast does all, and refuses a null struct with required fields."""
     for number, field in enumerate(schema):
         if field != batch.schema.field(number):
             batch = batch.set_column(number, field, batch[number].cast(field.type))
@@ -112,7 +112,8 @@ def _has_narrow_keys(snapshot: Snapshot) -> bool:
 
 
 def _needs_own_sort(snapshot: Snapshot, order: Sequence[sorting.Ordering], options: Mapping[str, Any]) -> bool:
-    """Lance breaks ties anew for each limit, puts some NaNs first, and cannot join dictionaries with narrow keys."""
+    """Whether we must sort instead of Lance, which breaks ties differently for each limit, puts some NaNs first, and
+    cannot merge dictionaries with narrow keys."""
     if options.get("nearest") or options.get("full_text_query"):
         return False
     if options.get("limit") is not None or options.get("offset") or _has_narrow_keys(snapshot):

@@ -1,4 +1,4 @@
-"""Has Lance evaluate SQL on rows that are in no table, so that it means there exactly what it means in one."""
+"""Has Lance evaluate SQL on rows that are in no table, so that it means exactly what it would in a table."""
 
 import uuid
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _NUMBER = "lancegate row number"
 
 
 def _in_memory(rows: pa.Table) -> lance.LanceDataset:
-    """The rows, numbered."""
+    """The rows as an in-memory dataset, with a column of row numbers."""
     columns, fields = [pa.arange(0, len(rows))], [pa.field(_NUMBER, pa.int64())]
     for field, values in zip(rows.schema, rows.columns, strict=True):
         if contains_blob(field):
@@ -26,7 +26,7 @@ def _in_memory(rows: pa.Table) -> lance.LanceDataset:
 
 
 def without_bytes(values: pa.Array, field: pa.Field) -> pa.Array:
-    """Of a blob, or a list of them, all that is kept is its size and whether it is null."""
+    """Replaces each blob, or list of blobs, with a struct of its size alone. Nulls stay null."""
     if not contains_blob(field):
         return values
     values = values.storage if isinstance(values, pa.ExtensionArray) else values

@@ -67,7 +67,7 @@ def plan(
     order: Sequence[tuple[str, bool, bool]] = (),
     **options: Any,
 ) -> str:
-    """The plan of ``scans.read`` on the table's own files. To analyze it runs it."""
+    """The plan of ``scans.read`` on the table's own files. With ``analyze``, the query is run."""
     with translated(EvaluationFailed):
         scanner = snapshot.dataset.scanner(
             columns=dict(columns) if isinstance(columns, Mapping) else list(columns),

@@ -11,7 +11,7 @@ from lancegate.core.quoting import quote_column
 
 Ordering = tuple[str, bool, bool]  # a column, whether it ascends, and whether nulls come first
 
-_GATHERED = 2**14  # rows, before those that cannot be on the page are dropped
+_GATHERED = 2**14  # rows to gather before dropping those that cannot be on the page
 
 
 def expression(path: str) -> str:
@@ -31,14 +31,14 @@ def sort_keys(values: pa.ChunkedArray, *, ascending: bool, nulls_first: bool) ->
 
 
 def positions(keys: Sequence[tuple[pa.ChunkedArray, bool]], most: int | None = None) -> pa.Array:
-    """Without ``most``, the sort is stable."""
+    """The indices that sort by these keys, or only the first ``most`` of them. Without ``most``, the sort is stable."""
     table = pa.table({str(number): values for number, (values, _) in enumerate(keys)})
     order = [(str(number), "ascending" if ascends else "descending") for number, (_, ascends) in enumerate(keys)]
     return pc.sort_indices(table, order) if most is None else pc.select_k_unstable(table, most, order)
 
 
 def _not_after(batch: pa.RecordBatch, last: pa.Scalar, *, ascending: bool) -> pa.RecordBatch:
-    """Without the rows whose first key alone puts them past the page."""
+    """Drops the rows whose first sort key alone puts them after ``last``, and so past the page."""
     kind = last.type
     if not (pa.types.is_primitive(kind) or is_text(kind)) or kind in (pa.null(), pa.float16()):
         return batch
@@ -47,7 +47,7 @@ def _not_after(batch: pa.RecordBatch, last: pa.Scalar, *, ascending: bool) -> pa
 
 
 def first_row_ids(batches: Iterable[pa.RecordBatch], order: Sequence[Ordering], most: int | None) -> pa.Array:
-    """Each batch holds a column for each ordering, and then the row id."""
+    """The first ``most`` row ids in sorted order. Each batch holds a column for each ordering, then the row id."""
 
     if most == 0:
         return pa.array([], pa.uint64())

@@ -112,7 +112,7 @@ def _with_empty_indexes(
             settings = replaced[0].settings if replaced else default_settings(column)
             granularity = granularity or settings.get("document_granularity")
             analysis = {name: settings[name] for name in _ANALYSIS if name in settings}
-            if analysis.get("base_tokenizer") == "ngram":  # which has no positions
+            if analysis.get("base_tokenizer") == "ngram":  # the ngram tokenizer records no positions
                 analysis["base_tokenizer"] = "icu"
             clone.create_scalar_index(
                 column,
@@ -156,7 +156,8 @@ class _Translator:
                 )
 
     def _multi_match(self, matches: Sequence[Match]) -> fts.FullTextQuery:
-        """pylance's form has one text and no fuzziness. Other matches find the same rows, with their scores added."""
+        """Uses pylance's multi-match, which takes one text and no fuzziness, where it fits. Otherwise a Boolean query
+        finds the same rows, with their scores added."""
         plain = Match(matches[0].terms, needs_all_terms=matches[0].needs_all_terms)
         if any(replace(each, column=None, boost=1.0) != plain for each in matches):
             return self.translate(Boolean(should=matches))
@@ -177,7 +178,7 @@ class _Translator:
 
 
 def _with_typos(match: Match, words: Sequence[str]) -> fts.FullTextQuery:
-    """Lance takes an automatic fuzziness for none, so its documented rule is applied here."""
+    """A fuzzy query for these words. Lance treats automatic fuzziness as 0, so its documented rule is applied here."""
     by_fuzziness = defaultdict(list)
     for word in words:
         by_fuzziness[match.fuzziness or (len(word) > 2) + (len(word) > 5)].append(word)

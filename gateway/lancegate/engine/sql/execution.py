@@ -27,7 +27,7 @@ _QUERIES_ONLY = datafusion.SQLOptions().with_allow_ddl(False).with_allow_dml(Fal
 _OPTIONS = {
     "datafusion.sql_parser.recursion_limit": "400",  # the caller has applied the limit on depth
     "datafusion.execution.time_zone": "UTC",  # with none, TIMESTAMP WITH TIME ZONE has no zone
-    # It gains nothing on our sources, and fails on a struct's field that comes through a subquery with named columns.
+    # This pushdown gains nothing on our sources, and fails on a struct's field from a subquery with named columns.
     "datafusion.optimizer.enable_leaf_expression_pushdown": "false",
     # Arrow's view types are newer than many clients.
     "datafusion.sql_parser.map_string_types_to_utf8view": "false",
@@ -50,7 +50,7 @@ _WHOLE_INPUT = {
 }
 _CLOCK = re.compile(r"\b(?:now|today|current_\w+)\(")
 _MIXES_TYPES = re.compile(r"\b(?:union|case)\b", re.IGNORECASE)
-# DataFusion's SQL planner takes a time that grows with the square of the number of columns. These can do without it.
+# DataFusion's SQL planner takes time quadratic in the number of columns. Queries of this form can bypass it.
 _WHOLE_TABLE = re.compile(
     r'\s*SELECT \* FROM +"?(\w+)"?(?: +AS +(?:\w+|"[\w.]+"))?(?: +LIMIT +([0-9]{1,18}))?\s*', re.IGNORECASE
 )
@@ -58,7 +58,7 @@ _OUT_OF_MEMORY = re.compile("Resources exhausted|Not enough memory to continue")
 _SYNTAX = re.compile(r'(?:Parser|Tokenizer)Error\("(.*?)(?: at Line: (\d+), Column: (\d+))?"\)', re.DOTALL)
 
 
-Function = tuple[Callable[..., pa.Array], list[pa.DataType], pa.DataType]  # with its arguments' types and its result's
+Function = tuple[Callable[..., pa.Array], list[pa.DataType], pa.DataType]  # the callable, argument types, result type
 
 
 class QuerySyntaxError(InvalidInput):
@@ -123,7 +123,8 @@ class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
 
 @functools.cache
 def _context(memory_bytes: int) -> datafusion.SessionContext:
-    """Making one takes longer than a small query. No query can change it, and each takes its sources away again."""
+    """A shared context, cached because making one takes longer than a small query. No query can change it, and each
+    query deregisters its sources again."""
     runtime = datafusion.RuntimeEnvBuilder().with_disk_manager_disabled().with_greedy_memory_pool(memory_bytes)
     context = datafusion.SessionContext(datafusion.SessionConfig(_OPTIONS).with_information_schema(False), runtime)
     context.register_udf(datafusion.udf(_byte_length, [pa.large_binary()], pa.int64(), "immutable", "byte_length"))
@@ -192,7 +193,7 @@ class Query:
                 self._text = explain + normal
                 self._frame = self._plan(self._text)
             except Exception as error:
-                self._plan(explain + text)  # a mistake is best told in the caller's own words
+                self._plan(explain + text)  # if the original text fails too, its error is the clearer one
                 if isinstance(error, UnreadableError):
                     raise InvalidInput("The query has a form that is not supported.") from None
                 raise
@@ -229,7 +230,7 @@ class Query:
                 context.deregister_udf(name)
 
     def _schema_of(self, frame: datafusion.DataFrame, text: str) -> pa.Schema:
-        """Until it is optimized, a UNION or a CASE claims the types of its first branch."""
+        """The result's schema. A UNION or a CASE is optimized first, as until then it has its first branch's types."""
         if _MIXES_TYPES.search(text):
             frame = _context(self._memory_bytes).create_dataframe_from_logical_plan(frame.optimized_logical_plan())
         return frame.schema().remove_metadata()
@@ -272,7 +273,7 @@ class Query:
                         self._tables[name].limit = scan.fetch()
 
     def scans(self) -> Iterator[tuple[str, list[str], list[Condition], int | None]]:
-        """Once it has run: what each source was asked for."""
+        """The name, columns, conditions and limit of each scan of a source. Call it after the query has run."""
         for name, table in self._tables.items():
             for columns, conditions in table.scans.values():
                 yield name, columns, conditions, table.limit
@@ -296,7 +297,7 @@ class Query:
             try:
                 return step(self._frame)
             except Exception as error:
-                if "TypeError" in str(error):  # it cannot hand a condition with a constant null in it to PyArrow
+                if "TypeError" in str(error):  # DataFusion cannot pass PyArrow a condition with a constant null
                     for table in self._tables.values():
                         table.takes_conditions, table.limit = False, None
                 if willing == sum(table.takes_conditions for table in self._tables.values()):
@@ -312,12 +313,12 @@ class Query:
                 raise
             cause = self._failures[0] if self._failures else error
             if self._failures and not (is_lance_failure(cause) or isinstance(cause, pa.ArrowException | MemoryError)):
-                raise cause from error  # not the statement's fault, such as a database that is away
+                raise cause from error  # not the statement's fault, such as a database that is down
             raise _explained(cause, self._memory_bytes) from error
 
 
 def _relabelled(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """What a plan produces may differ from what it promised in which fields can be null."""
+    """Casts a batch to the planned schema, from which it may differ in which fields are nullable."""
     return pa.RecordBatch.from_arrays(
         [c if c.type == f.type else c.cast(f.type) for c, f in zip(batch.columns, schema, strict=True)], schema=schema
     )

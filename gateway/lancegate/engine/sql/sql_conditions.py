@@ -55,7 +55,7 @@ class _Node:
 
 
 def split_conditions(expression: pc.Expression | None, schema: pa.Schema) -> list[Condition] | None:
-    """None if the expression is not understood, or PyArrow could not test it, as with a comparison of lists."""
+    """Splits the expression at its ANDs. None if it is not understood or PyArrow cannot test it, as with lists."""
     if expression is None:
         return []
     try:
@@ -111,7 +111,7 @@ def _read(step: tuple[str, str], steps: Iterator[tuple[str, str]], values: pa.Re
 
 
 def _of_floats(name: str, left: pc.Expression, right: pc.Expression) -> pc.Expression:
-    """PyArrow makes every comparison with a NaN false. In SQL it equals itself, and is above every other number."""
+    """Compares floats as SQL does: NaN equals itself and is above all numbers. In PyArrow it compares as false."""
     same = (left == right) | (pc.is_nan(left) & pc.is_nan(right))
     above = (left > right) | (pc.is_nan(left) & ~pc.is_nan(right))
     below = (left < right) | (pc.is_nan(right) & ~pc.is_nan(left))
@@ -120,7 +120,7 @@ def _of_floats(name: str, left: pc.Expression, right: pc.Expression) -> pc.Expre
 
 
 def _membership(subject: _Node, members: pa.Array) -> _Node:
-    """PyArrow's ``isin`` is never null, so alone it would let nulls through ``NOT IN``."""
+    """Builds an IN test with SQL's nulls. PyArrow's ``isin`` is never null, so it would let nulls pass ``NOT IN``."""
     inner, unknown = subject.condition, pa.scalar(None, pa.bool_())
     found = pc.if_else(inner.test.isin(members.drop_null()), True, unknown if members.null_count else False)
     texts = [literal_text(member) for member in members]

@@ -18,7 +18,7 @@ _ABSENT = (FileNotFoundError, NotADirectoryError)
 class FileFacts(NamedTuple):
     size: int
     written_at: float
-    mark: str  # differs once the file has been written anew
+    mark: str  # changes when the file is rewritten
 
 
 class Files(ABC):
@@ -43,7 +43,7 @@ class Files(ABC):
 
     @abstractmethod
     def names(self, folder: str = "") -> list[str]:
-        """What lies directly in a folder, in no order. One that is absent is empty."""
+        """The names directly in a folder, in no order. A missing folder counts as empty."""
 
     @abstractmethod
     def folders(self, folder: str = "") -> list[str]:
@@ -55,7 +55,7 @@ class Files(ABC):
 
     @abstractmethod
     def holds(self, folder: str, suffix: str) -> bool:
-        """Whether the name of a file directly in the folder ends so."""
+        """Whether a file directly in the folder has a name that ends with ``suffix``."""
 
     @abstractmethod
     def read(self, path: str) -> bytes | None:
@@ -71,20 +71,20 @@ class Files(ABC):
 
     @abstractmethod
     def replace(self, path: str, content: bytes) -> None:
-        """A reader gets the old file or the new one."""
+        """Write the file atomically: a reader gets the old content or the new."""
 
     @abstractmethod
     def copy(self, source_uri: str, path: str) -> None:
-        """Give a file of the same store, which never changes, a second name. It appears whole or not at all, and no
-        byte passes through us if the store can help it. Raises FileNotFoundError."""
+        """Link or copy an immutable file of the same store to ``path``. It appears whole or not at all, and no byte
+        passes through this process if the store can avoid it. Raises FileNotFoundError."""
 
     @abstractmethod
     def put_file(self, source: Path, path: str) -> None:
-        """Store a file of this machine, of any size, which will not change."""
+        """Store a local file of any size. The source must not change afterwards."""
 
     @abstractmethod
     def delete(self, *paths: str) -> None:
-        """In this order. A file that is absent is passed over."""
+        """Delete the files in this order, skipping any that are absent."""
 
     @abstractmethod
     def delete_folder(self, folder: str = "") -> None: ...

@@ -43,7 +43,7 @@ class Location:
         return self.at(path if path.startswith("/") or is_s3(path) else f"{self.uri}/{path}")
 
     def at(self, uri: str) -> "Location":
-        """Another place, reached with the same keys."""
+        """Another location, reached with the same credentials."""
         return Location(uri, self.s3 if is_s3(uri) else None)
 
     @property
@@ -57,7 +57,7 @@ class Location:
 
     @property
     def storage_options(self) -> dict[str, str]:
-        """On S3 these hold the keys. In a folder they make Lance sync what it writes, which by default it does not."""
+        """Options for Lance: the credentials on S3, and in a folder fsync, which Lance leaves off by default."""
         return {"local_fsync": "true"} if self.s3 is None else self.s3.lance_options(self.uri)
 
     def probe(self, *, write: bool) -> bool:

@@ -42,7 +42,7 @@ _REFUSALS = {
 
 
 class StoreRefused(TableUnreadable):
-    """The store answered with an error. Its own words are dropped, as they may quote the access key."""
+    """The store answered with an error. Its message is dropped, as that may quote the access key."""
 
     def __init__(self, reason: str, region: str | None = None) -> None:
         """``region`` is the bucket's, if the request was made for another."""
@@ -55,7 +55,7 @@ class StoreRefused(TableUnreadable):
 
 @functools.lru_cache(4096)
 def _lance_client(access: S3Access, folder: str) -> LanceFileSession:
-    """Lance tries each read four times, whatever it is told."""
+    """A cached Lance client with retries off and a short timeout. Lance tries each read four times regardless."""
     patience = {
         "read_timeout": f"{access.timeout_seconds * 500:.0f}ms",
         "download_retry_count": "0",
@@ -125,7 +125,7 @@ class S3Files(Files):
             try:
                 with self._asking(is_brief=options.get("MaxKeys", _PAGE) < _PAGE) as client:
                     page = client.list_objects_v2(Bucket=self._bucket, Prefix=self._inside(folder), **options)
-            except FileNotFoundError:  # S3 has an empty page for that, and no tables would be the wrong conclusion
+            except FileNotFoundError:  # S3 lists a missing prefix as empty, so this must not pass for "no tables"
                 raise StoreRefused("NotFound") from None
             yield page
             if not page.get("IsTruncated"):
@@ -155,11 +155,11 @@ class S3Files(Files):
         return sorted(filter(None, names))
 
     def walk(self, folder: str = "", *, first_page: int = _PAGE) -> Iterator[tuple[str, FileFacts]]:
-        """In the order of their names."""
+        """Yields the files in the order of their names."""
         start = len(self._inside(folder))
         for page in self._pages(folder, MaxKeys=first_page):
             for each in page.get("Contents", ()):
-                if not each["Key"].endswith("/"):  # some tools mark folders so
+                if not each["Key"].endswith("/"):  # some tools mark folders with such keys
                     yield each["Key"][start:], FileFacts(each["Size"], each["LastModified"].timestamp(), each["ETag"])
 
     def holds(self, folder: str, suffix: str) -> bool:
@@ -186,7 +186,8 @@ class S3Files(Files):
             raise
 
     def read_part(self, start: int, length: int) -> bytes:
-        """Of the object at the root. Lance's client takes far less CPU, but only boto3 tells why a call fails."""
+        """Reads a range of the object at the root. It tries Lance's client, which takes far less CPU, and falls back to
+        boto3, which alone tells why a call fails."""
         (folder, _, name), began = self._root.rpartition("/"), time.monotonic()
         if _PLAIN_NAME.fullmatch(name):
             with suppress(OSError, ValueError), self._access.gate.passage(is_brief=length <= _BRIEF_BYTES):
@@ -197,7 +198,7 @@ class S3Files(Files):
         return self.read_range("", start, length)
 
     def is_read_by_lance(self, name: str) -> bool:
-        """Of a file that is directly in the root, and not empty."""
+        """Whether Lance's client can read this file, which must be directly in the root and not empty."""
         with suppress(OSError, ValueError):
             uri, options = quote(self._root, safe=":/"), self._access.lance_options(self._root)
             return bool(LanceFileSession(uri, options).read_range(name, 0, 1))

@@ -27,9 +27,9 @@ _MACHINES_TOKEN = "_LANCEGATE_SESSION_TOKEN"
 
 
 def hide_session_tokens() -> None:
-    """Lance sends a token that it finds under any of these names along with any keys, and no option stops that.
+    """Hides session tokens in the environment from Lance, which sends one along with any keys and has no off switch.
 
-    The machine's own is kept under another name, for this process and its children.
+    The machine's own token is kept under another name, for this process and its children.
     """
     if token := os.environ.pop("AWS_SESSION_TOKEN", None):
         os.environ[_MACHINES_TOKEN] = token
@@ -67,7 +67,7 @@ class S3Access:
         return gate_of(self.endpoint or self.region)
 
     def addressing(self, bucket: str) -> str:
-        """No certificate covers a bucket with a dot in a host's name, and an IP address has no room for any."""
+        """The addressing style. It is "path" for a dotted bucket, which no certificate covers, or an IP endpoint."""
         if self.path_style or not _HOST_LABEL.fullmatch(bucket):
             return "path"
         try:
@@ -83,7 +83,7 @@ class S3Access:
         return boto3.Session(region_name=self.region, **self._credentials())
 
     def client_options(self, uri: str) -> dict[str, str]:
-        """What any Lance needs to reach this place."""
+        """The storage options that any Lance, the server's or a client's, needs to reach this URI."""
         bucket = bucket_and_key(uri)[0]
         is_virtual = self.addressing(bucket) == "virtual"
         options = {"aws_region": self.region, "aws_virtual_hosted_style_request": str(is_virtual).lower()}
@@ -95,22 +95,22 @@ class S3Access:
         return options | self._credentials()
 
     def lance_options(self, uri: str) -> dict[str, str]:
-        """For the server's own Lance, which takes from the environment whatever these leave unset."""
-        silence = self.timeout_seconds * 5  # it also counts the sending of an upload's part
+        """Storage options for the server's own Lance, which takes from the environment whatever they leave unset."""
+        silence = self.timeout_seconds * 5  # the read timeout also covers sending one part of an upload
         options = self.client_options(uri) | {
             "aws_skip_signature": "false",
             "connect_timeout": f"{self.timeout_seconds * 1000:.0f}ms",
             "read_timeout": f"{silence * 1000:.0f}ms",
             "download_retry_count": "1",
-            # Lance makes four such rounds, with pauses. No retry begins after this long: a slow failure gets one,
-            # and silence does not.
+            # Lance makes four rounds of these retries, with pauses. No retry begins after the retry timeout, so a slow
+            # failure is retried and a silent store is not.
             "client_max_retries": "2",
             "client_retry_timeout": str(int(silence)),
         }
         return options | ({"aws_endpoint_url_s3": options["aws_endpoint"]} if self.endpoint else {})
 
     def _credentials(self) -> dict[str, Any]:
-        """Empty if each client is to find the machine's own."""
+        """The credentials to pass to a client. Empty if each client is to find the machine's own."""
         names = "aws_access_key_id", "aws_secret_access_key"
         if self.access_key and self.secret_key:
             return dict(zip(names, (self.access_key, self.secret_key), strict=True))
@@ -155,8 +155,8 @@ def is_passing_failure(status: int, code: str | None) -> bool:
 
 
 def _pause(response: Any, attempts: int, request_dict: dict[str, Any], **_: Any) -> float | None:
-    """Seconds until the next attempt, or None for no more. boto3's own rules would wait as often for a silent store
-    as for a busy one."""
+    """Seconds of exponential backoff before the next attempt, or None to give up. boto3's own rules would retry a
+    silent store as often as a busy one."""
     if response is None:
         context = request_dict["context"]
         context["silences"] = context.get("silences", 0) + 1
@@ -169,12 +169,12 @@ def _pause(response: Any, attempts: int, request_dict: dict[str, Any], **_: Any)
 
 
 def _stay_in_region(context: dict[str, Any], **_: Any) -> None:
-    """boto3 would follow the store to another region. Lance does not, so the mistake must show here."""
+    """Stops boto3 following a redirect to another region. Lance does not, so a wrong region must fail here too."""
     context.setdefault("s3_redirect", {})["redirected"] = True
 
 
 def _add_md5(params: dict[str, Any], **_: Any) -> None:
-    """A bulk delete needs a checksum, and so does a write under object lock. Older stores know only this one."""
+    """Adds Content-MD5, the only checksum that older stores know. Bulk deletes and object-lock writes need one."""
     body, digest = params["body"], hashlib.md5(usedforsecurity=False)
     if isinstance(body, bytes):
         digest.update(body)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from lancegate.core.errors import Unavailable
 
-PLACES = 12  # fewer than the web server has threads, for pages or for blobs
+PLACES = 12  # concurrent calls: fewer than the web server has threads, for pages or for blobs
 PLACES_WHILE_SLOW = 2
 SLOW_SECONDS = 1.0
 SLOW_ANSWERS = 3  # in a row
@@ -22,7 +22,7 @@ _thread = threading.local()
 
 
 class Gate:
-    """Every request opens its table with a call through here, so this also holds back those that Lance would make."""
+    """Limits concurrent calls to one store. Every request opens its table through here, so Lance's are limited too."""
 
     def __init__(self) -> None:
         self._changed = threading.Condition()
@@ -32,13 +32,14 @@ class Gate:
         self._own_threads = ThreadPoolExecutor(SIDE_BY_SIDE, "store", setattr, (_thread, "is_own", True))
 
     def side_by_side(self, work: Callable[..., Result], *arguments: Iterable[object]) -> list[Result]:
-        """As ``map``, for calls to this store. They run in its own threads, and take one place between them."""
+        """As ``map``, for calls to this store. They run in the gate's threads, and count as one call to its limit."""
         with self.passage(is_brief=False):
             return list(self._own_threads.map(work, *arguments))
 
     @contextmanager
     def passage(self, *, is_brief: bool) -> Iterator[None]:
-        """Waits for a place only while the store keeps answering. Only brief calls tell how quick the store is."""
+        """Admits one call, which waits for a place only while the store keeps answering. Only calls marked ``is_brief``
+        can show that the store is slow."""
         call = object()
         with self._changed:
             if self._is_shut or not getattr(_thread, "is_own", False):
@@ -69,7 +70,7 @@ class Gate:
         return False
 
     def shut(self, is_silent: Callable[[], bool]) -> None:
-        """Refuse every call until the store answers again, which a thread that serves nobody waits for."""
+        """Refuse every call until a background thread finds the store answering, or has tried ``_MOST_PINGS`` times."""
         with self._changed:
             if self._is_shut:
                 return

@@ -35,7 +35,7 @@ class Role:
 
     @property
     def endpoint(self) -> str | None:
-        """AWS has STS at an address of its own. Other stores have it at theirs."""
+        """The STS endpoint, or None for AWS's default. Other stores serve STS at their S3 endpoint."""
         is_aws = re.search(r"\.amazonaws\.com(\.cn)?(:\d+)?$", self.store.endpoint or "")
         return self.sts_endpoint or (None if is_aws else self.store.endpoint)
 
@@ -52,7 +52,7 @@ class Lease:
     ends: datetime
 
     def storage_options(self, uri: str) -> dict[str, str]:
-        """For a client's Lance. How long it waits for the store is the client's affair."""
+        """Storage options for a client's Lance. Timeouts are left to the client."""
         options = self.store.client_options(uri)
         return options | {"aws_session_token": self.token, "expires_at_millis": str(int(self.ends.timestamp() * 1000))}
 
@@ -60,7 +60,7 @@ class Lease:
 def session_policy(
     role: Role, uri: str, reach: Reach, sources: Sequence[str] = (), ends: datetime | None = None
 ) -> str:
-    """``sources`` can only be read. After ``ends``, it allows nothing."""
+    """A policy that allows ``reach`` under ``uri`` and reading under ``sources``, and nothing after ``ends``."""
     for place in (uri, *sources):
         if _SPECIAL.search(place) or not bucket_and_key(place)[1]:
             raise Unsupported(
@@ -94,7 +94,8 @@ def _client(role: Role) -> "STSClient":
 
 
 def assume(role: Role, user: str, policy: str, seconds: int) -> Lease:
-    """The session bears the user's name, for the store's own log. STS's words are dropped, as they may quote a key."""
+    """Assumes the role, in a session named after the user for the store's log. STS's error messages are dropped, as
+    they may quote a key."""
     from botocore.exceptions import BotoCoreError, ClientError
     from botocore.parsers import ResponseParserError
 
@@ -119,11 +120,11 @@ def assume(role: Role, user: str, policy: str, seconds: int) -> Lease:
 
 
 def probe(role: Role, root: str, seconds: int) -> None:
-    """Raises InvalidInput unless the role can be assumed, and the store holds a session to its policy."""
+    """Raises InvalidInput unless the role can be assumed, and the store enforces session policies."""
     try:
         policy = session_policy(role, f"{root}/.lancegate-probe", Reach.READ)
         lease = assume(role, "probe", policy, seconds)
-        # Of a root that anybody may list, this tells nothing.
+        # If anybody may list the root, a successful listing proves nothing.
         is_ignored = _may_list(role.store, lease, root) and not _may_list(role.store, None, root)
     except (TableUnreadable, Unavailable, Unsupported) as error:
         setting = "s3.stsEndpoint" if isinstance(error, Unavailable) else error.field or "s3.roleArn"

@@ -24,7 +24,7 @@ class Mark:
 
 
 class MarkedAppend(Edit):
-    """Of two that one sink began on the same version, Lance commits only the first, even if our lock was lost."""
+    """A sink's append. If it begins two on one version, Lance commits only the first, even if our lock was lost."""
 
     _fence: int
 
@@ -33,7 +33,7 @@ class MarkedAppend(Edit):
         return [file.path for fragment in self._new for file in fragment.files]
 
     def make_way(self, rows: pa.Table) -> pa.Table:
-        """Delete the table's rows that have the key of one of these. Returns the last of these for each key."""
+        """Delete the table's rows that share a key with ``rows``. Returns the last of ``rows`` for each key."""
         keys = self._keys.key.of(rows)
         for found in unique_keys.holders(self._snapshot, keys):
             self.delete(found[ADDRESS].combine_chunks())
@@ -52,7 +52,7 @@ class MarkedAppend(Edit):
 
 
 def mark_in(noted: transactions.Properties, sink: uuid.UUID) -> Mark | None:
-    """None unless the commit with these properties is the sink's."""
+    """The sink's mark in a commit's properties. None if the commit is not this sink's."""
     if str(sink) not in noted.get(COMMITTED_OFFSETS, ""):
         return None
     found = json.loads(noted[COMMITTED_OFFSETS])

@@ -26,7 +26,7 @@ Fragment = dict[str, Any]  # Lance's JSON
 def write(
     target: Snapshot | Location, schema: pa.Schema, batches: Iterable[pa.RecordBatch], *, to_replace: bool = False
 ) -> list[Fragment]:
-    """A location is that of a table which is yet to be made."""
+    """Writes the batches as uncommitted fragments. ``target`` is a ``Location`` if the table does not exist yet."""
     place: lance.LanceDataset | str
     if isinstance(target, Snapshot):
         location, place, mode = target.location, target.own_dataset(), "overwrite" if to_replace else "append"
@@ -58,7 +58,7 @@ def needs_newer_format(storage_version: str, schema: pa.Schema) -> bool:
 
 @contextmanager
 def _keys_of(root: Location, schema: pa.Schema, written: Sequence[Fragment], spool_folder: Path) -> Iterator[NewKeys]:
-    """No worker has seen the others' keys, so they are read back from the files."""
+    """Reads the fragments' primary keys back from their files, as no worker has seen the others' keys."""
     with NewKeys(schema, spool_folder) as keys:
         for name in data_files(written) if keys.key else ():
             with translated():

@@ -9,13 +9,13 @@ from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions.timeline import Timeline
 
-# Lance wants at least one version to remove, and removes the week-old files of failed writes only on the way.
+# Lance needs at least one version to remove, and only then also removes the week-old files of failed writes.
 _NO_VERSION = [2**63 - 1]
 
 
 @dataclass(frozen=True)
 class Retention:
-    """A version goes only if each of these lets it."""
+    """A version is removed only if all of these settings allow it."""
 
     older_than_days: float
     retain_last: int = 1
@@ -24,7 +24,7 @@ class Retention:
 
 @dataclass(frozen=True)
 class Choice:
-    """``kept`` holds the versions that are past retention but needed, under the reason."""
+    """The versions to remove. ``kept`` lists, by reason, those that are past retention but still needed."""
 
     versions: list[int]
     kept: dict[str, list[int]]

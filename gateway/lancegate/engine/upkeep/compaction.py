@@ -84,11 +84,11 @@ class Plan:
             on_progress(done / total)
 
     def tasks(self) -> list[str]:
-        """One for each group, for ``rewrite_task`` in any process."""
+        """One JSON task for each group, which ``rewrite_task`` can run in any process."""
         return [task.json() for task in self._tasks]
 
     def adopt(self, rewrites: Iterable[str]) -> None:
-        """In place of ``rewrite``: what ``rewrite_task`` gave for tasks that were planned on this version."""
+        """Instead of ``rewrite``, take the results of ``rewrite_task`` for tasks that were planned on this version."""
         self._rewrites = [RewriteResult.from_json(text) for text in rewrites]
 
     @property
@@ -96,7 +96,7 @@ class Plan:
         return bool(self._rewrites)
 
     def drop_outdated(self, latest: Snapshot) -> int:
-        """Discard, and count, the rewrites whose source has changed since. Lance would refuse all for one of them."""
+        """Discard and count the rewrites whose source has changed. One of them would make Lance refuse them all."""
         if latest.version == self._snapshot.version:
             return 0
         then, now = _fragment_states(self._snapshot), _fragment_states(latest)
@@ -123,7 +123,7 @@ class Plan:
         return Committed(metrics.fragments_removed, metrics.fragments_added, rows, versions)
 
     def discard(self) -> None:
-        """Only when it is certain that no commit refers to the new files."""
+        """Deletes the rewrites' new files. Call it only when it is certain that no commit refers to them."""
         self._discard(list(self._rewrites))
 
     def _discard(self, rewrites: list[Any]) -> None:
@@ -142,7 +142,8 @@ def rewrite_task(snapshot: Snapshot, task: str) -> tuple[str, list[str]]:
 
 
 def _defers_remap(snapshot: Snapshot, options: Options) -> bool:
-    """Lance refuses to defer with stable row ids, which need no remap, and refuses not to once one is pending."""
+    """Whether to defer the index remap. Lance forbids that with stable row ids, which need no remap, and requires it
+    once a remap is pending."""
     if snapshot.dataset.has_stable_row_ids:
         return False
     with translated():
@@ -163,14 +164,14 @@ def _fragment_states(snapshot: Snapshot) -> dict[int, object]:
 
 
 def _outside_window(snapshot: Snapshot, options: Options) -> list[int]:
-    """The fragments that are too old or too new, and those whose age went with versions that were vacuumed."""
+    """The ids of the fragments that are too old or too new, or whose age is unknown as its versions were vacuumed."""
     if options.window_hours is None and not options.window_cooldown_minutes:
         return []
     timeline, now = Timeline(snapshot), datetime.now(UTC)
     versions = timeline.versions
 
     def fragments_of_first(count: int) -> set[tuple[int, str]]:
-        """With its file, as some writers number fragments afresh in an overwrite."""
+        """The fragments of the ``count``-th version as (id, first file), as some writers reuse ids in an overwrite."""
         fragments = timeline.checked_out(versions[count - 1]).get_fragments() if count else []
         return {(each.fragment_id, each.metadata.files[0].path) for each in fragments}
 

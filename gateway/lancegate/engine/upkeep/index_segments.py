@@ -26,7 +26,7 @@ _ARRAYS = ("ivf_centroids", "pq_codebook")
 def partitions(kind: str, parameters: Mapping[str, Any], rows: int) -> int:
     size = parameters.get("target_partition_size") or _PARTITION_ROWS.get(kind, _GRAPH_PARTITION_ROWS)
     count: int = parameters.get("num_partitions") or min(rows // size, _MOST_PARTITIONS)
-    if kind.endswith("_pq"):  # each must have enough rows for a codebook
+    if kind.endswith("_pq"):  # each partition must have enough rows for a codebook
         count = min(count, rows >> parameters.get("num_bits", _PQ_BITS))
     return max(count, 1)
 
@@ -36,7 +36,7 @@ def train(snapshot: Snapshot, column: str, dimension: int, kind: str, parameters
     dataset, trained = snapshot.own_dataset(), dict(parameters)
     rows = dataset.count_rows()
     count = trained["num_partitions"] = partitions(kind, parameters, rows)
-    if "num_partitions" in parameters:  # as a whole build records it, for refreshes to keep to
+    if "num_partitions" in parameters:  # an unsplit build records this too, and refreshes follow it
         trained.setdefault("target_partition_size", math.ceil(rows / count))
     source = native(dataset), column, dimension
     effort = trained["metric"], trained.get("sample_rate", _SAMPLE_RATE), trained.get("max_iters", _MAX_ITERATIONS)

@@ -21,7 +21,7 @@ from lancegate.engine.lsm import specs
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.transactions import writing
 
-# Told the stage and how much of it is done, from 0 to 1.
+# A progress callback, given the stage and the fraction of it that is done.
 OnStage = Callable[[str, float], None]
 
 _HANGUL = re.compile("[\uac00-\ud7a3]")
@@ -52,7 +52,7 @@ class Index:
 
 
 def describe(snapshot: Snapshot) -> list[Index]:
-    """From the manifest, without Lance's own bookkeeping entries."""
+    """The table's indexes, read from the manifest, without Lance's own bookkeeping entries."""
     rows = indexable_rows(snapshot)
     with translated():
         found = _described(snapshot)
@@ -87,7 +87,7 @@ def indexable_rows(snapshot: Snapshot) -> int:
 
 
 def named_by_write_spec(snapshot: Snapshot) -> tuple[str, ...]:
-    """A MemWAL's writer cannot start without these."""
+    """The indexes that the write spec names. A MemWAL's writer cannot start without them."""
     spec = snapshot.memwal and specs.read(snapshot.memwal)
     return (spec.maintained_indexes or ()) if spec else ()
 
@@ -98,7 +98,7 @@ def segment_ids(snapshot: Snapshot) -> set[str]:
 
 
 def scripts_in(snapshot: Snapshot, column: str) -> tuple[float, bool]:
-    """Of a sample of a column with text at some depth: the fraction in Korean, and whether any has Han or kana."""
+    """Samples a column that has text at any depth. Returns the fraction in Korean, and whether any has Han or kana."""
     with translated():
         rows = snapshot.dataset.count_rows()
         offsets = list(range(0, rows, max(rows // _SAMPLE_ROWS, 1)))
@@ -151,7 +151,7 @@ def build_segment(
         if interruptions:  # Lance wraps what a callback raises
             raise interruptions[0] from None
         raise
-    if interruptions:  # and drops it when the build ends at about the same time
+    if interruptions:  # Lance drops a callback's exception if the build ends at about the same time
         leftovers.remove_index(snapshot, segment.uuid)
         raise interruptions[0]
     return segment
@@ -186,7 +186,7 @@ class Build:
         self._segments = [merged]
 
     def commit(self) -> int:
-        """Through the version that was read, so that Lance sees what has happened since. Returns the new one."""
+        """Commits from the version that was read, so Lance checks the commits since then. Returns the new version."""
         _expect_unchanged(self._snapshot)
         dataset = self._snapshot.own_dataset()
         column = with_list_items(dataset.schema, self._column)
@@ -199,7 +199,7 @@ class Build:
 
 
 class Refresh:
-    """What some indexes lack, built and not yet committed."""
+    """Updates that bring some indexes up to date, built but not yet committed."""
 
     def __init__(self, snapshot: Snapshot, names: Sequence[str], retrain: bool, on_stage: OnStage) -> None:
         self._snapshot, self._dataset = snapshot, snapshot.own_dataset()

@@ -5,8 +5,8 @@ from typing import Any
 
 from lancegate.engine.fragments import size
 
-GROWTH = 4  # a merge puts each row in a fragment at least this many times the size of its last
-LARGE_BYTES = 64 * 2**20  # merging these saves a reader too little
+GROWTH = 4  # a merge puts each row in a fragment at least this many times the size of its previous one
+LARGE_BYTES = 64 * 2**20  # merging fragments this large saves a reader too little
 
 
 def left_alone(neighbours: Sequence[Any], blob_bytes: Mapping[int, int]) -> list[int]:

@@ -37,8 +37,8 @@ class BlobColumn:
     ) -> pa.Array:
         """Bytes that are equal for equal blobs, found with as little reading as possible.
 
-        A blob that the ``far`` side holds in the same place is that place, as is an external one. One whose size is
-        not ``worth_reading``, because nothing on the other side has it, is its size.
+        A blob that the ``far`` side holds in the same place is represented by that place, as is an external one.
+        One whose size is not in ``worth_reading``, because no blob on the other side has it, is represented by size.
         """
         contents: list[Any] = []
         unread = {}

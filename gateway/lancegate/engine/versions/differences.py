@@ -38,7 +38,7 @@ BlobSizes = list[set[int]]  # for each compared column, the sizes of the blobs t
 
 @dataclass(frozen=True)
 class Side:
-    """``columns`` are compared with those in the same positions on the other side, after ``mask`` has seen them."""
+    """One side of a comparison. ``columns`` pass through ``mask``, and are paired with the other side's by position."""
 
     snapshot: Snapshot
     columns: Sequence[str]
@@ -153,7 +153,7 @@ def _unshared(before: Side, after: Side) -> tuple[list[Part], list[Part]]:
 
 
 def _by_files(side: Side) -> dict[Hashable, FragmentMetadata]:
-    """Each fragment, by where the compared columns are stored. Other columns may come and go."""
+    """The fragments, keyed by the files that hold the compared columns, so changes to other columns are ignored."""
     top = {each.name(): each for each in side.snapshot.dataset.lance_schema.fields()}
     ids = [each.id() for each in fragments.nested_fields(top[name] for name in side.columns)]
     found: dict[Hashable, FragmentMetadata] = {}
@@ -247,7 +247,7 @@ def side_by_side(pairs: Sequence[RowPair], found: Sequence[pa.RecordBatch]) -> l
 
 
 def changed_columns(before: Side, after: Side, old: pa.RecordBatch, new: pa.RecordBatch) -> list[list[int]]:
-    """For rows that are known to differ, side by side: the positions of the columns in which each does."""
+    """For each pair of rows that are known to differ, the positions of the columns in which they do."""
     sizes = [set[int]() for _ in before.columns]
     for position in before.blobs:
         sizes[position] = {size for size in blob_digests.sizes(old[before.columns[position]]) if size <= SMALL_BLOB}

@@ -23,7 +23,7 @@ _BYTES = pa.large_binary()
 
 
 def digests(columns: Sequence[pa.Array], count: int) -> Digests:
-    """One for each of the ``count`` rows. Values are equal when their bits are, so NaN equals NaN."""
+    """A digest for each of the ``count`` rows. Values are equal when their bits are, so NaN equals NaN."""
     rows = _joined([_encoded(column) for column in columns], count).to_pylist()
     return np.frombuffer(b"".join([hashlib.blake2b(row, digest_size=16).digest() for row in rows]), DIGEST)
 
@@ -94,7 +94,7 @@ def pair(left: Digests, right: Digests) -> tuple[Positions, Positions]:
 
 
 class Piles:
-    """Records on disk, dealt by a digest, so that equal ones meet in one pile. They can be read once."""
+    """Records on disk, hash-partitioned by a digest so that equal ones share a pile. They can be read once."""
 
     def __init__(self, rows: int, shape: np.dtype[Any], by: Callable[[Records], Digests], folder: str) -> None:
         count = min(max(math.ceil(rows / ROWS_IN_MEMORY), 1), MAX_PILES)
@@ -121,8 +121,8 @@ class Piles:
     def to_pair(self, side: str) -> Iterator[Records]:
         """Groups that fit in memory. For each digest, the nth record of one side is with the nth of the other.
 
-        ``side`` names the boolean field that tells them apart. A pile that many equal records have made too large
-        is dealt again, by how many equal ones came before each.
+        ``side`` names the boolean field that tells the sides apart. A pile that many equal records have made too large
+        is partitioned again, by how many equal ones came before each.
         """
         for file in self._files:
             rows = file.tell() // self._shape.itemsize

@@ -41,12 +41,12 @@ _OPERATIONS = {
     "Rewrite": "compact",
     "Clone": "fork",
 }
-# pylance gives those that it has no class for, such as a compaction's reservation of fragments, as BaseOperation.
+# pylance reports operations that it has no class for, such as a compaction's fragment reservation, as BaseOperation.
 _ADD_NO_KEYS = ("Delete", "Rewrite", "CreateIndex", "UpdateConfig", "BaseOperation")
 
 
 def describe(snapshot: Snapshot, versions: list[int]) -> list[Version]:
-    """Reads only these versions and the one before each. One that is cleaned up meanwhile is left out."""
+    """Describes these versions, reading only them and the one before each. One vacuumed meanwhile is left out."""
     manifests = {number: _manifest(snapshot, number) for number in {*versions, *(each - 1 for each in versions)}}
     described = []
     for number in versions:

@@ -50,7 +50,7 @@ class _Builder:
     def __init__(self, plan: Plan, fork: Snapshot, files: BranchFiles) -> None:
         self._plan, self._main, self._head, self._files = plan, plan.main, plan.head, files
         self._next_id = fragments.next_fragment_id(plan.main)
-        keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # no other commit takes them
+        keeps_row_ids = plan.keeps_row_ids and plan.form is Form.UPDATE  # only an Update commit accepts row ids
         self._row_ids_below = fragments.next_row_id(fork) if keeps_row_ids else 0
 
     def operation(self) -> LanceOperation.BaseOperation:
@@ -131,7 +131,7 @@ class _Builder:
         return result
 
     def _bring_managed_blobs(self, pieces: list[Piece]) -> None:
-        """Other kinds of blob lie in a data file or in the folder beside it. These are found by their descriptors."""
+        """Links these pieces' managed blobs, found by their descriptors. Other kinds come with their data files."""
         schema = self._head.schema
         own = [each.fragment for each in pieces if any(file.base_id is None for file in each.fragment.files)]
         columns = [column.name for column in schema if contains_blob(column)]

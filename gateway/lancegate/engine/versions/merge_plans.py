@@ -45,7 +45,7 @@ class Piece:
     source: Snapshot
     fragment: FragmentMetadata
     continues: FragmentMetadata | None = None  # the fragment of main whose id, row ids and index entries it keeps
-    live: Numbers | None = None  # its rows, if they are not those that it has in ``source``
+    live: Numbers | None = None  # the offsets of its live rows, if they differ from those in ``source``
 
     @property
     def rows(self) -> int:
@@ -64,7 +64,7 @@ class Plan:
     mains_new: list[Piece] = field(default_factory=list)
     branchs_new: list[Piece] = field(default_factory=list)
     form: Form = Form.UPDATE
-    keeps_row_ids: bool = False  # whether an updated row can keep its stable id with no risk of a double
+    keeps_row_ids: bool = False  # whether an updated row can keep its stable id with no risk of a duplicate
 
     @property
     def pieces(self) -> list[Piece]:
@@ -117,7 +117,7 @@ def plan(base: Snapshot, main: Snapshot, head: Snapshot, folder: str) -> Plan:
 
 
 def _refuse_new_repeats(result: Plan, base: Snapshot, folder: str) -> None:
-    """Another program may have written the branch. Repeats that main already has do not count."""
+    """Raises if the branch adds duplicate keys, as another program's writes may. Those already on main do not count."""
     head, written = result.head, [piece.fragment.id for piece in result.branchs_new]
     with NewKeys(head.schema, folder) as new:
         if not (new.key and written):
@@ -172,7 +172,7 @@ def _check_schemas(base: Snapshot, main: Snapshot, head: Snapshot) -> bool:
 
 
 def _form_of_schema_change(result: Plan) -> Form:
-    """Lance has three commits that change a schema, and each has its limits."""
+    """Chooses among Lance's three commits that change a schema. Raises ``Conflict`` if none can carry the plan."""
     old, new = fragments.fields_by_id(result.main), fragments.fields_by_id(result.head)
     both = sorted(old.keys() & new.keys())
     renamed = [old[number].name for number in both if old[number].name != new[number].name]
@@ -206,7 +206,7 @@ def _form_of_schema_change(result: Plan) -> Form:
 
 
 def _outer_type(column: pa.Field) -> object:
-    """The fields inside a struct or a list have ids of their own."""
+    """The column's type without its child fields, which have ids of their own and are compared separately."""
     return (column.type.id, getattr(column.type, "list_size", None)) if column.type.num_fields else column.type
 
 
@@ -246,7 +246,7 @@ def _addresses(fragment: FragmentMetadata, offsets: Numbers) -> Numbers:
 
 
 def _revives(result: Plan, ours: FragmentMetadata, theirs: FragmentMetadata) -> bool:
-    """A row that main has deleted may be missing from its indexes, so it can only return in a new fragment."""
+    """Whether the branch has a row that main deleted. Main's indexes may lack it, so it needs a new fragment."""
     if fragments.deletions(ours) in (None, fragments.deletions(theirs)):
         return False
     on_main, on_branch = fragments.live_offsets(result.main, ours), fragments.live_offsets(result.head, theirs)
@@ -278,7 +278,7 @@ def _resolve_contested(result: Plan, base: Snapshot, contested: Numbers) -> None
     for side, pieces in ((result.head, result.branchs_new), (result.main, result.mains_new)):
         if not len(contested):
             return
-        # A copy may just as well stand for an equal row that only this side took away. Those are served first.
+        # A copy may instead be of an equal row that only this side took away. Such rows are matched first.
         present = {_files(each): each for each in fragments.of(side)}
         touched, gone = [], [NO_ROWS]
         for old in olds:

@@ -23,7 +23,7 @@ def tags(snapshot: Snapshot) -> dict[str, Tag]:
 
 
 def _erasure(tag: dict[str, Any]) -> str | None:
-    """The mark stays on a tag that is moved on, and so names the version too."""
+    """The id of the erasure that changed the tag's version. The mark stays if the tag moves, so it names a version."""
     erasure, _, version = (tag.get("metadata") or {}).get(ERASURE, "").partition(" ")
     with suppress(ValueError):
         return str(UUID(erasure)) if version == str(Point(tag["branch"], tag["version"])) else None
@@ -31,7 +31,7 @@ def _erasure(tag: dict[str, Any]) -> str | None:
 
 
 def _is_name_taken(error: LancegateError) -> bool:
-    """If the store's reply to a new reference is lost, Lance sends it again and finds the name taken, by itself."""
+    """Whether the name exists already. That may be Lance's own doing: it retries if the store's reply is lost."""
     return "already exists" in error.message
 
 
@@ -74,7 +74,7 @@ def branches(snapshot: Snapshot) -> dict[str, Branch]:
 
 
 def _identity(name: str, branch: dict[str, Any]) -> str:
-    """Older releases gave a branch no identifier."""
+    """The branch's identifier, or one made from its name and origin if an older release gave it none."""
     ancestry = branch.get("branch_identifier")
     return str(ancestry[-1][1]) if ancestry else f"{name}@{branch['parent_version']}@{branch['create_at']}"
 
@@ -92,7 +92,8 @@ def create_branch(source: Snapshot, name: str) -> None:
 
 
 def remove_if_half_made(snapshot: Snapshot, name: str) -> bool:
-    """Lance writes a branch's reference before its first version, and one without a version could never be opened."""
+    """Removes a branch with no version, which could never be opened, and says whether it did. Lance writes a branch's
+    reference before its first version."""
     location = snapshot.location
     if has_versions(location.at(paths.branch_root(location.uri, name))):
         return False

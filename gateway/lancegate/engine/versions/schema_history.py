@@ -31,7 +31,7 @@ def outline(snapshot: Snapshot) -> Outline:
 
 
 def first_outline(snapshot: Snapshot) -> Outline:
-    """That of the oldest version left on the snapshot's branch."""
+    """The outline of the oldest version left on the snapshot's branch, or the snapshot's own if that is unreadable."""
     try:
         return _outline_at(snapshot, snapshot.versions()[0])
     except TableUnreadable:
@@ -80,7 +80,7 @@ def _stored_fields(fields: Iterable[pa.Field], prefix: str) -> Iterator[tuple[st
 
 
 def _owners(fields: Iterable[Any], list_id: int | None) -> Iterator[tuple[int, int]]:
-    """The id of each list's item, with that of the list."""
+    """Each field's id with its owner's: the enclosing list for a list's item, and otherwise the field itself."""
     for field in fields:
         owner = field.id() if list_id is None else list_id
         yield field.id(), owner
@@ -117,7 +117,7 @@ def _family(kind: pa.DataType) -> str:
 
 
 def changes(start: Outline, end: Snapshot) -> list[Change]:
-    """What led from ``start`` to the snapshot. It halves the way, so a long history costs a few manifests."""
+    """The schema changes from ``start`` to ``end``. It bisects, so a long history costs only a few manifests."""
     try:
         return _changes(start, end)
     except TableUnreadable:  # a version on the way is torn, or has just been vacuumed

@@ -1,4 +1,4 @@
-"""Finds versions by time. Each time costs a manifest, so a long history is bisected rather than read."""
+"""Finds versions by time. Each timestamp costs a manifest read, so a long history is bisected."""
 
 import bisect
 from datetime import UTC, datetime
@@ -28,7 +28,7 @@ class Timeline:
         return bisect.bisect_right(self.versions, when, key=self.time_of)
 
     def version_at(self, when: datetime) -> int | None:
-        """The one that was the latest then. None if there was none yet, or if a vacuum may have removed it."""
+        """The version that was latest at ``when``. None if there was none yet, or if a vacuum may have removed it."""
         if not (count := self.count_until(when)):
             return None
         last = self.versions[count - 1]

@@ -45,7 +45,7 @@ def alter_columns(snapshot: Snapshot, alterations: Sequence[Alteration], spool_f
 
 
 def _check_cast_key(snapshot: Snapshot, alterations: Sequence[Alteration], spool_folder: Path) -> None:
-    """A cast can make two keys one, as of 1.2 and 1.4, or of '1' and '01'."""
+    """Raises if a cast would make two primary keys equal, such as 1.2 and 1.4, or '1' and '01'."""
     with NewKeys(snapshot.schema, spool_folder) as keys:
         types = {each.path: each.data_type for each in alterations}
         wanted = [types.get(join_path(path)) for path in keys.key.parts]

@@ -26,7 +26,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def feeding(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatchReader]:
-    """A reader to hand to Lance. Lance turns what the batches raise into text, so it is kept and raised again here."""
+    """A reader to hand to Lance. Lance turns the batches' exceptions into text, so the original is re-raised here."""
     raised: list[BaseException] = []
     check_locks = fences.carried()
 
@@ -48,8 +48,8 @@ def feeding(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa
 
 
 def blob_options(ingest: bool) -> dict[str, Any]:
-    """With ``ingest``, the file behind each blob's URI is copied in, so the server must have made those URIs. Otherwise
-    the door has held each to the catalog's external_bases on its real path, which Lance's own check does not do."""
+    """Lance's options for blob URIs. With ``ingest`` their files are copied in, so the server must have made the URIs.
+    Otherwise the door has checked each real path against the catalog's external_bases, which Lance does not do."""
     return {"external_blob_mode": "ingest"} if ingest else {"allow_external_blob_outside_bases": True}
 
 
@@ -112,8 +112,8 @@ def borrowed_roots(snapshot: Snapshot) -> list[str]:
 
 
 def remove(location: Location) -> None:
-    """Nobody meets half a table: a folder is first moved aside, under a name that discovery passes over, and on S3,
-    where nothing can be moved, the manifests go first."""
+    """Deletes a table so that nobody sees half of it. A folder is first renamed to a name that discovery skips. On S3,
+    where nothing can be renamed, the manifests are deleted first."""
     if location.s3 is not None:
         location.files.delete_folder(paths.VERSIONS)
         location.files.delete_folder()

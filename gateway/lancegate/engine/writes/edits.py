@@ -209,7 +209,7 @@ class Edit:
         return self._dataset.get_fragment(fragment_id)
 
     def _changed_fragments(self) -> tuple[dict[int, FragmentMetadata], list[int]]:
-        """Those that stay, by id, and the ids of those that go whole."""
+        """The changed fragments that remain, by id, and the ids of the fragments that are removed entirely."""
         changed, removed = dict(self._patched), []
         for fragment_id, pieces in self._deleted.items():
             fragment = self._fragment(fragment_id)

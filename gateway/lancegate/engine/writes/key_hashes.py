@@ -49,18 +49,18 @@ caches.holds_values_in(_tables, _lock)
 
 @contextmanager
 def narrowed(snapshot: Snapshot, key: Key, keys: pa.Table) -> Iterator[pa.Table]:
-    """Those of the keys that the table may hold, for the block to look up.
+    """Yields the keys that the table may hold, for the ``with`` block to look up.
 
-    A table is only hashed once its lookups have taken as long as that will, so a process that writes once never does.
+    A table is hashed only once its lookups have cost as much as hashing would, so a single write never pays for it.
     """
     fields = (each for each in snapshot.dataset.lance_schema.fields() if each.name() in key.columns)
-    ids = tuple((each.id(), each.name()) for each in fragments.nested_fields(fields))  # a name may pass to another
+    ids = tuple((each.id(), each.name()) for each in fragments.nested_fields(fields))  # names can move between fields
     name = snapshot.root, ids, tuple(key.parts), str(keys.schema)
     with _lock:
-        known = _tables.pop(name, None)  # so that no other thread meets it half updated
+        known = _tables.pop(name, None)  # removed, so that no other thread sees it half updated
     with translated():
         rows = snapshot.dataset.count_rows()
-    if known is None or len(known) > max(4 * rows, _RECENT_HASHES):  # most are of rows that are long gone
+    if known is None or len(known) > max(4 * rows, _RECENT_HASHES):  # most hashes are of rows that are long gone
         known = _Known()
     cost = sum(_SECONDS_A_NUMBER if _is_number(kind) else _SECONDS_A_TEXT for kind in keys.schema.types)
     is_worth_it = rows <= MAX_HASHES and known.seconds_without > rows * cost

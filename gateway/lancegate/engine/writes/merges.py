@@ -41,7 +41,7 @@ class Merge:
 
 
 def could_repeat_keys(snapshot: Snapshot, source: Spool, plan: Merge, spool_folder: Path) -> bool:
-    """Lance's merge keeps a primary key unique only if it is on that key, and no two incoming rows share one."""
+    """Whether Lance's merge could duplicate a primary key. It cannot if it is on that key and no source key repeats."""
     with NewKeys(snapshot.schema, spool_folder) as new:
         if not new.key or not (plan.insert or plan.update):
             return False
@@ -59,7 +59,7 @@ def could_repeat_keys(snapshot: Snapshot, source: Spool, plan: Merge, spool_fold
 
 
 def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> tuple[int, int, int, int]:
-    """For a plan with no condition. The new version, and how many rows were inserted, updated and deleted."""
+    """Runs a merge with no condition in Lance. Returns the new version and the rows inserted, updated and deleted."""
     dataset = snapshot.own_dataset()
     with datasets.feeding(source.schema, source) as rows:
         builder = dataset.merge_insert(list(plan.on)).use_index(plan.use_index)

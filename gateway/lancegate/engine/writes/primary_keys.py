@@ -36,7 +36,7 @@ def _paths(fields: list[pa.Field]) -> Iterator[tuple[Path, pa.Field]]:
 
 
 class Key:
-    """False for a table that has none. Its parts are columns, or fields of structs.
+    """A table's primary key, which is falsy if it has none. Its parts are columns, or fields of structs.
 
     A table of keys has one column for each part, in order, named by its number.
     """
@@ -70,7 +70,7 @@ class Key:
                 yield found.filter(is_among(found.select(self._names), wanted))
 
     def _narrowing(self, dataset: lance.LanceDataset, wanted: pa.Table) -> dict[str, Any]:
-        """A list of values costs some 25 µs for each, and a range costs by the rows that lie in it."""
+        """Scan options that narrow the search. A list costs some 25 µs a value, and a range costs by the rows in it."""
         usable = {
             name: field
             for name, (path, field) in zip(self._names, self.parts.items(), strict=True)
@@ -103,12 +103,12 @@ class Key:
 
 
 def can_be_looked_up(field: pa.Field) -> bool:
-    """Lance's filters and indexes tell 0.0 from -0.0."""
+    """Whether a filter can find this field's keys. Floats cannot: Lance's filters and indexes tell 0.0 from -0.0."""
     return keys.can_be_key(field) and not pa.types.is_floating(plain_type(field.type))
 
 
 def gathered(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.Table]:
-    """In tables of at least this many rows, but for the last."""
+    """Groups the batches into tables of at least ``rows`` rows each, except the last."""
     held, count = [], 0
     for batch in filter(len, batches):
         held.append(batch)
@@ -160,7 +160,7 @@ def is_nth(some: pa.Table, which: str) -> pa.Array:
 
 
 def differ(old: pa.Table, new: pa.Table) -> pa.Array:
-    """Row by row. NaN stays the key that it was."""
+    """For each row, whether its key changed. A NaN that stays NaN is unchanged."""
 
     def changed(one: pa.ChunkedArray, other: pa.ChunkedArray) -> pa.ChunkedArray:
         return pc.and_(pc.not_equal(one, other), pc.or_(pc.equal(one, one), pc.equal(other, other)))
@@ -182,7 +182,7 @@ def column_to_index(snapshot: Snapshot, indexed: Sequence[str]) -> str | None:
 
 
 def drop(snapshot: Snapshot, author: str) -> int:
-    """Lance refuses to change the key's metadata, but takes a projection onto the same fields without it."""
+    """Drops the primary key. Lance refuses to change its metadata, but accepts a projection that leaves that out."""
     dataset = snapshot.own_dataset()
     operation = lance.LanceOperation.Project(manifests.schema_without_primary_key(dataset))
     return transactions.commit(dataset, lance.Transaction(snapshot.version, operation), author)

@@ -39,8 +39,8 @@ class Written:
 
 @contextmanager
 def writing(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
-    """Around each call that changes a table. As ``translated``, but it first checks that our locks still hold, and a
-    lost race is a ``ConcurrentModification``: nothing was committed."""
+    """Wrap each call that changes a table in this. It is ``translated``, but first checks that our locks still hold,
+    and raises ``ConcurrentModification`` for a lost race, in which nothing was committed."""
     fences.check()
     with translated(fault):
         try:
@@ -62,7 +62,7 @@ def naming(requests: Mapping[str, Counts | None]) -> Iterator[None]:
 
 
 def properties(author: str, counts: Counts | None = None) -> dict[str, str]:
-    """What each of our commits says of itself. One that makes or overwrites a table needs no counts."""
+    """The properties that each of our commits carries. One that creates or overwrites a table needs no counts."""
     lines = [json.dumps({"digest": name, "counts": own or counts}) for name, own in (_requests.get() or {}).items()]
     return {AUTHOR: author, **({REQUESTS: "\n".join(lines)} if lines else {})}
 
@@ -101,7 +101,7 @@ def find(
 ) -> Landed | None:
     """The first or the newest commit with such properties after that version. None if there certainly was none."""
     left = [number for number in snapshot.versions() if after < number <= snapshot.version]
-    with translated():  # a version that cannot be read must not pass for somebody else's
+    with translated():  # an unreadable version must not be mistaken for somebody else's commit
         for number in sorted(left, reverse=newest):
             found: lance.Transaction | None = snapshot.dataset.read_transaction(number)
             if is_wanted(noted := (found and found.transaction_properties) or {}):

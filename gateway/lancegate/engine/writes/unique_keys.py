@@ -81,7 +81,7 @@ class NewKeys:
         self._held, self._size = [], 0
 
     def _pieces(self) -> Iterable[pa.Table]:
-        """Any two equal keys meet in one of them."""
+        """The keys in pieces, such that any duplicated key appears at least twice in one piece."""
         if self._spilled is None:
             return [pa.concat_tables(self._held).combine_chunks()] if self._held else []
         if self._held:
@@ -99,7 +99,7 @@ class NewKeys:
                     raise RepeatedKey(self.key, found, "is already in the table")
 
     def check_last(self, snapshot: Snapshot, is_leaving: IsLeaving | None = None) -> None:
-        """As ``check``, just before a commit. Lance would put that after another program's without a look at keys."""
+        """As ``check``, just before a commit. Lance would rebase it on another program's without checking keys."""
         if (self._held or self._spilled is not None) and _has_moved(snapshot):
             if is_leaving is not None:
                 raise ConcurrentModification("Another program changed the table meanwhile. Try again.")
@@ -132,7 +132,7 @@ def are_new(snapshot: Snapshot, keys: pa.Table) -> pa.Array:
 
 
 def unique(schema: pa.Schema, batches: Iterable[pa.RecordBatch], folder: Path) -> Iterator[pa.RecordBatch]:
-    """All the rows of a table that is made or overwritten. Reading raises, before it ends, if a key repeats."""
+    """Passes on all the rows of a new or overwritten table, and raises before the end if a primary key repeats."""
     with NewKeys(schema, folder) as keys:
         yield from keys.passing(batches)
         keys.check()
