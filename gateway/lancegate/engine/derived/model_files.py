@@ -10,7 +10,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -99,8 +98,11 @@ def _copy(fetch: Fetch, file: str, store: Path) -> str:
                 with shutil.copyfile(path, folder / name).open("rb") as copy:
                     digest.update(name.encode() + hashlib.file_digest(copy, "sha256").digest())
                     os.fsync(copy.fileno())
-        with suppress(OSError):  # the same files are already installed
+        try:
             folder.rename(store / digest.hexdigest())
+        except OSError:
+            if not (store / digest.hexdigest()).is_dir():  # else the same files are already installed
+                raise
     return digest.hexdigest()
 
 
