@@ -27,7 +27,7 @@ class Batches:
                         done, failures = done + 1, 0
                         yield blob
                 except READ_FAILURES as error:
-                    if done < len(some):  # or else only the end of the reply was lost
+                    if done < len(some):  # otherwise every blob arrived, and only the end of the reply was lost
                         failures += 1
                         pause_or_raise(error, failures, self._retries, f"The batch stopped at the key {some[done]!r}")
 

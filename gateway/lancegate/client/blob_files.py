@@ -10,7 +10,7 @@ LEAST_AHEAD, MOST_AHEAD = 2**15, 2**22
 
 
 class BlobFile(io.RawIOBase):
-    """It reads further ahead for as long as it is read in order. If the blob is replaced, it raises BlobChanged."""
+    """A seekable blob. Read-ahead grows while reads are sequential. Raises BlobChanged if the blob is replaced."""
 
     def __init__(self, download: Callable[[int, int], Download], size: int, head: bytes) -> None:
         """``download`` takes an offset and a length."""
@@ -33,7 +33,7 @@ class BlobFile(io.RawIOBase):
         return self._position
 
     def read(self, size: int | None = -1) -> bytes:
-        """Fewer bytes than asked for come only at the end."""
+        """Returns fewer bytes than were asked for only at the end of the blob."""
         self._expect_open()
         end = self.size if size is None or size < 0 else min(self._position + size, self.size)
         held_end = self._start + len(self._held)

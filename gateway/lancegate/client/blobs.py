@@ -1,4 +1,4 @@
-"""Downloads one blob, and takes it up again where a dropped connection left it."""
+"""Downloads one blob, and resumes after a dropped connection."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -69,7 +69,7 @@ class Download:
             yield from self._pieces(reply, size)
 
     def _pieces(self, reply: httpx.Response, size: int) -> Iterator[bytes]:
-        """What has arrived is given out before an error, so that a poor connection still makes headway."""
+        """Yield the body in chunks. Buffered bytes come before an error, so a poor connection still progresses."""
         held = bytearray()
         try:
             for data in reply.iter_raw():

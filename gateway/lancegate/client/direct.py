@@ -31,7 +31,7 @@ class Body(httpx.SyncByteStream):
 
 
 class Connections:
-    """To one server, kept open between requests. Threads may share them."""
+    """A thread-safe pool of keep-alive connections to one server."""
 
     def __init__(self, url: httpx.URL, headers: Mapping[str, str], timeout: float | None, tls: ssl.SSLContext) -> None:
         self._url, self._headers, self._timeout, self._tls = url, dict(headers), timeout, tls
@@ -40,7 +40,7 @@ class Connections:
 
     @staticmethod
     def can_reach(url: httpx.URL) -> bool:
-        """Whatever needs a proxy is left to httpx."""
+        """Whether the URL can be reached directly. Others, such as those that need a proxy, are left to httpx."""
         has_proxy = {url.scheme, "all"} & urllib.request.getproxies().keys()
         is_plain = url.scheme in ("http", "https") and not url.userinfo and not url.query
         return is_plain and (not has_proxy or bool(urllib.request.proxy_bypass(url.netloc.decode())))
@@ -56,7 +56,7 @@ class Connections:
                 reply = link.getresponse()
             with reply:
                 response = httpx.Response(reply.status, headers=reply.getheaders(), stream=Body(reply))
-                if reply.status >= 300:  # an error names the address
+                if reply.status >= 300:  # error messages need the request's URL
                     response.request = httpx.Request(
                         method, self._url.copy_with(raw_path=(self._prefix + target).encode())
                     )
@@ -76,7 +76,7 @@ class Connections:
                 break
             with getattr(selectors, "PollSelector", selectors.SelectSelector)() as waiting:
                 waiting.register(link.sock, selectors.EVENT_READ)
-                if not waiting.select(0):  # or else the server has hung up meanwhile
+                if not waiting.select(0):  # a readable idle socket means that the server has closed it
                     return link
             link.close()
         host, port = self._url.raw_host.decode(), self._url.port

@@ -88,7 +88,7 @@ class _Key:
 
 
 def _either(tests: list[str]) -> str:
-    """As a balanced tree, since Lance recurses along a chain."""
+    """Join the parts with ``||`` as a balanced tree, since Lance recurses once for each operator in a chain."""
     half = len(tests) // 2
     return f"({_either(tests[:half])}) || ({_either(tests[half:])})" if half else tests[0]
 
@@ -116,7 +116,7 @@ def translate(wanted: Filter, columns: Mapping[str, pa.Field], json_column: str 
 
 
 def _negated(test: str) -> str:
-    """A document that lacks the key passes."""
+    """Negate a test, so that a document that lacks the key passes."""
     return f"({test}) IS NOT TRUE"
 
 

@@ -15,7 +15,7 @@ from lancegate.client.errors import ServerError
 from lancegate.client.session import Session
 from lancegate.client.values import given, plain
 
-_TABLE_NOT_FOUND, _TABLE_EXISTS = 4, 5  # the codes of errors
+_TABLE_NOT_FOUND, _TABLE_EXISTS = 4, 5  # Lance Namespace error codes
 _PRIMARY_KEY = {"lance-schema:unenforced-primary-key": "true"}
 _SCORES = {"vector": "_distance", "text": "_score", "hybrid": "_relevance_score"}
 _NAME_PART = re.compile(r'"(?:[^"]|"")+"|([\w-]+)')
@@ -65,13 +65,13 @@ class Documents:
         return self._schema
 
     def _own_columns(self, schema: pa.Schema) -> dict[str, pa.Field]:
-        """Those that hold one key of the metadata each."""
+        """The columns that each hold one metadata key."""
         taken = (self.id_column, self.text_column, self.vector_column, self.json_column)
         bulky = (pa.types.is_fixed_size_list, pa.types.is_binary, pa.types.is_large_binary, pa.types.is_struct)
         return {f.name: f for f in schema if f.name not in taken and not any(test(f.type) for test in bulky)}
 
     def add(self, documents: Sequence[Stored]) -> None:
-        """In one commit. A document replaces the one that has its id."""
+        """Upsert the documents by id, in one commit."""
         latest = list({each.id: each for each in documents}.values())
         if not latest:
             return
@@ -80,7 +80,7 @@ class Documents:
                 self.session.write(self.table, self._rows(latest, self._new_schema(latest[0])), mode="create")
                 return
             except ServerError as error:
-                if error.code != _TABLE_EXISTS:  # or else another writer was quicker
+                if error.code != _TABLE_EXISTS:  # if the table exists, another writer has just created it
                     raise
         self.session.write(self.table, self._rows(latest, self._find_schema()), mode="upsert", on=self.id_column)
 
@@ -125,7 +125,10 @@ class Documents:
         filter: Filter | None = None,
         with_vectors: bool = False,
     ) -> list[Stored]:
-        """The best first. ``kind`` is ``vector``, ``text`` or ``hybrid``. With no vector, the server makes one."""
+        """The best matches first. ``kind`` is ``vector``, ``text`` or ``hybrid``.
+
+        With no ``vector``, the server embeds ``words``.
+        """
         if (schema := self._find_schema()) is None or k < 1:
             return []
         near = given(vector=None if vector is None else list(map(float, vector)), metric=self.metric)
@@ -159,7 +162,7 @@ class Documents:
         return [self._document(row) for row in self._select(schema, self._to_read(schema, False), ids, filter)]
 
     def delete(self, ids: Sequence[str] | None = None, filter: Filter | None = None) -> None:
-        """Those that ``get`` would give, in one commit."""
+        """Delete the documents that ``get`` would return, in one commit."""
         if (schema := self._find_schema()) is None:
             return
         if filter:
@@ -178,7 +181,7 @@ class Documents:
     def _select(
         self, schema: pa.Schema, columns: list[str], ids: Sequence[str] | None, filter: Filter | None
     ) -> list[dict[str, Any]]:
-        """SQL lacks Lance's functions for JSON, so a filter goes through a loader."""
+        """The matching rows. SQL lacks Lance's JSON functions, so a filtered read uses a loader instead."""
         if not filter:
             listed, where = ", ".join(map(_quoted, columns)), self._among(ids, _quoted(self.id_column))
             return list(self.session.sql(f"SELECT {listed} FROM {self._sql_name} WHERE {where}").to_pylist())
@@ -197,7 +200,7 @@ class Documents:
     def _document(self, row: dict[str, Any], score: float = 0) -> Stored:
         key, text = row.pop(self.id_column, None), row.pop(self.text_column)
         vector, metadata = row.pop(self.vector_column, None), {}
-        with suppress(ValueError, TypeError):  # it is null, or masked
+        with suppress(ValueError, TypeError):  # the JSON column may be null or masked
             metadata = dict(json.loads(row.pop(self.json_column, None)))
         metadata |= {name: value for name, value in row.items() if value is not None}
         return Stored(None if key is None else str(key), text or "", metadata, vector, score)

@@ -24,7 +24,7 @@ class ServerError(ClientError):
 
 
 class BlobChanged(ClientError):
-    """The blob was replaced while it was being read, so the rest of the bytes that were started on are gone."""
+    """The blob was replaced while it was being read, so the rest of the original is gone."""
 
 
 class RightsChanged(ClientError):
@@ -55,7 +55,7 @@ def check(reply: httpx.Response) -> None:
 
 
 def retry_after(reply: httpx.Response) -> float:
-    """For how many seconds the server asks to be left alone."""
+    """The seconds to wait according to the Retry-After header, up to a cap. 0 if it gives none."""
     asked = reply.headers.get("retry-after", "")
     return min(float(asked), MAX_RETRY_AFTER_SECONDS) if asked.isdecimal() else 0
 

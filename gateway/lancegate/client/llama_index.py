@@ -96,7 +96,7 @@ class LancegateVectorStore(BasePydanticVectorStore):
 
 
 def _stored(node: BaseNode) -> Stored:
-    """LlamaIndex would copy the metadata into the node's JSON, where a mask on one key's column could not hide it."""
+    """The node as a document, with the metadata stripped from its JSON, where a column's mask could not hide it."""
     described = node_to_metadata_dict(node, remove_text=True)
     content = json.loads(described[_NODE]) | {"metadata": {}}
     for related in content["relationships"].values():

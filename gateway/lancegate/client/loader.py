@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 REQUEST_BYTES = 64 * 2**20  # small batches are fetched several at a time, up to this
 _RENEWALS_A_LEASE = 6
-_SECONDS_ON_TRUST = 5  # rows that were fetched ahead can last a slow job for hours, so the rights are asked for again
+_SECONDS_ON_TRUST = 5  # how often rights are checked again, since prefetched rows can last a slow job for hours
 _ORDER = ("filter", "batch_size", "shuffle", "seed", "rank", "world_size", "drop_last")
 
 
@@ -103,7 +103,7 @@ class Loader:
         return int(self._read.at["version"])
 
     def __len__(self) -> int:
-        """The batches of this rank in one epoch."""
+        """The number of batches that this rank gets in one epoch."""
         rows = len(self._read.row_ids)
         if self.drop_last:
             return rows // self.world_size // self.batch_size
@@ -115,7 +115,7 @@ class Loader:
             self.epoch, self._start, self._position = epoch, 0, 0
 
     def __iter__(self) -> Iterator[pa.RecordBatch]:
-        """A whole epoch or, just after ``load_state_dict``, the rest of one. PyTorch's workers take turns."""
+        """Yield a whole epoch, or the rest of one just after ``load_state_dict``. PyTorch's workers take turns."""
         torch_data = sys.modules.get("torch.utils.data")
         worker = torch_data.get_worker_info() if torch_data else None
         own, workers = (worker.id, worker.num_workers) if worker else (0, 1)
@@ -124,14 +124,14 @@ class Loader:
         return self._batches(range(self._position + (own - self._position) % workers, len(self), workers))
 
     def state_dict(self) -> dict[str, Any]:
-        """Plain values, with no secret. ``batches`` counts those that were given out, never those fetched ahead."""
+        """The loader's position as plain values, with no secret. ``batches`` counts those yielded, not prefetched."""
         read = self._read
         where = {"table": read.table, "table_id": read.table_id, "at": dict(read.at), "rights": read.rights}
         order = {name: getattr(self, name) for name in _ORDER}
         return where | order | {"rows": len(read.row_ids), "epoch": self.epoch, "batches": self._position}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on after the state's last batch, in the state's version, whichever one this loader began with."""
+        """Resume after the state's last batch, in the state's table version even if this loader began with another."""
         for name in _ORDER:
             if state[name] != getattr(self, name):
                 raise ValueError(f"The state is of a loader with {name}={state[name]!r}, not {getattr(self, name)!r}.")
@@ -146,7 +146,7 @@ class Loader:
         self.epoch, self._start, self._position = state["epoch"], state["batches"], state["batches"]
 
     def close(self) -> None:
-        """Let vacuums have the version at once. Otherwise that happens within an hour of the loader's end."""
+        """Release the lease, so the version can be vacuumed. Otherwise it lapses within an hour of the loader's end."""
         self._release()
         self._session.close()
 
@@ -180,7 +180,7 @@ class Loader:
         return _Version(name, at, lease, held["seconds"], held["max_rows"], *marks, row_ids)
 
     def _keep_lease(self) -> None:
-        """A thread in each process renews it for as long as that process's copy of the loader lives."""
+        """Start this process's thread that renews the lease for as long as its copy of the loader lives."""
         if self._renewer is None or self._renewer[0] != os.getpid():
             self._renewer = os.getpid(), (stop := threading.Event())
             weakref.finalize(self, stop.set)
@@ -251,7 +251,7 @@ class Loader:
 
 
 def _with_small_columns_apart(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """A batch arrives as one buffer, so a job that kept only its labels would keep the blobs too."""
+    """Copy the small columns. A batch arrives as one buffer, so keeping only its labels would keep the blobs too."""
     columns = [each if 4 * each.nbytes > batch.nbytes else pa.concat_arrays([each]) for each in batch.columns]
     return pa.RecordBatch.from_arrays(columns, schema=batch.schema)
 
@@ -267,7 +267,7 @@ def _expect_same(read: _Version, table_id: str, rights: str, has_same_rows: bool
 
 
 def _shuffled(row_ids: pa.Array, seed: str) -> pa.Array:
-    """Sorted by a hash, SplitMix64's, so that every machine and release finds the same order."""
+    """Shuffle by sorting on a SplitMix64 hash, so that every machine and release gets the same order."""
 
     def number(value: int) -> pa.Scalar:
         return pa.scalar(value, pa.uint64())
@@ -280,7 +280,7 @@ def _shuffled(row_ids: pa.Array, seed: str) -> pa.Array:
 
 
 def _renew(session: "Session", read: _Version, stop: threading.Event, at_once: bool) -> None:
-    """A failure is left for the next fetch to meet and to tell."""
+    """Renew the lease until ``stop`` is set. Errors are ignored here: the next fetch will hit and report them."""
     while at_once or not stop.wait(read.seconds / _RENEWALS_A_LEASE):
         at_once = False
         with suppress(ClientError), closing(session.copy()) as own:

@@ -9,7 +9,7 @@ _WIDTH = 36
 
 @contextmanager
 def bar(label: str, *, hidden: bool) -> Iterator[Callable[[float, str | None], None]]:
-    """Gives the function that shows a fraction and a stage. Where no terminal is, only the label is written."""
+    """Yield a function that shows a fraction and a stage. Without a terminal, only the label is printed."""
     file, longest = sys.stderr, 0
     is_drawn = not hidden and file.isatty()
 

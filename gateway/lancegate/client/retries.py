@@ -17,7 +17,7 @@ from lancegate.client import direct
 from lancegate.client.errors import ServerError, Unreachable, retry_after
 
 RETRIES = 6
-FIRST_PAUSE_SECONDS = 0.25  # each is twice the last, so that together they outlast a restart of the server
+FIRST_PAUSE_SECONDS = 0.25  # doubles with each retry, so that the retries outlast a restart of the server
 MAX_READ_PAUSE_SECONDS = 5
 TRY_AGAIN = (429, 502, 503, 504)
 READ_FAILURES = (httpx.TransportError, EOFError, ServerError)
@@ -35,7 +35,7 @@ class Body:
 
 @functools.lru_cache(maxsize=1)
 def _tls(*trusted: str | None) -> ssl.SSLContext:
-    """Loading the certificates takes as long as dozens of requests."""
+    """A cached TLS context, since loading the certificates takes as long as dozens of requests."""
     return httpx.create_ssl_context()
 
 
@@ -52,8 +52,11 @@ class RetryingClient(httpx.Client):
     def call(
         self, method: str, url: str, *, headers: dict[str, str] | None = None, stream: bool = False, **request: Any
     ) -> httpx.Response:
-        """As ``request``, with one ``x-request-id`` for all tries. An address that has never answered is not waited
-        for, and a body that can be read only once is sent only once. With ``stream``, close the reply."""
+        """Like ``request``, but with retries that share one ``x-request-id``. With ``stream``, close the reply.
+
+        A failure to connect is not retried if the server has never answered. A body that can be read only once is sent
+        only once.
+        """
         headers = {"x-request-id": uuid.uuid4().hex, **(headers or {})}
         retries = self._retries if isinstance(request.get("content", b""), bytes | Body) else 0
 
@@ -102,7 +105,10 @@ class RetryingClient(httpx.Client):
 
 
 def pause_or_raise(error: Exception, failures: int, retries: int, what: str) -> None:
-    """After one of ``READ_FAILURES``, the last of ``failures`` in a row. ``what`` starts the message of giving up."""
+    """Back off after a failed read, or raise if it is not to be retried.
+
+    ``error`` is one of ``READ_FAILURES``, ``failures`` counts those in a row, and ``what`` starts the error message.
+    """
     if isinstance(error, ServerError) and (error.status not in TRY_AGAIN or failures > retries):
         raise error
     if failures > retries:

@@ -58,7 +58,7 @@ class Session:
 
     @property
     def http(self) -> RetryingClient:
-        """This process's own, since a fork must not use its parent's connections."""
+        """The HTTP client for the current process, since a fork must not use its parent's connections."""
         if (client := self._clients.get(os.getpid())) is None:
             headers = {"authorization": f"Bearer {self._token}"}
             client = RetryingClient(self._retries, base_url=self._url, headers=headers, timeout=self._timeout)
@@ -66,7 +66,7 @@ class Session:
         return client
 
     def copy(self, *, retries: int | None = None) -> "Session":
-        """The same user and settings, on connections of its own. Closing it resets nothing."""
+        """A session with the same user and settings but its own connections. Closing the copy resets no setting."""
         retries = self._retries if retries is None else retries
         return Session(
             self._url, self._token, catalog=self.catalog, name=self.name, timeout=self._timeout, retries=retries
@@ -82,7 +82,7 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        """The server keeps a setting until it is reset, and nobody could use this session's again."""
+        """Close the connections. An unnamed session first resets its settings, which the server would keep unused."""
         if self._has_settings and not self._is_named and next(iter(self._clients), None) == os.getpid():
             with suppress(ClientError):
                 self.sql("RESET ALL")
@@ -109,7 +109,7 @@ class Session:
         """
         query = {"mode": mode, "on": [on] if isinstance(on, str) else list(on)}
         query |= {"catalog": self.catalog, "session": self.name}
-        with tempfile.SpooledTemporaryFile(2 * streams.BATCH_BYTES) as file:  # so that it can be sent again
+        with tempfile.SpooledTemporaryFile(2 * streams.BATCH_BYTES) as file:  # spooled, so that a retry can resend it
             streams.write_rows(data, file)
             headers = {"content-type": ARROW_STREAM, "content-length": str(file.tell())}
             file.seek(0)
@@ -126,7 +126,7 @@ class Session:
         return Loader(self.copy(), table, columns, **options)
 
     def execute(self, statement: str, parameters: Parameters = None, *, progress: bool = False) -> dict[str, Any]:
-        """The status of a write, or the report of upkeep, for which ``progress`` draws a bar."""
+        """Run a statement, and return a write's status or an upkeep job's report. ``progress`` draws a bar."""
         table, job_id = self._table("/api/v1/sql", self._statement(statement, parameters) | {"wait": False})
         if job_id is not None:
             job = self.wait(job_id, progress=progress)
@@ -341,7 +341,7 @@ class Session:
             raise
 
     def call(self, method: str, path: str, **request: Any) -> httpx.Response:
-        """As ``request``, for any path of the server, and with httpx's reply."""
+        """Like ``request``, but takes any path on the server and returns the httpx response."""
         with self._reaching():
             check(reply := self.http.call(method, path, timeout=self._patient, **request))
         return reply

@@ -17,7 +17,7 @@ _WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.larg
 
 
 class _Body:
-    """A reply's body as a file for Arrow, which would take one that stops between two batches for a whole stream."""
+    """A reply's body as a file for Arrow, which on its own would not notice a stream cut off between two batches."""
 
     closed = False
 
@@ -44,7 +44,7 @@ class _Body:
 
 
 def batches_of(reply: httpx.Response) -> tuple[pa.Schema, Iterator[pa.RecordBatch]]:
-    """Either raises EOFError if the reply is not a whole stream."""
+    """The reply's schema and batches. This call or the iterator raises EOFError if the stream is incomplete."""
     body = _Body(reply)
 
     def read() -> Iterator[Any]:
@@ -54,7 +54,7 @@ def batches_of(reply: httpx.Response) -> tuple[pa.Schema, Iterator[pa.RecordBatc
             yield from stream
         except (pa.ArrowInvalid, OSError) as error:
             raise EOFError(f"the reply is not a whole Arrow stream ({error})") from error
-        body.readinto(memoryview(bytearray(1)))  # a connection is used again only once it has seen its reply end
+        body.readinto(memoryview(bytearray(1)))  # read to the end, or the connection cannot be reused
 
     items = read()
     return next(items), items
@@ -66,7 +66,7 @@ def table_of(reply: httpx.Response) -> pa.Table:
 
 
 def reader_of(reply: httpx.Response) -> pa.RecordBatchReader:
-    """It closes the reply when it ends or is dropped."""
+    """A reader of the reply's batches, which closes the reply when it is exhausted or garbage-collected."""
 
     def read() -> Iterator[Any]:
         with closing(reply):
@@ -82,9 +82,9 @@ def reader_of(reply: httpx.Response) -> pa.RecordBatchReader:
 
 
 def write_rows(data: Any, file: IO[bytes]) -> None:
-    """In batches that the server can hold one at a time."""
+    """Write ``data`` as an Arrow stream, in batches small enough for the server to hold one at a time."""
     rows = _reader(data)
-    # Each slice of a view would be written with all of its array's bytes.
+    # View types are cast away, since each slice of one would be written with all of its array's bytes.
     fields = [each.with_type(_WITHOUT_VIEWS.get(each.type, each.type)) for each in rows.schema]
     schema = pa.schema(fields, {key: text for key, text in (rows.schema.metadata or {}).items() if key != b"pandas"})
     with pa.ipc.new_stream(file, schema) as writer:

@@ -23,7 +23,7 @@ def key_text(value: object) -> str | None:
 
 
 def plain(value: Any) -> Any:
-    """The value as JSON has it."""
+    """Convert the value to types that JSON can hold."""
     if isinstance(value, Mapping):
         return {name: plain(item) for name, item in value.items()}
     if isinstance(value, date | time_of_day):
@@ -34,7 +34,7 @@ def plain(value: Any) -> Any:
 
 
 def encoded(parameters: Parameters) -> dict[str, str]:
-    """As one row of Arrow, which unlike JSON carries bytes, times, decimals and NaN."""
+    """Encode the parameters as one row of Arrow, which unlike JSON carries bytes, times, decimals and NaN."""
     if not parameters:
         return {}
     named = parameters if isinstance(parameters, Mapping) else {str(n): each for n, each in enumerate(parameters, 1)}

@@ -60,7 +60,7 @@ def _blaming_the_body() -> Iterator[None]:
 
 
 class _Sink(io.RawIOBase):
-    """Holds on to what Arrow writes, so that it is copied only once, when a piece is joined."""
+    """Buffers what Arrow writes, so that the bytes are copied only once, when they are joined into a piece."""
 
     def __init__(self) -> None:
         self._parts: list[bytes] = []
@@ -87,7 +87,7 @@ def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
 
 
 def _with_one_dictionary_each(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:
-    """Each fragment has dictionaries of its own, and the file format allows only one for a column."""
+    """Unify the dictionaries. Each fragment has its own, and Arrow's file format allows only one per column."""
     advice = f"Ask for {STREAM} in the Accept header, or for fewer rows."
     batches, size = [], 0
     for batch in reader:

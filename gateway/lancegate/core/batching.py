@@ -1,6 +1,6 @@
-"""Lets one thread do the work of all that ask at about the same time, so that they share its fixed cost.
+"""Batches the work of threads that ask at about the same time, so that they share its fixed cost.
 
-Nobody waits for company. Those who arrive while a batch is under way make up the next.
+Nothing waits for a batch to fill up. Items that arrive while one batch is running make up the next.
 """
 
 import threading
@@ -16,11 +16,11 @@ Result = TypeVar("Result")
 
 
 class _Alone(Exception):
-    """The batch was refused, perhaps for another item's fault."""
+    """Tells a thread to retry its item alone: the batch was refused, perhaps because of another item."""
 
 
 class Batcher(Generic[Item, Result]):
-    """``run`` gives a result for each item. If it refuses several, each is run again by itself."""
+    """``run`` returns a result for each item. If it refuses a batch of several items, each is retried alone."""
 
     def __init__(self, run: Callable[[list[Item]], list[Result]]) -> None:
         self._run = run

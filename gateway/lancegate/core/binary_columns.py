@@ -11,7 +11,7 @@ PIECE_BYTES = 2 * 2**20
 
 
 def array(sizes: Sequence[int | None], data: pa.Buffer) -> pa.Array:
-    """Values that lie end to end in ``data``. A null has no size."""
+    """A binary array of the values that lie end to end in ``data``. A size of None means a null."""
     offsets = pa.array(accumulate((size or 0 for size in sizes), initial=0), pa.int64())
     buffers = [pa.array(sizes, pa.int64()).buffers()[0], offsets.buffers()[1], data]
     return pa.Array.from_buffers(pa.large_binary(), len(sizes), buffers)
@@ -34,20 +34,23 @@ def write_stream(schema: pa.Schema, batches: Iterable[Sequence[pa.Array | Unread
         if len(small) >= (1 if is_large else PIECE_BYTES):
             yield bytes(small)
             small.clear()
-        if is_large:  # a slice of all of a bytes object is no copy
+        if is_large:  # slicing the whole of a bytes object does not copy it
             yield from (bytes(part[start : start + PIECE_BYTES]) for start in range(0, len(part), PIECE_BYTES))
     yield bytes(small)
 
 
 class _Written(list[bytes | pa.Buffer]):
-    """A file for Arrow, which hands it each buffer of a batch as it is."""
+    """A file-like list that collects the buffers that Arrow writes, without copying them."""
 
     closed = False
     write = list.append
 
 
 def _parts(schema: pa.Schema, batches: Iterable[Sequence[pa.Array | Unread]]) -> Iterator[bytes | pa.Buffer]:
-    """Arrow lays each message out around blank buffers, which take no memory as nothing reads them."""
+    """The stream's parts. Arrow writes placeholder buffers, which are then swapped for the ``Unread`` bytes.
+
+    The placeholders take no memory, as nothing reads them.
+    """
 
     def as_array(column: pa.Array | Unread) -> pa.Array:
         if not isinstance(column, Unread):

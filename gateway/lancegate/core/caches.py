@@ -1,4 +1,4 @@
-"""The one place that empties whatever a process keeps of tables' values, as it must after an erasure."""
+"""Clears every cache of table values in this process, as is required after an erasure."""
 
 import threading
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
@@ -14,7 +14,7 @@ _opened: ContextVar[set[UUID] | None] = ContextVar("opened", default=None)
 
 
 def holds_values(emptier: Callable[[], object]) -> None:
-    """Call it as the cache's module is imported. ``emptier`` may be called on any thread."""
+    """Register a function that clears a cache. Call this at import time. ``emptier`` may run on any thread."""
     _emptiers.append(emptier)
 
 
@@ -32,7 +32,7 @@ def empty() -> None:
 
 
 def notice(subject: Hashable, mark: object) -> None:
-    """Empty them if the subject's mark is not the one that this process last saw."""
+    """Clear the caches if ``mark`` differs from the last one that this process saw for ``subject``."""
     if _marks.setdefault(subject, mark) != mark:
         with _lock:
             if _marks[subject] != mark:
@@ -42,7 +42,7 @@ def notice(subject: Hashable, mark: object) -> None:
 
 @contextmanager
 def noting_tables() -> Iterator[set[UUID]]:
-    """Gathers the ids of those that are opened in the block, whose values a reply that is kept may hold."""
+    """Collect the ids of the tables that are opened in the block, since a stored reply may hold their values."""
     token = _opened.set(ids := set[UUID]())
     try:
         yield ids

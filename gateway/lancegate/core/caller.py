@@ -12,7 +12,7 @@ VIEWING_IS_READ_ONLY = "Viewing as another user is read-only."
 
 @dataclass
 class RequestId:
-    """Stands for a request that may come again. Each try makes its writes in the same order, as numbered steps."""
+    """Identifies a request that may be retried. Each try makes its writes in the same order, as numbered steps."""
 
     digest: str
     _writes: int = 0

@@ -47,7 +47,7 @@ class Stamp(NamedTuple):
 
 
 def stamp() -> Stamp:
-    """Take this *before* reading the database: a change that lands in between then voids what was read."""
+    """Take the stamp *before* reading the database, so that a change in between invalidates what was read."""
     return _stamp_for(LIFETIME)
 
 
@@ -61,7 +61,7 @@ def _stamp_for(lifetime: float) -> Stamp:
 
 
 def announce() -> None:
-    """Void every stamp once the current transaction commits. Bulk queries send no signals, and must call this."""
+    """Invalidate every stamp when the transaction commits. Bulk queries send no signals, so they must call this."""
 
     def renew() -> None:
         _shared()[:] = os.urandom(_SIZE)
@@ -89,7 +89,7 @@ class Lookup(Generic[Key, Value]):
         self._lock = threading.Lock()
 
     def __call__(self, key: Key) -> Value:
-        if transaction.get_connection().in_atomic_block:  # it may see changes that nobody else can yet
+        if transaction.get_connection().in_atomic_block:  # a transaction may see uncommitted changes, so skip the cache
             return self._load(key)
         with self._lock:
             entry = self._entries.get(key)
@@ -108,5 +108,5 @@ class Lookup(Generic[Key, Value]):
 
 
 def cached_until_change(load: Callable[[Key], Value]) -> Lookup[Key, Value]:
-    """Remember a lookup of watched rows. Errors are not remembered, and results must not be altered."""
+    """Cache a lookup until a watched row changes. Errors are not cached, and callers must not mutate results."""
     return Lookup(load)

@@ -23,7 +23,7 @@ NO_CHECKS = Checks()
 
 @dataclass(frozen=True)
 class Finding:
-    """How one check went. ``rows`` is how many broke it, or are missing, and None if it could not be run."""
+    """One check's result. ``rows`` counts the rows that broke it or are missing, or is None if it could not run."""
 
     check: str
     is_saved: bool

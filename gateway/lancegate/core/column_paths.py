@@ -13,7 +13,7 @@ _PATH = re.compile(rf"(?:{_PART.pattern})(?:\.(?:{_PART.pattern}))*+")
 
 
 def split_path(text: str, columns: Collection[str]) -> tuple[str, ...]:
-    """A column's own name wins over any other reading, and text that is no path is taken as one name."""
+    """Split a path into names. An exact column name is never split, and neither is text that is not a valid path."""
     if text in columns or not _PATH.fullmatch(text):
         return (text,)
     return tuple(bare or quoted.replace("``", "`") for quoted, bare in _PART.findall(text))

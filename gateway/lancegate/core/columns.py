@@ -20,7 +20,7 @@ def child_fields(kind: pa.DataType) -> list[pa.Field]:
 
 
 def changed_inside(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> pa.Field:
-    """With the change made to each field inside its structs and lists."""
+    """The field, with ``change`` applied to its direct children if it is a struct or a list."""
     kind = field.type
     if pa.types.is_struct(kind):
         return field.with_type(pa.struct(map(change, kind)))
@@ -30,7 +30,7 @@ def changed_inside(field: pa.Field, change: Callable[[pa.Field], pa.Field]) -> p
 
 
 def with_wide_keys(field: pa.Field) -> pa.Field:
-    """pandas sizes a dictionary's keys for one frame's categories. Rows of several frames need more."""
+    """Widen dictionary keys to 32 bits. pandas sizes them for one frame's categories, and several frames need more."""
     kind = field.type
     if pa.types.is_dictionary(kind) and kind.index_type.bit_width < 32:
         return field.with_type(pa.dictionary(pa.int32(), kind.value_type, kind.ordered))
@@ -38,18 +38,18 @@ def with_wide_keys(field: pa.Field) -> pa.Field:
 
 
 def widened(schema: pa.Schema) -> pa.Schema:
-    """As a new table stores these columns, and as any table's are read."""
+    """The schema with wide dictionary keys, which is how new tables are stored and how all tables are read."""
     return pa.schema(map(with_wide_keys, schema), schema.metadata)
 
 
 def with_optional_fields(field: pa.Field) -> pa.Field:
-    """Under a null struct, Lance gives null for a required field too, which Arrow's own checks refuse."""
+    """Make struct fields nullable. Under a null struct Lance returns null for required fields, which Arrow refuses."""
     is_struct = pa.types.is_struct(field.type)
     return changed_inside(field, lambda inner: with_optional_fields(inner.with_nullable(True) if is_struct else inner))
 
 
 def extension_name(field: pa.Field) -> str:
-    """That of its type or, where Arrow does not know the extension, the one in its metadata. Empty if it has none."""
+    """The field's extension name, from its type or, if Arrow does not know the extension, its metadata. Else empty."""
     stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
     return str(getattr(field.type, "extension_name", stored))
 

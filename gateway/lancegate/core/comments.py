@@ -23,7 +23,7 @@ def check(text: str | None) -> None:
 
 
 def with_comments(schema: pa.Schema, texts: Mapping[str, str]) -> pa.Schema:
-    """``texts`` goes by column, and has the schema's own under the empty name."""
+    """The schema with comments set. ``texts`` is keyed by column name, and the key "" holds the table's own comment."""
 
     def commented(described: pa.Schema | pa.Field, name: str) -> pa.Schema | pa.Field:
         metadata = dict(described.metadata or {})

@@ -16,8 +16,8 @@ KEY = b"lancegate:computed"
 class Declaration:
     expression: str
     inputs: list[str]
-    revisions: dict[str, str] = field(default_factory=dict)  # of each model that it calls
-    model: str | None = None  # if the column is this model's vector, and so can be searched by words
+    revisions: dict[str, str] = field(default_factory=dict)  # the revision of each model that it calls
+    model: str | None = None  # set if the column is this model's embedding, and so can be searched by words
     replaces: str | None = None  # the column whose place it takes once it is filled
 
     def on(self, column: pa.Field) -> pa.Field:
@@ -26,7 +26,7 @@ class Declaration:
 
 @functools.lru_cache(1024)
 def _read(stored: bytes) -> Declaration | None:
-    """Another program may have written anything under the key."""
+    """Parse a declaration, or return None if it is malformed: another program may have written anything there."""
     try:
         found = Declaration(**json.loads(stored))
         texts = [found.expression, *found.inputs, *found.revisions.values(), found.model or "", found.replaces or ""]
@@ -56,7 +56,7 @@ def made_from(schema: pa.Schema, name: str) -> set[str]:
 
 
 def check_unused(schema: pa.Schema, names: Collection[str], leaving: Collection[str] = ()) -> None:
-    """Before these columns are dropped, renamed or cast. Computed columns that are ``leaving`` too do not mind."""
+    """Refuse to drop, rename or cast ``names`` if a computed column depends on one, unless it is in ``leaving``."""
     for name, declaration in declared(schema).items():
         for source in (*declaration.inputs, declaration.replaces) if name not in leaving else ():
             if source in names:
@@ -69,7 +69,7 @@ def given_schema(schema: pa.Schema) -> pa.Schema:
 
 
 def undeclared(schema: pa.Schema) -> pa.Schema:
-    """For a schema that a caller sends. What came along from another table makes no column a computed one."""
+    """Strip declarations from a caller's schema, so that metadata from another table makes no column computed."""
 
     def plain(column: pa.Field) -> pa.Field:
         metadata = dict(column.metadata or {})

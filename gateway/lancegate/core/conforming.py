@@ -76,7 +76,7 @@ def check_complete(given: pa.Schema, table: pa.Schema) -> None:
 def target_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
     """The given columns as the table has them, in its order."""
     _check_distinct(given)
-    given_names, table_names = set(given.names), set(table.names)  # Arrow makes each list anew when it is asked
+    given_names, table_names = set(given.names), set(table.names)  # Arrow rebuilds ``names`` on each access
     if not given_names:
         raise SchemaMismatch("The rows have no columns.")
     for field in given:
@@ -108,7 +108,10 @@ def writable_field(field: pa.Field) -> pa.Field:
 
 
 def _bears_blob_mark(field: pa.Field) -> bool:
-    """Lance also finds blobs inside extensions and dictionaries, where their URIs would go unchecked."""
+    """Whether the field is or contains anything marked as a blob.
+
+    Lance also finds blobs inside extensions and dictionaries, where their URIs would go unchecked.
+    """
     kind = field.type
     while (inner := plain_type(kind)) is not kind:
         if is_blob(pa.field("", kind)):
@@ -149,7 +152,7 @@ def _check_castable(given: pa.Field, wanted: pa.Field, path: str) -> None:
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, vet: VetReference) -> pa.RecordBatch:
-    """The batch in a schema that ``target_schema`` gave."""
+    """Cast the batch to ``schema``, which must come from ``target_schema``."""
     columns = []
     for field in schema:
         try:
@@ -191,7 +194,7 @@ def _values(values: pa.Array, field: pa.Field, vet: VetReference) -> pa.Array:
 
 
 def _blobs(values: pa.Array, field: pa.Field, vet: VetReference) -> pa.Array:
-    """Built anew from bytes and vetted URIs, as Lance would follow any other descriptor to any file."""
+    """Rebuild blob cells from bytes and vetted URIs only, as Lance would follow any other descriptor to any file."""
     is_struct = pa.types.is_struct(values.type)
     given = dict(zip(values.type.names, values.flatten(), strict=True)) if is_struct else {"data": values}
     data, uris, positions, sizes = (given.get(part.name, pa.nulls(len(values))).cast(part.type) for part in BLOB_CELL)

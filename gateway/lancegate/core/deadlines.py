@@ -7,7 +7,7 @@ from lancegate.core.errors import LancegateError
 
 
 class OutOfTime(LancegateError):
-    """Not a 5xx, which clients would retry with the same budget."""
+    """The client's time budget ran out. It is not a 5xx, which clients would retry with the same budget."""
 
     code, status = 17, 408
 
@@ -16,7 +16,7 @@ class OutOfTime(LancegateError):
 
 
 def check_deadline(deadline: float | None) -> None:
-    """A client that has hung up has no time left either."""
+    """Raise if the deadline has passed or the client has disconnected."""
     visits.check_wanted()
     if deadline is not None and time.monotonic() >= deadline:
         raise OutOfTime

@@ -9,7 +9,7 @@ from lancegate.core.errors import TooLarge
 from lancegate.core.versions import Point
 
 KINDS = ("added", "changed", "removed")
-SAMPLES = 1000  # of each kind
+SAMPLES = 1000  # the most sample rows for each of ``KINDS``
 
 RowPair = tuple[int | None, int | None]  # a row's id before and after
 
@@ -54,7 +54,7 @@ class IndexShape:
 
 @dataclass(frozen=True)
 class Outline:
-    """What the two manifests tell, and how rows will be matched. With ``content``, none can count as changed."""
+    """How two manifests differ, and how rows are matched. Rows matched by content never count as changed."""
 
     before: Point
     after: Point
@@ -72,4 +72,4 @@ class Samples:
 
     before: pa.Table | None
     after: pa.Table | None
-    changed_columns: list[list[str]]  # for each changed row, by their later names
+    changed_columns: list[list[str]]  # for each changed row, the columns that differ, by their later names

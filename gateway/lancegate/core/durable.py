@@ -1,6 +1,7 @@
-"""Changes to this machine's files that outlive a power cut.
+"""File operations that survive a power cut.
 
-A file's bytes and its name reach the disk apart: the first with a sync of the file, the second with one of its folder.
+A file's bytes and its name reach the disk separately: the bytes need an fsync of the file, and the name needs an fsync
+of its folder.
 """
 
 import os
@@ -43,7 +44,7 @@ def link(source: Path | str, target: Path) -> None:
 
 @contextmanager
 def replacing(target: Path) -> Iterator[Path]:
-    """A path to write in the block. The file then appears at ``target`` whole, or not at all."""
+    """Yield a temporary path to write. When the block succeeds, that file atomically replaces ``target``."""
     draft = target.with_name(f".{uuid.uuid4().hex}")
     try:
         yield draft

@@ -9,13 +9,14 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.tokens import Group, Item, Kind, Token, split, word
 
 MAX_EFFORT = 30_000  # in visits to an operator or a call, each of which takes the planner some tens of microseconds
-MAX_GROWTH = 100_000  # in characters or items made for each one of a row
+MAX_GROWTH = 100_000  # the most characters or items that an expression may produce for each one in its input
 
-LONG_CHAIN = 64  # operators. A longer chain of these is planned as a tree of halves, or refused when it is normalized.
+# A chain with more of the operators below is planned as a balanced tree, or refused when it is normalized.
+LONG_CHAIN = 64
 
 _HALVED, _HALVINGS = ("+", "-", "*", "||"), 10
 _PLAIN_TOKEN = 1 / 1024
-# How many times what is in the brackets is gone through. The parser reads these again as plain calls when they fail,
+# How many times a call's arguments are processed. The parser reads these again as plain calls when they fail.
 _REPEATS = dict.fromkeys(
     (
         *("ARRAY", "CAST", "CEIL", "CONVERT", "EXISTS", "EXTRACT", "FLOOR", "MAP", "MATCH", "OVERLAY"),
@@ -24,12 +25,12 @@ _REPEATS = dict.fromkeys(
     ),
     2,
 ) | {"POSITION": 3}
-# and the planner writes each argument of these, but the last, out twice.
+# The planner writes out each argument of these functions twice, except the last.
 _CHOICES = ("COALESCE", "IFNULL", "NVL")
-# Functions that make a value of any size, by the place of the argument that sets it.
+# Functions that make a value of any size, each with the index of the argument that sets the size.
 _SIZED = dict.fromkeys(("REPEAT", "LPAD", "RPAD", "ARRAY_REPEAT", "LIST_REPEAT", "ARRAY_RESIZE", "LIST_RESIZE"), 1)
 _RANGES = ("RANGE", "GENERATE_SERIES")
-# Functions that put one argument in at many places of the first, by its place.
+# Functions that insert one argument at many places in their first, each with the index of the inserted argument.
 _INSERTING = {"REPLACE": 2, "REGEXP_REPLACE": 2} | dict.fromkeys(
     ("ARRAY_TO_STRING", "ARRAY_JOIN", "LIST_TO_STRING", "LIST_JOIN"), 1
 )
@@ -108,7 +109,7 @@ def _growth(name: str, group: Group, inner: float) -> float:
     if len(arguments) <= (_SIZED.get(name) or _INSERTING[name]):
         return 1  # Lance refuses it
     if name in _SIZED:
-        if len(arguments[1]) > 1:  # DataFusion's lpad and rpad take a negative size for a vast one
+        if len(arguments[1]) > 1:  # DataFusion's lpad and rpad treat a negative size as a huge one
             raise InvalidInput(f"Give {name.lower()} its size as a plain number, 0 or more, or use a SQL statement.")
         return max(_count(name, arguments[1]), 1) * (1 if "PAD" in name else _longest_text(group.items))
     match arguments[_INSERTING[name]]:

@@ -13,7 +13,7 @@ class LancegateError(Exception):
         self.field = field
 
     def plain(self) -> "LancegateError":
-        """As one of this module's kinds, which another process can make again from a name and a message."""
+        """A copy as its nearest class in this module, which another process can rebuild from a name and a message."""
         kind: type[LancegateError] = next(each for each in type(self).__mro__ if each.__module__ == __name__)
         return kind(self.message, field=self.field)
 
@@ -96,7 +96,7 @@ class ConcurrentModification(Conflict):
 
 
 class Changed(Conflict):
-    """What the caller was shown is no longer so, and nothing was written."""
+    """The state has changed since the caller was shown it, and nothing was written."""
 
     code, status = 14, 412
 
@@ -106,7 +106,7 @@ class NamespaceNotEmpty(Conflict):
 
 
 class TableUnreadable(Conflict):
-    """Not a 409, which clients would retry in vain."""
+    """The table cannot be read. The status is not 409, which clients would retry in vain."""
 
     status = 422
 

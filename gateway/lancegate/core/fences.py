@@ -1,7 +1,7 @@
-"""What the current thread holds against other machines, so that code far below a lock can ask whether it still does.
+"""Tracks the current thread's cross-machine locks, so that deeply nested code can check that it still holds them.
 
-A lock in PostgreSQL ends with its connection, and its holder is not told. ``core.locks`` therefore raises a fence
-with each one, and whatever is about to commit calls ``check``.
+A lock in PostgreSQL ends with its connection, and its holder is not told. ``core.locks`` therefore registers a fence (a
+test that the lock is still held) with each one, and whatever is about to commit calls ``check``.
 """
 
 import threading
@@ -38,7 +38,7 @@ def raised(stands: Callable[[], bool]) -> Iterator[None]:
 
 
 def check() -> None:
-    """Raises if another machine may have been let into this thread's work. It costs one query, or none on SQLite."""
+    """Raise if this thread may have lost a lock to another machine. It costs one query, or none on SQLite."""
     carried()()
 
 
@@ -54,5 +54,5 @@ def carried() -> Callable[[], None]:
 
 
 def latest() -> float:
-    """When this thread last took a lock that it holds. What it had cached before, another machine may have changed."""
+    """When this thread took its innermost lock. Another machine may have changed whatever was cached before then."""
     return _thread.fences[-1].since if _thread.fences else float("-inf")

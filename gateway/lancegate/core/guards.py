@@ -13,20 +13,20 @@ from lancegate.core.errors import Changed
 
 
 def digest(facts: object) -> str:
-    """Keyed, as the facts may be ones that the caller must not guess."""
+    """An HMAC of the facts. It is keyed so that a caller cannot use it to guess them."""
     text = json.dumps(facts, sort_keys=True, default=str)
     return salted_hmac("lancegate.state", text, algorithm="sha256").hexdigest()[:24]
 
 
 class State:
-    """``kind`` is a noun for what the facts describe. They should include its identity."""
+    """A digest of some facts about an object, which should include its identity. ``kind`` is a noun for the object."""
 
     def __init__(self, kind: str, *facts: object) -> None:
         self.kind, self.tag = kind, f"{kind}.{digest(facts)}"
 
 
 class Expected:
-    """The states that a request counts on. It says nothing of kinds that it has no tag of."""
+    """The states that a request expects, as tags. A kind of state for which it has no tag is not checked."""
 
     def __init__(self, tags: Iterable[str] = ()) -> None:
         self._tags: dict[str, set[str]] = {}
@@ -38,7 +38,7 @@ class Expected:
         return state.kind not in self._tags or state.tag in self._tags[state.kind]
 
     def check(self, *states: State) -> None:
-        """Each kind is checked once: the request's later steps build on its first."""
+        """Raise Changed if a state is not as expected. Each kind is checked once, as later steps build on the first."""
         for state in states:
             if not self.admits(state):
                 raise Changed(f"The {state.kind} is no longer as it was shown, so nothing was changed.")

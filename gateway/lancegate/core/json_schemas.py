@@ -23,7 +23,7 @@ PLAIN = {
     **{f"time64:{unit}": pa.time64(unit) for unit in _UNITS[2:]},
     **{f"duration:{unit}": pa.duration(unit) for unit in _UNITS},
 }
-# The form has no name for a view, so one is described as the type that holds the same values.
+# The JSON form has no view types, so each is described as the plain type that holds the same values.
 _NAMES = {kind: name for name, kind in PLAIN.items()} | {pa.string_view(): "string", pa.binary_view(): "binary"}
 # Where the spec's clients expect another name than LanceDB's.
 SPEC_NAMES = {
@@ -71,7 +71,7 @@ def _type_to_json(kind: pa.DataType, names: Mapping[str, str]) -> Json:
         return {"type": "struct", "fields": fields}
     if pa.types.is_fixed_size_list(kind):
         return {"type": "fixed_size_list", "fields": fields, "length": kind.list_size}
-    if fields:  # nor has it a name for a map, which is a list of entries
+    if fields:  # the JSON form has no map type, so a map is described as a list of entries
         is_large = pa.types.is_large_list(kind) or pa.types.is_large_list_view(kind)
         return {"type": "large_list" if is_large else "list", "fields": fields}
     if pa.types.is_fixed_size_binary(kind) and not pa.types.is_decimal(kind):

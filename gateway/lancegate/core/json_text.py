@@ -35,7 +35,7 @@ def parse_json(text: bytes | str) -> Any:
 
 
 def check_no_nul(value: object, field: str) -> None:
-    """For what goes into the database as JSON, where PostgreSQL takes no NUL."""
+    """Refuse a value that contains a NUL, which PostgreSQL cannot store in JSON."""
     if "\\u0000" in json.dumps(value).replace("\\\\", ""):
         raise InvalidInput(f"There is a NUL in {field}.", field=field)
 

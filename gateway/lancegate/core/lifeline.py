@@ -12,7 +12,7 @@ def _open(home: str) -> int:
 
 @functools.cache
 def hold(home: str) -> None:
-    """Until this process ends."""
+    """Take a shared lock on the home's lifeline file, and hold it until this process ends."""
     fcntl.flock(_open(home), fcntl.LOCK_SH)
 
 

@@ -24,7 +24,7 @@ class Field(NamedTuple):
 
 
 class Ids(Enum):
-    """What field ids are worth across a change."""
+    """Whether field ids still identify the same fields after a change."""
 
     KEPT = auto()
     RENUMBERED = auto()
@@ -44,7 +44,7 @@ class Move(NamedTuple):
 
 
 class Handover(NamedTuple):
-    """A name passed to another column."""
+    """Records that a name passed from one column to another."""
 
     name: str
     time: float
@@ -55,11 +55,12 @@ class Lineage:
     fields: tuple[Field, ...]
     steps: tuple[tuple[Move, ...], ...] = ()  # oldest first; the moves of one step happen at once
     handovers: tuple[Handover, ...] = ()
-    renamed: dict[str, str] = field(default_factory=dict)  # a name that was given up, and its column's present one
+    renamed: dict[str, str] = field(default_factory=dict)  # maps each former name to its column's current name
     dropped: tuple[Field, ...] = ()
-    added: tuple[str, ...] = ()  # in order, the fields whose values came from nobody knows where
-    sources: dict[str, list[str]] = field(default_factory=dict)  # of each column that the server itself added
-    starts_late: bool = False  # the first versions were gone before anyone looked
+    added: tuple[str, ...] = ()  # the added fields whose values have no known source, in order
+    # The source columns of each column that the server itself added.
+    sources: dict[str, list[str]] = field(default_factory=dict)
+    starts_late: bool = False  # the first versions were already deleted when tracking began
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -89,7 +90,7 @@ class Lineage:
         return name in self.moved_names or name in _names((*self.fields, *self.dropped))
 
     def names_for(self, name: str, fields: Iterable[Field]) -> tuple[set[str], set[str]]:
-        """What the column of this name is also called, and what it may be, in a version that has these fields."""
+        """The column's certain names and its possible names, for a version that has these fields."""
         origins = _follow({name}, self.steps, backward=True, certain_only=True)
         certain = _follow(origins, self.steps, certain_only=True)
         if certain.isdisjoint(_names(fields)):
@@ -124,7 +125,7 @@ class Lineage:
             if one != other
         ]
         moves.append(Move(_names(gone), _names(new), False))
-        for each in gone:  # it may have been copied first
+        for each in gone:  # a column may have been copied before it was dropped
             copies = [other for other in change.fields if self._may_be_copy(other, each)]
             moves.append(Move(_names([each]), _names(copies), False))
         for each in unexplained:
@@ -163,7 +164,7 @@ class Lineage:
 
 
 def _pairs(before: Sequence[Field], after: Sequence[Field], is_certain: bool) -> list[tuple[Field, Field]]:
-    """Each field with what it became, by its id or, if it was cast, by its place."""
+    """Pair each old field with its new one, by field id or, if it was cast, by position."""
     by_id = {each.id: each for each in after}
     pairs = [(old, new) for old in before if (new := by_id.get(old.id)) and (is_certain or old.type == new.type)]
     if len(before) == len(after):
@@ -182,7 +183,7 @@ def is_within(name: str, outer: str) -> bool:
 
 
 def overlaps(name: str, others: Iterable[str]) -> bool:
-    """Whether it is one of these fields, lies inside one, or holds one."""
+    """Whether ``name`` is one of ``others``, is nested inside one, or contains one."""
     return any(is_within(name, other) or is_within(other, name) for other in others)
 
 

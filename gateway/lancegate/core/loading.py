@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def loading() -> Iterator[None]:
-    """Modules live as long as the process does, so the garbage collector need not look at them, now or later."""
+    """Pause garbage collection during imports, then freeze what they made: modules live as long as the process."""
     gc.disable()
     try:
         yield

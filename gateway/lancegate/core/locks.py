@@ -19,7 +19,8 @@ from lancegate.core.errors import Throttled, Unavailable
 
 logger = logging.getLogger(__name__)
 
-# A restart frees every lock. None is given for this long afterwards, so a commit that was already past its fence lands.
+# A restart of PostgreSQL frees every lock. None is granted for this long afterwards, so that a commit which has already
+# passed its fence check can finish.
 GRACE_SECONDS = 3
 _SESSION_TRIALS = 5  # other clients of a pooler could make one pass by chance
 
@@ -36,8 +37,8 @@ _KEEP_ALIVE = """
 def hold(name: str, wait_seconds: float = 120) -> Iterator[None]:
     """Wait for the lock and keep it for the block. It is not re-entrant.
 
-    A file lock orders this machine. On PostgreSQL, its holder then also takes an advisory lock against the others.
-    That one can be lost, which ``fences.check`` tells.
+    A file lock excludes others on this machine. On PostgreSQL, its holder also takes an advisory lock to exclude other
+    machines. The advisory lock can be lost, which ``fences.check`` detects.
     """
     visits.see_through()
     digest = hashlib.sha256(name.encode()).digest()
@@ -62,7 +63,7 @@ def _wait_for(take: Callable[[], int | None], deadline: float) -> int:
 
 @contextmanager
 def _held_in_file(name: str, deadline: float) -> Iterator[None]:
-    """The holder removes the file before it lets go, or every job and table name would leave one for good."""
+    """Hold a file lock. The file is deleted before release, or every job and table name would leave one behind."""
     folder = f"{settings.HOME}/locks"
     if not os.path.isdir(folder):
         os.makedirs(folder, exist_ok=True)
@@ -71,7 +72,7 @@ def _held_in_file(name: str, deadline: float) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # a file that stays is only used again
+        with suppress(OSError):  # a leftover file is simply reused
             os.unlink(path)
         os.close(file)
 
@@ -83,7 +84,8 @@ def _try_file(path: str) -> int | None:
         unless_held.callback(os.close, file)
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         with suppress(FileNotFoundError):
-            if os.path.samestat(os.fstat(file), os.stat(path)):  # or the last holder removed it since it was opened
+            # The last holder may have deleted the file since we opened it.
+            if os.path.samestat(os.fstat(file), os.stat(path)):
                 unless_held.pop_all()
                 return file
     return None
@@ -95,7 +97,7 @@ def _held_in_database(name: str, key: int, deadline: float) -> Iterator[None]:
         advisory = _advisory_locks()
     session = _wait_for(lambda: advisory.take(key), deadline)
     try:
-        fences.check()  # of the locks around this one
+        fences.check()  # the enclosing locks must still be held
         with fences.raised(lambda: advisory.is_alive(session)):
             yield
     finally:
@@ -112,9 +114,10 @@ class SharedSessions(Unavailable):
 
 
 def check_sessions() -> None:
-    """Raises SharedSessions unless each connection has a session of its own for as long as it lasts.
+    """Raise SharedSessions unless each connection keeps a PostgreSQL session of its own for as long as it lasts.
 
-    A pooler that shares them lends an idle one to whoever begins a transaction, and then gives its last user another.
+    A pooler that shares sessions lends an idle one to whoever begins a transaction, and then gives that session's
+    previous user a different one.
     """
     if connection.vendor != "postgresql":
         return
@@ -128,7 +131,8 @@ def check_sessions() -> None:
         one, other = (opened.enter_context(link.cursor()) for link in links)
         own = session(one)
         for _ in range(_SESSION_TRIALS):
-            if session(other) == own:  # tried first, as in statement mode a transaction is an error like any other
+            # Test this first: a pooler in statement mode answers BEGIN with an ordinary error.
+            if session(other) == own:
                 raise SharedSessions
             other.execute("BEGIN")
             is_shared = session(other) == own or session(one) != own
@@ -138,7 +142,7 @@ def check_sessions() -> None:
 
 
 class _AdvisoryLocks:
-    """On a connection apart from the threads' own, which may close or fail while a lock is held.
+    """Holds advisory locks on a dedicated connection, as a thread's own may close or fail while a lock is held.
 
     Each new connection is a session with a new number, and a lock lasts as long as the session that took it.
     """
@@ -150,10 +154,10 @@ class _AdvisoryLocks:
         self._connection_lock = threading.Lock()
 
     def take(self, key: int) -> int | None:
-        """The number of the session that now has the lock, unless another has it."""
+        """Try to take the lock. Returns the number of the session that now holds it, or None if it is not available."""
         with self._connection_lock:
             if self._database.connection is not None:
-                with suppress(Unavailable):  # it may have been cut long ago, while idle
+                with suppress(Unavailable):  # the connection may have dropped while it was idle
                     return self._session if self._ask(_TAKE, key) else None
             self._session += 1
             with self._reaching():

@@ -12,7 +12,7 @@ class Spec:
     name: str
     kind: str
     task: str = EMBED
-    revision: str = ""  # two specs with the same one give the same vectors
+    revision: str = ""  # specs with the same revision give the same vectors
     dimensions: int | None = None
     max_tokens: int | None = None
     query_prefix: str = ""
@@ -24,7 +24,7 @@ class Spec:
     digest: str = ""  # of its files
     pooling: str | None = None
     normalize: bool | None = None
-    added_tokens: int = 0  # to each text: the special ones and the prefix
+    added_tokens: int = 0  # tokens added to each text: the special tokens and the prefix
     # An endpoint
     url: str = ""
     model: str = ""

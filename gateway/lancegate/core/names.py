@@ -52,7 +52,7 @@ def is_portable_part(part: str) -> bool:
 
 
 def check_new_part(part: str, kind: str) -> None:
-    """Refuse a name that would not work everywhere. Adopted tables are not held to this."""
+    """Refuse a new name that would not work everywhere. The names of adopted tables are not checked."""
     if not is_portable_part(part) or part.startswith((".", "__")) or len(part) > MAX_PART_LENGTH:
         raise InvalidInput(
             f"{part!r} cannot name a new {kind}. Use up to {MAX_PART_LENGTH} ASCII letters, digits, _, - and ., "
@@ -85,7 +85,7 @@ class NamespaceRef:
         return cls(catalog, tuple(path))
 
     def renamed(self, text: str) -> "NamespaceRef":
-        """A full name, or a bare one for a namespace beside this one."""
+        """The target of a rename. ``text`` is a full name, or a bare name that keeps this namespace's parent."""
         parts = split_name(text)
         return NamespaceRef(self.catalog, (*self.path[:-1], *parts)) if len(parts) == 1 else self.parse(text)
 
@@ -116,7 +116,7 @@ class TableRef:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Read ``records.catalog.namespace.table``, or ``namespace.table`` or ``table`` in the default catalog."""
+        """Read ``catalog.namespace.table``, or ``namespace.table`` or ``table`` in the default catalog."""
         *outer, name = split_name(text)
         if len(outer) < 2:
             return cls(DEFAULT_CATALOG, tuple(outer), name)
@@ -173,7 +173,7 @@ class NamePattern:
         return len(name) > last and name[:last] == self.parts[:last] and name[last].startswith(self.parts[last])
 
     def spellings(self) -> set[str]:
-        """For a prefix: the canonical spelling of every name that matches starts with one of these."""
+        """For a prefix pattern, the strings that the canonical spelling of a matching name can start with."""
         *outer, start = self.parts
         head = join_name(outer) + "." if outer else ""
         return {head + start, head + '"' + start.replace('"', '""')}

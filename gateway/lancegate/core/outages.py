@@ -1,4 +1,4 @@
-"""Tells what the database or a disk could not do from faults in the code."""
+"""Tells failures of the database or a disk apart from bugs in the code."""
 
 import errno
 import logging
@@ -12,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 def known_cause(error: BaseException | None) -> LancegateError | None:
     """What to tell the caller, if the database or a full disk caused the error."""
-    if isinstance(error, DataError):  # PostgreSQL's, where SQLite would store the value
+    if isinstance(error, DataError):  # PostgreSQL refuses some values that SQLite would store
         logger.warning("The database refused a value: %s", str(error).partition("\n")[0])
         return InvalidInput("A value cannot be stored: it holds a NUL, or is too long or too large.")
     if isinstance(error, OperationalError | InterfaceError):

@@ -13,7 +13,7 @@ def as_stream(rows: pa.Table | pa.RecordBatch) -> bytes:
 
 
 def pack(values: pa.Array) -> str:
-    """As text, for JSON that must give back the exact type and values."""
+    """Encode an array as base64 Arrow IPC, so that JSON can carry its exact type and values."""
     return base64.b64encode(as_stream(pa.record_batch([values], ["values"]))).decode()
 
 

@@ -26,7 +26,7 @@ def take_page(items: Iterable[Item], limit: int, key: Callable[[Item], object]) 
 
 
 def all_items(page_after: Callable[[str], Page[Item]], start: str = "") -> Iterator[Item]:
-    """Asks for each page only when its items are wanted."""
+    """Iterate over the items of every page, fetching each page only when it is reached."""
     after: str | None = start
     while after is not None:
         page = page_after(after)

@@ -22,7 +22,7 @@ class Places:
         self._lock = threading.RLock()
 
     def claim(self, user: str, most: float = math.inf, most_active: float = math.inf) -> Claim:
-        """Always ``leave`` afterwards. ``most_active`` limits the user's places that do not ``rest``."""
+        """Queue for a place, and always call ``leave`` afterwards. ``most_active`` does not count resting places."""
         claim: Claim = Future()
         with self._lock:
             self._queues.setdefault(user, deque()).append(claim)
@@ -30,7 +30,7 @@ class Places:
         return claim
 
     def limit(self, user: str, most: float, most_active: float) -> None:
-        """Set the limits for the claims that wait."""
+        """Update the user's limits, if they have claims waiting."""
         with self._lock:
             if user in self._queues:
                 self._limits[user] = most, most_active
@@ -64,7 +64,7 @@ class Places:
         while ready := [user for user in self._queues if self._may_take(user)]:
             user = min(ready, key=self._held.__getitem__)
             claim = self._queues[user].popleft()
-            self._queues[user] = self._queues.pop(user)  # of those who hold as many, the others now come first
+            self._queues[user] = self._queues.pop(user)  # move the user to the back, so that ties go round-robin
             self._forget_if_served(user)
             self._free -= 1
             self._held[user] += 1

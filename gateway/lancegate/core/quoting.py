@@ -14,7 +14,7 @@ def quote_column(name: str) -> str:
 
 
 def quote_name(name: str) -> str:
-    """For SQL. A Lance filter would read this as a string, and takes ``quote_column``."""
+    """Quote an identifier for SQL. A Lance filter would read it as a string, so use ``quote_column`` there."""
     return '"' + name.replace('"', '""') + '"'
 
 

@@ -15,7 +15,7 @@ from lancegate.core.errors import InvalidInput
 
 @dataclass(frozen=True)
 class Batches:
-    """Like a ``RecordBatchReader``, but what the batches raise reaches the reader as it is."""
+    """Like a ``RecordBatchReader``, but an exception from the batches reaches the consumer unchanged."""
 
     schema: pa.Schema
     batches: Iterator[pa.RecordBatch]
@@ -58,7 +58,7 @@ def validated(rows: pa.RecordBatchReader) -> Iterator[pa.RecordBatch]:
 
 
 def in_memory_if_small(rows: pa.RecordBatchReader, most_bytes: int) -> pa.Table | pa.RecordBatchReader:
-    """All the rows if they take no more than this, and otherwise a reader that still gives them all."""
+    """The rows as a table if they fit in ``most_bytes``, and otherwise a reader that still yields them all."""
     batches, size = [], 0
     with _reading():
         for batch in filter(len, rows):

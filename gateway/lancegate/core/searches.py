@@ -24,7 +24,7 @@ class Match:
     max_expansions: int = 50
     needs_all_terms: bool = False
     prefix_length: int = 0
-    granularity: str | None = None  # "row" or "list_element". None takes the index's.
+    granularity: str | None = None  # "row" or "list_element". None uses the index's granularity.
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ class Nearest:
 
     vectors: Sequence[Sequence[float]]
     column: str | None = None  # None picks the one vector column of that length
-    metric: str | None = None  # None takes the index's, or else l2
+    metric: str | None = None  # None uses the index's metric, or else l2
     nprobes: int | None = None
     minimum_nprobes: int | None = None
     maximum_nprobes: int | None = None

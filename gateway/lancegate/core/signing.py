@@ -24,7 +24,7 @@ def public_key(purpose: str) -> str:
 
 
 def signed(purpose: str, document: Mapping[str, Any]) -> dict[str, Any]:
-    """With ``public_key`` and ``signature``."""
+    """The document with ``public_key`` and ``signature`` added."""
     document = {**document, "public_key": public_key(purpose)}
     return {**document, "signature": b64encode(_key(purpose).sign(_content(document))).decode()}
 
@@ -34,7 +34,7 @@ def is_genuine(purpose: str, document: Mapping[str, Any]) -> bool:
 
 
 def is_unaltered(document: Mapping[str, Any]) -> bool:
-    """Since it was signed with the key that it names, which may be anyone's."""
+    """Whether the signature matches the public key in the document. That key may be anyone's."""
     try:
         key = Ed25519PublicKey.from_public_bytes(b64decode(document["public_key"], validate=True))
         key.verify(b64decode(document["signature"], validate=True), _content(document))

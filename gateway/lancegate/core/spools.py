@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-PREFIX = "body-"  # what has a name in the spool folder starts so, and is removed if its process was killed
+PREFIX = "body-"  # named spool files start with this, so that those of a killed process can be removed
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What a computed value must pass before it is cast to its column's type. The engines' casts cut it short."""
+"""Checks and rounds a computed value before it is cast to its column's type, as the engines' casts truncate."""
 
 import pyarrow as pa
 import pyarrow.compute as pc

@@ -44,7 +44,7 @@ _PAIRS = {")": "()", "]": "[]", "}": "{}"}
 
 
 def nested(tokens: Iterable[Token]) -> list[Item]:
-    """The brackets must be balanced."""
+    """Group tokens into a tree by their brackets, which must be balanced."""
     levels: list[list[Item]] = [[]]
     for token in tokens:
         if token.text in ("(", "[", "{"):
@@ -72,12 +72,12 @@ def join_tokens(tokens: Iterable[Token]) -> str:
 
 
 def word(item: Item) -> str:
-    """A keyword, bare name or symbol in upper case. Anything else gives no word."""
+    """A keyword, bare name or symbol in upper case, or an empty string for any other item."""
     return item.text.upper() if isinstance(item, Token) and item.kind in (Kind.WORD, Kind.SYMBOL) else ""
 
 
 def split(items: Iterable[Item], *separators: str) -> list[list[Item]]:
-    """The runs between these words. A field's name and the AND of a BETWEEN separate nothing."""
+    """Split the items at these words. A field name after a dot and the AND of a BETWEEN are never separators."""
     runs: list[list[Item]] = [[]]
     before, open_betweens = "", 0
     for item in items:

@@ -15,9 +15,9 @@ from lancegate.core.quoting import quote_name
 
 class _Spellings(NamedTuple):
     type: pa.DataType
-    name: str  # in the API, which also takes each of Arrow's own aliases
-    sql: str = ""  # with a bar between synonyms
-    in_imports: bool = False  # whether a column of an import can be given it, by the same name
+    name: str  # the name in the API, which also accepts Arrow's own aliases
+    sql: str = ""  # the SQL names, separated by |
+    in_imports: bool = False  # whether imports accept this type, under the same name
 
 
 _TYPES = (
@@ -111,7 +111,7 @@ def import_type_name(field: pa.Field) -> str:
 
 
 def sql_type_name(field: pa.Field) -> str:
-    """As CREATE TABLE takes it, or the nearest that it takes. A type that SQL cannot spell goes by the API's name."""
+    """The type's name in CREATE TABLE, or that of the nearest type. One that SQL cannot spell gets its API name."""
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
     if is_blob(field):
         return "BLOB"

@@ -8,7 +8,7 @@ PATTERN = r"^([0-9]{1,19}(-[0-9]{1,19})?(,(?!$)|$))*$"
 
 
 def spell(versions: Sequence[int]) -> str:
-    """``versions`` are in order."""
+    """Write sorted version numbers as ranges."""
     runs = ([each for _, each in run] for _, run in groupby(enumerate(versions), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 

@@ -9,14 +9,14 @@ from lancegate.core.names import At
 
 MAIN = "main"
 MAX_REFERENCE_LENGTH = 100
-ERASURE = "lancegate.erasure"  # a property of its commits, and in the metadata of the tags that it has changed
+ERASURE = "lancegate.erasure"  # the key that marks an erasure's commits, and the metadata of the tags that it changed
 
 _SEGMENT = re.compile(r"[A-Za-z0-9_-]+(?:\.[A-Za-z0-9_-]+)*")
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
-    """One version. Numbers go on from the fork on both sides, so a number alone is not enough."""
+    """One version of one branch. Both sides of a fork go on numbering from it, so a number alone is ambiguous."""
 
     branch: str | None
     version: int
@@ -41,7 +41,7 @@ class Version:
     rows: int | None
     row_change: int | None
     tags: tuple[str, ...] = ()
-    branches: tuple[str, ...] = ()  # those that start here
+    branches: tuple[str, ...] = ()  # the branches that start at this version
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Tag:
     version: int
     updated_at: datetime | None
     manifest_size: int
-    erasure: str | None = None  # the id of the latest that took rows from its version
+    erasure: str | None = None  # the id of the latest erasure that removed rows from the tagged version
 
     @property
     def point(self) -> Point:
@@ -61,7 +61,7 @@ class Tag:
 @dataclass(frozen=True)
 class Branch:
     name: str
-    id: str  # a branch that is made again under the same name has another
+    id: str  # a branch that is recreated under the same name gets a new id
     parent_branch: str | None
     parent_version: int
     created_at: datetime

@@ -1,4 +1,4 @@
-"""What a request's code and the web server's front tell each other. Outside a request, it does nothing."""
+"""State shared between a request's code and the ASGI front. Outside a request, these functions do nothing."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -36,26 +36,26 @@ def name_route(pattern: str) -> None:
 
 
 def see_through() -> None:
-    """The request is about to change something, perhaps for others too, and must not be stopped halfway."""
+    """Mark the request as not to be stopped halfway: it is about to change something, perhaps for others too."""
     if visit := current.get():
         visit.is_stoppable = False
 
 
 def note_scan() -> None:
-    """An open scan holds the batches that Lance has read ahead."""
+    """Record that the request has opened a scan, which holds the batches that Lance reads ahead."""
     if visit := current.get():
         visit.has_scan = True
 
 
 def check_wanted() -> None:
-    """Call it between batches, to end a read that nobody waits for."""
+    """Raise ClientLeft if the client has gone and the request may be stopped. Call it between batches."""
     if (visit := current.get()) and visit.is_stoppable and visit.left.is_set():
         raise ClientLeft
 
 
 @contextmanager
 def resting() -> Iterator[None]:
-    """The request only waits in this block, so another of its user's may run meanwhile. Do not nest it."""
+    """Mark the request as only waiting, so that another request of the same user may run meanwhile. Do not nest it."""
     if (visit := current.get()) is None:
         yield
         return

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-# By the start of a type's name, in Rust's or in Python's spelling: what it holds, and how to write such a value.
+# Keyed by the start of a type's name in Rust or Python: what the type holds, and how to write such a value.
 _TYPES = {
     r"u?int": ("a whole number", "Write digits alone, such as 42."),
     r"float|double|halffloat|decimal": ("a number", "Write digits alone, such as 1.5."),
@@ -114,7 +114,7 @@ _COMPILED = {re.compile(pattern, re.DOTALL): said for pattern, said in _SENTENCE
 
 
 def reworded(message: str) -> str:
-    """A message that is not known stays as it is, up to any dump of Rust's values."""
+    """A clearer form of the message. An unknown message is kept, but cut off before any dump of Rust values."""
     text = _PREAMBLE.sub("", _OPTIMIZING.sub(r"\1", message))
     for pattern, said in _COMPILED.items():
         if found := pattern.search(text):

@@ -54,7 +54,7 @@ class WriteSpec:
                 raise InvalidInput(problem, field="writer_config_defaults")
 
     def writer_numbers(self) -> dict[str, int]:
-        """Another program may have stored settings that ``check`` would refuse. Those are left out."""
+        """The numeric writer settings, without any invalid ones, which another program may have stored."""
         settings = self.writer_config_defaults.items()
         return {
             name: int(text) for name, text in settings if name in WRITER_NUMBERS and not _setting_problem(name, text)

@@ -31,7 +31,7 @@ def _kind(row: models.Model) -> str:
 
 
 def state_of(row: models.Model) -> State:
-    """Its kind is the model's name. It covers the row's fields, and its users and groups."""
+    """The state of a row's editable fields and its users and groups. Its kind is the model's name."""
     model = type(row)
     fields = [name for name in vars(row) if isinstance(getattr(model, name, None), DeferredAttribute)]
     facts = {name: getattr(row, name) for name in fields if name not in _BOOKKEEPING and not name.endswith("_at")}
@@ -42,7 +42,7 @@ def state_of(row: models.Model) -> State:
 
 
 def check_unchanged(caller: Caller, row: models.Model) -> None:
-    """In the transaction that changes or deletes the row, which keeps others off it from here on."""
+    """Lock the row and check it against the caller's expected state. Call it in the transaction that alters it."""
     if _kind(row) in caller.expects.kinds:
         model: Any = type(row)
         stored = model.objects.select_for_update().filter(pk=row.pk).first()

@@ -25,15 +25,15 @@ from lancegate.records.iam.limits import Limits
 
 CORES = machine.cores()
 LOOK_SECONDS = 0.05
-HALF_LIFE_SECONDS = 1.0  # of the thread time that is held against a user
-# A user who takes over half a thread's time makes room for those who take under a quarter of what they do.
+HALF_LIFE_SECONDS = 1.0  # how fast a user's recorded thread time decays
+# A user who keeps over half a thread busy yields to users who use under a quarter as much.
 HEAVY_SECONDS, LIGHTER = 0.7, 4
-COMPANY_SECONDS = 3.0  # for which a user counts as present
+COMPANY_SECONDS = 3.0  # how long a user counts as present after a request
 
 
 @dataclass
 class Account:
-    """One user's recent use of this process. Those with no credentials share one for each address."""
+    """One user's recent use of this process. Callers with no credentials share one account for each address."""
 
     name: str
     limits: Limits = field(default_factory=limits.of_server)
@@ -67,7 +67,7 @@ class Admission:
     def __init__(self) -> None:
         self._places = Places(settings.WEB_THREADS)
         self._accounts: LRUCache[str, Account] = LRUCache(4096)
-        self._present: dict[str, Account] = {}  # the latest last
+        self._present: dict[str, Account] = {}  # ordered from least to most recently seen
         self._queued: dict[str, Account] = {}
         self._pacing: asyncio.Task[None] | None = None
 
@@ -80,7 +80,10 @@ class Admission:
 
     @asynccontextmanager
     async def thread(self, account: Account, visit: Visit, *, is_new: bool) -> AsyncIterator[None]:
-        """Only a new request can be refused. A reply that has begun waits for as long as it takes."""
+        """Wait for a thread, and hold it for the block.
+
+        Only a new request can be refused. A reply that has begun waits for as long as it takes.
+        """
         if is_new and self._places.waiting(account.name) >= (most := settings.MAX_QUEUED_REQUESTS_PER_USER):
             raise Throttled(f"{most} of your requests are waiting already (LANCEGATE_MAX_QUEUED_REQUESTS_PER_USER).")
         claim = self._places.claim(account.name, *self._limits_for(account))

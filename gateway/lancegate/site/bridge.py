@@ -88,7 +88,7 @@ class Bridge:
             usage.note(exchange.visit.route, sender.user, exchange.status, time.perf_counter() - started, exchange.size)
 
     async def _sender(self, headers: dict[bytes, bytes], address: str) -> _Sender:
-        """Whose share the request comes out of. This grants nothing: Django checks the credentials itself."""
+        """Identify the user whose share the request uses. This grants nothing: Django checks the credentials itself."""
         key = tuple(map(headers.get, (b"x-api-key", b"authorization", b"cookie")))
         if (known := self._senders.get(key)) is None or not known.stamp.holds():
             known = self._senders[key] = await self._in_own_thread(_identify, credentials_in(headers), address)
@@ -124,7 +124,7 @@ class Bridge:
         return asyncio.get_running_loop().run_in_executor(self._own_threads, work, *arguments)
 
     async def _spool(self, scope: Scope, receive: Receive, cleanup: ExitStack) -> tuple[IO[bytes], int]:
-        """A large body goes to a file with a name, so that an upload can be handed on without a copy."""
+        """Receive the whole body. A large one goes to a named file, so an upload can be handed on without a copy."""
         headers = dict(scope["headers"])
         held = bytearray()
         file: IO[bytes] | None = None
@@ -145,7 +145,8 @@ class Bridge:
                 raise ClientLeft
             chunk, more = message.get("body", b""), message.get("more_body", False)
             size += len(chunk)
-            more = more and not 0 < declared <= size  # asking for the end that must follow would take a round trip
+            # Stop at the declared length, as waiting for the final empty message would cost a round trip.
+            more = more and not 0 < declared <= size
             held += chunk
             # Chunks are small, and handing each to a thread would cost more than writing it.
             if len(held) > SPOOL_IN_MEMORY or (file is not None and not more):
@@ -205,7 +206,7 @@ def _identify(credentials: Credentials, address: str) -> _Sender:
 
 
 def _account_name(scope: Scope, user: str) -> str:
-    """No user's name is empty or has a slash, so none of these can be taken for another."""
+    """The account to charge. No user name is empty or has a slash, so the special names cannot collide with one."""
     if scope["path"] == "/readyz":
         return "/readyz"
     name = user or f"/address/{scope['client'][0]}"
@@ -232,7 +233,7 @@ def _counted_if_scan(exchange: _Exchange) -> Iterator[None]:
 
 
 def _watch_later(receive: Receive, client_left: threading.Event, cleanup: ExitStack) -> None:
-    """Most requests are answered before the watch begins, and are spared its task."""
+    """Watch for a disconnect after a short delay. Most requests finish sooner, and so never need the watching task."""
 
     async def watch() -> None:
         await wait_for_disconnect(receive)
@@ -252,7 +253,7 @@ def _write(file: IO[bytes], data: bytearray) -> None:
 def _environ(scope: Scope, body: IO[bytes], size: int) -> dict[str, Any]:
     environ: dict[str, Any] = {}
     for name, value in scope["headers"]:
-        if b"_" in name:  # it would pass for the header with a dash
+        if b"_" in name:  # in WSGI it could be mistaken for the same header spelled with a dash
             continue
         key, text = "HTTP_" + name.decode("latin-1").upper().replace("-", "_"), value.decode("latin-1")
         separator = "; " if name == b"cookie" else ","

@@ -21,7 +21,7 @@ usage.keep_flushing()
 disk_cache.start()
 search.hold_columns()
 noticing.keep_watching()
-sys.setswitchinterval(0.001)  # after each wait, a small request must get the interpreter back from a heavy one
+sys.setswitchinterval(0.001)  # a small request must quickly regain the GIL from a heavy one after each wait
 # glibc keeps freed memory for reuse up to twice the largest block that it has freed. With less, each piece of a
 # streamed reply would be given back to the system, and the next would fault its pages in again.
 bytes(8 * 2**20)

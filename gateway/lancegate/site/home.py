@@ -33,7 +33,7 @@ def prepare() -> Path:
 
 
 def secret_key(home: Path) -> str:
-    """Made on first use. It is linked into place whole, so processes that start together agree on it."""
+    """The secret key, made on first use. It is linked into place atomically, so processes that start together agree."""
     path = home / SECRET_KEY
     if not path.exists():
         with tempfile.NamedTemporaryFile("w", dir=home) as file, suppress(FileExistsError):

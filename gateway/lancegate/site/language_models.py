@@ -14,7 +14,7 @@ VARIABLE = "LANCE_LANGUAGE_MODEL_HOME"
 
 
 class Dictionary(NamedTuple):
-    extra: str  # which also begins the name of Lindera's filter for the language
+    extra: str  # the install extra, which is also the prefix of Lindera's filter for the language
     package: str
     folder: str
     left_out: str  # the tags of particles, endings and punctuation, which every sentence would match
@@ -34,7 +34,7 @@ DICTIONARIES = {
 
 
 def prepare(home: Path) -> Path:
-    """The operator's folder, Lance's own if it is in use, or else one in the home."""
+    """Choose and set up the folder: the operator's, or Lance's default if that exists, or else one in the home."""
     lances = Path(os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share"), "lance/language_models")
     folder = Path(os.environ.get(VARIABLE) or (lances if os.path.isdir(lances) else home / "language_models"))
     os.environ[VARIABLE] = str(folder)
@@ -42,13 +42,13 @@ def prepare(home: Path) -> Path:
     if package and package.origin and not os.path.exists(link):
         with suppress(OSError):  # the folder is read-only, or another process has just done this
             link.parent.mkdir(parents=True, exist_ok=True)
-            link.unlink(missing_ok=True)  # it led to an installation that is gone
+            link.unlink(missing_ok=True)  # a dangling link to an installation that is gone
             link.symlink_to(Path(package.origin).with_name("dict.txt"))
     return folder
 
 
 def build(name: str, target: Path) -> None:
-    """Make the folder of a Lindera tokenizer from a dictionary that its extra installs. It appears whole, or not."""
+    """Build a Lindera tokenizer's folder from the dictionary that its extra installs. The folder appears atomically."""
     extra, package, folder, left_out = DICTIONARIES[name]
     need_extra(extra, f"The dictionary {name}")
     import lindera

@@ -18,7 +18,7 @@ class RequestIdFilter(logging.Filter):
 
 
 class StoreReplyFilter(logging.Filter):
-    """For the errors of Lance's that reach the log without having passed through the engine's translation."""
+    """Redacts store replies from Lance errors that reach the log without passing through the engine's translation."""
 
     def filter(self, record: logging.LogRecord) -> bool:
         text = record.getMessage()

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-_HEADER = struct.Struct("<6I3I4x32s")  # six facts, the sizes of the three parts, and the character set
+_HEADER = struct.Struct("<6I3I4x32s")  # six numbers, the sizes of the three parts, and the character set
 _ENTRY = struct.Struct("<HH2xhI4x")  # left and right context, cost, and where its features begin
 _NAME_BYTES = 32
 
@@ -41,8 +41,11 @@ def _entries(file: Path) -> Iterator[str]:
 
 
 def _keys(trie: bytes) -> Iterator[tuple[bytes, int]]:
-    """Of a double-array trie. A node's child for a byte is at its base plus the byte plus one, and has that base as
-    its check. The child at the base itself holds the value of the key that ends there."""
+    """The keys and values of a double-array trie.
+
+    A node's child for a byte is at its base plus the byte plus one, and has that base as its check. The child at the
+    base itself holds the value of the key that ends there.
+    """
     bases, checks = np.frombuffer(trie, "<i4").reshape(-1, 2).T.tolist()
     node_of = {base: node for node, base in enumerate(bases) if base > 0}
 

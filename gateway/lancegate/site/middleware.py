@@ -36,7 +36,7 @@ def request_id(handle: Handler) -> Handler:
 
 
 def audit_results(handle: Handler) -> Handler:
-    """The reply's status says what came of the actions that the request was allowed."""
+    """Set the audit result of the request's allowed actions from the reply's status."""
 
     def respond(request: HttpRequest) -> HttpResponse:
         with log.attempting():
@@ -49,7 +49,7 @@ def audit_results(handle: Handler) -> Handler:
 
 
 def protocol_routes(handle: Handler) -> Callable[[HttpRequest], HttpResponseBase]:
-    """Lance's clients have no cookies and show no pages, so their requests skip all that follows for a browser."""
+    """Dispatch protocol routes here, skipping the browser middleware: Lance's clients have no cookies or pages."""
 
     def respond(request: HttpRequest) -> HttpResponseBase:
         if request.path_info.startswith(_PROTOCOL_PATHS):

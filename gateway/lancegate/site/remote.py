@@ -14,14 +14,14 @@ from lancegate.core.names import DEFAULT_CATALOG
 if TYPE_CHECKING:
     from lancegate.client import Session
 
-PATIENCE_SECONDS = 60  # with a server that is restarting
+PATIENCE_SECONDS = 60  # how long to keep polling a server that may be restarting
 EXIT_CANCELED = 3
 
 wait_option = click.option("--wait/--no-wait", default=True, help="Follow the job to its end, or only print its id.")
 
 
 def named_value(pair: str) -> tuple[str, Any]:
-    """``NAME=VALUE``, where a value that is not JSON is text."""
+    """Parse ``NAME=VALUE``. The value is read as JSON if it can be, and otherwise as text."""
     from lancegate.core.json_text import parse_json  # it loads Django
 
     name, equals, text = pair.partition("=")
@@ -76,7 +76,7 @@ def report(session: "Session", job_id: str, *, wait: bool = True) -> None:
 
 
 def succeeded(session: "Session", job_id: str) -> dict[str, Any]:
-    """The job, once it has. Exit as ``report`` does otherwise."""
+    """Wait for the job, and return it if it succeeds. Otherwise exit as ``report`` does."""
     job = ended(session, job_id, progress=True)
     if job["state"] == "canceled":
         click.echo(f"The job {job_id} was canceled.", err=True)
@@ -87,7 +87,7 @@ def succeeded(session: "Session", job_id: str) -> dict[str, Any]:
 
 
 def ended(session: "Session", job_id: str, *, progress: bool) -> dict[str, Any]:
-    """The job, once it has ended in any way."""
+    """Wait for the job to end in any way, and return it."""
     from lancegate.client import JobFailed
 
     try:

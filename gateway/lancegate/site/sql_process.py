@@ -13,7 +13,7 @@ from lancegate.core.loading import loading
 
 
 def main() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # a terminal sends it to the entrance too, which decides
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C also reaches the parent process, which handles it
     with loading():
         django.setup()
 

@@ -54,7 +54,7 @@ def use_home(folder: Path) -> None:
 
 
 def lock_home() -> None:
-    """Keep any other ``serve`` off this home until this process ends, however long its forks take to follow."""
+    """Lock the home against any other ``serve`` until this process ends. Forks do not inherit the lock."""
     folder = os.environ["LANCEGATE_HOME"]
     try:
         lock = os.fdopen(os.open(f"{folder}/locks/serve", os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0)
@@ -68,7 +68,7 @@ def lock_home() -> None:
 
 
 def existing(folder: Path) -> Path:
-    """For commands that would otherwise make an empty home at a mistyped path."""
+    """Refuse a home that does not exist, for commands that would otherwise make an empty one at a mistyped path."""
     if not folder.expanduser().is_dir():
         raise click.ClickException(f"There is no home at {folder}. Name the server's with --home.")
     return folder
@@ -93,12 +93,12 @@ def load_django(folder: Path) -> None:
 
     from lancegate.core import locks
 
-    with suppress(DatabaseError):  # a process may start before its database, which its first lock then checks
+    with suppress(DatabaseError):  # the database may not be up yet, and the first lock repeats this check
         locks.check_sessions()
 
 
 def check_port(host: str, port: int) -> str:
-    """The host's IP address. Granian shares ports, so without this it would quietly split one with another server."""
+    """Check that the port is free and return the host's IP. Granian would silently share a port with another server."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         _wait_until_free(address[:2], family)

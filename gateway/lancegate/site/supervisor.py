@@ -22,12 +22,12 @@ from lancegate.core.loading import loading
 
 logger = logging.getLogger(__name__)
 
-RUNS_EVERY_ROLE = "LANCEGATE_RUNS_EVERY_ROLE"  # /readyz then asks after this machine's processes, and no others
+RUNS_EVERY_ROLE = "LANCEGATE_RUNS_EVERY_ROLE"  # when set, /readyz checks only this machine's processes
 START_METHOD = "fork" if sys.platform == "linux" else "spawn"  # other systems' libraries do not survive a fork
-EXIT_SECONDS = 1.5  # what a process gets to end in, once the grace for requests is over
+EXIT_SECONDS = 1.5  # how long a process gets to exit after the grace period for requests
 MAX_RESTART_DELAY = 10
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
-# The largest of those that two processes or more would load.
+# The largest modules that two or more processes need, which are imported once before forking.
 SHARED_MODULES = (
     "celery.app.base",
     "django.core.management.commands.migrate",
@@ -101,7 +101,7 @@ class Child:
     def _start(self) -> None:
         from django.db import connections
 
-        connections.close_all()  # two processes cannot share one
+        connections.close_all()  # a fork cannot share a database connection
         self._started, self._restart_at = time.monotonic(), None
         self.process = multiprocessing.get_context(START_METHOD).Process(  # type: ignore[attr-defined]
             target=_become, args=(self.role, self._arguments, *self._lifeline)
@@ -143,7 +143,7 @@ def _stop(children: Sequence[Child], deadline: float) -> None:
 
 def _on_stop_signals(handler: Callable[[int, object], None] | signal.Handlers) -> None:
     for number in STOP_SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # keep ignoring SIGHUP under nohup
             signal.signal(number, handler)
 
 

@@ -23,7 +23,7 @@ handler404 = "lancegate_console.pages.not_found"
 
 
 def handler500(request: HttpRequest) -> HttpResponse:
-    """Django calls it while the error is being handled."""
+    """The reply to an unhandled error. Django calls this while handling it, so ``sys.exception`` gives the error."""
     error = known_cause(sys.exception()) or LancegateError("The server failed. Its log has the details.")
     if "text/html" in request.headers.get("accept", ""):  # drawn without the request, which would need the database
         page = render_to_string("error.html", {"title": "That did not work", "problem": error.message})

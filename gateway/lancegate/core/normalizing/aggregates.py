@@ -1,4 +1,4 @@
-"""The aggregates that DataFusion works out wrongly, by way of ones that it works out rightly."""
+"""Rewrites the aggregates that DataFusion computes wrongly in terms of ones that it computes correctly."""
 
 import re
 from collections.abc import Sequence
@@ -9,11 +9,15 @@ from lancegate.core.normalizing.arithmetic import WIDE, with_one_nan
 from lancegate.core.normalizing.terms import Term, converted, typed
 
 _RUNNING = re.compile(r"SUM|AVG|MEAN|STDDEV\w*|VAR\w*")
-_SLIDES = re.compile(r"OVER (?:[^(]|.*\b(?:ROWS|RANGE|GROUPS) )", re.IGNORECASE | re.DOTALL)  # or may, if it has a name
+# Matches a window with a sliding frame, or a named window, which may have one.
+_SLIDES = re.compile(r"OVER (?:[^(]|.*\b(?:ROWS|RANGE|GROUPS) )", re.IGNORECASE | re.DOTALL)
 
 
 def extreme(term: Term, *, is_least: bool, rest: str = "") -> str:
-    """In groups, ``min`` and ``max`` start from the largest finite float, and keep a NaN or not by the rows' order."""
+    """SQL for a ``min`` or ``max`` that is correct for infinities and NaN.
+
+    In groups, DataFusion's own start from the largest finite float, and whether they keep a NaN depends on row order.
+    """
     if not pa.types.is_floating(term.type):
         return f"{'min' if is_least else 'max'}({term.text}){rest}"
     value = term.repeatable()
@@ -30,12 +34,13 @@ def extreme(term: Term, *, is_least: bool, rest: str = "") -> str:
 
 
 def rewritten(name: str, value: Term, after: Sequence[str], *, is_distinct: bool) -> Term | None:
-    """None if the call is right as it stands. ``after`` holds any FILTER and OVER."""
+    """A corrected form of the aggregate call, or None if it needs none. ``after`` holds any FILTER and OVER clauses."""
     rest, is_float = "".join(f" {each}" for each in after), pa.types.is_floating(value.type)
     if name in ("MIN", "MAX") and is_float and "OVER" not in after:
         return Term(extreme(value, is_least=name == "MIN", rest=rest), value.type)
     if name == "SUM" and value.type in (pa.int64(), pa.uint64()) and (value.bound is None or value.bound > 2**32):
-        return typed(f"sum({'DISTINCT ' * is_distinct}{converted(value, WIDE).text}){rest}", value.type)  # or it wraps
+        # Sum as a decimal, since a 64-bit sum would wrap around.
+        return typed(f"sum({'DISTINCT ' * is_distinct}{converted(value, WIDE).text}){rest}", value.type)
     if _RUNNING.fullmatch(name) and is_float and not is_distinct and _SLIDES.search(rest):
         # A frame subtracts each value that leaves it, which cannot take an infinity or a NaN out again.
         text = converted(value, pa.float64()).repeatable()

@@ -15,7 +15,7 @@ from lancegate.core.normalizing.terms import Level, Scope, Term, converted, type
 
 LEVELS = {"+": Level.SUM, "-": Level.SUM, "*": Level.PRODUCT, "/": Level.PRODUCT, "%": Level.PRODUCT}
 
-_LONGEST_IN_ORDER = 256  # Lance's planner takes time by the square of a chain's length
+_LONGEST_IN_ORDER = 256  # Lance's planning time is quadratic in a chain's length
 _QUOTIENT_SCALE, _ADDED_BY_DIVISION = 16, 4
 _EXACTLY = decimal.Context(prec=MAX_DIGITS, traps=[])
 _FOLDS = {"+": _EXACTLY.add, "-": _EXACTLY.subtract, "*": _EXACTLY.multiply}
@@ -25,7 +25,7 @@ Step = tuple[str, Term]
 
 
 def chain(scope: Scope, first: Term, steps: Sequence[Step]) -> Term:
-    """Operators of one level, from left to right. A long chain is halved, where that cannot change its value."""
+    """Combine operators of equal precedence from left to right. A long chain is balanced, if that keeps its value."""
     if scope.is_lance and len(steps) > LONG_CHAIN:
         operators, terms = {operator for operator, _ in steps}, [first, *(term for _, term in steps)]
         is_arithmetic = operators <= {"+", "-"} or operators == {"*"}
@@ -42,7 +42,7 @@ def chain(scope: Scope, first: Term, steps: Sequence[Step]) -> Term:
 
 
 def _halves(scope: Scope, steps: Sequence[Step]) -> Term:
-    """The first step's operator is of no account."""
+    """Combine the steps as a balanced tree. The first step's operator is ignored."""
     if len(steps) == 1:
         return steps[0][1]
     left, right = steps[: len(steps) // 2], steps[len(steps) // 2 :]
@@ -86,7 +86,7 @@ def combined(scope: Scope, operator: str, left: Term, right: Term) -> Term:
 
 
 def _folded(operator: str, left: Term, right: Term) -> Term | None:
-    """Two literals make a third, which can then take the type of what it meets."""
+    """Fold two literals into one, which can then take the type of its context. None if they cannot be folded."""
     if operator not in _FOLDS or not (isinstance(left.constant, Decimal) and isinstance(right.constant, Decimal)):
         return None
     if not all(pa.types.is_integer(term.type) or term.exact for term in (left, right)):
@@ -100,10 +100,10 @@ def _bound(term: Term) -> int:
 
 
 def _of_integers(operator: str, left: Term, right: Term) -> Term:
-    """In 64 bits if the result must fit them, and else as a decimal, whose cast back fails on an overflow."""
+    """Compute in 64 bits if the result must fit, and otherwise as a decimal, whose cast back fails on overflow."""
     is_unsigned = pa.uint64() in (left.type, right.type)
     if operator in "/%":
-        if is_unsigned:  # beside a signed number it would become a decimal, and keep its fraction
+        if is_unsigned:  # with a signed operand, the result would become a decimal and keep its fraction
             return _written(operator, converted(left, pa.uint64()), converted(right, pa.uint64()), pa.uint64())
         return _written(operator, converted(left, pa.int64()), right, pa.int64())
     bound = min(_bound(left) * _bound(right) if operator == "*" else _bound(left) + _bound(right), 2**64)
@@ -118,7 +118,7 @@ def _of_integers(operator: str, left: Term, right: Term) -> Term:
 
 
 def _decimal(operator: str, left: Term, right: Term) -> Term | None:
-    """None if the result has more digits after its point than a decimal can hold."""
+    """The operation on decimals, or None if the result would need too many digits after the point."""
     left, right = (term.exact or term for term in (left, right))
     left, right = (converted(term, WIDE) if pa.types.is_integer(term.type) else term for term in (left, right))
     scale = max(left.type.scale, right.type.scale)
@@ -145,7 +145,7 @@ def _floating(operator: str, left: Term, right: Term) -> Term:
 
 
 def with_one_nan(term: Term) -> Term:
-    """A NaN that was computed may have a minus sign, and DataFusion would sort it below every number."""
+    """Make every NaN positive. A computed NaN may be negative, and DataFusion would sort it below every number."""
     if not pa.types.is_floating(term.type):
         return term
     nan = typed("'NaN'", term.type)

@@ -23,7 +23,7 @@ OPPOSITE = {"=": "!=", "!=": "=", "<": ">=", ">=": "<", ">": "<=", "<=": ">"}
 _MIRRORED = {"<": ">", ">": "<", "<=": ">=", ">=": "<="}
 _UNKNOWN = "CAST(NULL AS boolean)"
 _DEEP = 4  # levels of AND and OR
-_SIDE = Level.BIT_OR  # what can stand beside a comparison without brackets
+_SIDE = Level.BIT_OR  # the lowest precedence that needs no brackets beside a comparison
 
 
 def pair(text: str, opposite: str, level: Level = Level.COMPARISON) -> Term:
@@ -36,12 +36,12 @@ def _unknown() -> Term:
 
 
 def hidden(text: str) -> str:
-    """The same truth value, from a call that the planner does not look through."""
+    """Wrap a condition in a call that keeps its truth value but that the planner cannot see through."""
     return f"nullif({text}, {_UNKNOWN})"
 
 
 def guarded(text: str, opposite: str) -> Term:
-    """A condition that is a list, or that the planner may make one of."""
+    """A term for an IN list, or for what the planner may turn into one. Only its ``as_filter`` is not ``hidden``."""
     return Term(hidden(text), pa.bool_(), as_filter=text, opposite=Term(hidden(opposite), pa.bool_()))
 
 
@@ -50,7 +50,7 @@ def as_filter(term: Term) -> str:
 
 
 def truth(term: Term) -> Term:
-    """Lance lets ``regexp_match`` stand for a condition, but makes it false of a null."""
+    """The term as a condition. ``regexp_match`` becomes ``regexp_like``, as Lance makes the former false for a null."""
     if term.level is Level.ATOM and term.text[:13].lower() == "regexp_match(":
         return guarded(text := f"regexp_like({term.text[13:]}", f"NOT {text}")
     return _unknown() if term.is_null else term
@@ -70,7 +70,7 @@ def negated(term: Term) -> Term:
 def joined(operator: str, terms: Sequence[Term]) -> Term:
     parts = [part for term in terms for part in (term.parts if term.joined_by == operator else [truth(term)])]
     if (depth := max(part.depth for part in parts) + 1) > _DEEP:
-        # Lance's parser gives up after 50 steps of recursion. The first part costs it none.
+        # Put the deepest part first: Lance's parser allows 50 levels of recursion, and the first part uses none.
         parts.sort(key=lambda part: -part.depth)
     text = f" {operator} ".join(part.operand(Level.NOT) for part in parts)
     plain = f" {operator} ".join(
@@ -81,7 +81,7 @@ def joined(operator: str, terms: Sequence[Term]) -> Term:
 
 
 def _same_unless_null(subject: Term, *, answer: bool) -> Term:
-    """What has this answer for every value but null."""
+    """A condition that is unknown where ``subject`` is null, and ``answer`` everywhere else."""
     never, always = f"nullif({subject.operand()} IS NULL, true)", f"nullif({subject.operand()} IS NOT NULL, false)"
     return pair(always, never, Level.ATOM) if answer else pair(never, always, Level.ATOM)
 
@@ -92,7 +92,7 @@ def _plain(operator: str, left: Term, right: Term) -> Term:
 
 
 def _takes(scope: Scope, subject: Term, term: Term) -> bool:
-    """Whether the term is a constant to cast for the subject. In a filter, text is never taken for a whole number."""
+    """Whether ``term`` is a constant to cast to the subject's type. In a filter, text is never cast to an integer."""
     if term.constant is None or subject.constant is not None:
         return False
     return not (scope.is_lance and is_text(term.type) and pa.types.is_integer(subject.type))
@@ -103,7 +103,10 @@ def comparable(terms: Sequence[Term]) -> list[Term]:
 
 
 def compared(scope: Scope, operator: str, left: Term, right: Term) -> Term:
-    """A constant takes the other side's type, so that an index can answer. The operator makes up for any rounding."""
+    """A comparison. A constant is cast to the other side's type, so that an index can be used.
+
+    If that rounds the constant, the operator is adjusted to make up for it.
+    """
     if left.constant is not None and right.constant is None:
         operator, left, right = _MIRRORED.get(operator, operator), right, left
     if right.kind == pa.bool_():
@@ -132,12 +135,12 @@ def distinct(scope: Scope, left: Term, right: Term) -> Term:
         same = compared(scope, "=", left, right).operand()
         return pair(f"{same} IS NOT TRUE", f"{same} IS TRUE", Level.IS)
     one, other = (unsigned_zero(term).operand(_SIDE) for term in comparable([left, right]))
-    # The parser would take all that follows for the right side.
+    # Without brackets, the parser would read everything that follows as the right operand.
     return pair(f"({one} IS DISTINCT FROM {other})", f"({one} IS NOT DISTINCT FROM {other})", Level.ATOM)
 
 
 def unsigned_zero(term: Term) -> Term:
-    """For where the engine tells -0.0 from 0.0, and one NaN from another."""
+    """Turn -0.0 into 0.0 and every NaN into the same NaN, for places where the engine would tell them apart."""
     if not pa.types.is_floating(term.type) or term.exact:
         return term
     zero = literals.as_float(Decimal(0), term.type)
@@ -168,7 +171,7 @@ def within(scope: Scope, subject: Term, items: Sequence[Term]) -> Term:
                 literals.as_float(each, kind).text for each in ([value] if value else [value, value.copy_negate()])
             ]
         elif (count := literals.steps(value, kind)).denominator == 1 and int(count) in literals.step_range(kind):
-            # Lance reads a plain number exactly beside a decimal column, and far sooner than a cast.
+            # Beside a decimal column, Lance reads a plain number exactly, and much faster than a cast.
             is_plain = scope.is_lance and subject.column and pa.types.is_decimal128(kind)
             texts.append(f"{value:f}" if is_plain else literals.of_steps(int(count), kind).text)
     tests = [among(exact, ", ".join(texts)) if texts else _same_unless_null(exact, answer=False)]
@@ -187,7 +190,7 @@ def within(scope: Scope, subject: Term, items: Sequence[Term]) -> Term:
 
 
 def among(subject: Term, constants: str) -> Term:
-    """None of the constants is null, and each has the subject's type."""
+    """``subject IN (constants)``. The constants must not be null, and must have the subject's type."""
     text = subject.operand(_SIDE)
     inside, outside = f"{text} IN ({constants})", f"{text} NOT IN ({constants})"
     known = f"{outside} AND {text} IS NOT NULL" if subject.column else None

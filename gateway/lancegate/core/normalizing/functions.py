@@ -13,11 +13,11 @@ from lancegate.core.normalizing import aggregates, conditions, literals
 from lancegate.core.normalizing.arithmetic import with_one_nan
 from lancegate.core.normalizing.terms import Level, Scope, Term, converted, typed
 
-Piece = Term | str  # of a call: an argument, or the words between two
+Piece = Term | str  # part of a call: an argument, or the words between two arguments
 
 _CHOICES = {"COALESCE", "IFNULL", "NVL", "GREATEST", "LEAST"}
 _SEARCHES_IN_LISTS = {"ARRAY_HAS", "ARRAY_CONTAINS", "LIST_HAS", "LIST_CONTAINS"}
-# They give an instant, which without a zone would be read off the wall clock of any zoned column beside it.
+# These functions return an instant. Without a time zone, it would be read as local time beside a zoned column.
 _INSTANTS = re.compile(r"NOW|CURRENT_TIMESTAMP|FROM_UNIXTIME|TO_TIMESTAMP\w*")
 _MAKE_NAN = re.compile(
     r"SUM|AVG|MEAN|MEDIAN|STDDEV\w*|(CO)?VAR\w*|CORR|SQRT|LN|LOG\d*|POW(ER)?|A?(SIN|COS|TAN|COT)H?|\w+_DISTANCE"
@@ -29,7 +29,7 @@ _UNITS = {"0": "s", "3": "ms", "6": "us", "9": "ns"}
 
 
 def written(scope: Scope, pieces: Sequence[Piece]) -> Term:
-    """A call as it stands, whose type the engine knows."""
+    """The call without any rewriting. Its type is asked of the engine when it is needed."""
 
     def kind() -> pa.DataType:
         texts: list[str] = []
@@ -54,7 +54,7 @@ def spaced(texts: Sequence[str]) -> str:
 
 
 def chosen(scope: Scope, values: Sequence[Term], build: Callable[[Sequence[Term]], str]) -> Term:
-    """What gives one of these values."""
+    """A term that evaluates to one of ``values``, as COALESCE does. ``build`` writes its text."""
 
     def result(terms: Sequence[Term]) -> Term:
         kinds = list(dict.fromkeys(term.type for term in terms if not term.is_null))
@@ -70,7 +70,7 @@ def chosen(scope: Scope, values: Sequence[Term], build: Callable[[Sequence[Term]
 
 
 def call(scope: Scope, name: str, inside: Sequence[Piece], after: Sequence[str]) -> Term:
-    """``after`` holds any FILTER and OVER."""
+    """Normalize a function call. ``after`` holds any FILTER and OVER clauses."""
     key = name.strip('`"').upper()
     arguments = [piece for piece in inside if isinstance(piece, Term)]
     is_plain = not after and all(piece == "," for piece in inside if isinstance(piece, str))
@@ -120,7 +120,7 @@ def instant(term: Term, *, is_clock: bool) -> Term:
 
 
 def pattern(term: Term) -> Term:
-    """The planner takes a match of ``.*`` for a test that is false of a null."""
+    """Disguise the pattern ``.*``, which the planner would turn into a test that is false for a null."""
     return literals.string("(?:.*)") if term.constant == ".*" else term
 
 
@@ -151,19 +151,19 @@ def cast(scope: Scope, term: Term, type_name: str, function: str = "CAST") -> Te
 
 
 def _cast_text(scope: Scope, function: str, term: Term, type_name: str) -> str:
-    """Lance's parser goes through a ``CAST(`` twice when it fails, and so doubles its work at each level."""
+    """The text of a cast. Lance gets ``::``, as its parser reads a failing ``CAST(`` twice at each level of nesting."""
     if scope.is_lance and function == "CAST":
         return f"{term.operand()}::{type_name}"
     return f"{function}({term.text} AS {type_name})"
 
 
 def _kept(term: Term) -> Term:
-    """Beside a constant, the planner would drop a cast that loses digits."""
+    """Hide a lossy cast from the planner, which would drop it in a comparison with a constant."""
     return Term(f"nullif({term.text}, NULL)", term.type)
 
 
 def _rounded(scope: Scope, term: Term) -> Term:
-    """As PostgreSQL's cast to a whole number: a decimal's half goes away from zero, and a float's to the even side."""
+    """Round as PostgreSQL's cast to an integer does: half away from zero for decimals, and half to even for floats."""
     if pa.types.is_decimal(term.type):
         return Term(f"round({term.text})", term.type)
     if not pa.types.is_floating(term.type):
@@ -175,7 +175,10 @@ def _rounded(scope: Scope, term: Term) -> Term:
 
 
 def _as_moment(term: Term, name: str, *, is_lenient: bool) -> Term | None:
-    """A timestamp has microseconds unless it needs more, as nanoseconds end in the year 2262."""
+    """Cast to a date, time or timestamp, or return None to leave the cast to the engine.
+
+    A timestamp has microseconds unless it needs more, as nanosecond timestamps end in the year 2262.
+    """
     found = _TIMESTAMP.fullmatch(name)
     kind = pa.timestamp("us") if found else pa.date32() if name == "DATE" else pa.time64("us")
     value = None if is_lenient else literals.value_for(term, kind)

@@ -23,7 +23,8 @@ MAX_DIGITS = 38
 _DAY = 86_400
 _EPOCH = datetime(1970, 1, 1)  # noqa: DTZ001
 _LONGEST_NUMBER = 800  # digits, and the size of an exponent
-_LARGEST = {16: 65_504, 32: 3.4028235677973362e38, 64: math.inf}  # that a float of so many bits is rounded from
+# By bit width, the largest number that rounds to a finite float.
+_LARGEST = {16: 65_504, 32: 3.4028235677973362e38, 64: math.inf}
 _NUMBER = re.compile(r"\s*[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?|nan|inf|infinity)\s*", re.IGNORECASE | re.ASCII)
 _CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(\.\d{1,30})?)?"
 _TIME = re.compile(_CLOCK, re.ASCII)
@@ -40,7 +41,7 @@ def string(value: str) -> Term:
 
 
 def number(text: str) -> Term:
-    """One with a point or an exponent is a float, unless it meets something exact."""
+    """A numeric literal. With a point or an exponent it is a float, unless it is combined with an exact type."""
     if len(text) > _LONGEST_NUMBER or not _NUMBER.fullmatch(text):
         raise InvalidInput(f"The number {text[:40]} is too long or too large.")
     value, level = Decimal(text), Level.SIGN if text[0] == "-" else Level.ATOM
@@ -71,13 +72,16 @@ def _zone(name: str) -> tzinfo:
 
 
 def _in_zone(seconds: Fraction, zone: str) -> Fraction:
-    """A time that a change of the clocks skips or repeats is the later of its two readings, as in PostgreSQL."""
+    """Convert local time to UTC.
+
+    A time that a clock change skips or repeats takes the later of its two readings, as in PostgreSQL.
+    """
     wall = (_EPOCH + timedelta(seconds=math.floor(seconds))).replace(tzinfo=_zone(zone))
     return seconds - int(min(wall.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1)).total_seconds())
 
 
 def read_moment(text: str, kind: pa.DataType) -> Moment | None:
-    """None if the text has a form that is left to the engine."""
+    """Parse a date, time or timestamp. None if the text has a format that is left to the engine."""
     if not (found := (_TIME if pa.types.is_time(kind) else _TIMESTAMP).fullmatch(text.strip())):
         return None
     *fields, fraction, zone = ("1970", "1", "1", *found.groups(), None) if found.re is _TIME else found.groups()
@@ -101,7 +105,7 @@ def is_exact(kind: pa.DataType) -> bool:
 
 
 def value_for(term: Term, kind: pa.DataType) -> Decimal | Moment | None:
-    """The constant as a value that this type can be compared with. Text is read as one."""
+    """The term's constant as a value comparable with ``kind``, parsing it if it is text. None if there is none."""
     value = term.constant
     if is_moment(kind):
         if isinstance(value, Moment) and pa.types.is_time(kind) == pa.types.is_time(term.type):
@@ -115,7 +119,7 @@ def value_for(term: Term, kind: pa.DataType) -> Decimal | Moment | None:
 
 
 def steps(value: Decimal | Moment, kind: pa.DataType) -> Fraction:
-    """The value in the smallest steps of a type that is not a float."""
+    """The value as a multiple of the smallest unit of ``kind``, which must not be a float type."""
     if isinstance(value, Decimal):
         return Fraction(value) * Fraction(10) ** getattr(kind, "scale", 0)
     if pa.types.is_date(kind):
@@ -158,13 +162,13 @@ def as_float(value: Decimal, kind: pa.DataType) -> Term:
 
 
 def unit_for(value: Moment, at_least: str) -> str:
-    """The coarsest unit that holds it."""
+    """The coarsest time unit that holds the value exactly, and is no coarser than ``at_least``."""
     fitting = (unit for unit, rate in PER_SECOND.items() if (value.seconds * rate).denominator == 1)
     return max(next(fitting, "ns"), at_least, key=PER_SECOND.__getitem__)
 
 
 def stored(term: Term, kind: pa.DataType) -> Term:
-    """The term as a value for a column. Decimals and times are rounded to fit, but never a whole number."""
+    """The term as a value to store in a column. Decimals and times are rounded to fit, but integers never are."""
     if term.choices:
         return term.choices[1]([stored(each, kind) for each in term.choices[0]])
     value = value_for(term, kind)
@@ -186,7 +190,7 @@ def stored(term: Term, kind: pa.DataType) -> Term:
 
 
 def alike(terms: Sequence[Term]) -> list[Term]:
-    """Terms that are compared, or of which one is chosen, in types that the engine can join without loss."""
+    """Convert terms that are compared or chosen between to types that the engine can unify without loss."""
     kinds = [term.type for term in terms]
     if any(map(is_moment, kinds)):
         return _alike_moments(terms)
@@ -212,7 +216,10 @@ def _as_exact(term: Term) -> Term:
 
 
 def _alike_moments(terms: Sequence[Term]) -> list[Term]:
-    """The engine would take the coarser of two units, and for a date a unit that ends in the year 2262."""
+    """Convert dates and times to one type.
+
+    The engine would take the coarser of two units, and for a date a unit that ends in the year 2262.
+    """
     ranked = sorted(terms, key=lambda term: term.constant is not None)
     kinds = [term.type for term in ranked if is_moment(term.type)]
     kind = next((each for each in kinds if not pa.types.is_date(each)), kinds[0])

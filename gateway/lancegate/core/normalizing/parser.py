@@ -32,7 +32,7 @@ _LEVELS = {
 }
 # What can stand before a value in a call or in a clause such as ORDER BY. Any other word there names a column.
 _KEYWORDS = {"ALL", "BOTH", "BY", "DISTINCT", "FROM", "LEADING", "TRAILING"}
-_IN_ORDERS = ("ASC", "DESC", "NULLS")  # what another keyword may follow
+_IN_ORDERS = ("ASC", "DESC", "NULLS")  # keywords that another keyword may follow
 _TYPE_WORDS = {"PRECISION", "VARYING", "UNSIGNED"}
 _UNITS = {"YEAR", "MONTH", "WEEK", "DAY", "HOUR", "MINUTE", "SECOND", "MILLISECOND", "MICROSECOND", "NANOSECOND"}
 _CASTS = ("CAST", "TRY_CAST", "SAFE_CAST")
@@ -52,7 +52,7 @@ class Parser(Cursor):
         self.scope = scope
 
     def pieces(self, *, is_order: bool = False) -> list[Piece]:
-        """All that is left: expressions, with any words between them."""
+        """Parse all remaining tokens into expressions and the words between them."""
         pieces: list[Piece] = []
         while (item := self.next) is not None:
             current = self.word()
@@ -114,7 +114,7 @@ class Parser(Cursor):
             self.expect("AND")
             return conditions.between(self.scope, left, right, self.expression(Level.BIT_OR))
         subject, pattern = left.operand(), (functions.pattern(right) if operator in _REGEX else right).operand()
-        if operator in _REGEX:  # the planner makes a list of ``^(a|b)$``
+        if operator in _REGEX:  # the planner turns ``^(a|b)$`` into an IN list
             return conditions.guarded(f"{subject} {operator} {pattern}", f"{subject} {_REGEX[operator]} {pattern}")
         pattern += f" ESCAPE {verbatim([self.take()])}" if self.accept("ESCAPE") else ""
         return conditions.pair(f"{subject} {operator} {pattern}", f"{subject} NOT {operator} {pattern}", Level.IS)
@@ -253,7 +253,7 @@ class Parser(Cursor):
         return self._typed_string() if name and name not in _KEYWORDS else None
 
     def _typed_string(self) -> Term | None:
-        """Such as ``timestamp(3) '2024-01-02 03:04:05'``."""
+        """Parse a typed literal such as ``timestamp(3) '2024-01-02 03:04:05'``. None if there is none here."""
         start = self.position
         self.position -= 1
         type_name = self._type_name()

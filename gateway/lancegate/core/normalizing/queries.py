@@ -61,7 +61,7 @@ def _subquery(outer: QueryScope, group: Group) -> Subquery:
     def around(output: str, where: str | None) -> str:
         return f"(SELECT {output} FROM {text} AS {_ROWS}({_VALUE}){f' WHERE {where}' if where else ''})"
 
-    # DataFusion cannot carry an outer column through a table in brackets.
+    # DataFusion cannot resolve an outer column from inside a derived table.
     if is_correlated and body.reselect and len(body.rows[0]) == 1:
         return Subquery(text, kind, value=body.rows[0][0].term, select=body.reselect, is_correlated=True)
     return Subquery(text, kind, value=Term(_VALUE, kind), select=around, is_correlated=is_correlated)
@@ -115,7 +115,7 @@ def _set_operations(scope: QueryScope, items: Sequence[Item], storing: Sequence[
     places = clause_starts(items, _SET_OPERATORS)
     if not places:
         return _operand(scope, items, storing)
-    # INTERSECT binds more tightly than the others, and each of them to the left.
+    # INTERSECT binds more tightly than UNION and EXCEPT, and all three are left-associative.
     place = next((each for each in reversed(places) if word(items[each]) != "INTERSECT"), places[-1])
     parser = Parser(scope, items[place + 1 :])
     operator, is_all = word(items[place]), parser.accept("ALL")
@@ -165,7 +165,7 @@ def _select(scope: QueryScope, items: Sequence[Item]) -> Body:
     if "GROUP" in clauses:
         keys = Parser(scope, clauses["GROUP"]).pieces()
         texts["GROUP"] = spaced([key if isinstance(key, str) else key.text for key in keys])
-        # DataFusion finds a key in an output by its form, so no other form of it may be written there.
+        # DataFusion matches outputs to GROUP BY keys by their form, so a key must be written the same way in both.
         terms = [meant_by(key, outputs) for key in keys if isinstance(key, Term)]
         terms += [each.term for each in outputs] * ("ALL" in keys)
         terms += _in_sets(scope, clauses["GROUP"])

@@ -1,4 +1,4 @@
-"""The parts of a query that hold no other query but through an expression."""
+"""The parts of a query that can contain a subquery only inside an expression."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,7 +37,7 @@ class Output:
             self.alias, self.term = self.name, term
 
     def text(self, number: int) -> str:
-        """DataFusion cannot sort by the name that it gives to an ``arrow_cast``."""
+        """The output's SQL. An ``arrow_cast`` gets an alias, as DataFusion cannot sort by its default name."""
         if self.alias is None and (self.is_star or "arrow_cast(" not in self.term.text):
             return self.term.text
         return f"{self.term.text} AS {self.alias or quote_name(f'output {number}')}"
@@ -48,9 +48,9 @@ class Body:
     """A query, whose text can wait until the types of its outputs are known."""
 
     write: Callable[[], str]
-    rows: list[list[Output]] = field(default_factory=list)  # of each SELECT or row of VALUES. None has a ``*``.
-    is_listed: bool = True  # false if any has a ``*``
-    scope: QueryScope | None = None  # of a lone SELECT
+    rows: list[list[Output]] = field(default_factory=list)  # the outputs of each SELECT or row of VALUES
+    is_listed: bool = True  # whether ``rows`` lists every column, which a ``*`` or BY NAME prevents
+    scope: QueryScope | None = None  # set if the query is a single SELECT
     is_distinct: bool = False
     reselect: Callable[[str, str | None], str] | None = None  # as ``Subquery.select``, if it is a plain SELECT
 
@@ -89,7 +89,7 @@ def clause_starts(items: Sequence[Item], words: Sequence[str]) -> list[int]:
 
 
 def counting_repeats(scope: QueryScope, operator: str, left: Body, right: Body) -> str:
-    """DataFusion takes no count of repeated rows. Once each repeat has a number, no row is repeated."""
+    """SQL for INTERSECT ALL or EXCEPT ALL. DataFusion does not count duplicates, so each is numbered to be distinct."""
     if left.is_listed:
         names = [each.name or quote_name(f"output {number}") for number, each in enumerate(left.rows[0], 1)]
     else:

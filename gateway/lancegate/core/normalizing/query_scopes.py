@@ -38,7 +38,7 @@ def scan(text: str) -> Iterator[Token]:
 
 
 def folded(name: str) -> str:
-    """A name as it is written, as DataFusion reads it."""
+    """A name as DataFusion reads it: without its quotes if it has any, and otherwise in lower case."""
     return name[1:-1].replace(name[0] * 2, name[0]) if name[:1] in ('"', "`", "'") else name.lower()
 
 
@@ -57,7 +57,7 @@ class Engine(Protocol):
     parameters: Mapping[str, pa.Scalar]
 
     def describe(self, query: str) -> pa.Schema | None:
-        """None if the query cannot be planned on its own."""
+        """The query's schema, or None if the query cannot be planned on its own."""
 
     def result_type(self, call: str, arguments: Sequence[pa.DataType]) -> pa.DataType: ...
 
@@ -69,10 +69,10 @@ class QueryScope(Scope):
     tables: dict[str, Columns]  # the sources, and the CTEs that can be seen from here
     heads: tuple[str, ...] = ()  # the WITH clauses around it
     outer: "QueryScope | None" = None
-    relations: list[tuple[str, Columns]] = field(default_factory=list)  # of the FROM clause, by alias
+    relations: list[tuple[str, Columns]] = field(default_factory=list)  # the FROM clause's relations, by alias
     aliases: dict[str, Term] = field(default_factory=dict)
-    keys: set[str] = field(default_factory=set)  # of GROUP BY
-    lookups: int = 0  # how often a name was not found further in
+    keys: set[str] = field(default_factory=set)  # the text of each GROUP BY expression
+    lookups: int = 0  # counts the column lookups that reach this scope, to detect correlated subqueries
 
     def inner(self) -> "QueryScope":
         return QueryScope(self.engine, self.read_subquery, self.tables, self.heads, self)
@@ -104,7 +104,7 @@ class QueryScope(Scope):
         return Term(term.text, term.kind, term.level) if self.keys and term.text in self.keys else term
 
     def variable(self, token: Token) -> Term:
-        """A parameter means what a literal of its value does."""
+        """The term for a parameter, which is treated like a literal of the same value."""
         if (value := self.engine.parameters.get(token.text[1:])) is None:
             return Term(token.text)
         kind = value.type

@@ -14,7 +14,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.quoting import quote_string
 from lancegate.core.tokens import Group, Token
 
-# In characters. Text that is written twice at each level grows without bound, and Lance cannot be stopped.
+# Limits in characters. Text that is duplicated at each level grows exponentially, and Lance cannot be interrupted.
 _LONGEST_REPEATED, _LONGEST_IN_LANCE = 2**22, 20_000
 _UNKNOWN = pa.null()
 
@@ -37,7 +37,7 @@ class Level(IntEnum):
 
 
 class Moment(NamedTuple):
-    """Seconds since 1970, or since midnight for a time of day. Without an offset, they are read off a wall clock."""
+    """Seconds since 1970, or since midnight for a time of day. Without an offset, they are local time."""
 
     seconds: Fraction
     has_offset: bool = False
@@ -46,22 +46,24 @@ class Moment(NamedTuple):
 @dataclass
 class Term:
     text: str
-    # Arrow's null type stands for one that is not known. Asking the engine takes time, so may be put off.
+    # Arrow's null type means unknown. Asking the engine for a type is slow, so a callable can defer it.
     kind: pa.DataType | Callable[[], pa.DataType] = _UNKNOWN
     level: Level = Level.ATOM
     constant: Decimal | Moment | str | None = None
     is_null: bool = False
     is_fixed: bool = False  # a constant that is not null, and whose value only the engine reads
     column: str | None = None  # its name, if it is nothing but a column
-    exact: "Term | None" = None  # as a decimal, if only a literal's point makes it a float
-    unchecked: "Term | None" = None  # before the check for overflow or NaN, which one chain of arithmetic needs once
-    choices: "tuple[Sequence[Term], Callable[[Sequence[Term]], Term]] | None" = None  # a CASE's values, and its maker
-    fields: Sequence["Term"] = ()  # of several values in brackets
-    bound: int | None = None  # of a whole number's size, if less than its type allows
-    # Of a condition:
-    as_filter: str | None = None  # true of the same rows, but perhaps false for unknown, and able to use an index
+    exact: "Term | None" = None  # the same value as a decimal, if it is a float only because a literal has a point
+    # The term without its overflow or NaN check, which a chain of arithmetic needs only once.
+    unchecked: "Term | None" = None
+    # For a CASE, its result values and a function that rebuilds it from new ones.
+    choices: "tuple[Sequence[Term], Callable[[Sequence[Term]], Term]] | None" = None
+    fields: Sequence["Term"] = ()  # the members of a tuple such as ``(a, b)``
+    bound: int | None = None  # an upper bound on an integer's magnitude, if tighter than its type's
+    # The remaining fields are for conditions.
+    as_filter: str | None = None  # an equivalent that can use an index, but may give false in place of unknown
     opposite: "Term | None" = None
-    parts: tuple["Term", ...] = ()  # of an AND or an OR
+    parts: tuple["Term", ...] = ()  # the operands of an AND or an OR
     joined_by: str = ""
     depth: int = 0
 
@@ -71,7 +73,7 @@ class Term:
         return kind.value_type if pa.types.is_dictionary(kind) else kind
 
     def operand(self, level: Level = Level.ATOM) -> str:
-        """The text, in brackets if it binds less tightly than this."""
+        """The text, in brackets if it binds less tightly than ``level``."""
         return self.text if self.level >= level else f"({self.text})"
 
     def repeatable(self, *, in_lance: bool = False) -> str:
@@ -83,7 +85,7 @@ class Term:
 
 @dataclass
 class Subquery(Term):
-    """``select`` writes one over the same rows, from its output and perhaps a condition, which may use ``value``."""
+    """A subquery. ``select(output, condition)`` writes another over the same rows, and both may refer to ``value``."""
 
     value: Term = field(kw_only=True)
     select: Callable[[str, str | None], str] = field(kw_only=True)
@@ -91,7 +93,7 @@ class Subquery(Term):
 
 
 class Scope:
-    """What the names in an expression stand for, and how its engine differs from the other."""
+    """What the names in an expression refer to, and whether Lance or DataFusion will evaluate it."""
 
     is_lance = False
 
@@ -109,12 +111,12 @@ class Scope:
         return None
 
     def finished(self, term: Term) -> Term:
-        """Sees each term before it becomes a part of another."""
+        """A hook that is called on each term before it becomes part of another."""
         return term
 
 
 def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
-    """That of a field inside a struct. A name may differ in letter case, if no field has it exactly."""
+    """The type of a nested struct field. Names are matched without regard to case if there is no exact match."""
     for name in names:
         if not pa.types.is_struct(kind):
             return _UNKNOWN
@@ -130,7 +132,7 @@ def _quoted_type(kind: pa.DataType) -> str:
 
 
 def _type_text(kind: pa.DataType) -> str:
-    """As ``arrow_cast`` names a number's or a time's type."""
+    """The name that ``arrow_cast`` uses for a numeric or temporal type."""
     if pa.types.is_timestamp(kind):
         return f'Timestamp({kind.unit}, "{kind.tz}")' if kind.tz else f"Timestamp({kind.unit})"
     if pa.types.is_time(kind):

@@ -1,4 +1,4 @@
-"""Comparisons of several values at once, such as ``(a, b) IN (…)``. DataFusion's take a null for a value."""
+"""Tuple comparisons, such as ``(a, b) IN (…)``. DataFusion's own treat a null as an ordinary value."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,7 +7,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.normalizing.conditions import compared, hidden, joined, negated, pair
 from lancegate.core.normalizing.terms import Level, Scope, Term
 
-_LONGEST_CHAIN = 32  # the planner recurses along one
+_LONGEST_CHAIN = 32  # the planner recurses once for each operator in a chain
 
 
 def compare(scope: Scope, operator: str, left: Term, right: Term) -> Term:

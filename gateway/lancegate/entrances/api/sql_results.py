@@ -59,7 +59,7 @@ def answer(view: View, statement: messages.Request, options: dict[str, Any]) -> 
         has_left=has_left,
         wait=lambda _: options.get("wait", True),
     )
-    # For a client that has hung up, a job was not waited for. Its repeat finds that job, and waits.
+    # If the client hung up, its job was not awaited, so this reply is not stored. A retry finds the job and waits.
     view.has_written = result.report.has_written and not (result.report.job_id and has_left())
     if "format" in options:
         return download(exports.export_rows(result.reader(), options["format"], "query"))

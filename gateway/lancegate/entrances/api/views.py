@@ -56,10 +56,10 @@ def etag(state: State) -> dict[str, str]:
 
 
 class View(APIView):
-    post_reads = False  # whether "view as" may send its POST
+    post_reads = False  # whether its POST only reads, so that "view as" may send it
     guard: str | None = None  # the kind of state whose ETag its changes take in If-Match
-    reads_if_match = False  # whether it checks that header itself
-    has_written = False  # set by such a POST if it wrote after all, so that a repeat of it gets the same reply
+    reads_if_match = False  # whether the view checks If-Match itself
+    has_written = False  # set if a ``post_reads`` POST wrote after all, so that a retry gets the same reply
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
@@ -80,7 +80,7 @@ class View(APIView):
         return repeated_requests.once(request, self.caller, handle, lambda: self.has_written or not self.post_reads)
 
     def _expected(self, if_match: str) -> Expected:
-        """A condition that nothing would check is refused, and never passed over."""
+        """Parse If-Match. A condition that this view would not check is refused, never ignored."""
         if if_match.strip() == "*" or self.reads_if_match:
             return NOTHING
         if self.guard is None:

@@ -1,1 +1,1 @@
-"""The ranged-HTTP blob route. It has no rules of its own: it calls the door and keeps the answer while it holds."""
+"""The ranged-HTTP blob route. It has no rules of its own: it asks the door, and caches the answer while it is valid."""

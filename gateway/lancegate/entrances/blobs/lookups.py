@@ -18,13 +18,13 @@ Result = TypeVar("Result")
 
 MAX_BATCH = 256
 
-# Apart from Django's threads, so that neither a slow page nor a slow disk holds up the other.
+# A pool separate from Django's, so that slow pages and slow disks do not hold each other up.
 _threads = ThreadPoolExecutor(16, "blobs")
 
 
 def in_thread(work: Callable[[], Result]) -> asyncio.Future[Result]:
     def run() -> Result:
-        close_old_connections()  # this thread's may have been idle since before a restart of the database
+        close_old_connections()  # this thread's connection may predate a restart of the database
         return work()
 
     return asyncio.get_running_loop().run_in_executor(_threads, run)
@@ -50,9 +50,9 @@ class Lookups:
         return answer
 
     async def _gathered(self) -> bool:
-        """Let the event loop queue the keys that have arrived, and say if any wait.
+        """Yield to the event loop until keys stop arriving, and return whether any are waiting.
 
-        An earlier lookup would only compete with the loop for the interpreter lock.
+        Starting the lookup sooner would only compete with the loop for the GIL.
         """
         await asyncio.sleep(0)
         count = -1
@@ -93,9 +93,9 @@ class OpenColumns:
         return lookups if lookups is not None and lookups.is_current() else None
 
     async def open(self, key: Hashable, open_column: Callable[[], BlobColumn]) -> Lookups:
-        """Open the column, or share another request's opening.
+        """Open the column, or share the result of another request that is opening it.
 
-        One that began earlier is shared only if still current.
+        An opening that began before this request is shared only if it is still current.
         """
         if earlier := self._opening.get(key):
             await asyncio.wait([earlier])
@@ -107,7 +107,8 @@ class OpenColumns:
             return await asyncio.shield(self._opening[key])
         with suppress(LancegateError):
             return await asyncio.shield(self._opening[key])
-        stamp = changes.stamp()  # that refusal is on record for another request's blob, so this one asks for itself
+        # The shared refusal was logged for another request's blob, so open the column again for this one.
+        stamp = changes.stamp()
         return Lookups(await in_thread(open_column), stamp)
 
     async def _open_anew(self, key: Hashable, open_column: Callable[[], BlobColumn]) -> Lookups:
@@ -117,7 +118,7 @@ class OpenColumns:
             lookups = Lookups(await in_thread(open_column), stamp)
         finally:
             del self._opening[key]
-        # The oldest come first. Dropping them lets go of old versions of their tables.
+        # Evict stale entries, which come first. That releases the old versions of their tables.
         for stale in list(takewhile(lambda each: not self._open[each].stamp.holds(), self._open)):
             del self._open[stale]
         self._open[key] = lookups

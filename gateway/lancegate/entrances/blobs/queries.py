@@ -90,7 +90,7 @@ def _range(values: dict[str, str]) -> bytes | None:
 
 
 def inline_disposition(name: str, media_type: str) -> bytes:
-    """A name with no ending gets that of the type, as a browser adds none to a name from this header."""
+    """An inline Content-Disposition. A name with no extension gets the media type's, as browsers do not add one."""
     ending = "" if "." in name else mimetypes.guess_extension(media_type.partition(";")[0], strict=False) or ""
     return content_disposition(name[:240] + ending, "inline")
 

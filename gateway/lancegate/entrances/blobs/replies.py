@@ -19,10 +19,10 @@ CHUNK = 128 * 1024
 # Larger chunks take less CPU, but a slow reader pins several of them, so only a few downloads at a time get them.
 LARGE_CHUNK = 512 * 1024
 _large_places = threading.BoundedSemaphore(8)
-# Sending to a fast client, or to one that has gone, never waits, and would keep the event loop to itself.
+# Sending to a fast or disconnected client never blocks, so without yielding it would starve the event loop.
 BYTES_BETWEEN_YIELDS = 2**20
 
-# Stored HTML or SVG must never run as the console, and no shared cache may keep a reply or any reuse one unasked.
+# Stored HTML or SVG must never run as the console. Shared caches may not store a reply, and others must revalidate.
 SAFETY_HEADERS: list[Header] = [
     (b"x-content-type-options", b"nosniff"),
     (b"content-security-policy", b"sandbox"),

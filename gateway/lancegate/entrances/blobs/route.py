@@ -51,7 +51,7 @@ async def serve(
     try:
         try:
             query = parse(headers)
-        except InvalidInput:  # somebody with no credentials is told that first
+        except InvalidInput:  # an authentication error takes precedence over a bad query
             await in_thread(partial(sign_in.authenticate, credentials_in(headers), WAY_IN, address))
             raise
         if query.disposition:
@@ -59,7 +59,8 @@ async def serve(
         answer = partial(_answer, scope, receive, send, query, headers, reply_headers, table_headers)
         try:
             user, status, size = await answer()
-        except (FileNotFoundError, TableUnreadable):  # a cleanup may have won a race: the next version will differ
+        # A cleanup may have just deleted the version's files, so retry once.
+        except (FileNotFoundError, TableUnreadable):
             user, status, size = await answer()
     except LancegateError as error:
         user, status, size = "", error.status, 0

@@ -15,9 +15,10 @@ _CLOSED, _NOT_CANCELLABLE = 1, 3
 
 
 def _prepare(call: Call, body: bytes) -> list[bytes]:
-    """JDBC takes a statement with no columns for an update, unless ``is_update`` says otherwise.
+    """Create a prepared statement.
 
-    That is never set to true, at which ADBC would no longer fetch a write's status.
+    JDBC treats a statement with no columns as an update, unless ``is_update`` says otherwise. ``is_update`` is never
+    set to true, as ADBC would then no longer fetch a write's status.
     """
     sql = messages.parse(messages.Statement, messages.unpack(body)[1]).query
     columns, report = call.describe(sql)
@@ -55,7 +56,7 @@ def _get_options(call: Call, body: bytes) -> list[bytes]:
 
 
 def _close_session(call: Call, body: bytes) -> list[bytes]:
-    """One that the client has named itself may serve its other connections too, and stays."""
+    """Reset the session that the server opened. One that the client named may serve other connections, so it stays."""
     if call.headers.session is not None:
         sessions.reset(call.caller, sessions.own_name(call.caller, call.headers.session))
     return [messages.Number(number=_CLOSED).SerializeToString()]

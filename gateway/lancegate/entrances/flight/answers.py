@@ -53,7 +53,7 @@ def do_exchange(context: Any, descriptor: flight.FlightDescriptor, reader: Any, 
 
 
 def do_put(context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
-    """Ingests rows, binds a prepared query's parameters, or runs an update for all its rows of them in one commit."""
+    """Ingest rows, bind a prepared query's parameters, or run an update for every row of parameters in one commit."""
     with answering(context) as call:
         name, command = messages.unpack(descriptor.command or b"")
         if name == "CommandStatementIngest":
@@ -83,7 +83,7 @@ def list_actions(context: Any) -> list[tuple[str, str]]:
 
 
 def list_flights(context: Any, criteria: bytes) -> list[flight.FlightInfo]:
-    """There is no stream but those that a statement gives."""
+    """Always empty, since the only streams are the results of statements."""
     with answering(context):
         return []
 
@@ -102,7 +102,7 @@ def _statement(name: str, command: bytes, accepted: tuple[str, ...]) -> tuple[st
 
 
 def _schema(call: Call, data: bytes) -> pa.Schema | None:
-    """None for a write, whose columns are known only once it has run."""
+    """The command's result schema, or None for a write, whose columns are known only once it has run."""
     name, command = messages.unpack(data)
     if name in metadata.COMMANDS:
         return metadata.COMMANDS[name](call, command).schema

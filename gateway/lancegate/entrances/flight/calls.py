@@ -78,7 +78,7 @@ class Call:
         return bool(self.context.is_cancelled())
 
     def identified(self, request: Callable[[], list[object]]) -> Caller:
-        """With the call's ``x-request-id``, if it has one. ``request`` gives what else tells it apart."""
+        """The caller, tagged with any ``x-request-id`` to detect retries. ``request`` gives the call's other keys."""
         if not (request_id := self.headers.values.get("x-request-id")):
             return self.caller
         return repeated_requests.identified(self.caller, request_id, *request(), self.session, str(self.given_place))
@@ -102,7 +102,7 @@ class Call:
         return self.readable(result.table().schema), result.report
 
     def readable(self, schema: pa.Schema) -> pa.Schema:
-        """JDBC would show a dictionary's keys in place of its values, and fails on 16-bit floats."""
+        """Adapt a result schema for JDBC, which would show a dictionary's keys as values, and fails on float16."""
 
         def plain(field: pa.Field) -> pa.Field:
             kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
@@ -113,7 +113,10 @@ class Call:
         return pa.schema(map(plain, schema), schema.metadata) if self._is_java else schema
 
     def bindable(self, kind: pa.DataType) -> pa.DataType:
-        """JDBC binds a time as milliseconds and a date as days, whatever the unit, and cuts a whole number to fit."""
+        """The parameter type to declare to the client.
+
+        JDBC binds a time as milliseconds and a date as days, whatever the unit, and truncates an integer to fit.
+        """
         if not self._is_java:
             return kind
         if pa.types.is_timestamp(kind):
@@ -135,7 +138,7 @@ class Call:
 
 @contextmanager
 def answering(context: flight.ServerCallContext) -> Iterator[Call]:
-    """No other class of error may leave a call: PyArrow would send the client its traceback."""
+    """Authenticate a call, and turn its errors into Flight errors. For any other, PyArrow would send the traceback."""
     started, user, status = time.perf_counter(), "", 200
     try:
         headers = context.get_middleware(HEADERS)

@@ -42,13 +42,14 @@ def _facts() -> list[dict[int, Any]]:
         *(506, 519, 527, 536, 537, 556),  # all tables readable, forced aliases, foreign keys, FOR UPDATE, procedures
         *(563, 565, 566, 573, 575, 576),  # transactions, savepoints, locators, CALL
     )
-    limits = dict.fromkeys(range(541, 563), 0)  # none, and no isolation level
+    limits = dict.fromkeys(range(541, 563), 0)  # no limits, and no isolation level
     limits |= dict.fromkeys((552, 554, 559), MAX_PART_LENGTH) | {557: settings.MAX_FILTER_BYTES}
     del limits[556]
     choices = {
         8: 0,  # no transactions
         100: 0,  # a prepared statement never expires
-        **dict.fromkeys((503, 505), 0),  # a table's name is matched as it is written, which no choice says
+        # Names are matched exactly as written, which none of the enum's values describes.
+        **dict.fromkeys((503, 505), 0),
         507: 0,  # nulls sort high
         522: 0b11,  # GROUP BY of any column
         525: 0b1,  # ODBC's minimum grammar
@@ -63,7 +64,7 @@ def _facts() -> list[dict[int, Any]]:
         568: 0,
         569: 0b10,
         570: 0,
-        571: 0,  # and are read-only
+        571: 0,  # result sets are read-only
     }
     words = {
         508: "BRANCH CHECKPOINT ILIKE LIMIT OFFSET OPTIMIZE PREWARM PUBLISH PURGE SHOW TAG UNDROP USE VACUUM VERSION",
@@ -80,7 +81,7 @@ def _facts() -> list[dict[int, Any]]:
 
 
 def sql_info(wanted: list[int]) -> pa.Table:
-    """With none wanted, all."""
+    """The SqlInfo rows with the wanted numbers, or all of them if none is given."""
     facts = [{name: each[name] for name in each if name in wanted or not wanted} for each in _facts()]
     children = [pa.array(list(each.values()), kind.type) for each, kind in zip(facts, _KINDS, strict=True)]
     rows = sorted((name, kind, offset) for kind, each in enumerate(facts) for offset, name in enumerate(each))

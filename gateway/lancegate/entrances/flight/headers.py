@@ -15,11 +15,11 @@ class Headers(flight.ServerMiddleware):  # type: ignore[misc]
     def __init__(self, headers: Mapping[str, list[str]]) -> None:
         self.values = {name: values[-1] for name, values in headers.items()}
         tokens = [each.partition(_SESSION_IN_TOKEN) for each in headers.get("authorization", [])]
-        if tokens:  # one that the client has renewed comes before the one that we gave it
+        if tokens:  # prefer a token that the client has renewed to the one that we gave it
             self.values["authorization"] = min(reversed(tokens), key=lambda parts: bool(parts[1]))[0]
         cookies = (cookie.strip().partition("=") for each in headers.get("cookie", []) for cookie in each.split(";"))
         given = [value for name, _, value in cookies if name == _COOKIE] + [session for *_, session in tokens]
-        self.session = next(filter(None, given), None)  # the one that we opened, if the client has kept it
+        self.session = next(filter(None, given), None)  # the session that we opened, if the client sent it back
         scheme, _, token = self.values.get("authorization", "").partition(" ")
         self.password = None
         if scheme.lower() == "basic":
@@ -36,7 +36,7 @@ class Headers(flight.ServerMiddleware):  # type: ignore[misc]
         return {name: value for name, value in sent.items() if value.isascii() and value.isprintable()}
 
     def sending_headers(self) -> dict[str, str]:
-        """A driver that signs in with a name and a password, here the API key, goes on with the token it is given."""
+        """Give a driver that signed in with basic auth its password, which is the API key, as its bearer token."""
         is_sendable = self.password and self.password.isascii() and self.password.isprintable()
         return {"authorization": f"Bearer {self.password}"} if is_sendable else {}
 

@@ -14,7 +14,7 @@ Prepared = protobuf.message_type(
 )
 Handle = protobuf.message_type("Handle", query=(1, str), parameters=(2, bytes))  # our own, and opaque to clients
 UpdateResult = protobuf.message_type("UpdateResult", record_count=(1, int))
-Listing = protobuf.message_type(  # of tables. That of schemas has the first two fields.
+Listing = protobuf.message_type(  # lists tables. The command that lists schemas has only the first two fields.
     "Listing",
     catalog=(1, str),
     schema_pattern=(2, str),

@@ -117,13 +117,14 @@ def _primary_keys(call: Call, command: bytes) -> pa.Table:
 
 
 def _foreign_keys(call: Call, command: bytes) -> pa.Table:
-    """Lance has none."""
+    """Always empty, since Lance has no foreign keys."""
     return _table(_FOREIGN_KEYS, [])
 
 
 def _type_info(call: Call, command: bytes) -> pa.Table:
     number = messages.set_fields(messages.TypeInfo, command).get("data_type")
-    return capabilities.type_info(None if number is None else (number + 2**31) % 2**32 - 2**31)  # it has a sign
+    # The field is a signed int32, but was parsed as unsigned.
+    return capabilities.type_info(None if number is None else (number + 2**31) % 2**32 - 2**31)
 
 
 COMMANDS: dict[str, Callable[[Call, bytes], pa.Table]] = {

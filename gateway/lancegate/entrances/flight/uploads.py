@@ -18,7 +18,7 @@ from lancegate.records.catalog import registry
 from lancegate.services import spool
 from lancegate.services.sql import ingest, pool, sessions
 
-# By what to do if the table is missing (1 create, 2 fail), and if it is there (1 fail, 2 append, 3 replace).
+# Keyed by what to do if the table is missing (1 create, 2 fail), and if it exists (1 fail, 2 append, 3 replace).
 _MODES = {
     (1, 1): ingest.Mode.CREATE,
     (2, 2): ingest.Mode.APPEND,
@@ -37,7 +37,7 @@ def _batches(call: Call, reader: Any, setting: str) -> Iterator[pa.RecordBatch]:
             yield batch
     except (pa.ArrowException, OSError) as error:
         raise InvalidInput(f"The rows that were sent are not valid Arrow data: {str(error)[:200]}") from error
-    if call.has_left():  # to the reader, that looks like the end of the rows
+    if call.has_left():  # to the reader, a disconnect looks like the end of the rows
         raise InvalidInput("The client left before it had sent all its rows. Nothing was written.")
 
 

@@ -1,4 +1,4 @@
-"""Rows as a model reads them best: a JSON object on each line, within a cap, with a word on all that was left out."""
+"""Formats rows for a model: one JSON object per line, up to a size cap, with notes on whatever was left out."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -20,7 +20,7 @@ from lancegate.services.transfers import exports
 
 Content = list[types.ContentBlock]
 
-_READ_BYTES = 16 * 2**20  # of a result, of which most may be vectors or bytes that are never shown
+_READ_BYTES = 16 * 2**20  # the most to read of a result, much of which may be vectors or bytes that are never shown
 _SHORTEST_CUT = 300
 _LONGEST_NUMBERS = 32  # a longer list of floats is a vector, whatever its type
 
@@ -99,7 +99,7 @@ def _blob(link: dict[str, Any]) -> dict[str, Any]:
 
 
 def _longest_cell(lengths: list[int]) -> int:
-    """The longest that cells can be, so that all fit: short ones leave their room to the long."""
+    """The length to truncate cells to so that all fit. Short cells leave their unused share to the long ones."""
     room = settings.MCP_CHARACTERS * 3 // 5
     for taken, length in enumerate(sorted(lengths)):
         if length > (share := room // (len(lengths) - taken)):

@@ -21,7 +21,7 @@ _SCHEMAS: dict[str, dict[str, Any]] = {
 
 
 def _tool_name(name: str) -> str:
-    """Models' APIs take up to 64 letters, digits, ``_`` and ``-``."""
+    """A valid, unique tool name for a retriever. Models' APIs take up to 64 letters, digits, ``_`` and ``-``."""
     if re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) and name not in TOOLS:
         return name
     return f"{name.replace('.', '_')[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"

@@ -78,7 +78,7 @@ def _run(agent: Agent, name: str, arguments: dict[str, Any]) -> Content:
 
 
 def _call(agent: Agent, name: str, arguments: dict[str, Any]) -> types.CallToolResult:
-    """A failure is a result and no protocol error, so that the model reads it and can try again."""
+    """Run a tool. A failure is returned as a result, not a protocol error, so that the model can read it and retry."""
     try:
         return types.CallToolResult(content=_run(agent, name, arguments))
     except ValidationError as error:

@@ -112,7 +112,7 @@ def _about_table(agent: Agent, ref: TableRef) -> _About:
 
 
 def _about_view(agent: Agent, ref: TableRef) -> _About:
-    """Its rows are not counted, as that would run its query."""
+    """Describe a view. Its rows are not counted, as that would run its query."""
     request = Request(agent.caller, f"SELECT * FROM {registry.sql_name(ref)} LIMIT 0", mode=Mode.QUERY)
     result, view = running.run(request, has_left=agent.has_left), views.named(ref)
     schema = with_comments(computed.undeclared(result.table().schema), view.comments)
@@ -154,7 +154,7 @@ class Search(Tool):
 
 
 def _with_links(table: OpenTable, rows: pa.Table) -> pa.Table:
-    """Blobs as SQL gives them, in place of descriptors and row ids."""
+    """Replace blob descriptors with links like those that SQL returns, and drop the row ids."""
     for position, name in enumerate(rows.column_names):
         if name in table.schema.names and is_blob(table.schema.field(name)):
             links = sql_blobs.links(table, name, rows[name].combine_chunks(), rows[scanning.ROW_ID].combine_chunks())

@@ -17,7 +17,7 @@ WAY_IN = "mcp"
 
 @csrf_exempt
 def serve(request: HttpRequest) -> HttpResponse:
-    """It takes a key or a token, and never the console's cookie."""
+    """Answer an MCP request. It accepts an API key or a token, and never the console's cookie."""
     try:
         if (origin := request.headers.get("origin")) and urlsplit(origin).netloc != request.get_host():
             raise Forbidden("Pages of other sites may not call /mcp.")
@@ -48,7 +48,7 @@ def _challenge(request: HttpRequest) -> str:
 
 @require_safe
 def protected_resource(request: HttpRequest) -> JsonResponse:
-    """As RFC 9728 describes."""
+    """The OAuth protected resource metadata of RFC 9728."""
     if not settings.OIDC_ISSUER:
         return _refusal(NotFound("Single sign-on is not set up here. Send an API key as the bearer token."))
     return JsonResponse(

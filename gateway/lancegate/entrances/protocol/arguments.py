@@ -33,7 +33,7 @@ class Arguments:
         raise InvalidInput(f"{self._prefix}{name} must be {expected}.")
 
     def refuse_others(self, *known: str) -> None:
-        """A field that would change the answer must not be passed over in silence."""
+        """Refuse any field that is not ``known``: one that would change the answer must not be silently ignored."""
         if unknown := sorted(name for name in self.values.keys() - set(known) if name in self):
             raise InvalidInput(f"{self._prefix}{unknown[0][:100]} is not supported by this server.")
 

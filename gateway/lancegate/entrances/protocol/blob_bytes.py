@@ -23,7 +23,7 @@ _HEADERS = [*replies.SAFETY_HEADERS, *((name.encode(), value.encode()) for name,
 
 
 class _InDefaultNamespace(ColumnAddress):
-    """Which namespace that is takes a query, so it is asked when the column is opened, off the event loop."""
+    """An address in the default namespace. Finding that takes a query, so it is done on opening, off the event loop."""
 
     def open(self, caller: Caller) -> BlobColumn:
         table = registry.table_in(NamespaceRef(self.table.catalog), self.table.name)

@@ -19,7 +19,10 @@ def _threads() -> ThreadPoolExecutor:
 
 
 def within_budget(handler: Handler) -> Handler:
-    """Only for reads: the work that is left behind stops at its next batch, and its result is dropped."""
+    """Make a handler time out at the client's deadline.
+
+    Use it only for reads: abandoned work stops at its next batch, and its result is dropped.
+    """
 
     def work(call: Call, visit: visits.Visit | None) -> object:
         visits.current.set(visit)

@@ -20,7 +20,10 @@ from lancegate.entrances.protocol.arguments import Arguments, QueryArguments
 
 
 def is_lancedb(request: HttpRequest) -> bool:
-    """LanceDB ends with a slash every route whose reply differs. On the others, only its errors do."""
+    """Whether the client is LanceDB, by a final slash or its user agent.
+
+    LanceDB adds the slash on every route whose reply differs between the dialects. On the others, only errors differ.
+    """
     return request.path.endswith("/") or request.META.get("HTTP_USER_AGENT", "").lower().startswith("lancedb")
 
 
@@ -88,7 +91,7 @@ class Call:
 
     @cached_property
     def namespace(self) -> NamespaceRef | None:
-        """None is the server itself, and one with an empty path is a catalog."""
+        """The namespace that the id names. None is the server itself, and an empty path is a catalog."""
         return self.namespace_named(self.id)
 
     def table_named(self, parts: Sequence[str]) -> TableRef:

@@ -13,7 +13,7 @@ DELIMITER = "$"
 
 
 def split_id(text: str, delimiter: str = DELIMITER) -> list[str]:
-    """The delimiter alone is the root."""
+    """Split an id into its parts. The delimiter alone names the root, which has none."""
     return [] if text in ("", delimiter) else text.split(delimiter)
 
 
@@ -23,7 +23,7 @@ def database_parts(database: str | None, prefix: str | None) -> tuple[str, ...]:
 
 
 def namespace_named(parts: Sequence[str]) -> NamespaceRef | None:
-    """None is the server itself, whose children are the catalogs."""
+    """The namespace with these parts. No parts gives None: the server itself, whose children are the catalogs."""
     return NamespaceRef(parts[0], tuple(parts[1:])) if parts else None
 
 
@@ -32,7 +32,10 @@ def table_named(database: Sequence[str], parts: Sequence[str]) -> TableRef:
 
 
 def place_and_name(database: Sequence[str], parts: Sequence[str]) -> tuple[NamespaceRef, str]:
-    """A bare name with no database is in the default catalog. This looks nothing up."""
+    """Split a table's id into namespace and name, with no lookup.
+
+    A bare name with no database is in the default catalog.
+    """
     if not parts:
         raise InvalidInput("The table's id is empty.")
     catalog, *path = (*database, *parts[:-1]) or (DEFAULT_CATALOG,)

@@ -9,7 +9,7 @@ _DAY = 86_400
 
 
 def client_result(job: JobView) -> dict[str, Any]:
-    """For a job that has succeeded. What the caller may not see is left out, or zero where the client needs it."""
+    """A successful job's result. What the caller may not see is left out, or zero where the client requires it."""
     result, options = job.result or {}, job.options or {}
     if job.kind == "optimize":
         rewritten = result.get("rows_rewritten", 0)

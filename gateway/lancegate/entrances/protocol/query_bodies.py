@@ -112,7 +112,7 @@ def _few(clauses: list[Any], others: int = 0) -> list[Any]:
 
 
 class _TextReader:
-    """Lance recurses through a text query as it does through a filter, so the same limits hold."""
+    """Parses a full-text query. Lance recurses through one as it does through a filter, so the same limits apply."""
 
     def __init__(self) -> None:
         self._clauses = 0

@@ -12,7 +12,7 @@ from lancegate.services.writes import repeated_requests
 
 
 def replayed(write: Handler) -> Handler:
-    """For the handler of each route that changes something."""
+    """Make a write's handler idempotent, so that a retry gets the first reply. Use it on every route that writes."""
 
     @functools.wraps(write)
     def handle(call: Call) -> HttpResponseBase:

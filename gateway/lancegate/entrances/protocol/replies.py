@@ -25,13 +25,13 @@ _ERROR_NAMES: list[tuple[type[LancegateError], str | None]] = [
     (errors.BranchNotFound, "reference_not_found"),
     (errors.ColumnNotFound, "column_not_found"),
     (errors.SchemaMismatch, "schema_mismatch"),
-    (errors.TableExists, None),  # without the header it raises what embedded LanceDB does
+    (errors.TableExists, None),  # without the header, the client raises the same error as embedded LanceDB
     (errors.AlreadyExists, "already_exists"),
 ]
 
 
 def version_headers(table: OpenTable, expected_snapshot: str | None = None) -> dict[str, str]:
-    """Which version was read. LanceDB fetches a result's blobs from that one, and checks the snapshot's name."""
+    """Headers that name the version read. LanceDB fetches a result's blobs from it, and checks the snapshot's name."""
     snapshot = hashlib.sha256(f"{table.id} {table.branch or ''} {table.version}".encode()).hexdigest()
     if expected_snapshot not in (None, f"v1:{snapshot}"):
         raise errors.InvalidInput("The table is not the one that the query read. Run the query again.")

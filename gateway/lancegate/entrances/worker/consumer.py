@@ -76,7 +76,7 @@ class Worker:
                 logger.warning("Cannot start a process for jobs: %s", error)
 
     def _leave_when_stopped(self) -> None:
-        """Celery's own way out takes seconds, to save messages whose loss does no harm."""
+        """Exit once stopped and idle. Celery's own shutdown takes seconds, to save messages whose loss does no harm."""
         self._stopping.wait()
         for _ in range(settings.JOB_CONCURRENCY):
             self._slots.acquire()
@@ -87,7 +87,7 @@ def run() -> None:
     app, worker = broker.application(), Worker()
     app.task(worker.task(worker.run_job), name=broker.TASK)
     app.task(worker.task(worker.help_job), name=broker.HELP_TASK)
-    signals.setup_logging.connect(lambda **_: None, weak=False)  # Django has done it
+    signals.setup_logging.connect(lambda **_: None, weak=False)  # Django has already set up logging
     signals.worker_ready.connect(worker.on_ready, weak=False)
     signals.worker_shutting_down.connect(worker.on_stop, weak=False)
     consumer = app.Worker(

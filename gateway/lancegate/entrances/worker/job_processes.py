@@ -27,7 +27,7 @@ class JobProcess:
 
     def begin(self, work: Job | Partition) -> None:
         self.is_busy = True
-        with suppress(OSError):  # ``wait`` finds that it has died
+        with suppress(OSError):  # if the process has died, ``wait`` will notice
             self._pipe.send((isinstance(work, Partition), work.pk, work.attempt))
 
     def wait(self, seconds: float) -> bool:

@@ -44,7 +44,7 @@ def _repeat(task: PeriodicTask) -> None:
                 task.run()
         except Exception:
             logger.exception("The periodic task %r failed, and will run again", task.name)
-        if task.every_seconds > 5:  # PostgreSQL allows few connections, so a task that rests longer gives its own back
+        if task.every_seconds > 5:  # PostgreSQL allows few connections, so an infrequent task closes its own
             connection.close()
         close_old_connections()
         time.sleep(task.every_seconds)

@@ -56,7 +56,7 @@ def main() -> None:
 
 
 def _tend(runners: "dict[UUID, Runner]") -> None:
-    """A sink that was saved again gets its new runner once the old one has made its last commit."""
+    """Start and stop runners to match the enabled sinks. An edited sink restarts after its old runner's last commit."""
     from lancegate.records.sinks.models import Sink
     from lancegate.services.transfers.sinks.running import Runner
 

@@ -55,7 +55,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def _answer(self, action: str, table_id: UUID, body: bytes) -> tuple[int, object]:
         from lancegate.door.lsm import (
-            shard_writers,  # and Lance with it, which a writer that nobody calls does not need
+            shard_writers,  # imported late: it loads Lance, which an idle writer does not need
         )
 
         try:
@@ -95,7 +95,10 @@ class Server(ThreadingHTTPServer):
         super().__init__((address, port), Handler)
 
     def use_tls(self, certificate: Path, key: Path) -> bytes:
-        """Returns the certificate that callers will see. Each shakes hands in its own thread, at its first read."""
+        """Turn on TLS, and return the certificate that callers will see.
+
+        Each handshake runs in its connection's own thread, at the first read.
+        """
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.load_cert_chain(certificate, key)
         self.socket = context.wrap_socket(self.socket, server_side=True, do_handshake_on_connect=False)
@@ -106,7 +109,7 @@ class Server(ThreadingHTTPServer):
 
 
 def run(address: str, port: int, certificate: Path | None, key: Path | None) -> None:
-    """It needs no orderly stop: what it has acknowledged is in the log, which the next writer replays."""
+    """Serve forever. No orderly stop is needed: acknowledged writes are in the log, which the next writer replays."""
     with Server(address, port) as server:
         writer_address.publish(address, port, server.use_tls(certificate, key) if certificate and key else None)
         presence.keep_announcing(writer_address.ROLE)

@@ -60,7 +60,8 @@ def _key_hash(record: Record) -> bytes:
 
 def erased(record: Record) -> dict[str, Any]:
     """The fields that take the key out of a record, and leave its digest as it is."""
-    record = {**record, "salt": record["salt"] or os.urandom(SALT_BYTES)}  # an earlier release's has none until sealed
+    # A record from an earlier release has no salt until it is sealed.
+    record = {**record, "salt": record["salt"] or os.urandom(SALT_BYTES)}
     return {"key_value": ERASED, "detail": f"{_before_key(record)} = {ERASED}", "salt": _key_hash(record)}
 
 

@@ -9,7 +9,7 @@ logger = logging.getLogger(__name__)
 
 
 def start(name: str, flush: Callable[[], None], seconds: float) -> threading.Thread:
-    """It outlives any error, or no later count would be written."""
+    """Start a thread that calls ``flush`` at intervals. It survives errors, or no later count would be written."""
 
     def for_ever() -> None:
         while True:

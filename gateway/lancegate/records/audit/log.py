@@ -34,14 +34,14 @@ FOLD_SECONDS = 60
 FLUSH_SECONDS = 1
 MAX_OPEN_FOLDS = 100_000
 MAX_DETAIL_LENGTH = 1000
-SIGN_IN = "auth:SignIn"  # what is recorded as the action, by password or by single sign-on
+SIGN_IN = "auth:SignIn"  # the action that is recorded for a sign-in, by password or by single sign-on
 
 _COLUMNS = (
     'time, "user", viewed_by, action, outcome, "table", table_id, version, branch, way_in, address, detail, count, '
     'result, "key", "column", key_column, key_value, salt'
 )
 _INSERT = f"INSERT INTO audit_auditevent ({_COLUMNS}) VALUES {{}}"
-# However long a write waited, and whatever its machine's clock says, it is not dated into the closed part of the log.
+# A record's time is never earlier than the frontier, however long its write waited or whatever its clock says.
 _TIME = "COALESCE((SELECT until FROM audit_frontier WHERE until > %s), %s)"
 _ROW = f"({_TIME}{', %s' * _COLUMNS.count(',')})"
 _IS_OPEN = "id > (SELECT COALESCE(MAX(last_id), 0) FROM audit_frontier)"
@@ -80,7 +80,7 @@ class Fold:
     event_id: int
     ends: float
     repeats: int = 0
-    is_shared: bool = False  # by more than one read
+    is_shared: bool = False  # whether the record counts more than one read
 
 
 @dataclass
@@ -121,13 +121,13 @@ def result_of(error: BaseException) -> Result:
 
 
 def fail(cause: BaseException | Result) -> None:
-    """For an entrance that answers a failure instead of raising it. The first cause stands."""
+    """Mark the attempt as failed, for an entrance that returns an error instead of raising. The first cause wins."""
     if (attempt := _attempt.get()) is not None and attempt.failure is None:
         attempt.failure = cause if isinstance(cause, Result) else result_of(cause)
 
 
 def note_commit(table: str, version: int | None, rows: int | None) -> None:
-    """A write stands, whatever fails after it. With no version, its rows are durable but in none yet."""
+    """Record the table's write as done, whatever fails later. With no version, its rows are durable but in none yet."""
     if (attempt := _attempt.get()) is not None:
         ids = [event_id for event_id, entry in attempt.changes.items() if entry.table == table]
         _amend(ids, result=Result.DONE, rows=rows, **({"version": version} if version else {}))
@@ -135,7 +135,7 @@ def note_commit(table: str, version: int | None, rows: int | None) -> None:
 
 
 def note_change(event_id: int, before: object, after: object) -> None:
-    """In the transaction that changes a user, group or policy, so that neither stands without the other."""
+    """Record a change to a user, group or policy. Call it in the same transaction, so both commit or neither."""
     values = {"result": Result.DONE, "before": before, "after": after}
     if not AuditEvent.objects.filter(id=event_id).extra(where=[_IS_OPEN]).update(**values):
         _follow_up([event_id], **values)
@@ -144,7 +144,7 @@ def note_change(event_id: int, before: object, after: object) -> None:
 
 
 def _amend(ids: list[int], **values: Any) -> None:
-    """The action is over by now, so a record that cannot be completed stays as it is."""
+    """Update the records with their result. A database error is only logged, since the action is already over."""
     try:
         assignments = ", ".join(f'"{name}" = %s' for name in values)
         for start in range(0, len(ids), _ROWS_A_STATEMENT):
@@ -155,7 +155,7 @@ def _amend(ids: list[int], **values: Any) -> None:
 
 
 def _update_if_open(ids: list[int], assignments: str, values: list[Any]) -> set[int]:
-    """Gives the ids of those that are sealed. Plain SQL: the ORM would take the CPU from the blob route."""
+    """Update the unsealed records, and return the ids of the rest. The ORM would take CPU from the blob route."""
     with connection.cursor() as cursor:
         chosen = f"id IN ({', '.join(['%s'] * len(ids))}) AND {_IS_OPEN}"
         cursor.execute(f"UPDATE audit_auditevent SET {assignments} WHERE {chosen} RETURNING id", [*values, *ids])
@@ -163,7 +163,7 @@ def _update_if_open(ids: list[int], assignments: str, values: list[Any]) -> set[
 
 
 def _follow_up(ids: Collection[int], **values: Any) -> None:
-    """A sealed record never changes, so a copy tells what came of it. Its count adds to the first's."""
+    """Append an amended copy of each record, since a sealed one never changes. Its count adds to the original's."""
     for record in AuditEvent.objects.filter(id__in=ids).values() if ids else ():
         now, event_id = timezone.now(), record["id"]
         time = Coalesce(Subquery(Frontier.objects.filter(until__gt=now).values("until")), Value(now))
@@ -171,7 +171,7 @@ def _follow_up(ids: Collection[int], **values: Any) -> None:
 
 
 def take_back(entry: Entry) -> None:
-    """For a blob that was recorded as served, and then could not be."""
+    """Correct the record of a blob that was logged as served and then could not be sent."""
     with _lock:
         fold = _folds.get(entry)
     if fold is not None:
@@ -179,7 +179,7 @@ def take_back(entry: Entry) -> None:
 
 
 def _take_back(reads: list[tuple[Entry, Fold]], failure: Result) -> None:
-    """These reads were recorded as served before they could be, and then failed."""
+    """Correct the records of reads that were logged as served in advance, and then failed."""
     alone, shared = [], []
     with _lock:
         for entry, fold in reads:
@@ -228,7 +228,7 @@ def asking_for(table: str, blobs: Sequence[BlobKey]) -> Iterator[None]:
 
 
 def record_refusal(entry: Entry) -> None:
-    """For a denial, bad credentials, or a table that cannot be opened."""
+    """Record a denial, bad credentials or a table that cannot be opened, once for each blob that was asked for."""
     table, blobs = _asked.get()
     entry = entry._replace(table=entry.table or table)
     record_reads([entry.naming(blob, entry.result) for blob in blobs] or [entry])
@@ -248,7 +248,7 @@ def fold_into_record(entry: Entry) -> bool:
 
 
 def _await_result(entry: Entry, fold: Fold) -> None:
-    """A blob's result is known before it is recorded."""
+    """Track a read, to correct its record if the attempt fails. Blobs are skipped: their result is already known."""
     if entry.blob is None and entry.result is Result.SERVED and (attempt := _attempt.get()) is not None:
         attempt.reads.append((entry, fold))
 
@@ -265,7 +265,7 @@ def _detail(entry: Entry) -> str:
 
 
 def _write(counted: Collection[tuple[Entry, int]]) -> list[int]:
-    """The records' ids, in order. Plain SQL: through the ORM, a record costs more than serving its blob."""
+    """Insert the records and return their ids in order. It is plain SQL: the ORM costs more than serving a blob."""
     now = connection.ops.adapt_datetimefield_value(timezone.now())
     salts = io.BytesIO(os.urandom(SALT_BYTES * len(counted)))
     rows = [
@@ -304,7 +304,7 @@ def _write(counted: Collection[tuple[Entry, int]]) -> list[int]:
 
 def _insert(cursor: CursorWrapper, rows: Sequence[tuple[Any, ...]]) -> Iterable[int]:
     statement, values = _INSERT.format(", ".join([_ROW] * len(rows))), list(chain.from_iterable(rows))
-    if cursor.db.vendor == "sqlite":  # its ids follow one another, and to fetch each would give up the interpreter lock
+    if cursor.db.vendor == "sqlite":  # SQLite's ids are consecutive, and fetching each one would release the GIL
         cursor.execute(statement, values)
         return range(cursor.lastrowid - len(rows) + 1, cursor.lastrowid + 1)
     cursor.execute(f"{statement} RETURNING id", values)
@@ -326,7 +326,7 @@ def _remember(opened: dict[Entry, Fold]) -> None:
 
 
 def _end_all_folds() -> None:
-    """After a failure, no read may lean on an old record: each must prove again that the log takes writes."""
+    """Stop folding reads into existing records: after a failure, each read must prove that the log is writable."""
     with _lock:
         _folds.clear()
 

@@ -1,7 +1,7 @@
 from django.db import models
 from django.utils import timezone
 
-# Reads are most of the log: an index of them would slow each one, and a search finds them soon without it.
+# Reads are most of the log. Indexing them would slow every read, and a search finds them quickly without an index.
 NOT_A_READ = ~models.Q(action="data:SelectTable")
 
 
@@ -37,10 +37,10 @@ class AuditEvent(models.Model):
     count = models.BigIntegerField(default=1)
     result = models.CharField(max_length=10, choices=Result, null=True)
     key = models.UUIDField(null=True)  # the id of the API key
-    rows = models.BigIntegerField(null=True)  # that a write inserted, updated or deleted
+    rows = models.BigIntegerField(null=True)  # how many rows a write inserted, updated or deleted
     before = models.JSONField(null=True)
     after = models.JSONField(null=True)
-    # Of a blob.
+    # These are set only for a blob.
     column = models.TextField(null=True)
     key_column = models.TextField(null=True)
     key_value = models.TextField(null=True)
@@ -110,7 +110,7 @@ class Traffic(models.Model):
 
 
 class RouteTiming(models.Model):
-    """The requests to one route that ended with one status, and took as long as one of ``usage.BUCKETS``."""
+    """Totals for the requests with one route, one status and one latency bucket of ``usage.BUCKETS``."""
 
     route = models.CharField(max_length=200)
     status = models.PositiveSmallIntegerField()
@@ -133,7 +133,7 @@ class Usage(models.Model):
     requests = models.BigIntegerField()
     seconds = models.FloatField()
     size = models.BigIntegerField()  # the bytes of the replies
-    refused = models.BigIntegerField()  # with 429
+    refused = models.BigIntegerField()  # the requests that got a 429
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["hour", "user"], name="one_row_for_each_user_and_hour")]

@@ -34,7 +34,10 @@ def seal_now() -> dict[str, Any]:
 
 
 def checkpoint(seal: Seal, complete_until: datetime | None = None) -> dict[str, Any]:
-    """It says what retention may remove, so that a later, longer retention does not make that look like tampering."""
+    """A signed checkpoint of the seal.
+
+    It says what retention may remove, so that a later, longer retention does not make that look like tampering.
+    """
     expired_until = Frontier.objects.values_list("expired_until", flat=True).first()
     facts = {
         "seal": seal.number,
@@ -67,10 +70,13 @@ def _seal_until(until: datetime, *, everything: bool) -> None:
 
 
 def _close(frontier: Frontier, due: QuerySet[AuditEvent], until: datetime) -> None:
-    """With no write under way. SQLite has only one writer, but PostgreSQL can commit ids out of their order."""
+    """Advance the frontier while no write is under way.
+
+    SQLite has only one writer, but PostgreSQL can commit ids out of order.
+    """
     try:
         with transaction.atomic(), connection.cursor() as cursor:
-            if connection.vendor == "postgresql":  # all writers wait behind this, so it may not wait long itself
+            if connection.vendor == "postgresql":  # every writer queues behind this lock, so it gets a short timeout
                 cursor.execute("SET LOCAL lock_timeout = 1000; LOCK TABLE audit_auditevent IN SHARE MODE")
             frontier.last_id = due.aggregate(last=Max("id", default=frontier.last_id))["last"]
             frontier.until = max(until, frontier.until or until)
@@ -83,7 +89,7 @@ def _seal_after(last: Seal, last_id: int) -> Seal | None:
     if not (records := list(records_between(last.last_id, last_id)[:RECORDS_A_SEAL])):
         return None
     unsalted = [each for each in records if each["salt"] is None and each["detail"].startswith("blob ")]
-    if unsalted:  # by an earlier release
+    if unsalted:  # written by an earlier release
         _add_salts(unsalted)
     entries = list(map(digests.entry_of, records))
     content = digests.packed(entries)

@@ -38,7 +38,7 @@ _unflushed: Counts = defaultdict(lambda: [0, 0.0, 0])
 
 
 def note(route: str, user: str, status: int, seconds: float, size: int = 0) -> None:
-    """``user`` is empty if there is none. The blob route calls this, so it does little."""
+    """Count one request. ``user`` is empty if there is none. The blob route calls this, so it must be cheap."""
     with _lock:
         counts = _unflushed[route, status, bisect_left(BUCKETS, seconds), user]
         counts[0] += 1
@@ -47,7 +47,7 @@ def note(route: str, user: str, status: int, seconds: float, size: int = 0) -> N
 
 
 def keep_flushing() -> None:
-    """For a process that serves requests."""
+    """Start the thread that flushes the counts. Each process that serves requests calls this."""
 
     def for_ever() -> None:
         while True:
@@ -71,10 +71,11 @@ def flush() -> None:
         if user
     ]
     try:
-        with transaction.atomic(), connection.cursor() as cursor:  # all in one order, or two processes could deadlock
+        # Rows are written in sorted order, or two processes could deadlock.
+        with transaction.atomic(), connection.cursor() as cursor:
             cursor.executemany(_ADD_TIMING, [(*key[:3], *counts[:2]) for key, counts in taken])
             cursor.executemany(_ADD_USAGE, sorted(by_user))
-    except DatabaseError:  # they wait for the next flush
+    except DatabaseError:  # keep the counts for the next flush
         connection.close()
         with _lock:
             for key, counts in taken:

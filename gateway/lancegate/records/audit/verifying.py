@@ -27,11 +27,11 @@ class Checkpoint:
 @dataclass
 class Verdict:
     intact: bool = True
-    problem: str | None = None  # the first that was found
-    seal: int | None = None  # where that is
+    problem: str | None = None  # the first problem that was found
+    seal: int | None = None  # the seal in which it was found
     record: int | None = None
     checked: int = 0
-    erased: int = 0  # of those, how many had a blob's key taken out
+    erased: int = 0  # how many checked records had a blob's key erased
     expired: int = 0
     unsealed: int = 0
 
@@ -42,7 +42,7 @@ class _Broken(Exception):
 
 
 def verify(checkpoint: Checkpoint | None) -> Verdict:
-    """It goes on past the checkpoint, to the newest seal."""
+    """Verify the log up to the newest seal, even if that is later than the checkpoint."""
     verdict, last = Verdict(), Seal(0, 0, 0, hash=digests.FIRST_HASH)
     try:
         for seal in _seals():
@@ -66,7 +66,7 @@ def verify(checkpoint: Checkpoint | None) -> Verdict:
 
 
 def _seals() -> Iterator[Seal]:
-    """A few at a time, so that no query stays open."""
+    """Yield every seal in order, fetching a page at a time so that no query stays open."""
     wanted = Seal.objects.filter(number__lte=Seal.objects.aggregate(last=Max("number", default=0))["last"])
     some = list(wanted.order_by("number")[:100])
     while some:
@@ -83,7 +83,7 @@ def _check_link(last: Seal, seal: Seal) -> None:
 
 
 def _check_records(last: Seal, seal: Seal, checkpoint: Checkpoint | None, verdict: Verdict) -> None:
-    # The first seal also answers for any id below those that the database gives out.
+    # The first seal also covers any id below those that the database assigns.
     records = list(sealing.records_between(last.last_id if last.number else -(2**63), seal.last_id))
     kept_from = _kept_from(checkpoint)
     if not seal.entries and seal.newest >= kept_from:
@@ -105,7 +105,7 @@ def _check_records(last: Seal, seal: Seal, checkpoint: Checkpoint | None, verdic
 
 
 def _check_expired_in_order(absent: list[digests.Entry], seal: Seal) -> None:
-    """Retention takes the oldest first. So shortening it does not cover the removal of chosen records."""
+    """Check that no older record outlived the absent ones, so that a shorter retention cannot hide chosen deletions."""
     if seal.entries and not absent:
         return
     oldest = AuditEvent.objects.aggregate(oldest=Min("time"))["oldest"]
@@ -116,7 +116,7 @@ def _check_expired_in_order(absent: list[digests.Entry], seal: Seal) -> None:
 
 
 def _kept_from(checkpoint: Checkpoint | None) -> float:
-    """Given a checkpoint, the database's own word on what has expired counts for nothing."""
+    """The time from which records must still exist. Given a checkpoint, the database's own expiry time is ignored."""
     source = checkpoint or Frontier.objects.first()
     days = filter(None, (settings.AUDIT_RETENTION_DAYS, checkpoint.retention_days if checkpoint else 0))
     times = [*(timezone.now() - timedelta(days=each) for each in days), source.expired_until if source else None]

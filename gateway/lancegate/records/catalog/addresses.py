@@ -1,4 +1,4 @@
-"""The one spelling of a place on S3, and of a service's URL. Overlaps are judged on these."""
+"""Canonical forms of S3 URIs and service URLs. Checks for overlap compare these forms."""
 
 import re
 from urllib.parse import urlsplit
@@ -16,8 +16,11 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 def s3_uri(text: str, field: str) -> str:
-    """``s3://bucket/prefix`` with no final slash. Whatever a client or a store might read as another place is refused,
-    and the text is not quoted back, as people put keys into URIs."""
+    """The canonical ``s3://bucket/prefix``, with no final slash.
+
+    Whatever a client or a store might read as another place is refused. Errors do not quote the text, as people put
+    keys into URIs.
+    """
     scheme, _, rest = text.partition("://")
     bucket, *steps = rest.rstrip("/").split("/")
     if scheme.lower() not in ("s3", "s3a") or not _BUCKET.fullmatch(bucket):
@@ -34,7 +37,7 @@ def bucket_of(uri: str) -> str:
 
 
 def is_within(uri: str, outer: str) -> bool:
-    """Whether a path or URI is, or lies under, another. Both must be in their one spelling."""
+    """Whether a path or URI is, or lies under, another. Both must be in canonical form."""
     return f"{uri}/".startswith(f"{outer.rstrip('/')}/")
 
 
@@ -52,7 +55,7 @@ def service_url(text: str, field: str) -> str:
 
 
 def store_name(endpoint: str | None) -> str:
-    """Equal for endpoints that are plainly one store. AWS has many, and one set of buckets."""
+    """A name that is equal for endpoints that are plainly one store. AWS's endpoints share one set of buckets."""
     url = urlsplit(endpoint or "")
     host = (url.hostname or "").rstrip(".")
     if not endpoint or host.endswith((".amazonaws.com", ".amazonaws.com.cn")):

@@ -15,7 +15,7 @@ from lancegate.records.catalog.secrets import seal, unseal
 
 @functools.lru_cache(1024)
 def _from_home(home: Path, path: str) -> str:
-    """Every request asks this several times, and pathlib is slow."""
+    """Join a path to the home. It is cached, since every request needs it several times and pathlib is slow."""
     return str(home / path)
 
 
@@ -30,14 +30,14 @@ class Catalog(models.Model):
     impl = models.CharField(max_length=20, choices=Impl, default=Impl.DIR)
     # Relative to the home when inside it, so that the home can be moved.
     stored_root = models.TextField()
-    # How its store and its Polaris are reached, by the keys of ``options.OPTIONS``. The secret ones are kept apart.
+    # Settings for its store and Polaris, keyed as in ``options.OPTIONS``. The secret ones are in ``sealed_secrets``.
     options = models.JSONField(default=dict)
     sealed_secrets = models.TextField(default="")
     default_namespace = models.CharField(max_length=200, default=DEFAULT_NAMESPACE)
     external_bases = models.JSONField(default=list)
     read_only = models.BooleanField(default=False)
     stable_row_ids = models.BooleanField(default=False)
-    # Those that LanceDB's own manifest still lists, and that discovery must not bring back.
+    # Dropped namespaces that LanceDB's own manifest still lists, and that discovery must not bring back.
     dropped_namespaces = models.JSONField(default=list)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -58,7 +58,7 @@ class Catalog(models.Model):
 
     @property
     def default_place(self) -> NamespaceRef:
-        """The namespace of the tables that name none."""
+        """The namespace for tables whose name gives none."""
         return NamespaceRef(self.name, (self.default_namespace,))
 
     @property
@@ -75,7 +75,7 @@ class Namespace(models.Model):
     full_name = models.TextField(unique=True)
     parent_name = models.TextField(db_index=True)
     properties = models.JSONField(default=dict)
-    # One that was only found on disk goes when its last table does.
+    # A namespace that was only discovered on disk is removed with its last table.
     discovered = models.BooleanField(default=False)
 
     def __str__(self) -> str:
@@ -107,7 +107,7 @@ class Table(models.Model):
     namespace_name = models.TextField()
     path = models.TextField()  # from the catalog's root, or absolute if it was registered from elsewhere
     state = models.CharField(max_length=20, choices=State, default=State.PRESENT)
-    # [old, new] for the renames of columns that its ``ColumnHistory`` starts from. Nothing is added to it.
+    # The [old, new] column renames that its ``ColumnHistory`` starts from. Nothing is added to this list.
     renamed_columns = models.JSONField(default=list)
     properties = models.JSONField(default=dict)
     created_at = models.DateTimeField(auto_now_add=True)
@@ -116,7 +116,7 @@ class Table(models.Model):
     # [URI, version] for each table or branch whose files its manifests refer to. Null until they have been read.
     # Unlike a ``Clone``, this is only the table's own claim, and grants nothing.
     reads_from = models.JSONField(null=True)
-    erased_at = models.DateTimeField(null=True)  # nothing that was cached of it before then may be used
+    erased_at = models.DateTimeField(null=True)  # whatever was cached of the table before this time is invalid
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["catalog", "path"], name="one_name_for_each_location")]
@@ -156,17 +156,17 @@ class DroppedTable(models.Model):
         PURGING = "purging"
 
     table = models.OneToOneField(Table, models.CASCADE, primary_key=True, related_name="dropped")
-    name = models.JSONField()  # its parts after the catalog's
+    name = models.JSONField()  # the parts of its name, without the catalog
     origin = models.TextField()  # the ``path`` that it had
     needs_origin = models.BooleanField()  # branches and shallow clones refer to its files by their full path
-    # If a cascade took it: how deep the dropped namespace lay, and the properties of each one around the table.
+    # For a cascading drop: the depth of the dropped namespace, and the properties of each namespace above the table.
     cascade_depth = models.PositiveSmallIntegerField(null=True)
     namespace_properties = models.JSONField(default=list)
     stage = models.CharField(max_length=20, choices=Stage, default=Stage.ARRIVING)
     returning_as = models.JSONField(null=True)
     size = models.BigIntegerField(null=True)
     dropped_by = models.CharField(max_length=150)
-    dropped_at = models.DateTimeField()  # the same for all that one cascade took
+    dropped_at = models.DateTimeField()  # the same for every table of one cascading drop
     expires_at = models.DateTimeField()
 
     def __str__(self) -> str:
@@ -186,7 +186,7 @@ class Commit(models.Model):
     """The author of a commit that Lance cannot give properties to, such as a change of schema."""
 
     table = models.ForeignKey(Table, models.CASCADE, related_name="+")
-    transaction = models.CharField(max_length=64)  # unlike a version's number, never used again
+    transaction = models.CharField(max_length=64)  # the transaction's id, which unlike a version number is never reused
     author = models.CharField(max_length=150)
 
     class Meta:
@@ -220,7 +220,7 @@ class IdempotencyRecord(models.Model):
     quotes = models.TextField(default="")  # the ids of the tables whose values the reply may hold
     created_at = models.DateTimeField(auto_now_add=True, db_index=True)
 
-    # Until there is a reply: where its commit would be, and then what that turned out to have written.
+    # For recovery while there is no reply: where the write's commit would be, and what it was found to have written.
     table_id = models.UUIDField(null=True)
     branch = models.TextField(null=True)
     version_before = models.BigIntegerField(null=True, db_index=True)

@@ -34,7 +34,7 @@ class Option:
     key: str
     label: str
     help: str = ""
-    check: Callable[[str, str], str] = _word  # gives the value in its one spelling
+    check: Callable[[str, str], str] = _word  # validates the value and returns its canonical form
     kind: type = str
     is_secret: bool = False
 
@@ -98,7 +98,7 @@ def merged(old: Options, given: Options, *, is_on_s3: bool, is_polaris: bool) ->
 
 
 def as_variables(message: str) -> str:
-    """For an operator, who gives ``s3.accessKey`` as ``LANCEGATE_S3_ACCESS_KEY``."""
+    """Replace option keys in a message with environment variables: ``s3.accessKey`` by ``LANCEGATE_S3_ACCESS_KEY``."""
     for option in S3_OPTIONS:
         variable = re.sub(r"\.|(?=[A-Z])", "_", option.key).upper()
         message = message.replace(option.key, f"LANCEGATE_{variable}")

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 LANCE = "lance"
 PAGE_SIZE = 500
 MAX_PAGES = 10_000
-PLACES = 8  # calls at once, so that a silent Polaris cannot take the threads that other catalogs need
+PLACES = 8  # the most concurrent calls, so that a hung Polaris cannot take the threads that other catalogs need
 _TIMEOUT = httpx.Timeout(5, connect=2)
 _TOKEN_ENDED = (401, 419)
 _SEPARATOR = "\x1f"
@@ -30,7 +30,7 @@ Value = TypeVar("Value")
 
 
 class Refused(TableUnreadable):
-    """Polaris said no. Its own words go only to the log, as they may name what the caller may not know."""
+    """Polaris refused the request. Its message is only logged, as it may name things hidden from the caller."""
 
     def __init__(self, message: str, setting: str, answer: int = 0, kind: str = "") -> None:
         super().__init__(message, field=setting)
@@ -38,7 +38,7 @@ class Refused(TableUnreadable):
 
 
 class Withheld(Refused):
-    """The principal may not look. Polaris says so of what exists, so this never means that a thing is gone."""
+    """Polaris denied the principal access. It does so for things that exist, so this never means that one is gone."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class GenericTable:
 
 @functools.lru_cache(64)
 def connect(account: Account) -> "Polaris":
-    """Threads share it, and with it one token."""
+    """The cached client for this account. Threads share it, and so share one token."""
     return Polaris(account)
 
 
@@ -78,7 +78,7 @@ class Polaris:
         self._lock, self._places = threading.Lock(), threading.BoundedSemaphore(PLACES)
 
     def namespaces(self, parent: Path = ()) -> set[Path]:
-        """Those that lie directly in ``parent``."""
+        """The namespaces that are direct children of ``parent``."""
         query = {"parent": _SEPARATOR.join(parent)} if parent else {}
         try:
             listed = {tuple(_typed(each, list)) for each in self._pages(self._route(), "namespaces", query)}
@@ -91,7 +91,7 @@ class Polaris:
         return {path for path in listed if path and path[:-1] == parent and is_usable_part(_typed(path[-1], str))}
 
     def has_namespace(self, path: Path) -> bool:
-        """It asks for a list, as that takes no privilege beyond those that a sweep needs."""
+        """Whether the namespace exists. It lists the tables, as that needs no privilege beyond those of a sweep."""
         try:
             self._call("GET", self._tables(path), params={"pageToken": "", "pageSize": 1})
         except Refused as error:
@@ -101,7 +101,7 @@ class Polaris:
         return True
 
     def table_names(self, namespace: Path) -> list[str]:
-        """Of every format: only loading one tells which it has."""
+        """The names of the namespace's tables in every format, since only loading a table reveals its format."""
         try:
             listed = list(self._pages(self._tables(namespace), "identifiers", {}))
         except Refused as error:
@@ -151,7 +151,7 @@ class Polaris:
         self._call("DELETE", self._tables(namespace, name), allow=404)
 
     def create_namespace(self, path: Path, properties: Mapping[str, str]) -> None:
-        """Also those around it. One that exists is left as it is."""
+        """Create the namespace and any missing parents. One that exists is left as it is."""
         body = {"namespace": path, "properties": properties}
         try:
             self._call("POST", self._route(), json=body, allow=409)

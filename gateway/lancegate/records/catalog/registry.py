@@ -33,7 +33,7 @@ def _default_place(catalog: str) -> NamespaceRef:
 
 
 def with_default(ref: NamespaceRef) -> NamespaceRef:
-    """The namespace itself, or for a bare catalog its default one. That of ``lance`` needs no look-up."""
+    """The namespace itself or, for a bare catalog, its default namespace. The catalog ``lance`` needs no query."""
     if ref.path:
         return ref
     return (
@@ -53,12 +53,12 @@ def is_default(ref: NamespaceRef) -> bool:
 
 @changes.cached_until_change
 def find_table(ref: TableRef) -> Table | None:
-    """The row that holds this name. It is shared: load your own copy to change it."""
+    """The row that holds this name. It is cached and shared, so load your own copy to change it."""
     return Table.objects.select_related("catalog").filter(full_name=str(ref)).first()
 
 
 def load_tables(ids: Iterable[UUID]) -> None:
-    """Let ``find_table`` answer for these without a query each."""
+    """Fill the cache of ``find_table`` for these tables, in one query."""
     rows = Table.objects.select_related("catalog").filter(id__in=list(ids), full_name__isnull=False)
     find_table.fill(lambda: {row.ref: row for row in rows})
 
@@ -87,7 +87,7 @@ def give_name(
     properties: Mapping[str, str] | None = None,
     sources: Iterable[Table] = (),
 ) -> Table:
-    """A location that was deregistered gets its id back, and with it what is known of its columns and clones."""
+    """Register a location under a name. A deregistered one gets back its id, and so its column history and clones."""
     values = {"full_name": str(ref), "namespace_name": str(ref.namespace), "state": state}
     record, _ = catalog.tables.update_or_create(path=path, defaults={**values, "properties": dict(properties or {})})
     for source in sources:
@@ -133,7 +133,7 @@ def set_state(ids: list[UUID], state: Table.State) -> None:
 
 
 def note_lost(ids: list[UUID]) -> None:
-    """The files of these tables were there, and are not."""
+    """Mark these tables as missing, because their files have vanished."""
     for start in range(0, len(ids), 500):
         rows = Table.objects.filter(id__in=ids[start : start + 500], state=Table.State.PRESENT)
         for table in rows.select_related("catalog"):

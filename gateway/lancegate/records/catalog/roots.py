@@ -30,9 +30,9 @@ _OUTSIDE_ROOT = Q(path__startswith="/") | Q(path__startswith=S3)
 
 
 def holding() -> AbstractContextManager[None]:
-    """Held while a place is checked against the others and saved, so that two overlapping ones cannot both pass.
+    """The lock to hold while a place is checked and saved, so that two overlapping places cannot both pass.
 
-    Every catalog shares it, so never wait for a store or for Polaris meanwhile.
+    Every catalog shares it, so never wait for a store or for Polaris while holding it.
     """
     return locks.hold("catalog roots")
 
@@ -68,12 +68,12 @@ def stored_form(root: str) -> str:
 
 
 def stored_path(catalog: Catalog, folder: str) -> str:
-    """What a table's row keeps of its place."""
+    """The path to store in a table's row: relative to the catalog's root if inside it, and otherwise absolute."""
     return folder.removeprefix(f"{catalog.root}/")
 
 
 def rivals(catalog: Catalog) -> list[Catalog]:
-    """The catalogs whose roots overlap this one's, if they are on the same store."""
+    """The other catalogs whose roots would overlap this one's if they were on the same store."""
     others = Catalog.objects.exclude(pk=catalog.pk)
     return [
         other
@@ -87,7 +87,7 @@ def is_lodger(catalog: Catalog, host: Catalog) -> bool:
 
 
 def check_root(catalog: Catalog, elsewhere: Collection[int] = ()) -> None:
-    """``elsewhere`` holds the ids of rivals that were found to be on another store."""
+    """Refuse a root that overlaps anything in use. ``elsewhere`` holds the ids of rivals that are on another store."""
     root = catalog.root
     _refuse_private_files(root, "root")
     for rival in rivals(catalog):
@@ -110,7 +110,7 @@ def check_external_base(base: str, catalog: Catalog) -> None:
 
 
 def check_table_location(folder: str, catalog: Catalog) -> None:
-    """For a location that a caller or Polaris chooses. What it overlaps is not named, as they may not know of it."""
+    """Check a location that a caller or Polaris chose. Errors do not name what it overlaps, which may be secret."""
     _refuse_private_files(folder, "location")
     if is_within(catalog.root, folder):
         raise InvalidInput(f"{folder} is, or holds, the catalog's root.", field="location")

@@ -7,9 +7,9 @@ class Model(models.Model):
     """An embedding or reranking model."""
 
     name = models.CharField(max_length=150, unique=True)
-    spec = models.JSONField()  # the fields of ``core.model_specs.Spec``, but for the name and the key
+    spec = models.JSONField()  # the fields of ``core.model_specs.Spec``, except the name and the API key
     secrets = models.TextField(default="")
-    # An endpoint tells no revision. Its vector for one fixed sentence stands for it, and is asked for again and again.
+    # An endpoint reports no revision. Its vector for one fixed sentence serves as one, and is checked periodically.
     probe = models.JSONField(null=True)
     probed_at = models.DateTimeField(auto_now_add=True)
     has_changed = models.BooleanField(default=False)
@@ -65,7 +65,8 @@ class FragmentStates(models.Model):
     """How fresh one computed column is in each row of one fragment. It is only a cache."""
 
     table = models.ForeignKey(Table, models.CASCADE, related_name="+")
-    mark = models.CharField(max_length=64)  # of the expression, and the files that hold the column and its inputs
+    # A digest of the expression and of the files that hold the column and its inputs.
+    mark = models.CharField(max_length=64)
     states = models.BinaryField()  # a byte for each row, compressed
     saved_at = models.DateTimeField(auto_now=True)
 

@@ -4,12 +4,12 @@ from django.db import models
 
 
 class Erasure(models.Model):
-    """It outlives its job and its table. A job that is given the same filter goes on with one that is unfinished."""
+    """One erasure, which outlives its job and table. A later job with the same filter resumes an unfinished one."""
 
     number = models.BigAutoField(primary_key=True)
     id = models.UUIDField(unique=True, default=uuid.uuid4)
     table_id = models.UUIDField(db_index=True)
-    job_id = models.UUIDField()  # of the latest job to work on it
+    job_id = models.UUIDField()  # the latest job to work on it
     user_id = models.UUIDField(null=True)
     sealed = models.TextField()  # the filter, the erased values and the work so far. Emptied at the end
     receipt = models.JSONField(null=True)

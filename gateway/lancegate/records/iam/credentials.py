@@ -20,13 +20,13 @@ from lancegate.records.iam.models import ApiKey, User
 from lancegate.records.iam.principals import load_principal
 
 KEY_PREFIX = "lg_"
-VIEW_AS = "view_as"  # a key of the session
+VIEW_AS = "view_as"  # the session key that holds the user being viewed as
 LAST_USE_PRECISION = timedelta(minutes=1)
 
 
 @dataclass(frozen=True, slots=True)
 class Credentials:
-    """What a request presents. A key, even a bad one, comes before the cookie."""
+    """The credentials in a request. An API key, even an invalid one, takes precedence over the cookie."""
 
     key: str | None = field(default=None, repr=False)
     session: str | None = field(default=None, repr=False)
@@ -61,7 +61,7 @@ def check_vouched_for(user: User) -> None:
 
 
 def with_chosen_view(caller: Caller, viewed: str | None) -> Caller:
-    """The caller as the user whom their session views as, for as long as they may do so and that user can sign in."""
+    """Apply a session's "view as", provided that the caller may still use it and the viewed user can sign in."""
     if viewed is None or not evaluator.decide(load_principal(caller.user), Action.MANAGE_IAM, None).allowed:
         return caller
     try:

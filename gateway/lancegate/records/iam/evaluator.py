@@ -21,7 +21,7 @@ class Principal:
     is_admin: bool = False
     attributes: Mapping[str, object] = field(default_factory=dict)
     statements: tuple[Statement, ...] = ()
-    scope: Statement | None = None  # that of the key in use, outside which nothing is allowed
+    scope: Statement | None = None  # the scope of the API key in use, outside which nothing is allowed
 
     @cached_property
     def masking(self) -> tuple[Statement, ...]:
@@ -29,7 +29,10 @@ class Principal:
 
     @cached_property
     def history_denies(self) -> tuple[Statement, ...]:
-        """One that denies reading too is left out: tags and branches are then up to their own actions."""
+        """The statements that deny reading history but not SELECT.
+
+        Where one denies both, tags and branches are governed by their own actions.
+        """
         found = (each for each in self.statements if each.denies and Action.READ_HISTORY in each.actions)
         return tuple(each for each in found if Action.SELECT not in each.actions)
 
@@ -136,7 +139,7 @@ def _by_allows(principal: Principal, action: Action, covering: list[Statement]) 
 
 
 def _under(principal: Principal, statements: tuple[Statement, ...], reason: str, *, is_filtered: bool) -> Decision:
-    """What passes any filter of these statements, under all of their masks."""
+    """An allow for the rows that pass any of these statements' filters, with all of their masks applied."""
     masks = strictest(
         (prefix + key, mask)
         for each in statements

@@ -39,7 +39,7 @@ def of_user(name: str) -> Limits:
 
 
 def source(limits: Limits, name: str, setting: str) -> str:
-    """What to name in a refusal."""
+    """What an error should name as the limit's source: the server's setting, or a limit that an admin has set."""
     return (
         setting if getattr(limits, name) == getattr(of_server(), name) else f"the limit {name}, which an admin has set"
     )

@@ -29,7 +29,8 @@ class User(AbstractBaseUser):
     attributes = models.JSONField(default=dict)
     groups = models.ManyToManyField(Group, related_name="users")
     limits = models.JSONField(default=dict)  # some fields of ``limits.Limits``
-    # For single sign-on: the issuer and subject, and the issue times of the newest token and of the newest with groups.
+    # For single sign-on: the issuer and subject, then when the newest token and the newest token with groups were
+    # issued.
     outside_id = models.TextField(null=True, unique=True)
     claims_issued_at = models.BigIntegerField(default=0)
     groups_issued_at = models.BigIntegerField(default=0)
@@ -48,7 +49,7 @@ class User(AbstractBaseUser):
 
     @property
     def must_sign_in_again(self) -> bool:
-        """The provider does not tell us when it removes someone, so its word on them only lasts a while."""
+        """Whether the single sign-on claims are too old. The provider does not tell us when it removes someone."""
         return self.outside_id is not None and is_too_old(self.claims_issued_at)
 
 
@@ -57,13 +58,13 @@ def is_too_old(issued_at: int) -> bool:
 
 
 class ApiKey(models.Model):
-    """Of the secret, only a digest is kept, and an ending by which its holder can tell it from others."""
+    """An API key. Only its secret's digest is stored, and the last characters, so that its holder can recognize it."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     user = models.ForeignKey(User, models.CASCADE, related_name="keys")
     label = models.CharField(max_length=150, blank=True)
     digest = models.CharField(max_length=64, unique=True)
-    ending = models.CharField(max_length=4, blank=True, default="")  # none for a secret that somebody chose
+    ending = models.CharField(max_length=4, blank=True, default="")  # empty if somebody chose the secret
     created_at = models.DateTimeField(auto_now_add=True)
     expires_at = models.DateTimeField(null=True)
     last_used_at = models.DateTimeField(null=True)
@@ -80,7 +81,7 @@ class ApiKey(models.Model):
 class Policy(models.Model):
     name = models.CharField(max_length=150, unique=True)
     statements = models.JSONField()
-    # When each row filter was first saved, in Unix seconds: its names mean the columns that bore them then.
+    # When each row filter was first saved, in Unix seconds. Its names refer to the columns that had them at that time.
     filters_saved_at = models.JSONField(default=dict)
     misfits = models.JSONField(default=list)  # [resource, message] for each rule that matched nothing when last checked
     users = models.ManyToManyField(User, related_name="policies")
@@ -88,7 +89,7 @@ class Policy(models.Model):
     is_for_everyone = models.BooleanField(default=False)
     except_groups = models.ManyToManyField(
         Group, related_name="exempt_from"
-    )  # however else their members would hold it
+    )  # members of these groups are exempt, however else they would hold the policy
     updated_at = models.DateTimeField(auto_now=True)
 
     def __str__(self) -> str:
@@ -99,7 +100,7 @@ class Policy(models.Model):
         return [EVERYONE] * self.is_for_everyone + sorted(group.name for group in self.groups.all())
 
     def document(self) -> dict[str, Any]:
-        """All that it says, as the API takes it."""
+        """The whole policy, in the form that the API accepts."""
         return {
             "name": self.name,
             "users": sorted(user.name for user in self.users.all()),
@@ -110,7 +111,7 @@ class Policy(models.Model):
 
 
 class PolicyRevision(models.Model):
-    """A form that a policy has had. It goes by the policy's name, and so outlives its deletion."""
+    """One revision of a policy. It refers to the policy by name, and so outlives its deletion."""
 
     policy = models.CharField(max_length=150)
     number = models.PositiveIntegerField()

@@ -28,7 +28,7 @@ def principal_of(caller: Caller) -> Principal:
 
 
 def scoped_key(caller: Caller) -> str | None:
-    """The id of the caller's key, if it has a scope. What such a key starts belongs to it, and is bound by it."""
+    """The id of the caller's key, if it has a scope. What such a key starts is owned by it and keeps its scope."""
     return caller.key_id if caller.key_id and principal_of(caller).scope else None
 
 
@@ -43,7 +43,7 @@ def _with_key(user_and_key: tuple[str, str | None]) -> Principal:
         raise Unauthenticated("The API key has been revoked.")
     if key.scope is None:
         return principal
-    # No longer an admin, so that nothing which is left to admins alone can get round the scope.
+    # Drop the admin flag, so that admin-only operations cannot bypass the scope.
     statements = (_EVERYTHING,) if principal.is_admin else principal.statements
     return replace(principal, is_admin=False, statements=statements, scope=parse_scope(key.scope))
 
@@ -58,7 +58,7 @@ def load_principal(name: str) -> Principal:
 
 
 def load_all_principals() -> list[Principal]:
-    """Every enabled user, by name."""
+    """Every enabled user, sorted by name."""
     return _principals(User.objects.all())
 
 
@@ -79,15 +79,15 @@ def _all_statements(_: None) -> list[Statement]:
 
 
 def load_all_statements() -> list[Statement]:
-    """Those of every policy, whether or not anyone holds it."""
+    """The statements of every policy, whether or not anyone holds it."""
     return [each for row in Policy.objects.order_by("name").values_list(*_POLICY) for each in parse_statements(*row)]
 
 
 def _principals(wanted: QuerySet[User]) -> list[Principal]:
-    """In a fixed number of queries. An admin needs no statement, and is given none."""
+    """Load the enabled users' principals in a fixed number of queries. Admins need no statements, and get none."""
     users = list(wanted.filter(is_active=True).order_by("name"))
     parsed: dict[str, tuple[Statement, ...]] = {}
-    held: defaultdict[object, set[str]] = defaultdict(set)  # by user, and under None those for everyone
+    held: defaultdict[object, set[str]] = defaultdict(set)  # policy names by user id, with everyone's under None
     exempt: defaultdict[object, set[str]] = defaultdict(set)
     if not all(user.is_admin for user in users):
         policies = Policy.objects

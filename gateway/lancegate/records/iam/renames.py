@@ -1,4 +1,4 @@
-"""Keeps policy statements on what they name when that is renamed. No rename lifts a deny, a filter or a mask."""
+"""Updates policy statements when what they name is renamed. No rename lifts a deny, a filter or a mask."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -31,7 +31,7 @@ def carry_statements(moved: Moved, keeps_old: Callable[[str], bool] = lambda nam
 
 
 def _rewrite(rewritten: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-    """A key's scope follows its tables as an allow does. So do a policy's earlier forms, to which it may go back."""
+    """Rewrite every policy's statements, every key's scope, and past revisions too, as a policy may revert to one."""
     for policy in Policy.objects.select_for_update():
         if (statements := list(map(rewritten, policy.statements))) != policy.statements:
             policy.statements = statements
@@ -50,7 +50,7 @@ def _rewrite(rewritten: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
 def check_nothing_lifted(
     old: TableRef | NamespaceRef, new: TableRef | NamespaceRef, moved: Moved, tables: Iterable[TableRef] = ()
 ) -> None:
-    """Raise if a rule would stop binding though statements are carried. ``tables`` are those that a namespace holds."""
+    """Raise if a rule would stop applying even after ``carry_statements``. ``tables`` are a namespace's tables."""
 
     def carried(statement: Statement) -> Statement:
         return replace(statement, resources=tuple(NamePattern.parse(moved(str(each))) for each in statement.resources))
@@ -62,7 +62,7 @@ def check_nothing_lifted(
     tables = [old] if isinstance(old, TableRef) else list(tables)
     names = [table.parts for table in tables]
     if isinstance(old, NamespaceRef):
-        names.append((*old.parts, ""))  # for the tables that are yet to come
+        names.append((*old.parts, ""))  # stands for tables that will be created later
     binding = [each for each in load_all_statements() if each.protects and any(map(each.covers, names))]
     for statement in binding:
         later = carried(statement)
@@ -79,7 +79,7 @@ def check_nothing_lifted(
 
 
 def _wider_allow(principal: Principal, table: TableRef, afterwards: Principal, target: TableRef) -> Statement | None:
-    """Allows add up, so a wider one at the new name lifts a filter that still applies."""
+    """An allow at the new name that would admit rows that a filter now hides, if any. Allows are additive."""
     for action in TABLE_ACTIONS & {action for each in principal.statements for action in each.actions}:
         before, after = evaluator.decide(principal, action, table), evaluator.decide(afterwards, action, target)
         holds = (any(set(each) <= set(group) for each in after.row_filters) for group in before.row_filters)

@@ -16,7 +16,7 @@ KEYS = ("effect", "actions", "resources", "row_filter", "masks", "keeps_row_filt
 PLACEHOLDER: dict[str, Any] = {"effect": "deny", "actions": [Action.READ_AUDIT], "resources": ["nothing"]}
 
 
-TAG_KEY = "tag:"  # how the key of a mask starts that covers every column with a tag
+TAG_KEY = "tag:"  # a mask whose key has this prefix covers every column with that tag
 _TAG = re.compile(r"\w[\w.-]{0,59}")
 
 
@@ -36,7 +36,7 @@ class Statement:
     row_filter: str | None = None
     masks: Mapping[str, Mask] = field(default_factory=dict, hash=False)  # by column
     tag_masks: Mapping[str, Mask] = field(default_factory=dict, hash=False)
-    keeps_row_filters: bool = False  # as a GRANT does: it admits all rows only where no other allow has a filter
+    keeps_row_filters: bool = False  # as with a GRANT, the allow admits all rows only where no other allow has a filter
     filter_saved_at: float = 0
 
     @property
@@ -57,7 +57,7 @@ class Statement:
 
     @property
     def protects(self) -> bool:
-        """Whether it keeps something from someone."""
+        """Whether the statement denies access, filters rows or masks columns."""
         return self.denies or self.narrows
 
     def covers(self, name: tuple[str, ...]) -> bool:

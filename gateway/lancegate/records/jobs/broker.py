@@ -50,7 +50,7 @@ def _redis() -> dict[str, Any]:
 
 
 def _verifying(url: str) -> str:
-    """Left to itself, kombu takes any certificate over ``rediss://``."""
+    """The URL with certificate checks on, since by default kombu accepts any certificate over ``rediss://``."""
     parts = urlsplit(url)
     if parts.scheme != "rediss":
         return url
@@ -72,7 +72,7 @@ def _folder() -> dict[str, Any]:
 
 
 def send(job_ids: Iterable[UUID], task: str = TASK) -> None:
-    """A broker that is down fails no request: the jobs stay queued, and the scheduler sends them again."""
+    """Send a message for each job. A broker outage is only logged: the jobs stay queued, and the scheduler resends."""
     app = application()
     impatient = {"max_retries": 0, "socket_timeout": CONNECT_SECONDS}
     try:

@@ -15,7 +15,7 @@ from kombu.utils import json
 
 
 class Channel(filesystem.Channel):
-    supports_fanout = False  # the only use of bindings that other processes can see
+    supports_fanout = False  # only fanout needs bindings that other processes can see
     get_table = virtual.Channel.get_table
 
     def _put(self, queue: str, payload: Any, **_: Any) -> None:  # type: ignore[override] # its bases disagree

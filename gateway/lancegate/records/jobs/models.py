@@ -43,7 +43,7 @@ class Owned(models.Model):
 
     user = models.CharField(max_length=150)
     user_id = models.UUIDField(null=True)  # null for the built-in user
-    key_id = models.UUIDField(null=True)  # the scoped key that saved it, which binds it for good
+    key_id = models.UUIDField(null=True)  # the scoped key that saved it, whose scope limits it permanently
     created_at = models.DateTimeField(default=timezone.now)
 
     class Meta:
@@ -55,7 +55,7 @@ class Order(Owned):
 
     kind = models.CharField(max_length=50)
     table_id = models.UUIDField(null=True, db_index=True)  # null until a job that makes its table has done so
-    table_name = models.TextField()  # when it was saved
+    table_name = models.TextField()  # the table's name when this was saved
     options = models.JSONField(default=dict)
 
     class Meta:
@@ -63,7 +63,7 @@ class Order(Owned):
 
 
 class Job(Order):
-    """The truth about a job. The broker only carries its id."""
+    """The authoritative state of a job. The broker only carries its id."""
 
     number = models.BigAutoField(primary_key=True)
     id = models.UUIDField(unique=True, default=uuid.uuid4)
@@ -74,11 +74,11 @@ class Job(Order):
 
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED)
     due_at = models.DateTimeField(default=timezone.now)
-    sent_at = models.DateTimeField(null=True)  # to the broker
+    sent_at = models.DateTimeField(null=True)  # when it was last sent to the broker
     started_at = models.DateTimeField(null=True)
     heartbeat_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True, db_index=True)
-    # Each claim raises it, and each write by a worker names it, so one that has lost the job can change nothing.
+    # A fencing token: each claim increments it and each write checks it, so a worker that lost the job changes nothing.
     attempt = models.PositiveIntegerField(default=0)
     crashes = models.PositiveIntegerField(default=0)
     cancel_requested = models.BooleanField(default=False)
@@ -132,7 +132,7 @@ class Split(models.Model):
     # Where the partitions write.
     table_id = models.UUIDField(null=True)
     branch = models.TextField(null=True)
-    is_filtered = models.BooleanField()  # then the partitions' sizes count rows that the requester may not see
+    is_filtered = models.BooleanField()  # if true, the partitions' sizes count rows that the requester may not see
     # While it is open, no commit can refer to the partitions' files. Whoever closes it takes them over.
     is_open = models.BooleanField(default=True, db_index=True)
     sent_at = models.DateTimeField(null=True)  # null once a worker has answered the call for help
@@ -150,11 +150,11 @@ class Partition(models.Model):
     input = models.JSONField(null=True)
 
     state = models.CharField(max_length=20, choices=State, default=State.QUEUED, db_index=True)
-    attempt = models.PositiveIntegerField(default=0)  # as for a job
+    attempt = models.PositiveIntegerField(default=0)  # a fencing token, like ``Job.attempt``
     crashes = models.PositiveIntegerField(default=0)
     worker = models.CharField(max_length=300, null=True)
     started_at = models.DateTimeField(null=True)
-    # Null unless another worker has it. One that the job's own process runs is covered by the job's heartbeat.
+    # Set only while another worker runs the partition. In the job's own process, the job's heartbeat covers it.
     heartbeat_at = models.DateTimeField(null=True)
     finished_at = models.DateTimeField(null=True)
 
@@ -230,7 +230,7 @@ class Webhook(Owned):
     events = models.JSONField()
     tables = models.JSONField()  # patterns, as in a policy
     enabled = models.BooleanField(default=True)
-    salt = models.UUIDField(default=uuid.uuid4)  # as for a trigger
+    salt = models.UUIDField(default=uuid.uuid4)  # the secret is derived from this, as with ``Trigger.salt``
 
     def __str__(self) -> str:
         return self.name
@@ -264,7 +264,7 @@ class Delivery(models.Model):
     state = models.CharField(max_length=20, choices=Status, default=Status.PENDING)
     created_at = models.DateTimeField(default=timezone.now, db_index=True)
     next_attempt_at = models.DateTimeField(null=True, default=timezone.now, db_index=True)
-    attempts = models.JSONField(default=list)  # the time, HTTP status and error of each
+    attempts = models.JSONField(default=list)  # the time, HTTP status and error of each attempt
 
     def __str__(self) -> str:
         return f"{self.event} to {self.webhook_id}"

@@ -1,4 +1,4 @@
-"""Whose a job, schedule, trigger or webhook is, and which table it means. Both go by id, never by name."""
+"""Resolves the owner and the table of a job, schedule, trigger or webhook. Both are held by id, never by name."""
 
 from collections.abc import Iterable
 from uuid import UUID
@@ -28,7 +28,7 @@ def _key_id(caller: Caller) -> UUID | None:
 
 
 def owns(caller: Caller, thing: Owned) -> bool:
-    """A scoped key owns only what it saved itself."""
+    """Whether the caller owns ``thing``. A scoped key owns only what it saved itself."""
     return thing.user_id == user_id(caller.user) and _key_id(caller) in (None, thing.key_id)
 
 
@@ -56,7 +56,7 @@ def name_now(table_id: UUID) -> str | None:
 
 
 def load_names(orders: Iterable[Order]) -> None:
-    """Let ``present_ref`` answer for these without a query each."""
+    """Fill the cache behind ``present_ref`` for these orders, so that they need no query each."""
     load_table_names({order.table_id for order in orders if order.table_id is not None})
 
 
@@ -65,7 +65,7 @@ def load_table_names(ids: set[UUID]) -> None:
 
 
 def present_ref(order: Order) -> TableRef | None:
-    """What its table is called now. None if that table is gone, or is yet to be made."""
+    """The current name of the order's table. None if that table is gone, or is yet to be made."""
     name = order.table_id and name_now(order.table_id)
     return TableRef.parse(name) if name else None
 
@@ -75,7 +75,7 @@ def shown_ref(order: Order) -> TableRef:
 
 
 def target_ref(order: Order) -> TableRef:
-    """The name to act on."""
+    """The name of the table to act on. Raises TableNotFound if the table has been dropped."""
     if order.table_id is not None and present_ref(order) is None:
         raise TableNotFound(f"The table {order.table_name} has been dropped.")
     return shown_ref(order)

@@ -40,12 +40,12 @@ def held(partition: Partition) -> QuerySet[Partition]:
 
 
 def _is_held(job: Job) -> bool:
-    """It writes, so that inside a transaction nobody can take the job before that ends."""
+    """Whether this attempt still holds the job. It writes the row, which locks it until the transaction ends."""
     return bool(states.held(job).update(heartbeat_at=timezone.now()))
 
 
 def create(split: Split, partitions: Sequence[Partition]) -> bool:
-    """False if this attempt has lost the job. Any earlier split must be closed."""
+    """Save a split and its partitions. False if this attempt has lost the job. Any earlier split must be closed."""
     with transaction.atomic():
         if not _is_held(split.job):
             return False
@@ -71,7 +71,7 @@ def close(job: Job) -> list[Any]:
 
 
 def call_for_help(**among: Any) -> None:
-    """One message for each waiting partition. They only speed a job up: it takes those that nobody else does."""
+    """Send a message for each waiting partition. Help is optional: the job runs any that no other worker takes."""
     now = timezone.now()
     due = Split.objects.filter(Q(sent_at=None) | Q(sent_at__lt=now - CALL_AGAIN_AFTER), is_open=True, **among)
     waiting = (
@@ -91,7 +91,7 @@ def claim_to_help(job_id: UUID) -> Partition | None:
 
 
 def claim_own(job: Job) -> Partition | None:
-    """For the job's own process, whose parent is its worker."""
+    """Claim a partition for the job's own process. It is recorded under the parent process, which is the worker."""
     with transaction.atomic():
         return _claim(of(job), os.getppid(), None) if _is_held(job) else None
 
@@ -111,12 +111,12 @@ def _claim(among: QuerySet[Partition], worker_pid: int, heartbeat_at: datetime |
 
 
 def succeed(partition: Partition, output: Any) -> bool:
-    """False if the partition is no longer this attempt's, whose files then belong to nobody."""
+    """Record the output. False if this attempt has lost the partition, in which case its files belong to nobody."""
     return bool(held(partition).update(state=State.SUCCEEDED, output=output, fraction=1, finished_at=timezone.now()))
 
 
 def fail(partition: Partition, error: LancegateError, only_if: Q | None = None) -> None:
-    """The other partitions of its split are then of no use, and stop."""
+    """Fail the partition, and cancel the unfinished ones of its split, which are now useless."""
     row, now = held(partition).filter(only_if or Q()), timezone.now()
     if row.update(state=State.FAILED, finished_at=now, **states.stored_error(error)):
         Partition.objects.filter(split=partition.split_id, state__in=ACTIVE).update(
@@ -125,17 +125,20 @@ def fail(partition: Partition, error: LancegateError, only_if: Q | None = None) 
 
 
 def let_go(partition: Partition) -> None:
-    """This attempt's process writes nothing more."""
+    """Record that this attempt's process has stopped writing."""
     Partition.objects.filter(pk=partition.pk, attempt=partition.attempt).update(heartbeat_at=None)
 
 
 def still_writing() -> QuerySet[Partition]:
-    """A partition that was canceled a moment ago is among them."""
+    """The partitions with a live heartbeat, which includes any that were canceled a moment ago."""
     return Partition.objects.filter(heartbeat_at__isnull=False).exclude(states.silent())
 
 
 def give_back(partition: Partition, reason: str, *, crashed: bool, only_if: Q | None = None) -> None:
-    """``reason`` goes to the job's log, so must not say which partition it was or how many there are."""
+    """Requeue the partition, or fail it after too many crashes.
+
+    ``reason`` goes to the job's log, so it must not say which partition this was or how many there are.
+    """
     crashes = partition.crashes + crashed
     if crashes >= settings.JOB_MAX_ATTEMPTS:
         fail(partition, states.given_up(reason, crashes), only_if)
@@ -146,7 +149,7 @@ def give_back(partition: Partition, reason: str, *, crashed: bool, only_if: Q | 
 
 
 def give_back_own(job: Job) -> None:
-    """The partition that an earlier attempt at the job was doing itself. That crash is counted against the job."""
+    """Requeue the partition that an earlier attempt at the job was running itself. The crash counts against the job."""
     with transaction.atomic():
         if _is_held(job):
             of(job).filter(state=State.RUNNING, heartbeat_at=None).update(state=State.QUEUED, **_UNCLAIMED)

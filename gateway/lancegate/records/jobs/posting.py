@@ -25,7 +25,7 @@ class NotSent(Exception):
 
 
 def is_public(address: IPv4Address | IPv6Address) -> bool:
-    """An IPv6 address that stands for an IPv4 one is judged as that."""
+    """Whether the address is public. An IPv6 address that embeds an IPv4 one is judged by the IPv4 address."""
     if isinstance(address, IPv6Address):
         inner = IPv4Address(int(address) % 2**32) if address in _NAT64 else address.ipv4_mapped or address.sixtofour
         if inner is not None:

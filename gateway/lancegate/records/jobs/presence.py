@@ -25,7 +25,7 @@ FORGOTTEN_AFTER = timedelta(days=1)  # each new container is a new machine
 
 @functools.cache
 def machine() -> str:
-    """A host and a home on it."""
+    """This machine's identity: its host name and a hash of the home's path."""
     return f"{socket.gethostname()[:240]} {hashlib.sha256(bytes(settings.HOME)).hexdigest()[:8]}"
 
 
@@ -46,8 +46,8 @@ def keep_announcing(role: str) -> None:
 
 
 def withdraw(role: str) -> None:
-    """The process of this role on this machine is known to be gone."""
-    close_old_connections()  # the supervisor's may have been idle since before a restart of the database
+    """Delete the presence of this role on this machine, once its process is known to be gone."""
+    close_old_connections()  # the supervisor's connection may predate a restart of the database
     Presence.objects.filter(role=role, host=machine()).delete()
 
 

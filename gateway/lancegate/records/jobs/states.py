@@ -40,12 +40,12 @@ def _startable() -> QuerySet[Job]:
 
 
 def dispatch(**among: Any) -> None:
-    """Send the jobs that can start and were never sent, and again the oldest few, whose messages may be lost."""
+    """Send the startable jobs that were never sent, and resend the oldest few in case their messages were lost."""
     now = timezone.now()
     waiting = _startable().filter(**among).order_by("number")
     oldest = waiting.values_list("id", "sent_at")[: settings.JOB_CONCURRENCY]
     ids = [job_id for job_id, sent_at in oldest if sent_at and sent_at < now - RESEND_AFTER]
-    if ids and presence.absent([WORKER]):  # copies would only pile up
+    if ids and presence.absent([WORKER]):  # with no worker, resent messages would only pile up
         ids = []
     ids += waiting.filter(sent_at=None).values_list("id", flat=True)[:500]
     if ids:
@@ -80,7 +80,7 @@ def claim(job_id: UUID) -> Job | None:
 def finish(
     job: Job, state: State, *, result: Any = None, error: LancegateError | None = None, only_if: Q | None = None
 ) -> bool:
-    """End the job as it was read, and its partitions, and put its event in the outbox in the same transaction."""
+    """End the job and its partitions and queue its event, in one transaction. False if its state or attempt changed."""
     values: dict[str, Any] = {"result": result, "finished_at": timezone.now(), **stored_error(error)}
     if state == State.SUCCEEDED:
         values |= {"stage": "done", "fraction": 1}
@@ -98,13 +98,13 @@ def finish(
 
 
 def stop_partitions(job: Job) -> None:
-    """A worker that holds one ends its process. Its result, should it still come, is refused."""
+    """Cancel the job's unfinished partitions. Their workers kill the processes, and a late result is refused."""
     unfinished = Partition.objects.filter(split__job=job, state__in=ACTIVE)
     unfinished.update(state=State.CANCELED, finished_at=timezone.now())
 
 
 def request_cancel(job: Job) -> bool:
-    """False if it is too late. A job that no worker holds ends at once, and a worker stops the one that it holds."""
+    """Cancel the job. False if it is too late. A queued job ends at once, and a worker stops a running one."""
     if not Job.objects.filter(pk=job.pk, state__in=ACTIVE).exclude(phase=Phase.COMMITTED).update(cancel_requested=True):
         return False
     job.refresh_from_db()
@@ -114,7 +114,10 @@ def request_cancel(job: Job) -> bool:
 
 
 def give_back(job: Job, reason: str, *, crashed: bool, only_if: Q | None = None) -> None:
-    """The attempt ended with no outcome. If it may have committed, the next one looks at the table first."""
+    """Requeue a job whose attempt ended with no outcome, unless it was canceled or has crashed too often.
+
+    If the attempt may have committed, the next one looks at the table first.
+    """
     only_if = only_if or Q()
     if finish(job, State.CANCELED, only_if=only_if & Q(cancel_requested=True, phase=Phase.WORKING)):
         return
@@ -131,7 +134,7 @@ def given_up(reason: str, crashes: int) -> LancegateError:
 
 
 def silent() -> Q:
-    """For a job or a partition whose worker has stopped sending heartbeats."""
+    """A filter for the jobs or partitions whose worker has stopped sending heartbeats."""
     return Q(heartbeat_at__lt=timezone.now() - timedelta(seconds=settings.JOB_LEASE_SECONDS))
 
 
@@ -153,7 +156,7 @@ def stored_error(error: LancegateError | None) -> dict[str, str | None]:
 
 
 def error_of(row: Job | Partition) -> LancegateError | None:
-    """What it failed with, to be raised again in another process."""
+    """Rebuild the error that a job or partition failed with, so that another process can raise it."""
     return None if row.error is None else getattr(errors, row.error_kind or "", LancegateError)(row.error)
 
 

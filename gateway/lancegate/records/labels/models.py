@@ -13,7 +13,7 @@ class ColumnTag(models.Model):
 
 
 class ColumnOrigin(models.Model):
-    """The server has put values from one column into another, of any table. It outlives the source."""
+    """Records that the server put values from one column into another, in any table. It outlives the source."""
 
     table_id = models.UUIDField(db_index=True)
     column = models.TextField()

@@ -1,1 +1,1 @@
-"""What rules need to remember of tables. It goes by their ids, with no foreign key, and so outlives a detach."""
+"""What access rules need to remember about tables. Rows hold table ids with no foreign key, to outlive a detach."""

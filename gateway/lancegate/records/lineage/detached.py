@@ -1,4 +1,7 @@
-"""Policies name tables. One that was renamed must not come back from a detach under the name of its folder."""
+"""Keeps table names across a detach.
+
+Policies refer to tables by name, so a renamed table must not come back under the name of its folder.
+"""
 
 import os
 from uuid import UUID
@@ -18,7 +21,10 @@ def _root(catalog: Catalog) -> str:
 
 
 def remember(catalog: Catalog) -> None:
-    """In the transaction that detaches. Tables outside the root are not found by an attach, and are left out."""
+    """Save the ids and names of a catalog's tables. Call it in the transaction that detaches.
+
+    Tables outside the root are left out, since an attach does not find them.
+    """
     tables = catalog.tables.exclude(state=Table.State.DECLARED)
     DetachedTable.objects.filter(table_id__in=tables.values("id")).delete()
     DetachedTable.objects.bulk_create(
@@ -36,7 +42,10 @@ def remember(catalog: Catalog) -> None:
 
 
 def bring_back(catalog: Catalog) -> set[UUID]:
-    """In the transaction that attaches, so that discovery never names these locations. Returns the tables' ids."""
+    """Restore the saved tables and return their ids.
+
+    Call it in the transaction that attaches, so that discovery never names these locations.
+    """
     kept, rows = DetachedTable.objects.filter(root=_root(catalog)), []
     for each in kept.exclude(path=""):
         row = Table(id=each.table_id, catalog=catalog, path=each.path, renamed_columns=each.renamed_columns)
@@ -55,14 +64,14 @@ def bring_back(catalog: Catalog) -> set[UUID]:
 
 
 def forget_missing(catalog: Catalog, brought_back: set[UUID]) -> None:
-    """A table that was deleted while its catalog was detached is not one that the server has lost."""
+    """Free the names of tables that were deleted while the catalog was detached, so that they do not count as lost."""
     for table in catalog.tables.filter(state=Table.State.MISSING):
         if table.id in brought_back:
             registry.free_name(table)
 
 
 def remove_leftovers() -> None:
-    """What was known of tables that are gone for good. Their columns' is kept while a copy's masks depend on it."""
+    """Delete the records of tables that are gone for good, unless the masks of a copied column still depend on them."""
     for model in (ColumnOrigin, ColumnTag, ColumnHistory, DeadLetterSource, FormerName):
         rows = model.objects.exclude(table_id__in=Table.objects.values("id"))
         rows = rows.exclude(table_id__in=ColumnOrigin.objects.exclude(source_id=F("table_id")).values("source_id"))

@@ -21,7 +21,7 @@ class DetachedTable(models.Model):
     table_id = models.UUIDField(primary_key=True)
     root = models.TextField(db_index=True)
     path = models.TextField()  # empty for a table in the trash, which has a record of its own there
-    name = models.JSONField(null=True)  # its parts after the catalog's; null if it was deregistered
+    name = models.JSONField(null=True)  # the parts of its name, without the catalog; null if it was deregistered
     default_namespace = models.TextField()
     renamed_columns = models.JSONField()
 
@@ -33,14 +33,14 @@ class FormerName(models.Model):
     """The name that a table had when it was deregistered, here or in Polaris. Its rules follow it to its next one."""
 
     table_id = models.UUIDField(primary_key=True)
-    name = models.JSONField()  # its parts after the catalog's
+    name = models.JSONField()  # the parts of its name, without the catalog
 
     def __str__(self) -> str:
         return str(self.name)
 
 
 class DeadLetterSource(models.Model):
-    """A table holds raw Kafka records that were meant for another table. That stays so when their sink is deleted."""
+    """Records that a table holds raw Kafka records that were meant for another table. It outlives their sink."""
 
     table_id = models.UUIDField(db_index=True)
     source_id = models.UUIDField()
@@ -54,10 +54,10 @@ class DeadLetterSource(models.Model):
 
 
 class Origin(models.Model):
-    """A table has had rows from another. It stays when either is gone, so that copies of copies are still found."""
+    """Records that a table got rows from another. It outlives both, so that copies of copies are still found."""
 
     class Kind(models.TextChoices):
-        CLONE = "clone"  # a deep one
+        CLONE = "clone"  # a deep clone
         QUERY = "query"
 
     table_id = models.UUIDField(db_index=True)

@@ -12,7 +12,7 @@ def note(table_id: UUID, source_ids: Iterable[UUID], kind: Origin.Kind) -> None:
 
 
 def copies_of(table_ids: Iterable[UUID]) -> set[UUID]:
-    """Directly or through others, which may be gone. A sink's dead letters count as a copy."""
+    """The tables copied from these, directly or through others that may be gone. Dead letters count as a copy."""
     start = waiting = set(table_ids)
     found: set[UUID] = set()
     while waiting:

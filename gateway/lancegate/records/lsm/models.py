@@ -7,7 +7,7 @@ class WatchedTable(models.Model):
     """A table that has had a write spec. The spec itself, and every fresh row, is in the table's own storage."""
 
     table = models.OneToOneField(Table, models.CASCADE, primary_key=True, related_name="+")
-    # Lance stores its defaults together with the writer settings that were asked for. These were asked for.
+    # Only the writer settings that were asked for. Lance stores them mixed with its own defaults.
     writer_settings = models.JSONField(null=True)
     # For each shard, the generation and log position that the base table was seen to hold, in which folder and when.
     collectable = models.JSONField(default=dict)
@@ -19,7 +19,7 @@ class WatchedTable(models.Model):
 
 
 class WriterAddress(models.Model):
-    """Where the writer process of a machine last listened. Its presence tells whether it still does."""
+    """Where a machine's writer process last listened. Its ``Presence`` row tells whether it still does."""
 
     machine = models.CharField(max_length=255, primary_key=True)
     url = models.TextField()

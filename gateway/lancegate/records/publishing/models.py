@@ -7,7 +7,7 @@ from lancegate.records.catalog.models import Table
 
 
 class PublishRules(models.Model):
-    """The checks that gate every publish of a table, and whether its main takes any other change."""
+    """The checks that gate every publish of a table, and whether its main branch is protected from other changes."""
 
     table = models.OneToOneField(Table, models.CASCADE, primary_key=True, related_name="+")
     protected = models.BooleanField(default=False)
@@ -25,9 +25,9 @@ class PublishRules(models.Model):
 
 
 class Publication(models.Model):
-    """That main has a branch's changes up to some version. The commit says so too, but a vacuum takes commits away.
+    """Records that main has a branch's changes up to some version. The commit says so too, but may be vacuumed.
 
-    It is written before the commit, which names its id, so that what a crash left undecided can be looked up.
+    The row is written before the commit, which names its id, so that the outcome can be looked up after a crash.
     """
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)

@@ -17,11 +17,11 @@ class Edge(models.TextChoices):
 
 class Mode(models.TextChoices):
     INSERT = "insert"
-    UPSERT = "upsert"  # a record replaces the row with its primary key
+    UPSERT = "upsert"  # a record replaces the row that has the same primary key
 
 
 class Sink(Owned):
-    """Its tables go by id, as a job's does. Their names are kept to say which one was dropped."""
+    """A Kafka sink. Its tables are held by id, and their names are kept only to report which one was dropped."""
 
     id = models.UUIDField(primary_key=True, default=uuid.uuid4)
     name = models.CharField(max_length=150, unique=True)
@@ -40,7 +40,7 @@ class Sink(Owned):
     skip_tombstones = models.BooleanField(default=False)
     skip_lost_offsets = models.BooleanField(default=False)
     enabled = models.BooleanField(default=True)
-    revision = models.UUIDField(default=uuid.uuid4)  # a new one makes its runner start again
+    revision = models.UUIDField(default=uuid.uuid4)  # changing it restarts the sink's runner
 
     # What its runner last reported.
     seen_at = models.DateTimeField(null=True)
@@ -60,7 +60,7 @@ class Sink(Owned):
 
 
 class CommittedOffsets(models.Model):
-    """What a sink noted in its last commit to a table. The table is the truth, and this copy outlives a vacuum."""
+    """A copy of the offsets in a sink's last commit to a table. The table is authoritative; this outlives a vacuum."""
 
     sink = models.ForeignKey(Sink, models.CASCADE, related_name="committed_offsets")
     table = models.ForeignKey(Table, models.CASCADE, related_name="+")

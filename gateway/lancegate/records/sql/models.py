@@ -26,7 +26,7 @@ class Place(models.Model):
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="+")
     session = models.CharField(max_length=200)
     namespace = models.TextField()
-    instead_of = models.TextField()  # the one that its requests gave
+    instead_of = models.TextField()  # the namespace that the session's requests gave, which USE overrides
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["user", "session"], name="one_place_for_each_session")]
@@ -60,7 +60,7 @@ class Retriever(models.Model):
     description = models.TextField(blank=True)
     sql = models.TextField()
     parameters = models.JSONField(default=list)
-    tables = models.JSONField(default=list)  # those that it reads, which decide who can see it
+    tables = models.JSONField(default=list)  # the tables that it reads, which decide who can see it
     owner = models.ForeignKey(settings.AUTH_USER_MODEL, models.SET_NULL, null=True, related_name="+")
     updated_at = models.DateTimeField(auto_now=True)
 

@@ -7,9 +7,9 @@ class Health(models.Model):
     """The findings of the last look at a table's main branch. It is only a cache."""
 
     table = models.OneToOneField(Table, models.CASCADE, primary_key=True, related_name="+")
-    mark = models.TextField()  # while the table's files give the same one, nothing has been committed
+    mark = models.TextField()  # a fingerprint of the table's files, which changes with each commit
     version = models.BigIntegerField(null=True)
-    findings = models.JSONField(null=True)  # their messages by kind; null for none, so that a query can skip it
+    findings = models.JSONField(null=True)  # messages by kind; null if there are none, so that a query can skip the row
     repeats = models.JSONField(null=True)  # the last count of repeated primary keys, which is costly
     measured_at = models.DateTimeField()
     rests_until = models.DateTimeField()  # a table that is costly to measure is measured less often

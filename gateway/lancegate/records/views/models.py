@@ -17,18 +17,19 @@ class View(Owned):
 
     # Only for a plain view.
     catalog = models.ForeignKey(Catalog, models.CASCADE, null=True, related_name="views")
-    name = models.TextField(null=True)  # dotted, without the catalog's
+    name = models.TextField(null=True)  # the dotted name, without the catalog
     comments = models.JSONField(default=dict)  # by column. The view's own is under "".
     dropped_at = models.DateTimeField(null=True)
 
-    # Only for a materialized one. Cached rows do not follow these, so read them anew.
+    # Only for a materialized view. Changes to these do not invalidate cached rows, so read them from the database.
     auto_refresh = models.BooleanField(default=True)
     interval_seconds = models.FloatField(null=True)
-    version = models.BigIntegerField(null=True)  # of its table, for as long as only this server has changed that
+    # Its table's version, as long as only this server has changed the table.
+    version = models.BigIntegerField(null=True)
     reflects = models.JSONField(null=True)  # the version of each source that its rows were made from
     refreshed_at = models.DateTimeField(null=True)
     tried_at = models.DateTimeField(null=True)
-    failures = models.PositiveIntegerField(default=0)  # in a row
+    failures = models.PositiveIntegerField(default=0)  # consecutive failed refreshes
     error = models.TextField(default="")
 
     class Meta:
@@ -52,9 +53,10 @@ class Source(models.Model):
     view = models.ForeignKey(View, models.CASCADE, related_name="sources")
     source_id = models.UUIDField(db_index=True)
     written = models.TextField()  # the full name that the query meant
-    # [start, end, alias] for each place where the query names it. A new name needs the alias, or is a string if none.
+    # [start, end, alias] for each mention in the query. After a rename, ``alias`` is appended to the new name or, if it
+    # is null, the name is written as a string literal.
     mentions = models.JSONField(default=list)
-    columns = models.JSONField(default=list)  # [as the query calls it, its name now] for each one that it uses
+    columns = models.JSONField(default=list)  # [name in the query, current name] for each column that is used
     is_searched = models.BooleanField(default=False)  # a search names columns in text, which cannot follow a rename
 
     def __str__(self) -> str:

@@ -21,7 +21,7 @@ def _loaded() -> QuerySet[View]:
 
 @changes.cached_until_change
 def by_id(view_id: UUID) -> View | None:
-    """The row is shared: load your own copy to change it."""
+    """The view with this id. The row is cached and shared, so load your own copy to change it."""
     return _loaded().filter(id=view_id).first()
 
 
@@ -47,7 +47,7 @@ def plain_ref(view: View) -> TableRef:
 
 
 def name_now(some_id: UUID) -> TableRef | None:
-    """Of the table or view with this id. None if it has been dropped."""
+    """The current name of the table or view with this id. None if it has been dropped."""
     if name := owners.name_now(some_id):
         return TableRef.parse(name)
     view = by_id(some_id)
@@ -64,7 +64,7 @@ def plain_within(catalog: Catalog, ref: NamespaceRef, *, dropped: bool = False) 
 
 
 def direct_readers(some_id: UUID) -> list[Source]:
-    """Where a view names this table or view. Views that are in the trash are among them."""
+    """The ``Source`` rows of the views that read this table or view directly, including views in the trash."""
     return list(Source.objects.filter(source_id=some_id).select_related("view__catalog"))
 
 

@@ -36,7 +36,7 @@ def check_exists() -> None:
 
 
 def dump(target: Path) -> None:
-    """The copy is consistent while the server runs."""
+    """Copy the database to ``target``. The copy is consistent even while the server runs."""
     if settings.DATABASE_URL:
         return postgres.dump(settings.DATABASE_URL, target)
     with (
@@ -47,7 +47,7 @@ def dump(target: Path) -> None:
 
 
 def check_room(source: object, kind: str) -> None:
-    """Only where there is no database yet, so that nothing is ever overwritten under a running server."""
+    """Refuse a restore if the home has a database, which a server may be using, or is set up for another kind."""
     if any(settings.HOME.glob(f"{DATABASE}*")):
         raise Conflict(
             f"{settings.HOME} already has a database. To restore tables into it, name them with --table. "
@@ -68,4 +68,4 @@ def load(source: object, dumped: Path, key: Path | None) -> None:
         if file is not None:
             with durable.replacing(settings.HOME / name) as draft:
                 os.chmod(shutil.move(file, draft), 0o600)
-    settings.SECRET_KEY = secret or settings.SECRET_KEY  # it opens the keys of the catalogs on S3
+    settings.SECRET_KEY = secret or settings.SECRET_KEY  # it decrypts the credentials of the catalogs on S3

@@ -23,7 +23,7 @@ from lancegate.site.backups import database, stores
 from lancegate.site.backups.stores import CONTENTS, OBJECTS, PIECE, Store
 from lancegate.site.home import SECRET_KEY
 
-FORMAT = 2  # the first had only the database and the key, and no list of contents
+FORMAT = 2  # format 1 had only the database and the key, and no list of contents
 
 Entry = dict[str, Any]  # an object's name, size and checksum; for a table's file, its path too
 Progress = Callable[[str, float], None]  # told what is under way, and how much of the whole is done
@@ -39,7 +39,7 @@ class Made:
 
 
 def make(place: str, *, tables: bool, include_s3: bool, keep: int | None, progress: Progress) -> Made:
-    """The database goes first. Each table is then as new as what the database says of it, or newer."""
+    """Write a backup. The database is copied first, so each table is at least as new as the database's record of it."""
     database.check_exists()
     if keep and not stores.is_folder(place):
         raise InvalidInput("--keep is for a folder or an S3 prefix. End a new folder's name with a slash.")
@@ -78,7 +78,8 @@ def _copy_database(store: Store, list_tables: Callable[[], list[Source]]) -> tup
         with tempfile.TemporaryDirectory(dir=settings.SPOOL) as scratch:
             before = list_tables()
             database.dump(dumped := Path(scratch, database.file_name()))
-            if not set(sources := list_tables()).issuperset(before):  # the copy may have a table's old or new name
+            # A table was renamed or dropped meanwhile, so the dump may have either name.
+            if not set(sources := list_tables()).issuperset(before):
                 continue
             if is_migrated:  # an earlier release's log has other columns
                 backups.record(sources, "back up")
@@ -92,7 +93,7 @@ def _copy_table(store: Store, source: Source, made: Made, report: Callable[[floa
     earlier, done = store.earlier_copies(source.id), 0
 
     def keep(file: TableFile, content: Iterator[bytes], table_size: int) -> Entry:
-        # Lance never changes a file, but a name can come again: a tag's, or those of a branch that was made anew.
+        # Lance never changes a file, but a path can be reused, by a tag or by a branch that was recreated.
         edition = hashlib.sha256(f"{file.facts.size} {file.facts.mark}".encode()).hexdigest()[:16]
         name = f"{OBJECTS}/{source.id}/{file.path}@{edition}"
 
@@ -104,7 +105,7 @@ def _copy_table(store: Store, source: Source, made: Made, report: Callable[[floa
 
         if checksum := earlier.get(name):
             return {"path": file.path, "object": name, "size": file.facts.size, "sha256": checksum}
-        # One that a backup left when it was cut short is only read, for its checksum.
+        # An object left by an interrupted backup is not written again. The file is only read, for its checksum.
         entry = _write(None if name in earlier else store, name, reported())
         made.new_bytes += 0 if name in earlier else entry["size"]
         return {"path": file.path, **entry}

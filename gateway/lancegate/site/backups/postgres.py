@@ -12,12 +12,12 @@ _OWN_TABLE = "django_migrations"
 
 
 def dump(url: str, target: Path) -> None:
-    """One consistent snapshot, while the server runs."""
+    """Dump one consistent snapshot, even while the server runs."""
     _run("pg_dump", url, "--format=custom", f"--file={target}")
 
 
 def load(url: str, source: Path) -> None:
-    """All of it or, after any error, none."""
+    """Restore the dump in one transaction, so that an error leaves nothing behind."""
     if is_in_use(url):
         raise Conflict("The database already has Lancegate's tables. Restore into a new, empty database.")
     _run("pg_restore", url, "--single-transaction", "--no-owner", "--no-privileges", str(source))
@@ -37,7 +37,7 @@ def _run(program: str, url: str, *arguments: str) -> str:
         place = {name: str(value) for name, value in conninfo.conninfo_to_dict(url).items()}
     except ProgrammingError:  # its text may quote the password
         raise Unsupported(f"LANCEGATE_DATABASE_URL is not a URL that {program} understands.") from None
-    # Every user of the machine can read a command's arguments.
+    # Pass the password in the environment, since every user of the machine can read a command's arguments.
     secret = {"PGPASSWORD": place.pop("password")} if "password" in place else {}
     command = [program, "--no-password", f"--dbname={conninfo.make_conninfo('', **place)}", *arguments]
     done = subprocess.run(command, env=os.environ | secret, capture_output=True, text=True)

@@ -45,7 +45,7 @@ class Backup:
         self._done = 0
 
     def _read(self, entry: Entry) -> Iterator[bytes]:
-        """Raises, before it ends, unless these are the bytes that were written."""
+        """Yield the object's bytes, and raise Damaged at the end if they do not match its checksum."""
         checksum = hashlib.sha256()
         for piece in self._store.read(entry["object"]):
             checksum.update(piece)
@@ -78,7 +78,7 @@ class Backup:
             database.load(self._store, Path(scratch, kind), key)
 
     def restore_tables(self, patterns: Sequence[str]) -> Restored:
-        """Those with these names, in which ``*`` stands for anything. ``*`` alone takes in the trash too."""
+        """Restore the tables that match these patterns, where ``*`` is a wildcard. ``*`` alone includes the trash."""
         chosen = {table["source"]["id"]: table for pattern in patterns for table in self._matching(pattern)}
         if chosen and database.is_migrated():
             backups.record([Source(**table["source"]) for table in chosen.values()], "restore from a backup")

@@ -24,7 +24,7 @@ CONTENTS = "contents.json"
 OBJECTS = "tables"
 PIECE = 8 * 2**20
 _BACKUPS = "backups"
-# The folder may hold other things too, such as a home's own tables. Only what is named so is ever deleted.
+# The folder may hold other things too, such as a home's own tables. Only names that match these are ever deleted.
 _BACKUP_NAME = re.compile(r"\d{8}T\d{6}\.\d{6}Z")
 _TABLE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 
@@ -124,7 +124,7 @@ class FolderStore(Store):
         return copies
 
     def finished(self) -> list["FolderStore"]:
-        """Oldest first."""
+        """The folder's completed backups, oldest first."""
         every = (FolderStore(self._files, name) for name in self._begun())
         return [each for each in every if each.has(CONTENTS)]
 
@@ -155,7 +155,7 @@ def is_folder(place: str) -> bool:
 
 @contextmanager
 def new(place: str) -> Iterator[Store]:
-    """Only its owner can read it, as it holds the secret key."""
+    """Open a store for a new backup. Only its owner can read it, as it holds the secret key."""
     if is_folder(place):
         if "://" not in place:
             Path(place).mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -175,7 +175,7 @@ def new(place: str) -> Iterator[Store]:
 
 @contextmanager
 def existing(place: str, at: str | None) -> Iterator[Store]:
-    """Of a folder's backups, the latest, or the latest whose name starts with ``at``."""
+    """Open a backup to read. In a folder that is the latest one, or the latest whose name starts with ``at``."""
     if is_folder(place):
         found = FolderStore(backups.files_at(place), "").finished()
         if not (matching := [each for each in found if each.name.startswith(at or "")]):

@@ -29,7 +29,7 @@ def backup() -> None:
 
 @contextmanager
 def _working(label: str) -> Iterator[Callable[[str, float], None]]:
-    """Gives a way to move a progress bar, which only a terminal shows."""
+    """Yield a function that updates a progress bar, which is shown only on a terminal."""
     is_hidden = not sys.stderr.isatty()
     with click.progressbar(length=_STEPS, label=label, file=sys.stderr, item_show_func=str, hidden=is_hidden) as bar:
         try:

@@ -77,7 +77,8 @@ def _show(planned: dict[str, Any]) -> None:
         lines += [*(f"    {change}" for change in effect["changes"]), ""]
     if not planned["effects"]:
         lines.append("Nobody gains or loses anything." if planned["changes"] else "There is nothing to change.")
-    for line in lines[:-1] if planned["effects"] else lines:  # a name or a filter must not drive the terminal
+    # A name or a filter must not send control codes to the terminal.
+    for line in lines[:-1] if planned["effects"] else lines:
         click.echo("".join(each if each.isprintable() else repr(each)[1:-1] for each in line))
 
 

@@ -46,7 +46,7 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_
     has_tls = startup.check_tls(os.environ.get("LANCEGATE_TLS_CERTIFICATE"), os.environ.get("LANCEGATE_TLS_KEY"))
     startup.set_django_up()
     supervisor = Supervisor()
-    # In a process of its own, as it loads Lance.
+    # Migrate in a separate process, since that loads Lance.
     options = [*(["--root", root] if root else []), *(["--demo"] if demo else [])]
     if status := supervisor.run_once("migrate", [*options, "--starting"]):
         sys.exit(status)
@@ -122,7 +122,7 @@ def _withdraw(role: str) -> None:
 
     from lancegate.records.jobs import presence
 
-    with suppress(DatabaseError):  # the record then lapses by itself
+    with suppress(DatabaseError):  # on an error, the presence record expires by itself
         presence.withdraw(role)
 
 

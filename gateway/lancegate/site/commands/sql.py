@@ -52,7 +52,7 @@ def _typed() -> Iterator[str]:
 
 
 def _split(lines: Iterator[str]) -> Iterator[str]:
-    """Each statement as soon as its semicolon has come."""
+    """Yield each statement as soon as its semicolon has been read."""
     held = ""
     for line in lines:
         held += line

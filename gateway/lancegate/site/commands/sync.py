@@ -22,7 +22,7 @@ from lancegate.site.remote import echo_json, succeeded, with_session
 if TYPE_CHECKING:
     from lancegate.client import Session
 
-# What one job takes. A run that is cut off keeps the jobs that have ended.
+# The limits for one job. An interrupted run keeps the work of the jobs that finished.
 FILES_A_JOB, BYTES_A_JOB, NAME_BYTES_A_JOB = 10_000, 512 * 2**20, 2**17
 
 
@@ -119,7 +119,7 @@ def _run(session: "Session", ref: TableRef, files: Mapping[str, Path], options: 
 
 
 def _send(session: "Session", upload: str, files: Mapping[str, Path]) -> None:
-    """As one archive, since a request for each small file would take longer than all the rest."""
+    """Upload the files as one tar archive, since a request for each small file would take longer than all the rest."""
     from lancegate.client.retries import Body
 
     with tempfile.TemporaryDirectory() as folder:

@@ -19,9 +19,10 @@ MEMORY_FOR_A_WORKER = 6 * 2**30
 
 
 def default_workers() -> int:
-    """A process keeps one core busy with Python, and leaves another to Lance. Its caches may grow to several GiB.
+    """The default number of web processes, given the cores, the memory and the database.
 
-    Each of its threads may hold a connection to PostgreSQL, which allows only 100 unless it is told otherwise.
+    A process keeps one core busy with Python, and leaves another to Lance. Its caches may grow to several GiB. Each of
+    its threads may hold a connection to PostgreSQL, which allows only 100 by default.
     """
     has_postgres = any(name.startswith("LANCEGATE_DATABASE_URL") for name in os.environ)
     return max(min(machine.cores() // 2, machine.memory_bytes() // MEMORY_FOR_A_WORKER, 2 if has_postgres else 8), 1)

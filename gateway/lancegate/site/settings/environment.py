@@ -10,6 +10,6 @@ GIB = 2**30
 
 
 def secret(name: str) -> str | None:
-    """As it was typed, but for spaces around it. ``env`` would take a leading $ for another variable's name."""
+    """The variable's literal value, stripped. ``env`` would read a leading $ as a reference to another variable."""
     value = os.environ.get(env.prefix + name)
     return value and value.strip()

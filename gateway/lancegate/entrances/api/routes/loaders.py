@@ -97,7 +97,7 @@ class _Streaming(View):
                 yield b""
                 yield from chain([first], stream)
 
-        next(body := pieces())  # what stands in the way of the first rows is still told by a status
+        next(body := pieces())  # start the stream now, so that an early error still gets an HTTP status
         headers = {
             "Cache-Control": "no-store",
             "X-Table-Version": str(table.version),

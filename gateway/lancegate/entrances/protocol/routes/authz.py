@@ -1,4 +1,4 @@
-"""``catalog.authz``: grants, role bindings and who is who. A subject may hold an API key, so none is ever repeated."""
+"""``catalog.authz``: grants, role bindings and identities. A subject may hold an API key, so it is never echoed."""
 
 import json
 from collections.abc import Iterable

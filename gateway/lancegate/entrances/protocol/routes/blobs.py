@@ -59,7 +59,7 @@ def _open(call: Call, wanted: Sequence[_Wanted]) -> BlobColumn:
 def _reply(call: Call, name: str, parse: Callable[[Call], list[_Wanted]]) -> HttpResponseBase:
     try:
         wanted = parse(call)
-    except InvalidInput:  # somebody who may not read the table is told that first
+    except InvalidInput:  # a denial takes precedence over a bad request
         _open(call, [])
         raise
     column = _open(call, wanted)

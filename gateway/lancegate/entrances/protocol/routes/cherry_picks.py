@@ -43,7 +43,7 @@ def _row_summary(comparison: Comparison, on_main: int) -> dict[str, Any]:
 
 
 def _error(error: Conflict) -> dict[str, str]:
-    """The client knows only a few codes."""
+    """Map a conflict to one of the few error codes that the client knows."""
     codes = {publishing.NotFromMain: "parentNotMain", ChecksFailed: "rowsChanged"}
     return {"code": codes.get(type(error), "baseMoved"), "message": error.message}
 

@@ -29,7 +29,7 @@ _STATES = {
 
 @replayed
 def backfill_column(call: Call) -> Reply:
-    """The options that size a cluster's work mean nothing here."""
+    """Queue a backfill job. LanceDB's options for sizing a cluster's work are ignored."""
     if call.body.text("function_version"):
         raise Unsupported("This server has no function versions. Use ALTER COLUMN … SET EXPRESSION.")
     column = call.body.required_text("column")
@@ -97,7 +97,7 @@ def column_statuses(call: Call) -> list[Reply]:
 
 
 def errors(call: Call) -> Reply:
-    """The rows that fail now. One that has been mended leaves no history."""
+    """The rows whose computed value currently fails. Failures that have since been fixed are not listed."""
     table, job_id = call.open_to_read("failed rows"), call.body.text("job_id")
     limit, records = call.body.integer("limit", 1, 100_000) or 10_000, []
     for name in _columns(table, call.body.text("column")):

@@ -48,7 +48,10 @@ def describe_table(call: Call) -> HttpResponse:
 
 
 def wants_credentials(call: Call) -> bool:
-    """The spec leaves the default to us. LanceDB's own client never reads storage."""
+    """Whether to vend credentials.
+
+    The spec leaves the default to us. It is on, except for LanceDB's own client, which never reads storage.
+    """
     return call.either("vend_credentials").flag("vend_credentials", not call.is_lancedb)
 
 
@@ -65,7 +68,7 @@ def table_exists(call: Call) -> None:
 
 
 def _declared_location(call: Call) -> str | None:
-    """LanceDB cannot open a table that has no version yet."""
+    """The location of a declared table. None for LanceDB, which cannot open a table that has no version yet."""
     return None if call.is_lancedb else registering.declared_location(call.caller, call.table)
 
 

@@ -23,12 +23,15 @@ def list_namespaces(call: Call) -> dict[str, Any]:
 
 
 def _is_root(call: Call, ref: NamespaceRef) -> bool:
-    """To a client of one database, the default namespace is the root, and is only listed as the way to others."""
+    """Whether to hide this namespace from a listing.
+
+    A client of one database sees the default namespace as the root, so that is listed only if it has children.
+    """
     return bool(call.database) and registry.is_default(ref) and not listings.list_namespaces(call.caller, ref)
 
 
 def _client_accepts(call: Call, name: str) -> bool:
-    """One name that LanceDB would not accept makes it refuse the whole list."""
+    """Whether the client can be shown this name. One invalid name makes LanceDB refuse the whole list."""
     return is_portable_part(name) or not (call.is_lancedb or call.database)
 
 
@@ -49,7 +52,7 @@ def _tables_in(call: Call, namespace: NamespaceRef | None) -> dict[str, Any]:
 
 
 def list_all_tables(call: Call) -> dict[str, Any]:
-    """To LanceDB these are the root's tables. To the spec they are the ids of all tables, at any depth."""
+    """List the root's tables for LanceDB, or the ids of all tables at any depth for the spec's clients."""
     within, delimiter = call.namespace_named([]), call.delimiter
     if call.is_lancedb:
         return _tables_in(call, within)

@@ -42,7 +42,7 @@ def _present(**values: object) -> dict[str, Any]:
 def _version(version: Version) -> dict[str, Any]:
     return {
         "version": version.version,
-        "manifest_path": "",  # the spec requires it, but it is a location
+        "manifest_path": "",  # required by the spec, but empty so as not to reveal a storage location
         "timestamp_millis": int(version.written_at.timestamp() * 1000),
         "metadata": _present(
             operation=version.operation,

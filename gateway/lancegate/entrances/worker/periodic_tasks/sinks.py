@@ -1,4 +1,4 @@
-"""Keeps the sinks' process alive while any sink is on. A server without sinks pays only for the question."""
+"""Keeps the sinks' process alive while any sink is enabled. A server without sinks pays only for that check."""
 
 import logging
 import subprocess
