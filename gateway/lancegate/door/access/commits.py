@@ -1,8 +1,8 @@
-"""The third way to data: the one path that every change to a table takes.
+"""The third way to reach data: the one path that every change to a table takes.
 
 ``write_lock`` checks the action, holds the table's write lock across threads, processes and machines, lets each feature
-prepare for the change or refuse it, and tells webhooks afterwards. Only meanwhile does ``snapshot`` give the version to
-write through.
+prepare for the change or refuse it, and tells webhooks afterwards. ``snapshot`` returns the version to write through
+only while that lock is held.
 """
 
 from collections.abc import Iterator
@@ -31,9 +31,9 @@ class Change(StrEnum):
     REPLACE = "replace"  # overwrite, restore
     PUBLISH = "publish"
     REFERENCE = "reference"  # a tag, a branch or the table's protection
-    CLONE = "clone"  # of this table, which stays as it is
+    CLONE = "clone"  # the table is the source of a clone, and does not change
     UPKEEP = "upkeep"  # indexes, compaction, vacuum, checkpoints: the rows stay as they are
-    ERASE = "erase"  # of rows from every version
+    ERASE = "erase"  # removes rows from every version
     RENAME = "rename"
     REMOVE = "remove"  # drop, deregister
 
@@ -53,13 +53,13 @@ _ALLOWED_BY = {
     Change.RENAME: (Action.DROP_TABLE,),
     Change.REMOVE: (Action.DROP_TABLE,),
 }
-# These would destroy hidden rows, or carry them past their rules.
+# These changes would destroy hidden rows, or move them to where their row filters and masks no longer apply.
 _ONLY_UNRESTRICTED = (Change.REPLACE, Change.PUBLISH, Change.CLONE, Change.ERASE, Change.RENAME, Change.REMOVE)
 
 
 @contextmanager
 def write_lock(table: OpenTable, change: Change) -> Iterator[OpenTable]:
-    """Wait for the table's write lock, and give the same rights on its latest version. It is not reentrant."""
+    """Take the table's write lock, which is not reentrant, and yield a writable handle on the latest version."""
     if table.at.is_pinned:
         raise InvalidInput("A past version or a tag cannot be changed. Name a branch, or nothing for main.")
     _authorize(table, change)
@@ -71,7 +71,7 @@ def write_lock(table: OpenTable, change: Change) -> Iterator[OpenTable]:
                 with nullcontext() if change in _MAKE_NO_VERSION else announcements.of_change(before, change):
                     yield before
             except RepeatedKey as error:
-                if before.masks:  # an update may have left part of the key as it was
+                if before.masks:  # the error quotes the key, which may include stored values that are masked
                     raise Conflict(error.discreet) from None
                 raise
         with hooks.once_committed(table):
@@ -98,7 +98,7 @@ def _writable(table: OpenTable) -> Iterator[OpenTable]:
 
 
 def snapshot(current: OpenTable) -> Snapshot:
-    """The version to write through, for a handle from ``write_lock``, until that ends.
+    """Return the snapshot to write through. The handle must come from a ``write_lock`` block that is still open.
 
     The caller may be restricted. ``editing`` finds the rows that they may change, and ``incoming`` checks new ones.
     """
@@ -113,13 +113,13 @@ def lock(table: OpenTable) -> AbstractContextManager[None]:
 
 
 def outcome_of(request: str, record: Table, at: At, version_before: int, author: str) -> transactions.Written | None:
-    """What an interrupted request wrote, once its commit can no longer arrive. It takes no handle, and moves no row."""
+    """Return what an interrupted request wrote, once its commit cannot arrive. Needs no handle and changes no row."""
     try:
         latest = snapshots.snapshot_of(record, at)
     except NotFound:
         return None
     if latest.location.s3 is not None and latest.version == version_before:
-        # The commit may still be on its way to the store. An empty one takes the version that it asks for.
+        # The commit may still be in flight to S3. An empty commit takes its version number, so it cannot land late.
         transactions.commit_nothing(latest, author)
         latest = snapshots.snapshot_of(record, at)
     return transactions.find_request(latest, version_before, request)

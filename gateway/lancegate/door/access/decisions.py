@@ -1,4 +1,4 @@
-"""Asks the evaluator, and writes down every answer that is acted on."""
+"""Asks the policy evaluator for decisions, and writes an audit record for each one that is acted on."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -22,7 +22,7 @@ _READING = (Action.SELECT, Action.READ_HISTORY, Action.USE_MODEL, Action.READ_AU
 
 
 def decide(principal: Principal, action: Action, resource: Resource) -> Decision:
-    """What the policies say, given the table's labels. Dead letters are only for those who see all of their table."""
+    """Evaluate policies and column labels. Reading a dead-letter table needs unrestricted access to its sources."""
     decision = _with_labels(principal, action, resource)
     is_read = action in (Action.SELECT, Action.READ_HISTORY)
     if decision.allowed and is_read and not principal.is_admin and isinstance(resource, TableRef):
@@ -76,7 +76,7 @@ def may(caller: Caller, action: Action, resource: Resource = None, *, unrestrict
 
 
 def check(caller: Caller, action: Action, resource: Resource, detail: str, **needs: Any) -> Decision:
-    """Record and raise a refusal, and record nothing else. To act, ``require`` or open the table."""
+    """Audit and raise a refusal, but do not audit a success. Before acting, call ``require`` or open the table."""
     if not (decision := evaluate(caller, action, resource, **needs)).allowed:
         refuse(caller, action, resource, decision.reason, detail)
     return decision
@@ -92,7 +92,7 @@ def require(
 
 
 def require_to_manage(caller: Caller, detail: str) -> int:
-    """As ``require``, for a change to a user, group or policy. It gives the id of the record."""
+    """As ``require``, for a change to a user, group or policy. Returns the id of the audit record."""
     return require_to_manage_all(caller, [detail])[0]
 
 
@@ -103,7 +103,7 @@ def require_to_manage_all(caller: Caller, details: Sequence[str]) -> list[int]:
 
 
 def entry(caller: Caller, action: str, allowed: bool, resource: Resource, detail: str) -> log.Entry:
-    """With the id of the table that has the name, by which the record is found after a rename."""
+    """Build an audit entry. It includes the named table's id, so that it can still be found after a rename."""
     record = registry.find_table(resource) if isinstance(resource, TableRef) else None
     return log.Entry(caller, action, allowed, str(resource or ""), record.id if record else None, detail=detail)
 
@@ -115,7 +115,7 @@ def require_to_look(caller: Caller, action: Action, detail: str) -> None:
 
 
 def note_read(caller: Caller, action: str, resource: Resource, detail: str = "") -> None:
-    """Record a read that anyone may make, as it only shows what is theirs."""
+    """Audit a read that needs no permission, because it shows callers only what is theirs."""
     log.record_reads([entry(caller, action, True, resource, detail)._replace(result=Result.SERVED)])
 
 

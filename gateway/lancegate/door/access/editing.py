@@ -1,4 +1,4 @@
-"""What a change to rows reads and writes. It reads visible rows unmasked, so nothing from here is for the caller."""
+"""The reads and writes of a row change. Visible rows are read unmasked, so never return them to the caller."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -19,7 +19,7 @@ from lancegate.engine.writes.edits import Edit
 
 
 class Editor:
-    """One commit of changes to rows. Whoever calls it, no new value passes the caller's actions, filter or masks.
+    """One commit of row changes. It enforces the caller's actions, row filter and masks on every new value.
 
     Rows get their computed columns here, before they are checked. The rows to change or delete must be ones that
     ``places``, ``places_of`` or ``matches`` gave.
@@ -89,7 +89,7 @@ def places(current: OpenTable, where: str | None, columns: Iterable[str] = ()) -
 
 
 def places_of(current: OpenTable, row_ids: pa.Array) -> pa.RecordBatch:
-    """As ``places``, for one or more ids from elsewhere. It refuses a hidden row's."""
+    """As ``places``, for one or more row ids that were found elsewhere. Refuses the id of a hidden row."""
     rows = edits.take(commits.snapshot(current), row_ids, [*incoming.filter_columns(current), scans.ADDRESS])
     incoming.check_inside_filter(current, rows)
     return pa.record_batch({scans.ROW_ID: row_ids, scans.ADDRESS: rows[scans.ADDRESS].combine_chunks()})

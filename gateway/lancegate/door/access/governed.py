@@ -1,4 +1,4 @@
-"""The first way to data: scans, searches and counts, with the row filter joined and the masks applied."""
+"""The first way to reach data: scans, searches and counts, with the caller's row filter and masks applied."""
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -18,7 +18,7 @@ from lancegate.engine import fragments
 from lancegate.engine.reads import held_columns, passing_rows, scans, searches, text_search
 from lancegate.engine.snapshots import Snapshot
 
-# Names of columns. As a mapping, each name has its own quoted name, or an expression that ``predicates`` has checked.
+# Column names, or a mapping from each name to its own quoted form or to an expression that ``predicates`` has checked.
 Columns = Sequence[str] | Mapping[str, str]
 Order = Sequence[tuple[str, bool, bool]]  # column, ascending, nulls first
 
@@ -119,7 +119,7 @@ class VisibleRows:
     def _read(
         self, snapshot: Snapshot, rows: scans.Rows, columns: Columns, order: Order, options: dict[str, Any]
     ) -> "Read":
-        """Masks are applied by name, so a value is read under its column's own name, or is from unmasked columns."""
+        """Build a ``Read``. Masks apply by name, so each output must be a column's own name or a checked expression."""
         known = {*self._table.schema.names, *scans.SYSTEM_COLUMNS, DISTANCE, SCORE}
         for name in columns:
             text = columns[name] if isinstance(columns, Mapping) else None
@@ -131,7 +131,7 @@ class VisibleRows:
         return Read(self._table, snapshot, rows, columns, options | {"order": order})
 
     def _expect_unmasked(self, path: str | None) -> None:
-        """With no column named, Lance would choose one itself."""
+        """Refuse a masked column. Also refuse None, since Lance would then choose a column itself."""
         if path is None:
             self._table.refuse("A search must name its column.")
         if self._table._rules.masks:
@@ -154,7 +154,7 @@ class Read:
     _options: dict[str, Any]
 
     def stream(self) -> pa.RecordBatchReader:
-        """A blob column gives descriptors, never bytes."""
+        """Run the read and mask its batches. A blob column gives descriptors, never bytes."""
         table = self._table
         visits.note_scan()
         with predicates.hiding_row_values(table):
@@ -183,7 +183,7 @@ def _masked_schema(table: OpenTable, schema: pa.Schema) -> pa.Schema:
 
 
 def _masked(table: OpenTable, batch: pa.RecordBatch) -> pa.RecordBatch:
-    """Mask a batch whose columns bear the table's own names, and hide where external blobs lie."""
+    """Mask a batch whose columns have the table's own names. Blank blob URIs unless the caller may see locations."""
     names = batch.schema.names
     hides_uris = any(map(masks.holds_uris, batch.schema.types)) and not table.sees_locations
     if not (table._rules.masks or hides_uris):

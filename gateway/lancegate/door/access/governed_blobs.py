@@ -1,4 +1,4 @@
-"""Governed rows' blobs: only a visible row's blob, in an unmasked column, is ever located."""
+"""Locates blobs under the caller's rules: only those of visible rows, in unmasked columns."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
@@ -23,7 +23,7 @@ from lancegate.engine.reads import keys, scans
 
 class Cell(NamedTuple):
     name: Hashable  # the row's value in the column ``named_by``
-    locate: Callable[[], Source | None]  # None is a null cell
+    locate: Callable[[], Source | None]  # returns None if the cell is null
 
 
 class BlobsByKey:
@@ -38,7 +38,7 @@ class BlobsByKey:
         self._locator = Locator(table._snapshot, column, table.record.catalog.external_bases)
 
     def cells(self, values: set[Hashable], *, may_map: bool = True) -> dict[Hashable, list[Cell]]:
-        """Up to two rows for each key: a second is enough to know that it is not unique."""
+        """Return up to two cells for each key value. A second is enough to show that the key is not unique."""
         cells = self._cells(values, may_map)
         if self._present is None:
             return cells
@@ -86,7 +86,7 @@ class BlobsByKey:
 
 
 def _unchanged(earlier: list[Cell], present: list[Cell]) -> Source | None:
-    """A row that never was answers as one that has gone or changed."""
+    """Return the blob if it is the same in both versions. Missing, deleted and changed rows all raise one error."""
     if earlier and present:
         then, now = earlier[0].locate(), present[0].locate()
         if (then and then.identity) == (now and now.identity):
@@ -97,7 +97,11 @@ def _unchanged(earlier: list[Cell], present: list[Cell]) -> Source | None:
 
 
 def by_row_id(table: OpenTable, column: str, row_ids: list[int], *, may_map: bool = False) -> list[Source | None]:
-    """The blobs of these visible rows. A masked column gives nulls. A map would count against a SQL query's memory."""
+    """Locate the blobs of these visible rows. A masked column gives nulls.
+
+    ``may_map`` allows a cached map of the column's blobs. It is off by default, since building one would count against
+    a SQL query's memory.
+    """
     table.expect(Action.SELECT)
     if column not in table.clear_schema.names:
         return [None] * len(row_ids)

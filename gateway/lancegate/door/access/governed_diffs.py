@@ -1,4 +1,4 @@
-"""Governed rows of two versions, compared: each side's row filter and masks are applied before the comparison."""
+"""Compares the rows of two versions. Each side's row filter and masks are applied before the comparison."""
 
 from collections.abc import Mapping, Sequence
 
@@ -34,7 +34,7 @@ class TwoVersions:
             return differences.compare(*self._sides, identity, effort, str(settings.SPOOL), trust_files=trust_files)
 
     def samples(self, pairs: Sequence[RowPair]) -> Samples:
-        """The rows with these ids, of one kind. One that the caller cannot see on either side is left out."""
+        """Read these row pairs, all of one kind of change. A pair is left out if the row filter hides either row."""
         found = [_take(table, [pair[side] for pair in pairs]) for side, table in enumerate(self._tables)]
         old, new = differences.side_by_side(pairs, found)
         changed = []

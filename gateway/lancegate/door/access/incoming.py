@@ -1,4 +1,4 @@
-"""What rows must pass on their way into a table: the caller's row filter and masks, and the rules for blob URIs."""
+"""Checks rows on their way into a table against the caller's row filter and masks, and the rules for blob URIs."""
 
 import functools
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ _CHECKED_AT_ONCE = 16 * 2**20  # bytes
 
 
 def reference_vetter(caller: Caller, ref: TableRef, catalog: Catalog, ingest: bool = False) -> VetReference:
-    """``ingest`` is for rows that the server has built, whose URIs name its own spool files. No request can set it."""
+    """Return a check for blob URIs. ``ingest`` skips it, for the server's own spool files. No request can set it."""
     if ingest:
         return lambda uri, position, size: (uri, position, size)
 
@@ -68,7 +68,7 @@ def for_table(
 
 
 def with_computed(table: OpenTable, rows: pa.Table) -> pa.Table:
-    """Completes rows that are written without an ``Editor``. They may then hold what the caller must not see."""
+    """Add computed columns to rows written without an ``Editor``. The result may hold values the caller cannot see."""
     computer = computing.Computer(table, table._snapshot)
     whole = computer.adding(Batches.of(rows), reusing=True).read_all()
     computer.finish()
@@ -76,7 +76,7 @@ def with_computed(table: OpenTable, rows: pa.Table) -> pa.Table:
 
 
 def insertable(table: OpenTable, rows: Batches) -> Batches:
-    """Reading raises, before it ends, if a row lies outside the row filter or has a hidden row's primary key."""
+    """Wrap the rows in a stream that raises, before it ends, if one fails the row filter or has a hidden row's key."""
     conforming.check_complete(rows.schema, table.stored_schema)
     if not table.is_filtered:
         return rows
@@ -84,7 +84,7 @@ def insertable(table: OpenTable, rows: Batches) -> Batches:
     key = primary_key(table.stored_schema)
 
     def batches() -> Iterator[pa.RecordBatch]:
-        # Each check costs a few milliseconds however small the batch, so small ones wait for others.
+        # Each check costs a few milliseconds however small the batch, so small batches are checked together.
         waiting, size, keys = [], 0, []
         for batch in rows:
             waiting.append(batch.select(tested))
@@ -113,7 +113,7 @@ def _columns_in(row_filter: str, schema: pa.Schema) -> list[str]:
 
 
 def _all_pass(rows: pa.Table, schema: pa.Schema, row_filter: str) -> bool:
-    """The columns of ``schema`` that the rows lack count as null. A row on which the filter fails does not pass."""
+    """Whether every row passes the filter. Absent columns count as null, and an evaluation error counts as failing."""
     if not (count := len(rows)):
         return True
     tested = pa.table({"": pa.nulls(count)}).select([])
@@ -133,7 +133,7 @@ def check_inside_filter(table: OpenTable, rows: pa.Table) -> None:
 
 
 def check_no_hidden_keys(table: OpenTable, rows: pa.Table) -> None:
-    """Lance does not enforce primary keys, and a second row under a hidden row's key could take its place."""
+    """Refuse a hidden row's primary key. Lance does not enforce keys, so the new row could displace the hidden one."""
     key = primary_key(table.stored_schema)
     if not (table.is_filtered and key and len(rows)):
         return
@@ -151,7 +151,7 @@ def check_unmasked(table: OpenTable, names: Sequence[str]) -> None:
 
 
 def inside_filter(caller: Caller, ref: TableRef, decision: Decision, rows: Batches) -> Iterator[pa.RecordBatch]:
-    """The rows of a table that is being created, and so has no handle yet."""
+    """Yield the rows of a new table, which has no handle yet. Refuses any row outside the decision's row filter."""
     row_filter = rules.row_filter_for(decision, rows.schema)
     for batch in rows:
         if row_filter is not None and not _all_pass(pa.table(batch), rows.schema, row_filter):
@@ -160,7 +160,7 @@ def inside_filter(caller: Caller, ref: TableRef, decision: Decision, rows: Batch
 
 
 def check_upsert(table: OpenTable, rows: pa.Table) -> None:
-    """Whole rows that go to the MemWAL pass what they would in a merge, against the base and the fresh rows."""
+    """Apply a merge's checks to whole rows bound for the MemWAL, against both the base table and its fresh rows."""
     check_inside_filter(table, rows)
     check_no_hidden_keys(table, rows)
     if table.masks and len(merges.matches(table._snapshot, rows.select(primary_key(table.stored_schema)))):
@@ -168,6 +168,6 @@ def check_upsert(table: OpenTable, rows: pa.Table) -> None:
 
 
 def keys_are_new(table: OpenTable, keys: pa.Table) -> pa.Array:
-    """For each primary key, whether an insert would take it. It tells no more than trying that insert would."""
+    """For each primary key, whether an insert would accept it. This reveals no more than trying the insert would."""
     table.expect(Action.INSERT)
     return unique_keys.are_new(table._snapshot, keys)

@@ -37,8 +37,8 @@ def bind(masks: Mapping[str, Mask], schema: pa.Schema) -> dict[Path, Mask]:
 
 
 def _paths(fields: Iterable[pa.Field], outer: Path, prefix: str) -> Iterable[tuple[Path, str]]:
-    """Each field's path and dotted name. What lies inside a list or a blob cannot be masked alone, and so stands
-    for the whole of it."""
+    """Yield each field's path and dotted name. A field inside a list or a blob cannot be masked alone, so it gets the
+    path of the whole list or blob."""
     for field in fields:
         path, dotted = (*outer, field.name), prefix + field.name.casefold()
         yield path, dotted
@@ -48,12 +48,12 @@ def _paths(fields: Iterable[pa.Field], outer: Path, prefix: str) -> Iterable[tup
             yield from _paths(children, path, f"{dotted}.")
         else:
             inner = [name for _, name in _paths(children, (), "")]
-            inner += [name.partition(".")[2] for name in inner]  # the item of a list may be left out
+            inner += [name.partition(".")[2] for name in inner]  # a name may omit the list's item field
             yield from ((path, f"{dotted}.{name}") for name in inner if name)
 
 
 def masked_field(field: pa.Field, masks: Mapping[Path, Mask], path: Path) -> pa.Field:
-    """A masked field may hold nulls, whatever the table says."""
+    """Return the field as the caller sees it: whatever is masked becomes nullable, even if it is stored as NOT NULL."""
     if path in masks:
         return field.with_nullable(True)
     if not _reaches_inside(masks, path):

@@ -33,7 +33,7 @@ Reference = TypeVar("Reference", Tag, Branch)
 
 
 def look_up(ref: TableRef) -> tuple[Table, int]:
-    """The record of the table with this name, and main's version. It decides nothing, so decide first."""
+    """Return the named table's record and main's latest version. It checks no permission, so check that first."""
     record, snapshot = tables._locate(ref, LATEST)
     return record, snapshot.version
 
@@ -51,7 +51,7 @@ def branches(table: OpenTable) -> dict[str, Branch]:
 
 
 def _without_sizes(table: OpenTable, found: dict[str, Reference]) -> dict[str, Reference]:
-    """A manifest's size tells how many fragments there are, hidden ones too."""
+    """Zero the manifest sizes for a filtered caller, since they reveal the number of fragments, hidden ones too."""
     return {name: replace(each, manifest_size=0) for name, each in found.items()} if table.is_filtered else found
 
 
@@ -99,7 +99,7 @@ def summary(table: OpenTable) -> Summary:
 
 
 def layout(table: OpenTable) -> layouts.Layout | None:
-    """None unless the caller reads every row, since it counts them all."""
+    """Return the storage layout, or None unless the caller may read every row, since it counts all of them."""
     return None if table.is_filtered or Action.SELECT not in table.actions else layouts.layout(table._snapshot)
 
 
@@ -116,7 +116,7 @@ def storage_version(table: OpenTable) -> str:
 
 
 def column_layout(table: OpenTable) -> object:
-    """Data files that were written for a version fit any other for which this is equal."""
+    """A value to compare: data files written for one version fit any other version for which it is equal."""
     return copies.layout(table._snapshot)
 
 
@@ -124,7 +124,7 @@ def column_layout(table: OpenTable) -> object:
 
 
 def indexes(table: OpenTable) -> list[engine_indexes.Index]:
-    """Those on unmasked columns, in order of name."""
+    """The indexes on unmasked columns, in order of name."""
     masked = set(table.schema.names) - set(table.clear_schema.names)
     found = [
         index
@@ -158,7 +158,7 @@ def write_spec(table: OpenTable) -> WriteSpec | None:
 
 
 def main_has_write_spec(table: OpenTable) -> bool:
-    """At its latest version, wherever the handle is."""
+    """Whether main's latest version has a write spec, whichever version or branch the handle is on."""
     return snapshots.unchecked(table.record, LATEST).memwal is not None
 
 
@@ -206,5 +206,5 @@ def next_row_id(table: OpenTable) -> int:
 
 
 def scripts_for_planning(table: OpenTable, column: str) -> tuple[float, bool]:
-    """Of a sample of an unmasked column: the fraction that holds Korean, and whether any is Chinese or Japanese."""
+    """Sample an unmasked column. Returns the fraction that has Korean text, and whether any has Chinese or Japanese."""
     return engine_indexes.scripts_in(table._snapshot, table.clear_field(column).name)

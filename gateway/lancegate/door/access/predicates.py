@@ -27,7 +27,7 @@ _PASSES = "passes"
 
 
 class _Checked(str):
-    """An expression that names no masked column. A governed read takes no other."""
+    """An expression that was checked to name no masked column. Governed reads accept no other expression."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _within_row_filter(table: OpenTable, asked: Rows) -> Rows:
 
 
 def _asked_rows(table: OpenTable, where: str | None, at_most: int | None = None, deadline: float | None = None) -> Rows:
-    """Those that pass ``where``, which may include hidden rows."""
+    """Select the rows that pass ``where``. The result may include hidden rows, so apply the row filter to it."""
     if where is None:
         return Rows()
     predicate = check_filter(table, where)
@@ -94,8 +94,11 @@ def _asked_rows(table: OpenTable, where: str | None, at_most: int | None = None,
 
 
 def _passing_row_ids(table: OpenTable, predicate: Predicate) -> Iterator[pa.Array]:
-    """Lance evaluates every part of a filter on hidden rows too, where a failing cast or division would give their
-    values away. A projection only runs on rows that passed the filter, so the predicate goes there."""
+    """Yield the ids of the visible rows that pass the predicate, by evaluating it as a projection.
+
+    Lance evaluates every part of a filter on hidden rows too, where a failing cast or division would give their values
+    away. A projection only runs on rows that passed the row filter.
+    """
     columns = {_PASSES: predicate.text}
     with hiding_row_values(table):
         for batch in scans.read(table._snapshot, Rows(table._rules.row_filter), columns, with_row_id=True):
@@ -104,7 +107,7 @@ def _passing_row_ids(table: OpenTable, predicate: Predicate) -> Iterator[pa.Arra
 
 @contextmanager
 def hiding_row_values(table: OpenTable) -> Iterator[None]:
-    """A row filter can itself fail on a row, and Lance's message would quote a value that the caller may not see."""
+    """Replace evaluation errors for a filtered caller: the row filter itself may fail, and Lance quotes the value."""
     try:
         yield
     except EvaluationFailed:
@@ -134,7 +137,7 @@ def _checked_tokens(table: OpenTable, text: str) -> list[Token]:
 
 
 def _plan(table: OpenTable, tokens: list[Token], plan: Callable[[pa.Schema], Planned]) -> Planned:
-    """Lance's own planner, given only the unmasked columns, is what keeps every spelling of a masked one out."""
+    """Run Lance's planner on the unmasked columns only, so that no spelling of a masked column can resolve."""
     try:
         return plan(table.clear_schema)
     except ColumnNotFound:

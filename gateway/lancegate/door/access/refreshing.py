@@ -13,10 +13,10 @@ ALLOWED_BY = (Action.MAINTAIN, Action.CREATE_TABLE)
 
 
 def open_to_refresh(caller: Caller, ref: TableRef) -> OpenTable:
-    """For a caller who may make or maintain the view, and read all of every table in it.
+    """Open a materialized view for a caller who may create or maintain it, and may read all of every source table.
 
-    They could work out each of its rows, so the handle reads and writes all of them. Only rows that the view's own
-    query gave may be written through it.
+    Such a caller could compute every row of the view, so the handle reads and writes all of them. Only rows that the
+    view's own query gave may be written through it.
     """
     action = next((each for each in ALLOWED_BY if decisions.may(caller, each, ref)), Action.MAINTAIN)
     table = open_table(caller, ref, action, detail="refresh")

@@ -87,14 +87,14 @@ def row_filter_for(decision: Decision, schema: pa.Schema) -> str | None:
 
 
 def _planned(schema: pa.Schema, row_filter: str) -> str | None:
-    """None if it cannot be evaluated on these columns."""
+    """Return the row filter as Lance plans it, or None if it cannot be evaluated on these columns."""
     with suppress(InvalidInput):
         return filters.planned_filter(schema, list(scan(row_filter)))
     return None
 
 
 def _as_named_in(view: lineage.View, decision: Decision, record: Table) -> Decision:
-    """Masks go by every name that their columns may have. A filter that would test other columns admits nothing."""
+    """Extend masks to every name their columns may have. A filter whose names now mean other columns admits no row."""
     misleading = {name for statement in decision.statements for name in view.misleading_names(statement)}
     row_filters = tuple(
         tuple(text for text in group if not (misleading and lineage.names_in(text, misleading)))
@@ -106,6 +106,6 @@ def _as_named_in(view: lineage.View, decision: Decision, record: Table) -> Decis
 
 
 def digest(decision: Decision) -> str:
-    """Equal for decisions with the same row filters and masks."""
+    """A hash that is equal for decisions with the same row filters and masks."""
     rules = sorted(map(sorted, decision.row_filters)), sorted(decision.masks.items())
     return hashlib.sha256(repr(rules).encode()).hexdigest()

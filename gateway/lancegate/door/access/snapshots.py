@@ -24,20 +24,20 @@ caches.holds_values(_open_snapshots.cache_clear)
 
 
 def snapshot_of(record: Table, at: At) -> Snapshot:
-    """Each version has a manifest of its own, so each is checked for itself."""
+    """Open a version and check its base paths. Each version has its own manifest, so each needs the check."""
     check_bases(record, snapshot := unchecked(record, at))
     return snapshot
 
 
 def unchecked(record: Table, at: At) -> Snapshot:
-    """Only to read the manifest: the data files that it names may be another table's."""
+    """Open a version without ``check_bases``. Read only its manifest: the data files may be another table's."""
     caches.notice(record.id, record.erased_at)
     caches.note_opened(record.id)
     return _open_snapshots().get(stores.location_of(record), at)
 
 
 def check_bases(record: Table, snapshot: Snapshot) -> None:
-    """Keeps a manifest that a client wrote from turning the catalog's keys on other tables' files.
+    """Refuse a manifest, perhaps written by a client, that would use the catalog's keys to read other tables' files.
 
     That matters only where credentials are vended. Elsewhere, whoever writes to storage has keys of their own.
     """
@@ -47,7 +47,8 @@ def check_bases(record: Table, snapshot: Snapshot) -> None:
 
 
 def check_places(record: Table, places: Sequence[str | None], former: Sequence[str] = ()) -> None:
-    """``former`` are the folders that it, and the tables that it was cloned from, had before they were dropped."""
+    """Refuse paths outside the table, its clone sources and the catalog's external bases, if credentials are vended.
+    ``former`` are the folders that the table and its sources had before they were dropped."""
     own = [record.uri, *former, *record.catalog.external_bases]
     if "s3.roleArn" in record.catalog.options and (outside := [each for each in places if not _is_under(each, own)]):
         sources = [source.uri for source in Table.objects.filter(clones__table=record).select_related("catalog")]

@@ -34,7 +34,7 @@ class _WriteLock:
 
 @dataclass(frozen=True, eq=False)
 class OpenTable:
-    """Proof that a caller may take these actions on one version of a table. Its private parts are the kernel's."""
+    """A handle: proof that a caller may take these actions on one table version. Its private fields are kernel-only."""
 
     caller: Caller
     ref: TableRef
@@ -43,9 +43,9 @@ class OpenTable:
     _decision: Decision
     _snapshot: Snapshot
     _stamp: changes.Stamp
-    _write_lock: _WriteLock | None  # of the change that this handle was given to
+    _write_lock: _WriteLock | None  # set on the handles that ``commits.write_lock`` yields
     _maker: InitVar[object]
-    is_for_refresh: bool = False  # of a materialized view, which nothing else may write
+    is_for_refresh: bool = False  # the handle refreshes a materialized view, which nothing else may write
     _present: "OpenTable | None" = None  # if set, a blob is served only if that newer handle still has it
 
     def __post_init__(self, maker: object) -> None:
@@ -66,7 +66,7 @@ class OpenTable:
 
     @property
     def schema(self) -> pa.Schema:
-        """As the caller sees it, where a masked field may hold nulls."""
+        """The schema as the caller sees it, in which masked fields are nullable."""
         return self._rules.schema
 
     @property
@@ -75,7 +75,7 @@ class OpenTable:
 
     @property
     def clear_schema(self) -> pa.Schema:
-        """Only the columns with no mask on or inside them."""
+        """The schema of only those columns that have no mask on or inside them."""
         return self._rules.clear_schema
 
     @property
@@ -84,12 +84,12 @@ class OpenTable:
 
     @property
     def version_mark(self) -> object:
-        """Tells this version from one with the same number, of a table or a branch that was made again."""
+        """Distinguishes this version from one with the same number in a table or branch that was recreated."""
         return self._snapshot.manifests
 
     @property
     def has_write_spec(self) -> bool:
-        """Whether this handle may show fresh rows, which one that is pinned to its version would not."""
+        """Whether an LSM write spec applies, so that reads may include fresh rows. False if the version is pinned."""
         return self._snapshot.memwal is not None
 
     def has_fresh_rows(self) -> bool:
@@ -110,7 +110,7 @@ class OpenTable:
 
     @property
     def reads_history(self) -> bool:
-        """False for a caller who is kept to each branch's latest version."""
+        """False if the caller may read only the latest version of each branch."""
         return not self._decision.hides_history
 
     @property
@@ -120,7 +120,7 @@ class OpenTable:
 
     @property
     def rows_key(self) -> Hashable:
-        """For caches: equal for handles that see the same rows, if those are steady. It ignores masks."""
+        """A cache key, equal for handles that see the same rows if ``has_steady_rows`` is true. It ignores masks."""
         return self._snapshot.serial, self._rules.row_filter, self._present and self._present.rows_key
 
     @property
@@ -146,20 +146,21 @@ class OpenTable:
         return self.schema.field(name)
 
     def clear_field(self, name: str) -> pa.Field:
-        """A column that the caller may search, sort or look rows up by."""
+        """Return the column's field, or refuse if it is masked. Searches, sorts and key lookups need it unmasked."""
         field = self.field(name)
         if name not in self._rules.clear_names:
             self.refuse(f"The column {name!r} is masked.")
         return field
 
     def expect(self, *actions: Action) -> None:
-        """Each door function starts with this, so that a handle opened for one action cannot serve another."""
+        """Refuse unless opened for these actions. Door functions call it first, so a handle serves no other action."""
         for action in actions:
             if action not in self.actions:
                 self.refuse(f"The table was not opened for {action}.")
 
     def expect_unrestricted(self, *actions: Action) -> None:
-        """For what would destroy hidden rows or get round a mask. It decides anew, however the handle was opened."""
+        """Refuse a restricted caller, for operations that would destroy hidden rows or bypass a mask. The policies are
+        evaluated again, however the handle was opened."""
         self.expect(*actions)
         for action in actions:
             if not (decision := decisions.evaluate(self.caller, action, self.ref, unrestricted=True)).allowed:
@@ -177,7 +178,7 @@ class OpenTable:
         return log.Entry(self.caller, action, True, str(self.ref), self.id, self.version, self.branch, detail, result)
 
     def latest(self) -> "OpenTable":
-        """The same rights on what the handle's point in history now holds."""
+        """Reopen the handle's branch, tag or version as it is now, with the same rights."""
         record, snapshot = _locate(self.ref, self.at)
         if record.id != self.id:
             raise TableNotFound(f"The table {self.ref} was dropped or renamed meanwhile.")
@@ -195,11 +196,11 @@ class OpenTable:
         return self._with(_snapshot=self._snapshot.base)
 
     def for_request(self, request: RequestId) -> "OpenTable":
-        """The same rights, with writes that are made once for this id in place of the caller's own."""
+        """Return a handle with the same rights, whose writes are idempotent under this request id, not the caller's."""
         return self._with(caller=replace(self.caller, request=request))
 
     def _on(self, snapshot: Snapshot, **parts: Any) -> "OpenTable":
-        """Labels are stored before the values that they cover, so they are looked up after the version is."""
+        """Move to a snapshot and reload the labels. They are saved before the values they cover, so none is missed."""
         return self._with(_snapshot=snapshot, _decision=labels.applied(self._decision, self.id), **parts)
 
     def _with(self, **parts: Any) -> "OpenTable":
@@ -210,7 +211,8 @@ class OpenTable:
         return rules.bind(self._decision, self.record, self._snapshot)
 
     def _expect_to_read_everything(self) -> None:
-        """No rule binds a caller who may only write, so a handle that was not opened to select needs a decision."""
+        """Refuse unless the caller may read every row and column. No filter or mask binds a write-only caller, so a
+        handle that was not opened to select needs a separate decision."""
         if self.is_restricted or not (
             Action.SELECT in self.actions or decisions.may(self.caller, Action.SELECT, self.ref, unrestricted=True)
         ):
@@ -227,7 +229,7 @@ def open_table(
     unrestricted: bool = False,
     detail: str = "",
 ) -> OpenTable:
-    """Decide on the name, so that a stranger cannot tell whether the table exists, then open it and record that.
+    """Authorize, open and audit. Authorizing by name first keeps a stranger from learning whether the table exists.
 
     ``also`` and ``unrestricted`` are as for ``decisions.evaluate``. ``detail`` says what the caller is doing.
     """
@@ -248,13 +250,13 @@ def _decide_and_open(
     also: Sequence[Action] = (),
     unrestricted: bool = False,
 ) -> OpenTable:
-    """Only refusals and failures are recorded."""
+    """As ``open_table``, but only refusals and failures are audited."""
     stamp = changes.stamp()
     decision = decisions.check(caller, action, ref, detail, also=also, unrestricted=unrestricted)
     actions = tuple(dict.fromkeys((action, *also)))
     is_kept = _is_kept_from(decision, actions, at)
     try:
-        # The latest version is then opened even if it is named by its number, which would leave out its fresh rows.
+        # A caller without history gets the head even if they give its number, since pinning would omit fresh rows.
         record, snapshot = _locate(ref, At(branch=at.branch) if is_kept else at)
     except LancegateError as error:
         entry = decisions.entry(caller, action, True, ref, f"{detail} {error.message}".strip())
@@ -263,7 +265,7 @@ def _decide_and_open(
     if record.catalog.read_only and any(each not in _LEAVE_STORAGE_ALONE for each in actions):
         decisions.refuse(caller, action, ref, f"The catalog {ref.catalog!r} is read-only.", detail)
     table = OpenTable(caller, ref, actions, record, labels.applied(decision, record.id), snapshot, stamp, None, _KERNEL)
-    if unrestricted and table.is_restricted:  # it has been labelled since the decision
+    if unrestricted and table.is_restricted:  # a column was labelled after the decision was made
         table.refuse(decisions.NEEDS_ALL)
     if is_kept and at.version != snapshot.version:
         table.expect_history()
@@ -271,7 +273,7 @@ def _decide_and_open(
 
 
 def _is_kept_from(decision: Decision, actions: tuple[Action, ...], at: At) -> bool:
-    """Whether a caller who may not read history asks for a past version. Upkeep may, as it shows no value."""
+    """Whether a caller who may not read history names a version or tag. Upkeep is exempt, as it shows no values."""
     return decision.hides_history and at.is_pinned and actions != (Action.MAINTAIN,)
 
 

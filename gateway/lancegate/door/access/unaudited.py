@@ -7,15 +7,15 @@ from lancegate.door.access import decisions, snapshots, tables
 
 
 def open_table(caller: Caller, ref: TableRef, action: Action, at: At = LATEST, *, detail: str = "") -> tables.OpenTable:
-    """The decision is made, and a refusal recorded. Whoever calls this records each access before any row leaves."""
+    """Authorize and open, auditing only refusals and failures. Audit each access yourself before returning any row."""
     return tables._decide_and_open(caller, ref, action, at, detail=detail)
 
 
 def open_for_row_ids(caller: Caller, ref: TableRef, at: At, *, detail: str) -> tables.OpenTable:
-    """For blobs that are named by row ids, which hold only in the version that a query read.
+    """Open a table to fetch blobs by row id. Row ids are valid only in the version that the query read.
 
-    If that is past by now, and the caller may not read history, the handle serves ``governed_blobs.BlobsByKey`` alone.
-    That gives only the blobs which the latest version has too.
+    If that version is no longer the latest and the caller may not read history, the handle works only with
+    ``governed_blobs.BlobsByKey``, which returns only the blobs that the latest version also has.
     """
     if at.version is None or not decisions.evaluate(caller, Action.SELECT, ref).hides_history:
         return open_table(caller, ref, Action.SELECT, at, detail=detail)

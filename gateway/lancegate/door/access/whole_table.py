@@ -1,4 +1,4 @@
-"""The second way to data: the engine's snapshot, with no row filter and no mask."""
+"""The second way to reach data: the engine's snapshot, with no row filter and no mask."""
 
 from lancegate.core.actions import Action
 from lancegate.core.names import At
@@ -8,19 +8,19 @@ from lancegate.engine.snapshots import Snapshot
 
 
 def snapshot(table: OpenTable) -> Snapshot:
-    """For a caller who may read every row and column anyway."""
+    """Return the raw snapshot. Refuses unless the caller may read every row and column anyway."""
     table._expect_to_read_everything()
     return table._snapshot
 
 
 def merge_base(table: OpenTable, at: At) -> Snapshot:
-    """An earlier version that a publish compares with, even for a caller who may not read history. Show none of it."""
+    """Open an earlier version for a publish to compare with. History is not checked, so show the caller none of it."""
     table._expect_to_read_everything()
     return snapshots.snapshot_of(table.record, at)
 
 
 def for_upkeep(table: OpenTable) -> Snapshot:
-    """Also for a handle opened for ``table:Maintain``, whose caller may be restricted or may read nothing.
+    """As ``snapshot``, but also allows a ``table:Maintain`` handle, whose caller may be restricted or read nothing.
 
     Indexes, compaction, vacuum and checkpoints must cover hidden rows too. No value may reach the caller.
     """

@@ -26,12 +26,13 @@ logger = logging.getLogger(__name__)
 
 Data = dict[str, str | int | None]
 
-_NAME_THEIR_AUTHOR = ("rows", "replace", "publish")  # Lance takes no properties for the other changes
+# Only these commits record an author: Lance takes no properties for others.
+_NAME_THEIR_AUTHOR = ("rows", "replace", "publish")
 
 
 @contextmanager
 def announcing(record: Table, event: Event, version: int, /, **data: str | int | None) -> Iterator[None]:
-    """Around a change to this version of the table. A commit's event gets its ``version`` afterwards."""
+    """Wrap a change to this version of the table, and emit the event if it happened. Commit events gain ``version``."""
     if not events.is_wanted(event, record.ref):
         yield
         return
@@ -50,7 +51,7 @@ def of_change(table: OpenTable, change: str) -> AbstractContextManager[None]:
 
 
 def recover_all() -> None:
-    """A table whose lock is held has a live writer, and is left to it."""
+    """Resolve every pending event. A table whose lock is held is skipped, since its live writer will do that."""
     for table_id in set(PendingEvent.objects.values_list("table_id", flat=True)):
         with suppress(LancegateError), locks.hold(f"table {table_id}", 0):
             if record := Table.objects.filter(id=table_id, full_name__isnull=False).first():
@@ -91,6 +92,6 @@ def _commit(pending: PendingEvent, record: Table) -> Data | None:
         landed = transactions.find(
             snapshot, pending.version_before, lambda noted: noted.get(transactions.AUTHOR) == data["user"], newest=True
         )
-    except transactions.Undecided:  # an event too many does less harm than a lost one
+    except transactions.Undecided:  # a spurious event does less harm than a lost one
         return {"version": snapshot.version, **data}
     return {"version": landed.version, **data} if landed else None

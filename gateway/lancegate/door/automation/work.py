@@ -16,7 +16,7 @@ from lancegate.engine.format import leftovers
 from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 
-Plan = dict[str, Any]  # as JSON, like all that passes between workers
+Plan = dict[str, Any]  # must be JSON, like everything that passes between workers
 
 
 class Piece(NamedTuple):
@@ -34,13 +34,13 @@ class Output(TypedDict):
 
 class Partitions(Protocol):
     def resume(self) -> Plan | None:
-        """The plan of the split that an earlier attempt left unfinished. Its partitions go on, and can be gathered."""
+        """Return the plan of a split that an earlier attempt left unfinished. Its partitions can still be gathered."""
 
     def split(self, plan: Plan, pieces: Sequence[Piece], into: OpenTable | None, *, is_filtered: bool) -> None:
         """Offer one partition for each piece. ``into`` is where they write, unless that table is yet to be made."""
 
     def gather(self, stage: str, start: float, end: float) -> list[Output]:
-        """Work until every partition is done. The outputs are in order, and their files are the caller's."""
+        """Work until every partition is done. Returns the outputs in order; the caller then owns their files."""
 
 
 class Work(Protocol):
@@ -76,20 +76,21 @@ def not_split(work: Work, reason: str) -> None:
 
 
 def grouped(pieces: Sequence[Piece], at_most: int | None = None) -> list[Piece]:
-    """Join neighbours into pieces of about a partition's size. The input of each is the list of theirs."""
+    """Merge adjacent pieces into groups of about one partition's size. A group's input lists its pieces' inputs."""
     total = sum(piece.rows for piece in pieces) or 1
     count = min(math.ceil(total / max(settings.SPLIT_SHARE_ROWS, 1)), settings.SPLIT_MAX_SHARES, at_most or total)
     groups: dict[int, list[Piece]] = {}
     number = 0
     for piece, end in zip(pieces, itertools.accumulate(piece.rows for piece in pieces), strict=True):
         if piece.rows or not groups:  # an empty piece joins its neighbour
-            number = (2 * end - piece.rows) * max(count, 1) // (2 * total)  # where its middle lies
+            # The group that contains the piece's midpoint.
+            number = (2 * end - piece.rows) * max(count, 1) // (2 * total)
         groups.setdefault(number, []).append(piece)
     return [Piece(sum(each.rows for each in group), [each.input for each in group]) for group in groups.values()]
 
 
 def by_fragments(table: OpenTable, at_most: int | None = None) -> list[Piece]:
-    """The input of each piece is a list of fragments' ids."""
+    """Split the table into pieces, each with a list of fragment ids as its input."""
     return grouped(
         [Piece(rows, number) for number, rows in metadata.fragment_rows_for_planning(table).items()], at_most
     )
@@ -101,7 +102,7 @@ def as_of(table: OpenTable, version: int) -> Snapshot:
 
 
 def discard(table_id: UUID | None, branch: str | None, outputs: Iterable[Output]) -> None:
-    """Only when it is certain that no commit refers to them."""
+    """Delete the outputs' data files and index segments. Call it only when no commit can refer to them."""
     record = table_id and Table.objects.filter(id=table_id).first()
     if not record:
         return

@@ -14,10 +14,10 @@ from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Reader, Sour
 
 logger = logging.getLogger(__name__)
 
-# Up to this size the ETag is a digest of the bytes. Above it, reading them all would cost too much, and it names
-# their place in a file that never changes.
+# Up to this size the ETag is a digest of the bytes. Reading a larger blob would cost too much, so its ETag is a digest
+# of its position in an immutable file.
 DIGEST_LIMIT = 2**20
-HELD_BYTES = 64 * 2**20  # of the blobs that were read last for their digests, so that they need not be read again
+HELD_BYTES = 64 * 2**20  # size of the cache of blobs recently read for their digests, which saves a second read
 _LEAST_WEIGHT = 1000
 
 
@@ -27,7 +27,7 @@ class Blob:
     etag: str
     media_type: str
     _source: Source
-    held: bytes | None = None  # all of its bytes, for a while
+    held: bytes | None = None  # the blob's bytes, until they are evicted from that cache
 
     @property
     def opens_at_once(self) -> bool:

@@ -27,8 +27,8 @@ from lancegate.records.catalog.models import Table
 logger = logging.getLogger(__name__)
 
 TIDY_SECONDS = 5
-READ_THROUGH_SHARE = 0.01  # of a table's rows
-# After a power cut, some file systems keep a file's length and not its bytes. So no block outlasts a boot.
+READ_THROUGH_SHARE = 0.01  # a table seems to be read in full once this share of its rows has been requested
+# After a power cut, some file systems keep a file's length but not its bytes, so the cache is keyed by boot id.
 _BOOT = "".join(file.read_text()[:8] for file in Path("/proc/sys/kernel/random").glob("boot_id"))
 
 _cache = BlockCache(settings.HOME / "blob-cache", settings.S3_CACHE_BYTES)
@@ -38,7 +38,7 @@ _lock = threading.Lock()
 
 
 def start() -> None:
-    """For a process that stays. No other adds to the cache, since nothing might be left to empty it."""
+    """Enable the cache and its cleanup thread. Only long-lived processes do, as others might never evict anything."""
     global _is_used
     _is_used = settings.S3_CACHE_BYTES > 0
     threading.Thread(target=_keep_tidy, name="blob cache", daemon=True).start()
@@ -52,9 +52,10 @@ def read_through(record: Table, snapshot: Snapshot, source: Source | None) -> So
 
 
 def _block_for(size: int, table: str, rows: int) -> int | None:
-    """A small blob's neighbours come with it, if the cache could hold a blob of that size for every row.
+    """Choose the block size to fetch and cache around a blob, or None to fetch only the blob.
 
-    A large block costs several times what the blob alone does, so it waits until the table seems to be read through.
+    A small blob's neighbours are fetched with it if the cache could hold a blob of that size for every row. A large
+    block costs several times as much as the blob alone, so it is used only once the table seems to be read in full.
     """
     if size > BLOCK:
         return BLOCK

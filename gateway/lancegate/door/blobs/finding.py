@@ -45,7 +45,7 @@ Found = Blob | None  # None is a null cell
 
 class _Known(NamedTuple):
     found: Found
-    name: log.BlobKey | None = None  # as the audit log has it
+    name: log.BlobKey | None = None  # the blob's name in the audit log
 
 
 def _weight(known: _Known) -> int:
@@ -58,12 +58,12 @@ caches.holds_values_in(_known, _lock)
 
 
 def asking_for(ref: TableRef, column: str, key_column: str, wanted: Iterable[str]) -> AbstractContextManager[None]:
-    """Around the opening of a column, so that the record of a refusal names the blobs that were asked for."""
+    """Wrap the opening of a column in this, so that a refusal's audit record names the requested blobs."""
     return log.asking_for(str(ref), [log.BlobKey(column, key_column, key) for key in wanted])
 
 
 class BlobColumn:
-    """One caller's way to the blobs of one column. Every key that is asked for is audited before it is answered."""
+    """One caller's access to the blobs of one column. Every requested key is audited before it is answered."""
 
     def __init__(self, caller: Caller, ref: TableRef, at: At, column: str, key_column: str) -> None:
         self.table = table = (
@@ -74,7 +74,7 @@ class BlobColumn:
         if not holds_bytes(field := _field_at(table, split_path(column, table.schema.names))):
             raise InvalidInput(f"The column {column!r} holds {type_name(field)}, not blobs.", field="column")
         self._key = key_field(table, key_column)
-        # A row id means nothing to whoever reads the log, and passes to another row.
+        # The log names a row by its key, since a row id means nothing to a reader and can be reused for another row.
         named_by = naming_field(table.schema) if key_column == scans.ROW_ID else None
         self._named_by = named_by if named_by is not None and named_by.name not in table.masks else self._key
         self._column = column
@@ -83,7 +83,7 @@ class BlobColumn:
         self._entry = table.audit_entry(Action.SELECT, "")
 
     def remembered(self, key: str) -> Blob | None:
-        """The blob, if it can be given without waiting: its place is known and this read is already on record."""
+        """Return the blob without blocking if it is cached and this read joins an existing audit record, else None."""
         with _lock:
             known = _known.get((self._scope, key))
         if known is None or known.found is None or known.name is None:
@@ -91,7 +91,7 @@ class BlobColumn:
         return known.found if log.fold_into_record(self._entry.naming(known.name, AuditResult.SERVED)) else None
 
     def find(self, wanted: Sequence[str]) -> dict[str, Found | LancegateError]:
-        """Look many keys up with one scan, and record them in one commit. A key that fails spoils no other."""
+        """Look up many keys with one scan and audit them in one commit. One key's failure does not affect the rest."""
         with _lock:
             known = {key: _known[self._scope, key] for key in wanted if (self._scope, key) in _known}
         results: dict[str, Found | LancegateError] = {key: each.found for key, each in known.items()}
@@ -107,7 +107,7 @@ class BlobColumn:
         return results
 
     def _look_up(self, wanted: set[str], names: dict[str, log.BlobKey]) -> dict[str, Found | LancegateError]:
-        """It also corrects ``names``, so that a blob has one name in the log however it was asked for."""
+        """Find uncached blobs, and update ``names`` so that each has one name in the log however it was requested."""
         results: dict[str, Found | LancegateError] = {}
         values: dict[str, Hashable] = {}
         for key in wanted:
@@ -140,7 +140,7 @@ class BlobColumn:
         return found
 
     def note_unsent(self, key: str) -> None:
-        """The blob was found, and then its reply was an error."""
+        """Correct the audit log for a blob that was found and logged as served, but whose reply then failed."""
         with _lock:
             known = _known.get((self._scope, key))
         name = (known and known.name) or log.BlobKey(self._column, self._key.name, key)
@@ -194,7 +194,7 @@ def _or_error(work: Callable[..., Result], *arguments: object) -> Result | Lance
 
 
 def _described(source: Source) -> Blob:
-    """What is known of bytes that never change outlives the version in which they were found."""
+    """Describe a blob. Descriptions of immutable bytes are cached by source, so later versions reuse them."""
     if not descriptions.never_changes(source):
         return descriptions.describe(source)
     with _lock:

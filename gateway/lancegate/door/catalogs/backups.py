@@ -1,6 +1,6 @@
-"""Copies whole tables out and back in, for the operator of the server's own machine, who has its secret key anyway.
+"""Backs up and restores whole tables. It checks no permission: the machine's operator has the secret key anyway.
 
-A backup is also made just before an upgrade, so only those columns are asked for that every release's database has.
+A backup is also made just before an upgrade, so queries select only the columns that every release's database has.
 """
 
 import os
@@ -39,13 +39,13 @@ Kept = TypeVar("Kept")
 Contents = Mapping[str, Callable[[], Iterable[bytes]]]  # by path, a way to read each of a table's files
 
 _TRIES = 4
-_UNFINISHED = "_restoring"  # a file in a table's folder until all the others are there
+_UNFINISHED = "_restoring"  # a marker file that stays in a table's folder until its restore is complete
 _LOCK_WAIT_SECONDS = 3600  # a vacuum of a large table takes long
 
 
 @dataclass(frozen=True)
 class Source:
-    """A table as the database had it. LanceDB's own list of a root's tables is one too, with no name."""
+    """A table as the database recorded it. LanceDB's own list of a root's tables is also one, with no name."""
 
     id: str
     catalog: str
@@ -62,7 +62,7 @@ def _catalogs() -> dict[str, Catalog]:
 
 
 def adopt_new_tables() -> None:
-    """Those that other programs wrote while no server was looking."""
+    """Register the tables that other programs wrote to local catalogs while no server was running."""
     for catalog in Catalog.objects.all():
         if not catalog.is_on_s3:
             locating.find_new(catalog)
@@ -99,7 +99,7 @@ def copy_out(source: Source, keep: Callable[[TableFile, Iterator[bytes], int], K
     kept: dict[tuple[str, str], Kept] = {}
     for tries_left in reversed(range(_TRIES)):
         with locks.hold(f"vacuum {source.id}", _LOCK_WAIT_SECONDS):
-            pass  # wait for one that is under way, without holding up writers meanwhile
+            pass  # wait for a running vacuum to end, without blocking writers meanwhile
         with ExitStack() as writing, ExitStack() as deleting, suppress(Vanished):
             writing.enter_context(locks.hold(f"table {source.id}", _LOCK_WAIT_SECONDS))
             deleting.enter_context(locks.hold(f"vacuum {source.id}", _LOCK_WAIT_SECONDS))
@@ -117,7 +117,7 @@ def copy_out(source: Source, keep: Callable[[TableFile, Iterator[bytes], int], K
                     try:
                         kept[file.path, file.facts.mark] = keep(file, table_files.pieces(files, file), size)
                     except Vanished:
-                        # Under the locks, only the files of a write that was given up can go.
+                        # While the locks are held, only the files of an abandoned write can vanish.
                         is_complete &= not tries_left and not version_of(file.path)
             if is_complete and (not tries_left or _where_now(source) == location):
                 return [kept[key] for file in listed if (key := (file.path, file.facts.mark)) in kept]
@@ -140,7 +140,7 @@ def _where_now(source: Source) -> Location | None:
 
 
 def copy_in(source: Source, files: Contents, old_home: str, labels: label_backups.Packed) -> str | None:
-    """Put the table back under its name. If it or another of that name is there, give that one's name instead."""
+    """Restore a table and return None. If it or another table of its name exists, return that one's name instead."""
     if (catalog := _catalogs().get(source.catalog)) is None:
         raise InvalidInput(f"{source} belongs to the catalog {source.catalog!r}. Attach that first.")
     if any(".." in path.split("/") for path in files):
@@ -149,7 +149,7 @@ def copy_in(source: Source, files: Contents, old_home: str, labels: label_backup
 
     def fill(location: Location) -> None:
         paths = sorted(files, key=table_files.restoring_order)
-        if has_versions(location):  # it was cut short among the older versions, which come last
+        if has_versions(location):  # an earlier restore stopped among the older versions, which are written last
             paths = [path for path in paths if version_of(path) and not location.files.facts(path)]
         write(location.files, _UNFINISHED, [])
         for path in paths:
@@ -162,7 +162,7 @@ def copy_in(source: Source, files: Contents, old_home: str, labels: label_backup
         if source.name and not is_known:
             return _copy_in_anew(source, catalog, labels, fill)
         with locks.hold(f"table {source.id}"):
-            # Nothing would ever delete the files of a dropped table that has since left the trash.
+            # Skip a dropped table that has since left the trash, as nothing would ever delete its restored files.
             is_complete = has_versions(root / source.path) and not (root / source.path).files.facts(_UNFINISHED)
             if is_complete or not (is_known or source.path == discovery.MANIFEST):
                 return str(source)
@@ -173,15 +173,15 @@ def copy_in(source: Source, files: Contents, old_home: str, labels: label_backup
 def _copy_in_anew(
     source: Source, catalog: Catalog, labels: label_backups.Packed, fill: Callable[[Location], None]
 ) -> str | None:
-    """Into a database that has moved on since the backup."""
+    """Restore a table that the database no longer has under the name and path in the backup."""
     ref = TableRef.parse(str(source))
     former = Table.objects.filter(id=source.id).select_related("catalog").first()
     if former and former.full_name and has_versions(stores.location_of(former)):
-        return former.full_name  # its rules went with it, and would not cover a copy under its old name
+        return former.full_name  # it was renamed with its rules, which would not cover a copy under the old name
     if locating.exists(ref):
         return str(ref)
     reserving.check_name_free(catalog, ref)
-    # The name comes before the files: discovery would name a renamed table after its folder, where other rules apply.
+    # Reserve the name first, or discovery would name a renamed table after its folder, where other rules apply.
     record = _reserve(source, catalog, ref, labels)
     with locks.hold(f"table {record.id}"), polaris_entries.adding(catalog, ref, record.uri, None):
         fill(stores.location_of(record))
@@ -191,7 +191,7 @@ def _copy_in_anew(
 
 
 def _reserve(source: Source, catalog: Catalog, ref: TableRef, labels: label_backups.Packed) -> Table:
-    """Its old id and its old folder, each unless another table has it."""
+    """Create the row of a table being restored. It gets its old id and old folder, each unless that is taken."""
     with locks.hold(f"folders {catalog.name}"), transaction.atomic():
         former = Table.objects.filter(id=source.id).first()
         if former and former.state == Table.State.DROPPED:
@@ -207,15 +207,15 @@ def _reserve(source: Source, catalog: Catalog, ref: TableRef, labels: label_back
             state=Table.State.MISSING,
         )
         if former and (columns := ColumnHistory.objects.filter(table_id=former.id).first()):
-            columns.table_id = record.id  # masks follow the renames that its versions no longer show
+            columns.table_id = record.id  # so that masks follow renames which its versions no longer show
             columns.save()
-        for each in (labels, label_backups.packed(UUID(source.id))):  # as they were then, and as they are now
+        for each in (labels, label_backups.packed(UUID(source.id))):  # the labels in the backup, and the current ones
             label_backups.unpack(record.id, each)
     return record
 
 
 def write(files: Files, path: str, content: Iterable[bytes]) -> None:
-    """The file appears whole, or not at all."""
+    """Write a file atomically."""
     with ExitStack() as when_written:
         if files.uri("").startswith(addresses.S3):
             draft = Path(when_written.enter_context(tempfile.TemporaryDirectory(dir=settings.SPOOL)), "file")

@@ -8,10 +8,10 @@ from lancegate.records.catalog.models import Catalog, Table
 
 
 def borrowed_roots(catalog: Catalog, uri: str) -> set[str]:
-    """Of the table at this location, which need not have a name yet."""
+    """The roots of other tables whose files the table at ``uri`` reads. That table need not have a name yet."""
     return set(datasets.borrowed_roots(snapshots.unchecked(Table(catalog=catalog, path=uri), LATEST)))
 
 
 def sources_of(record: Table) -> object:
-    """As ``Table.reads_from`` stores them."""
+    """The tables whose files this one reads, in the form that ``Table.reads_from`` stores."""
     return clones.sources_of(snapshots.unchecked(record, LATEST))

@@ -1,4 +1,4 @@
-"""Attaches, changes and detaches catalogs. Nothing is left under a root by any of it."""
+"""Attaches, changes and detaches catalogs. None of these operations leaves a file under a catalog's root."""
 
 import logging
 import os
@@ -43,7 +43,7 @@ def attach(
     read_only: bool = False,
     stable_row_ids: bool = False,
 ) -> Catalog:
-    """Attach an existing root, or with none a new empty one. One that cannot be written is read-only.
+    """Attach an existing root, or a new empty one if ``root`` is None. An unwritable root is attached read-only.
 
     A Polaris catalog's root is its warehouse, where new tables go.
     """
@@ -81,7 +81,7 @@ def _checked_namespace(name: str) -> str:
 
 
 def _choose_root(catalog: Catalog, *, may_use_default_store: bool) -> None:
-    """Where the default catalog is on S3, other machines cannot see this one's home, so the new root goes there too."""
+    """Pick a new catalog's root: on S3 if the default catalog is, since other machines cannot see this one's home."""
     host = Catalog.objects.filter(name=DEFAULT_CATALOG).first()
     if host is None or not (may_use_default_store and host.is_on_s3):
         catalog.stored_root = roots.stored_form(roots.unused_root(catalog.name))
@@ -117,7 +117,7 @@ def _connect(catalog: Catalog, *, write: bool) -> None:
 
 
 def _save(catalog: Catalog, *, is_moved: bool, name: str | None = None) -> set[UUID]:
-    """Save it if none of its places overlaps another's. ``is_moved`` is for a new root or a new endpoint.
+    """Save the catalog unless its locations overlap another's. ``is_moved`` means that its root or endpoint is new.
 
     Returns the ids of the tables that an earlier catalog at this root had.
     """
@@ -149,7 +149,7 @@ def _save(catalog: Catalog, *, is_moved: bool, name: str | None = None) -> set[U
 
 
 def _pass_on_keys(before: Catalog, after: Catalog) -> None:
-    """Catalogs that borrowed the default one's keys get its new ones."""
+    """Give the default catalog's new keys and options to the catalogs that borrowed its old ones."""
     if before.root == after.root and after.is_on_s3:
         for other in Catalog.objects.filter(sealed_secrets=before.sealed_secrets):
             if roots.is_lodger(other, before) and other.options == before.options:
@@ -158,7 +158,7 @@ def _pass_on_keys(before: Catalog, after: Catalog) -> None:
 
 
 def _discover(catalog: Catalog) -> None:
-    """The catalog is saved by now, so a store that fails here only puts its tables off until the next sweep."""
+    """Find a saved catalog's tables. If the store fails, they are left for the next sweep to find."""
     try:
         locating.sweep(catalog)
         trash.adopt(catalog)
@@ -204,7 +204,7 @@ def change(
 
 
 def _rename(catalog: Catalog, name: str) -> None:
-    """Every statement that names the catalog goes with it, wildcards too, so that no deny is left behind."""
+    """Rename the catalog in its tables, webhooks and policy statements, wildcards included, so that no deny is lost."""
     if catalog.name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {catalog.name!r} is the default one and cannot be renamed.", field="name")
     _check_free(name)
@@ -241,7 +241,7 @@ def refresh(caller: Caller, name: str) -> Catalog:
 
 
 def detach(caller: Caller, name: str) -> None:
-    """Its tables and its trash stay where they are, and keep their ids and names for the next catalog there."""
+    """Forget a catalog. Its tables and trash stay, and get their ids and names back if the root is attached again."""
     decisions.require(caller, Action.MANAGE_CATALOGS, detail=f"detach the catalog {name}")
     if name == DEFAULT_CATALOG:
         raise Conflict(f"The catalog {name!r} is the default one and cannot be detached.")
@@ -282,7 +282,7 @@ def _prepare_default(root: str | None, options: Options, move_root: bool) -> Cat
             if catalog.pk and was[0] != catalog.stored_root and not move_root:
                 _check_tables_follow(catalog)
             _save(catalog, is_moved=is_moved)
-        if not catalog.is_on_s3:  # it has no keys for these any more
+        if not catalog.is_on_s3:  # a local catalog has no keys to reach tables on S3
             catalog.tables.filter(path__startswith=addresses.S3).delete()
     if is_moved or not catalog.is_on_s3:
         _discover(catalog)
@@ -290,7 +290,7 @@ def _prepare_default(root: str | None, options: Options, move_root: bool) -> Cat
 
 
 def _check_tables_follow(moved: Catalog) -> None:
-    """A new root is taken unasked only if no table is left behind: there is none, or their folder was moved there."""
+    """Refuse a new root that would leave tables behind. It passes if there are none, or they were moved there."""
     before = registry.get_catalog(moved.name)
     old, new = stores.root_of(before), stores.root_of(moved)
     tables = before.tables.filter(state__in=(Table.State.PRESENT, Table.State.MISSING))

@@ -87,13 +87,13 @@ def dependents(table: OpenTable) -> list[Dependent]:
 
 
 def readers(record: Table) -> list[Dependent]:
-    """The clones that were made or registered here, and those that were learned from their manifests."""
+    """The shallow clones that read this table's files: those made or registered here, and those found in manifests."""
     links = Clone.objects.filter(source_id=record.id).select_related("table__catalog")
     found = [Dependent(link.table, link.branch, link.version) for link in links]
     is_dropped = record.state == Table.State.DROPPED
     uri = (stores.root_of(record.catalog) / (record.dropped.origin if is_dropped else record.path)).uri
     others = Table.objects.filter(reads_from__0__isnull=False).exclude(sources__source_id=record.id)
-    # Another table may lie where a dropped one did, and clones outside the trash are then that one's.
+    # A new table may occupy a dropped one's folder, and clones outside the trash then belong to the new table.
     for other in (others.filter(state=Table.State.DROPPED) if is_dropped else others).select_related("catalog"):
         for root, version in other.reads_from or ():
             if is_within(root, uri) and other != record:
@@ -108,7 +108,7 @@ def _is_alive(clone: Table) -> bool:
 
 
 def discover_clones(catalog: Catalog) -> None:
-    """Before files go: find the clones that other programs and servers have made on this catalog's store."""
+    """Find the clones that other programs and servers have made on this catalog's store. Call before deleting files."""
     for each in Catalog.objects.all():
         if _store_of(each) == _store_of(catalog):
             with suppress(TableUnreadable):
@@ -122,14 +122,14 @@ def _store_of(catalog: Catalog) -> str | None:
 
 
 def learn(record: Table) -> None:
-    """A table's sources are fixed when it is made, so its manifests are read for this only once."""
+    """Fill in ``reads_from`` from the table's manifests. Sources are fixed at creation, so this is done only once."""
     if record.reads_from is None:
         with suppress(TableNotFound, TableUnreadable):
             Table.objects.filter(id=record.id).update(reads_from=bases.sources_of(record))
 
 
 def check_none_depend(record: Table, besides: Collection[UUID] = (), *, for_good: bool = False) -> None:
-    """A clone that is in the trash only keeps its source from being deleted ``for_good``."""
+    """Raise if shallow clones read the table's files. Clones in the trash count only for a purge (``for_good``)."""
     found = [each for each in readers(record) if each.table.id not in besides]
     if names := ", ".join(dict.fromkeys(each.name for each in found if not each.is_dropped)):
         raise Conflict(f"{record} cannot be dropped while shallow clones read its files. Drop {names} first.")

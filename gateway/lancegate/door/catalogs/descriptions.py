@@ -1,4 +1,4 @@
-"""What a client learns when it opens a table: the schema, the version and, for a few, where the files are."""
+"""What a client learns on opening a table: its schema, its version and, if permitted, where its files are."""
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -21,7 +21,7 @@ def may_describe(caller: Caller, ref: TableRef) -> bool:
 
 
 def _describing_action(caller: Caller, ref: TableRef) -> Action:
-    """Somebody who may only write gets the schema too, unless a statement denies them reading."""
+    """Choose the action to open with. A write-only caller gets the schema too, unless a statement denies reading."""
     reading = decisions.evaluate(caller, Action.SELECT, ref)
     others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
     return next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
@@ -37,7 +37,7 @@ def properties(table: OpenTable) -> dict[str, str]:
 
 
 def location(table: OpenTable) -> str | None:
-    """Whoever knows it can read around every rule, so it goes only to those whom no rule binds."""
+    """The table's storage location. It lets a client bypass every rule, so a restricted caller gets None."""
     if not table.sees_locations:
         return None
     decisions.note_read(table.caller, Action.DIRECT_STORAGE, table.ref, "location")

@@ -56,10 +56,10 @@ def create_table(
     declared: pa.Schema | None = None,
     flows: carrying.Flows = (),
 ) -> Created:
-    """Overwriting keeps the table's id and history. ``ingest`` is as for ``incoming.reference_vetter``.
+    """Create a table. Overwriting keeps its id and history. ``ingest`` is as for ``incoming.reference_vetter``.
 
-    ``declared`` is the schema of an empty table whose computed columns have been checked. Rows bring none along.
-    ``flows`` is for rows that come from other tables.
+    ``declared`` is the schema of an empty table whose computed columns have been checked. Such declarations in the
+    schema of ``rows`` are ignored. ``flows`` names the source columns of rows that come from other tables.
     """
     schema = computed.undeclared(widened(rows.schema)) if declared is None else declared
     decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
@@ -116,17 +116,17 @@ def _create_again(
 
 
 def identity(caller: Caller, ref: TableRef) -> State:
-    """Of the table that a drop or a rename would act on, which may be unreadable. Others learn nothing from it."""
+    """Identify the table, even if unreadable, that a drop or rename would act on. Only for callers who may drop it."""
     if not decisions.may(caller, Action.DROP_TABLE, ref):
         return table_states.identity(None)
-    locating.exists(ref)  # adopts one that another program has just written
+    locating.exists(ref)  # registers a table that another program has just written
     record = registry.find_table(ref)
     return table_states.identity(record.id if record else None)
 
 
 @contextmanager
 def removing_name(caller: Caller, ref: TableRef, change: Change, detail: str) -> Iterator[Table]:
-    """The table's write lock and its record, for a drop or a rename. One that cannot be opened can go too."""
+    """Hold the table's write lock and yield its record, for a drop or a rename. Works for unreadable tables too."""
     with ExitStack() as held:
         try:
             table = open_table(caller, ref, Action.DROP_TABLE, unrestricted=True, detail=detail)
@@ -175,7 +175,7 @@ def drop_table(caller: Caller, ref: TableRef, *, purge: bool = False, cascade: t
             trash.put(record, caller.user, cascade)
         else:
             with polaris_entries.removing(record):
-                # Until its first version, other programs can take a folder with no suffix for a namespace's.
+                # Before the table's first version, other programs may have used its suffixless folder as a namespace.
                 if has_versions(location) or not any(discovery.find_tables(location)):
                     engine.remove(location)
                 record.delete()

@@ -29,7 +29,7 @@ _MOST_SPELLINGS = 200  # SQLite nests a query's ORs, and refuses one that is 1,0
 class ListedTable:
     ref: TableRef
     id: UUID
-    summary: Summary | None = None  # None if the caller may not read it, or nobody can
+    summary: Summary | None = None  # None if the caller may not read the table, or it is unreadable
     problem: str | None = None
 
 
@@ -50,9 +50,9 @@ def check_namespace(caller: Caller, ref: NamespaceRef) -> None:
 
 
 def meant_namespace(caller: Caller, ref: NamespaceRef) -> NamespaceRef:
-    """SQL tools know one level of schemas, so they write the nested ``a.b`` as the single name ``"a.b"``.
+    """Resolve a name from a SQL tool, which has one level of schemas and writes the nested ``a.b`` as ``"a.b"``.
 
-    A namespace that bears that very name comes first. One that the caller cannot enter counts as not there.
+    A namespace with exactly that name takes precedence. One that the caller cannot enter is treated as missing.
     """
     if len(ref.path) != 1 or "." not in ref.path[0]:
         return ref
@@ -65,7 +65,7 @@ def meant_namespace(caller: Caller, ref: NamespaceRef) -> NamespaceRef:
 
 
 def namespace_properties(caller: Caller, ref: NamespaceRef | None) -> dict[str, str]:
-    """Whoever cannot enter the namespace is refused whether or not it exists. None is the server itself."""
+    """Return a namespace's properties (None means the server). A refusal does not reveal whether it exists."""
     if ref is not None and not evaluator.may_enter(principal_of(caller), ref):
         decisions.refuse(caller, Action.SELECT, ref, "No policy allows anything in it.", "describe")
     decisions.note_read(caller, LIST, ref, "describe")
@@ -88,7 +88,7 @@ def list_namespaces(caller: Caller, within: NamespaceRef | None, *, recursive: b
 
 
 def candidates(caller: Caller) -> QuerySet[Table]:
-    """Every table that one of the caller's allows may name, so that the others need not be authorized one by one."""
+    """The tables that the caller's allow statements might match, so that the rest need not be authorized one by one."""
     principal = principal_of(caller)
     statements = [principal.scope] if principal.scope else principal.statements
     patterns = {pattern for each in statements if each.allows for pattern in each.resources}
@@ -137,7 +137,7 @@ def table_names(
 
 
 def _unwritten(rows: QuerySet[Table], within: NamespaceRef | None) -> set[str]:
-    """A client may have written a declared table since the last sweep. A list of all catalogs waits for no store."""
+    """The declared tables that still have no version. Storage is checked, but not S3 when listing all catalogs."""
     declared = rows.filter(state=Table.State.DECLARED).select_related("catalog")
     return {
         str(row)
@@ -164,7 +164,7 @@ def _with_summary(listed: ListedTable, found: Summary | LancegateError | None) -
 
 
 def _is_inside(name: tuple[str, ...], namespace: NamespaceRef | None) -> bool:
-    """SQLite's prefix match ignores letter case."""
+    """Whether the name lies in the namespace. Queries need this recheck, as SQLite's prefix match ignores case."""
     return namespace is None or name[: len(namespace.parts)] == namespace.parts
 
 

@@ -24,7 +24,7 @@ from lancegate.records.views import registry as view_registry
 
 logger = logging.getLogger(__name__)
 
-# By catalog, when its next sweep is due. One that is under way is never due.
+# When each catalog's next sweep is due, by catalog id. It is infinite while a sweep is running.
 _due: dict[int, float] = {}
 
 
@@ -43,7 +43,7 @@ def exists(ref: TableRef) -> bool:
 
 
 def opened(ref: TableRef, open_it: Callable[[Table], Snapshot]) -> tuple[Table, Snapshot]:
-    """A table that another program has just written is found at once, without waiting for a sweep."""
+    """Find and open a table. One that another program has just written is found without waiting for a sweep."""
     if (record := registry.find_table(ref)) is not None:
         try:
             snapshot = open_it(record)
@@ -82,14 +82,16 @@ def sweep(catalog: Catalog) -> None:
 
 
 def catch_up(catalog: Catalog, within: NamespaceRef | None = None) -> None:
-    """As much of a sweep as a request can wait for. On S3 each table costs a call, so this finds what is new, and
-    checks a known table only if it lies within that namespace."""
+    """Run a sweep that is short enough for a request to wait for.
+
+    On S3 each table costs a call, so this finds new tables, and checks a known one only if it is inside ``within``.
+    """
     path = None if within is None else within.path
     _sweep(catalog, path if catalog.is_on_s3 else ())
 
 
 def find_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
-    """Record it, if another program has made it."""
+    """Record the namespace if another program has created it."""
     if not catalog.is_polaris:
         catch_up(catalog)
     elif polaris_entries.has_namespace(catalog, ref):
@@ -97,7 +99,7 @@ def find_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
 
 
 def sweep_in_time(catalog: Catalog, work: Callable[[], None]) -> None:
-    """Do work that holds a whole sweep. Polaris takes a call for each table, so after a while it goes on unattended."""
+    """Run ``work``, which includes a full sweep. On Polaris (a call per table) a slow one ends in the background."""
     if not catalog.is_polaris:
         return work()
     outcome: Future[None] = Future()

@@ -45,7 +45,7 @@ from lancegate.records.views.registry import plain_ref, plain_within, stored_nam
 def create_namespace(
     caller: Caller, ref: NamespaceRef, mode: CreateMode = CreateMode.CREATE, properties: Mapping[str, str] | None = None
 ) -> dict[str, str]:
-    """Returns its properties. Overwriting drops what it holds."""
+    """Create a namespace and return its properties. Overwriting one drops everything in it."""
     if not ref.path:
         _create_catalog(caller, ref, mode)
         return {}
@@ -113,7 +113,7 @@ def _check_not_default(ref: NamespaceRef) -> None:
 def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], list[Table]]:
     """What lies inside at any depth: namespaces from the outermost, and tables with clones before their sources."""
     locating.catch_up(catalog, ref)
-    depth, prefix = len(ref.parts), {"full_name__startswith": f"{ref}."}  # which on SQLite ignores letter case
+    depth, prefix = len(ref.parts), {"full_name__startswith": f"{ref}."}  # this match ignores letter case on SQLite
     inner = catalog.namespaces.filter(**prefix).exclude(full_name=str(catalog.default_place))
     tables = catalog.tables.filter(**prefix, state__in=registry.NAMED)
     return (
@@ -123,7 +123,7 @@ def _contents(catalog: Catalog, ref: NamespaceRef) -> tuple[list[Namespace], lis
 
 
 def state(caller: Caller, ref: NamespaceRef) -> State:
-    """What a drop would take with it. For one who may not drop it, this never changes."""
+    """The state of everything that a drop would remove. It is a constant for a caller who may not drop it."""
     if not decisions.may(caller, Action.DROP_NAMESPACE, ref):
         return State("namespace")
     catalog = registry.get_catalog(ref.catalog)
@@ -137,7 +137,7 @@ def _state(catalog: Catalog, ref: NamespaceRef, inner: list[Namespace], tables: 
 
 
 def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], tables: Iterable[TableRef]) -> None:
-    """What is refused is not named, as the caller may not know that it exists."""
+    """Refuse unless the caller may drop everything inside. The error names nothing, as that may be hidden from them."""
     if not all(decisions.may(caller, Action.DROP_TABLE, each, unrestricted=True) for each in tables):
         reason = f"It needs {Action.DROP_TABLE}, and {Action.SELECT} with no filter or mask, on every table inside."
         decisions.refuse(caller, Action.DROP_NAMESPACE, ref, reason)
@@ -146,7 +146,7 @@ def _require_for_all(caller: Caller, ref: NamespaceRef, inner: list[Namespace], 
 
 
 def _empty(caller: Caller, catalog: Catalog, ref: NamespaceRef, *, cascade: bool, is_kept: bool = False) -> None:
-    """Whatever could stop it is checked before anything goes."""
+    """Drop everything in the namespace. Every reason to refuse is checked before anything is dropped."""
     inner, tables = _contents(catalog, ref)
     caller.expects.check(_state(catalog, ref, inner, tables))
     plain = {view.id: plain_ref(view) for view in plain_within(catalog, ref)}

@@ -1,7 +1,7 @@
 """Keeps a Polaris catalog's rows in step with the entries that Polaris holds. For other catalogs it does nothing.
 
-Polaris is the truth for names. An entry is not trusted: whoever can write to Polaris chose it, and it is our keys that
-would follow it.
+Polaris is the source of truth for names. An entry's location is not trusted: anyone who can write to Polaris can set
+it, and the server would read it with its own keys.
 """
 
 import functools
@@ -33,7 +33,7 @@ from lancegate.records.catalog.polaris import LANCE, GenericTable, Path, Polaris
 
 logger = logging.getLogger(__name__)
 
-_MARK = {"table_type": LANCE}  # Lance's own Polaris namespace tells its tables by this
+_MARK = {"table_type": LANCE}  # Lance's own Polaris namespace recognizes its tables by this property
 
 
 def _client(catalog: Catalog) -> Polaris:
@@ -66,8 +66,10 @@ def probe(catalog: Catalog) -> None:
 
 
 def reconcile(catalog: Catalog, within: Path | None) -> list[NamespaceRef]:
-    """Follow every entry that has come, gone or changed within a namespace. With None, follow only the names that
-    have come or gone, anywhere, which takes no call for a known table. Returns the namespaces that Polaris has."""
+    """Sync the entries that were added, removed or changed within a namespace, and return Polaris's namespaces.
+
+    With None, sync only added and removed names, in all namespaces, which needs no call for a known table.
+    """
     client, top = _client(catalog), within or ()
     rows = catalog.tables.filter(full_name__isnull=False).select_related("catalog")
     known = {row.ref: row.uri for row in rows if row.ref.path[: len(top)] == top}
@@ -77,11 +79,11 @@ def reconcile(catalog: Catalog, within: Path | None) -> list[NamespaceRef]:
     for path in sorted(paths):
         with suppress(Withheld):
             for name in client.table_names(path):
-                with suppress(InvalidInput, Withheld):  # the first is for a name that is too long
+                with suppress(InvalidInput, Withheld):  # InvalidInput means that the name is too long
                     ref = TableRef(catalog.name, path, name)
                     is_trusted = within is None and ref in known
                     listed[ref] = known[ref] if is_trusted else _target(ref, client.load(path, name))
-    # Old names go first, as a table that was renamed in Polaris needs its location back.
+    # Known names are synced first, so that a table renamed in Polaris frees its location for the new name.
     changed = [ref for ref in known if known[ref] != listed.get(ref)]
     for ref in changed + [ref for ref, target in listed.items() if target not in (None, known.get(ref))]:
         with suppress(Withheld):
@@ -98,7 +100,7 @@ def reconcile(catalog: Catalog, within: Path | None) -> list[NamespaceRef]:
 
 
 def _namespace_tree(client: Polaris, parent: Path) -> dict[Path, set[Path]]:
-    """What lies directly in this namespace, and in each one under it, where Polaris lets us look."""
+    """Map each namespace in this subtree to its children, skipping those that Polaris does not let us list."""
     try:
         tree = {parent: client.namespaces(parent)}
     except Withheld:
@@ -119,13 +121,13 @@ def follow(catalog: Catalog, ref: TableRef) -> Table | None:
     client = _client(catalog)
     rows = catalog.tables.filter(full_name=str(ref))
     if not rows.exists() and _target(ref, client.load(ref.path, ref.name)) is None:
-        return None  # no lock is taken for a name that is nobody's
+        return None  # avoid taking a lock for a name that does not exist
     with _holding(ref):
         target, record = _target(ref, client.load(ref.path, ref.name)), rows.first()
         if record is not None:
             if record.uri == target:
                 return record
-            if target is None and record.state == Table.State.MISSING:  # it may be in the making
+            if target is None and record.state == Table.State.MISSING:  # the table may still be being created
                 return None
             registry.release(record)
         if target is None:
@@ -160,7 +162,7 @@ def check_allowed(catalog: Catalog, uri: str) -> None:
 
 
 def _adopt(catalog: Catalog, ref: TableRef, uri: str) -> Table | None:
-    """A place that holds no table yet is left alone: dropping it here would delete whatever else lies there."""
+    """Register the table at ``uri``. If there is none yet, skip it: a drop would delete whatever else lies there."""
     check_allowed(catalog, uri)
     roots.check_table_location(uri, catalog)
     location = stores.root_of(catalog).at(uri)
@@ -176,7 +178,7 @@ def _adopt(catalog: Catalog, ref: TableRef, uri: str) -> Table | None:
 
 
 def _sources(catalog: Catalog, uri: str) -> list[Table]:
-    """A shallow clone shows its sources' rows, so those must be tables of this catalog."""
+    """The tables that a shallow clone at ``uri`` reads. It exposes their rows, so they must be in this catalog."""
     try:
         borrowed = bases.borrowed_roots(catalog, uri)
     except TableNotFound:
@@ -193,14 +195,14 @@ def _sources(catalog: Catalog, uri: str) -> list[Table]:
 
 
 def check_free(catalog: Catalog, ref: TableRef) -> None:
-    """Polaris may hold the name for a table of another format, or for one that is passed over."""
+    """Raise if Polaris has the name, as it may for a table of another format or one that discovery skipped."""
     if catalog.is_polaris and _client(catalog).load(ref.path, ref.name) is not None:
         raise TableExists(f"Polaris already has a table by the name {ref}, which cannot be used here.")
 
 
 @contextmanager
 def adding(catalog: Catalog, ref: TableRef, uri: str, properties: Mapping[str, str] | None) -> Iterator[None]:
-    """Give Polaris an entry, for the block to record. If that fails, the entry is taken back."""
+    """Create the Polaris entry, then run the block that records it. If the block fails, the entry is removed."""
     if not catalog.is_polaris:
         yield
         return
@@ -217,7 +219,7 @@ def _created(catalog: Catalog, ref: TableRef, table: GenericTable) -> Iterator[N
     except TableExists:
         raise
     except BaseException:
-        with suppress(LancegateError):  # also when only the answer was lost
+        with suppress(LancegateError):  # the entry may exist even if ``create`` failed, when only its reply was lost
             if _target(ref, client.load(ref.path, ref.name)) == table.location:
                 client.drop(ref.path, ref.name)
         raise
@@ -225,7 +227,7 @@ def _created(catalog: Catalog, ref: TableRef, table: GenericTable) -> Iterator[N
 
 @contextmanager
 def removing(record: Table) -> Iterator[None]:
-    """The entry goes before the block runs, so that nothing is deleted while Polaris is down or says no."""
+    """Remove the Polaris entry and then run the block, so that nothing is deleted if Polaris is down or refuses."""
     if not record.catalog.is_polaris:
         yield
         return

@@ -50,19 +50,19 @@ def declare_table(
 
 
 def _check_no_namespaces_folder(caller: Caller, catalog: Catalog, ref: TableRef, path: str) -> None:
-    """Under the root, a folder with no suffix is where the tables of the namespace by that name would go."""
+    """Refuse a folder that a namespace needs: under the root, a suffixless folder holds that namespace's tables."""
     inside = TableRef(catalog.name, tuple(path.split("/")), ref.name)
     advice = f"Choose another location, or end it in {discovery.SUFFIX}."
     if path in (discovery.ELSEWHERE, discovery.MANIFEST) or catalog.namespaces.filter(full_name=str(inside.namespace)):
         raise InvalidInput(f"The folder {path} is for other tables. {advice}", field="location")
-    # Credentials for it would outlast a drop, and reach the tables of a namespace that is made then.
+    # Credentials for the folder would outlast a drop, and could reach the tables of a namespace created later.
     if stores.role_of(catalog) and not decisions.may(caller, Action.DIRECT_STORAGE, inside, unrestricted=True):
         reason = f"The folder {path} could come to hold the tables of {inside.namespace}. {advice}"
         decisions.refuse(caller, Action.DIRECT_STORAGE, ref, reason, "declare")
 
 
 def withdraw(ref: TableRef) -> None:
-    """Undo a declaration whose maker was never told the location."""
+    """Undo a declaration whose caller never received the location."""
     with reserving.holding_name(ref):
         for record in Table.objects.filter(full_name=str(ref), state=Table.State.DECLARED):
             with polaris_entries.removing(record):
@@ -70,7 +70,7 @@ def withdraw(ref: TableRef) -> None:
 
 
 def declared_location(caller: Caller, ref: TableRef) -> str | None:
-    """Where a table that is only declared will be, for a caller who may know. None for any other."""
+    """The location of a declared, unwritten table. None for any other table, or if the caller may not see it."""
     record = registry.find_table(ref)
     return location(caller, ref) if record is not None and record.state == Table.State.DECLARED else None
 
@@ -92,7 +92,7 @@ def register_table(
     replace: bool = False,
     properties: Mapping[str, str] | None = None,
 ) -> str:
-    """Name the table at an absolute path, or at one from the catalog's root. ``replace`` deregisters its namesake."""
+    """Name the table at an absolute or root-relative path. ``replace`` first deregisters any table with that name."""
     catalog = _require(caller, ref, "register")
     check_new_part(ref.name, "table")
     locating.catch_up(catalog)  # a table that another program has just written has a name already
@@ -146,7 +146,7 @@ def _checked_folder(catalog: Catalog, location: str) -> Location:
 
 
 def _readable_sources(caller: Caller, catalog: Catalog, folder: str) -> list[Table]:
-    """A shallow clone shows the rows of its sources, so naming one takes the same right as cloning them."""
+    """The tables that a shallow clone reads. It exposes their rows, so the caller needs the right to clone them."""
     try:
         borrowed = bases.borrowed_roots(catalog, folder)
     except TableNotFound as error:
@@ -167,7 +167,7 @@ def _name(
     sources: list[Table],
 ) -> str:
     with polaris_entries.adding(catalog, ref, folder.uri, properties), roots.holding():
-        roots.check_table_location(folder.uri, catalog)  # again, now that no other can be saved meanwhile
+        roots.check_table_location(folder.uri, catalog)  # again, now that the lock keeps others from being saved
         path = roots.stored_path(catalog, folder.uri)
         renaming.follow_location(catalog, path, ref)
         return stores.address_of(registry.give_name(catalog, ref, path, state, properties, sources))

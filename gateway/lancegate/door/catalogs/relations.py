@@ -36,7 +36,7 @@ class Relation(NamedTuple):
 
 
 def usable(caller: Caller) -> list[Relation]:
-    """All that the caller may use, in order of their names. A tool keeps its list, so this waits for no sweep."""
+    """The tables and views the caller may use, by name. Tools cache the list, so new local tables are found first."""
     for catalog in listings.list_catalogs(caller):
         if not catalog.is_on_s3:
             with suppress(LancegateError):
@@ -47,7 +47,7 @@ def usable(caller: Caller) -> list[Relation]:
 
 
 def described(caller: Caller, ref: TableRef) -> OpenTable | None:
-    """None for a table that the caller may not read, or that nobody can. One such must not spoil a list."""
+    """Open a table to describe it. None if it is forbidden or unreadable, so that one table cannot fail a listing."""
     if decisions.may(caller, Action.SELECT, ref):
         with suppress(LancegateError):
             return open_table(caller, ref, Action.SELECT, detail="describe")

@@ -1,4 +1,4 @@
-"""Keeps what refers to a table by its name on that table: policy statements, webhooks and the trash."""
+"""When a table is renamed, updates what refers to it by name: policy statements, webhooks and the trash."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,7 +24,7 @@ def follow_table(old: TableRef, new: TableRef) -> None:
 
 
 def begin_namespace(old: NamespaceRef, new: NamespaceRef) -> None:
-    """Its tables move one by one, so until ``finish_namespace`` the statements name both places."""
+    """Start a namespace's rename. Its tables move one by one, so statements name both until ``finish_namespace``."""
     carry_statements(within(old.parts, new.parts), lambda name: True)
     carry_webhooks(within(old.parts, new.parts))
 
@@ -38,7 +38,7 @@ def finish_namespace(old: NamespaceRef, new: NamespaceRef) -> None:
 
 
 def share_rules(old: TableRef, new: TableRef) -> None:
-    """For a dropped table that changes its name. The old one keeps its rules, as another table may have it by now."""
+    """Extend a dropped table's rules to its new name. The old name keeps them, as another table may have it by now."""
     if old != new:
         extend_statements(old, new)
         check_nothing_lifted(old, new, lambda name: name)
@@ -47,7 +47,7 @@ def share_rules(old: TableRef, new: TableRef) -> None:
 
 
 def follow_location(catalog: Catalog, path: str, new: TableRef) -> None:
-    """Before a location that was deregistered is named again. That is a rename in two steps."""
+    """Extend the rules on a deregistered location's former names to its new one, since that amounts to a rename."""
     released = catalog.tables.filter(path=path, state=Table.State.RELEASED)
     for former in FormerName.objects.filter(table_id__in=released.values("id")):
         with transaction.atomic():

@@ -46,7 +46,7 @@ def holding_folders(catalog: Catalog) -> AbstractContextManager[None]:
 
 
 def check_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
-    """Before it is called missing, look whether another program has just made it."""
+    """Raise unless the namespace exists, after checking whether another program has just created it."""
     rows = Namespace.objects.filter(full_name=str(ref))
     if ref.path not in ((), catalog.default_place.path) and not rows.exists():
         locating.find_namespace(catalog, ref)
@@ -84,16 +84,16 @@ def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Map
 
 
 def unused_path(catalog: Catalog, ref: TableRef) -> str:
-    """Under the lock of the catalog's folders."""
+    """Choose a folder for a new table. The caller must hold ``holding_folders``."""
     root, name = stores.root_of(catalog), (*ref.path, ref.name)
     above = ("/".join(ref.path[: depth + 1]) for depth in range(len(ref.path)))
-    is_in_table = any(is_path_taken(catalog, folder) for folder in above)  # in one that has no files yet, too
+    is_in_table = any(is_path_taken(catalog, folder) for folder in above)  # even a table that has no files yet counts
     paths = discovery.unused_paths(root, name, catalog.default_namespace, elsewhere=is_in_table)
     return next(path for path in paths if not is_path_taken(catalog, path))
 
 
 def is_path_taken(catalog: Catalog, path: str) -> bool:
-    """A dropped table that works nowhere else keeps its place."""
+    """Whether a table has this path, or a dropped table that can only be restored there reserves it."""
     waiting = DroppedTable.objects.filter(table__catalog=catalog, origin=path, needs_origin=True)
     return catalog.tables.filter(path=path).exists() or waiting.exists()
 
@@ -125,7 +125,7 @@ def new_table(
 
 
 def _discard(record: Table) -> None:
-    """If the store will not remove the files now, the row stays, so that discovery gives them no name."""
+    """Delete a failed table. If its files cannot be removed, its row stays, so that discovery does not adopt them."""
     try:
         datasets.remove(stores.location_of(record))
     except LancegateError as error:

@@ -1,4 +1,4 @@
-"""From a catalog's row to its files, and what must be asked of a store before a place in it is accepted."""
+"""Maps a catalog's row to its storage, and probes a store before a location in it is accepted."""
 
 import os
 import uuid
@@ -42,7 +42,7 @@ def root_of(catalog: Catalog) -> Location:
 
 
 def role_of(catalog: Catalog) -> sts.Role | None:
-    """The role that vended credentials are sessions of."""
+    """The IAM role that is assumed to vend credentials, or None if the catalog has none."""
     arn = catalog.options.get("s3.roleArn")
     store = root_of(catalog).s3 if arn else None
     return None if store is None else sts.Role(arn, store, catalog.options.get("s3.stsEndpoint"))
@@ -58,7 +58,7 @@ def address_of(record: Table) -> str:
 
 
 def probe(catalog: Catalog, *, write: bool) -> bool:
-    """Whether the root is writable, if that is wanted. Raises InvalidInput, which says what is wrong with a store.
+    """Test the store, and return whether ``write`` was asked for and works. InvalidInput says what is wrong.
 
     A catalog that names no region is given the bucket's.
     """
@@ -76,13 +76,13 @@ def probe(catalog: Catalog, *, write: bool) -> bool:
 
 
 def is_inside_table(place: Location, known_root: str = "") -> bool:
-    """Whether a folder that holds this place is a table. Those from ``known_root`` upwards are known not to be."""
+    """Whether any ancestor folder is a table. ``known_root`` and the folders above it are known not to be."""
     uri, top = place.uri, addresses.bucket_of(place.uri) if place.s3 else "/"
     while uri != top and (uri := os.path.dirname(uri)) != known_root:
         try:
             if has_versions(place.at(uri)):
                 return True
-        except TableUnreadable:  # keys are often held to their own prefix
+        except TableUnreadable:  # credentials are often limited to their own prefix
             return False
     return False
 

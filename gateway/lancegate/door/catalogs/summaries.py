@@ -1,4 +1,4 @@
-"""The summaries of a page of tables. Those on S3 are read side by side, and a slow store is not waited for."""
+"""Reads the summaries of a page of tables. Those on S3 are read concurrently, with a timeout."""
 
 import functools
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from lancegate.door.access import metadata, unaudited
 from lancegate.records.catalog import registry
 
 THREADS_PER_CATALOG = 4
-PATIENCE = 5  # a page of one catalog has no other to hold up, and waits this many times as long
+PATIENCE = 5  # multiplies the timeout for a page of a single catalog, which delays no other catalog
 
 Outcome = Summary | LancegateError
 

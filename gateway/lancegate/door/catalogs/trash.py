@@ -27,7 +27,7 @@ from lancegate.records.catalog.models import Catalog, DroppedTable, Namespace, T
 logger = logging.getLogger(__name__)
 
 Stage = DroppedTable.Stage
-MOVING_SECONDS = 5  # for how long files are copied at a time. The scheduler goes on with what is left
+MOVING_SECONDS = 5  # time limit for one round of copying files; the scheduler does the rest
 _DESCRIBED = ("name", "origin", "needs_origin", "cascade_depth", "namespace_properties", "size", "dropped_by")
 
 
@@ -58,7 +58,7 @@ def _path_in_trash(table_id: UUID) -> str:
 
 @contextmanager
 def holding(table_id: UUID, wait_seconds: float = 120) -> Iterator[DroppedTable]:
-    """The table's write lock, and its entry as it is now."""
+    """Hold a dropped table's write lock, and yield its current trash entry."""
     with locks.hold(f"table {table_id}", wait_seconds):
         if (entry := entries().filter(pk=table_id).first()) is None:
             raise TableNotFound("The table is no longer in the trash.")
@@ -66,7 +66,7 @@ def holding(table_id: UUID, wait_seconds: float = 120) -> Iterator[DroppedTable]
 
 
 def put(record: Table, user: str, cascade: Cascade | None) -> None:
-    """Under the table's write lock. Once its name is gone, a failure only puts the rest off."""
+    """Move a table to the trash, under its write lock. Once its name is removed, a failed move is retried later."""
     ref, location, now = record.ref, stores.location_of(record), timezone.now()
     around = [str(NamespaceRef(ref.catalog, ref.path[: depth + 1])) for depth in range(len(ref.path))]
     properties = dict(Namespace.objects.filter(full_name__in=around).values_list("full_name", "properties"))
@@ -113,7 +113,7 @@ def set_stage(entry: DroppedTable, stage: Stage, path: str) -> None:
 
 
 def bring_back(entry: DroppedTable) -> None:
-    """Finish a return, under the lock of the new name and then the table's. If the name is refused, it is undone."""
+    """Finish an undrop. Hold the new name's lock and then the table's. If the name is refused, it is trashed again."""
     record, target = entry.table, returning_as(entry)
     if not (slot := slot_of(record)).give_back(stores.location_of(record)):
         set_stage(
@@ -134,7 +134,7 @@ def bring_back(entry: DroppedTable) -> None:
 
 
 def rename(entry: DroppedTable, target: TableRef) -> None:
-    """It follows a namespace that is renamed, as the rules on that namespace do."""
+    """Rename a dropped table when its namespace is renamed, since the namespace's rules move too."""
     renaming.share_rules(entry.ref, target)
     if entry.cascade_depth is not None:
         entry.cascade_depth = max(entry.cascade_depth + len(target.path) - len(entry.ref.path), 1)
@@ -148,7 +148,7 @@ def returning_as(entry: DroppedTable) -> TableRef:
 
 
 def _restore_namespaces(entry: DroppedTable, target: TableRef) -> None:
-    """Those that went with it get their properties back, and stay when they are next empty."""
+    """Restore the properties of namespaces dropped with the table, and keep them from vanishing when next empty."""
     if entry.cascade_depth is None or target.path != entry.ref.path:
         return
     for depth, properties in enumerate(entry.namespace_properties, 1):
@@ -159,7 +159,7 @@ def _restore_namespaces(entry: DroppedTable, target: TableRef) -> None:
 
 
 def purge(entry: DroppedTable) -> None:
-    """Under the table's write lock."""
+    """Delete a dropped table's files and row. The caller must hold its write lock."""
     record, slot = entry.table, slot_of(entry.table)
     set_stage(entry, Stage.PURGING, record.path)
     if record.path == _path_in_trash(record.id):
@@ -170,7 +170,7 @@ def purge(entry: DroppedTable) -> None:
 
 
 def finish_moves(catalog: Catalog) -> None:
-    """Before the catalog is forgotten: no table may be left half in one place and half in another."""
+    """Finish all moves to and from the trash, or raise, so that detaching the catalog leaves no table half moved."""
     unfinished = entries().filter(table__catalog=catalog, table__catalog__read_only=False).exclude(stage=Stage.KEPT)
     for each in list(unfinished):
         _tend(each)
@@ -189,7 +189,7 @@ def tend() -> None:
 
 
 def _tend(due: DroppedTable) -> None:
-    with _retried_later(due), suppress(Throttled, TableNotFound):  # somebody is at it, or has been
+    with _retried_later(due), suppress(Throttled, TableNotFound):  # another process is handling it, or already has
         if due.stage == Stage.RETURNING:
             with reserving.holding_name(returning_as(due)), holding(due.pk, 0) as entry:
                 if (entry.stage, entry.returning_as) == (due.stage, due.returning_as):
@@ -219,7 +219,7 @@ def _retried_later(entry: DroppedTable) -> Iterator[None]:
 
 
 def adopt(catalog: Catalog) -> None:
-    """Learn what a root's trash holds. Its time starts afresh, so that attaching deletes nothing."""
+    """Register the tables in a root's trash. Their retention starts again, so that attaching deletes nothing."""
     with suppress(TableUnreadable, PermissionError):
         for name, content in engine.records(stores.root_of(catalog) / roots.TRASH_FOLDER):
             try:
@@ -238,7 +238,7 @@ def _adopt(catalog: Catalog, table_id: UUID, content: bytes) -> None:
         id=table_id, path=_path_in_trash(table_id), state=Table.State.DROPPED, reads_from=reads_from
     )
     entry = DroppedTable(table=record, stage=Stage.KEPT, **{name: described[name] for name in _DESCRIBED})
-    if not all(map(is_usable_part, entry.origin.split("/"))):  # whoever can write the root chose it
+    if not all(map(is_usable_part, entry.origin.split("/"))):  # untrusted: anyone who can write to the root can set it
         entry.origin, entry.needs_origin = f"{entry.ref.name}.lance", False
     entry.dropped_at = datetime.fromisoformat(described["dropped_at"])
     entry.expires_at = timezone.now() + timedelta(days=settings.TRASH_DAYS or 7)

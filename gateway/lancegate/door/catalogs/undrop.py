@@ -1,6 +1,6 @@
 """Lists the trash, brings tables back from it, and empties it.
 
-A dropped table is there for those who could drop it, by the rules on the name that it had. To others it does not exist.
+A dropped table is visible only to callers who could drop it under the rules on its former name.
 """
 
 import os
@@ -37,7 +37,7 @@ class Contents:
 
 
 def _is_theirs(caller: Caller, entry: DroppedTable) -> bool:
-    """Whoever views as another user sees that user's trash, and cannot change it."""
+    """Whether the caller could drop this table. Someone viewing as another user sees that user's trash, read-only."""
     decision = decisions.evaluate(replace(caller, viewed_by=""), Action.DROP_TABLE, entry.ref, unrestricted=True)
     return labels.applied(decision, entry.pk).is_unrestricted
 
@@ -93,7 +93,7 @@ def _authorized(caller: Caller, which: Which, detail: str) -> DroppedTable:
 def undrop_table(
     caller: Caller, which: Which, target: TableRef | None = None, *, together: Collection[UUID] = ()
 ) -> TableRef:
-    """It comes back with its id and its history. Under another name, the rules on the old one come to cover that."""
+    """Restore a table with its id and history. If it gets a new name, the rules on the old name are extended to it."""
     found = _authorized(caller, which, f"undrop as {target}" if target else "undrop")
     target, catalog = target or found.ref, found.table.catalog
     decisions.require(caller, Action.CREATE_TABLE, target, detail=f"undrop {found.ref}")
@@ -124,7 +124,7 @@ def _absent_namespaces(ref: TableRef) -> list[NamespaceRef]:
 
 
 def _check_name(entry: DroppedTable, target: TableRef) -> None:
-    """Before any file moves."""
+    """Raise if the table cannot come back as ``target``. Call it before any file moves."""
     if locating.exists(target):
         raise TableExists(f"The table {target} already exists. Undrop this one under another name.", field="name")
     reserving.check_name_free(entry.table.catalog, target)
@@ -142,7 +142,7 @@ def _check_sources(entry: DroppedTable, together: Collection[UUID]) -> None:
 
 
 def _reserve_place(entry: DroppedTable, target: TableRef) -> None:
-    """Its old folder if that is free and suits its name, and else the one that a new table of its name would get."""
+    """Reserve the folder to restore into: the old one if it is free and fits the name, or else a new table's."""
     record, catalog = entry.table, entry.table.catalog
     if entry.stage == Stage.ARRIVING:
         if not trash.slot_of(record).is_displaced_at(stores.location_of(record)):
@@ -171,12 +171,12 @@ def _is_origin_free(entry: DroppedTable, catalog: Catalog) -> bool:
         roots.check_table_location(origin.uri, catalog)
     except InvalidInput:
         return False
-    # Files that a job wrote after the drop do not keep a table from the one place where it works.
+    # Stray files that a job wrote after the drop must not block a table that works only in its old folder.
     return not (has_versions(origin) if entry.needs_origin else origin.files.exists())
 
 
 def undrop_namespace(caller: Caller, ref: NamespaceRef) -> list[TableRef]:
-    """Bring back what the latest cascade of this namespace took, once it is known that all of it can come."""
+    """Restore what the latest cascading drop of this namespace removed, after checking that every table can return."""
     decisions.require(
         caller, *((Action.CREATE_NAMESPACE, ref) if ref.path else (Action.MANAGE_CATALOGS,)), detail="undrop"
     )

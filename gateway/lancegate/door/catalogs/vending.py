@@ -1,4 +1,4 @@
-"""Short-lived credentials for one table's files, for those whom no rule binds."""
+"""Vends short-lived credentials for one table's files, to callers with no row filter or mask."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -27,7 +27,7 @@ StorageOptions = dict[str, str]
 _ROW_CHANGES = (Action.INSERT, Action.UPDATE, Action.DELETE)
 _OTHER_CHANGES = (Action.ALTER_TABLE, Action.DROP_TABLE, Action.MAINTAIN, Action.BRANCH, Action.PUBLISH)
 
-# Each task of a Spark job asks for its own. The decision is still made every time, and it chooses the policy.
+# Cached because every task of a Spark job asks. Each request is still authorized, which determines the session policy.
 _assume = ttl_cache(1024, ttl=60)(sts.assume)
 
 
@@ -40,7 +40,7 @@ def for_table(table: OpenTable) -> StorageOptions | None:
 
 
 def for_declared(caller: Caller, ref: TableRef) -> StorageOptions | None:
-    """For a table that has no version yet. Whoever may create it may write its first."""
+    """Vend credentials for a table that has no version yet. Whoever may create it may write its first version."""
     record = registry.find_table(ref)
     if record is None or record.state != Table.State.DECLARED:
         return None
@@ -54,7 +54,7 @@ def for_declared(caller: Caller, ref: TableRef) -> StorageOptions | None:
 def declare_table(
     caller: Caller, ref: TableRef, location: str | None, properties: Mapping[str, str], *, vend: bool
 ) -> tuple[str, StorageOptions | None]:
-    """If no credentials can be had, the name is free again, so that the client can try again."""
+    """Declare a table and vend credentials. If vending fails, the name is released so that the client can retry."""
     address = registering.declare_table(caller, ref, location, properties)
     try:
         return address, for_declared(caller, ref) if vend else None
@@ -76,7 +76,10 @@ def _reach(table: OpenTable) -> Reach:
 
 
 def _must_change_here(table: OpenTable) -> bool:
-    """A direct commit would get around a protected main, a view's refresh, and the draining of fresh rows."""
+    """Whether direct commits are barred: the catalog is read-only, or they would bypass one of the server's steps.
+
+    Those are the protection of main, a view's refresh, and the draining of fresh rows.
+    """
     if table.record.catalog.read_only or protection.is_protected(table.id) or views.by_id(table.id):
         return True
     return metadata.main_has_write_spec(table)
@@ -84,7 +87,7 @@ def _must_change_here(table: OpenTable) -> bool:
 
 def _vend(caller: Caller, role: sts.Role, record: Table, reach: Reach) -> StorageOptions:
     seconds, sources = settings.VENDED_CREDENTIALS_SECONDS, _open_sources(caller, record)
-    # STS gives no less than 15 minutes, so it is the policy that ends with the caller's own key.
+    # STS sessions last at least 15 minutes, so the session policy is what expires with the caller's own key.
     ends = caller.expires_at
     if ends is not None and ends > timezone.now() + timedelta(seconds=seconds):
         ends = None
@@ -97,7 +100,7 @@ def _vend(caller: Caller, role: sts.Role, record: Table, reach: Reach) -> Storag
 
 
 def _open_sources(caller: Caller, record: Table) -> list[Table]:
-    """A shallow clone reads its sources' files. Their prefixes hold every version, so each is decided for itself."""
+    """The clone's sources that the caller may read directly. A prefix holds every version, so each is authorized."""
     sources = Table.objects.filter(clones__table=record, full_name__isnull=False).select_related("catalog")
     return [
         source

@@ -28,9 +28,9 @@ from lancegate.engine.derived import stored_values
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes.edits import Edit
 
-_WAITING_BYTES = 32 * 2**20  # of values, which bounds a job's memory
-_WORK_A_COMMIT = 20  # a commit writes the column anew for whole fragments, and may take this share of the time
-_ROUNDS = 8  # rows that a writer moves meanwhile are found by the next one
+_WAITING_BYTES = 32 * 2**20  # limit on uncommitted values, which bounds a job's memory
+_WORK_A_COMMIT = 20  # pause between commits, in multiples of a commit's time: each rewrites whole fragments' column
+_ROUNDS = 8  # rows that a writer moves during one round are found by the next
 _BEHIND = (State.STALE, State.MISSING)
 
 
@@ -44,12 +44,12 @@ class Filled:
 
 @dataclass
 class _Values:
-    """Computed for some rows of one fragment, and not yet committed."""
+    """Values that were computed for some rows of one fragment and are not yet committed."""
 
     offsets: fragments.Numbers
     values: pa.Array
     has_failed: np.ndarray
-    inputs: np.ndarray  # a digest of each row's
+    inputs: np.ndarray  # a digest of each row's inputs
 
 
 def related(schema: pa.Schema, name: str | None) -> list[str]:
@@ -69,7 +69,7 @@ def related(schema: pa.Schema, name: str | None) -> list[str]:
 def fill(
     table: OpenTable, name: str | None, work: Work, job_id: UUID, *, where: str | None, retry: bool, share: float = 1
 ) -> Filled:
-    """With no name, every computed column. ``where`` is from ``checked_filter``. ``retry`` takes in failed rows."""
+    """Fill one computed column, or all if None. ``where`` is from ``checked_filter``; ``retry`` adds failed rows."""
     due = list(formulas.in_order(table.stored_schema, related(table.stored_schema, name)))
     filled = Filled(table.version)
     for number, formula in enumerate(due):
@@ -81,7 +81,7 @@ def fill(
 
 
 def checked_filter(reader: OpenTable, where: str) -> str:
-    """It is evaluated on every row, so it is only for a caller who may read them all."""
+    """Check a backfill's filter. It is evaluated on every row, so the caller must be allowed to read them all."""
     return predicates.check_filter(whole_table.as_reader(reader), where).text
 
 
@@ -95,7 +95,7 @@ class _Filler:
     filled: Filled
     span: tuple[float, float]
     _waiting: dict[int, list[_Values]] = field(default_factory=lambda: defaultdict(list))
-    _marks: dict[int, str] = field(default_factory=dict)  # of each fragment, while its inputs are those that were read
+    _marks: dict[int, str] = field(default_factory=dict)  # each fragment's mark when its inputs were read
     _bytes: int = 0
     _commit_at: float = 0
 
@@ -124,7 +124,7 @@ class _Filler:
             try:
                 self._round(survey, states, total)
             except Unavailable:
-                self._commit()  # what the model gave before it went down
+                self._commit()  # keep the values that the model returned before it went down
                 raise
             self._commit()
 
@@ -153,11 +153,11 @@ class _Filler:
         return _Values(fragments.offsets_of(rows[ADDRESS]), outcome.values, has_failed, self._digests_of_inputs(rows))
 
     def _digests_of_inputs(self, rows: pa.Table) -> np.ndarray:
-        """A cheap value is rather computed again than checked."""
+        """A digest of each row's inputs. Empty for a cheap formula, whose values are recomputed rather than checked."""
         return np.array(self.formula.digests(rows, pa.nulls(len(rows))) if self.formula.is_slow else [], np.int64)
 
     def _forgiving(self, rows: pa.Table) -> Outcome:
-        """Halves rows that fail until those at fault stand alone."""
+        """Compute the rows, bisecting on failure to isolate the rows that fail."""
         try:
             return self.formula.compute(rows, Answers(), forgiving=True)
         except InvalidInput as error:
@@ -210,7 +210,7 @@ class _Filler:
         self._save_states(current, version, written)
 
     def _still_true(self, survey: Survey, part: Part, computed_earlier: _Values) -> Any:
-        """A writer has changed some rows of the fragment in place. The others' values need not be lost."""
+        """Which computed values are still valid after a writer changed some of the fragment's rows in place."""
         now: dict[int, int] = {}
         for rows in (
             survey.rows(part.fragment, computed_earlier.offsets, with_values=False) if self.formula.is_slow else ()
@@ -220,9 +220,9 @@ class _Filler:
         return np.array([each in now and now[each] == computed_earlier.inputs[at] for at, each in enumerate(offsets)])
 
     def _save_states(self, current: OpenTable, version: int, written: dict[int, tuple[Part, bool]]) -> None:
-        """The fragments have new files, and so new marks, but need not be looked at again."""
+        """Save the row states under the fragments' new marks, so that the rewritten fragments are not checked again."""
         after = current.latest()
-        if after.version == version and version - current.version <= 1:  # or another program came between
+        if after.version == version and version - current.version <= 1:  # otherwise another program also committed
             survey = self._survey(after)
             for fragment, mark in survey.marks:
                 if fragment.id in written:

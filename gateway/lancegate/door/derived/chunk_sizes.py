@@ -10,7 +10,7 @@ from lancegate.engine.derived.chunks import Splitter
 
 DEFAULT_CHARACTERS = 1000
 DEFAULT_TOKENS = 512  # a model may read far more, but a long passage is a poor answer
-CHARACTERS_A_TOKEN = 3  # an endpoint's tokenizer is not known
+CHARACTERS_A_TOKEN = 3  # an estimate, used because an endpoint's tokenizer is unknown
 MOST_CHARACTERS = 2**30
 
 
@@ -32,5 +32,5 @@ def splitter(model: str | None, size: object, overlap: object) -> Splitter:
 
 @functools.lru_cache(8)
 def _whole_text_tokenizer(path: Path) -> str:
-    """One that cuts a text short, or pads it, would miscount."""
+    """Load a tokenizer's JSON with truncation and padding turned off, since either would miscount tokens."""
     return json.dumps(json.loads(path.read_bytes()) | {"truncation": None, "padding": None})

@@ -37,7 +37,7 @@ from lancegate.records.derived.models import ComputedValue, FailedValue
 
 Result = TypeVar("Result")
 
-_POSTPONEMENTS = 3  # after these, others keep changing the rows, and the rest is computed under the lock
+_POSTPONEMENTS = 3  # after this many retries, other writers keep changing the rows, so compute under the lock
 _pending: ContextVar[tuple[Answers, ExitStack] | None] = ContextVar("pending", default=None)
 
 
@@ -73,7 +73,7 @@ def check_settable(schema: pa.Schema, names: Collection[str]) -> None:
 
 
 def without_computed(rows: Batches, schema: pa.Schema) -> Batches:
-    """New rows may give a computed column only as nulls."""
+    """Strip the computed columns from new rows. Raises if one of them holds anything but nulls."""
     given = computed.given_schema(rows.schema)
     if not (others := [name for name in rows.schema.names if name not in given.names]):
         return rows
@@ -88,7 +88,7 @@ def without_computed(rows: Batches, schema: pa.Schema) -> Batches:
 
 
 def remember(table_id: UUID, good: Iterable[int], failed: dict[int, str], job_id: UUID | None = None) -> None:
-    """Note what was computed. It is true whether or not a commit follows."""
+    """Record the digests of computed and failed values. They stay valid whether or not a commit follows."""
     values = iter(good)
     while part := list(itertools.islice(values, 10_000)):
         ComputedValue.objects.bulk_create([ComputedValue(each) for each in sorted(part)], ignore_conflicts=True)
@@ -133,7 +133,7 @@ def with_bytes(snapshot: Snapshot, rows: pa.Table, addresses: pa.Array, external
 
 
 class Computer:
-    """For the rows of one write. Its batches may be read on any thread. Call ``finish`` before the commit."""
+    """Computes the columns of one write. Its batches may be read on any thread. Call ``finish`` before the commit."""
 
     def __init__(self, table: OpenTable, snapshot: Snapshot, schema: pa.Schema | None = None) -> None:
         self._table, self._snapshot = table, snapshot
@@ -146,7 +146,7 @@ class Computer:
         self._failed: dict[int, str] = {}
 
     def adding(self, rows: Batches, *, ingest: bool = False, reusing: bool = False) -> Batches:
-        """New rows, with every computed column. ``reusing`` is for those that may replace the row with their key."""
+        """Add every computed column to new rows. ``reusing`` keeps a valid slow value of the row with the same key."""
         given = rows.schema
         self._key = primary_key(self._schema) if reusing and set(primary_key(self._schema)) <= set(given.names) else []
         schema, batches = self._completed(given, rows, list(computed.declared(self._schema)), ingest, is_new=True)
@@ -155,7 +155,7 @@ class Computer:
     def changing(
         self, given: pa.Schema, batches: Iterable[pa.RecordBatch], *, ingest: bool = False
     ) -> tuple[pa.Schema, Iterable[pa.RecordBatch]]:
-        """New values for stored rows, with the columns that are made from them. Each batch says which rows."""
+        """Add the dependent computed columns to updates of stored rows. Each batch has its rows' ids and addresses."""
         return self._completed(given, batches, formulas.dependents(self._schema, given.names), ingest, is_new=False)
 
     def finish(self) -> None:
@@ -221,7 +221,7 @@ class Computer:
         return done
 
     def _reused(self, formula: Formula, batch: pa.RecordBatch, rows: pa.Table) -> tuple[pa.Array, np.ndarray]:
-        """The value that the row with each key has now, and whether that is not the one for the new inputs."""
+        """Return the stored value for each row's key, and whether it must be recomputed for the new inputs."""
         values = stored_values.by_key(self._snapshot, pa.table(batch.select(self._key)), formula.name)
         return values, ~are_among(formula.digests(rows, values), ComputedValue.objects.all())
 
@@ -231,7 +231,7 @@ class Computer:
         return pa.array([cell and self._bytes_of(cell, ingest) for cell in batch[name].to_pylist()], pa.large_binary())
 
     def _bytes_of(self, cell: dict[str, bytes | str | int | None], ingest: bool) -> bytes | None:
-        """Its URI has been vetted or, with ``ingest``, names a file of the server's own."""
+        """Read a new blob's bytes. Its URI has been vetted or, with ``ingest``, names one of the server's own files."""
         uri, data = cell["uri"], cell["data"]
         if not isinstance(uri, str):
             assert isinstance(data, bytes)

@@ -24,7 +24,7 @@ from lancegate.records.derived.models import ModelUse
 class NewColumn:
     name: str
     expression: str
-    type: pa.Field | None = None  # None takes the expression's
+    type: pa.Field | None = None  # None means the type of the expression
 
 
 def declared_field(caller: Caller, schema: pa.Schema, new: NewColumn, replaces: str | None = None) -> pa.Field:
@@ -83,7 +83,7 @@ def successor(schema: pa.Schema, name: str) -> str | None:
 
 
 def plan_replacing(table: OpenTable, name: str, expression: str) -> pa.Field | None:
-    """The column that would stand beside the old one until it is filled. None if the old one is just that already."""
+    """Plan the column that is filled beside the old one and then replaces it. None if nothing would change."""
     schema = table.stored_schema
     if (declaration := computed.declaration_of(table.field(name))) is None or declaration.replaces:
         raise InvalidInput(f"{name!r} is not a computed column.", field="column")

@@ -45,7 +45,7 @@ class _Sql:
 
 @dataclass(frozen=True)
 class _Call:
-    result: str  # the name by which the SQL around it knows its value
+    result: str  # the column name under which the enclosing SQL reads the call's value
     function: Function
     argument: _Sql
 
@@ -53,11 +53,11 @@ class _Call:
 @dataclass(frozen=True)
 class Outcome:
     values: pa.Array
-    reasons: dict[int, str]  # for the rows that failed, by their place
+    reasons: dict[int, str]  # why each failed row failed, by row index
 
 
 class Formula:
-    """Rows are given to it with the bytes of each blob. ``kind`` is the column's type, or None to work that out."""
+    """A compiled expression. Input rows hold blobs as bytes. ``kind`` is the column's type, or None to infer it."""
 
     def __init__(
         self,
@@ -98,7 +98,7 @@ class Formula:
 
     @cached_property
     def salt(self) -> bytes:
-        """Equal for formulas that give the same values. Without the server's key, its digests tell nothing."""
+        """The key for row digests, equal for equivalent formulas. Digests reveal nothing without the server's key."""
         meaning = self.expression, sorted(self.declaration.revisions.items()), str(self.type)
         return hmac.digest(settings.SECRET_KEY.encode(), f"computed {meaning}".encode(), "sha256")
 
@@ -193,7 +193,7 @@ class Formula:
 
 
 def cells(values: pa.Array | pa.ChunkedArray) -> list[bytes]:
-    """Bytes that are equal where the values are."""
+    """Encode each value as bytes, so that equal values give equal bytes."""
     values = values.combine_chunks() if isinstance(values, pa.ChunkedArray) else values
     values = values.storage if isinstance(values, pa.ExtensionArray) else values.cast(plain_type(values.type))
     if is_vector(values.type):
@@ -219,7 +219,7 @@ def stored(schema: pa.Schema, name: str) -> Formula:
         if name in computed.made_from(schema, name) or is_blob(field):
             raise InvalidInput("Its declaration is not one that this server wrote.")
         formula = Formula(name, declaration.expression, schema, field.type, find_model)
-        if not set(formula.inputs) <= set(declaration.inputs):  # the masks go by those
+        if not set(formula.inputs) <= set(declaration.inputs):  # masks are derived from the declared inputs
             raise InvalidInput("Its expression now means other columns.")
     except InvalidInput as error:
         raise TableUnreadable(

@@ -42,8 +42,8 @@ from lancegate.records.derived.models import ComputedValue, FailedValue, Fragmen
 
 States = npt.NDArray[np.uint8]
 
-GLANCE_SECONDS = 1  # for a page or a sweep, which leave the rest to a job
-_UNUSED_STATES_KEPT = timedelta(hours=1)  # they may be those of a branch
+GLANCE_SECONDS = 1  # time limit for checking rows during a page load or a sweep; a job checks the rest
+_UNUSED_STATES_KEPT = timedelta(hours=1)  # states that this version does not use may belong to a branch
 
 
 class State(IntEnum):
@@ -68,7 +68,7 @@ class Part:
 
 
 class Survey:
-    """One computed column in one version of the base table."""
+    """Finds the state of each row's value for one computed column, in one version of the base table."""
 
     def __init__(self, table: OpenTable, snapshot: Snapshot, formula: Formula) -> None:
         self.table, self.snapshot, self.formula = table, snapshot.base, formula
@@ -77,7 +77,7 @@ class Survey:
         self.marks = list(stored_values.marks(self.snapshot, self._columns, formula.salt))
 
     def parts(self, deadline: float = math.inf) -> Iterator[Part]:
-        """Rows that there was no time to look at are unchecked."""
+        """Yield each fragment with its row states. Rows not reached by the deadline stay UNCHECKED."""
         for start in range(0, len(self.marks), 200):
             some = self.marks[start : start + 200]
             rows = FragmentStates.objects.filter(table_id=self.table.id, mark__in=[mark for _, mark in some])
@@ -94,7 +94,7 @@ class Survey:
                 yield part
 
     def rows(self, fragment: Any, offsets: Numbers, *, with_values: bool = True) -> Iterator[pa.Table]:
-        """With their ids and addresses."""
+        """Read the inputs, and optionally the values, at these offsets, with each row's id and address."""
         columns, bases = self._columns if with_values else self.formula.inputs, self.table.record.catalog.external_bases
         for rows in stored_values.rows_at(self.snapshot, fragment, offsets, columns, self.formula.rows_at_once):
             yield computing.with_bytes(self.snapshot, rows, rows[ADDRESS], bases)
@@ -146,7 +146,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class Status:
-    """Of the rows that the caller may see. Fresh LSM rows were computed as they came, and are not counted."""
+    """A computed column's counts of visible rows by state. Fresh LSM rows were computed on arrival and are left out."""
 
     name: str
     expression: str
@@ -184,7 +184,7 @@ class Failure:
 
 
 def _whole(table: OpenTable) -> Snapshot:
-    """A restricted reader's rows are looked at by the built-in user, and only their own are counted."""
+    """The unfiltered snapshot. The system user opens it for a restricted reader, so count only their visible rows."""
     if Action.MAINTAIN in table.actions or not table.is_restricted:
         return whole_table.for_upkeep(table)
     at = At(table.version, branch=table.branch)

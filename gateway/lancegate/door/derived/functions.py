@@ -26,7 +26,7 @@ Answer = bytes | str  # the value, or why there is none
 
 
 class NotYetKnown(Exception):
-    """The function would have to be called, and now is not the time."""
+    """A value is not cached, and the function may not be called now because the write lock is held."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Function:
         return [vector.tobytes() for vector in models.embed(self.model, [each.decode() for each in arguments])]
 
     def call_forgiving(self, arguments: Sequence[bytes]) -> list[Answer]:
-        """A model refuses a whole batch for one text, so that is halved until those at fault stand alone."""
+        """As ``call``, but bisects a refused batch to isolate the bad texts, since a model refuses all for one."""
         try:
             return self.call(arguments)
         except InvalidInput as error:
@@ -75,7 +75,7 @@ def _extracted(document: bytes) -> Answer:
 
 
 class Answers:
-    """What the functions have given so far. With ``files`` it is kept, on disk, until that stack ends."""
+    """Calls slow functions. With ``files``, their results are cached on disk until that stack closes."""
 
     def __init__(self, files: ExitStack | None = None) -> None:
         self.may_call = True
@@ -96,7 +96,7 @@ class Answers:
     def to(
         self, function: Function, arguments: pa.Array, *, forgiving: bool = False
     ) -> tuple[pa.Array, dict[int, str]]:
-        """The values, and by its place the reason for each that failed. A null gives a null."""
+        """Return the function's values, and the reason for each failure by index. A null argument gives a null."""
         given: list[bytes | None] = arguments.cast(pa.large_binary()).to_pylist()
         salt = function.model.revision.encode() if function.model else b""
         keys = [None if each is None else salt + hashlib.sha256(each).digest() for each in given]

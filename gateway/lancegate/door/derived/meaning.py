@@ -21,12 +21,12 @@ from lancegate.door.reads.search_targets import text_columns
 
 MAX_WORDS_LENGTH = 32_768  # characters
 MAX_RERANKED = 1000
-_CANDIDATES = 4  # for each hit that is wanted
+_CANDIDATES = 4  # candidates to rerank for each hit that is wanted
 _FEWEST_CANDIDATES = 30
 
 
 def columns(table: OpenTable) -> dict[str, computed.Declaration]:
-    """Those that the caller can search by words."""
+    """The embedding columns that the caller can search by words."""
     return {
         name: each for name, each in computed.declared(table.clear_schema).items() if each.model and not each.replaces
     }
@@ -55,14 +55,14 @@ def column_to_search(table: OpenTable, column: str | None) -> str:
 def nearest(
     table: OpenTable, words: str, column: str | None = None, metric: str | None = None, **tuning: Any
 ) -> Nearest:
-    """Whoever may search the column may have their words embedded for it."""
+    """Embed the words with the column's model. The right to search the column is enough to use that model."""
     table.expect(Action.SELECT)
     name = column_to_search(table, column)
     check_words(words)
     declaration = computed.declared(table.schema)[name]
     model = models.pinned(str(declaration.model), declaration.revisions.get(str(declaration.model)), name)
     if metric is None and not any(join_path([name]) in index.columns for index in metadata.index_shapes(table)):
-        metric = "cosine"  # which suits a model whether or not it normalizes. An index has its own.
+        metric = "cosine"  # cosine suits a model whether or not it normalizes; an index has its own metric
     return Nearest(models.embed(model, [words], as_query=True).tolist(), join_path([name]), metric, **tuning)
 
 
@@ -74,7 +74,7 @@ def check_words(words: str) -> None:
 
 
 def passage_column(table: OpenTable, vector_column: str | None) -> str | None:
-    """The text that a column's vectors stand for, or the last of them if there are several."""
+    """The text column that a vector column embeds. If there are several, the last one in its expression."""
     name = vector_column and split_path(vector_column, table.schema.names)[0]
     if (declaration := columns(table).get(name or "")) is None:
         return None
@@ -84,7 +84,7 @@ def passage_column(table: OpenTable, vector_column: str | None) -> str | None:
 
 
 def text_column(table: OpenTable, vector_column: str | None) -> str | None:
-    """For the other half of a hybrid search. None stands for all the columns that have a full-text index."""
+    """The column for the text half of a hybrid search. None means all columns that have a full-text index."""
     indexed, passage = text_columns(table), passage_column(table, vector_column)
     return None if passage is None or (indexed and join_path([passage]) not in indexed) else join_path([passage])
 

@@ -46,7 +46,7 @@ def find(name: str, task: str = EMBED) -> Spec:
 
 
 def for_caller(caller: Caller, name: str, task: str = EMBED) -> Spec:
-    """For text of the caller's choosing."""
+    """Find a model for text that the caller supplies, which needs the permission to use models."""
     decisions.require_to_look(caller, Action.USE_MODEL, f"{task} with {name[:150]}")
     return find(name, task)
 
@@ -77,7 +77,7 @@ def files_of(spec: Spec) -> Path:
 
 
 def embed(spec: Spec, texts: Sequence[str], *, as_query: bool = False) -> Floats:
-    """A row for each of one or more texts."""
+    """Embed one or more texts, and return one row for each."""
     prefix = spec.query_prefix if as_query else spec.document_prefix
     texts = [prefix + text for text in texts]
     if spec.kind != ONNX:
@@ -104,7 +104,7 @@ def text_limit(spec: Spec) -> int:
 
 
 def tokenizer_file(spec: Spec) -> Path | None:
-    """As the model's makers wrote it, so it may ask for truncation and padding. An endpoint has none."""
+    """The path of a local model's unmodified tokenizer file, which may truncate and pad. None for an endpoint."""
     if spec.kind != ONNX:
         return None
     folder: Path = files_of(spec) if files_of(spec).is_dir() else _locally("folder", spec)

@@ -28,13 +28,13 @@ _UNTOLD = "The last refresh failed. Only those who may read all of its tables ma
 
 
 def mark_of(source: OpenTable) -> Mark:
-    """The time tells a version from one of the same number in a table that was restored or made again."""
+    """Identify a source's version. Its time tells it from the same number in a restored or recreated table."""
     written_at = metadata.summary(source).written_at.isoformat()
     return {"id": str(source.id), "branch": source.branch, "version": source.version, "written_at": written_at}
 
 
 def as_it_was(source: OpenTable, mark: Mark) -> OpenTable | None:
-    """None if that version is gone, or the caller may not read it."""
+    """Open the source at the marked version. None if that version is gone, or the caller may not read it."""
     if not source.reads_history and source.version != mark["version"]:
         return None
     try:
@@ -67,13 +67,13 @@ class Described:
     ref: TableRef
     is_materialized: bool
     query: str | None
-    place: NamespaceRef  # in which its short names are looked up
+    place: NamespaceRef  # the namespace in which the query's short names are resolved
     columns: list[str]
     sources: list[str]
     maker: str
     created_at: datetime
     renamed_columns: dict[str, str]  # from the query's name for a source's column to its name now
-    # None for a plain view.
+    # The remaining fields are None for a plain view.
     auto_refresh: bool | None = None
     interval_seconds: float | None = None
     is_fresh: bool | None = None
@@ -97,7 +97,7 @@ def list_views(caller: Caller, within: NamespaceRef | None, *, after: str, limit
 
 
 def described(caller: Caller, found: list[tuple[TableRef, View]]) -> list[Described]:
-    """For some of what ``views.usable`` gave."""
+    """Describe views that ``views.usable`` returned."""
     return [_described(caller, ref, view) for ref, view in found]
 
 
@@ -125,7 +125,7 @@ def _described(caller: Caller, ref: TableRef, view: View) -> Described:
 
 
 def may_refresh(caller: Caller, ref: TableRef) -> bool:
-    """For choosing which controls to show."""
+    """Whether the caller could refresh the view. Use it only to choose which controls to show."""
     view, may_write = registry.find(ref), any(decisions.may(caller, each, ref) for each in refreshing.ALLOWED_BY)
     return view is not None and view.is_materialized and may_write and _reads_all_sources(caller, view)
 
@@ -155,7 +155,7 @@ def refresh_options(given: dict[str, Any]) -> dict[str, Any]:
 
 
 def set_options(caller: Caller, ref: TableRef, given: dict[str, Any]) -> None:
-    """From now on it refreshes itself as this caller, who must be its maker or an admin."""
+    """Set a view's refresh options. The caller must be its maker or an admin, and later refreshes run as them."""
     table = refreshing.open_to_refresh(caller, ref)
     view = View.objects.get(id=table.id)
     if not (owners.owns(caller, view) or principal_of(caller).is_admin):

@@ -12,7 +12,7 @@ from lancegate.records.views.models import Source, View
 
 
 def _names(view_ids: Iterable[UUID]) -> str:
-    """Of those that are not in the trash."""
+    """The names of these views, joined by commas, without those that are in the trash."""
     return ", ".join(sorted({str(name) for each in view_ids if (name := registry.name_now(each))}))
 
 
@@ -22,7 +22,7 @@ def check_name_free(ref: TableRef) -> None:
 
 
 def check_none_read(some_id: UUID, ref: TableRef, besides: Collection[UUID] = ()) -> None:
-    """Before a table or a view is dropped. ``besides`` are dropped with it."""
+    """Refuse to drop a table or view that views read, except views in ``besides``, which are dropped with it."""
     if names := _names(view.id for view in registry.made_from(some_id) if view.id not in besides):
         raise Conflict(f"{ref} cannot be dropped while views read it. Drop {names} first.")
 
@@ -35,7 +35,7 @@ def check_columns_unread(some_id: UUID, columns: Collection[str], *, to_rename: 
 
 
 def check_columns_free(table: OpenTable, columns: Collection[str], *, to_rename: bool = False) -> None:
-    """Before columns are dropped or changed. Views follow a plain rename."""
+    """Refuse to drop or change columns that a view needs. A plain rename is allowed, since views follow it."""
     if (view := registry.by_id(table.id)) and (own := sorted(set(view.columns) & set(columns))):
         raise InvalidInput(f"The column {own[0]!r} comes from the query of the materialized view {table.ref}.")
     if table.branch is None:
@@ -43,13 +43,16 @@ def check_columns_free(table: OpenTable, columns: Collection[str], *, to_rename:
 
 
 def check_not_materialized(table: OpenTable) -> None:
-    """Before a column is added that no refresh would fill."""
+    """Refuse to add an ordinary column to a materialized view, since no refresh would fill it."""
     if registry.by_id(table.id):
         raise InvalidInput(f"{table.ref} is a materialized view. Only a generated column can be added to it.")
 
 
 def check_catalog_unread(catalog: Catalog) -> None:
-    """Before it is detached. Its materialized views come back with their tables, but a plain view would be lost."""
+    """Refuse to detach a catalog that has plain views, which would be lost, or whose tables outside views read.
+
+    Its own materialized views come back with their tables.
+    """
     own = catalog.tables.values("id")
     outside = Source.objects.filter(source_id__in=own).exclude(view_id__in=own).values_list("view_id", flat=True)
     if names := _names([*catalog.views.values_list("id", flat=True), *outside]):

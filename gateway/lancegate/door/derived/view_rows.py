@@ -43,7 +43,7 @@ class NotInView(Exception):
 
 
 def changed_rows(before: OpenTable, after: OpenTable, columns: list[str]) -> tuple[Numbers, Numbers] | None:
-    """The ids of the source's rows that went and that came, as far as these columns go.
+    """The ids of the source rows that were removed and added, comparing only these columns.
 
     None if the columns themselves have changed, or so many rows that reading them twice would cost more.
     """
@@ -94,7 +94,7 @@ class Refresh:
         return self._commit(new, leaving, lambda current: self._compare(current, rows)[1], reflects)
 
     def replace_some(self, old: Rows, new: Rows, reflects: list[Mark]) -> Written:
-        """Raises ``NotInView`` before anything is written."""
+        """Replace the rows ``old`` with ``new``. If one is missing, raises ``NotInView`` before writing anything."""
         parts = [each[:2] for each in matching.match(old, new, old.count + new.count, settings.SPOOL)]
         old, new = (rows.only(matching.joined(part[side] for part in parts)) for side, rows in enumerate((old, new)))
         return self._commit(new, self._find(self._table, old), lambda current: self._find(current, old), reflects)
@@ -119,10 +119,10 @@ class Refresh:
         return ids if len(ids) == rows.count else self._find_without_vectors(table, rows, among, count)
 
     def _find_without_vectors(self, table: OpenTable, rows: Rows, among: Numbers | None, count: int) -> Numbers:
-        """A model's last digits differ from call to call. The other columns will do if they leave no choice."""
+        """Match rows without their vectors, whose last digits vary between model calls. Raises if it is ambiguous."""
         if not 0 < len(self._steady) < len(self._columns):
             raise NotInView
-        # Each is asked for twice, so that a row that is alike, and should stay, shows as a match too many.
+        # Each row is looked up twice, so that a lookalike row that should stay shows up as an extra match.
         wanted = ((batch.select(self._steady), numbers) for batch, numbers in itertools.chain(rows, rows))
         stored = ((batch.select(self._steady), ids) for batch, ids in self._stored(table, among))
         parts = matching.match(wanted, stored, 2 * rows.count + count, settings.SPOOL)
@@ -167,7 +167,7 @@ def _write(current: OpenTable, rows: Rows, leaving: Numbers) -> Written:
 
 
 def _narrowest_filter(rows: Rows) -> str | None:
-    """One that each of these rows passes, and that is cheap to test."""
+    """Build a cheap IN filter that all these rows pass, or None if no column is suitable."""
     kinds = ((each.name, each.type) for each in rows.spool.schema)
     values: dict[str, set[int | str]] = {
         name: set() for name, kind in kinds if is_text(kind) or pa.types.is_signed_integer(kind)

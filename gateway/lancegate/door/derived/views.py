@@ -43,13 +43,14 @@ class Draft:
 
     view: View
     sources: Sequence[Source]
-    flows: carrying.Flows  # for a materialized one
+    flows: carrying.Flows  # used only by a materialized view
 
 
 def require_to_read(caller: Caller, view: View, ref: TableRef, *, unrestricted: bool = False) -> None:
-    """For a plain view. Its tables are decided when they are opened, and rules are applied to them alone.
+    """Authorize reading a plain view. Its tables are authorized when opened, and rules apply only to them.
 
-    So a filter or mask on the view's name is only met if it binds each of those too. Otherwise this fails closed.
+    So a filter or mask on the view's name is enforced only if it also covers each of those tables. Otherwise this fails
+    closed.
     """
     decision = decisions.evaluate(caller, Action.SELECT, ref, unrestricted=unrestricted)
     if not decision.allowed:
@@ -76,7 +77,7 @@ def _misses_a_tag(view: View, statements: Sequence[Statement]) -> bool:
 
 
 def named(ref: TableRef, *, materialized: bool | None = None) -> View:
-    """Decide first, as this tells whether the view exists."""
+    """Find a view or raise. The error reveals whether it exists, so authorize the caller first."""
     view = registry.find(ref)
     if view is None or materialized not in (None, view.is_materialized):
         kind = "materialized view" if materialized else "view"
@@ -137,7 +138,7 @@ def create_plain(caller: Caller, ref: TableRef, draft: Draft, *, replace: bool =
 
 def _claim_name(catalog: Catalog, ref: TableRef) -> None:
     reserving.claim_name(catalog, ref)
-    if not catalog.is_polaris:  # one that was only found on disk would go with its last table
+    if not catalog.is_polaris:  # a namespace that was only discovered on disk would vanish with its last table
         Namespace.objects.filter(full_name=str(ref.namespace)).update(discovered=False)
 
 
@@ -185,7 +186,7 @@ def _changing(caller: Caller, ref: TableRef, detail: str, action: Action = Actio
 
 
 def set_comment(caller: Caller, ref: TableRef, column: str | None, text: str | None) -> None:
-    """On a column of a plain view, or else on the view. No text removes the comment."""
+    """Set the comment on a column of a plain view, or on the view if ``column`` is None. No text removes it."""
     with _changing(caller, ref, "comment", Action.ALTER_TABLE) as view:
         comments.check(text)
         name = ""
@@ -198,7 +199,7 @@ def set_comment(caller: Caller, ref: TableRef, column: str | None, text: str | N
 
 
 def drop_plain(caller: Caller, ref: TableRef, together: Collection[UUID] = (), at: datetime | None = None) -> None:
-    """It can be brought back for as long as a table can."""
+    """Move a plain view to the trash, where it is kept for as long as a table is."""
     with _changing(caller, ref, "drop view") as view:
         view_guards.check_none_read(view.id, ref, together)
         view.dropped_at = at or timezone.now()
@@ -223,7 +224,7 @@ def undrop_plain(caller: Caller, ref: TableRef) -> None:
 
 
 def undrop_with(caller: Caller, catalog: Catalog, ref: NamespaceRef, dropped_at: datetime) -> list[TableRef]:
-    """Those that the namespace's cascade took at that time, as far as their names are free and the caller may."""
+    """Restore the plain views that a cascading drop removed at that time, skipping taken or forbidden names."""
     back = []
     for view in registry.plain_within(catalog, ref, dropped=True):
         if view.dropped_at == dropped_at:
@@ -255,7 +256,7 @@ def _expired_before() -> datetime:
 
 
 def remove_leftovers() -> None:
-    """Plain views whose time in the trash is over, and materialized ones whose table is gone for good."""
+    """Delete plain views that have expired in the trash, and materialized views whose table is gone for good."""
     View.objects.filter(dropped_at__lte=_expired_before()).delete()
     orphans = View.objects.filter(name=None).exclude(id__in=Table.objects.values("id"))
     orphans.exclude(id__in=DetachedTable.objects.values("table_id")).delete()

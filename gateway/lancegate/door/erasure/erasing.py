@@ -1,4 +1,4 @@
-"""One erasure, a group of tables at a time. Each step looks at what is there, so it can be done again after a crash."""
+"""Runs one erasure, a group of tables at a time. Each step is idempotent, so it can be repeated after a crash."""
 
 import json
 import time
@@ -44,7 +44,7 @@ from lancegate.records.views.registry import made_from
 
 KIND = "erase"
 
-_SEARCHES = 6  # under the locks. Two do, unless another program keeps committing the rows
+_SEARCHES = 6  # most searches under the locks; two are enough unless another program keeps committing the rows
 _CAVEATS = {
     "external_blobs": "The rows point at files outside their table, which stay.",
     "foreign_files": "These tables read the rows from files in other folders, which stay.",
@@ -91,7 +91,8 @@ class Erasing:
         for group in self._groups:
             reach.authorize(self._table.caller, group)
         for view in (each for each in views if str(each.record.id) not in self._state["since"]):
-            self._state["since"][str(view.record.id)] = refresh(view.ref, False)  # what goes after this is ours
+            # Rows that leave the view after this version were removed by the erasure.
+            self._state["since"][str(view.record.id)] = refresh(view.ref, False)
         for number, group in enumerate(self._groups):
             if group[0] in views:
                 refresh(group[0].ref, True)
@@ -125,7 +126,7 @@ class Erasing:
         )
 
     def _erase(self, group: Group, start: float, share: float, most_rows: int | None) -> None:
-        """Most of the reading and writing is done before the locks are taken, and only what has changed under them."""
+        """Erase from one group. Most work is done before locking, and only what changed meanwhile under the locks."""
         family = self._family(group, self._state["since"].get(str(group[0].record.id)))
         self._progress("searching", start)
         with suppress(TableUnreadable):  # a vacuum may have removed a file meanwhile
@@ -151,7 +152,7 @@ class Erasing:
 
     @contextmanager
     def _locked(self, group: Group) -> Iterator[list[Member]]:
-        """In the order of their ids, so that two erasures never wait for each other."""
+        """Lock the group's tables in order of id, so that two erasures cannot deadlock."""
         opened, relatives = reach.authorize(self._table.caller, group), sorted(group, key=lambda each: each.record.id)
         with ExitStack() as held:
             for view_id in (each.record.id for each in group[:1] if reach.is_view(group)):
@@ -285,7 +286,7 @@ class Erasing:
 
 
 def _restored(saved: dict[str, Any]) -> filters.Wanted:
-    """The version that has the filter's columns may be gone by now."""
+    """Rebuild the filter from saved state, since the version that had its columns may be gone by now."""
     schema = pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(saved["schema"])))
     return replace(filters.Wanted(**saved), schema=schema, point=Point(**saved["point"]))
 
@@ -307,7 +308,7 @@ def _announce(group: Group, members: list[Member], plan: Plan, user: str) -> Non
 
 
 def _tell_every_process(group: Group) -> None:
-    """Versions have changed under their old numbers. Caches go by those, and so do the refreshes of views."""
+    """Invalidate caches and view refresh marks, which go by version numbers whose contents have now changed."""
     ids = [each.record.id for each in group]
     Table.objects.filter(id__in=ids).update(erased_at=timezone.now())
     View.objects.filter(id__in=[view.id for each in ids for view in made_from(each)]).update(reflects=None)
@@ -315,4 +316,4 @@ def _tell_every_process(group: Group) -> None:
     caches.empty()
     disk_cache.tidy()
     if any(each.record.catalog.is_on_s3 for each in group):
-        time.sleep(changes.LIFETIME)  # until other machines have heard
+        time.sleep(changes.LIFETIME)  # wait until other machines have seen the change

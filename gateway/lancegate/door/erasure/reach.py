@@ -26,7 +26,8 @@ from lancegate.records.lineage.models import Origin
 from lancegate.records.publishing.models import Publication
 from lancegate.records.views import registry as views
 
-NEEDS = (Action.DELETE, Action.MAINTAIN, Action.SELECT, Action.READ_HISTORY)  # it tells which versions hold a match
+# The report reveals which versions hold a match.
+NEEDS = (Action.DELETE, Action.MAINTAIN, Action.SELECT, Action.READ_HISTORY)
 
 _STORED = (Table.State.PRESENT, Table.State.DROPPED)
 
@@ -53,7 +54,7 @@ def may_erase(caller: Caller, ref: TableRef) -> bool:
 
 
 def open_to_erase(caller: Caller, ref: TableRef) -> OpenTable:
-    """A protected main is otherwise changed only by those who may publish."""
+    """Open a table to erase from. A protected main also needs the right to publish, as any other change to it does."""
     table = open_table(caller, ref, NEEDS[0], also=NEEDS[1:], unrestricted=True, detail="erase")
     if protection.is_protected(table.id) and not decisions.may(caller, Action.PUBLISH, ref):
         table.refuse(f"Its main is protected, so an erasure also needs {Action.PUBLISH}.")
@@ -61,7 +62,7 @@ def open_to_erase(caller: Caller, ref: TableRef) -> OpenTable:
 
 
 def groups(table: OpenTable) -> list[Group]:
-    """The table's comes first, and each view's after those that it reads."""
+    """The groups to erase from, in order: the table's own first, and each view's after the groups that it reads."""
     table.expect(*NEEDS)
     if views.by_id(table.id):
         raise InvalidInput(f"{table.ref} is a materialized view. Erase the rows from its source, which reaches it too.")
@@ -87,7 +88,7 @@ def groups(table: OpenTable) -> list[Group]:
 
 
 def _dropped_copies(caller: Caller, group: Group) -> list[Relative]:
-    """Deep clones in the trash, where no job can be run. Those that the caller may not change are only reported."""
+    """The deep clones in the trash, where no job can run. Those the caller may not erase from are only reported."""
     made = Origin.objects.filter(source_id__in=[each.record.id for each in group], kind=Origin.Kind.CLONE)
     dropped = trash.entries().filter(table_id__in=made.values("table_id"), table__catalog__read_only=False)
     return [
@@ -113,7 +114,7 @@ def group_of(first: Relative) -> Group:
 
 
 def authorize(caller: Caller, group: Group) -> dict[UUID, OpenTable]:
-    """Each table is decided for itself, as a clone may have rows of its own. Gives the live ones' handles."""
+    """Authorize each table separately, as a clone may have rows of its own. Returns handles for the live tables."""
     opened = {}
     for relative in group:
         if not relative.is_dropped:
@@ -166,7 +167,7 @@ def _check_bases(relative: Relative, places: list[str | None]) -> None:
 
 
 def _needed(table: OpenTable) -> Iterator[Point]:
-    """The versions that loaders read, and those from which the next publish of a branch goes on."""
+    """The versions that data loaders have leased, and those that the next publish of a branch starts from."""
     yield from leases.points(table)
     for branch in references.branches(whole_table.snapshot(table)).values():
         published = Publication.objects.filter(table_id=table.id, branch_id=branch.id)
@@ -174,7 +175,7 @@ def _needed(table: OpenTable) -> Iterator[Point]:
 
 
 def beyond(caller: Caller, relatives: Sequence[Relative]) -> Iterator[dict[str, Any]]:
-    """What is known from the records and the stores, before any file is read."""
+    """List the copies that the erasure cannot reach, as known from the database and stores without reading files."""
     copied = Table.objects.filter(id__in=origins.copies_of(each.record.id for each in relatives), state__in=_STORED)
     copies = [Relative(each, "copy") for each in copied.select_related("catalog")]
     copies += [Relative(clone.table, "copy") for each in list(copies) for clone in clones.readers(each.record)]
@@ -195,7 +196,7 @@ def beyond(caller: Caller, relatives: Sequence[Relative]) -> Iterator[dict[str, 
 
 
 def _named(caller: Caller, kind: str, detail: str, relatives: list[Relative]) -> dict[str, Any]:
-    """The caller learns no name that a listing would hide."""
+    """Build a report entry for these tables. Those that the caller may not read are counted but not named."""
     refs = {each.ref: each for each in relatives}
     shown = [each for ref, each in refs.items() if decisions.may(caller, Action.SELECT, ref)]
     hidden = len(refs) - len(shown)

@@ -27,13 +27,13 @@ from lancegate.records.views.models import View
 
 
 def scrub_audit_log(values: Values, ids: Collection[UUID], names: Collection[str]) -> int:
-    """Gives the number of records that named a blob by an erased value."""
+    """Erase the blob keys in audit records that hold an erased value, and return the number of such records."""
     former = list(AuditEvent.objects.filter(table_id__in=ids).values_list("table", flat=True).distinct())
     own = Q(table_id__in=ids) | Q(table__in=names) | Q(table_id=None, table__in=former)  # a refusal has only a name
     records = AuditEvent.objects.filter(own, detail__startswith="blob ")
     found = []
     for number, column, key, detail in records.values_list("id", "key_column", "key_value", "detail").iterator():
-        if key is None:  # an earlier release wrote it only in the detail
+        if key is None:  # older records have the key only in the detail
             column, _, key = detail.partition(" where ")[2].partition(" = ")
         if key != ERASED and ((str(column).casefold(), key) in values.keys or values.scrub(key) != key):
             found.append(number)
@@ -42,7 +42,7 @@ def scrub_audit_log(values: Values, ids: Collection[UUID], names: Collection[str
 
 
 def scrub_the_rest(values: Values, literals: Collection[str], ids: Collection[UUID]) -> None:
-    """What concerns other tables only loses the filter's own strings, as a row's other values may be common words."""
+    """Scrub the other records. Those of other tables lose only the filter's literals, as row values may be common."""
     for model in (FailedValue, FragmentStates, Health):  # these are worked out again
         model.objects.filter(table_id__in=ids).delete()
     idempotency.erase_replies(ids)
@@ -60,7 +60,7 @@ def scrub_the_rest(values: Values, literals: Collection[str], ids: Collection[UU
 def _scrub_jobs(values: Values, jobs: QuerySet[Job]) -> None:
     if not values.texts:
         return
-    for job in jobs.filter(options__has_key="parameters"):  # of a statement
+    for job in jobs.filter(options__has_key="parameters"):  # the bound parameters of a SQL statement
         if any(values.are_in(b64decode(packed)) for packed in job.options["parameters"].values()):
             jobs.filter(pk=job.pk).update(options=job.options | {"parameters": {}})
     _scrub(values, jobs, "options", "result", "error", "notes")
@@ -76,9 +76,9 @@ def _scrub(values: Values, rows: QuerySet[Any], *fields: str) -> None:
 
 
 def clear_free_space(values: Values) -> bool:
-    """SQLite leaves what was deleted in its pages and its log. False if the database still spells a value.
+    """Clear deleted data from SQLite's pages and log. Returns False if the database may still hold an erased value.
 
-    Writers wait while it is vacuumed, so that is only done if a copy of its pages has one.
+    VACUUM blocks writers, so it runs only if a copy of the pages contains such a value.
     """
     if connection.vendor != "sqlite":
         return True
@@ -96,7 +96,7 @@ def empty_write_ahead_log() -> bool:
 
 
 def _are_in_pages(values: Values) -> bool:
-    """Closing the database's own file would end this process's locks on it."""
+    """Search a copy of the database's pages, since closing the file itself would drop this process's locks on it."""
     if not values.texts:
         return False
     with tempfile.TemporaryDirectory(prefix=PREFIX, dir=settings.SPOOL) as folder:

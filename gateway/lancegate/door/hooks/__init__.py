@@ -39,7 +39,7 @@ def around(table: OpenTable, change: str) -> Iterator[None]:
 
 @contextmanager
 def once_committed(table: OpenTable) -> Iterator[None]:
-    """What fails in the block cannot fail the write."""
+    """Log and swallow errors in the block, so that they cannot fail a write that has already committed."""
     try:
         with suppress(NotFound):  # the change took the table, its name or its branch away
             yield

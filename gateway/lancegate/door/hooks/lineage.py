@@ -1,4 +1,4 @@
-"""Follows a table's columns around the changes that move them, or that remove the versions which would tell."""
+"""Updates column lineage before and after changes that move columns, or that delete the versions which show it."""
 
 from contextlib import suppress
 

@@ -1,4 +1,4 @@
-"""Looks up the commits that were interrupted, before a vacuum can erase what tells how they ended."""
+"""Resolves interrupted commits before a vacuum can delete the versions that show whether they succeeded."""
 
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable

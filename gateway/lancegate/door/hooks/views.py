@@ -1,4 +1,4 @@
-"""Keeps all but its refresh from writing a materialized view, and keeps views in step with their tables."""
+"""Lets only a refresh write to a materialized view, and keeps views in step with their tables."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def guard(table: OpenTable, change: Change) -> None:
 
 @contextmanager
 def note_own_versions(table: OpenTable, change: Change) -> Iterator[None]:
-    """Our other changes leave the query's rows alone. After a version that is not noted, they are all checked."""
+    """Record a view's new version after a change that keeps its rows. An unrecorded one forces a full comparison."""
     yield
     if change not in (*_WRITES, *_MAKE_NO_VERSION) and table.branch is None and registry.by_id(table.id):
         View.objects.filter(id=table.id, version=table.version).update(version=table.latest().version)
@@ -29,7 +29,7 @@ def note_own_versions(table: OpenTable, change: Change) -> Iterator[None]:
 
 @contextmanager
 def follow_columns(table: OpenTable, change: Change) -> Iterator[None]:
-    """A column that is renamed keeps its id."""
+    """Update the column names that views read after a rename, which is detected by the unchanged field id."""
     yield
     if change in (Change.SCHEMA, Change.PUBLISH) and table.branch is None:
         for source in registry.direct_readers(table.id):

@@ -28,7 +28,7 @@ def watched_tables() -> list[WatchedTable]:
 
 
 def backlog(watched: WatchedTable) -> Backlog:
-    """It is shown to nobody, so it is not audited. The checkpoint that it leads to is."""
+    """Measure the rows that await a checkpoint. Nobody sees this, so only the resulting checkpoint is audited."""
     memwal = snapshots.snapshot_of(watched.table, LATEST).memwal
     buckets = state.buckets(memwal) if memwal else []
     times = [bucket.waiting_since for bucket in buckets if bucket.waiting_since is not None]
@@ -36,7 +36,7 @@ def backlog(watched: WatchedTable) -> Backlog:
 
 
 def collect_garbage(watched: WatchedTable) -> None:
-    """Delete what the base already held a grace period ago, and note what it holds now.
+    """Delete the generations that were already in the base a grace period ago, and note those that are in it now.
 
     A request that opened an older version may yet ask for its fresh rows, and LanceDB reads generations in place.
     """

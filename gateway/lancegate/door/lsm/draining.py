@@ -18,7 +18,7 @@ from lancegate.engine.lsm.compaction import Targets
 
 
 def holding_upserts_off(table: OpenTable) -> AbstractContextManager[None]:
-    """Each upsert holds this too. It is apart from the table's write lock, so that none waits for a checkpoint.
+    """The lock that each upsert holds. It is separate from the write lock, so that no upsert waits for a checkpoint.
 
     Whoever needs both takes the write lock first.
     """
@@ -27,7 +27,7 @@ def holding_upserts_off(table: OpenTable) -> AbstractContextManager[None]:
 
 @contextmanager
 def retried_by_clients() -> Iterator[None]:
-    """LanceDB repeats a write that was answered 429, and not one that was answered 503."""
+    """Turn ``Unavailable`` into ``Throttled``, since LanceDB retries a write after a 429 but not after a 503."""
     try:
         yield
     except Unavailable as error:
@@ -46,7 +46,7 @@ def seal(table: OpenTable) -> Targets:
 
 
 def compact_once(table: OpenTable, targets: Targets) -> int:
-    """One commit towards the targets, under the table's write lock. Returns how many rows it held."""
+    """Make one commit towards the targets, and return its number of rows. The caller must hold the write lock."""
     snapshot = whole_table.for_upkeep(table)
     assert snapshot.memwal is not None
     return compaction.compact(
@@ -59,7 +59,7 @@ def compact_once(table: OpenTable, targets: Targets) -> int:
 
 
 def drain_under_lock(table: OpenTable) -> None:
-    """For one who holds the table's write lock. Only rows that arrive meanwhile are left."""
+    """Move fresh rows into the base, except those that arrive meanwhile. The caller must hold the write lock."""
     if not metadata.needs_draining(table):
         return
     table = open_table(system_caller("drain"), table.ref, Action.MAINTAIN, detail=f"drain for {table.caller.user}")
@@ -71,7 +71,7 @@ def drain_under_lock(table: OpenTable) -> None:
 
 
 def caught_up(table: OpenTable) -> OpenTable:
-    """The same rights on a base that holds every row acknowledged before this call. Upserts go on meanwhile."""
+    """Drain the table, and return a handle whose base has every row acknowledged so far. Upserts are not blocked."""
     with commits.lock(table):
         drain_under_lock(table.latest())
         table = table.latest()

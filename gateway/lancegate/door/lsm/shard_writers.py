@@ -33,7 +33,7 @@ _lock = threading.Lock()
 
 
 def put(table_id: UUID, rows: pa.Table, is_awaited: Callable[[], bool]) -> int:
-    """A sender who has given up no longer holds other writes off, so its rows could overwrite newer ones."""
+    """Write rows unless the sender has given up: it has then released its lock, so they could overwrite newer rows."""
 
     def act(owner: Owner) -> int:
         if not is_awaited():
@@ -48,7 +48,7 @@ def seal(table_id: UUID) -> None:
 
 
 def _with_handover(table_id: UUID, act: Callable[[Owner], Result]) -> Result:
-    """Another machine's writer may have taken a bucket. The try that fails gives it up, and the next claims it back."""
+    """Run ``act``, and retry once if another machine's writer may have taken a bucket. The retry claims it back."""
     try:
         with _owning(table_id) as owner:
             return act(owner)

@@ -43,7 +43,7 @@ def take(table: OpenTable, reader: pa.RecordBatchReader, plan: Merge) -> Written
 
 
 def _send_together(upserts: list[tuple[OpenTable, pa.Table]]) -> list[Written]:
-    """They share one entry in the log, and its syncs."""
+    """Send several upserts as one, so that they share a log entry and its disk syncs."""
     _send(upserts[0][0], pa.concat_tables(rows for _, rows in upserts))
     return [Written(0, deferred=len(rows)) for _, rows in upserts]
 
@@ -69,7 +69,7 @@ def _merge_obstacle(table: OpenTable, given: pa.Schema, plan: Merge) -> str | No
 
 
 def _send(table: OpenTable, rows: pa.Table) -> Written:
-    """No version is made, and nobody looks which keys are new, so the reply has only a count of rows."""
+    """Send rows to the writer. It makes no version and does not look up keys, so the result has only a row count."""
     give_up = time.monotonic() + settings.WRITER_WAIT_SECONDS
     with draining.holding_upserts_off(table), draining.retried_by_clients():
         latest = table.latest()
@@ -83,7 +83,7 @@ def _send(table: OpenTable, rows: pa.Table) -> Written:
             incoming.check_upsert(latest, rows)
         fresh_bytes = writer_link.put(table.id, rows, give_up)
     if fresh_bytes > settings.LSM_MAX_FRESH_BYTES:
-        # Every reading process holds the fresh rows in memory, so those who outrun the checkpoints do the work.
+        # Every reading process holds the fresh rows in memory, so an upsert that outruns the checkpoints drains them.
         try:
             draining.caught_up(table)
         except LancegateError as error:

@@ -23,7 +23,7 @@ _MAY_LOOK = (Action.SELECT, Action.MAINTAIN, Action.ALTER_TABLE)
 
 @dataclass(frozen=True)
 class Targets:
-    """For each shard, the generation that a checkpoint must reach. They mean nothing under another spec's folder."""
+    """The generation that a checkpoint must reach in each shard. Valid only for the write spec in ``folder``."""
 
     folder: str
     generations: dict[str, int]
@@ -138,7 +138,7 @@ def sealed(table: OpenTable) -> Targets:
 
 
 def compact(table: OpenTable, targets: Targets) -> Iterator[Step]:
-    """Commit until the base table's own watermarks have passed the targets, telling where it stands before each."""
+    """Commit until the base table's watermarks reach the targets. Yields progress before each commit and at the end."""
     table.expect(Action.MAINTAIN)
     rows = 0
     while True:

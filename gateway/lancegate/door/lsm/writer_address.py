@@ -13,9 +13,9 @@ ROLE = "writer"
 
 
 def publish(address: str, port: int, certificate: bytes | None) -> None:
-    """A writer that listens on every interface is known by its host's name.
+    """Record this writer's URL. One that listens on every interface is recorded under its host's name.
 
-    Its certificate is seldom made out to that name, so the URL ends in the certificate's fingerprint.
+    Its certificate is seldom issued for that name, so the URL ends in the certificate's fingerprint.
     """
     listening = ipaddress.ip_address(address)
     host = f"[{address}]" if listening.version == 6 else address
@@ -34,9 +34,9 @@ def _fingerprint(certificate: bytes) -> str:
 
 
 def find() -> str:
-    """Writers take a table's buckets from each other, which is safe but slow, so all choose the same one if they can.
+    """Return a writer's URL. All processes prefer the same writer, since handing buckets over is safe but slow.
 
-    That is the oldest that other machines can reach, then this machine's own, then any other on this host.
+    The order is: the oldest that other machines can reach, then this machine's own, then any other on this host.
     """
     if settings.WRITER_URL:
         return str(settings.WRITER_URL)

@@ -57,7 +57,7 @@ def seal(table_id: UUID) -> None:
 
 
 def _call(action: str, table_id: UUID, body: bytes, give_up: float) -> Any:
-    """Both calls may be repeated. The writer drops one whose connection has closed, so none lands late."""
+    """Call the writer, with retries. Both actions are idempotent, and none lands after its connection has closed."""
     fences.check()
     while True:
         link = vars(_local).pop("link", None)
@@ -82,7 +82,7 @@ def _call(action: str, table_id: UUID, body: bytes, give_up: float) -> Any:
 
 
 def _connection() -> http.client.HTTPConnection:
-    """Nothing is sent before a certificate proves to be a writer's own, or else valid for the host, as a proxy's is."""
+    """Connect to the writer. Its certificate must match a recorded fingerprint or, for a proxy, the host's name."""
     url = urlsplit(writer_address.find())
     if not url.hostname:
         raise ValueError("LANCEGATE_WRITER_URL must be like http://writer:8402")
@@ -104,5 +104,5 @@ def _connect() -> socket.socket:
         if (status := connection.getresponse().status) != HTTPStatus.SWITCHING_PROTOCOLS:
             raise Unavailable(f"The writer answered {status}. Every process needs the same LANCEGATE_SECRET_KEY.")
         link: socket.socket = connection.sock
-        connection.sock = None  # so that closing the rest leaves it open
+        connection.sock = None  # detach the socket, so that closing the connection leaves it open
         return link

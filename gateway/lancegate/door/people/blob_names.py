@@ -17,7 +17,7 @@ from lancegate.engine.snapshots import Snapshot
 from lancegate.records.catalog.models import Table
 
 SECONDS = 20
-_RECENT_VERSIONS = 10  # in which a row's other keys are looked up, as an update may have changed them
+_RECENT_VERSIONS = 10  # how many recent versions to search for a row's other keys, which an update may have changed
 
 
 class Key(NamedTuple):
@@ -28,9 +28,9 @@ class Key(NamedTuple):
 
 
 def keys_of_row(caller: Caller, table: Table, asked: Key, used: Collection[tuple[str, At]]) -> set[Key]:
-    """``used`` holds each key column that readers have used, with each version at which they did.
+    """Find every key of the row that ``asked`` names. ``used`` lists the key columns and versions that readers used.
 
-    Any other column is only looked in for a caller who may read it, or the log would confirm guesses at its values.
+    Any other column is searched only for a caller who may read it, or the log would confirm guesses at its values.
     """
     found, columns = {asked}, {column for column, _ in used}
     try:

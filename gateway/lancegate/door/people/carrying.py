@@ -1,6 +1,6 @@
-"""Makes tags and masks follow values that the server copies or computes. It decides nothing, so decide first.
+"""Propagates tags and masks to values that the server copies or computes. It checks no permission, so do that first.
 
-Call ``carry`` before the commit that shows the values. If that then fails, a column is labelled for nothing.
+Call ``carry`` before the commit that exposes the values. If the commit fails, a column just has needless labels.
 """
 
 import time
@@ -31,7 +31,7 @@ class Flow:
 
     table: OpenTable
     path: tuple[str, ...]
-    is_copy: bool = True  # they come as they are, and not through an expression
+    is_copy: bool = True  # the values are copied unchanged, not computed by an expression
 
     @property
     def field(self) -> pa.Field:
@@ -41,7 +41,7 @@ class Flow:
         return field
 
     def inside(self, name: str) -> set["Flow"]:
-        """Where one field of its values comes from."""
+        """The flows that the named field inside these values comes from."""
         names = [
             each.name for each in _children(self.field) if self.is_copy and each.name.casefold() == name.casefold()
         ]
@@ -85,7 +85,7 @@ class _Source:
         return next((mask for outer, mask in self._masks.items() if is_within(name, outer)), None)
 
     def aliases(self, path: tuple[str, ...]) -> set[str]:
-        """The names by which a mask or a tag covers it: its own in other versions, and those of its inputs."""
+        """The names under which a mask or tag covers this path: its names in any version, and those of its inputs."""
         inputs = computed.made_from(self._table.stored_schema, path[0]) if path[0] in self.computed else ()
         own = {_dotted(path), *(each.casefold() for each in inputs)}
         moved = (
@@ -95,12 +95,12 @@ class _Source:
 
 
 def _origins(table_id: UUID, flows: Flows) -> Iterator[ColumnOrigin]:
-    """A struct that is copied as it is has one for each of its fields. Nothing follows a value that was hidden."""
+    """Yield an origin for each flow, or each field of a copied struct. Values read as redacted or null get none."""
     sources = {table: _Source(table) for table in {flow.table for _, some in flows for flow in some}}
     for field, flow in ((field, flow) for field, some in flows for flow in some):
         table, source, leaves = flow.table, sources[flow.table], _leaves(field)
         keeps_shape = flow.is_copy and leaves == _leaves(flow.field)
-        # What goes back into its own column needs no origin, unless it was covered as a field or through an input.
+        # A value written back to its own column needs no origin, unless a mask on a field or an input covered it.
         keeps_cover = (keeps_shape or not pa.types.is_nested(flow.field.type)) and flow.path[0] not in source.computed
         for leaf in leaves if keeps_shape else [()]:
             column, name = _dotted((field.name, *leaf)), _dotted((*flow.path, *leaf))
@@ -119,12 +119,13 @@ def _origins(table_id: UUID, flows: Flows) -> Iterator[ColumnOrigin]:
 
 
 def carry(table_id: UUID, flows: Flows, *, only_new: bool = False) -> None:
-    """``only_new`` is for a query that runs again by itself: what someone has taken off its columns stays off."""
+    """Save origins and tags for the flows. ``only_new`` is for automatic reruns, so removed labels stay removed."""
     if not (origins := list(_origins(table_id, flows))):
         return
     with locks.hold(LOCK), transaction.atomic():
         stored = {_key(each): each for each in ColumnOrigin.objects.filter(table_id=table_id)}
-        origins.sort(key=lambda each: not each.is_copy)  # of two from the same column, the last counts
+        # If two come from the same column, the later (computed) one wins.
+        origins.sort(key=lambda each: not each.is_copy)
         wanted = {_key(each): each for each in origins if not (only_new and _key(each) in stored)}
         new = ColumnOrigin.objects.bulk_create(each for key, each in wanted.items() if key not in stored)
         widened = [_widen(stored[key], each) for key, each in wanted.items() if key in stored]
@@ -139,7 +140,7 @@ def carry(table_id: UUID, flows: Flows, *, only_new: bool = False) -> None:
         if has_changed := bool(new or any(widened) or tagged):
             changes.announce()
     if has_changed and connection.vendor != "sqlite" and principals.has_any_mask():
-        time.sleep(changes.LIFETIME)  # until no other machine decides by what it knew before
+        time.sleep(changes.LIFETIME)  # wait until other machines' cached labels have expired
 
 
 def _key(origin: ColumnOrigin) -> tuple[str, UUID, str]:
@@ -147,7 +148,7 @@ def _key(origin: ColumnOrigin) -> tuple[str, UUID, str]:
 
 
 def _widen(stored: ColumnOrigin, again: ColumnOrigin) -> bool:
-    """Make it stand for both copies. True if that changed it."""
+    """Merge a repeated origin into the stored one, so that it covers both copies. Returns whether that changed it."""
     values = {
         "aliases": sorted({*stored.aliases, *again.aliases}),
         "masked_as": min(stored.masked_as, again.masked_as, key=["", *Mask].index),
@@ -159,7 +160,7 @@ def _widen(stored: ColumnOrigin, again: ColumnOrigin) -> bool:
 
 
 def add_tags(wanted: Iterable[tuple[UUID, str, str]]) -> bool:
-    """Under ``LOCK``. A tag that is new to a column goes on to each that was made from it. True if any was new."""
+    """Add tags, and pass new ones on to derived columns. Returns whether any was new. The caller must hold ``LOCK``."""
     waiting, added = set(wanted), False
     while waiting:
         present = ColumnTag.objects.filter(table_id__in={table_id for table_id, _, _ in waiting})

@@ -15,13 +15,13 @@ _ORIGIN = ("source_name", "source_column", "aliases", "masked_as", "is_copy", "i
 
 
 def labelled_ids() -> set[str]:
-    """A backup is also made before an upgrade, of a database that may know no labels yet."""
+    """The ids of labelled tables. A backup made before an upgrade may find a database with no label tables yet."""
     has_labels = "labels_columntag" in connection.introspection.table_names()
     return set(map(str, labels.labelled_tables(None))) if has_labels else set()
 
 
 def packed(table_id: UUID) -> Packed:
-    """Under each name that a column has had, as the versions that would tell of a rename may be gone."""
+    """Serialize a table's labels under every name a column has had, as the versions that show a rename may be gone."""
     view = labels.known_view(table_id)
     return {
         "tags": [
@@ -36,7 +36,7 @@ def packed(table_id: UUID) -> Packed:
 
 
 def unpack(table_id: UUID, given: Packed) -> None:
-    """For a table that is only being made, so that nobody else labels it meanwhile."""
+    """Restore packed labels. It takes no lock, so use it only on a table that is still being created."""
     for tag in given.get("tags", ()):
         ColumnTag.objects.get_or_create(table_id=table_id, **tag)
     for origin in given.get("origins", ()):

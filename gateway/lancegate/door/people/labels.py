@@ -25,7 +25,7 @@ Statements = tuple[Statement, ...]
 
 
 def applied(decision: Decision, table_id: UUID | None) -> Decision:
-    """The decision on this table as its labels are now. A mask on a tag that the table lacks restricts nothing."""
+    """Add the masks that the table's current labels imply. A mask on a tag that the table lacks restricts nothing."""
     if not decision.masking:
         return decision
     is_labelled = table_id is not None and table_id in labelled_tables(None)
@@ -54,7 +54,7 @@ def origins_of(table_id: UUID) -> list[ColumnOrigin]:
 
 @changes.cached_until_change
 def known_view(table_id: UUID) -> View:
-    """The table's columns as they were last seen. It may be gone."""
+    """The table's columns as they were last recorded. The table itself may no longer exist."""
     row = lineage.stored(table_id)
     return lineage.last_seen(row) if row else View(Lineage(()), pa.schema([]), ())
 
@@ -94,12 +94,13 @@ def _inherited(table_id: UUID, statements: list[Statement], deciding: Statements
 
 
 def _passed(origin: ColumnOrigin, masked: defaultdict[UUID, dict[str, Mask]]) -> Mask | None:
-    """None too if the values were copied through a mask that shows no more."""
+    """The mask that an origin inherits. None if there is none, or the copy was made through one at least as strict."""
     found = (mask for name, mask in masked[origin.source_id].items() if overlaps(name, origin.aliases))
     mask = max(found, key=list(Mask).index, default=None)
     if origin.masked_as and Mask(origin.masked_as).or_stricter(mask) == origin.masked_as:
         return None
-    return Mask.HASH if mask is Mask.LAST4 and not origin.is_copy else mask  # its last four may be any others
+    # An expression may move any characters into the last four.
+    return Mask.HASH if mask is Mask.LAST4 and not origin.is_copy else mask
 
 
 def _upstream(table_id: UUID) -> list[ColumnOrigin]:

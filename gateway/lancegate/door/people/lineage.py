@@ -33,7 +33,7 @@ class View:
     lineage: Lineage
     schema: pa.Schema
     fields: tuple[Field, ...]
-    time: float = math.inf  # at which main had these fields, or the ones that the branch began with
+    time: float = math.inf  # when main had these fields or, for a branch, the fields that it forked with
     handed_over_on_branch: frozenset[str] = frozenset()
 
     def mask_names(self, statement: Statement, column: str, ref: TableRef) -> tuple[set[str], set[str]]:
@@ -45,7 +45,7 @@ class View:
         return self.lineage.names_for(name, self.fields)
 
     def names_of(self, name: str) -> set[str]:
-        """Each name that the column of this one has, or may have, in any version."""
+        """Every name that the named column has, or may have, in any version."""
         return set.union(*self.lineage.names_for(name, self.fields))
 
     def masks(self, statements: Iterable[Statement], ref: TableRef) -> dict[str, Mask]:
@@ -57,7 +57,7 @@ class View:
         )
 
     def misleading_names(self, statement: Statement) -> set[str]:
-        """The names in a statement's row filter that here stand for other columns than when it was saved."""
+        """The names in a statement's row filter that mean other columns in this version than when it was saved."""
         moved = self.lineage.handed_over(statement.filter_saved_at, self.time) | self.handed_over_on_branch
         return names_in(statement.row_filter, moved) if statement.row_filter and moved else set()
 
@@ -87,7 +87,7 @@ def view(record: Table, snapshot: Snapshot) -> View:
         lineage = catch_up(record)
     if lineage.fields == here.fields:
         return View(lineage, snapshot.schema, here.fields)
-    # Not main's present fields. The ways to them from main, and on to main's latest, may hold moves of their own.
+    # These are not main's current fields. Columns may have moved since the fork, both on the branch and on main.
     fork, on_branch = _from_main(record, snapshot)
     start = replace(lineage, fields=fork.fields, steps=(), handovers=())
     branch = start.after(on_branch)
@@ -116,10 +116,10 @@ def _from_main(record: Table, snapshot: Snapshot) -> tuple[Outline, list[Change]
 
 
 def catch_up(record: Table, amend: Callable[[Lineage], Lineage] = lambda lineage: lineage) -> Lineage:
-    """Follow main to its latest version. Only a change of fields, or what ``amend`` makes of them, is written."""
+    """Update the stored lineage to main's latest version. It is saved only if the fields or ``amend`` changed it."""
     while True:
         rows = ColumnHistory.objects.filter(table_id=record.id)
-        row = rows.first()  # before the table is opened, so that the row is never the newer of the two
+        row = rows.first()  # read before the table is opened, so that the row is never newer than the snapshot
         head = snapshots.snapshot_of(record, LATEST)
         if row is None:
             start = schema_history.first_outline(head)
@@ -148,7 +148,7 @@ def catch_up(record: Table, amend: Callable[[Lineage], Lineage] = lambda lineage
 
 
 def _inherited(record: Table, head: Snapshot, start: Outline) -> Lineage:
-    """What is known before the table's own history: from its row, its data files and a shallow clone's sources."""
+    """The lineage before the table's first known version, from its row, its data files and a clone's sources."""
     steps = [(Move([old.casefold()], [new.casefold()], True),) for old, new in record.renamed_columns]
     lineage = Lineage(start.fields, tuple(steps), starts_late=start.version > 1)
     if lineage.starts_late and (written := schema_history.fields_as_written(head, start.version)):
@@ -165,7 +165,7 @@ def _inherited(record: Table, head: Snapshot, start: Outline) -> Lineage:
 
 
 def _lineage_at(source: Table, start: Outline) -> Lineage:
-    """A shallow clone's first version has the number of the one that was cloned."""
+    """The source's lineage at the cloned version, whose number is that of the shallow clone's first version."""
     try:
         return view(source, snapshots.snapshot_of(source, At(start.version))).lineage
     except NotFound:
@@ -178,12 +178,12 @@ def _with_past_of(lineage: Lineage, source: Lineage) -> Lineage:
 
 
 def pass_on(source: Table, cloned: Snapshot, clone: Table) -> None:
-    """A clone's columns have had the names that its source's have."""
+    """Give a clone its source's lineage, so that rules on the columns' former names apply to it too."""
     past = view(source, cloned).lineage
     catch_up(clone, lambda own: _with_past_of(replace(own, steps=(), handovers=()), past))
 
 
 def note_new_columns(record: Table, sources: Mapping[str, Iterable[str]]) -> None:
-    """Before the server adds columns: they hold nothing but what is computed from these."""
+    """Record that new columns are computed only from these source columns. Call it before adding them."""
     noted = {name.casefold(): [each.casefold() for each in columns] for name, columns in sources.items()}
     catch_up(record, lambda lineage: replace(lineage, sources=lineage.sources | noted))

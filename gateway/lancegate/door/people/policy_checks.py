@@ -1,4 +1,4 @@
-"""Tries a statement against the tables that it names. One that can never apply would only seem to protect."""
+"""Validates a statement against the tables that it names. One that can never apply would only seem to protect."""
 
 import difflib
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -30,7 +30,7 @@ Look = Callable[[Table], View]
 
 
 def check(policy: str, documents: Any, stored: Sequence[object] = ()) -> None:
-    """Tables that do not exist yet are taken on trust. A ``stored`` statement that no longer fits is only a finding."""
+    """Validate a policy. Tables that do not exist yet pass, as do ``stored`` statements, whose misfits are findings."""
     for statement, document in zip(parse_statements(policy, documents), documents, strict=True):
         check_no_nul([*statement.masks, *map(str, statement.resources)], "statements")
         if document not in (PLACEHOLDER, *stored):
@@ -54,7 +54,7 @@ def check_names(statement: Statement, document: dict[str, Any]) -> None:
 
 def _is_mistaken(statement: Statement, pattern: NamePattern) -> bool:
     parts, name = pattern.parts, str(pattern)
-    if pattern.is_prefix:  # ``sales.*`` for ``lance.sales.*``
+    if pattern.is_prefix:  # catches ``sales.*`` written for ``lance.sales.*``
         catalogs = Catalog.objects.values_list("name", flat=True)
         return not any(pattern.reaches_below((each,)) for each in catalogs) and _completed(pattern) is not None
     if any(other.reaches_below(parts) for other in statement.resources):
@@ -79,7 +79,7 @@ def _completed(pattern: NamePattern) -> NamePattern | None:
 
 
 def suggestion(pattern: NamePattern) -> str:
-    """A sentence on what was probably meant, after a space, or nothing."""
+    """A hint at what the pattern was probably meant to be, with a leading space, or an empty string."""
     name, meant = str(pattern), _completed(pattern)
     if not pattern.is_prefix:
         for place in (name, f"{DEFAULT_CATALOG}.{name}"):
@@ -116,7 +116,7 @@ def matching(patterns: Iterable[NamePattern]) -> Iterator[Table]:
 
 
 def known_view(table: Table) -> View:
-    """As it was last seen, if a fresh look would wait for a store."""
+    """The table's current columns or, to avoid waiting for S3, the last recorded ones."""
     row = lineage.stored(table.id) if table.catalog.is_on_s3 else None
     return lineage.last_seen(row) if row else lineage.present_view(table)
 
@@ -167,14 +167,14 @@ def check_masks(statement: Statement) -> None:
 
 
 def check_tags(statement: Statement) -> None:
-    """Only for a finding: a policy may well be written before any column is tagged."""
+    """Raise if a masked tag is unused. This only produces a finding, since a policy may come before any tagging."""
     known = set(ColumnTag.objects.values_list("tag", flat=True).distinct())
     for tag in sorted(statement.tag_masks.keys() - known):
         raise InvalidInput(f"No column has the tag {tag!r}.{_closest(tag, known)}")
 
 
 def check_row_filter(text: str, schemas: dict[TableRef, pa.Schema]) -> None:
-    """A variable's type depends on the user, so each stands in as NULL, which fits any."""
+    """Check a row filter against these schemas. Variables become NULL, since their types depend on the user."""
     tokens = tokenize_row_filter(text)
     pieces = [
         token.text if token.kind is not Kind.VARIABLE else "(NULL)" if before.text.upper() == "IN" else "NULL"

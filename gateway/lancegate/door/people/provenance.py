@@ -32,7 +32,7 @@ class Relative(NamedTuple):
 class ColumnSource(NamedTuple):
     column: str
     table: TableRef
-    source_column: str  # as it was called then
+    source_column: str  # the column's name when its values were copied
     inherits_masks: bool
 
 
@@ -74,7 +74,7 @@ def _relatives(table: OpenTable, found: Iterable[tuple[UUID, str]]) -> list[Rela
 
 
 def _columns(table: OpenTable) -> list[ColumnSource]:
-    """Only from tables whose columns the caller may know."""
+    """The sources of the table's columns, limited to source tables that the caller may select from."""
     if not (origins := labels.origins_of(table.id)):
         return []
     view = metadata.column_lineage(table)

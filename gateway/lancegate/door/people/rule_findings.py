@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 
 FITS_NOTHING = "rule_fits_nothing"
 UNCERTAIN_COLUMNS = "uncertain_columns"
-REST_FACTOR = 20  # with many policies, a sweep still takes only this fraction of the time
+REST_FACTOR = 20  # a sweep then sleeps this many times as long as it ran, which bounds its load
 
 
 class RuleFinding(NamedTuple):
@@ -39,7 +39,7 @@ class RuleFinding(NamedTuple):
 
 
 def find(caller: Caller) -> list[RuleFinding]:
-    """They quote policies, and so are for those who manage them."""
+    """List the findings. They quote policies, so only a caller who manages policies gets any."""
     if not decisions.may(caller, Action.MANAGE_IAM):
         return []
     found = [
@@ -59,7 +59,7 @@ def find(caller: Caller) -> list[RuleFinding]:
 
 
 def review(policy: Policy) -> None:
-    """Store which of its rules fit nothing. That takes a look at tables, which a list of findings must not wait for."""
+    """Store which of the policy's rules fit nothing, so that listing findings need not wait to open tables."""
     statements = parse_statements(policy.name, policy.statements)
     misfits = [
         [str(each.resource), each.message]
@@ -104,7 +104,7 @@ def _names_something(pattern: NamePattern) -> bool:
         return True
     if any(pattern.matches(plain_ref(view).parts) for view in plain_views()):
         return True
-    place = str(pattern).removesuffix(".*")  # an empty namespace is there to be filled
+    place = str(pattern).removesuffix(".*")  # an empty namespace counts, since tables may be added to it
     return Namespace.objects.filter(full_name=place).exists() or Namespace.objects.filter(parent_name=place).exists()
 
 
@@ -139,7 +139,7 @@ def _doubts(statement: Statement, table: Table, view: View) -> Iterator[RuleFind
 
 
 def confirm_columns(caller: Caller, ref: TableRef) -> None:
-    """From now on, the table's rules mean its columns as they are named, and the renames that are certain."""
+    """Clear a table's lineage doubts. Its rules then follow only the current column names and the certain renames."""
     decisions.require(caller, Action.MANAGE_IAM, detail=f"confirm the columns of {ref}")
 
     def confirmed(found: Lineage) -> Lineage:
@@ -160,7 +160,7 @@ def _state(found: Lineage) -> State:
 
 
 def _follow_new_tables() -> None:
-    """Note the columns of each table that a mask or filter has come to cover, before a vacuum can take its past."""
+    """Record the lineage of tables newly covered by a mask or filter, before a vacuum can delete their history."""
     patterns = {each for rule in load_all_statements() if rule.narrows for each in rule.resources}
     known = set(ColumnHistory.objects.values_list("table_id", flat=True)) if patterns else set()
     copies = Table.objects.filter(id__in=ColumnOrigin.objects.values("table_id"), state=Table.State.PRESENT)

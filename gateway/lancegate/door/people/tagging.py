@@ -30,7 +30,7 @@ class Tagged(NamedTuple):
 
 
 def tags_in(table: OpenTable) -> dict[str, list[str]]:
-    """By the dotted names of this version's columns and fields. A computed column has its inputs' tags."""
+    """Each column's and field's tags, by its dotted name in this version. A computed column has its inputs' tags."""
     found = defaultdict(set)
     if stored := labels.tags_of(table.id):
         view = metadata.column_lineage(table)
@@ -41,7 +41,7 @@ def tags_in(table: OpenTable) -> dict[str, list[str]]:
 
 
 def list_tags(table: OpenTable) -> list[Tagged]:
-    """With those of columns that this version lacks, which still cover them in the others."""
+    """List the table's tags. Those on columns that this version lacks are included, as they apply in other versions."""
     table.expect(Action.SELECT)
     found = [Tagged(column, tag, True) for column, tags in tags_in(table).items() for tag in tags]
     if stored := labels.tags_of(table.id):
@@ -60,13 +60,16 @@ def _same(view: View, column: str) -> set[str]:
 
 
 def may_tag(caller: Caller, ref: TableRef) -> bool:
-    """As for a change of schema, except that the tags which they set must not keep them from setting the next."""
+    """Whether the caller may set tags. It needs the rights to change the schema, except that tag masks are ignored.
+
+    Otherwise setting one tag could keep the caller from setting the next.
+    """
     decision = decisions.evaluate(caller, Action.ALTER_TABLE, ref, also=[Action.SELECT])
     return decision.allowed and not decision.row_filters and not any(each.masks for each in decision.statements)
 
 
 def _names(table: OpenTable, view: View, columns: Sequence[str], others: Collection[str] = ()) -> list[str]:
-    """As they are stored. ``others`` are names that count though this version lacks them."""
+    """Resolve columns to the names that labels use. ``others`` are accepted even though this version lacks them."""
     if not columns:
         raise InvalidInput("Name at least one column.", field="columns")
     known = {name: name for name in others}
@@ -82,7 +85,7 @@ def _detail(verb: str, columns: Sequence[str]) -> str:
 
 
 def set_tag(caller: Caller, ref: TableRef, columns: Sequence[str], tag: str, at: At = LATEST) -> None:
-    """The columns that were made from these get it too. The table's files stay as they are, so it may be read-only."""
+    """Tag these columns and those derived from them. No table file changes, so the catalog may be read-only."""
     detail = _detail(f"set the tag {tag[:100]} on", columns)
     decisions.require(caller, Action.ALTER_TABLE, ref, detail=detail)
     if not may_tag(caller, ref):
@@ -99,14 +102,14 @@ def set_tag(caller: Caller, ref: TableRef, columns: Sequence[str], tag: str, at:
 
 
 def _open_to_lift(caller: Caller, ref: TableRef, at: At, detail: str) -> tuple[OpenTable, View]:
-    """Whoever a tag or an origin masks is restricted on the table, and so cannot lift it."""
+    """Open a table to remove labels. A caller whom a label masks is restricted, and so cannot remove it."""
     decisions.require(caller, Action.ALTER_TABLE, ref, unrestricted=True, detail=detail)
     table = open_table(caller, ref, Action.SELECT, at, unrestricted=True, detail="column tags")
     return table, metadata.column_lineage(table)
 
 
 def unset_tag(caller: Caller, ref: TableRef, columns: Sequence[str], tag: str, at: At = LATEST) -> None:
-    """It is refused unless exactly these columns lose the tag, with what lies in them or is computed from them."""
+    """Remove a tag. Refuses unless exactly these columns, their fields and their computed columns would lose it."""
     table, view = _open_to_lift(caller, ref, at, _detail(f"remove the tag {tag[:100]} from", columns))
     with locks.hold(carrying.LOCK), transaction.atomic():
         rows = ColumnTag.objects.filter(table_id=table.id, tag=(tag := checked_tag(tag)))
@@ -127,7 +130,7 @@ def unset_tag(caller: Caller, ref: TableRef, columns: Sequence[str], tag: str, a
 
 
 def drop_inherited_masks(caller: Caller, ref: TableRef, columns: Sequence[str], at: At = LATEST) -> None:
-    """Masks on the columns that these were made from no longer cover them, until values are copied in again."""
+    """Stop these columns from inheriting their source columns' masks, until values are copied in again."""
     table, view = _open_to_lift(caller, ref, at, _detail("drop the inherited masks of", columns))
     with locks.hold(carrying.LOCK), transaction.atomic():
         origins = ColumnOrigin.objects.filter(table_id=table.id)

@@ -1,4 +1,4 @@
-"""Says what a column that an old address names is called in the version at hand."""
+"""Maps a column's former name, as in an old URL, to its name in the open version."""
 
 from functools import cached_property
 
@@ -23,7 +23,7 @@ class Renames:
         return lineage.present_view(self._table.record).lineage
 
     def present_name(self, name: str) -> str | None:
-        """None unless it is certain."""
+        """The column's name in this version, or None unless that is certain."""
         if name in self._table.schema.names:
             return name
         found = self._lineage.names_for(name.casefold(), ())[0] & self._names.keys()

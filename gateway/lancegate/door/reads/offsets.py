@@ -1,4 +1,4 @@
-"""Row offsets under a row filter. They count the caller's own rows, so every offset below their count names a row."""
+"""Row offsets under a row filter. They number only the visible rows, so they have no gaps."""
 
 import re
 from functools import cached_property

@@ -44,7 +44,7 @@ class Projection:
         return list(self.outputs.items()) == [(name, (name,)) for name in schema.names]
 
     def shape(self, batch: pa.RecordBatch) -> pa.RecordBatch:
-        """From a batch that was read and masked to the output."""
+        """Turn a batch that was read and masked into the output columns."""
         if not self.outputs:
             return batch.select([])
         if self.leaves_as_is(batch.schema):
@@ -84,7 +84,7 @@ def project(table: OpenTable, columns: Sequence[str] | Mapping[str, str] | None,
 
 
 def _is_read_as_column(table: OpenTable, path: Path, added: set[str]) -> bool:
-    """A field of a struct is left to Lance, which reads only that, unless the struct has something to hide."""
+    """Whether to read the whole column. Lance reads a struct's field alone, unless the struct has masks or blobs."""
     if len(path) == 1 and path[0] in added:
         return True
     column = table.field(path[0])
@@ -92,7 +92,7 @@ def _is_read_as_column(table: OpenTable, path: Path, added: set[str]) -> bool:
 
 
 def _reference(table: OpenTable, text: str, added: set[str]) -> Path | None:
-    """The path, if the expression is nothing but one."""
+    """The column path, if the expression is only a reference to a column or field. Otherwise None."""
     tokens = tokenize(text)
     parts, dots = tokens[::2], tokens[1::2]
     is_path = len(parts) > len(dots) and all(dot.text == "." for dot in dots)

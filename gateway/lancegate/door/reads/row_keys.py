@@ -1,4 +1,4 @@
-"""A row named as the blob gateway names it, by a column and a value in text."""
+"""Identifies a row as the blob gateway does: by a key column and its value as text."""
 
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -30,7 +30,7 @@ def naming_field(schema: pa.Schema) -> pa.Field | None:
 
 
 def key_text(field: pa.Field, value: Hashable) -> str:
-    """The one spelling of a key that ``keys.parse_key`` or ``keys.key_values`` gave."""
+    """The canonical text of a key value that ``keys.parse_key`` or ``keys.key_values`` returned."""
     if isinstance(value, bytes):
         return value.hex()
     if isinstance(value, str) or pa.types.is_integer(field.type):

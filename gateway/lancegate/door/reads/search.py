@@ -28,7 +28,7 @@ _NO_LIMIT = 2**62
 
 
 def hold_columns() -> None:
-    """Let this process keep the columns that searches give in its memory."""
+    """Enable this process's in-memory cache of the columns that searches return."""
     held_columns.set_size(settings.SEARCH_CACHE_BYTES)
 
 
@@ -92,7 +92,8 @@ class _Search:
         if table.is_filtered and (taken := self.offsets.rows_taken_by(where)):
             return taken, None
         if self.scores and where is not None and not self.query.prefilter:
-            # Lance has one filter, which goes before or after the search. Before it is the row filter's place.
+            # Lance takes one filter, before or after the search. The row filter must go before, so this one is
+            # projected.
             test = predicates.check_as_projection(table, where, [] if self.is_hybrid else self.scores)
             return VisibleRows(table), self.projection.add_expression(test)
         at_most = None if self.scores or self.order else self.reach
@@ -197,7 +198,7 @@ def _fuse(by_vector: pa.Table, by_text: pa.Table) -> pa.Table:
 
 
 def _first_places(row_ids: Sequence[int]) -> dict[int, int]:
-    """A search of list items finds a row once for each item that matches."""
+    """Each row id's first index. A search of list items returns a row once for each item that matches."""
     places: dict[int, int] = {}
     for at, row_id in enumerate(row_ids):
         places.setdefault(row_id, at)

@@ -97,7 +97,7 @@ def _columns(table: OpenTable, column: str | None) -> list[str]:
 
 
 def resolve_vectors(table: OpenTable, nearest: Nearest) -> tuple[Nearest, Sequence[Sequence[Any]]]:
-    """The search with its column named, and what to look for in each of its runs."""
+    """Return the search with its column resolved, and the query vector (or multivector) of each run."""
     lengths = {len(vector) for vector in nearest.vectors}
     if len(lengths) != 1 or 0 in lengths:
         raise InvalidInput("Give one or more query vectors, all of the same length.")

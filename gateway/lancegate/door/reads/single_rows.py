@@ -43,7 +43,7 @@ def _only(table: OpenTable, where: str) -> Row | None:
 
 
 def find_again(seen: Row, latest: OpenTable) -> Row:
-    """A row id can pass to another row, so without a key the values must match."""
+    """Find the row by primary key or, failing that, by row id and equal values, since row ids can be reused."""
     key, names = [seen.table.field(name) for name in primary_key(seen.table.schema)], seen.cells.column_names
     usable = set(names) & set(latest.clear_schema.names)
     if key and all(each.name in usable and keys.can_be_key(each) for each in key):
@@ -58,7 +58,7 @@ def find_again(seen: Row, latest: OpenTable) -> Row:
 
 
 def filter_if_unchanged(shown: Row, latest: OpenTable) -> str:
-    """For a write's ``Where``."""
+    """Return a filter for the row, as a write's ``Where``. Raises if the row has changed since it was shown."""
     row = find_again(shown, latest)
     Expected([shown.state.tag]).check(row.state)
     return row.where

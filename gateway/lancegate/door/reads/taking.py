@@ -24,13 +24,13 @@ _FIRST_ROWS, _FIRST_ROWS_WITH_BYTES = 1024, 16
 
 
 def identity(table: OpenTable) -> str:
-    """Tells this line of versions from one that was made again under the same name."""
+    """An id of the table and branch, which differs if either is recreated under the same name."""
     branch = metadata.branches(table).get(table.branch) if table.branch else None
     return f"{table.id}/{branch.id}" if branch else str(table.id)
 
 
 def rights(table: OpenTable) -> str:
-    """Changes with the caller's row filters and masks. It is keyed, as they could be guessed from a plain digest."""
+    """A digest of the caller's row filters and masks. It is an HMAC, as they could be guessed from a plain hash."""
     rules = f"{table.rules_digest} {sorted(table.masks.items())}"
     return salted_hmac("lancegate.rights", rules, algorithm="sha256").hexdigest()[:32]
 
@@ -38,7 +38,7 @@ def rights(table: OpenTable) -> str:
 def take(
     table: OpenTable, row_ids: Sequence[int], columns: Sequence[str] | None, batch_size: int | None = None
 ) -> Iterator[bytes]:
-    """An Arrow stream. A row that is hidden is left out, as one that is missing is.
+    """Return these rows as an Arrow stream. Hidden rows are left out, just as missing ones are.
 
     A batch has ``batch_size`` rows if the server can hold that many without their blobs.
     """
@@ -65,7 +65,8 @@ def take(
         for rows in found():
             ids = rows[ROW_ID].to_pylist()
             sources = {name: governed_blobs.by_row_id(table, name, ids, may_map=True) for name in blobs}
-            blob_runs.expect_whole(chain(*sources.values()))  # while a status can still say what is wrong
+            # Check now, while an error can still set the response's status.
+            blob_runs.expect_whole(chain(*sources.values()))
             size = rows.nbytes + sum(source.size for each in sources.values() for source in each if source)
             step = batch_size or max(len(rows) * _BATCH_BYTES // size, 1)
             for some in (slice(start, start + step) for start in range(0, len(rows), step)):

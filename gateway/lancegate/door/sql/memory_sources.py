@@ -23,7 +23,7 @@ _FIRST_NEW_ID = 2**63  # above any that Lance gives
 
 
 class Listing:
-    """``rows`` is told which columns are needed and which rows are wanted, and may give more."""
+    """An in-memory source. The callback ``rows`` gets the needed columns and a row test, and may return extra."""
 
     def __init__(self, schema: pa.Schema, rows: Callable[[list[str], Wanted], pa.Table]) -> None:
         self.schema, self._rows = schema, rows
@@ -48,7 +48,7 @@ class Listing:
 
 
 class Pending:
-    """What earlier runs of a statement have done to a table, so that later runs see it and one commit makes it all."""
+    """The uncommitted changes of a statement's earlier runs, which later runs see and one commit finally writes."""
 
     def __init__(self, table: OpenTable) -> None:
         self.table, self.count = table, 0
@@ -62,7 +62,7 @@ class Pending:
         return (table.id, table.at) == (self.table.id, self.table.at)
 
     def unknown_columns(self) -> set[str]:
-        """Those whose values in ``rows`` are not to be read: blobs, and what only the commit will compute."""
+        """The columns whose values in ``rows`` must not be read: blobs, and those that only the commit will compute."""
         schema = self.table.schema
         return {each.name for each in schema if contains_blob(each)} | {
             name

@@ -27,7 +27,7 @@ def blob_field(name: str, *, as_bytes: bool) -> pa.Field:
 
 
 def form_of(field: pa.Field) -> bytes | None:
-    """A cast keeps a field's metadata, so the type must agree too."""
+    """Whether the field holds blob bytes, a link or neither. A cast keeps metadata, so the type must match too."""
     form = (field.metadata or {}).get(FORM)
     return form if (form, field.type) in ((BYTES, pa.large_binary()), (LINKS, LINK)) else None
 

@@ -16,7 +16,7 @@ EMBED = functions.EMBED
 
 
 def embedding(caller: Caller, model: str) -> SqlFunction:
-    """A function of the model's name and a text."""
+    """Build the SQL function ``embed(model, text)`` for this model."""
     function = Function(EMBED, models.for_caller(caller, model))
 
     @functools.lru_cache(16)
@@ -24,7 +24,7 @@ def embedding(caller: Caller, model: str) -> SqlFunction:
         return Answers().to(function, pa.array([text], pa.large_string()))[0]
 
     def embed(_: pa.Array, texts: pa.Array) -> pa.Array:
-        if len(texts.unique()) == 1:  # it comes again with every batch of rows
+        if len(texts.unique()) == 1:  # a constant text arrives again with every batch, so it is cached
             return of_constant(texts[0].as_py()).take(pa.repeat(0, len(texts)))
         return Answers().to(function, texts)[0]
 

@@ -41,7 +41,7 @@ _IDS_AT_ONCE = 2**16
 
 
 class Scan:
-    """One mention of a table. ``blob_bytes`` names the blob columns whose bytes the statement asks for.
+    """One reference to a table in a query. ``blob_bytes`` names the blob columns whose bytes the statement asks for.
 
     ``for_copying`` says that the rows will be stored, where a descriptor in place of a blob would lose data.
     """
@@ -87,7 +87,7 @@ class Scan:
                 texts.append(condition.text)
             else:
                 rest.append(condition)
-        if len(texts) > 1 and not self._is_safe(str(all_of(*texts))):  # together they are past a limit
+        if len(texts) > 1 and not self._is_safe(str(all_of(*texts))):  # together they exceed a limit on filters
             return None, conditions
         return all_of(*texts), rest
 
@@ -225,7 +225,7 @@ def shaped(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
 
 
 def _as_source(values: pa.Array, kind: pa.DataType) -> pa.Array:
-    """DataFusion takes a NaN with a minus sign for the smallest number, and for another value than other NaNs."""
+    """Cast to ``kind`` and normalize NaNs. DataFusion sorts a negative NaN first, and unequal to other NaNs."""
     values = values if values.type == kind else values.cast(kind)
     if pa.types.is_struct(kind) and kind.num_fields:
         children = [_as_source(child, field.type) for child, field in zip(values.flatten(), kind, strict=True)]

@@ -98,7 +98,7 @@ def check_upsert(table: OpenTable) -> None:
 
 
 def move(table: OpenTable, sink: UUID, after: Mark, note: dict[str, Any]) -> Mark:
-    """Change the note without a commit. It also ends any doubt."""
+    """Set the offsets without a commit. This also resolves an ``InDoubt`` state."""
     table.expect(Action.INSERT)
     with commits.lock(table):
         current, row = table.latest(), _row(table, sink)
@@ -127,7 +127,7 @@ def _row(table: OpenTable, sink: UUID) -> CommittedOffsets:
 
 
 def _catch_up(table: OpenTable, row: CommittedOffsets) -> Mark:
-    """Bring the copy up to the table's version."""
+    """Update the database's copy of the offsets to the table's version, and return them."""
     if row.version == table.version and row.pending is None:
         return Mark(row.sequence, row.note)
     seen = row.version if row.version <= table.version else 0  # another program has made the table anew
@@ -155,7 +155,7 @@ def _copy(row: CommittedOffsets, mark: Mark, version: int) -> None:
 
 
 def _update(row: CommittedOffsets, **values: Any) -> None:
-    """Only if nobody else has changed the row since it was read."""
+    """Update the row by compare-and-swap. Raises ``Superseded`` if someone else has changed it since it was read."""
     same = {"sequence": row.sequence, "version": row.version, "pending__isnull": row.pending is None}
     if not CommittedOffsets.objects.filter(pk=row.pk, **same).update(**values):
         raise Superseded

@@ -43,7 +43,7 @@ _LEGACY_KEYS = "in the legacy storage format, primary keys are checked as the ro
 
 @dataclass(frozen=True)
 class NewTable:
-    """What CREATE TABLE writes to. Nothing has been decided on it yet."""
+    """The target of a CREATE TABLE. It has not been authorized yet."""
 
     caller: Caller
     ref: TableRef
@@ -86,7 +86,7 @@ def obstacle(source: OpenTable, target: Target, schema: pa.Schema) -> str | None
 
 
 def copy(source: OpenTable, target: Target, schema: pa.Schema, flows: carrying.Flows, work: Work) -> Written:
-    """The job's side. ``schema`` is that of the rows that each partition will give to ``write_partition``."""
+    """Coordinate the copy and commit it. ``schema`` is that of the rows that partitions pass to ``write_partition``."""
     source.expect(Action.SELECT)
     if isinstance(target, OpenTable):
         target.expect(Action.INSERT)
@@ -101,7 +101,7 @@ def copy(source: OpenTable, target: Target, schema: pa.Schema, flows: carrying.F
                 return Written(metadata.look_up(ref)[1])
             return _into_existing(source, _to_replace(target), schema, flows, work, replaces=True)
         with reserving.new_table(caller, catalog, ref) as record:
-            # A job that starts again gets another folder: the attempt that lost it may yet remove this one.
+            # A restarted job gets a new folder, since the superseded attempt may still delete this one.
             work.remember(unfinished_tables=[*work.notes.get("unfinished_tables", ()), str(record.id)])
             marks = {"id": str(record.id), "rules": rules.digest(decision), "is_new": True}
             plan = _split(source, schema, marks, None, bool(decision.row_filters), work)
@@ -144,7 +144,7 @@ def _into_existing(
 
         def attempt(current: OpenTable) -> Written:
             nonlocal may_be_committed
-            may_be_committed = False  # it is only tried again after a lost race
+            may_be_committed = False  # a retry means that the last attempt lost a race and committed nothing
             _expect_as_planned(current, plan)
             carrying.carry(current.id, flows)
             may_be_committed = True
@@ -249,7 +249,7 @@ def write_partition(target: Target, plan: Plan, schema: pa.Schema, batches: Iter
 
 
 def remove_unfinished(notes: dict[str, Any]) -> None:
-    """The folders that an ended job reserved for a table and never committed to. No vacuum would ever find them."""
+    """Delete the folders that an ended job reserved for a table but never committed to. No vacuum would find them."""
     reserved = Table.objects.filter(id__in=notes.get("unfinished_tables", ())).exclude(state=Table.State.PRESENT)
     for record in reserved:
         if not has_versions(location := stores.location_of(record)):

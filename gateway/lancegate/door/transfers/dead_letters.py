@@ -1,4 +1,4 @@
-"""A dead-letter table holds whole records, which no row filter or mask of their own table could be applied to."""
+"""Links dead-letter tables to their sources. They hold raw records, to which no row filter or mask can be applied."""
 
 from collections import defaultdict
 from uuid import UUID
@@ -10,7 +10,7 @@ from lancegate.records.lineage.models import DeadLetterSource
 
 
 def link(dead_letters: UUID, source: UUID, source_name: TableRef) -> None:
-    """Before the first record is written."""
+    """Record a dead-letter table's source. Call it before the first record is written."""
     DeadLetterSource.objects.update_or_create(
         table_id=dead_letters, source_id=source, defaults={"source_name": str(source_name)}
     )

@@ -53,7 +53,7 @@ def validate(
     must_compute = trial or not computed.declared(schema).keys().isdisjoint(incoming.filter_columns(table))
 
     def accepted(part: list[tuple[int, dict[str, Any]]]) -> list[pa.Table]:
-        """Halves a part that is refused until the records at fault stand alone."""
+        """Return the rows that pass, bisecting a refused part to isolate the bad records."""
         try:
             rows = rows_from_json([columns | part[0][1], *(values for _, values in part[1:])], schema)
             typed = incoming.for_table(table, rows.to_reader()).read_all()

@@ -82,14 +82,14 @@ def sweep(kind: re.Pattern[str], living: Callable[[], set[str]], idle_seconds: f
     for catalog in (None, *filter(is_shared, Catalog.objects.all())):
         with _logging_failure():
             files = _area(catalog).files
-            names = set(filter(kind.fullmatch, files.folders()))  # first: one that is made meanwhile has its row
+            names = set(filter(kind.fullmatch, files.folders()))  # listed first, so that each has its row by now
             for name in names and names - living():
                 if all(time.time() - facts.written_at >= idle_seconds for _, facts in files.walk(name)):
                     files.delete_folder(name)
 
 
 class _Ranges(io.RawIOBase):
-    """It reads ahead by itself, as a text stream asks past any buffer for a few kilobytes at a time."""
+    """A file read in ranges. It reads ahead itself, since a text stream bypasses buffers to read a few kilobytes."""
 
     def __init__(self, files: Files, name: str, size: int) -> None:
         self._files, self._name, self._size, self._position = files, name, size, 0

@@ -31,7 +31,7 @@ class Measures:
     damaged_files: int  # data files that are missing or cut short
     repeats: key_upkeep.Repeats | None
     fragments: int
-    fragment_sizes: list[int]  # how many have fewer rows than each of SIZE_STEPS, and how many more
+    fragment_sizes: list[int]  # a histogram of fragments' row counts, with SIZE_STEPS as the bucket bounds
     needless_fragments: int  # how many fewer there would be after a compaction
     deleted_rows: int
     droppable_rows: int  # the deleted rows that a compaction would leave out
@@ -39,7 +39,7 @@ class Measures:
     versions: int
     old_versions: int  # those that a vacuum would remove
     reclaimable_bytes: int
-    ages_at: datetime | None  # when one more version will be old
+    ages_at: datetime | None  # when the next version becomes old enough to vacuum
     computed: list[freshness.Status]
 
 
@@ -60,7 +60,7 @@ def change_mark(record: Table) -> str:
 
 
 def open_unattended(ref: TableRef) -> OpenTable:
-    """As a listing does, it leaves no audit record for each table: no row is read, and nothing leaves."""
+    """Open a table for a background health check. Like a listing, it is not audited, since no row is returned."""
     return unaudited.open_table(system_caller("health"), ref, Action.MAINTAIN, detail="health")
 
 

@@ -83,7 +83,7 @@ def _commit(table: OpenTable, spec: IndexSpec, built: indexes.Build, work: Work)
         work.progress("committing", 0.97)
         work.remember(segment=built.id)
         with commits.write_lock(table, commits.Change.UPKEEP) as latest:
-            if index_specs.is_needless(latest, spec):  # which raises if an index that must stay has taken the name
+            if index_specs.is_needless(latest, spec):  # this raises if an index that must stay has taken the name
                 raise ConcurrentModification("Another writer has built the index.")
             may_be_committed = True
             authors.record(table, built.commit())
@@ -138,7 +138,7 @@ def refresh(
 
 
 def _is_worth_refreshing(index: indexes.Index) -> bool:
-    """Lance adds a segment to a vector index, and writes any other anew."""
+    """Whether a refresh is worth its cost. Lance adds a segment to a vector index, but rewrites any other in full."""
     is_cheap = (index.metric is not None and index.can_be_extended) or (index.size or 0) <= _SMALL_INDEX_BYTES
     return is_cheap or (index.rows_unindexed or 0) * 10 >= (index.rows_indexed or 0)
 

@@ -25,7 +25,7 @@ _UNSPLIT = {
     **dict.fromkeys(("fm", "minhash_lsh"), "merging its segments takes Lance about as long as building them."),
 }
 
-# Where each of Lance's stages starts and ends on the bar. Any other stage writes out what was built.
+# The span of the progress bar for each of Lance's stages. Any other stage writes out what was built.
 _SPANS = {
     "load_data": (0.02, 0.1),
     "train_ivf": (0.02, 0.25),

@@ -49,7 +49,7 @@ def default_name(column: str) -> str:
 
 
 def usual_type(table: OpenTable, column: str) -> str:
-    """For a vector column too small to gain from compression, the type that gives exact distances."""
+    """The default index type for a column. Vectors too few to gain from compression get one with exact distances."""
     field = column_of(table, IndexSpec(column, "btree", ""))
     if (vector := vector_type(field)) is None:
         return "label_list" if is_list(field.type) else "btree"
@@ -58,12 +58,12 @@ def usual_type(table: OpenTable, column: str) -> str:
 
 
 def present_type(table: OpenTable, name: str) -> str | None:
-    """Of the index that has this name now."""
+    """The type of the existing index with this name, if there is one."""
     return next((index.type for index in list_indexes(table) if index.name == name and index.type in TYPES), None)
 
 
 def suggested_type(table: OpenTable, column: str) -> str:
-    """For a person to choose from: that of the column's index, or else what suits its values."""
+    """The type to suggest to a user: that of the column's existing index, or else one that suits its values."""
     if kinds := [index.type for index in list_indexes(table) if index.columns == (column,) and index.type in TYPES]:
         return kinds[0]
     spec = IndexSpec(column, "btree", "")
@@ -76,7 +76,7 @@ def suggested_type(table: OpenTable, column: str) -> str:
 
 
 def _holds_prose(table: OpenTable, path: list[str]) -> bool:
-    """It is taken to, unless the caller may read it and its first values are single words."""
+    """Whether a text column holds prose. True unless the caller may read it and its first values are single words."""
     if path[1:] or not decisions.may(table.caller, Action.SELECT, table.ref):
         return True
     readable = open_table(table.caller, table.ref, Action.SELECT, table.at, detail="suggest an index")
@@ -85,7 +85,7 @@ def _holds_prose(table: OpenTable, path: list[str]) -> bool:
 
 
 def check(table: OpenTable, spec: IndexSpec) -> None:
-    """Whatever the schema and the other indexes rule out. It reads no rows, which may come before the build."""
+    """Refuse a spec that the schema or other indexes rule out. It reads no rows, since they may be added later."""
     table.expect(Action.MAINTAIN)
     kind, column = TYPES[spec.type], column_of(table, spec)
     if is_blob(column) or not kind.fits(column):
@@ -185,14 +185,14 @@ def lance_parameters(table: OpenTable, spec: IndexSpec) -> dict[str, Any]:
 
 
 def _sub_vectors(dimension: int, *, even: bool) -> int:
-    """Pieces of 16 or 8 dimensions suit SIMD, but a short vector needs several pieces to be told from others."""
+    """Choose a number of sub-vectors. Widths of 16 or 8 suit SIMD, but a short vector needs several for accuracy."""
     counts = [dimension // width for width in (16, 8, 4, 2, 1) if dimension % width == 0]
     usable = [count for count in counts if not (even and count % 2)]
     return next((count for count in usable if count >= 8), usable[-1])
 
 
 def fewest_rows(spec: IndexSpec) -> int:
-    """Product quantization trains one centroid for each code."""
+    """The fewest rows needed to build the index. Product quantization trains one centroid for each code."""
     if spec.type.endswith("_pq"):
         return 1 << int(spec.parameters.get("num_bits", 8))
     return 0 if spec.allow_empty and not TYPES[spec.type].is_vector else 1

@@ -1,4 +1,4 @@
-"""Lists, drops and warms indexes. A caller knows nothing of one on a masked column, nor counts under a row filter."""
+"""Lists, drops and warms indexes. Those on masked columns are hidden, as are row counts under a row filter."""
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -35,7 +35,7 @@ def get_index(table: OpenTable, name: str) -> Index:
 
 
 def state(table: OpenTable, index: Index) -> State:
-    """What the index is. A refresh leaves that as it was."""
+    """The state of the index's definition, which a refresh does not change."""
     return State("index", table.id, table.branch, index.name, index.type, index.columns, index.metric, index.details)
 
 

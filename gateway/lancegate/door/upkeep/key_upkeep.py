@@ -13,7 +13,7 @@ from lancegate.engine.versions import history
 from lancegate.engine.writes import primary_keys
 from lancegate.records.upkeep.models import Health
 
-_COUNTED_WHILE_ONE_WAITS = 1_000_000  # rows
+_COUNTED_WHILE_ONE_WAITS = 1_000_000  # most rows for which duplicates are counted while a user waits
 
 
 class Repeats(TypedDict):
@@ -25,8 +25,10 @@ class Repeats(TypedDict):
 
 
 def repeats(table: OpenTable) -> Repeats | None:
-    """Counting sorts every key, so a table that had no repeats is only counted again once another program has written
-    it. For a large table, a person gets the last count."""
+    """Count the rows with a duplicate primary key. For a large table, a user gets the last stored count.
+
+    Counting sorts every key, so a table that had no duplicates is counted again only after another program writes it.
+    """
     snapshot = whole_table.for_upkeep(table)
     if not (key := primary_keys.Key(snapshot.schema)):
         return None

@@ -1,4 +1,4 @@
-"""Leases: a reader's word that it still needs a version, which a vacuum then spares."""
+"""Leases, by which a reader keeps a version from being vacuumed."""
 
 from datetime import timedelta
 from uuid import UUID
@@ -28,11 +28,11 @@ def release(table: OpenTable, name: UUID) -> None:
 
 
 def points(table: OpenTable) -> set[Point]:
-    """The versions that somebody holds, on any line."""
+    """The versions with a live lease, on main or any branch."""
     live = Lease.objects.filter(table_id=table.id, expires_at__gte=timezone.now())
     return {Point(branch or None, version) for branch, version in live.values_list("branch", "version")}
 
 
 def versions(table: OpenTable) -> set[int]:
-    """Those of the handle's line."""
+    """The numbers of the leased versions on the handle's branch."""
     return {point.version for point in points(table) if point.branch == table.branch}

@@ -1,4 +1,4 @@
-"""Compacts a table beside its writers, who always win: what they have touched meanwhile is planned again."""
+"""Compacts a table without blocking writers. They win every conflict, and the fragments they touched are replanned."""
 
 import time
 from collections.abc import Callable
@@ -17,8 +17,8 @@ from lancegate.engine.format import leftovers
 from lancegate.engine.upkeep import compaction
 from lancegate.engine.upkeep.compaction import Options as Options
 
-# A table that is written without pause would never be compacted. So after a loss, a rewrite that is known to be
-# this quick is done again under the write lock.
+# A table that is written without pause would never be compacted. So after a conflict, a rewrite that is known to be
+# this quick is retried under the write lock.
 QUICK_SECONDS = 2
 MAX_GROUPS_SHOWN = 100
 
@@ -28,7 +28,7 @@ class _Outcome:
     fragments_removed: int = 0
     fragments_added: int = 0
     rows_rewritten: int = 0
-    discarded_bytes: int = 0  # written for plans that lost, and deleted again
+    discarded_bytes: int = 0  # written for plans that hit a conflict, and then deleted
     plans: int = 0
 
 
@@ -142,7 +142,7 @@ def _lock_and_commit(rewritten: compaction.Plan, table: OpenTable, outcome: _Out
 
 
 def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: _Outcome) -> int:
-    """Commit the groups that still stand, and count those that do not."""
+    """Commit the groups that no writer has changed meanwhile, and return the number of the others."""
     try:
         lost = rewritten.drop_outdated(commits.snapshot(latest))
         committed = rewritten.commit(commits.snapshot(latest))

@@ -16,7 +16,7 @@ from lancegate.records.catalog.models import Table
 
 
 def authorize(caller: Caller, ref: TableRef) -> Table:
-    """What is left out may hold rows that a filter hides, so the caller must be unrestricted."""
+    """Authorize a repair. The commits it sets aside may hold hidden rows, so the caller must be unrestricted."""
     decisions.require(caller, Action.MAINTAIN, ref, unrestricted=True, detail="repair")
     record = registry.find_table(ref) if locating.exists(ref) else None
     if record is None or record.state == Table.State.DECLARED:
@@ -33,7 +33,7 @@ def explain(caller: Caller, ref: TableRef) -> dict[str, Any]:
 def repair(
     caller: Caller, ref: TableRef, before_change: Callable[[], None], version: int | None = None
 ) -> dict[str, Any]:
-    """With ``version``, only if the table would open at that one."""
+    """Set the torn commits aside. With ``version``, refuse unless the table would then open at that version."""
     record, folder = authorize(caller, ref), None
     with locks.hold(f"table {record.id}"):
         if not Table.objects.filter(id=record.id, full_name=str(ref)).exists():

@@ -15,7 +15,7 @@ AUTO = "auto"
 BUILT_IN = (AUTO, "simple", "whitespace", "raw", "ngram", "icu", "icu/split", "code")
 
 _WITH_DICTIONARY = re.compile(r"(jieba|lindera)/([\w-]+)", re.ASCII)
-# Letter pairs match too much in other languages to be chosen for a stray Korean row.
+# Bigrams match too much in other languages, so they are chosen only above this fraction of Korean rows.
 _KOREAN_FRACTION = 0.05
 
 

@@ -20,7 +20,7 @@ MAX_KEPT_SHOWN = 100
 
 
 def deleting(table: OpenTable, wait_seconds: float) -> AbstractContextManager[None]:
-    """Held while files are deleted, and only ever taken under the write lock."""
+    """The lock that is held while a table's files are deleted. Take the table's write lock first."""
     return locks.hold(f"vacuum {table.id}", wait_seconds)
 
 
@@ -32,9 +32,9 @@ def explain(table: OpenTable, retention: Retention, only: str | None = None) -> 
 
 
 def vacuum(table: OpenTable, retention: Retention, work: Work, only: str | None = None) -> dict[str, Any]:
-    """Writers of rows wait only while the versions are chosen. Whatever would refer to an old one waits to the end.
+    """Delete old versions. Row writes wait only while they are chosen; changes that may refer to one wait to the end.
 
-    ``only`` is the ``versions`` of an earlier report: no other goes.
+    ``only`` is the ``versions`` field of an earlier report, and limits the vacuum to those versions.
     """
     _expect_possible(table)
     work.progress("choosing versions", 0.05)
@@ -55,7 +55,10 @@ def _narrowed(choice: cleanup.Choice, only: str | None) -> cleanup.Choice:
 
 
 def _expect_possible(table: OpenTable) -> None:
-    """History holds rows that a filter hides. The built-in user reads nothing, and acts on a setting of one who may."""
+    """Raise unless the table can be vacuumed by this caller, who must be unrestricted as history holds hidden rows.
+
+    The system user is exempt: it reads nothing, and acts on a setting that was made by someone who may vacuum.
+    """
     table.expect(Action.MAINTAIN)
     if table.caller.user != SYSTEM_USER:
         table.expect_unrestricted(Action.MAINTAIN)
@@ -68,7 +71,7 @@ def _expect_possible(table: OpenTable) -> None:
 
 
 def choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
-    """A clone that was made elsewhere may read any version."""
+    """Choose the versions to remove. All are kept if a clone made elsewhere reads an unknown version."""
     dependents = clones.dependents(table)
     if any(clone.version is None for clone in dependents):
         return cleanup.choose(whole_table.for_upkeep(table), retention, range(table.version))

@@ -1,4 +1,4 @@
-"""Who made each version. A commit names its author itself where Lance allows; the rest are written down here."""
+"""Records who made a version, for the commits in which Lance cannot store the author."""
 
 import logging
 

@@ -16,7 +16,7 @@ from lancegate.records.catalog.models import Commit
 
 
 def list_versions(table: OpenTable, *, after: str = "", limit: int = 100, descending: bool = True) -> Page[Version]:
-    """A page of the handle's line. A branch's line starts at its fork."""
+    """A page of the versions on the handle's branch. A branch's versions start at its fork."""
     table.expect(Action.SELECT)
     numbers = sorted(metadata.version_numbers(table), reverse=descending)
     if after:
@@ -49,7 +49,7 @@ def _described(table: OpenTable, numbers: list[int]) -> list[Version]:
 
 
 def with_authors(table: OpenTable, numbers: list[int]) -> list[Version]:
-    """The database has the author of a commit that could not name one itself."""
+    """Describe these versions, taking the author from the database where the commit could not store one."""
     versions, noted = metadata.versions(table, numbers), dict[str | None, str]()
     unsigned = [each.transaction_id for each in versions if each.author is None and each.transaction_id]
     for start in range(0, len(unsigned), 500):
@@ -59,9 +59,9 @@ def with_authors(table: OpenTable, numbers: list[int]) -> list[Version]:
 
 
 def restore(table: OpenTable, to: At) -> int:
-    """Make an earlier version of the handle's line its newest, and return the new number.
+    """Restore an earlier version of the handle's branch as its newest, and return the new version number.
 
-    Open the table for ``table:Publish`` with ``unrestricted``. ``to`` is a version of that line, or a tag on it.
+    Open the table for ``table:Publish`` with ``unrestricted``. ``to`` is a version of that branch, or a tag on it.
     """
     table.expect_unrestricted(Action.PUBLISH)
 

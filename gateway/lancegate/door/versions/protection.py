@@ -43,7 +43,7 @@ def open_to_protect(caller: Caller, ref: TableRef) -> OpenTable:
 
 
 def set_protection(table: OpenTable, *, protected: bool | None = None, saved: Checks | None = None) -> Protection:
-    """Change what is given."""
+    """Set the protected flag and the saved checks. An argument that is None leaves its setting unchanged."""
     table.expect_unrestricted(Action.ALTER_TABLE)
     values = {} if protected is None else {"protected": protected}
     # Under the write lock, so that no write or publish that began under the old rules commits after this returns.

@@ -12,9 +12,9 @@ from lancegate.records.publishing.models import Publication
 
 
 def recover(main: OpenTable) -> None:
-    """Decide each publish that was interrupted. Only under the write lock, where none can be under way."""
+    """Resolve each interrupted publish. The caller must hold the write lock, so that none is still running."""
     for pending in Publication.objects.filter(table_id=main.id, main_version=None):
-        with suppress(Undecided):  # which stops that branch alone
+        with suppress(Undecided):  # an unresolved publish blocks only its own branch
             pending.main_version = _landed_as(main, pending)
             if pending.main_version is None:
                 pending.delete()

@@ -35,7 +35,7 @@ class NotFromMain(Conflict):
 @dataclass(frozen=True)
 class Published:
     source: Point  # the version that was checked
-    version: int  # the one that readers get. After a dry run on a branch, main's present one
+    version: int  # the version that readers get; after a dry run on a branch, main's current version
     changed: bool  # false if readers had all of it already
     rows: int
     findings: list[Finding]
@@ -64,7 +64,7 @@ class _Gate:
         self._saved, self._saved_findings = saved, checking.of_rows(self.source, saved, is_saved=True)
 
     def refresh(self, current: OpenTable) -> None:
-        """Under the write lock: the version must be the one that was read, and the saved checks those that ran."""
+        """Under the write lock, raise if the checked version was replaced, and rerun saved checks that changed."""
         if current.moved_to(point_of(self.source).at).version_mark != self.source.version_mark:
             raise ConcurrentModification("The branch was deleted and made again while it was being checked.")
         if (saved := protection.saved_checks(current)) != self._saved:

@@ -78,14 +78,16 @@ def move_tag(table: OpenTable, name: str, target: At, *, expected: Point | None 
 
 class _Passed(NamedTuple):
     point: Point
-    version_mark: object  # which tells it from the same point of a branch that was made again
+    version_mark: object  # distinguishes it from the same point of a recreated branch
     saved: Checks
     tagged: Point | None
 
 
 def _pass_saved_checks(table: OpenTable, name: str, target: At, earlier: _Passed | None = None) -> _Passed:
-    """Readers trust a tag, however it got where it is. The checks run before the write lock is taken, and under it
-    again only if something has changed since."""
+    """Run the saved checks on a tag's target, since readers trust a tag however it was moved.
+
+    The checks run before the write lock is taken, and again under it only if something has changed since ``earlier``.
+    """
     source, tag = table.moved_to(point_of(table.moved_to(target)).at), metadata.tags(table).get(name)
     passed = _Passed(point_of(source), source.version_mark, protection.saved_checks(table), tag.point if tag else None)
     if passed.saved == NO_CHECKS or passed == earlier:
@@ -102,7 +104,7 @@ def _pass_saved_checks(table: OpenTable, name: str, target: At, earlier: _Passed
 
 
 def point_tag(current: OpenTable, name: str, point: Point, *, expected: Point | None) -> Tag:
-    """Under the write lock. With no ``expected``, the tag must be new."""
+    """Create or move a tag, under the write lock. If ``expected`` is None, the tag must be new."""
     expect_tag(current, name, expected)
     if point != expected:
         with _announcing(current, name, point):
@@ -150,7 +152,7 @@ def find_branch(table: OpenTable, name: str) -> Branch:
 
 
 def latest_version(table: OpenTable, branch: Branch) -> int | None:
-    """None for one that was only half made."""
+    """The branch's latest version, or None if the branch was only half created."""
     with suppress(NotFound, TableUnreadable):
         return table.moved_to(At(branch=branch.name)).version
     return None

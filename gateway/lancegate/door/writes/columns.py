@@ -146,7 +146,7 @@ def drop(table: OpenTable, paths: Sequence[str]) -> int:
 
 
 def drop_primary_key(table: OpenTable) -> int:
-    """Its columns, their values and any index stay."""
+    """Remove the primary key constraint. Its columns, their values and any index stay."""
 
     def attempt(current: OpenTable) -> int:
         if not primary_keys.Key(current.schema):
@@ -204,7 +204,7 @@ def set_schema_metadata(table: OpenTable, values: Mapping[str, str | None], *, r
 
 
 def set_comment(table: OpenTable, path: str | None, text: str | None) -> int:
-    """On the column at ``path``, or else on the table. No text removes the comment."""
+    """Set the comment on the column at ``path``, or on the table if that is None. No text removes the comment."""
     comments.check(text)
     values = {comments.KEY: text or None}
     return (

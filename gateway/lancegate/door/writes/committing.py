@@ -25,14 +25,14 @@ Attempt = Callable[[OpenTable], Written]
 
 
 def apply(table: OpenTable, change: Change, attempt: Attempt, *, can_redo: bool = True) -> Written:
-    """Make one commit. ``attempt`` gets the table's latest version. One that reads a stream cannot be redone."""
+    """Commit ``attempt``, which gets the latest version. Pass ``can_redo=False`` if it consumes a stream."""
     once = functools.partial(_apply, table, change, attempt, can_redo)
     return computing.outside_the_lock(once) if can_redo else once()
 
 
 def _apply(table: OpenTable, change: Change, attempt: Attempt, can_redo: bool) -> Written:
     with commits.write_lock(table, change) as current:
-        if change is Change.SCHEMA:  # Lance takes no properties for these, so they name no request and no author
+        if change is Change.SCHEMA:  # Lance stores no properties on schema commits, so no request id and no author
             written = _redone(current, attempt)
             if written.version != current.version:
                 authors.record(current, written.version)
@@ -41,7 +41,7 @@ def _apply(table: OpenTable, change: Change, attempt: Attempt, can_redo: bool) -
         if idempotency.is_recorded(table.caller):
             if earlier := idempotency.earlier_write(table.caller):
                 return earlier
-            current = current.latest()  # finding that out may have taken a version
+            current = current.latest()  # that lookup may have made an empty commit
         with idempotency.recording(table.id, current.branch, current.version, [(table.caller, None)]):
             written = _redone(current, attempt) if can_redo else attempt(current)
     return audited(table, written)
@@ -67,8 +67,8 @@ def apply_together(inserts: Sequence[tuple[OpenTable, int]], attempt: Attempt) -
 
 
 def _redone(table: OpenTable, attempt: Attempt) -> Written:
-    """Under the write lock only another program can win a race. Then the work is done again, on what that left."""
-    is_bound = "version" in table.caller.expects.kinds  # then it must not land on any other
+    """Run ``attempt``, and retry on the new version after a conflict. Under the lock, only other programs cause one."""
+    is_bound = "version" in table.caller.expects.kinds  # the caller expects this version, so do not retry
     for number in range(1, 1 if is_bound else settings.WRITE_ATTEMPTS):
         try:
             return attempt(table)

@@ -1,7 +1,7 @@
-"""Makes a write once, however often a client that missed the reply, or a job that crashed, asks for it again.
+"""Makes writes idempotent, for clients that retry after a lost reply and for jobs that restart after a crash.
 
-Before a commit, an idempotency record notes the table's version, and the commit names the record. A repeat, or a
-vacuum that would remove the evidence, looks the commit up. Once there is a reply, the record holds that instead.
+Before a commit, an idempotency record notes the table's version, and the commit names the record. A retry, or a vacuum
+that would remove the evidence, looks the commit up. Once there is a reply, the record holds that instead.
 """
 
 import logging
@@ -59,13 +59,13 @@ def is_recorded(caller: Caller) -> bool:
 
 
 def forget(caller: Caller) -> None:
-    """For an earlier try that is known to have left nothing."""
+    """Delete the record of an earlier try that is known to have written nothing."""
     if caller.request is not None:
         IdempotencyRecord.objects.filter(digest=caller.request.step).delete()
 
 
 def _decide(record: IdempotencyRecord, written: Written | None) -> None:
-    """A record whose commit is found keeps the outcome, and one whose commit never happened goes."""
+    """Resolve a pending record: store the outcome if its commit was found, and otherwise delete it."""
     pending = IdempotencyRecord.objects.filter(digest=record.digest, version_before__isnull=False)
     if written:
         record.written = asdict(written)
@@ -89,7 +89,7 @@ def recover(table: OpenTable) -> None:
 def recording(
     table_id: UUID, branch: str | None, version: int, writers: Sequence[tuple[Caller, Counts | None]]
 ) -> Iterator[None]:
-    """Around the commit after this version. It carries out these callers' requests: with counts, a part for each."""
+    """Record these callers' requests around the commit that follows ``version``. Counts split a shared commit."""
     requests = [(caller.request, counts) for caller, counts in writers if caller.request is not None]
     named: Mapping[str, Counts | None] = {request.step: counts for request, counts in requests}
     IdempotencyRecord.objects.bulk_create(
@@ -120,7 +120,7 @@ def earlier_job(caller: Caller) -> UUID | None:
 
 
 def record_job(caller: Caller, job_id: UUID) -> None:
-    """In the transaction that saves the job."""
+    """Record that the request queued this job. Call it in the transaction that saves the job."""
     if caller.request is not None:
         IdempotencyRecord(caller.request.step_named("job"), str(job_id), created_at=timezone.now()).save()
 
@@ -133,13 +133,13 @@ def earlier_reply(digest: str) -> str | None:
 
 
 def erase_replies(table_ids: Iterable[UUID]) -> None:
-    """Their records stay, or a repeat would write again."""
+    """Erase the stored replies that quote these tables. Their records stay, or a retry would write again."""
     for table_id in table_ids:
         IdempotencyRecord.objects.filter(quotes__contains=table_id.hex).update(reply=ERASED, quotes="")
 
 
 def keep_reply(digest: str, reply: str, quoted_tables: Iterable[UUID]) -> None:
-    """It waits for no sync. If a power cut takes it, a repeat is where it would be after a crash just before this."""
+    """Store a reply for retries, without a disk sync. Losing it in a power cut equals a crash just before this."""
     try:
         with _unsynced():
             IdempotencyRecord(digest, reply, " ".join(each.hex for each in quoted_tables), timezone.now()).save()

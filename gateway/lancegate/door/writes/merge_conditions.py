@@ -19,13 +19,13 @@ _NAMES = (Kind.WORD, Kind.BACKTICKED, Kind.DOUBLE_QUOTED)
 
 @dataclass(frozen=True)
 class Condition:
-    """Its text is over one flat row, in which each column's name is its side, a space and its own name."""
+    """A parsed condition. Its text refers to one flat row with columns named "source <name>" and "target <name>"."""
 
     text: str
     columns: dict[str, list[str]]  # by side
 
     def holds(self, table: OpenTable, rows: pa.RecordBatch) -> pa.Array:
-        """For each incoming row, which says by its row id what it matched."""
+        """Evaluate the condition for each incoming row, whose row id is that of the target row it matched."""
         sides = {
             "source": rows,
             "target": edits.take(commits.snapshot(table), rows[scans.ROW_ID], self.columns["target"]),

@@ -48,11 +48,11 @@ def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
     table.expect(*_actions(plan))
     typed = incoming.for_table(table, rows)
     plan, rows = _checked(table, plan, typed.schema), pa.RecordBatchReader.from_batches(typed.schema, typed)
-    for take in hooks.listed("take_merge"):  # it writes the rows, returns them or leaves them unread
+    for take in hooks.listed("take_merge"):  # a hook writes the rows, returns them or leaves them unread
         if isinstance(outcome := take(table, rows, plan), Written):
             return outcome
         rows = rows if outcome is None else outcome
-    with spooled(rows.schema, rows, settings.SPOOL) as source:  # before the write lock, and to read it again
+    with spooled(rows.schema, rows, settings.SPOOL) as source:  # received before locking, and readable again on a retry
         return committing.apply(
             table, Change.ROWS, lambda current: _merge_in_current_types(current, table, source, plan)
         )
@@ -100,7 +100,7 @@ def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
 
 
 def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: editing.Editor) -> Written:
-    """Lance's own merge cannot run every condition, and would read hidden rows, load blobs and let keys repeat."""
+    """Merge without Lance's merge, which lacks some conditions, reads hidden rows, loads blobs and lets keys repeat."""
     condition = None
     if plan.update and plan.update_where is not None:
         condition = merge_conditions.parse(table, plan.update_where, source.schema)
@@ -109,7 +109,7 @@ def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: editing.
     if plan.update and len(pairs):
         if len(pairs[ADDRESS].unique()) < len(pairs):
             raise InvalidInput("The merge is ambiguous: several incoming rows match the same row of the table.")
-        # The key stays as it is, and an index on it would lose the fragments in which it was written again.
+        # Key columns are not rewritten: they are unchanged, and an index on them would lose the rewritten fragments.
         changing = [field for field in source.schema if field.name not in plan.on] or source.schema
         updated = edit.change(pa.schema(changing), _changed_rows(table, source, pairs, condition))
     if plan.delete_matched:

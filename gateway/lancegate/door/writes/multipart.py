@@ -1,4 +1,4 @@
-"""Multipart writes: parts wait on a shelf that every machine can reach, and are committed together or expire."""
+"""Multipart writes: parts are staged where every machine can reach them, and are committed together or expire."""
 
 import hashlib
 import logging
@@ -44,7 +44,7 @@ def begin(table: OpenTable) -> str:
 
 
 def _find(table: OpenTable, upload_id: str) -> Upload:
-    """Not a 404, which LanceDB would report as a missing table."""
+    """Find the caller's upload. A missing one is InvalidInput, since LanceDB would report a 404 as a missing table."""
     table.expect(Action.INSERT)
     with suppress(ValueError, Upload.DoesNotExist):
         own = Upload.objects.filter(table_id=table.id, branch=table.branch, user=table.caller.user)
@@ -72,7 +72,7 @@ def _check_open(upload: Upload) -> None:
 
 
 def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatchReader, *, overwrite: bool) -> None:
-    """A part that is sent again replaces itself."""
+    """Stage one part of an upload. Sending the same ``part_id`` again replaces the earlier part."""
     upload = _find(table, upload_id)
     _check_open(upload)
     upload.save(update_fields=["touched_at"])
@@ -81,7 +81,7 @@ def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatc
     else:
         conforming.target_schema(rows.schema, table.stored_schema)
     shelf, part = _shelf(table, upload), hashlib.sha256(part_id.encode()).hexdigest()
-    name = f"{part}-{uuid.uuid4().hex}.part"  # stored before the lock is taken, so under a name of its own
+    name = f"{part}-{uuid.uuid4().hex}.part"  # unique, since the file is stored before the lock is taken
     with tempfile.NamedTemporaryFile(prefix=spools.PREFIX, dir=settings.SPOOL) as incoming:
         with pa.OSFile(incoming.name, "wb") as file, pa.ipc.new_stream(file, rows.schema) as writer:
             for batch in rows:
@@ -104,7 +104,7 @@ def add_part(table: OpenTable, upload_id: str, part_id: str, rows: pa.RecordBatc
             )
             upload.overwrites = overwrite
             upload.save()
-    except LancegateError:  # after any other, the row may name the file
+    except LancegateError:  # after any other error the row may have been saved, so the file must stay
         shelf.discard(name)
         raise
     if replaced:
@@ -171,7 +171,7 @@ def abort(table: OpenTable, upload_id: str) -> None:
 
 
 def remove_expired() -> None:
-    """Also removes the parts of tables that were dropped, and what a crash left."""
+    """Delete expired uploads, and the parts left behind by dropped tables and crashes."""
     oldest = timezone.now() - _lifetime()
     for upload in Upload.objects.filter(touched_at__lte=oldest):
         with _lock(upload):

@@ -62,7 +62,7 @@ def _apply_spooled(
     rows: pa.RecordBatchReader,
     attempt: Callable[[OpenTable, pa.RecordBatchReader], Written],
 ) -> Written:
-    """The rows are read once to call a model without the write lock, and again to write them."""
+    """Spool the rows and commit. They are read once to call a model without the write lock, and again to write."""
     with spooled(rows.schema, row_streams.validated(rows), settings.SPOOL) as spool:
         return committing.apply(
             table, change, lambda current: attempt(current, pa.RecordBatchReader.from_batches(spool.schema, spool))
@@ -118,7 +118,7 @@ def _shape(schema: pa.Schema, but: Container[str]) -> dict[str, pa.DataType]:
 
 
 def replace_rows(current: OpenTable, rows: pa.RecordBatchReader, schema: pa.Schema, *, ingest: bool) -> Written:
-    """Under the write lock, as a ``Change.REPLACE``."""
+    """Replace the table's rows and schema. The caller must hold the write lock for a ``Change.REPLACE``."""
     conforming.check_new_columns(schema)
     view_guards.check_columns_free(current, set(current.stored_schema.names) - set(schema.names))
     computer, sizes = computing.Computer(current, commits.snapshot(current), schema), []
@@ -200,7 +200,7 @@ def columns_named(schema: pa.Schema, expressions: Iterable[str]) -> list[str]:
 
 
 def flows_of(table: OpenTable, expressions: Mapping[str, str]) -> carrying.Flows:
-    """For columns that are set to these expressions over the table's own."""
+    """The label flows for columns that are set to these expressions over the table's own columns."""
     return [
         (
             pa.field(name, pa.null()),

@@ -1,4 +1,4 @@
-"""The states of a table that any change to it can be bound to. ``hooks/guards.py`` checks them under the write lock."""
+"""The table states that a change can be conditional on. ``hooks/guards.py`` checks them under the write lock."""
 
 from uuid import UUID
 
@@ -10,7 +10,7 @@ VERSION = "version"
 
 
 def identity(table_id: UUID | None) -> State:
-    """It tells the table from a later one of the same name."""
+    """The state that distinguishes this table from a later one of the same name."""
     return State("table", table_id)
 
 
