@@ -281,6 +281,19 @@ def test_a_deep_clone_in_the_trash_loses_the_rows_if_the_caller_may_erase_there(
     assert ids(admin, copy) == OTHERS
 
 
+def test_a_mask_by_tag_keeps_its_user_from_erasing_in_the_trash(server, admin, ada):
+    table, tag = server.put(people(person=ada)), fresh_name("tag")
+    admin.post(f"tables/{table}/clones", name=(copy := f"{table}_copy"), shallow=False)
+    status(admin, f"ALTER TABLE {copy} ALTER COLUMN email SET TAG {tag}")
+    status(admin, f"DROP TABLE {copy}")
+    restriction = {"effect": "restrict", "actions": ["data:SelectTable"], "resources": ["*"]}
+    masked = server.person(grant(table, NEEDED), grant(copy, NEEDED), restriction | {"masks": {f"tag:{tag}": "null"}})
+    assert beyond(erase(masked, table, ada, dry_run=True))["copies"] == [f"lance.public.{copy} (dropped)"]
+    server.put(people(), copy)
+    job = {"kind": "erase", "table": copy, "options": {"filter": f"email = '{ada}'", "dry_run": True}}
+    assert "no mask" in masked.post("jobs", 403, **job)["error"]
+
+
 def test_erasing_in_a_shallow_clone_leaves_its_source_and_says_so(server, admin, ada):
     table = server.put(people(person=ada))
     admin.post(f"tables/{table}/clones", name=(clone := f"{table}_clone"))

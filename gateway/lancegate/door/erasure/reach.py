@@ -15,6 +15,7 @@ from lancegate.core.versions import Point
 from lancegate.door.access import decisions, refreshing, snapshots, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import clones, stores, trash
+from lancegate.door.people import labels
 from lancegate.door.upkeep import leases
 from lancegate.door.versions import protection
 from lancegate.engine.format.histories import Member
@@ -91,9 +92,14 @@ def _dropped_copies(caller: Caller, group: Group) -> list[Relative]:
     """The deep clones in the trash, where no job can run. Those the caller may not erase from are only reported."""
     made = Origin.objects.filter(source_id__in=[each.record.id for each in group], kind=Origin.Kind.CLONE)
     dropped = trash.entries().filter(table_id__in=made.values("table_id"), table__catalog__read_only=False)
-    return [
-        Relative(each.table, "dropped copy") for each in dropped.order_by("dropped_at") if may_erase(caller, each.ref)
-    ]
+    copies = [Relative(each.table, "dropped copy") for each in dropped.order_by("dropped_at")]
+    return [each for each in copies if may_erase(caller, each.ref) and not _is_masked_in_trash(caller, each)]
+
+
+def _is_masked_in_trash(caller: Caller, dropped: Relative) -> bool:
+    """A decision on its name sees the column tags and inherited masks of whichever table has that name now."""
+    decision = decisions.evaluate(caller, Action.SELECT, dropped.ref)
+    return not labels.applied(decision, dropped.record.id).is_unrestricted
 
 
 def is_view(group: Group) -> bool:
@@ -124,6 +130,8 @@ def authorize(caller: Caller, group: Group) -> dict[UUID, OpenTable]:
             if relative.relation == "materialized view":
                 refreshing.open_to_refresh(caller, relative.ref)
             continue
+        if _is_masked_in_trash(caller, relative):
+            decisions.refuse(caller, NEEDS[0], relative.ref, decisions.NEEDS_ALL, "erase in the trash")
         for action in NEEDS:
             decisions.require(caller, action, relative.ref, unrestricted=True, detail="erase in the trash")
         if relative.record.catalog.read_only:
