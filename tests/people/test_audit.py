@@ -1,12 +1,11 @@
 import csv
-import threading
 from datetime import timedelta
 
 import pyarrow as pa
 import pytest
 from django.utils import timezone
 
-from lancegate.records.audit import flushing, log
+from lancegate.records.audit import log
 from lancegate.records.audit.models import AuditEvent
 from tests.support import sql, writes
 from tests.support.console import session, submit
@@ -55,19 +54,6 @@ def test_retention_removes_only_what_is_older(settings, days, kept):
         AuditEvent.objects.create(user=user, time=timezone.now() - timedelta(days=age))
     log.remove_expired()
     assert [event.user for event in AuditEvent.objects.order_by("id")] == kept
-
-
-def test_counts_are_still_written_after_a_flush_has_failed():
-    failures, has_flushed = [RuntimeError("There is no database.")], threading.Event()
-
-    def flush():
-        if failures:
-            raise failures.pop()
-        has_flushed.set()
-        threading.Event().wait()  # which parks the thread
-
-    flushing.start("counts", flush, 0)
-    assert has_flushed.wait(60)
 
 
 def test_the_log_is_exported_only_to_those_who_may_read_it(server, admin, stranger):

@@ -22,9 +22,10 @@ from django.db.models import Subquery, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
+from lancegate.core import repeating
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound, Unavailable
-from lancegate.records.audit import flushing, usage
+from lancegate.records.audit import usage
 from lancegate.records.audit.digests import SALT_BYTES, microseconds
 from lancegate.records.audit.models import AuditEvent, Frontier, Outcome, Result, Seal
 
@@ -322,7 +323,7 @@ def _remember(opened: dict[Entry, Fold]) -> None:
             ):
                 _folds[entry] = fold
         if _flusher is None:
-            _flusher = flushing.start("audit-counts", flush, FLUSH_SECONDS)
+            _flusher = repeating.start("audit-counts", flush, FLUSH_SECONDS)
 
 
 def _end_all_folds() -> None:

@@ -1,16 +1,16 @@
 """Counts requests by route and by user. Each process adds its counts to the database every few seconds."""
 
 import threading
-import time
 from bisect import bisect_left
 from collections import defaultdict
 from datetime import timedelta
 from http import HTTPStatus
 from typing import Any
 
-from django.db import DatabaseError, connection, transaction
+from django.db import DatabaseError, InterfaceError, connection, transaction
 from django.utils import timezone
 
+from lancegate.core import repeating
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.records.audit import traffic
 from lancegate.records.audit.models import AuditEvent, Usage
@@ -48,13 +48,7 @@ def note(route: str, user: str, status: int, seconds: float, size: int = 0) -> N
 
 def keep_flushing() -> None:
     """Start the thread that flushes the counts. Each process that serves requests calls this."""
-
-    def for_ever() -> None:
-        while True:
-            time.sleep(FLUSH_SECONDS)
-            flush()
-
-    threading.Thread(target=for_ever, name="usage", daemon=True).start()
+    repeating.start("usage", flush, FLUSH_SECONDS)
 
 
 def flush() -> None:
@@ -75,7 +69,7 @@ def flush() -> None:
         with transaction.atomic(), connection.cursor() as cursor:
             cursor.executemany(_ADD_TIMING, [(*key[:3], *counts[:2]) for key, counts in taken])
             cursor.executemany(_ADD_USAGE, sorted(by_user))
-    except DatabaseError:  # keep the counts for the next flush
+    except (DatabaseError, InterfaceError):  # keep the counts for the next flush
         connection.close()
         with _lock:
             for key, counts in taken:

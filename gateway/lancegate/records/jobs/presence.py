@@ -2,21 +2,17 @@
 
 import functools
 import hashlib
-import logging
 import socket
-import threading
-import time
 from collections.abc import Iterable
 from datetime import timedelta
 
 from django.conf import settings
-from django.db import DatabaseError, close_old_connections, connection
+from django.db import close_old_connections
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from lancegate.core import repeating
 from lancegate.records.jobs.models import Presence
-
-logger = logging.getLogger(__name__)
 
 BEAT_SECONDS = 2
 ABSENT_AFTER = timedelta(seconds=10)
@@ -33,16 +29,10 @@ def keep_announcing(role: str) -> None:
     """Say that this process is ready, from now until it ends."""
 
     def beat() -> None:
-        while True:
-            try:
-                if not Presence.objects.filter(role=role, host=machine()).update(seen_at=timezone.now()):
-                    Presence.objects.get_or_create(role=role, host=machine(), defaults={"seen_at": timezone.now()})
-            except DatabaseError as error:
-                logger.warning("The %s cannot reach the database: %s", role, error)
-                connection.close()
-            time.sleep(BEAT_SECONDS)
+        if not Presence.objects.filter(role=role, host=machine()).update(seen_at=timezone.now()):
+            Presence.objects.get_or_create(role=role, host=machine(), defaults={"seen_at": timezone.now()})
 
-    threading.Thread(target=beat, name="presence", daemon=True).start()
+    repeating.start("presence", beat, BEAT_SECONDS)
 
 
 def withdraw(role: str) -> None:
