@@ -169,7 +169,17 @@ def requests(server, reader):
     return flat, growing
 
 
+def await_backlog(server):
+    """The scheduler seals the new audit records and checks the new policies once, which is no part of being idle."""
+    scheduler, quiet = server.processes("scheduler"), 0
+    while quiet < 7:  # longer than either task's interval
+        before = cpu_seconds(scheduler)
+        time.sleep(5)
+        quiet = quiet + 1 if cpu_seconds(scheduler) - before < 2.5 else 0
+
+
 def measure(server, reader):
+    await_backlog(server)
     flat, growing = requests(server, reader)
     (web,), figures = server.processes("web"), {}
     queries = count_queries(server, growing | flat)

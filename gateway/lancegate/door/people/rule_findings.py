@@ -49,7 +49,7 @@ def find(caller: Caller) -> list[RuleFinding]:
     ]
     doubted = {row.table_id: row for row in ColumnHistory.objects.filter(has_doubts=True)}
     ids = ColumnHistory.objects.filter(has_doubts=True).values("table_id")
-    binding = [each for each in load_all_statements() if each.narrows]
+    binding = [each for each in load_all_statements() if each.narrows] if doubted else []
     for table in Table.objects.filter(id__in=ids, state=Table.State.PRESENT):
         row = doubted.get(table.id)
         for statement in binding:
