@@ -100,14 +100,14 @@ def _with_one_dictionary_each(reader: pa.RecordBatchReader) -> pa.RecordBatchRea
         raise InvalidInput(f"The result's dictionaries cannot be merged for an Arrow file. {advice}") from error
 
 
-def write_pieces(reader: pa.RecordBatchReader, media_type: str, batch_bytes: int = PIECE_BYTES) -> Iterator[bytes]:
-    """The IPC bytes. Every piece but the last holds at least ``PIECE_BYTES``. Batches are cut to ``batch_bytes``."""
+def write_pieces(reader: pa.RecordBatchReader, media_type: str) -> Iterator[bytes]:
+    """The IPC bytes. Every piece but the last holds at least ``PIECE_BYTES``. Batches are cut to that size."""
     if media_type == FILE and has_dictionaries(reader.schema):
         reader = _with_one_dictionary_each(reader)
     sink = _Sink()
     writer = (pa.ipc.new_stream if media_type == STREAM else pa.ipc.new_file)(sink, reader.schema)
     for batch in reader:
-        rows_a_piece = max(batch.num_rows * batch_bytes // max(batch.get_total_buffer_size(), 1), 1)
+        rows_a_piece = max(batch.num_rows * PIECE_BYTES // max(batch.get_total_buffer_size(), 1), 1)
         for start in range(0, batch.num_rows, rows_a_piece):
             writer.write_batch(batch.slice(start, rows_a_piece))
             if sink.size >= PIECE_BYTES:

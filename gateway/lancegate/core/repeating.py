@@ -17,8 +17,8 @@ def start(name: str, work: Callable[[], object], seconds: float) -> threading.Th
         while True:
             try:
                 work()
-            except db.Error as error:
-                logger.warning("The thread %s cannot reach the database: %s", name, error)
+            except (db.Error, OSError) as error:
+                logger.warning("The thread %s cannot reach the database or the disk: %s", name, error)
                 db.connection.close()
             except Exception:
                 logger.exception("The thread %s failed, and will run again", name)

@@ -4,9 +4,7 @@ A table's folder in the cache is named by its id and the time of its last erasur
 the folders that name no present table, so a drop or an erasure reaches all machines, even one that was off at the time.
 """
 
-import logging
 import threading
-import time
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
@@ -15,16 +13,14 @@ from uuid import UUID
 
 from cachetools import LRUCache
 from django.conf import settings
-from django.db import DatabaseError, InterfaceError, connection
 
+from lancegate.core import repeating
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import Source
 from lancegate.engine.blobs.block_cache import BLOCK, LARGE_BLOCK, BlockCache
 from lancegate.engine.reads import scans
 from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 from lancegate.records.catalog.models import Table
-
-logger = logging.getLogger(__name__)
 
 TIDY_SECONDS = 5
 READ_THROUGH_SHARE = 0.01  # a table seems to be read in full once this share of its rows has been requested
@@ -41,17 +37,18 @@ def start() -> None:
     """Enable the cache and its cleanup thread. Only long-lived processes do, as others might never evict anything."""
     global _is_used
     _is_used = settings.S3_CACHE_BYTES > 0
-    threading.Thread(target=_keep_tidy, name="blob cache", daemon=True).start()
+    _cache.start_trimming()
+    repeating.start("blob cache", tidy, TIDY_SECONDS)
 
 
 def read_through(record: Table, snapshot: Snapshot, source: Source | None) -> Source | None:
     if not _is_used or type(source) is not ObjectSpan:
         return source
     name = _name(record.id, record.erased_at)
-    return replace(source, blocks=_cache.of_table(name), block=_block_for(source.size, name, _rows_in(snapshot)))
+    return replace(source, blocks=_cache.of_table(name), block=_block_for(source.size, name, snapshot))
 
 
-def _block_for(size: int, table: str, rows: int) -> int | None:
+def _block_for(size: int, table: str, snapshot: Snapshot) -> int | None:
     """Choose the block size to fetch and cache around a blob, or None to fetch only the blob.
 
     A small blob's neighbours are fetched with it if the cache could hold a blob of that size for every row. A large
@@ -59,13 +56,13 @@ def _block_for(size: int, table: str, rows: int) -> int | None:
     """
     if size > BLOCK:
         return BLOCK
-    if size > LARGE_BLOCK // 8 or size * rows > settings.S3_CACHE_BYTES:
+    if size > LARGE_BLOCK // 8 or size * _rows_in(snapshot) > settings.S3_CACHE_BYTES:
         return None
     if size <= BLOCK // 8:
         return BLOCK
     with _lock:
         _asked[table] = asked = _asked.get(table, 0) + 1
-    return LARGE_BLOCK if asked > rows * READ_THROUGH_SHARE else None
+    return LARGE_BLOCK if asked > _rows_in(snapshot) * READ_THROUGH_SHARE else None
 
 
 @once_per_snapshot
@@ -89,15 +86,3 @@ def _current(names: list[str]) -> list[str]:
             ids.append(UUID(name.partition(".")[0]))
     present = Table.objects.filter(id__in=ids if settings.S3_CACHE_BYTES else [], state=Table.State.PRESENT)
     return [_name(*each) for each in present.values_list("id", "erased_at")]
-
-
-def _keep_tidy() -> None:
-    with suppress(OSError):
-        _cache.trim()
-    while True:
-        time.sleep(TIDY_SECONDS)
-        try:
-            tidy()
-        except (DatabaseError, InterfaceError, OSError) as error:
-            logger.warning("Cannot tidy the cache of blobs: %s", error)
-            connection.close()

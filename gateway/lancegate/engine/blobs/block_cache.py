@@ -56,9 +56,13 @@ class BlockCache:
 
     def has_room_for(self, size: int) -> bool:
         self._allowance -= max(size, LEAST_WEIGHT)
-        if self._allowance < self.most_bytes // 32 and self._trimming.acquire(blocking=False):
-            threading.Thread(target=self._trim_and_allow, name="block cache", daemon=True).start()
+        if self._allowance < self.most_bytes // 32:
+            self.start_trimming()
         return self._allowance >= 0
+
+    def start_trimming(self) -> None:
+        if self._trimming.acquire(blocking=False):
+            threading.Thread(target=self._trim_and_allow, name="block cache", daemon=True).start()
 
     def trim(self) -> None:
         """Evict the least recently used blocks, going by file times, and renew this process's allowance to add more."""
