@@ -11,7 +11,7 @@ django.setup()
 from django.db import connection, transaction  # noqa: E402
 from django.utils import timezone  # noqa: E402
 
-from lancegate.core import changes  # noqa: E402
+from lancegate.core.processes import changes  # noqa: E402
 from lancegate.door.catalogs import locating  # noqa: E402
 from lancegate.door.upkeep import health  # noqa: E402
 from lancegate.records.audit.models import AuditEvent  # noqa: E402

@@ -10,8 +10,8 @@ from urllib.parse import urlencode
 import pyarrow as pa
 from django.urls import get_script_prefix
 
-from lancegate.core.cells import json_values
-from lancegate.core.columns import (
+from lancegate.core.arrow.cells import json_values
+from lancegate.core.arrow.columns import (
     holds_bytes,
     is_binary,
     is_blob,

@@ -6,11 +6,11 @@ from typing import Any
 
 from django.http import HttpRequest
 
-from lancegate.core import changes
 from lancegate.core.actions import SERVER_ACTIONS, Action
 from lancegate.core.caller import Caller
 from lancegate.core.modules import gather
 from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.processes import changes
 from lancegate.door.access import decisions
 from lancegate.records.catalog.models import Catalog
 from lancegate_console.pages import caller_of

@@ -11,8 +11,8 @@ from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
+from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.core.quoting import quote_string
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import former_names
 from lancegate.door.versions import protection

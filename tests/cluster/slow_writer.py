@@ -9,11 +9,11 @@ import pyarrow as pa
 os.environ["DJANGO_SETTINGS_MODULE"] = "lancegate.site.settings"
 django.setup()
 
-from lancegate.core import locks  # noqa: E402
 from lancegate.core.actions import Action  # noqa: E402
 from lancegate.core.caller import Caller  # noqa: E402
 from lancegate.core.errors import Unavailable  # noqa: E402
 from lancegate.core.names import TableRef  # noqa: E402
+from lancegate.core.processes import locks  # noqa: E402
 from lancegate.door.access import commits, tables  # noqa: E402
 from lancegate.door.writes import row_writes  # noqa: E402
 

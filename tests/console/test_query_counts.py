@@ -5,9 +5,9 @@ import pytest
 from django.db import connection
 from django.test.utils import CaptureQueriesContext
 
-from lancegate.core import changes
 from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
+from lancegate.core.processes import changes
 from lancegate.door.catalogs import catalogs
 from lancegate.records.audit import log
 from lancegate.records.iam.models import User

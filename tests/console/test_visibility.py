@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from playwright.sync_api import expect
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 from lancegate.records.audit import log
 from lancegate.records.iam.models import User
 from lancegate.records.jobs.models import Delivery, Schedule, Webhook

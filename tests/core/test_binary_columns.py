@@ -2,8 +2,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.core import binary_columns
-from lancegate.core.binary_columns import PIECE_BYTES, Unread
+from lancegate.core.arrow import binary_columns
+from lancegate.core.arrow.binary_columns import PIECE_BYTES, Unread
 
 SCHEMA = pa.schema({"left": pa.large_binary(), "number": pa.int64(), "right": pa.large_binary()})
 values = st.none() | st.binary(max_size=20) | st.sampled_from([b"x" * (PIECE_BYTES // 4), b"y" * (PIECE_BYTES + 3)])

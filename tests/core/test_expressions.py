@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import fill_row_filter, tokenize
-from lancegate.core.tokens import join_tokens
+from lancegate.core.expressions.lexer import fill_row_filter, tokenize
+from lancegate.core.expressions.tokens import join_tokens
 
 PIECES = [
     "(",

@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lancegate.core import locks
 from lancegate.core.errors import Throttled
+from lancegate.core.processes import locks
 
 
 @pytest.fixture(autouse=True)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lancegate.core import machine
+from lancegate.core.processes import machine
 from lancegate.site.commands.web import default_workers
 
 GIB = 2**30

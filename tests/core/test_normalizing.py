@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import tokenize
-from lancegate.core.quoting import any_of
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.quoting import any_of
 from lancegate.engine.reads import filters
 
 SCHEMA = pa.schema(

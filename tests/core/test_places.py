@@ -5,7 +5,7 @@ from collections import Counter
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.core.places import Places
+from lancegate.core.processes.places import Places
 
 
 def test_one_user_takes_half_and_a_newcomer_finds_a_place_at_once():

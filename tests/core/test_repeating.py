@@ -2,7 +2,7 @@ import threading
 
 from django.db import InterfaceError, OperationalError
 
-from lancegate.core import repeating
+from lancegate.core.processes import repeating
 
 
 def test_a_background_thread_outlives_any_error():

@@ -1,8 +1,8 @@
 import pyarrow as pa
 import pytest
 
+from lancegate.core.arrow.type_names import import_type_name, parse_field, parse_import_type
 from lancegate.core.errors import InvalidInput
-from lancegate.core.type_names import import_type_name, parse_field, parse_import_type
 from lancegate.services.sql import column_types
 from lancegate.services.sql.script import Cursor, Script
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow.columns import primary_key
 from lancegate.engine.format import manifests, paths
 from tests.support.lsm import keyed
 

@@ -12,11 +12,11 @@ from django.conf import settings
 import lancegate
 import lancegate_console
 from lancegate.core.actions import Action
+from lancegate.core.arrow.type_names import with_primary_key
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import Conflict, Forbidden
 from lancegate.core.names import At, TableRef
 from lancegate.core.searches import Boolean, Match, Nearest
-from lancegate.core.type_names import with_primary_key
 from lancegate.door.access import (
     commits,
     editing,

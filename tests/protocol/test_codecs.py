@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.core import arrow
+from lancegate.core.arrow import ipc
+from lancegate.core.arrow.json_schemas import schema_to_json
 from lancegate.core.errors import InvalidInput
-from lancegate.core.json_schemas import schema_to_json
 from lancegate.entrances.protocol.arguments import Arguments
 from lancegate.entrances.protocol.json_schemas import field_from_json, type_from_json
 from lancegate.entrances.protocol.query_bodies import read_query
@@ -61,10 +61,10 @@ def test_a_type_that_does_not_exist_is_refused(name):
 
 def test_a_stream_that_is_cut_anywhere_is_refused():
     whole = ipc_stream(pa.concat_tables([customers(2), customers(2)]))
-    assert arrow.read_stream(io.BytesIO(whole)).read_all().num_rows == 4
+    assert ipc.read_stream(io.BytesIO(whole)).read_all().num_rows == 4
     for length in range(len(whole)):
         with pytest.raises(InvalidInput):
-            arrow.read_stream(io.BytesIO(whole[:length])).read_all()
+            ipc.read_stream(io.BytesIO(whole[:length])).read_all()
 
 
 @given(st.integers(0, 10**6), st.integers(0, 255))
@@ -72,7 +72,7 @@ def test_a_damaged_stream_is_refused_or_valid(place, byte):
     damaged = bytearray(ipc_stream(customers(3)))
     damaged[place % len(damaged)] = byte
     with suppress(InvalidInput):
-        arrow.read_stream(io.BytesIO(damaged)).read_all().validate(full=True)
+        ipc.read_stream(io.BytesIO(damaged)).read_all().validate(full=True)
 
 
 KEYS = st.sampled_from(

@@ -17,9 +17,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from pyarrow import flight
 
-from lancegate.core import visits
-from lancegate.core.deadlines import OutOfTime
 from lancegate.core.errors import Throttled
+from lancegate.core.processes import visits
+from lancegate.core.processes.deadlines import OutOfTime
 from lancegate.entrances.flight import messages
 from lancegate.entrances.protocol.budgets import within_budget
 from lancegate.site.admission import Admission

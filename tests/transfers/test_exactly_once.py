@@ -13,11 +13,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.type_names import with_primary_key
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, Unsupported
 from lancegate.core.extras import need_extra
 from lancegate.core.names import TableRef
-from lancegate.core.type_names import with_primary_key
 from lancegate.door.access import commits
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, lifecycle

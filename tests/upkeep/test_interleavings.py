@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 import lance
 import pytest
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import ConcurrentModification, Throttled
 from lancegate.core.names import TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access import commits
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, locating

@@ -1,6 +1,6 @@
 import pyarrow as pa
 
-from lancegate.core.type_names import with_primary_key
+from lancegate.core.arrow.type_names import with_primary_key
 from tests.support.jobs import run_job
 from tests.support.server import grant, wait_until
 from tests.support.upkeep import append

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pytest
 
 from lancegate.core.actions import Action
-from lancegate.core.batching import Batcher
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, Unavailable
 from lancegate.core.names import At, TableRef
+from lancegate.core.processes.batching import Batcher
 from lancegate.door.access import commits
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, lifecycle

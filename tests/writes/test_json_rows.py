@@ -4,10 +4,10 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lancegate.core.cells import json_rows
+from lancegate.core.arrow.cells import json_rows
+from lancegate.core.arrow.json_rows import rows_from_json
+from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.errors import InvalidInput
-from lancegate.core.json_rows import rows_from_json
-from lancegate.core.type_names import parse_field
 
 SCHEMA = pa.schema(
     {

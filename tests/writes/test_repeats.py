@@ -10,11 +10,11 @@ import pyarrow as pa
 import pytest
 from django.db import OperationalError
 
-from lancegate.core import fences
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import Conflict, Unavailable
 from lancegate.core.names import At, TableRef
+from lancegate.core.processes import fences
 from lancegate.core.versions import Point
 from lancegate.door.access import commits
 from lancegate.door.access.tables import open_table

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pytest
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import blob_column, primary_key
+from lancegate.core.arrow.type_names import with_primary_key
 from lancegate.core.caller import Caller
-from lancegate.core.columns import blob_column, primary_key
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import At, TableRef
-from lancegate.core.type_names import with_primary_key
 from lancegate.door.access import whole_table
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, clones, lifecycle

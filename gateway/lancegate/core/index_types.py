@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core.columns import extension_name, is_list, is_text, is_vector, plain_type
+from lancegate.core.arrow.columns import extension_name, is_list, is_text, is_vector, plain_type
 
 _IVF = ("metric", "num_partitions", "target_partition_size", "sample_rate", "max_iterations")
 _HNSW = ("m", "ef_construction", "max_level")

@@ -13,7 +13,7 @@ from typing import IO
 from cachetools.func import ttl_cache
 from django.conf import settings
 
-from lancegate.core.spools import PREFIX
+from lancegate.core.arrow.spools import PREFIX
 
 _ABANDONED_SECONDS = 24 * 3600
 

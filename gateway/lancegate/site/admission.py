@@ -16,10 +16,10 @@ import psutil
 from cachetools import LRUCache
 from django.conf import settings
 
-from lancegate.core import machine
 from lancegate.core.errors import Throttled
-from lancegate.core.places import Claim, Places
-from lancegate.core.visits import ClientLeft, Visit
+from lancegate.core.processes import machine
+from lancegate.core.processes.places import Claim, Places
+from lancegate.core.processes.visits import ClientLeft, Visit
 from lancegate.records.iam import limits
 from lancegate.records.iam.limits import Limits
 

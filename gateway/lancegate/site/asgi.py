@@ -4,7 +4,7 @@ import os
 
 import django
 
-from lancegate.core.loading import loading
+from lancegate.core.processes.loading import loading
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "lancegate.site.settings")
 

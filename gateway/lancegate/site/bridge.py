@@ -21,9 +21,9 @@ from django.conf import settings
 from django.core.handlers.wsgi import WSGIHandler
 from django.db import DatabaseError, InterfaceError, close_old_connections
 
-from lancegate.core import changes, visits
 from lancegate.core.errors import LancegateError, Throttled, TooLarge, Unavailable
-from lancegate.core.visits import ClientLeft, Visit
+from lancegate.core.processes import changes, visits
+from lancegate.core.processes.visits import ClientLeft, Visit
 from lancegate.entrances.blobs.asgi import (
     RETRY_AFTER,
     Header,

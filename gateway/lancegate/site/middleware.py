@@ -6,7 +6,7 @@ from http import HTTPStatus
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
-from lancegate.core import visits
+from lancegate.core.processes import visits
 from lancegate.entrances.protocol.views import dispatch
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result

@@ -8,8 +8,8 @@ from multiprocessing.connection import Connection
 
 import django
 
-from lancegate.core.deep_stacks import start_working
-from lancegate.core.loading import loading
+from lancegate.core.processes.deep_stacks import start_working
+from lancegate.core.processes.loading import loading
 
 
 def main() -> None:

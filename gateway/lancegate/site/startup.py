@@ -12,8 +12,8 @@ from typing import Any
 
 import click
 
-from lancegate.core import lifeline
-from lancegate.core.loading import loading
+from lancegate.core.processes import lifeline
+from lancegate.core.processes.loading import loading
 from lancegate.site import home
 
 PORT_WAIT_SECONDS = 3  # the processes of a server that was just killed hold its ports a moment longer
@@ -91,7 +91,7 @@ def load_django(folder: Path) -> None:
 
     from django.db import DatabaseError
 
-    from lancegate.core import locks
+    from lancegate.core.processes import locks
 
     with suppress(DatabaseError):  # the database may not be up yet, and the first lock repeats this check
         locks.check_sessions()

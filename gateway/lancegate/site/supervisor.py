@@ -18,7 +18,7 @@ from multiprocessing.connection import Connection
 
 from setproctitle import setproctitle
 
-from lancegate.core.loading import loading
+from lancegate.core.processes.loading import loading
 
 logger = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import path, reverse
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import holds_bytes, type_name
 from lancegate.core.caller import Caller
-from lancegate.core.columns import holds_bytes, type_name
 from lancegate.core.errors import Forbidden, InvalidInput
 from lancegate.core.names import At, TableRef
 from lancegate.door.access import decisions

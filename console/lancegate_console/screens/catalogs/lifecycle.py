@@ -12,10 +12,10 @@ from django.shortcuts import redirect, render
 from django.template.defaultfilters import pluralize
 from django.urls import path, reverse
 
+from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef
-from lancegate.core.type_names import parse_field
 from lancegate.door.catalogs import lifecycle, listings, namespaces
 from lancegate.records.catalog import registry
 from lancegate.services.upkeep import findings

@@ -12,9 +12,9 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow.column_paths import join_path
+from lancegate.core.arrow.columns import is_text, plain_type
 from lancegate.core.caller import Caller
-from lancegate.core.column_paths import join_path
-from lancegate.core.columns import is_text, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.model_specs import EMBED, ONNX
 from lancegate.core.paging import take_page

@@ -8,8 +8,8 @@ from django.http import HttpRequest, HttpResponse
 from django.urls import path
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.caller import Caller
-from lancegate.core.columns import primary_key
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable

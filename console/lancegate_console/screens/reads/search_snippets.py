@@ -5,7 +5,7 @@ import shlex
 from dataclasses import asdict
 from urllib.parse import quote, urlencode
 
-from lancegate.core.quoting import quote_string
+from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.searches import Nearest
 from lancegate.door.access.tables import OpenTable
 from lancegate.records.catalog import registry

@@ -7,8 +7,8 @@ from typing import Any
 import pyarrow as pa
 from django.http import HttpRequest
 
-from lancegate.core.cells import json_values
-from lancegate.core.columns import is_binary, is_vector
+from lancegate.core.arrow.cells import json_values
+from lancegate.core.arrow.columns import is_binary, is_vector
 from lancegate.door.sql.sql_blobs import LINK, link_start
 from lancegate.services.sql import running
 from lancegate.services.sql.messages import Report, Request

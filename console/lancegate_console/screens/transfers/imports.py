@@ -9,11 +9,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
+from lancegate.core.arrow.cells import json_values
+from lancegate.core.arrow.type_names import IMPORT_TYPES
 from lancegate.core.caller import Caller
-from lancegate.core.cells import json_values
 from lancegate.core.errors import AlreadyExists, InvalidInput, NotFound
 from lancegate.core.names import TableRef
-from lancegate.core.type_names import IMPORT_TYPES
 from lancegate.services.automation import jobs
 from lancegate.services.transfers import job_kinds, upload_store
 from lancegate.services.transfers.imports.options import SKIP

@@ -10,7 +10,7 @@ from django import forms
 from django.http import HttpRequest
 from django.urls import reverse
 
-from lancegate.core.cells import json_values
+from lancegate.core.arrow.cells import json_values
 from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge, RowChanges, RowPair
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.versions.diffs import Comparison

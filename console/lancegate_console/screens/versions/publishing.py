@@ -15,9 +15,9 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed, Finding
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.guards import State
 from lancegate.core.names import At, TableRef
-from lancegate.core.quoting import quote_name
 from lancegate.core.versions import MAIN, Point
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import scanning

@@ -14,11 +14,11 @@ from django.template.defaultfilters import pluralize
 from django.urls import path
 from django.utils.text import Truncator
 
+from lancegate.core.arrow.columns import contains_blob, is_binary, is_list, is_text, is_vector, plain_type, type_name
+from lancegate.core.arrow.json_rows import rows_from_json
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, is_binary, is_list, is_text, is_vector, plain_type, type_name
 from lancegate.core.computed import declaration_of
 from lancegate.core.errors import Conflict, InvalidInput
-from lancegate.core.json_rows import rows_from_json
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import At
 from lancegate.core.versions import MAIN

@@ -8,11 +8,11 @@ from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.urls import path
 
+from lancegate.core.arrow.columns import primary_key
+from lancegate.core.arrow.comments import comment_of
+from lancegate.core.arrow.schemas import describe_fields
 from lancegate.core.caller import Caller
-from lancegate.core.columns import primary_key
-from lancegate.core.comments import comment_of
-from lancegate.core.quoting import quote_column
-from lancegate.core.schemas import describe_fields
+from lancegate.core.expressions.quoting import quote_column
 from lancegate.door.derived import freshness, meaning
 from lancegate.door.people import tagging
 from lancegate.door.writes import columns

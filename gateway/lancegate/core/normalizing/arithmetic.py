@@ -7,8 +7,8 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from lancegate.core.effort import LONG_CHAIN
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.effort import LONG_CHAIN
 from lancegate.core.normalizing import literals
 from lancegate.core.normalizing.literals import MAX_DIGITS, is_exact
 from lancegate.core.normalizing.terms import Level, Scope, Term, converted, typed

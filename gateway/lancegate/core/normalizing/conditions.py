@@ -13,7 +13,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_binary, is_text
+from lancegate.core.arrow.columns import is_binary, is_text
 from lancegate.core.normalizing import literals
 from lancegate.core.normalizing.aggregates import extreme
 from lancegate.core.normalizing.arithmetic import with_one_nan

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lancegate.core.tokens import Group, Item, Token, flattened, word
+from lancegate.core.expressions.tokens import Group, Item, Token, flattened, word
 
 
 class UnreadableError(Exception):

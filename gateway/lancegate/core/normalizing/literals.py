@@ -12,10 +12,10 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_text, type_name
+from lancegate.core.arrow.columns import is_text, type_name
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.normalizing.terms import Level, Moment, Term, converted, typed
-from lancegate.core.quoting import quote_string
 
 PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 MAX_DIGITS = 38

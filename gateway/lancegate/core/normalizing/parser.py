@@ -8,13 +8,13 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_text
+from lancegate.core.arrow.columns import is_text
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.tokens import Group, Item, Kind, Token, flattened, word
 from lancegate.core.normalizing import arithmetic, conditions, functions, literals, tuples
 from lancegate.core.normalizing.cursor import Cursor, UnreadableError, listed, verbatim
 from lancegate.core.normalizing.functions import Piece, spaced
 from lancegate.core.normalizing.terms import Level, Scope, Term
-from lancegate.core.tokens import Group, Item, Kind, Token, flattened, word
 
 NAMES = (Kind.WORD, Kind.BACKTICKED, Kind.DOUBLE_QUOTED)
 

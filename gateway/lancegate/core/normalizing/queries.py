@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import pyarrow as pa
 
+from lancegate.core.expressions.tokens import Group, Item, Kind, Token, nested, word
 from lancegate.core.normalizing import conditions, literals
 from lancegate.core.normalizing.cursor import UnreadableError, listed, verbatim
 from lancegate.core.normalizing.functions import spaced
@@ -24,7 +25,6 @@ from lancegate.core.normalizing.query_parts import (
 )
 from lancegate.core.normalizing.query_scopes import Columns, Engine, QueryScope, folded, is_query, scan
 from lancegate.core.normalizing.terms import Subquery, Term
-from lancegate.core.tokens import Group, Item, Kind, Token, nested, word
 
 _SET_OPERATORS = ("UNION", "EXCEPT", "INTERSECT")
 _CLAUSES = ("FROM", "WHERE", "GROUP", "HAVING", "WINDOW", "QUALIFY")

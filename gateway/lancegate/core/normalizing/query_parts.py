@@ -7,13 +7,13 @@ from functools import cache
 import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_name
+from lancegate.core.expressions.tokens import Group, Item, Kind, Token, word
 from lancegate.core.normalizing import conditions
 from lancegate.core.normalizing.cursor import UnreadableError, listed, verbatim
 from lancegate.core.normalizing.parser import NAMES, Parser, read
 from lancegate.core.normalizing.query_scopes import Columns, QueryScope, folded, is_query
 from lancegate.core.normalizing.terms import Term
-from lancegate.core.quoting import quote_name
-from lancegate.core.tokens import Group, Item, Kind, Token, word
 
 ENDINGS = ("ORDER", "LIMIT", "OFFSET", "FETCH")
 

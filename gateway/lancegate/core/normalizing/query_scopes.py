@@ -9,10 +9,10 @@ from typing import Protocol
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_binary, is_text
+from lancegate.core.arrow.columns import is_binary, is_text
+from lancegate.core.expressions.tokens import Group, Kind, Token, word
 from lancegate.core.normalizing import literals
 from lancegate.core.normalizing.terms import Moment, Scope, Subquery, Term, field_type
-from lancegate.core.tokens import Group, Kind, Token, word
 
 Columns = Callable[[], list[tuple[str, pa.DataType]]]
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_string
-from lancegate.core.tokens import Group, Token
+from lancegate.core.expressions.quoting import quote_string
+from lancegate.core.expressions.tokens import Group, Token
 
 # Limits in characters. Text that is duplicated at each level grows exponentially, and Lance cannot be interrupted.
 _LONGEST_REPEATED, _LONGEST_IN_LANCE = 2**22, 20_000

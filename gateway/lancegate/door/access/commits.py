@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from enum import StrEnum
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.errors import Conflict, InvalidInput, NotFound
 from lancegate.core.names import At
+from lancegate.core.processes import locks
 from lancegate.door import hooks
 from lancegate.door.access import snapshots
 from lancegate.door.access.tables import OpenTable, _WriteLock

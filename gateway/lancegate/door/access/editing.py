@@ -7,8 +7,8 @@ import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import primary_key
-from lancegate.core.row_streams import Batches, overlaid
+from lancegate.core.arrow.columns import primary_key
+from lancegate.core.arrow.row_streams import Batches, overlaid
 from lancegate.door.access import commits, incoming, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.computing import Computer

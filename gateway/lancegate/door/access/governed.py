@@ -7,10 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancegate.core import visits
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import split_path
-from lancegate.core.quoting import quote_column
+from lancegate.core.arrow.column_paths import split_path
+from lancegate.core.expressions.quoting import quote_column
+from lancegate.core.processes import visits
 from lancegate.core.searches import DISTANCE, SCORE, Nearest, TextQuery, leaves
 from lancegate.door.access import masks, predicates
 from lancegate.door.access.tables import OpenTable

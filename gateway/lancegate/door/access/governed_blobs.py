@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import split_path
+from lancegate.core.arrow.column_paths import split_path
 from lancegate.core.errors import Conflict, Forbidden
-from lancegate.core.quoting import all_of
+from lancegate.core.expressions.quoting import all_of
 from lancegate.door.access import predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.blobs import disk_cache

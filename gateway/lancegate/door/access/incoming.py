@@ -6,16 +6,17 @@ from collections.abc import Iterator, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core import computed, conforming, row_streams
+from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow import conforming, row_streams
+from lancegate.core.arrow.columns import primary_key
+from lancegate.core.arrow.conforming import Reference, VetReference
+from lancegate.core.arrow.row_streams import Batches
+from lancegate.core.arrow.spools import compacted
 from lancegate.core.caller import Caller
-from lancegate.core.columns import primary_key
-from lancegate.core.conforming import Reference, VetReference
 from lancegate.core.errors import InvalidInput, NotFound
+from lancegate.core.expressions.quoting import quote_column
 from lancegate.core.names import TableRef
-from lancegate.core.quoting import quote_column
-from lancegate.core.row_streams import Batches
-from lancegate.core.spools import compacted
 from lancegate.door.access import decisions, predicates, rules
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import stores

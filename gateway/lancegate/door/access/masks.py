@@ -10,7 +10,7 @@ from django.conf import settings
 
 from lancegate.core import computed
 from lancegate.core.actions import Mask
-from lancegate.core.columns import child_fields, is_blob, is_text
+from lancegate.core.arrow.columns import child_fields, is_blob, is_text
 from lancegate.engine.format import descriptors
 
 REDACTED = "***"

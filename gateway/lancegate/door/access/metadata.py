@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import TypeVar
 
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import split_path
+from lancegate.core.arrow.column_paths import split_path
 from lancegate.core.diffs import IndexShape
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.versions import Branch, Summary, Tag, Version

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import contains_blob, is_text, plain_type
-from lancegate.core.deadlines import check_deadline
+from lancegate.core.arrow.columns import contains_blob, is_text, plain_type
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import tokenize
-from lancegate.core.quoting import all_of, quote_column
-from lancegate.core.tokens import Kind, Token
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.quoting import all_of, quote_column
+from lancegate.core.expressions.tokens import Kind, Token
+from lancegate.core.processes.deadlines import check_deadline
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.reads import filters, scans

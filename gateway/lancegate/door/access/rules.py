@@ -13,9 +13,9 @@ from cachetools import LRUCache
 
 from lancegate.core.actions import Mask, strictest
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import scan
+from lancegate.core.expressions.lexer import scan
+from lancegate.core.expressions.quoting import all_of, any_of
 from lancegate.core.names import LATEST
-from lancegate.core.quoting import all_of, any_of
 from lancegate.door.access import masks, snapshots
 from lancegate.door.people import lineage
 from lancegate.engine.reads import filters

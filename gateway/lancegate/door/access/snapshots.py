@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from django.conf import settings
 
-from lancegate.core import caches
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.names import At
+from lancegate.core.processes import caches
 from lancegate.door.catalogs import stores
 from lancegate.engine.snapshots import Snapshot, Snapshots
 from lancegate.engine.storage.locations import from_lance

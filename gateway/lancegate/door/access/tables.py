@@ -9,11 +9,11 @@ from uuid import UUID
 import pyarrow as pa
 from django.utils import timezone
 
-from lancegate.core import changes
 from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller, RequestId
 from lancegate.core.errors import ColumnNotFound, LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.processes import changes
 from lancegate.door.access import decisions, rules, snapshots
 from lancegate.door.catalogs import locating
 from lancegate.door.people import labels

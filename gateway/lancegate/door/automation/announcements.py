@@ -10,9 +10,9 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
-from lancegate.core import locks
 from lancegate.core.errors import LancegateError, NotFound
 from lancegate.core.names import LATEST, At
+from lancegate.core.processes import locks
 from lancegate.core.versions import MAIN
 from lancegate.door.access import snapshots
 from lancegate.door.access.tables import OpenTable

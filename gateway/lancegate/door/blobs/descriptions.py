@@ -7,8 +7,9 @@ from collections import deque
 from contextlib import closing
 from dataclasses import dataclass
 
-from lancegate.core import caches, media_types
+from lancegate.core import media_types
 from lancegate.core.errors import TableUnreadable
+from lancegate.core.processes import caches
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import FileSpan, InMemory, Reader, Source
 

@@ -14,7 +14,7 @@ from uuid import UUID
 from cachetools import LRUCache
 from django.conf import settings
 
-from lancegate.core import repeating
+from lancegate.core.processes import repeating
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import Source
 from lancegate.engine.blobs.block_cache import BLOCK, LARGE_BLOCK, BlockCache

@@ -8,11 +8,10 @@ from typing import NamedTuple, TypeVar
 import pyarrow as pa
 from cachetools import FIFOCache
 
-from lancegate.core import caches
 from lancegate.core.actions import Action
+from lancegate.core.arrow.column_paths import join_path, split_path
+from lancegate.core.arrow.columns import holds_bytes, is_blob, type_name
 from lancegate.core.caller import Caller
-from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import holds_bytes, is_blob, type_name
 from lancegate.core.errors import (
     ColumnNotFound,
     Conflict,
@@ -22,6 +21,7 @@ from lancegate.core.errors import (
     NotFound,
 )
 from lancegate.core.names import At, TableRef
+from lancegate.core.processes import caches
 from lancegate.door.access import tables, unaudited
 from lancegate.door.access.governed_blobs import BlobsByKey, Cell
 from lancegate.door.blobs import descriptions

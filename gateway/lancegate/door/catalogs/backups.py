@@ -15,11 +15,12 @@ from uuid import UUID, uuid4
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.core import durable, locks
+from lancegate.core import durable
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import InvalidInput, Unavailable
 from lancegate.core.names import TableRef
+from lancegate.core.processes import locks
 from lancegate.door.catalogs import locating, polaris_entries, renaming, reserving, stores
 from lancegate.door.people import label_backups
 from lancegate.engine.catalogs import discovery

@@ -11,11 +11,11 @@ from django.db import transaction
 from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NamespaceExists
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, check_new_part, join_name
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import locating, polaris_entries, renaming, stores, trash
 from lancegate.door.derived import view_guards

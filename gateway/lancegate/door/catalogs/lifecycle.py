@@ -9,13 +9,15 @@ import pyarrow as pa
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.core import computed, conforming, locks, row_streams
+from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow import conforming, row_streams
+from lancegate.core.arrow.columns import widened
 from lancegate.core.caller import Caller
-from lancegate.core.columns import widened
 from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUnreadable
 from lancegate.core.guards import State
 from lancegate.core.names import TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access import commits, decisions, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table

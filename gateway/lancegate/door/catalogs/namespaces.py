@@ -7,7 +7,6 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import (
@@ -20,6 +19,7 @@ from lancegate.core.errors import (
 )
 from lancegate.core.guards import State
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, TableRef, check_new_part
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import (
     catalogs,

@@ -11,7 +11,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
-from lancegate.core import locks
 from lancegate.core.errors import (
     Conflict,
     InvalidInput,
@@ -23,6 +22,7 @@ from lancegate.core.errors import (
     Unavailable,
 )
 from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.processes import locks
 from lancegate.door.catalogs import bases, stores
 from lancegate.door.catalogs.renaming import follow_location
 from lancegate.engine.catalogs.discovery import MAX_DEPTH

@@ -6,11 +6,11 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 
 from django.db import transaction
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, NamespaceNotFound, TableExists
 from lancegate.core.names import LATEST, NamespaceRef, TableRef, check_new_part
+from lancegate.core.processes import locks
 from lancegate.core.versions import MAIN
 from lancegate.door.access import decisions, snapshots
 from lancegate.door.automation import announcements

@@ -14,9 +14,9 @@ from django.db import IntegrityError, transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from lancegate.core import locks
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, TableNotFound, TableUnreadable, Throttled
 from lancegate.core.names import NamespaceRef, TableRef, is_usable_part
+from lancegate.core.processes import locks
 from lancegate.door.catalogs import clones, polaris_entries, renaming, reserving, stores
 from lancegate.engine.catalogs import trash as engine
 from lancegate.engine.format.paths import BRANCHES

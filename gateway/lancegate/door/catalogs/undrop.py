@@ -10,12 +10,12 @@ from uuid import UUID
 
 from django.db import transaction
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, NamespaceNotFound, TableExists, TableNotFound
 from lancegate.core.names import NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import clones, listings, locating, renaming, reserving, stores, trash
 from lancegate.door.catalogs.trash import Stage

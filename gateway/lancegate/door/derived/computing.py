@@ -18,11 +18,12 @@ import pyarrow as pa
 from django.conf import settings
 from django.db.models import QuerySet
 
-from lancegate.core import computed, conforming
-from lancegate.core.columns import is_binary, is_blob, primary_key
+from lancegate.core import computed
+from lancegate.core.arrow import conforming
+from lancegate.core.arrow.columns import is_binary, is_blob, primary_key
+from lancegate.core.arrow.row_streams import Batches
+from lancegate.core.arrow.spools import spooled
 from lancegate.core.errors import Conflict, Forbidden, InvalidInput, NotFound
-from lancegate.core.row_streams import Batches
-from lancegate.core.spools import spooled
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import formulas, functions
 from lancegate.door.derived.formulas import Formula

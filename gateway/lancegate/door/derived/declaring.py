@@ -7,8 +7,8 @@ from functools import partial
 import pyarrow as pa
 
 from lancegate.core import computed
+from lancegate.core.arrow.columns import contains_blob, primary_key
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, primary_key
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable

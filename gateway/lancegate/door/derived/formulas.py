@@ -12,13 +12,13 @@ import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core import computed
-from lancegate.core.columns import contains_blob, holds_bytes, is_blob, is_text, is_vector, plain_type, type_name
+from lancegate.core.arrow.columns import contains_blob, holds_bytes, is_blob, is_text, is_vector, plain_type, type_name
 from lancegate.core.computed import Declaration
 from lancegate.core.errors import InvalidInput, TableUnreadable
-from lancegate.core.expressions import tokenize
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.quoting import quote_column
+from lancegate.core.expressions.tokens import Group, Item, Kind, Token, flattened, nested, split, word
 from lancegate.core.model_specs import Spec
-from lancegate.core.quoting import quote_column
-from lancegate.core.tokens import Group, Item, Kind, Token, flattened, nested, split, word
 from lancegate.door.derived import functions, models
 from lancegate.door.derived.functions import Answers, Function
 from lancegate.engine.reads import filters, scans, scratch

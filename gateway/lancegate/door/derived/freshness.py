@@ -22,9 +22,9 @@ from django.utils import timezone
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow.cells import json_rows
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.caller import system_caller
-from lancegate.core.cells import json_rows
-from lancegate.core.columns import primary_key
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable
 from lancegate.core.names import At
 from lancegate.door.access import governed, unaudited, whole_table

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import spools
+from lancegate.core.arrow import spools
 from lancegate.core.errors import InvalidInput
 from lancegate.core.extras import need_extra
 from lancegate.core.model_specs import Spec

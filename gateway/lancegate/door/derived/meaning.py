@@ -8,8 +8,8 @@ import pyarrow as pa
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import is_text, plain_type
+from lancegate.core.arrow.column_paths import join_path, split_path
+from lancegate.core.arrow.columns import is_text, plain_type
 from lancegate.core.errors import InvalidInput, TooLarge
 from lancegate.core.model_specs import RERANK, Spec
 from lancegate.core.searches import RELEVANCE, Nearest, Query

@@ -9,12 +9,12 @@ import numpy.typing as npt
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable
 from lancegate.core.extras import need_extra
 from lancegate.core.model_specs import EMBED, ONNX, Spec
+from lancegate.core.processes import changes
 from lancegate.door.access import decisions
 from lancegate.engine.derived import endpoints, model_files, model_host
 from lancegate.records.catalog import secrets

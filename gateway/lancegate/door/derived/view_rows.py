@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from django.conf import settings
 from django.utils import timezone
 
-from lancegate.core.columns import is_text, is_vector
+from lancegate.core.arrow.columns import is_text, is_vector
+from lancegate.core.arrow.spools import Spool
 from lancegate.core.errors import Conflict
-from lancegate.core.quoting import quote_column, quote_string
-from lancegate.core.spools import Spool
+from lancegate.core.expressions.quoting import quote_column, quote_string
 from lancegate.door.access import editing, incoming, metadata, whole_table
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable

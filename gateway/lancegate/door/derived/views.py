@@ -14,12 +14,13 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from lancegate.core import comments, conforming, locks
 from lancegate.core.actions import Action
+from lancegate.core.arrow import comments, conforming
+from lancegate.core.arrow.columns import widened
 from lancegate.core.caller import Caller
-from lancegate.core.columns import widened
 from lancegate.core.errors import ColumnNotFound, Forbidden, InvalidInput, TableExists, TableNotFound
 from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings, locating, polaris_entries, renaming, reserving, stores
 from lancegate.door.derived import view_guards

@@ -13,9 +13,10 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.core import caches, changes, locks, version_ranges
+from lancegate.core import version_ranges
 from lancegate.core.errors import Changed, ConcurrentModification, Conflict, TableUnreadable
 from lancegate.core.names import TableRef
+from lancegate.core.processes import caches, changes, locks
 from lancegate.core.versions import MAIN, Point
 from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable

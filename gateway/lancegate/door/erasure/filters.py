@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from lancegate.core.columns import contains_blob, primary_key
+from lancegate.core.arrow.columns import contains_blob, primary_key
 from lancegate.core.errors import ColumnNotFound, InvalidInput, NotFound
-from lancegate.core.expressions import tokenize
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.tokens import Kind
 from lancegate.core.names import At
-from lancegate.core.tokens import Kind
 from lancegate.door.access import metadata, predicates, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.versions.history import point_of

@@ -12,8 +12,8 @@ from django.conf import settings
 from django.db import connection
 from django.db.models import Q, QuerySet
 
+from lancegate.core.arrow.spools import PREFIX
 from lancegate.core.redaction import ERASED
-from lancegate.core.spools import PREFIX
 from lancegate.door.writes import idempotency
 from lancegate.engine.erasure.values import Values
 from lancegate.engine.storage.locations import Location

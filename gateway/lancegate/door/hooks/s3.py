@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 

@@ -1,6 +1,6 @@
 """Notes which tables this server writes, as autopilot leaves the others alone."""
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.records.catalog.models import Table

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager, contextmanager
 
 from django.conf import settings
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import Throttled, Unavailable
+from lancegate.core.processes import locks
 from lancegate.door.access import commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.automation import announcements

@@ -10,9 +10,9 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from lancegate.core import changes
 from lancegate.core.errors import TableNotFound, Unavailable
 from lancegate.core.names import LATEST
+from lancegate.core.processes import changes
 from lancegate.door.access import snapshots
 from lancegate.door.lsm import writer_address
 from lancegate.engine.lsm.owner import Owner

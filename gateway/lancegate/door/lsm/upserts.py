@@ -6,11 +6,12 @@ import time
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import computed, row_streams
+from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.batching import Batcher
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow import row_streams
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled
+from lancegate.core.processes.batching import Batcher
 from lancegate.door import hooks
 from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.tables import OpenTable

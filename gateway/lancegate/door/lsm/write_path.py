@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.caller import Caller
-from lancegate.core.columns import primary_key
 from lancegate.core.errors import Conflict, InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import WriteSpec

@@ -23,9 +23,9 @@ import pyarrow as pa
 from django.conf import settings
 from django.utils.crypto import salted_hmac
 
-from lancegate.core import fences
+from lancegate.core.arrow.packing import as_stream
 from lancegate.core.errors import InvalidInput, TableUnreadable, Unavailable
-from lancegate.core.packing import as_stream
+from lancegate.core.processes import fences
 from lancegate.door.lsm import writer_address
 
 logger = logging.getLogger(__name__)

@@ -12,10 +12,11 @@ from uuid import UUID
 import pyarrow as pa
 from django.db import connection, transaction
 
-from lancegate.core import changes, computed, locks
+from lancegate.core import computed
 from lancegate.core.actions import Mask
-from lancegate.core.columns import is_blob
+from lancegate.core.arrow.columns import is_blob
 from lancegate.core.lineage import is_within, overlaps
+from lancegate.core.processes import changes, locks
 from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.people import labels

@@ -5,7 +5,7 @@ from uuid import UUID
 
 from django.db import connection
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 from lancegate.door.people import labels
 from lancegate.records.labels.models import ColumnOrigin, ColumnTag
 

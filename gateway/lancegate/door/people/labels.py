@@ -10,10 +10,10 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from lancegate.core import changes
 from lancegate.core.actions import Action, Mask, strictest
 from lancegate.core.lineage import Lineage, overlaps
 from lancegate.core.names import TableRef
+from lancegate.core.processes import changes
 from lancegate.door.people import lineage
 from lancegate.door.people.lineage import View
 from lancegate.records.iam.evaluator import Decision

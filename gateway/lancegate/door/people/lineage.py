@@ -8,13 +8,13 @@ from uuid import UUID
 
 import pyarrow as pa
 
-from lancegate.core import changes
 from lancegate.core.actions import Mask, strictest
 from lancegate.core.errors import LancegateError, NotFound
-from lancegate.core.expressions import tokenize_row_filter
+from lancegate.core.expressions.lexer import tokenize_row_filter
+from lancegate.core.expressions.tokens import Kind
 from lancegate.core.lineage import Change, Field, Ids, Lineage, Move
 from lancegate.core.names import LATEST, At, NamePattern, TableRef
-from lancegate.core.tokens import Kind
+from lancegate.core.processes import changes
 from lancegate.door.access import snapshots
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.versions import references, schema_history

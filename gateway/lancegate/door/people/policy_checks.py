@@ -11,10 +11,10 @@ from django.db.models import Q
 
 from lancegate.core.actions import SERVER_ACTIONS, TABLE_ACTIONS
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError
-from lancegate.core.expressions import scan, tokenize_row_filter
+from lancegate.core.expressions.lexer import scan, tokenize_row_filter
+from lancegate.core.expressions.tokens import Kind
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamePattern, TableRef, join_name
-from lancegate.core.tokens import Kind
 from lancegate.door.access import masks
 from lancegate.door.catalogs import locating
 from lancegate.door.people import lineage

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from django.db import transaction
 
-from lancegate.core import changes, locks
 from lancegate.core.actions import Action, Mask
 from lancegate.core.caller import Caller
 from lancegate.core.errors import ColumnNotFound, Conflict, InvalidInput
 from lancegate.core.lineage import is_within, overlaps
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.processes import changes, locks
 from lancegate.door.access import decisions, masks, metadata
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.people import carrying, labels

@@ -4,10 +4,10 @@ from functools import cached_property
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import tokenize
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.quoting import quote_column
+from lancegate.core.expressions.tokens import Kind, Token, join_tokens
 from lancegate.core.lineage import Lineage
-from lancegate.core.quoting import quote_column
-from lancegate.core.tokens import Kind, Token, join_tokens
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.people import lineage
 

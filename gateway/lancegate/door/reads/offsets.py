@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import tokenize
-from lancegate.core.tokens import Kind
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.tokens import Kind
 from lancegate.door.access.governed import VisibleRows
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads.scans import ROW_ID

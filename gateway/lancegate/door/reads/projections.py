@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.column_paths import split_path
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.column_paths import split_path
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import tokenize
-from lancegate.core.quoting import quote_column
-from lancegate.core.tokens import Kind
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.quoting import quote_column
+from lancegate.core.expressions.tokens import Kind
 from lancegate.door.access import predicates
 from lancegate.door.access.masks import Path
 from lancegate.door.access.tables import OpenTable

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core.columns import plain_type, primary_key, type_name
+from lancegate.core.arrow.columns import plain_type, primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads import keys, scans

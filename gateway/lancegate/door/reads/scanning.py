@@ -6,7 +6,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import governed
 from lancegate.door.access.tables import OpenTable

@@ -9,9 +9,9 @@ import pyarrow as pa
 from django.conf import settings
 
 from lancegate.core.actions import Action
-from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import tokenize
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.processes.deadlines import check_deadline
 from lancegate.core.searches import DISTANCE, DOC_INDEX, QUERY_INDEX, RELEVANCE, SCORE, Nearest, Query
 from lancegate.door.access import predicates
 from lancegate.door.access.governed import Columns, Read, VisibleRows

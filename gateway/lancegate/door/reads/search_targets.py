@@ -6,8 +6,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import contains_blob, is_vector, plain_type
+from lancegate.core.arrow.column_paths import join_path, split_path
+from lancegate.core.arrow.columns import contains_blob, is_vector, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.searches import (
     METRICS,

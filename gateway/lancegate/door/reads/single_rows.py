@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core.cells import json_rows, json_values
-from lancegate.core.columns import contains_blob, is_binary, primary_key
+from lancegate.core.arrow.cells import json_rows, json_values
+from lancegate.core.arrow.columns import contains_blob, is_binary, primary_key
 from lancegate.core.errors import Conflict, NotFound
+from lancegate.core.expressions.quoting import all_of
 from lancegate.core.guards import Expected, State
-from lancegate.core.quoting import all_of
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning
 from lancegate.engine.reads import keys

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.utils.crypto import salted_hmac
 
-from lancegate.core import binary_columns
 from lancegate.core.actions import Action
-from lancegate.core.binary_columns import Unread
-from lancegate.core.columns import contains_blob, is_binary, is_blob, with_optional_fields, with_wide_keys
+from lancegate.core.arrow import binary_columns
+from lancegate.core.arrow.binary_columns import Unread
+from lancegate.core.arrow.columns import contains_blob, is_binary, is_blob, with_optional_fields, with_wide_keys
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import governed, governed_blobs, metadata
 from lancegate.door.access.tables import OpenTable

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core import computed
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import governed
 from lancegate.door.access.tables import OpenTable

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
-from lancegate.core import binary_columns
+from lancegate.core.arrow import binary_columns
 from lancegate.door.access import governed_blobs
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.blobs import blob_runs

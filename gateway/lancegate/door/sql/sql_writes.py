@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.row_streams import Batches
+from lancegate.core.arrow.row_streams import Batches
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing

@@ -17,11 +17,11 @@ from django.conf import settings
 
 from lancegate.core import searches
 from lancegate.core.actions import Action
-from lancegate.core.columns import contains_blob, is_blob, plain_type, with_optional_fields, with_wide_keys
+from lancegate.core.arrow.columns import contains_blob, is_blob, plain_type, with_optional_fields, with_wide_keys
+from lancegate.core.arrow.storing import ready_to_store
 from lancegate.core.errors import InvalidInput, Unsupported
-from lancegate.core.quoting import all_of
+from lancegate.core.expressions.quoting import all_of
 from lancegate.core.searches import DISTANCE, RELEVANCE, SCORE
-from lancegate.core.storing import ready_to_store
 from lancegate.door.access import governed, metadata, predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import meaning

@@ -16,9 +16,9 @@ from django.utils import timezone
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow.columns import primary_key
+from lancegate.core.arrow.row_streams import Batches
 from lancegate.core.errors import Conflict, InvalidInput
-from lancegate.core.row_streams import Batches
 from lancegate.door.access import commits, incoming, metadata
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable

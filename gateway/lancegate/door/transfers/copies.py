@@ -12,10 +12,10 @@ from typing import Any
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import conforming, row_streams
 from lancegate.core.actions import Action
+from lancegate.core.arrow import conforming, row_streams
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.caller import Caller
-from lancegate.core.columns import primary_key
 from lancegate.core.errors import ConcurrentModification, Conflict, TableNotFound
 from lancegate.core.names import At, TableRef
 from lancegate.door.access import commits, decisions, editing, incoming, metadata, rules

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from uuid import UUID
 
-from lancegate.core import changes
 from lancegate.core.names import TableRef
+from lancegate.core.processes import changes
 from lancegate.records.catalog.models import Table
 from lancegate.records.lineage.models import DeadLetterSource
 

@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow.json_rows import rows_from_json
+from lancegate.core.arrow.row_streams import Batches
 from lancegate.core.errors import Forbidden, InvalidInput
-from lancegate.core.json_rows import rows_from_json
-from lancegate.core.row_streams import Batches
 from lancegate.door.access import incoming, metadata
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import is_vector, plain_type
+from lancegate.core.arrow.columns import is_vector, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.index_types import TYPES
 from lancegate.door.access import metadata, whole_table

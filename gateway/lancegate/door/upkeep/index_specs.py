@@ -8,8 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import is_blob, is_list, is_text, primary_key, type_name
+from lancegate.core.arrow.column_paths import join_path, split_path
+from lancegate.core.arrow.columns import is_blob, is_list, is_text, primary_key, type_name
 from lancegate.core.errors import Changed, ColumnNotFound, IndexExists, InvalidInput
 from lancegate.core.index_types import TYPES, vector_type
 from lancegate.door.access import decisions, metadata, whole_table

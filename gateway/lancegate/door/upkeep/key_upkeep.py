@@ -2,8 +2,8 @@
 
 from typing import TypedDict
 
+from lancegate.core.arrow.column_paths import join_path
 from lancegate.core.caller import SYSTEM_USER
-from lancegate.core.column_paths import join_path
 from lancegate.door.access import whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import index_specs

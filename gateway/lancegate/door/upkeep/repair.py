@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from lancegate.core import changes, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Changed, TableNotFound
 from lancegate.core.names import TableRef
+from lancegate.core.processes import changes, locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import locating, reserving, stores
 from lancegate.engine.format import repair as engine

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from lancegate.core.column_paths import split_path
+from lancegate.core.arrow.column_paths import split_path
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable

@@ -4,10 +4,11 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import asdict, replace
 from typing import Any
 
-from lancegate.core import locks, version_ranges
+from lancegate.core import version_ranges
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER
 from lancegate.core.errors import Conflict
+from lancegate.core.processes import locks
 from lancegate.door.access import commits, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Work

@@ -5,8 +5,8 @@ from functools import partial
 
 from django.conf import settings
 
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.checks import MAX_FILTERS, Checks, Finding
-from lancegate.core.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import predicates
 from lancegate.door.access.tables import OpenTable

@@ -9,13 +9,13 @@ import pyarrow as pa
 from cachetools import LRUCache
 from django.conf import settings
 
-from lancegate.core import caches
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import contains_blob, is_blob, primary_key, type_name
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, is_blob, primary_key, type_name
 from lancegate.core.diffs import ColumnChange, ColumnShape, Outline, RowChanges, RowPair, Samples
 from lancegate.core.errors import InvalidInput, VersionNotFound
 from lancegate.core.names import At, TableRef
+from lancegate.core.processes import caches
 from lancegate.core.versions import Point
 from lancegate.door.access import metadata
 from lancegate.door.access.governed_diffs import TwoVersions

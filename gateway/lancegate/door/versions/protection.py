@@ -3,12 +3,12 @@
 from dataclasses import asdict, dataclass
 from uuid import UUID
 
-from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.checks import NO_CHECKS, Checks
 from lancegate.core.guards import State
 from lancegate.core.names import TableRef
+from lancegate.core.processes import changes
 from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import checks

@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import comments, computed, conforming
+from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
-from lancegate.core.column_paths import join_path, split_path
-from lancegate.core.columns import (
+from lancegate.core.arrow import comments, conforming
+from lancegate.core.arrow.column_paths import join_path, split_path
+from lancegate.core.arrow.columns import (
     BLOB_EXTENSION,
     PRIMARY_KEY,
     child_fields,
@@ -20,6 +20,7 @@ from lancegate.core.columns import (
     primary_key,
     widened,
 )
+from lancegate.core.caller import Caller
 from lancegate.core.errors import ColumnNotFound, Conflict, InvalidInput, LancegateError
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access import commits, predicates

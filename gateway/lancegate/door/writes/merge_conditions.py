@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lancegate.core.errors import ColumnNotFound, InvalidInput
-from lancegate.core.expressions import tokenize
-from lancegate.core.quoting import quote_column
-from lancegate.core.tokens import Kind, Token
+from lancegate.core.expressions.lexer import tokenize
+from lancegate.core.expressions.quoting import quote_column
+from lancegate.core.expressions.tokens import Kind, Token
 from lancegate.door.access import commits
 from lancegate.door.access.tables import OpenTable
 from lancegate.engine.reads import filters, scans, scratch

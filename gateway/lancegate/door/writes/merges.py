@@ -9,13 +9,13 @@ from django.conf import settings
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import contains_blob, plain_type, primary_key
+from lancegate.core.arrow.row_streams import Batches
+from lancegate.core.arrow.spools import Spool, compacted, spooled
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, plain_type, primary_key
-from lancegate.core.deadlines import check_deadline
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.row_streams import Batches
-from lancegate.core.spools import Spool, compacted, spooled
+from lancegate.core.processes.deadlines import check_deadline
 from lancegate.door import hooks
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change

@@ -15,11 +15,12 @@ from django.conf import settings
 from django.db import DatabaseError
 from django.utils import timezone
 
-from lancegate.core import conforming, locks, spools
 from lancegate.core.actions import Action
+from lancegate.core.arrow import conforming, spools
 from lancegate.core.caller import RequestId
 from lancegate.core.errors import InvalidInput, LancegateError, SchemaMismatch, TooLarge
 from lancegate.core.names import At
+from lancegate.core.processes import locks
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.transfers import staging
 from lancegate.door.transfers.staging import Shelf

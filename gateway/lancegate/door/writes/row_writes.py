@@ -6,17 +6,18 @@ from pathlib import Path
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import computed, conforming, row_streams
+from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.batching import Batcher
+from lancegate.core.arrow import conforming, row_streams
+from lancegate.core.arrow.columns import contains_blob, is_binary, is_blob, widened
+from lancegate.core.arrow.row_streams import Batches, overlaid
+from lancegate.core.arrow.spools import spooled
 from lancegate.core.caller import Caller
-from lancegate.core.columns import contains_blob, is_binary, is_blob, widened
 from lancegate.core.errors import Conflict, InvalidInput, NotFound, TooLarge
-from lancegate.core.expressions import scan
+from lancegate.core.expressions.lexer import scan
+from lancegate.core.expressions.tokens import Kind
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.row_streams import Batches, overlaid
-from lancegate.core.spools import spooled
-from lancegate.core.tokens import Kind
+from lancegate.core.processes.batching import Batcher
 from lancegate.door.access import commits, decisions, editing, incoming, predicates
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table

@@ -2,7 +2,7 @@
 
 from uuid import UUID
 
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.guards import State
 from lancegate.door.access.tables import OpenTable
 

@@ -15,9 +15,9 @@ import numpy.typing as npt
 import pyarrow as pa
 from cachetools import LRUCache
 
-from lancegate.core import caches
-from lancegate.core.columns import is_blob
+from lancegate.core.arrow.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge
+from lancegate.core.processes import caches
 from lancegate.engine import fragments
 from lancegate.engine.reads import keys, scans
 from lancegate.engine.reads.scans import ADDRESS

@@ -19,8 +19,8 @@ from multiprocessing.connection import Client, Connection, Listener
 from pathlib import Path
 from typing import Any
 
-from lancegate.core import lifeline
 from lancegate.core.errors import LancegateError, Unavailable
+from lancegate.core.processes import lifeline
 
 logger = logging.getLogger(__name__)
 

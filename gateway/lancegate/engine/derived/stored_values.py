@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from lance.fragment import FragmentMetadata
 
-from lancegate.core.quoting import quote_column
+from lancegate.core.expressions.quoting import quote_column
 from lancegate.engine import fragments
 from lancegate.engine.format import internals
 from lancegate.engine.fragments import Numbers

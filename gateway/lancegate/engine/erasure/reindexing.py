@@ -8,7 +8,7 @@ import lance
 from lance.indices import IndexConfig
 from lance.query import DocumentGranularity
 
-from lancegate.core.column_paths import without_list_items
+from lancegate.core.arrow.column_paths import without_list_items
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.core.index_types import TYPES, type_named
 from lancegate.engine.failures import translated

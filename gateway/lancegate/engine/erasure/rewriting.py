@@ -12,8 +12,8 @@ from typing import Any
 
 import lance
 
-from lancegate.core import fences
 from lancegate.core.errors import ConcurrentModification
+from lancegate.core.processes import fences
 from lancegate.core.protobuf import parse
 from lancegate.core.versions import ERASURE, Point
 from lancegate.engine.erasure import reindexing

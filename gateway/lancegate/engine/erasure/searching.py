@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.file import LanceFileReader
 
-from lancegate.core.columns import contains_blob, is_text, plain_type
+from lancegate.core.arrow.columns import contains_blob, is_text, plain_type
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.engine.erasure.values import LONGEST, SHORTEST, Values, Wanted, as_words, cast_or_null, is_plain
 from lancegate.engine.failures import EvaluationFailed, translated

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 from urllib.parse import unquote
 
-from lancegate.core import fences
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
+from lancegate.core.processes import fences
 from lancegate.engine.erasure.searching import Search
 from lancegate.engine.erasure.values import Values
 from lancegate.engine.format import blanking, descriptors, paths, strays

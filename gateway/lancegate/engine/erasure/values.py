@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.redaction import ERASED
 from lancegate.core.versions import Point
 from lancegate.engine.reads import scratch

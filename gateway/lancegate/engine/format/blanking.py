@@ -12,9 +12,17 @@ import numpy as np
 import pyarrow as pa
 from lance.fragment import write_fragments
 
-from lancegate.core.columns import blank_value, child_fields, contains_blob, extension_name, is_binary, is_blob, is_list
+from lancegate.core.arrow.columns import (
+    blank_value,
+    child_fields,
+    contains_blob,
+    extension_name,
+    is_binary,
+    is_blob,
+    is_list,
+)
+from lancegate.core.arrow.spools import PREFIX
 from lancegate.core.errors import TableUnreadable
-from lancegate.core.spools import PREFIX
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths, stored_manifests

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import child_fields, contains_blob, is_blob
+from lancegate.core.arrow.columns import child_fields, contains_blob, is_blob
 
 URI = "blob_uri"
 

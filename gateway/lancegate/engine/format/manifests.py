@@ -11,7 +11,7 @@ from typing import Any
 
 import lance
 
-from lancegate.core.columns import PRIMARY_KEY
+from lancegate.core.arrow.columns import PRIMARY_KEY
 from lancegate.core.protobuf import message_type, parse
 from lancegate.engine.format import internals
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 from lance.file import LanceFileWriter
 from lance.fragment import DataFile, DeletionFile, FragmentMetadata
 
-from lancegate.core.columns import blank_value
+from lancegate.core.arrow.columns import blank_value
 from lancegate.core.errors import Conflict, LancegateError
 from lancegate.engine.format import descriptors, paths
 from lancegate.engine.format.descriptors import Kind

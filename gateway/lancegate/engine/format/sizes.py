@@ -11,7 +11,7 @@ import lance
 from cachetools import LRUCache, cached
 from lance.fragment import DataFile
 
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths
 from lancegate.engine.snapshots import Snapshot

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.mem_wal import CompactedSsTable
 
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.errors import Conflict, TableUnreadable
-from lancegate.core.quoting import all_of, any_of
+from lancegate.core.expressions.quoting import all_of, any_of
 from lancegate.engine.format.memwal import ROOT_FOLDER, TOMBSTONE, Generation, MemWal
 from lancegate.engine.lsm.merging import newest, reading_state, stored_rows
 from lancegate.engine.reads.keys import key_filter

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.fragment import RowIdSequence, write_fragments
 
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.errors import Unavailable
-from lancegate.core.quoting import all_of
+from lancegate.core.expressions.quoting import all_of
 from lancegate.engine.format.internals import serialize_row_addrs
 from lancegate.engine.format.memwal import TOMBSTONE, MemWal
 from lancegate.engine.lsm.merging import newest, reading_state, stored_rows

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pyarrow as pa
 
-from lancegate.core.columns import primary_key
+from lancegate.core.arrow.columns import primary_key
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine.failures import check_store, is_lance_failure
 from lancegate.engine.format.memwal import TOMBSTONE

@@ -10,7 +10,7 @@ import lance
 import pyarrow as pa
 from cachetools import cached
 
-from lancegate.core.columns import contains_blob, primary_key, type_name
+from lancegate.core.arrow.columns import contains_blob, primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.failures import translated

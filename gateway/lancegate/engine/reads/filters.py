@@ -9,10 +9,10 @@ from itertools import accumulate
 import pyarrow as pa
 
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.tokens import Token, join_tokens, nested
 from lancegate.core.normalizing import conditions, literals, parser
 from lancegate.core.normalizing.cursor import UnreadableError
 from lancegate.core.normalizing.terms import Scope, Term, field_type
-from lancegate.core.tokens import Token, join_tokens, nested
 from lancegate.engine.reads import scans
 
 TOO_DEEP = "Lance's parser cannot follow calls or arithmetic that are nested this deep."

@@ -7,9 +7,9 @@ from collections.abc import Hashable, Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import is_binary, is_blob, is_text, plain_type, type_name
+from lancegate.core.arrow.columns import is_binary, is_blob, is_text, plain_type, type_name
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_column, quote_string
+from lancegate.core.expressions.quoting import quote_column, quote_string
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,20}")
 _UNITS = {"s": "Second", "ms": "Millisecond", "us": "Microsecond", "ns": "Nanosecond"}

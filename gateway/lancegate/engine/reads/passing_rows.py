@@ -14,7 +14,7 @@ import numpy as np
 from cachetools import LRUCache
 from lance.fragment import LanceFragment
 
-from lancegate.core import caches
+from lancegate.core.processes import caches
 from lancegate.engine import fragments
 from lancegate.engine.failures import EvaluationFailed
 from lancegate.engine.format import allowlists, file_versions

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.dataset import ColumnOrdering
 
-from lancegate.core.columns import widened
+from lancegate.core.arrow.columns import widened
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import all_of
+from lancegate.core.expressions.quoting import all_of
 from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.format import file_versions, sizes
 from lancegate.engine.format.internals import serialize_row_addrs

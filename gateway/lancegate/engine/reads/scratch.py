@@ -7,8 +7,8 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import contains_blob, is_blob
-from lancegate.core.storing import can_lose, ready_to_store
+from lancegate.core.arrow.columns import contains_blob, is_blob
+from lancegate.core.arrow.storing import can_lose, ready_to_store
 from lancegate.engine.failures import EvaluationFailed, translated
 
 _NUMBER = "lancegate row number"

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core import visits
-from lancegate.core.columns import is_text, plain_type
-from lancegate.core.quoting import quote_column
+from lancegate.core.arrow.columns import is_text, plain_type
+from lancegate.core.expressions.quoting import quote_column
+from lancegate.core.processes import visits
 
 Ordering = tuple[str, bool, bool]  # a column, whether it ascends, and whether nulls come first
 

@@ -13,8 +13,8 @@ import lance
 from cachetools import LRUCache
 from lance import query as fts
 
-from lancegate.core import caches
-from lancegate.core.column_paths import without_list_items
+from lancegate.core.arrow.column_paths import without_list_items
+from lancegate.core.processes import caches
 from lancegate.core.searches import Boolean, Boost, CombinedFields, Match, MultiMatch, Phrase, TextQuery, leaves
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot

@@ -15,8 +15,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import is_text
-from lancegate.core.quoting import quote_column, quote_string
+from lancegate.core.arrow.columns import is_text
+from lancegate.core.expressions.quoting import quote_column, quote_string
 
 _STEP = re.compile(r"^(call|field_ref|literal|options|end): '(.*)'$", re.MULTILINE)
 _INFIX: dict[str, tuple[str, Callable[[Any, Any], Any]]] = {

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lance.file import LanceFileReader
 from lance.fragment import FragmentMetadata, write_fragments
 
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format import file_versions, paths

@@ -9,7 +9,7 @@ from typing import Any
 from lance import Index as Segment
 from lance import IndexFile
 
-from lancegate.core.packing import pack, unpack
+from lancegate.core.arrow.packing import pack, unpack
 from lancegate.engine.failures import translated
 from lancegate.engine.format.internals import native, training
 from lancegate.engine.snapshots import Snapshot

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lance import Index as Segment
 from lance.query import DocumentGranularity
 
-from lancegate.core.column_paths import with_list_items, without_list_items
+from lancegate.core.arrow.column_paths import with_list_items, without_list_items
 from lancegate.core.errors import ConcurrentModification
 from lancegate.core.index_types import type_named
 from lancegate.engine.failures import translated

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import contains_blob, is_blob
+from lancegate.core.arrow.columns import contains_blob, is_blob
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format.descriptors import Kind

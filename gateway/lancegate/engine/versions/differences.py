@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.fragment import FragmentMetadata
 
-from lancegate.core.columns import is_blob
+from lancegate.core.arrow.columns import is_blob
 from lancegate.core.diffs import SAMPLES, DiffTooLarge, RowChanges, RowPair
 from lancegate.engine import fragments
 from lancegate.engine.reads import scans

@@ -10,9 +10,9 @@ import pyarrow as pa
 from lance import LanceOperation
 from lance.fragment import DeletionFile, FragmentMetadata, RowIdSequence
 
-from lancegate.core import fences
-from lancegate.core.columns import contains_blob
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.errors import ConcurrentModification, Conflict
+from lancegate.core.processes import fences
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format.merge_files import BranchFiles

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 from lance.fragment import FragmentMetadata
 
-from lancegate.core.columns import contains_blob, is_blob, primary_key
+from lancegate.core.arrow.columns import contains_blob, is_blob, primary_key
 from lancegate.core.errors import Conflict
 from lancegate.engine import fragments
 from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, Numbers, is_among

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Any
 from uuid import UUID
 
-from lancegate.core import fences
 from lancegate.core.errors import Conflict, LancegateError, Unavailable
+from lancegate.core.processes import fences
 from lancegate.core.versions import ERASURE, Branch, Point, Tag
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths

@@ -9,7 +9,7 @@ import pyarrow as pa
 from lance import LanceOperation
 from lance.file import LanceFileReader
 
-from lancegate.core.columns import child_fields, is_binary, is_list, is_text, plain_type
+from lancegate.core.arrow.columns import child_fields, is_binary, is_list, is_text, plain_type
 from lancegate.core.errors import TableUnreadable
 from lancegate.core.lineage import Change, Field, Ids
 from lancegate.engine.failures import translated

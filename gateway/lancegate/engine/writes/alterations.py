@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancegate.core.column_paths import join_path
+from lancegate.core.arrow.column_paths import join_path
 from lancegate.engine.failures import translated
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot

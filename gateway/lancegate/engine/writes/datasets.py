@@ -12,9 +12,10 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancegate.core import durable, fences
-from lancegate.core.columns import contains_blob
+from lancegate.core import durable
+from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.errors import InvalidInput
+from lancegate.core.processes import fences
 from lancegate.engine.format import file_versions, paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location, from_lance, is_s3

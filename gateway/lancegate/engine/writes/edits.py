@@ -16,11 +16,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from lance.fragment import FragmentMetadata, RowIdSequence, write_fragments
 
-from lancegate.core.columns import contains_blob, is_blob
-from lancegate.core.conforming import writable_field
+from lancegate.core.arrow.columns import contains_blob, is_blob
+from lancegate.core.arrow.conforming import writable_field
+from lancegate.core.arrow.spools import spooled
 from lancegate.core.errors import ConcurrentModification, InvalidInput
-from lancegate.core.quoting import quote_column
-from lancegate.core.spools import spooled
+from lancegate.core.expressions.quoting import quote_column
 from lancegate.engine.failures import translated
 from lancegate.engine.format import internals, leftovers
 from lancegate.engine.fragments import OFFSET_BITS, nested_fields

@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_binary
+from lancegate.core.arrow.columns import is_binary
 from lancegate.engine.blobs.blob_objects import ObjectSpan
 from lancegate.engine.blobs.blob_sources import External, FileSpan, Source
 from lancegate.engine.format.blob_locator import Locator

@@ -16,7 +16,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 from lance.fragment import FragmentMetadata
 
-from lancegate.core import caches
+from lancegate.core.processes import caches
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
 from lancegate.engine.format import file_versions

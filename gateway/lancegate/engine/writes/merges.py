@@ -7,10 +7,10 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from lancegate.core.columns import plain_type
-from lancegate.core.deadlines import check_deadline
-from lancegate.core.quoting import all_of
-from lancegate.core.spools import Spool
+from lancegate.core.arrow.columns import plain_type
+from lancegate.core.arrow.spools import Spool
+from lancegate.core.expressions.quoting import all_of
+from lancegate.core.processes.deadlines import check_deadline
 from lancegate.engine.reads import keys, scans
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID, Rows
 from lancegate.engine.snapshots import Snapshot

@@ -8,9 +8,9 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.column_paths import join_path
-from lancegate.core.columns import child_fields, plain_type, primary_key
-from lancegate.core.quoting import all_of
+from lancegate.core.arrow.column_paths import join_path
+from lancegate.core.arrow.columns import child_fields, plain_type, primary_key
+from lancegate.core.expressions.quoting import all_of
 from lancegate.engine.failures import translated
 from lancegate.engine.format import manifests
 from lancegate.engine.reads import keys

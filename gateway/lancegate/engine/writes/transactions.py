@@ -13,8 +13,8 @@ from typing import Any
 
 import lance
 
-from lancegate.core import fences
 from lancegate.core.errors import ConcurrentModification, InvalidInput, LancegateError
+from lancegate.core.processes import fences
 from lancegate.engine.failures import is_lance_failure, own_words, translated
 from lancegate.engine.snapshots import Snapshot
 

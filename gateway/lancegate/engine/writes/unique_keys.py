@@ -10,9 +10,9 @@ import lance
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import PRIMARY_KEY
+from lancegate.core.arrow.columns import PRIMARY_KEY
+from lancegate.core.arrow.spools import PREFIX, compacted
 from lancegate.core.errors import ConcurrentModification, Conflict
-from lancegate.core.spools import PREFIX, compacted
 from lancegate.engine.failures import translated
 from lancegate.engine.format import freshness
 from lancegate.engine.reads.scans import ADDRESS

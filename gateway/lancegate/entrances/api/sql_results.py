@@ -10,8 +10,8 @@ from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 from rest_framework.response import Response
 
-from lancegate.core.cells import json_rows
-from lancegate.core.columns import type_name
+from lancegate.core.arrow.cells import json_rows
+from lancegate.core.arrow.columns import type_name
 from lancegate.core.errors import TooLarge
 from lancegate.core.media_types import ARROW_STREAM
 from lancegate.entrances.api.downloads import download

@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from django.db import close_old_connections
 
-from lancegate.core import changes
 from lancegate.core.errors import LancegateError
+from lancegate.core.processes import changes
 from lancegate.door.blobs.finding import BlobColumn, Found
 
 Result = TypeVar("Result")

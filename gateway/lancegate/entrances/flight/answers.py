@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import flight
 
+from lancegate.core.arrow.packing import as_stream
 from lancegate.core.errors import Unsupported
-from lancegate.core.packing import as_stream
 from lancegate.entrances.flight import actions, messages, metadata, uploads
 from lancegate.entrances.flight.calls import Call, answering
 from lancegate.services.sql import parameters, running

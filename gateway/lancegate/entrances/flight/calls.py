@@ -12,12 +12,12 @@ import pyarrow as pa
 from django.db import connection
 from pyarrow import flight
 
+from lancegate.core.arrow.columns import changed_inside
+from lancegate.core.arrow.packing import pack
 from lancegate.core.caller import Caller
-from lancegate.core.columns import changed_inside
 from lancegate.core.errors import LancegateError
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef
 from lancegate.core.outages import known_cause
-from lancegate.core.packing import pack
 from lancegate.entrances.flight.headers import HEADERS, Headers
 from lancegate.records.audit import usage
 from lancegate.records.catalog import registry

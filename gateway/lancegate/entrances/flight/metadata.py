@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import is_blob, primary_key
-from lancegate.core.comments import comment_of, with_comments
+from lancegate.core.arrow.columns import is_blob, primary_key
+from lancegate.core.arrow.comments import comment_of, with_comments
+from lancegate.core.arrow.type_names import sql_type_name
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.names import join_name
-from lancegate.core.type_names import sql_type_name
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings, relations
 from lancegate.door.catalogs.relations import Kind, Relation

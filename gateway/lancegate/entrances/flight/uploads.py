@@ -8,7 +8,7 @@ from typing import IO, Any
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core import arrow
+from lancegate.core.arrow import ipc
 from lancegate.core.errors import InvalidInput, TooLarge, Unsupported
 from lancegate.core.names import NamespaceRef
 from lancegate.entrances.flight import messages
@@ -61,7 +61,7 @@ def ingested(call: Call, command: bytes, reader: Any) -> int:
         _spool(call, reader, file)
         caller = call.identified(lambda: [str(ref), mode, hashlib.file_digest(file, "sha256").hexdigest()])  # type: ignore[call-overload]
         with log.attempting():
-            return ingest.ingest(caller, ref, partial(arrow.read_stream, file), mode, session=call.session).rows
+            return ingest.ingest(caller, ref, partial(ipc.read_stream, file), mode, session=call.session).rows
 
 
 def _spool(call: Call, reader: Any, file: IO[bytes]) -> None:

@@ -11,9 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from django.conf import settings
 
+from lancegate.core.arrow.cells import json_values
+from lancegate.core.arrow.columns import is_binary, is_list, is_vector, plain_type
 from lancegate.core.caller import Caller
-from lancegate.core.cells import json_values
-from lancegate.core.columns import is_binary, is_list, is_vector, plain_type
 from lancegate.door.sql import sql_blobs
 from lancegate.services.sql import messages, running
 from lancegate.services.transfers import exports

@@ -17,11 +17,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from lancegate.core import computed
 from lancegate.core.actions import Action, Mask
-from lancegate.core.columns import is_binary, is_blob, is_vector, primary_key
-from lancegate.core.comments import comment_of, with_comments
+from lancegate.core.arrow.columns import is_binary, is_blob, is_vector, primary_key
+from lancegate.core.arrow.comments import comment_of, with_comments
+from lancegate.core.arrow.schemas import describe_fields
 from lancegate.core.errors import ColumnNotFound, Forbidden, LancegateError, TableNotFound, Throttled
 from lancegate.core.names import At, TableRef
-from lancegate.core.schemas import describe_fields
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.derived import meaning, view_freshness, views

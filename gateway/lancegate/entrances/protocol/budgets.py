@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from django.conf import settings
 from django.db import close_old_connections
 
-from lancegate.core import visits
-from lancegate.core.deadlines import OutOfTime
+from lancegate.core.processes import visits
+from lancegate.core.processes.deadlines import OutOfTime
 from lancegate.entrances.protocol.calls import Call
 from lancegate.entrances.protocol.routing import Handler
 

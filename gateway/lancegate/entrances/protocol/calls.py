@@ -8,8 +8,8 @@ from typing import IO
 import pyarrow as pa
 from django.http import HttpRequest
 
-from lancegate.core import arrow
 from lancegate.core.actions import Action
+from lancegate.core.arrow import ipc
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json, read_json_body
@@ -33,7 +33,7 @@ class Call:
         self.caller = caller
         self.path = path  # the route's variable parts, decoded
         self.is_lancedb = is_lancedb(request)
-        self.has_arrow_body = takes_arrow or (request.content_type or "").startswith(arrow.MEDIA_TYPES)
+        self.has_arrow_body = takes_arrow or (request.content_type or "").startswith(ipc.MEDIA_TYPES)
         self._arrived = time.monotonic()
 
     def header(self, name: str) -> str | None:
@@ -66,7 +66,7 @@ class Call:
 
     def rows(self) -> pa.RecordBatchReader:
         """The Arrow body, from its start each time. Reading it raises InvalidInput at a broken batch."""
-        return arrow.read_stream(self.file)
+        return ipc.read_stream(self.file)
 
     @cached_property
     def database(self) -> tuple[str, ...]:

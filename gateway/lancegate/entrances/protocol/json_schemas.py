@@ -2,9 +2,9 @@
 
 import pyarrow as pa
 
-from lancegate.core.arrow import MAX_DEPTH
+from lancegate.core.arrow.ipc import MAX_DEPTH
+from lancegate.core.arrow.json_schemas import PLAIN, SPEC_NAMES
 from lancegate.core.errors import InvalidInput
-from lancegate.core.json_schemas import PLAIN, SPEC_NAMES
 from lancegate.entrances.protocol.arguments import Arguments
 
 _ACCEPTED = PLAIN | {spec: PLAIN[name] for name, spec in SPEC_NAMES.items()} | {"boolean": pa.bool_()}

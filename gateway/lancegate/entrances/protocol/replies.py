@@ -8,7 +8,8 @@ import pyarrow as pa
 from django.http import HttpResponse, StreamingHttpResponse
 from django.http.response import HttpResponseBase
 
-from lancegate.core import arrow, errors
+from lancegate.core import errors
+from lancegate.core.arrow import ipc
 from lancegate.core.errors import LancegateError
 from lancegate.door.access.tables import OpenTable
 from lancegate.entrances.protocol.calls import Call
@@ -48,9 +49,9 @@ def arrow_reply(
 ) -> HttpResponseBase:
     """A stream if the client accepts one, or else a file. An error in the first piece still gets its status."""
     media_type = media_type or _framing(call, reader.schema)
-    pieces = arrow.write_pieces(reader, media_type)
+    pieces = ipc.write_pieces(reader, media_type)
     first = next(pieces)
-    if len(first) < arrow.PIECE_BYTES:
+    if len(first) < ipc.PIECE_BYTES:
         return _whole(first, media_type, 200, headers)
 
     def all_pieces() -> Iterator[bytes]:
@@ -65,8 +66,8 @@ def _framing(call: Call, schema: pa.Schema) -> str:
 
     Every LanceDB reads streams, though older ones do not say so, and a file is a poor fit for dictionaries.
     """
-    is_asked_for = arrow.STREAM in (call.header("accept") or "")
-    return arrow.STREAM if is_asked_for or (call.is_lancedb and arrow.has_dictionaries(schema)) else arrow.FILE
+    is_asked_for = ipc.STREAM in (call.header("accept") or "")
+    return ipc.STREAM if is_asked_for or (call.is_lancedb and ipc.has_dictionaries(schema)) else ipc.FILE
 
 
 def error_reply(error: LancegateError, *, to_lancedb: bool) -> HttpResponse:

@@ -5,9 +5,9 @@ import logging
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from lancegate.core import visits
 from lancegate.core.errors import LancegateError
 from lancegate.core.outages import known_cause
+from lancegate.core.processes import visits
 from lancegate.entrances.protocol import replies, routing
 from lancegate.entrances.protocol.calls import Call, is_lancedb
 from lancegate.services.people import sign_in

@@ -11,8 +11,8 @@ from multiprocessing.connection import Connection
 
 import django
 
-from lancegate.core.deep_stacks import start_working
-from lancegate.core.loading import loading
+from lancegate.core.processes.deep_stacks import start_working
+from lancegate.core.processes.loading import loading
 
 Order = tuple[bool, int, int]  # whether it is a partition, its row's key, and the attempt
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from django.db import close_old_connections, connection
 
-from lancegate.core.loading import loading
 from lancegate.core.modules import gather
+from lancegate.core.processes.loading import loading
 from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 from lancegate.records.audit import log
 from lancegate.records.erasure import noticing

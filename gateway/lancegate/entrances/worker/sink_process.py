@@ -12,7 +12,7 @@ from uuid import UUID
 import django
 from django.db import DatabaseError, InterfaceError, connection
 
-from lancegate.core.loading import loading
+from lancegate.core.processes.loading import loading
 
 if TYPE_CHECKING:
     from lancegate.services.transfers.sinks.running import Runner

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from django.db import transaction
 
-from lancegate.core import locks
+from lancegate.core.processes import locks
 from lancegate.records.audit import digests, sealing
 from lancegate.records.audit.models import AuditEvent
 

@@ -22,9 +22,9 @@ from django.db.models import Subquery, Value
 from django.db.models.functions import Coalesce
 from django.utils import timezone
 
-from lancegate.core import repeating
 from lancegate.core.caller import Caller
 from lancegate.core.errors import NotFound, Unavailable
+from lancegate.core.processes import repeating
 from lancegate.records.audit import usage
 from lancegate.records.audit.digests import SALT_BYTES, microseconds
 from lancegate.records.audit.models import AuditEvent, Frontier, Outcome, Result, Seal

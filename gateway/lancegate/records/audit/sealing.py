@@ -10,8 +10,9 @@ from django.db import OperationalError, connection, transaction
 from django.db.models import Max, QuerySet
 from django.utils import timezone
 
-from lancegate.core import locks, signing
+from lancegate.core import signing
 from lancegate.core.errors import Throttled
+from lancegate.core.processes import locks
 from lancegate.records.audit import digests, log
 from lancegate.records.audit.models import AuditEvent, Frontier, Seal
 

@@ -10,8 +10,8 @@ from typing import Any
 from django.db import DatabaseError, InterfaceError, connection, transaction
 from django.utils import timezone
 
-from lancegate.core import repeating
 from lancegate.core.caller import SYSTEM_USER
+from lancegate.core.processes import repeating
 from lancegate.records.audit import traffic
 from lancegate.records.audit.models import AuditEvent, Usage
 

@@ -10,7 +10,7 @@ from django.conf import settings
 from django.db.models import Max, Min
 from django.utils import timezone
 
-from lancegate.core import visits
+from lancegate.core.processes import visits
 from lancegate.records.audit import digests, sealing
 from lancegate.records.audit.models import AuditEvent, Frontier, Seal
 

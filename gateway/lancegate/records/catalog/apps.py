@@ -1,6 +1,6 @@
 from django.apps import AppConfig, apps
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 
 
 class CatalogConfig(AppConfig):

@@ -8,9 +8,9 @@ from uuid import UUID
 from django.db import transaction
 from django.utils import timezone
 
-from lancegate.core import changes
 from lancegate.core.errors import NamespaceNotFound
 from lancegate.core.names import DEFAULT_CATALOG, DEFAULT_NAMESPACE, NamespaceRef, TableRef
+from lancegate.core.processes import changes
 from lancegate.records.catalog.models import Catalog, Clone, Namespace, Table
 from lancegate.records.lineage.models import FormerName
 

@@ -14,9 +14,9 @@ from urllib.parse import unquote
 from django.conf import settings
 from django.db.models import Q
 
-from lancegate.core import locks
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG
+from lancegate.core.processes import locks
 from lancegate.records.catalog.addresses import S3, is_within, overlap, s3_uri
 from lancegate.records.catalog.models import Catalog, Table
 

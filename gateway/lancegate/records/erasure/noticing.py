@@ -4,7 +4,7 @@ from datetime import datetime
 
 from django.db.models import Max
 
-from lancegate.core import caches, repeating
+from lancegate.core.processes import caches, repeating
 from lancegate.records.erasure.models import Erasure
 
 SECONDS = 5

@@ -11,10 +11,10 @@ from django.contrib import auth
 from django.http import HttpRequest
 from django.utils import timezone
 
-from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Unauthenticated
+from lancegate.core.processes import changes
 from lancegate.records.iam import evaluator
 from lancegate.records.iam.models import ApiKey, User
 from lancegate.records.iam.principals import load_principal

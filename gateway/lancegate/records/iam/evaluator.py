@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, TABLE_ACTIONS, Action, Mask, strictest
-from lancegate.core.expressions import fill_row_filter
+from lancegate.core.expressions.lexer import fill_row_filter
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.records.iam.statements import TAG_KEY, Effect, Statement
 

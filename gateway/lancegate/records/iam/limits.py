@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from django.conf import settings
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 from lancegate.records.iam.models import User
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from lancegate.core import changes
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import Unauthenticated
 from lancegate.core.names import NamePattern
+from lancegate.core.processes import changes
 from lancegate.records.iam.evaluator import Principal
 from lancegate.records.iam.models import ApiKey, Policy, User
 from lancegate.records.iam.scopes import parse_scope

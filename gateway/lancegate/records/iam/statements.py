@@ -8,7 +8,7 @@ from typing import Any
 
 from lancegate.core.actions import SERVER_ACTIONS, Action, Mask, strictest
 from lancegate.core.errors import InvalidInput
-from lancegate.core.expressions import tokenize_row_filter
+from lancegate.core.expressions.lexer import tokenize_row_filter
 from lancegate.core.names import NamePattern
 
 KEYS = ("effect", "actions", "resources", "row_filter", "masks", "keeps_row_filters")

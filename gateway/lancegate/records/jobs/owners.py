@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from uuid import UUID
 
-from lancegate.core import changes
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import TableNotFound, Unauthenticated
 from lancegate.core.names import TableRef
+from lancegate.core.processes import changes
 from lancegate.records.catalog.models import Table
 from lancegate.records.iam.models import User
 from lancegate.records.iam.principals import scoped_key

@@ -11,7 +11,7 @@ from django.db import close_old_connections
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from lancegate.core import repeating
+from lancegate.core.processes import repeating
 from lancegate.records.jobs.models import Presence
 
 BEAT_SECONDS = 2

@@ -1,6 +1,6 @@
 from django.apps import AppConfig
 
-from lancegate.core import changes
+from lancegate.core.processes import changes
 
 
 class ViewsConfig(AppConfig):

@@ -6,9 +6,9 @@ from uuid import UUID
 
 from django.db.models import QuerySet
 
-from lancegate.core import changes
+from lancegate.core.expressions.quoting import quote_name, quote_string
 from lancegate.core.names import NamespaceRef, TableRef, join_name, split_name
-from lancegate.core.quoting import quote_name, quote_string
+from lancegate.core.processes import changes
 from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.jobs import owners

@@ -12,11 +12,11 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 from uuid import UUID
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError, TableNotFound
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.automation import job_targets
 from lancegate.records.jobs import owners, partitions, states

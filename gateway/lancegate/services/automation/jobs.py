@@ -13,13 +13,13 @@ from django.db import transaction
 from django.db.models import Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
-from lancegate.core import locks, visits
 from lancegate.core.actions import Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, InvalidInput, LancegateError, NotFound, TableNotFound, Throttled, TooLarge
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, page_of_rows
+from lancegate.core.processes import locks, visits
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings
 from lancegate.door.writes import idempotency, table_states

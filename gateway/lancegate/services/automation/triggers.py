@@ -10,10 +10,10 @@ from django.conf import settings
 from django.utils.crypto import constant_time_compare
 from standardwebhooks import Webhook, WebhookVerificationError
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError, Throttled, Unauthenticated, Unavailable
+from lancegate.core.processes import locks
 from lancegate.records.audit import log
 from lancegate.records.jobs import owners
 from lancegate.records.jobs.models import IdempotencyRecord, Job, Trigger

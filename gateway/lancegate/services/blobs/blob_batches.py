@@ -9,7 +9,7 @@ from itertools import chain, islice
 import pyarrow as pa
 from django.conf import settings
 
-from lancegate.core.columns import is_blob
+from lancegate.core.arrow.columns import is_blob
 from lancegate.core.errors import LancegateError, TooLarge, Unavailable
 from lancegate.door.blobs.descriptions import Blob
 from lancegate.door.blobs.finding import BlobColumn, Found

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from cachetools import LRUCache
 from django.conf import settings
 
-from lancegate.core import caches
 from lancegate.core.errors import InvalidInput
+from lancegate.core.processes import caches
 from lancegate.door.blobs.descriptions import Blob
 from lancegate.door.blobs.finding import BlobColumn
 

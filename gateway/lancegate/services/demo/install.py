@@ -8,9 +8,9 @@ import pyarrow as pa
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Forbidden
+from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.extras import need_extra
 from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.quoting import quote_string
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, lifecycle
 from lancegate.door.reads import scanning

@@ -13,7 +13,7 @@ import pyarrow as pa
 from bokeh_sampledata.movies_data import movie_path
 from PIL import Image, ImageOps
 
-from lancegate.core.columns import PRIMARY_KEY, blob_column
+from lancegate.core.arrow.columns import PRIMARY_KEY, blob_column
 
 # File, tenant, and the credit that scikit-image gives.
 PHOTOS = [

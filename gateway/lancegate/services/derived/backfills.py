@@ -8,12 +8,12 @@ from django.conf import settings
 from django.utils import timezone
 from rest_framework import serializers
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
+from lancegate.core.arrow.column_paths import join_path
 from lancegate.core.caller import Caller, system_caller
-from lancegate.core.column_paths import join_path
 from lancegate.core.errors import InvalidInput, LancegateError
 from lancegate.core.names import At, TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import backfill, declaring

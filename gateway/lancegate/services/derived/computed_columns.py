@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from lancegate.core.columns import is_text, plain_type
+from lancegate.core.arrow.columns import is_text, plain_type
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_column, quote_string
+from lancegate.core.expressions.quoting import quote_column, quote_string
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import declaring
 from lancegate.door.derived.declaring import NewColumn

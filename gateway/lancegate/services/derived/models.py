@@ -16,12 +16,13 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.core import changes, computed
+from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, LancegateError, NotFound, Unavailable
 from lancegate.core.model_specs import EMBED, ONNX, Spec
 from lancegate.core.names import At
+from lancegate.core.processes import changes
 from lancegate.door.access import decisions, metadata
 from lancegate.door.derived import models, view_guards
 from lancegate.door.upkeep import health

@@ -12,9 +12,9 @@ from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.documents import MAX_FILE_BYTES, VECTOR, chunks_of
 from lancegate.core.errors import AlreadyExists, TooLarge
+from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.model_specs import ONNX
 from lancegate.core.names import TableRef
-from lancegate.core.quoting import quote_string
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import backfill, declaring, freshness, views
 from lancegate.door.reads import scanning

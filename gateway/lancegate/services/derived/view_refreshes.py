@@ -13,11 +13,11 @@ import pyarrow as pa
 from django.conf import settings
 from sqlglot import exp
 
-from lancegate.core import locks
-from lancegate.core.columns import type_name, widened
+from lancegate.core.arrow.columns import type_name, widened
+from lancegate.core.arrow.spools import spooled
 from lancegate.core.errors import SchemaMismatch, Throttled
 from lancegate.core.names import TableRef
-from lancegate.core.spools import spooled
+from lancegate.core.processes import locks
 from lancegate.door.access import refreshing
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import view_freshness, view_rows

@@ -10,11 +10,11 @@ from django.conf import settings
 from django.db.models import QuerySet
 from django.utils import timezone
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller, system_caller
 from lancegate.core.errors import LancegateError, Throttled
 from lancegate.core.names import LATEST, At, TableRef
+from lancegate.core.processes import locks
 from lancegate.core.write_specs import WriteSpec
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import backlogs, write_path

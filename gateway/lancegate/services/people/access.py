@@ -9,7 +9,7 @@ from django.db.models import Q
 from lancegate.core.actions import TABLE_ACTIONS, Action
 from lancegate.core.caller import VIEWING_IS_READ_ONLY, Caller
 from lancegate.core.errors import Conflict, Forbidden, LancegateError
-from lancegate.core.expressions import fill_row_filter
+from lancegate.core.expressions.lexer import fill_row_filter
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import open_table

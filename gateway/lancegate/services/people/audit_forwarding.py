@@ -14,8 +14,8 @@ from typing import Any
 
 from django.conf import settings
 
-from lancegate.core import locks
 from lancegate.core.errors import LancegateError, Throttled
+from lancegate.core.processes import locks
 from lancegate.door.catalogs import backups
 from lancegate.records.audit import sealing
 from lancegate.records.audit.models import Forwarding, Seal

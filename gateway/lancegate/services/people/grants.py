@@ -10,11 +10,11 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.records.iam.evaluator import Resource
 from lancegate.records.iam.models import Group, Policy, User

@@ -11,11 +11,11 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Changed, Conflict, InvalidInput, LancegateError, NotFound
 from lancegate.core.guards import State
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import locating
 from lancegate.door.people import policy_checks, rule_findings

@@ -10,10 +10,10 @@ from cachetools import TTLCache, cached
 from django.conf import settings
 from django.db import transaction
 
-from lancegate.core import changes, locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import SYSTEM_USER, Caller
 from lancegate.core.errors import AlreadyExists, InvalidInput, Unauthenticated, Unavailable
+from lancegate.core.processes import changes, locks
 from lancegate.records.audit import log
 from lancegate.records.iam.models import Group, User, is_too_old
 from lancegate.services import naming

@@ -9,10 +9,10 @@ from django.contrib.auth.password_validation import validate_password
 from django.core.exceptions import ValidationError
 from django.db.models import QuerySet
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.records import row_states
 from lancegate.records.iam.models import Group, User

@@ -7,8 +7,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancegate.core.column_paths import join_path
-from lancegate.core.columns import is_text
+from lancegate.core.arrow.column_paths import join_path
+from lancegate.core.arrow.columns import is_text
 from lancegate.core.errors import InvalidInput, NotFound
 from lancegate.core.searches import Match, MultiMatch, Nearest, Query, plain_text_query
 from lancegate.door.access import metadata

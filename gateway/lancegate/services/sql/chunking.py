@@ -11,7 +11,7 @@ from sqlglot import exp
 from sqlglot.tokens import TokenType
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_name
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.door.derived import chunk_sizes
 from lancegate.door.sql.table_sources import Splitter
 from lancegate.services.sql.context import Context

@@ -3,9 +3,9 @@
 import pyarrow as pa
 from sqlglot.tokens import TokenType
 
-from lancegate.core.columns import blob_column, contains_blob
+from lancegate.core.arrow.columns import blob_column, contains_blob
+from lancegate.core.arrow.type_names import SQL_TYPES
 from lancegate.core.errors import InvalidInput
-from lancegate.core.type_names import SQL_TYPES
 from lancegate.services.sql.script import Cursor, word_of
 
 _UNSIGNED = {pa.int8(): pa.uint8(), pa.int16(): pa.uint16(), pa.int32(): pa.uint32(), pa.int64(): pa.uint64()}

@@ -16,9 +16,9 @@ from sqlglot.tokens import TokenType
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Changed, InvalidInput, TooLarge
+from lancegate.core.expressions.quoting import quote_column
 from lancegate.core.guards import State
 from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.core.quoting import quote_column
 from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation import job_targets

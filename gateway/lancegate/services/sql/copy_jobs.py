@@ -11,9 +11,9 @@ import psutil
 import pyarrow as pa
 from django.conf import settings
 
+from lancegate.core.arrow.packing import unpack
 from lancegate.core.errors import InvalidInput, LancegateError, TableNotFound, TooLarge
 from lancegate.core.names import NamespaceRef
-from lancegate.core.packing import unpack
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output, not_split

@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.columns import plain_type, primary_key
+from lancegate.core.arrow.comments import comment_of
+from lancegate.core.arrow.type_names import sql_type_name
 from lancegate.core.caller import Caller
-from lancegate.core.columns import plain_type, primary_key
-from lancegate.core.comments import comment_of
 from lancegate.core.computed import declaration_of
 from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.names import TableRef, join_name
-from lancegate.core.type_names import sql_type_name
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings, relations
 from lancegate.door.catalogs.relations import Kind, Relation

@@ -13,7 +13,7 @@ from sqlglot.tokens import TokenType
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.columns import is_blob, plain_type
+from lancegate.core.arrow.columns import is_blob, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, split_name
 from lancegate.door.access import decisions

@@ -21,9 +21,9 @@ from typing import IO, Any
 import psutil
 from django.conf import settings
 
-from lancegate.core import visits
 from lancegate.core.errors import InvalidInput, LancegateError, Throttled, TooLarge, Unavailable
-from lancegate.core.places import Places
+from lancegate.core.processes import visits
+from lancegate.core.processes.places import Places
 from lancegate.records.audit import usage
 from lancegate.records.iam import limits
 from lancegate.records.iam.limits import Limits

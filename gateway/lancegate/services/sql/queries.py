@@ -17,12 +17,12 @@ from sqlglot import exp
 from sqlglot.tokens import Token, TokenType
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import holds_bytes, is_blob
-from lancegate.core.comments import with_comments
+from lancegate.core.arrow.columns import holds_bytes, is_blob
+from lancegate.core.arrow.comments import with_comments
 from lancegate.core.computed import undeclared
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.names import LATEST, NamespaceRef, TableRef
-from lancegate.core.quoting import quote_name
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import views
 from lancegate.door.reads import scanning

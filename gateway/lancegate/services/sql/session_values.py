@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
+from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.names import join_name
-from lancegate.core.quoting import quote_string
 from lancegate.services.sql.messages import Request
 from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Script, Tokens, word_of
 

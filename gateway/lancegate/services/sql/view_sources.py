@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 
 from lancegate.core.errors import ColumnNotFound, TableNotFound
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.names import TableRef
-from lancegate.core.quoting import quote_name
 from lancegate.records.views import registry
 from lancegate.records.views.models import Source, View
 

@@ -14,9 +14,9 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.cells import json_rows, json_values
+from lancegate.core.arrow.columns import is_binary, is_blob, is_text, plain_type
 from lancegate.core.caller import Caller
-from lancegate.core.cells import json_rows, json_values
-from lancegate.core.columns import is_binary, is_blob, is_text, plain_type
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import open_table

@@ -7,11 +7,11 @@ from typing import Any
 import pyarrow as pa
 from rest_framework import serializers
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, TableExists, TableNotFound
 from lancegate.core.names import At, TableRef, check_new_part
+from lancegate.core.processes import locks
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, listings
 from lancegate.door.writes import row_writes

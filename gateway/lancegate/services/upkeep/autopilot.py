@@ -10,9 +10,9 @@ from django.conf import settings
 from django.db.models import Q
 from django.utils import timezone
 
-from lancegate.core import locks
 from lancegate.core.caller import system_caller
 from lancegate.core.errors import LancegateError
+from lancegate.core.processes import locks
 from lancegate.records.catalog.models import Table
 from lancegate.records.jobs.models import ACTIVE, Job, State
 from lancegate.records.upkeep.models import Autopilot, Health

@@ -11,11 +11,11 @@ from django.db.models import Q
 from django.utils import timezone
 from rest_framework import serializers
 
-from lancegate.core import locks
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.guards import State
 from lancegate.core.names import TableRef
+from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import catalogs

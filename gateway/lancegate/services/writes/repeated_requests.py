@@ -12,8 +12,8 @@ from cryptography.fernet import Fernet, InvalidToken
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.crypto import salted_hmac
 
-from lancegate.core import caches, locks
 from lancegate.core.caller import Caller, RequestId
+from lancegate.core.processes import caches, locks
 from lancegate.door.writes import idempotency
 from lancegate.records.iam.principals import scoped_key
 

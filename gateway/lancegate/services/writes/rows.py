@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.json_rows import rows_from_json
 from lancegate.core.caller import Caller
-from lancegate.core.json_rows import rows_from_json
 from lancegate.core.names import At, TableRef
 from lancegate.door.access.tables import open_table
 from lancegate.door.writes import row_writes

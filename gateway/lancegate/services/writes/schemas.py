@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from lancegate.core.arrow.type_names import parse_field, with_primary_key
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
-from lancegate.core.type_names import parse_field, with_primary_key
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle
 from lancegate.door.writes import columns

@@ -14,8 +14,8 @@ from uuid import UUID
 
 from django.conf import settings
 
-from lancegate.core import locks
 from lancegate.core.errors import InvalidInput, Unavailable
+from lancegate.core.processes import locks
 from lancegate.door.catalogs import backups
 from lancegate.door.catalogs.backups import Source, TableFile
 from lancegate.door.people import label_backups

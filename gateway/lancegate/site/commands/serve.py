@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from lancegate.core.loading import loading
+from lancegate.core.processes.loading import loading
 from lancegate.site import startup
 from lancegate.site.processes import WEB, all_processes
 from lancegate.site.supervisor import Supervisor
@@ -81,7 +81,7 @@ def _prepare(home: Path, root: str | None, demo: bool, move_root: bool) -> None:
         from django.core.management import call_command
         from django.db import DatabaseError
 
-        from lancegate.core import locks
+        from lancegate.core.processes import locks
         from lancegate.door.catalogs import catalogs
         from lancegate.services.people import first_start
 

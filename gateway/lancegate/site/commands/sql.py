@@ -65,7 +65,7 @@ def _split(lines: Iterator[str]) -> Iterator[str]:
 
 
 def _run(session: "Session", statement: str, parameters: dict[str, Any], form: str) -> None:
-    from lancegate.core.cells import json_values
+    from lancegate.core.arrow.cells import json_values
 
     if form != "table":
         session.export(statement, sys.stdout.buffer, form, parameters)

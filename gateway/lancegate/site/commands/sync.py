@@ -14,8 +14,8 @@ import click
 
 from lancegate.core.documents import MAX_FILE_BYTES, chunks_of
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.names import TableRef
-from lancegate.core.quoting import quote_name
 from lancegate.site.commands.imports import files_under, pieces_of
 from lancegate.site.remote import echo_json, succeeded, with_session
 

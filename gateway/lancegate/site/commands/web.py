@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from lancegate.core import machine
+from lancegate.core.processes import machine
 from lancegate.site import startup
 from lancegate.site.processes import WEB, Process
 from lancegate.site.supervisor import START_METHOD

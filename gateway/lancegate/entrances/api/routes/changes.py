@@ -6,9 +6,9 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.core.type_names import parse_field
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import clones, lifecycle, listings, namespaces
 from lancegate.door.writes import columns

@@ -5,10 +5,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
 from lancegate.core.paging import Page, take_page
-from lancegate.core.type_names import parse_field
 from lancegate.door.access.tables import open_table
 from lancegate.door.derived import freshness
 from lancegate.door.derived.declaring import NewColumn

@@ -11,8 +11,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.cells import json_rows
-from lancegate.core.columns import is_binary
+from lancegate.core.arrow.cells import json_rows
+from lancegate.core.arrow.columns import is_binary
 from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge
 from lancegate.core.names import TableRef
 from lancegate.door.versions.diffs import Comparison, open_comparison

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.cells import json_rows
+from lancegate.core.arrow.cells import json_rows
 from lancegate.core.names import TableRef
 from lancegate.entrances.api.parsing import Body, Shown, names
 from lancegate.entrances.api.views import PageQuery, View, listing

@@ -7,7 +7,7 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core import arrow
+from lancegate.core.arrow import ipc
 from lancegate.core.media_types import ARROW_STREAM
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
 from lancegate.entrances.api.parsing import Query, Shown, exact_text, names
@@ -34,7 +34,7 @@ class Ingest(View):
     def post(self, request: Request, name: str) -> Response:
         """Write the body, an Arrow stream, in one commit."""
         query = self.query(IngestQuery)
-        session, source = query.get("session"), partial(arrow.read_stream, request.META["wsgi.input"])
+        session, source = query.get("session"), partial(ipc.read_stream, request.META["wsgi.input"])
         place = sessions.place_of(self.caller, session, NamespaceRef(query["catalog"]))
         ref = sessions.table_named(self.caller, place, split_name(name))
         done = ingest.ingest(

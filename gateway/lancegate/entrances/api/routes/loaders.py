@@ -14,8 +14,8 @@ from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core import arrow
 from lancegate.core.actions import Action
+from lancegate.core.arrow import ipc
 from lancegate.core.errors import TooLarge
 from lancegate.core.media_types import ARROW_STREAM
 from lancegate.core.names import DEFAULT_CATALOG, At, NamespaceRef, TableRef, split_name
@@ -114,7 +114,7 @@ class RowIds(_Streaming):
         body = self.body(WhichRows)
         table = self.opened(name, point_in_history(body))
         rows = scanning.scan(table, columns=[], where=body.get("filter"), with_row_id=True)
-        return self.answer(table, arrow.write_pieces(rows, ARROW_STREAM))
+        return self.answer(table, ipc.write_pieces(rows, ARROW_STREAM))
 
 
 class Take(_Streaming):

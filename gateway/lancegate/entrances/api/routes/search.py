@@ -5,8 +5,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.actions import Action
-from lancegate.core.cells import json_rows
-from lancegate.core.columns import is_binary
+from lancegate.core.arrow.cells import json_rows
+from lancegate.core.arrow.columns import is_binary
 from lancegate.core.names import TableRef
 from lancegate.core.searches import METRICS
 from lancegate.door.access.tables import open_table

@@ -8,12 +8,12 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.actions import Action
-from lancegate.core.cells import json_rows
-from lancegate.core.columns import is_binary, primary_key
-from lancegate.core.comments import comment_of
+from lancegate.core.arrow.cells import json_rows
+from lancegate.core.arrow.columns import is_binary, primary_key
+from lancegate.core.arrow.comments import comment_of
+from lancegate.core.arrow.schemas import describe_fields
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.core.paging import Page
-from lancegate.core.schemas import describe_fields
 from lancegate.door.access import metadata
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings

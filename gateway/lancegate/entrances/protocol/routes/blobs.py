@@ -8,7 +8,7 @@ import pyarrow as pa
 from django.conf import settings
 from django.http.response import HttpResponseBase
 
-from lancegate.core import arrow
+from lancegate.core.arrow import ipc
 from lancegate.core.errors import InvalidInput, LancegateError, NotFound, TooLarge
 from lancegate.door.blobs.descriptions import Blob
 from lancegate.door.blobs.finding import BlobColumn, asking_for
@@ -67,7 +67,7 @@ def _reply(call: Call, name: str, parse: Callable[[Call], list[_Wanted]]) -> Htt
     schema = pa.schema([(name, pa.large_binary())])
     batches = (pa.record_batch([values], schema=schema) for values in _in_pieces(_values(column, wanted)))
     reader = pa.RecordBatchReader.from_batches(schema, batches)
-    return arrow_reply(call, reader, headers=headers, media_type=arrow.STREAM)
+    return arrow_reply(call, reader, headers=headers, media_type=ipc.STREAM)
 
 
 def _values(column: BlobColumn, wanted: Sequence[_Wanted]) -> Iterator[bytes | None]:
@@ -107,7 +107,7 @@ def _in_pieces(values: Iterable[bytes | None]) -> Iterator[list[bytes | None]]:
     for value in values:
         piece.append(value)
         size += len(value or b"")
-        if size >= arrow.PIECE_BYTES:
+        if size >= ipc.PIECE_BYTES:
             yield piece
             piece, size = [], 0
     yield piece

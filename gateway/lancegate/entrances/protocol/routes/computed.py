@@ -4,7 +4,7 @@ import hashlib
 from typing import Any, NoReturn
 
 from lancegate.core import computed
-from lancegate.core.column_paths import split_path
+from lancegate.core.arrow.column_paths import split_path
 from lancegate.core.errors import TableUnreadable, Unsupported
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import freshness

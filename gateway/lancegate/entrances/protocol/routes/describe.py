@@ -6,7 +6,7 @@ from typing import Any
 from django.conf import settings
 from django.http import HttpResponse
 
-from lancegate.core import json_schemas
+from lancegate.core.arrow import json_schemas
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import At
 from lancegate.door.catalogs import descriptions, registering, vending

@@ -6,7 +6,7 @@ from typing import Any
 
 from django.conf import settings
 
-from lancegate.core.column_paths import with_list_items
+from lancegate.core.arrow.column_paths import with_list_items
 from lancegate.core.errors import InvalidInput
 from lancegate.core.searches import Query
 from lancegate.door.access.tables import OpenTable

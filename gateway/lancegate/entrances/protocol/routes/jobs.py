@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import pyarrow as pa
 from django.http.response import HttpResponseBase
 
-from lancegate.core import arrow
+from lancegate.core.arrow import ipc
 from lancegate.core.errors import Conflict, Unsupported
 from lancegate.core.names import DEFAULT_CATALOG, TableRef
 from lancegate.core.paging import all_items, take_page
@@ -131,7 +131,7 @@ def job_events(call: Call) -> HttpResponseBase:
     events = pa.Table.from_pylist(rows, _EVENTS)
     if where := call.body.text("filter"):
         events = search.filter_rows(events, where)
-    return arrow_reply(call, events.slice(0, call.body.integer("limit")).to_reader(), media_type=arrow.STREAM)
+    return arrow_reply(call, events.slice(0, call.body.integer("limit")).to_reader(), media_type=ipc.STREAM)
 
 
 routes = [

@@ -7,7 +7,7 @@ from sqlglot import exp
 from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_name
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing
 from lancegate.door.reads.scanning import ROW_ID

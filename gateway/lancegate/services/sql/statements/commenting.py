@@ -1,7 +1,7 @@
 """COMMENT ON a table, a view or a column."""
 
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import join_path
+from lancegate.core.arrow.column_paths import join_path
 from lancegate.core.errors import InvalidInput
 from lancegate.door.derived import views
 from lancegate.door.writes import columns

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lancegate.core.arrow.packing import pack
 from lancegate.core.errors import TooLarge
-from lancegate.core.packing import pack
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle
 from lancegate.door.catalogs.lifecycle import CreateMode

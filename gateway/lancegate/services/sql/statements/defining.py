@@ -7,11 +7,11 @@ import pyarrow as pa
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import join_path
-from lancegate.core.columns import blob_column, is_blob
+from lancegate.core.arrow.column_paths import join_path
+from lancegate.core.arrow.columns import blob_column, is_blob
+from lancegate.core.arrow.type_names import with_primary_key
 from lancegate.core.errors import ColumnNotFound, InvalidInput, TableNotFound
 from lancegate.core.names import TableRef
-from lancegate.core.type_names import with_primary_key
 from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, namespaces

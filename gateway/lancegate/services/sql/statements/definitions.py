@@ -3,11 +3,11 @@
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import primary_key
-from lancegate.core.comments import comment_of, with_comments
+from lancegate.core.arrow.columns import primary_key
+from lancegate.core.arrow.comments import comment_of, with_comments
+from lancegate.core.arrow.type_names import sql_type_name
 from lancegate.core.computed import declaration_of
-from lancegate.core.quoting import quote_name, quote_string
-from lancegate.core.type_names import sql_type_name
+from lancegate.core.expressions.quoting import quote_name, quote_string
 from lancegate.door.access import metadata
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.derived import views

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pyarrow as pa
 
-from lancegate.core.quoting import quote_name
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.sql.memory_sources import Pending
 from lancegate.door.sql.sql_writes import Changes

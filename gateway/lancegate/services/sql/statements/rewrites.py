@@ -14,10 +14,10 @@ from django.conf import settings
 from sqlglot import exp
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.spools import Spool, spooled
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.names import TableRef
-from lancegate.core.quoting import quote_name
-from lancegate.core.spools import Spool, spooled
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.people import carrying
 from lancegate.door.reads.scanning import ROW_ID

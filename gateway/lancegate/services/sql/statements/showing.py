@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
-from lancegate.core.columns import primary_key, type_name
-from lancegate.core.comments import comment_of
+from lancegate.core.arrow.columns import primary_key, type_name
+from lancegate.core.arrow.comments import comment_of
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, NamespaceRef, TableRef, join_name
 from lancegate.core.paging import all_items

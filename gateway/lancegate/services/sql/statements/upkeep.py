@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
-from lancegate.core.column_paths import join_path
+from lancegate.core.arrow.column_paths import join_path
 from lancegate.core.errors import IndexNotFound, InvalidInput
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access.tables import open_table

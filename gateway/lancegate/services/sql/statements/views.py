@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow.json_schemas import schema_to_json
 from lancegate.core.errors import InvalidInput, TableNotFound
-from lancegate.core.json_schemas import schema_to_json
 from lancegate.core.names import NamespaceRef, TableRef, join_name
 from lancegate.door.access import decisions
 from lancegate.door.derived import view_freshness, views

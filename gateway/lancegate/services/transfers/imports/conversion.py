@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import contains_blob, is_binary, is_blob, is_text
+from lancegate.core.arrow.columns import contains_blob, is_binary, is_blob, is_text
+from lancegate.core.arrow.type_names import import_type_name
 from lancegate.core.errors import InvalidInput
-from lancegate.core.type_names import import_type_name
 from lancegate.services.transfers.imports import spellings
 from lancegate.services.transfers.imports.chunks import Cells, Chunk, Text, shown
 from lancegate.services.transfers.imports.options import ReadOptions

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from zoneinfo import available_timezones
 
+from lancegate.core.arrow.type_names import parse_import_type
 from lancegate.core.errors import InvalidInput
-from lancegate.core.type_names import parse_import_type
 
 FORMATS = ("csv", "tsv", "jsonl", "parquet", "arrow", "xlsx", "files")
 SKIP = "skip"  # in place of a type: leave the column out

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_binary, is_blob, is_text
+from lancegate.core.arrow.columns import is_binary, is_blob, is_text
+from lancegate.core.arrow.type_names import parse_import_type
 from lancegate.core.errors import InvalidInput, SchemaMismatch
-from lancegate.core.type_names import parse_import_type
 from lancegate.services.transfers.imports import readers
 from lancegate.services.transfers.imports.chunks import MAX_COLUMNS, Chunk, name_key
 from lancegate.services.transfers.imports.conversion import Column, convert

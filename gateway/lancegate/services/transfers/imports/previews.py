@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import pyarrow as pa
 
-from lancegate.core.columns import contains_blob, is_binary
+from lancegate.core.arrow.columns import contains_blob, is_binary
+from lancegate.core.arrow.type_names import import_type_name
 from lancegate.core.errors import InvalidInput
-from lancegate.core.type_names import import_type_name
 from lancegate.services.transfers.imports import archives, readers
 from lancegate.services.transfers.imports.chunks import CHUNK_BYTES, Chunk, File
 from lancegate.services.transfers.imports.options import SKIP, ReadOptions

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lancegate.core import media_types
-from lancegate.core.columns import blob_column
+from lancegate.core.arrow.columns import blob_column
 from lancegate.core.errors import InvalidInput
 from lancegate.services.transfers.imports import delimited, json_lines
 from lancegate.services.transfers.imports.chunks import CHUNK_BYTES, CHUNK_ROWS, Chunk, File, suffix_of

@@ -10,8 +10,8 @@ from typing import Any
 from django.db import transaction
 from django.db.models import QuerySet
 
-from lancegate.core import conforming
 from lancegate.core.actions import Action
+from lancegate.core.arrow import conforming
 from lancegate.core.caller import Caller
 from lancegate.core.errors import AlreadyExists, Conflict, InvalidInput, LancegateError, TableNotFound
 from lancegate.core.names import TableRef

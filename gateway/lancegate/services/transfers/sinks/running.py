@@ -10,8 +10,8 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
 from django.utils import timezone
 
-from lancegate.core import fences, locks
 from lancegate.core.errors import Conflict, LancegateError, Throttled, Unavailable
+from lancegate.core.processes import fences, locks
 from lancegate.door.transfers.committed_offsets import InDoubt, Superseded
 from lancegate.records.sinks.models import Sink
 from lancegate.services.transfers.sinks.delivery import Delivery

@@ -8,8 +8,8 @@ from typing import Self
 
 import pyarrow as pa
 
-from lancegate.core import conforming
-from lancegate.core.conforming import VetReference
+from lancegate.core.arrow import conforming
+from lancegate.core.arrow.conforming import VetReference
 from lancegate.core.errors import InvalidInput
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
 
-from lancegate.core.quoting import quote_string
+from lancegate.core.expressions.quoting import quote_string
 
 
 class Kind(StrEnum):

@@ -6,7 +6,7 @@ Lance runs in the web server's own process, where nothing can stop it, so the co
 from typing import NamedTuple
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.tokens import Group, Item, Kind, Token, split, word
+from lancegate.core.expressions.tokens import Group, Item, Kind, Token, split, word
 
 MAX_EFFORT = 30_000  # in visits to an operator or a call, each of which takes the planner some tens of microseconds
 MAX_GROWTH = 100_000  # the most characters or items that an expression may produce for each one in its input

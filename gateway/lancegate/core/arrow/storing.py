@@ -3,7 +3,7 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import is_list, plain_type, type_name
+from lancegate.core.arrow.columns import is_list, plain_type, type_name
 from lancegate.core.errors import InvalidInput
 
 _UNITS = {"s": "second", "ms": "millisecond", "us": "microsecond", "ns": "nanosecond"}

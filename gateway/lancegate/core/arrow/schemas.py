@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lancegate.core import comments, computed
+from lancegate.core import computed
 from lancegate.core.actions import Mask
-from lancegate.core.columns import is_blob, is_list, type_name
+from lancegate.core.arrow import comments
+from lancegate.core.arrow.columns import is_blob, is_list, type_name
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from lancegate.core.columns import BLOB_EXTENSION, PRIMARY_KEY, is_binary, is_blob, is_list, is_text, type_name
-from lancegate.core.conforming import BLOB_CELL
+from lancegate.core.arrow.columns import BLOB_EXTENSION, PRIMARY_KEY, is_binary, is_blob, is_list, is_text, type_name
+from lancegate.core.arrow.conforming import BLOB_CELL
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_name
+from lancegate.core.expressions.quoting import quote_name
 
 
 class _Spellings(NamedTuple):

@@ -21,7 +21,7 @@ from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import Model, signals
 
-from lancegate.core import fences
+from lancegate.core.processes import fences
 
 LIFETIME = 0.9
 _SIZE = 8

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_list
-from lancegate.core.quoting import quote_column
+from lancegate.core.arrow.columns import is_list
+from lancegate.core.expressions.quoting import quote_column
 
 _PART = re.compile(r"`((?:[^`]|``)++)`|([^.`]++)")
 _PATH = re.compile(rf"(?:{_PART.pattern})(?:\.(?:{_PART.pattern}))*+")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from typing import Generic, TypeVar
 
-from lancegate.core import visits
 from lancegate.core.errors import is_refusal
+from lancegate.core.processes import visits
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

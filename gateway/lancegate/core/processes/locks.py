@@ -14,8 +14,8 @@ from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection, connections
 from django.db.backends.utils import CursorWrapper
 
-from lancegate.core import fences, visits
 from lancegate.core.errors import Throttled, Unavailable
+from lancegate.core.processes import fences, visits
 
 logger = logging.getLogger(__name__)
 

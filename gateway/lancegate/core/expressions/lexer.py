@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from django.conf import settings
 
-from lancegate.core.effort import check_effort
 from lancegate.core.errors import InvalidInput
-from lancegate.core.quoting import quote_column, quote_string
-from lancegate.core.tokens import Kind, Token, nested
+from lancegate.core.expressions.effort import check_effort
+from lancegate.core.expressions.quoting import quote_column, quote_string
+from lancegate.core.expressions.tokens import Kind, Token, nested
 
 _TOKEN = re.compile(
     r"""

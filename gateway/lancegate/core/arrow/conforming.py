@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.columns import (
+from lancegate.core.arrow.columns import (
     BLOB_EXTENSION,
     child_fields,
     contains_blob,

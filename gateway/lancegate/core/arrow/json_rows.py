@@ -9,8 +9,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from lancegate.core.columns import is_binary, is_blob, is_text, plain_type, type_name
-from lancegate.core.conforming import writable_field
+from lancegate.core.arrow.columns import is_binary, is_blob, is_text, plain_type, type_name
+from lancegate.core.arrow.conforming import writable_field
 from lancegate.core.errors import InvalidInput, SchemaMismatch
 from lancegate.core.wording import reworded
 

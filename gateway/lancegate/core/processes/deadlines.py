@@ -2,8 +2,8 @@
 
 import time
 
-from lancegate.core import visits
 from lancegate.core.errors import LancegateError
+from lancegate.core.processes import visits
 
 
 class OutOfTime(LancegateError):

@@ -1,0 +1,1 @@
+"""Arrow columns and rows: their types, casts, streams, and forms in JSON."""

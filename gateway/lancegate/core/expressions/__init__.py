@@ -1,0 +1,1 @@
+"""The text of filters and expressions: reading it, writing it and rewriting it."""
