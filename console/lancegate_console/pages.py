@@ -184,6 +184,25 @@ def attempt(
     return response
 
 
+def form_page(
+    request: HttpRequest,
+    form: forms.Form,
+    action: Callable[[dict[str, Any]], object],
+    /,
+    *,
+    back: str,
+    template: str = "form.html",
+    is_draft: bool = False,
+    **context: object,
+) -> HttpResponse:
+    """Show a form, and ``attempt`` the action. Success redirects to ``back``, unless the action returns a page."""
+
+    def act(given: dict[str, Any]) -> HttpResponse:
+        return outcome if isinstance(outcome := action(given), HttpResponse) else redirect(back)
+
+    return attempt(form, act, is_draft=is_draft) or render(request, template, {"form": form, "back": back, **context})
+
+
 def editing(form: forms.Form, noun: str, name: str | None, *, section: str, back: str) -> dict[str, Any]:
     """The template context for a form that creates a named object or, given ``name``, edits or deletes it.
 

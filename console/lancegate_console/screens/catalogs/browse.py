@@ -17,8 +17,10 @@ from lancegate.door.catalogs import catalogs, listings
 from lancegate.records.catalog import registry
 from lancegate_console import sending
 from lancegate_console.navigation import Link, offers
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import PAGE_SIZE, confirm, form_page, page, submitted
 from lancegate_console.screens.catalogs.catalog_forms import KINDS, AttachForm, SettingsForm, kind_of
+
+_form_page = partial(form_page, template="catalogs/form.html", section="Catalog")
 
 
 def address_of(within: NamespaceRef) -> str:
@@ -72,9 +74,9 @@ def attach(request: HttpRequest, caller: Caller) -> HttpResponse:
         raise InvalidInput(f"kind must be one of {', '.join(KINDS)}.")
     form = AttachForm(submitted(request), kind)
     form.initial = {name: request.GET[name] for name in SettingsForm.base_fields if name in request.GET}
-    context = {"form": form, "kinds": KINDS, "section": "Catalog", "title": "Attach a catalog", "button": "Attach"}
-    return attempt(form, save, is_draft=True) or render(
-        request, "catalogs/form.html", context | {"back": reverse("catalog")}
+    back = reverse("catalog")
+    return _form_page(
+        request, form, save, title="Attach a catalog", button="Attach", back=back, kinds=KINDS, is_draft=True
     )
 
 
@@ -92,15 +94,10 @@ def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
     catalog = sending.shows_row(catalogs.describe(caller, name))
     form = SettingsForm(submitted(request), kind_of(catalog), catalog)
-    context = {
-        "form": form,
-        "section": "Catalog",
-        "title": f"Catalog {name}",
-        "intro": f"Its {'new tables go' if catalog.is_polaris else 'tables are'} under {catalog.root}",
-        "back": address_of(NamespaceRef(name)),
-        "detach": name != DEFAULT_CATALOG and reverse("catalog-detach", args=[name]),
-    }
-    return attempt(form, save) or render(request, "catalogs/form.html", context)
+    intro = f"Its {'new tables go' if catalog.is_polaris else 'tables are'} under {catalog.root}"
+    remove = name != DEFAULT_CATALOG and {"label": "Detach", "url": reverse("catalog-detach", args=[name])}
+    back = address_of(NamespaceRef(name))
+    return _form_page(request, form, save, title=f"Catalog {name}", intro=intro, back=back, remove=remove)
 
 
 @page

@@ -1,5 +1,6 @@
 """Creating, renaming and dropping tables and namespaces."""
 
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -8,7 +9,7 @@ from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.urls import path, reverse
 
@@ -21,10 +22,11 @@ from lancegate.records.catalog import registry
 from lancegate.services.upkeep import findings
 from lancegate.services.writes import schemas
 from lancegate_console import fields, sending
-from lancegate_console.pages import attempt, page, submitted
+from lancegate_console.pages import form_page, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 
 NAMES_SHOWN = 20
+_form_page = partial(form_page, section="Catalog")
 
 
 class NameForm(forms.Form):
@@ -79,10 +81,6 @@ def _within(request: HttpRequest) -> NamespaceRef:
     return NamespaceRef.parse(request.GET.get("in") or DEFAULT_CATALOG)
 
 
-def _form_page(request: HttpRequest, form: forms.Form, **context: object) -> HttpResponse:
-    return render(request, "form.html", {"form": form, "section": "Catalog", **context})
-
-
 @page
 def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
@@ -94,7 +92,7 @@ def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
 
     within, form = _within(request), NewTableForm(submitted(request))
     title = f"New table in {registry.with_default(within)}"
-    return attempt(form, save) or _form_page(request, form, title=title, button="Create", back=address_of(within))
+    return _form_page(request, form, save, title=title, button="Create", back=address_of(within))
 
 
 @page
@@ -108,9 +106,7 @@ def rename_table(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
     form = FullNameForm(submitted(request), initial={"name": ref})
     intro = "No file moves. Policy statements that name the table exactly follow it; those with a * do not."
     back = reverse("table-data", args=[ref])
-    return attempt(form, save) or _form_page(
-        request, form, title=f"Rename {ref.name}", intro=intro, button="Rename", back=back
-    )
+    return _form_page(request, form, save, title=f"Rename {ref.name}", intro=intro, button="Rename", back=back)
 
 
 @page
@@ -126,8 +122,8 @@ def drop_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     intro = f"Every row, version, tag and branch of {ref} {_fate()}."
     if any(each.table == ref for each in findings.lost(caller)):
         intro = f"The files of {ref} are missing, so it is only forgotten."
-    context = {"title": f"Drop {ref.name}?", "intro": intro, "button": "Drop the table", "is_destructive": True}
-    return attempt(form, drop) or _form_page(request, form, back=reverse("table-data", args=[ref]), **context)
+    words: dict[str, Any] = {"title": f"Drop {ref.name}?", "intro": intro, "button": "Drop the table"}
+    return _form_page(request, form, drop, back=reverse("table-data", args=[ref]), is_destructive=True, **words)
 
 
 @page
@@ -138,7 +134,7 @@ def new_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
 
     within, form = _within(request), NameForm(submitted(request))
     title = f"New namespace in {within}"
-    return attempt(form, save) or _form_page(request, form, title=title, button="Create", back=address_of(within))
+    return _form_page(request, form, save, title=title, button="Create", back=address_of(within))
 
 
 @page
@@ -150,9 +146,7 @@ def rename_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     ref = _within(request)
     form = FullNameForm(submitted(request), initial={"name": ref})
     intro = "Everything inside is renamed. Policy statements with a * stay as they are, so check them afterwards."
-    return attempt(form, save) or _form_page(
-        request, form, title=f"Rename {ref}", intro=intro, button="Rename", back=address_of(ref)
-    )
+    return _form_page(request, form, save, title=f"Rename {ref}", intro=intro, button="Rename", back=address_of(ref))
 
 
 @page
@@ -167,10 +161,10 @@ def drop_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     tables = [str(each.ref) for each in islice(listings.usable_tables(caller, ref), NAMES_SHOWN + 1)]
     inside = tables or list(map(str, listings.list_namespaces(caller, ref)))
     more = " and more" if len(inside) > NAMES_SHOWN else ""
-    intro = f"All that it holds {_fate()}: {', '.join(inside[:NAMES_SHOWN])}{more}."
+    intro = f"All that it holds {_fate()}: {', '.join(inside[:NAMES_SHOWN])}{more}." if inside else "It is empty."
     form = _typed_name_form(request, ref.parts[-1])
-    context = {"title": f"Drop {ref}?", "intro": intro if inside else "It is empty.", "button": "Drop the namespace"}
-    return attempt(form, drop) or _form_page(request, form, back=address_of(ref), is_destructive=True, **context)
+    words: dict[str, Any] = {"title": f"Drop {ref}?", "intro": intro, "button": "Drop the namespace"}
+    return _form_page(request, form, drop, back=address_of(ref), is_destructive=True, **words)
 
 
 urlpatterns = [

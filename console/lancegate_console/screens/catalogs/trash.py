@@ -16,7 +16,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import NamespaceRef
 from lancegate.door.catalogs import undrop
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import PAGE_SIZE, confirm, form_page, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 
 
@@ -39,15 +39,10 @@ def undrop_table(request: HttpRequest, caller: Caller, table_id: UUID) -> HttpRe
 
     entry = undrop.describe(caller, table_id)
     form = UndropForm(submitted(request), initial={"name": entry.ref})
-    context = {
-        "form": form,
-        "title": f"Undrop {entry.ref.name}",
-        "intro": "It comes back with its versions, tags, branches and rules.",
-        "button": "Undrop",
-        "back": reverse("trash"),
-        "section": "Trash",
-    }
-    return attempt(form, save) or render(request, "form.html", context)
+    title, intro = f"Undrop {entry.ref.name}", "It comes back with its versions, tags, branches and rules."
+    return form_page(
+        request, form, save, title=title, intro=intro, button="Undrop", back=reverse("trash"), section="Trash"
+    )
 
 
 @require_POST

@@ -23,7 +23,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
 from lancegate_console import sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import attempt, confirm, form_page, page, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 from lancegate_console.screens.upkeep import upkeep_pages
 from lancegate_console.table_pages import asked_at, latest_address, render_tab
@@ -33,20 +33,16 @@ RUNS_SHOWN = 10
 SIZE_LABELS = ("Under 10", "10 to 100", "100 to 1k", "1k to 10k", "10k to 100k", "100k to 1M", "1M or more")
 
 
+def _optional(shape: type[forms.IntegerField], label: str, default: str) -> forms.Field:
+    return shape(required=False, label=label, widget=forms.NumberInput({"placeholder": default}))
+
+
 class OptimizeForm(forms.Form):
     prefix = "optimize"
-    target_rows_per_fragment = forms.IntegerField(
-        required=False, label="Rows per fragment", widget=forms.NumberInput({"placeholder": "1048576"})
-    )
-    min_input_files = forms.IntegerField(
-        required=False, label="Smallest group", widget=forms.NumberInput({"placeholder": "1"})
-    )
-    window_hours = forms.FloatField(
-        required=False, label="Only the last hours", widget=forms.NumberInput({"placeholder": "All"})
-    )
-    window_cooldown_minutes = forms.FloatField(
-        required=False, label="But not the last minutes", widget=forms.NumberInput({"placeholder": "0"})
-    )
+    target_rows_per_fragment = _optional(forms.IntegerField, "Rows per fragment", "1048576")
+    min_input_files = _optional(forms.IntegerField, "Smallest group", "1")
+    window_hours = _optional(forms.FloatField, "Only the last hours", "All")
+    window_cooldown_minutes = _optional(forms.FloatField, "But not the last minutes", "0")
     defer_index_remap = forms.BooleanField(required=False, label="Do not rewrite indexes now")
 
 
@@ -65,9 +61,7 @@ class AutopilotForm(forms.Form):
     optimize = forms.BooleanField(required=False, label="Optimize")
     small_fragments = forms.IntegerField(label="When it would save this many fragments")
     deleted_percent = forms.FloatField(label="Or at this percentage of deleted rows")
-    target_rows_per_fragment = forms.IntegerField(
-        required=False, label="Rows per fragment", widget=forms.NumberInput({"placeholder": "1048576"})
-    )
+    target_rows_per_fragment = _optional(forms.IntegerField, "Rows per fragment", "1048576")
     refresh_indexes = forms.BooleanField(required=False, label="Refresh indexes")
     unindexed_rows = forms.IntegerField(label="When an index lacks this many rows")
     unindexed_percent = forms.FloatField(label="Or this percentage of the rows")
@@ -175,17 +169,14 @@ def repair_table(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
 
 
 def _edit_policy(request: HttpRequest, policy: policies.Policy, save: Any, **context: Any) -> HttpResponse:
-    def saved(given: dict[str, Any]) -> HttpResponse:
+    def saved(given: dict[str, Any]) -> None:
         messages.success(request, f"Autopilot is {'on' if save(given).enabled else 'off'}.")
-        return redirect(context["back"])
 
     sending.shows(policy.state)
     form = AutopilotForm(submitted(request), initial=vars(policy))
     if not context.pop("is_for_catalog", False):
         del form.fields["all_tables"]
-    return attempt(form, saved) or render(
-        request, "upkeep/autopilot.html", {"form": form, "section": "Catalog", **context}
-    )
+    return form_page(request, form, saved, template="upkeep/autopilot.html", section="Catalog", **context)
 
 
 @page

@@ -8,7 +8,7 @@ from urllib.parse import urlencode, urlsplit
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import path, reverse
 
 from lancegate.core.actions import Action
@@ -27,7 +27,7 @@ from lancegate.door.versions.publishing import Published
 from lancegate.services.versions import versioning
 from lancegate_console import sending
 from lancegate_console.fields import Lines
-from lancegate_console.pages import address_with, attempt, page, submitted
+from lancegate_console.pages import address_with, attempt, form_page, page, submitted
 from lancegate_console.screens.versions import diff_views
 from lancegate_console.screens.versions.timeline import TAB, timeline_url
 from lancegate_console.table_pages import as_of, open_for_reading, render_tab
@@ -188,21 +188,16 @@ def protect(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     sending.shows(protection.state(seen))
     now = protection.get_protection(seen)
 
-    def save(values: dict[str, Any]) -> HttpResponse:
+    def save(values: dict[str, Any]) -> None:
         table = protection.open_to_protect(caller, ref)
         protection.set_protection(table, protected=values["protected"], saved=_checks(values))
-        return redirect(timeline_url(ref))
 
     saved = now.checks or NO_CHECKS
     lists = {"filters": list(saved.filters), "unique_key": list(saved.unique_key)}
     form = ProtectionForm(submitted(request), initial=asdict(saved) | lists | {"protected": now.protected})
-    context = {
-        "title": f"Checks and protection of {ref.name}",
-        "intro": "A branch or a tag is published only if it passes these checks.",
-        "form": form,
-        "back": timeline_url(ref),
-    }
-    return attempt(form, save) or render(request, "form.html", context)
+    title = f"Checks and protection of {ref.name}"
+    intro = "A branch or a tag is published only if it passes these checks."
+    return form_page(request, form, save, title=title, intro=intro, back=timeline_url(ref))
 
 
 urlpatterns = [

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import path, reverse
 
 from lancegate.core.actions import Action
@@ -26,12 +26,16 @@ from lancegate.services.automation import jobs
 from lancegate.services.versions import diffs, versioning
 from lancegate_console import sending
 from lancegate_console.navigation import Link, offers
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted, valid_query
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, form_page, page, submitted, valid_query
 from lancegate_console.screens.versions import diff_views
 from lancegate_console.table_pages import controls, open_for_reading, render_tab
 
 TAB = "Versions"
 REFERENCES_SHOWN = 20
+_PURPOSES = {
+    "tag": "A tag names {}, and keeps it from being vacuumed.",
+    "branch": "The branch starts at {}. Readers of main see nothing that is written to it until it is published.",
+}
 
 
 class CompareForm(forms.Form):
@@ -146,24 +150,14 @@ def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) ->
 
     def create(values: dict[str, Any]) -> HttpResponse:
         if kind == "tag":
-            return redirect(
-                timeline_url(source.ref, versioning.create_tag(caller, source.ref, values["name"], at).branch)
-            )
-        return redirect(timeline_url(source.ref, versioning.create_branch(caller, source.ref, values["name"], at).name))
+            line = versioning.create_tag(caller, source.ref, values["name"], at).branch
+        else:
+            line = versioning.create_branch(caller, source.ref, values["name"], at).name
+        return redirect(timeline_url(source.ref, line))
 
-    form = NameForm(submitted(request))
-    purpose = {
-        "tag": "A tag names {}, and keeps it from being vacuumed.",
-        "branch": "The branch starts at {}. Readers of main see nothing that is written to it until it is published.",
-    }
-    context = {
-        "title": f"New {kind} of {source.ref.name}",
-        "intro": purpose[kind].format(history.point_of(source)),
-        "form": form,
-        "button": f"Create {kind}",
-        "back": timeline_url(source.ref, source.branch),
-    }
-    return attempt(form, create) or render(request, "form.html", context)
+    form, back = NameForm(submitted(request)), timeline_url(source.ref, source.branch)
+    title, intro = f"New {kind} of {source.ref.name}", _PURPOSES[kind].format(history.point_of(source))
+    return form_page(request, form, create, title=title, intro=intro, button=f"Create {kind}", back=back)
 
 
 @page

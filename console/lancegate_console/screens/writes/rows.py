@@ -9,7 +9,7 @@ import pyarrow as pa
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
 from django.urls import path
 from django.utils.text import Truncator
@@ -26,7 +26,7 @@ from lancegate.door.reads import scanning, single_rows
 from lancegate.door.writes import table_states
 from lancegate.services.writes import rows
 from lancegate_console import sending
-from lancegate_console.pages import address_with, attempt, confirm, page, submitted
+from lancegate_console.pages import address_with, confirm, form_page, page, submitted
 from lancegate_console.table_pages import asked_at, open_for_reading, way_back
 
 _LINE_LENGTH = 100
@@ -95,12 +95,9 @@ def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "describe")
     sending.shows(table_states.columns(table))
     fields = list(filter(_can_be_typed, table.schema))
-    form = _row_form(request, fields)
-    intro = f"It goes to {table.branch or MAIN}. An empty box is a null."
-    context = {"title": f"New row in {table.ref.name}", "intro": intro, "button": "Add the row", "form": form}
-    return attempt(form, save) or render(
-        request, "form.html", context | {"back": way_back(request, table, as_seen=True)}
-    )
+    title, intro = f"New row in {table.ref.name}", f"It goes to {table.branch or MAIN}. An empty box is a null."
+    form, back = _row_form(request, fields), way_back(request, table, as_seen=True)
+    return form_page(request, form, save, title=title, intro=intro, button="Add the row", back=back)
 
 
 def _shown_row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> single_rows.Row:
@@ -130,17 +127,17 @@ def edit(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpRe
     masked = {name.partition(".")[0] for name in table.masks}
     fields = [field for field in table.schema if _can_be_typed(field) and field.name not in masked]
     shown = {field.name: _text(values[field.name]) for field in fields}
-    form = _row_form(request, fields, shown)
-    context = {
-        "title": f"Change a row of {table.ref.name}",
-        "intro": f"Only what you change is written, to the latest version of {table.branch or MAIN}. "
+    return form_page(
+        request,
+        _row_form(request, fields, shown),
+        save,
+        title=f"Change a row of {table.ref.name}",
+        intro=f"Only what you change is written, to the latest version of {table.branch or MAIN}. "
         "Emptying a box makes it null.",
-        "form": form,
-        "back": way_back(request, table, as_seen=True),
+        back=way_back(request, table, as_seen=True),
         # A row id only holds in its own version.
-        "action": not asked_at(request).is_pinned and address_with(request, version=table.version),
-    }
-    return attempt(form, save) or render(request, "form.html", context)
+        action=not asked_at(request).is_pinned and address_with(request, version=table.version),
+    )
 
 
 def _text(value: object) -> str:

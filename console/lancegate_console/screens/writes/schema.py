@@ -5,7 +5,7 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import redirect
 from django.urls import path
 
 from lancegate.core.arrow.columns import primary_key
@@ -18,7 +18,7 @@ from lancegate.door.people import tagging
 from lancegate.door.writes import columns
 from lancegate.services.writes import schemas
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import confirm, form_page, page, submitted
 from lancegate_console.screens.derived.computed import embeddable_columns
 from lancegate_console.table_pages import open_for_reading, open_to_alter, render_tab
 
@@ -58,42 +58,36 @@ def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         schemas.add_column(table, **given)
-        return redirect(back)
 
     (table, back), form = open_to_alter(request, caller, name), NewColumnForm(submitted(request))
-    context = {"form": form, "title": f"New column in {table.ref.name}", "button": "Add the column", "back": back}
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, title=f"New column in {table.ref.name}", button="Add the column", back=back)
 
 
 @page
 def rename(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         columns.alter(table, [columns.Alteration(quote_column(column), rename=given["name"])])
-        return redirect(back)
 
     table, back = open_to_alter(request, caller, name)
     column = table.field(request.GET.get("column", "")).name
     form = NameForm(submitted(request), initial={"name": column})
     intro = "Masks follow the column. A row filter that uses the old name admits nothing until it is changed."
-    context = {"form": form, "title": f"Rename the column {column}", "intro": intro, "button": "Rename", "back": back}
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, title=f"Rename the column {column}", intro=intro, button="Rename", back=back)
 
 
 @page
 def comment(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         columns.set_comment(table, field and quote_column(field.name), given["comment"].replace("\r\n", "\n"))
-        return redirect(back)
 
     table, back = open_to_alter(request, caller, name)
     field = table.field(request.GET["column"]) if "column" in request.GET else None
     form = CommentForm(submitted(request), initial={"comment": comment_of(field or table.schema)})
     title = f"Comment on the column {field.name}" if field else f"Comment on {table.ref.name}"
     intro = "Everyone who may read the table sees it, and so do their agents."
-    context = {"form": form, "title": title, "intro": intro, "back": back}
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, title=title, intro=intro, back=back)
 
 
 @page
