@@ -1,17 +1,17 @@
 """Form fields that several screens use."""
 
 import json
-from base64 import urlsafe_b64encode
 from contextlib import suppress
 from typing import Any
 
-from cryptography.fernet import Fernet, InvalidToken
+from cryptography.fernet import InvalidToken
 from django import forms
-from django.utils.crypto import salted_hmac
 
+from lancegate.core.ciphers import cipher_for
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 
+_PURPOSE = "lancegate.typed"
 _SEALED = "kept-as-typed:"
 _SEALED_SECONDS = 24 * 3600
 
@@ -68,13 +68,9 @@ class Choices(forms.MultipleChoiceField):
         super().__init__(choices=lambda: [(name, name) for name in (names() if callable(names) else names)], **options)
 
 
-def _cipher() -> Fernet:
-    return Fernet(urlsafe_b64encode(salted_hmac("lancegate.typed", "", algorithm="sha256").digest()))
-
-
 def seal(text: str) -> str:
     """Encrypt typed text, so that a page can post it back without showing it."""
-    return _SEALED + _cipher().encrypt(text.encode()).decode()
+    return _SEALED + cipher_for(_PURPOSE).encrypt(text.encode()).decode()
 
 
 def unseal(text: str) -> str:
@@ -82,7 +78,7 @@ def unseal(text: str) -> str:
     if text.startswith(_SEALED):
         with suppress(InvalidToken, ValueError):
             if (token := text.removeprefix(_SEALED)).rstrip("=").count("=") == 0:  # base64 ignores what follows its end
-                return _cipher().decrypt(token, ttl=_SEALED_SECONDS).decode()
+                return cipher_for(_PURPOSE).decrypt(token, ttl=_SEALED_SECONDS).decode()
     return text
 
 

@@ -3,16 +3,16 @@
 import hashlib
 import json
 import re
-from base64 import urlsafe_b64encode
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from cryptography.fernet import Fernet, InvalidToken
+from cryptography.fernet import InvalidToken
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.utils.crypto import salted_hmac
 
 from lancegate.core.caller import Caller, RequestId
+from lancegate.core.ciphers import cipher_for
 from lancegate.core.processes import caches, locks
 from lancegate.door.writes import idempotency
 from lancegate.records.iam.principals import scoped_key
@@ -39,7 +39,7 @@ def once(
     fingerprint = _fingerprint(request, caller)
     digest = _digest(fingerprint)
     # A reply may hold a secret that is shown only once, so it is encrypted with a key derived from the request.
-    cipher = Fernet(urlsafe_b64encode(salted_hmac("lancegate.reply-key", fingerprint, algorithm="sha256").digest()))
+    cipher = cipher_for("lancegate.reply-key", fingerprint)
     with locks.hold(f"request {digest}"):
         if sealed := idempotency.earlier_reply(digest):
             with suppress(InvalidToken):
