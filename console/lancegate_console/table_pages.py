@@ -146,7 +146,7 @@ def render_tab(
         "may": controls(table),
         "branch_query": urlencode({"branch": table.branch or ""}),
         "tabs": navigation.tabs_for(table.caller, ref),
-        "crumbs": [NamespaceRef(ref.catalog, ref.path[:depth]) for depth in range(len(ref.path) + 1)],
+        "crumbs": [NamespaceRef(ref.catalog), *ref.namespace.levels],
         "at": at,
         "back_here": urlencode({"back": here}) if len(here := request.get_full_path()) <= _LONGEST_WAY_BACK else "",
         "view_settings": [(name, value) for name in _KEPT_ACROSS_VERSIONS for value in request.GET.getlist(name)],

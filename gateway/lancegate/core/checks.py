@@ -37,3 +37,8 @@ class ChecksFailed(Conflict):
     def __init__(self, findings: list[Finding]) -> None:
         super().__init__(" ".join(finding.message for finding in findings if not finding.passed))
         self.findings = findings
+
+
+def raise_if_failed(findings: list[Finding]) -> None:
+    if not all(finding.passed for finding in findings):
+        raise ChecksFailed(findings)

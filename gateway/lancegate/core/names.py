@@ -97,6 +97,11 @@ class NamespaceRef:
     def parent(self) -> "NamespaceRef":
         return NamespaceRef(self.catalog, self.path[:-1])
 
+    @property
+    def levels(self) -> list["NamespaceRef"]:
+        """The namespaces from the outermost down to this one, without the catalog."""
+        return [NamespaceRef(self.catalog, self.path[: depth + 1]) for depth in range(len(self.path))]
+
     def __str__(self) -> str:
         return join_name(self.parts)
 

@@ -193,7 +193,7 @@ def _copy_in_anew(
 
 def _reserve(source: Source, catalog: Catalog, ref: TableRef, labels: label_backups.Packed) -> Table:
     """Create the row of a table being restored. It gets its old id and old folder, each unless that is taken."""
-    with locks.hold(f"folders {catalog.name}"), transaction.atomic():
+    with reserving.holding_folders(catalog), transaction.atomic():
         former = Table.objects.filter(id=source.id).first()
         if former and former.state == Table.State.DROPPED:
             renaming.share_rules(former.dropped.ref, ref)
@@ -233,10 +233,7 @@ def files_at(place: str) -> Files:
     """A folder, or a prefix on the store that the ``LANCEGATE_S3_`` variables describe."""
     if "://" not in place:
         return Location(os.path.abspath(place)).files
-    given = {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
     store = Catalog(name="backup", stored_root=addresses.s3_uri(place, "target"))
-    try:
+    with options.from_environment() as given:
         store.set_options(options.merged({}, given, is_on_s3=True, is_polaris=False))
-    except InvalidInput as error:
-        raise InvalidInput(options.as_variables(error.message)) from None
     return stores.root_of(store).files

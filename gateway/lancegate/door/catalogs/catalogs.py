@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from uuid import UUID
 
-from django.conf import settings
 from django.db import transaction
 from django.db.models import TextField, Value
 from django.db.models.functions import Concat, Substr
@@ -23,7 +22,7 @@ from lancegate.engine.snapshots import has_versions
 from lancegate.records import row_states
 from lancegate.records.catalog import addresses, registry, roots, secrets
 from lancegate.records.catalog.models import Catalog, Table
-from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, as_variables, merged
+from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, WAREHOUSE_KEY, Options, from_environment, merged
 from lancegate.records.iam.renames import carry_statements, check_nothing_lifted
 from lancegate.records.lineage import detached
 from lancegate.records.views import registry as views
@@ -257,15 +256,7 @@ def prepare_default(root: str | None, *, move_root: bool = False) -> Catalog:
 
     If neither has changed, a store that is down does not keep the server from starting.
     """
-    options = {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
-    try:
-        return _prepare_default(root, options, move_root)
-    except InvalidInput as error:
-        raise InvalidInput(as_variables(error.message)) from None
-
-
-def _prepare_default(root: str | None, options: Options, move_root: bool) -> Catalog:
-    with locks.hold(f"catalog {DEFAULT_CATALOG}"):
+    with from_environment() as options, locks.hold(f"catalog {DEFAULT_CATALOG}"):
         catalog = Catalog.objects.filter(name=DEFAULT_CATALOG).first() or Catalog(name=DEFAULT_CATALOG)
         was = catalog.stored_root, catalog.options.get("s3.endpoint")
         if root or not catalog.pk:

@@ -12,7 +12,6 @@ from lancegate.core.errors import Conflict, InvalidInput, TableNotFound, TableUn
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.door.access import commits, decisions, tables, unaudited, whole_table
 from lancegate.door.access.commits import Change
-from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import bases, locating, reserving, stores
 from lancegate.door.people import carrying, lineage
 from lancegate.door.versions import authors
@@ -80,10 +79,6 @@ def source_at(caller: Caller, location: str) -> TableRef:
             if table.uri == path and decisions.may(caller, Action.SELECT, table.ref, unrestricted=True):
                 return table.ref
     decisions.refuse(caller, Action.SELECT, None, "The source is not the location of a table that they may clone.")
-
-
-def dependents(table: OpenTable) -> list[Dependent]:
-    return readers(table.record)
 
 
 def readers(record: Table) -> list[Dependent]:

@@ -3,7 +3,7 @@
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.names import At, TableRef
-from lancegate.door.access import decisions, metadata
+from lancegate.door.access import decisions
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import stores
 from lancegate.engine.upkeep.layouts import Layout as Layout
@@ -25,15 +25,6 @@ def _describing_action(caller: Caller, ref: TableRef) -> Action:
     reading = decisions.evaluate(caller, Action.SELECT, ref)
     others = () if reading.allowed or reading.statements else _NEED_THE_SCHEMA
     return next((each for each in others if decisions.may(caller, each, ref)), Action.SELECT)
-
-
-def layout(table: OpenTable) -> Layout | None:
-    return metadata.layout(table)
-
-
-def properties(table: OpenTable) -> dict[str, str]:
-    """What the client said of the table when it created, declared or registered it."""
-    return dict(table.record.properties)
 
 
 def location(table: OpenTable) -> str | None:

@@ -63,6 +63,11 @@ def create_table(
     ``declared`` is the schema of an empty table whose computed columns have been checked. Such declarations in the
     schema of ``rows`` are ignored. ``flows`` names the source columns of rows that come from other tables.
     """
+
+    def overwrite(current: OpenTable) -> committing.Written:
+        carrying.carry(current.id, flows)
+        return row_writes.replace_rows(current, rows, schema, ingest=ingest)
+
     schema = computed.undeclared(widened(rows.schema)) if declared is None else declared
     decision = decisions.require(caller, Action.CREATE_TABLE, ref, detail="create")
     catalog = reserving.writable_catalog(caller, Action.CREATE_TABLE, ref)
@@ -72,11 +77,12 @@ def create_table(
             return Created(earlier.version, is_new=earlier.version == 1)
         if mode is not CreateMode.CREATE and locating.exists(ref):
             try:
-                return _create_again(caller, ref, rows, schema, mode, ingest, flows)
+                if mode is CreateMode.EXIST_OK:
+                    return Created(metadata.look_up(ref)[1], is_new=False)
+                written = committing.apply(open_to_replace(caller, ref), Change.REPLACE, overwrite, can_redo=False)
+                return Created(written.version, is_new=False)
             except TableNotFound:  # it was only declared, or has just been dropped
-                for stub in catalog.tables.filter(full_name=str(ref), state=Table.State.DECLARED):
-                    with polaris_entries.removing(stub):
-                        stub.delete()
+                reserving.withdraw(ref)
         vet = incoming.reference_vetter(caller, ref, catalog, ingest)
         typed = row_streams.conformed(rows, schema, vet)
         with reserving.new_table(caller, catalog, ref, properties) as record:
@@ -95,26 +101,6 @@ def create_table(
 
 def open_to_replace(caller: Caller, ref: TableRef) -> OpenTable:
     return open_table(caller, ref, Action.DROP_TABLE, also=[Action.CREATE_TABLE], unrestricted=True, detail="overwrite")
-
-
-def _create_again(
-    caller: Caller,
-    ref: TableRef,
-    rows: pa.RecordBatchReader,
-    schema: pa.Schema,
-    mode: CreateMode,
-    ingest: bool,
-    flows: carrying.Flows,
-) -> Created:
-    if mode is CreateMode.EXIST_OK:
-        return Created(metadata.look_up(ref)[1], is_new=False)
-    table = open_to_replace(caller, ref)
-
-    def replace(current: OpenTable) -> committing.Written:
-        carrying.carry(current.id, flows)
-        return row_writes.replace_rows(current, rows, schema, ingest=ingest)
-
-    return Created(committing.apply(table, Change.REPLACE, replace, can_redo=False).version, is_new=False)
 
 
 def identity(caller: Caller, ref: TableRef) -> State:

@@ -76,18 +76,13 @@ def adopt_by_name(ref: TableRef) -> Table | None:
     return None
 
 
-def sweep(catalog: Catalog) -> None:
-    """Bring the catalog's rows in step with its root, or its Polaris. When nothing has changed, nothing is written."""
-    _sweep(catalog, ())
-
-
 def catch_up(catalog: Catalog, within: NamespaceRef | None = None) -> None:
     """Run a sweep that is short enough for a request to wait for.
 
     On S3 each table costs a call, so this finds new tables, and checks a known one only if it is inside ``within``.
     """
     path = None if within is None else within.path
-    _sweep(catalog, path if catalog.is_on_s3 else ())
+    sweep(catalog, path if catalog.is_on_s3 else ())
 
 
 def find_namespace(catalog: Catalog, ref: NamespaceRef) -> None:
@@ -119,7 +114,12 @@ def sweep_in_time(catalog: Catalog, work: Callable[[], None]) -> None:
         outcome.result(10 * settings.LISTING_WAIT_SECONDS)
 
 
-def _sweep(catalog: Catalog, within: discovery.Name | None) -> None:
+def sweep(catalog: Catalog, within: discovery.Name | None = ()) -> None:
+    """Bring the catalog's rows in step with its root, or its Polaris. When nothing has changed, nothing is written.
+
+    Known tables are checked only under the namespace path ``within``, or not at all if it is None.
+    """
+
     def is_checked(name: str | None) -> bool:
         if not within:
             return within is not None

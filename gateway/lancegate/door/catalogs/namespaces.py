@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
+from typing import TypeVar
 
 from django.conf import settings
 from django.db import transaction
@@ -40,6 +42,8 @@ from lancegate.records.catalog import registry
 from lancegate.records.catalog.models import Catalog, Namespace, Table
 from lancegate.records.iam.renames import check_nothing_lifted
 from lancegate.records.views.registry import plain_ref, plain_within, stored_name
+
+Named = TypeVar("Named", NamespaceRef, TableRef)
 
 
 def create_namespace(
@@ -193,14 +197,14 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
     """Rename everything inside, table by table, once the caller is known to be allowed each step."""
     decisions.require(caller, Action.DROP_NAMESPACE, ref, detail=f"rename to {target}")
     decisions.require(caller, Action.CREATE_NAMESPACE, target, detail=f"rename from {ref}")
-    if not (ref.path and target.path) or ref.catalog != target.catalog or target.path[: len(ref.path)] == ref.path:
+    if not (ref.path and target.path) or ref.catalog != target.catalog or ref in target.levels:
         raise InvalidInput("A namespace can only get a name in its own catalog, and outside itself.", field="name")
     _check_not_default(ref)
     locating.check_namespace_name(target.path[-1])
     catalog = reserving.writable_catalog(caller, Action.DROP_NAMESPACE, ref)
 
-    def moved(path: tuple[str, ...]) -> tuple[str, ...]:
-        return (*target.path, *path[len(ref.path) :])
+    def moved(name: Named) -> Named:
+        return replace(name, path=(*target.path, *name.path[len(ref.path) :]))
 
     with locks.hold(f"namespaces {ref.catalog}"):
         inner, tables = _contents(catalog, ref)
@@ -209,17 +213,13 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
         reserving.check_namespace(catalog, target.parent)
         if Namespace.objects.filter(full_name=str(target)).exists():
             raise NamespaceExists(f"The namespace {target} already exists.", field="name")
-        dropped = [
-            each
-            for each in trash.entries().filter(table__catalog=catalog)
-            if each.ref.path[: len(ref.path)] == ref.path
-        ]
+        dropped = [each for each in trash.entries().filter(table__catalog=catalog) if ref in each.ref.namespace.levels]
         plain, dropped_views = plain_within(catalog, ref), plain_within(catalog, ref, dropped=True)
         named = [*(table.ref for table in tables), *map(plain_ref, plain)]
         _require_for_all(caller, ref, inner, [*named, *(each.ref for each in dropped)])
         old = [Namespace.objects.get(full_name=str(ref)), *inner]
-        new = [NamespaceRef(ref.catalog, moved(each.ref.path)) for each in old]
-        names = {name: TableRef(ref.catalog, moved(name.path), name.name) for name in named}
+        new = [moved(each.ref) for each in old]
+        names = {name: moved(name) for name in named}
         if not (
             all(decisions.may(caller, Action.CREATE_NAMESPACE, each) for each in new)
             and all(decisions.may(caller, Action.CREATE_TABLE, each) for each in names.values())
@@ -233,9 +233,9 @@ def rename_namespace(caller: Caller, ref: NamespaceRef, target: NamespaceRef) ->
         with transaction.atomic():
             renaming.begin_namespace(ref, target)
             for entry in dropped:
-                trash.rename(entry, TableRef(ref.catalog, moved(entry.ref.path), entry.ref.name))
+                trash.rename(entry, moved(entry.ref))
             for view in dropped_views:
-                view.name = stored_name(TableRef(ref.catalog, moved(plain_ref(view).path), plain_ref(view).name))
+                view.name = stored_name(moved(plain_ref(view)))
                 view.save(update_fields=["name"])
         for table in tables:
             lifecycle.rename_table(caller, table.ref, names[table.ref])

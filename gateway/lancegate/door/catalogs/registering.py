@@ -32,7 +32,7 @@ def declare_table(
     with reserving.holding_name(ref):
         reserving.claim_name(catalog, ref)
         if location is None:
-            record = reserving.reserve(catalog, ref, Table.State.MISSING, properties)
+            record = reserving.reserve(catalog, ref, properties)
             try:
                 with polaris_entries.adding(catalog, ref, record.uri, properties):
                     registry.set_state([record.id], Table.State.DECLARED)
@@ -59,14 +59,6 @@ def _check_no_namespaces_folder(caller: Caller, catalog: Catalog, ref: TableRef,
     if stores.role_of(catalog) and not decisions.may(caller, Action.DIRECT_STORAGE, inside, unrestricted=True):
         reason = f"The folder {path} could come to hold the tables of {inside.namespace}. {advice}"
         decisions.refuse(caller, Action.DIRECT_STORAGE, ref, reason, "declare")
-
-
-def withdraw(ref: TableRef) -> None:
-    """Undo a declaration whose caller never received the location."""
-    with reserving.holding_name(ref):
-        for record in Table.objects.filter(full_name=str(ref), state=Table.State.DECLARED):
-            with polaris_entries.removing(record):
-                record.delete()
 
 
 def declared_location(caller: Caller, ref: TableRef) -> str | None:

@@ -70,17 +70,24 @@ def check_name_free(catalog: Catalog, ref: TableRef) -> None:
         registry.free_name(gone)
 
 
-def reserve(catalog: Catalog, ref: TableRef, state: Table.State, properties: Mapping[str, str] | None) -> Table:
-    """A row for the name, with a folder that no table has or had."""
+def reserve(catalog: Catalog, ref: TableRef, properties: Mapping[str, str] | None) -> Table:
+    """A row for the name, with a folder that no table has or had. It is missing until its state is set."""
     with holding_folders(catalog):
         return Table.objects.create(
             catalog=catalog,
             full_name=str(ref),
             namespace_name=str(ref.namespace),
             path=unused_path(catalog, ref),
-            state=state,
+            state=Table.State.MISSING,
             properties=dict(properties or {}),
         )
+
+
+def withdraw(ref: TableRef) -> None:
+    """Remove the declaration of a table that has no version yet. The name's lock must be held."""
+    for record in Table.objects.filter(full_name=str(ref), state=Table.State.DECLARED):
+        with polaris_entries.removing(record):
+            record.delete()
 
 
 def unused_path(catalog: Catalog, ref: TableRef) -> str:
@@ -105,7 +112,7 @@ def new_table(
     """The commit path for a table's first version, which the block writes. If that fails, no row or file is left."""
     claim_name(catalog, ref)
     idempotency.forget(caller)  # the name is free, so an earlier try made no table
-    record = reserve(catalog, ref, Table.State.MISSING, properties)
+    record = reserve(catalog, ref, properties)
     event = {"branch": MAIN, "change": "create", "user": caller.user}
     with locks.hold(f"table {record.id}"), announcements.announcing(record, Event.TABLE_COMMITTED, 0, **event):
         try:

@@ -68,7 +68,7 @@ def holding(table_id: UUID, wait_seconds: float = 120) -> Iterator[DroppedTable]
 def put(record: Table, user: str, cascade: Cascade | None) -> None:
     """Move a table to the trash, under its write lock. Once its name is removed, a failed move is retried later."""
     ref, location, now = record.ref, stores.location_of(record), timezone.now()
-    around = [str(NamespaceRef(ref.catalog, ref.path[: depth + 1])) for depth in range(len(ref.path))]
+    around = list(map(str, ref.namespace.levels))
     properties = dict(Namespace.objects.filter(full_name__in=around).values_list("full_name", "properties"))
     entry = DroppedTable(
         table=record,

@@ -15,7 +15,6 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, NamespaceNotFound, TableExists, TableNotFound
 from lancegate.core.names import NamespaceRef, TableRef, check_new_part
 from lancegate.core.paging import Page, take_page
-from lancegate.core.processes import locks
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import clones, listings, locating, renaming, reserving, stores, trash
 from lancegate.door.catalogs.trash import Stage
@@ -102,8 +101,7 @@ def undrop_table(
     if target != found.ref:
         check_new_part(target.name, "table")
         reserving.check_namespace(catalog, target.namespace)
-    for namespace in _absent_namespaces(target):
-        decisions.require(caller, Action.CREATE_NAMESPACE, namespace, detail=f"undrop {found.ref}")
+    _require_namespaces(caller, target, f"undrop {found.ref}")
     with reserving.holding_name(target), trash.holding(found.pk) as entry:
         if entry.stage == Stage.PURGING or entry.ref != found.ref:
             raise TableNotFound(f"The trash no longer holds {found.ref}.")
@@ -118,9 +116,11 @@ def undrop_table(
     return target
 
 
-def _absent_namespaces(ref: TableRef) -> list[NamespaceRef]:
-    around = (NamespaceRef(ref.catalog, ref.path[: depth + 1]) for depth in range(len(ref.path)))
-    return [each for each in around if not Namespace.objects.filter(full_name=str(each)).exists()]
+def _require_namespaces(caller: Caller, ref: TableRef, detail: str) -> None:
+    """Require the right to create each namespace of this name that no longer exists."""
+    for namespace in ref.namespace.levels:
+        if not Namespace.objects.filter(full_name=str(namespace)).exists():
+            decisions.require(caller, Action.CREATE_NAMESPACE, namespace, detail=detail)
 
 
 def _check_name(entry: DroppedTable, target: TableRef) -> None:
@@ -150,7 +150,7 @@ def _reserve_place(entry: DroppedTable, target: TableRef) -> None:
         trash.take_in(entry, float("inf"))
     if not has_versions(trash.slot_of(record).folder):
         raise TableNotFound(f"The files of {entry} are no longer in the trash.")
-    with locks.hold(f"folders {catalog.name}"):
+    with reserving.holding_folders(catalog):
         if (entry.needs_origin or target == entry.ref) and _is_origin_free(entry, catalog):
             path = entry.origin
         elif entry.needs_origin:
@@ -186,8 +186,7 @@ def undrop_namespace(caller: Caller, ref: NamespaceRef) -> list[TableRef]:
     together = {each.pk for each in taken}
     for entry in taken:
         decisions.require(caller, Action.CREATE_TABLE, entry.ref, detail=f"undrop {ref}")
-        for namespace in _absent_namespaces(entry.ref):
-            decisions.require(caller, Action.CREATE_NAMESPACE, namespace, detail=f"undrop {ref}")
+        _require_namespaces(caller, entry.ref, f"undrop {ref}")
         _check_name(entry, entry.ref)
         _check_sources(entry, together)
     taken.sort(key=lambda entry: not entry.needs_origin)  # sources before their clones

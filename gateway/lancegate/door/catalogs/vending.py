@@ -13,7 +13,7 @@ from lancegate.core.caller import Caller
 from lancegate.core.names import TableRef
 from lancegate.door.access import decisions, metadata
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.catalogs import registering, stores
+from lancegate.door.catalogs import registering, reserving, stores
 from lancegate.door.versions import protection
 from lancegate.engine.storage import sts
 from lancegate.engine.storage.sts import Reach
@@ -59,7 +59,8 @@ def declare_table(
     try:
         return address, for_declared(caller, ref) if vend else None
     except BaseException:
-        registering.withdraw(ref)
+        with reserving.holding_name(ref):
+            reserving.withdraw(ref)
         raise
 
 

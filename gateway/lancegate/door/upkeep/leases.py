@@ -31,8 +31,3 @@ def points(table: OpenTable) -> set[Point]:
     """The versions with a live lease, on main or any branch."""
     live = Lease.objects.filter(table_id=table.id, expires_at__gte=timezone.now())
     return {Point(branch or None, version) for branch, version in live.values_list("branch", "version")}
-
-
-def versions(table: OpenTable) -> set[int]:
-    """The numbers of the leased versions on the handle's branch."""
-    return {point.version for point in points(table) if point.branch == table.branch}

@@ -64,7 +64,7 @@ def _expect_possible(table: OpenTable) -> None:
     if table.caller.user != SYSTEM_USER:
         table.expect_unrestricted(Action.MAINTAIN)
     clones.discover_clones(table.record.catalog)
-    if unknown := sorted({clone.name for clone in clones.dependents(table) if clone.version is None}):
+    if unknown := sorted({clone.name for clone in clones.readers(table.record) if clone.version is None}):
         raise Conflict(
             f"{table.ref} cannot be vacuumed: {', '.join(unknown)} reads its files, and was cloned elsewhere "
             "from a version that is not known."
@@ -73,11 +73,12 @@ def _expect_possible(table: OpenTable) -> None:
 
 def choose(table: OpenTable, retention: Retention) -> cleanup.Choice:
     """Choose the versions to remove. All are kept if a clone made elsewhere reads an unknown version."""
-    dependents = clones.dependents(table)
+    dependents = clones.readers(table.record)
     if any(clone.version is None for clone in dependents):
         return cleanup.choose(whole_table.for_upkeep(table), retention, range(table.version))
     cloned = [clone.version for clone in dependents if clone.branch == table.branch and clone.version is not None]
-    return cleanup.choose(whole_table.for_upkeep(table), retention, cloned, leases.versions(table))
+    leased = [point.version for point in leases.points(table) if point.branch == table.branch]
+    return cleanup.choose(whole_table.for_upkeep(table), retention, cloned, leased)
 
 
 def _report(table: OpenTable, choice: cleanup.Choice, removed: cleanup.Removed, *, dry_run: bool) -> dict[str, Any]:
@@ -88,5 +89,5 @@ def _report(table: OpenTable, choice: cleanup.Choice, removed: cleanup.Removed, 
         "versions": version_ranges.spell(choice.versions),
         "versions_left": choice.total - removed.versions,
         "kept_for": {reason: versions[:MAX_KEPT_SHOWN] for reason, versions in choice.kept.items()},
-        "clones": sorted({clone.name for clone in clones.dependents(table)}),
+        "clones": sorted({clone.name for clone in clones.readers(table.record)}),
     }

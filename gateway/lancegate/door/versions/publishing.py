@@ -11,7 +11,7 @@ from django.db import DatabaseError
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed, Finding
+from lancegate.core.checks import NO_CHECKS, Checks, Finding, raise_if_failed
 from lancegate.core.errors import ConcurrentModification, Conflict, InvalidInput, VersionNotFound
 from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Branch, Point, check_tag_name
@@ -81,11 +81,6 @@ class _Gate:
         return findings
 
 
-def _raise_if_failed(outcome: Published) -> None:
-    if not outcome.passed:
-        raise ChecksFailed(outcome.findings)
-
-
 def publish_branch(
     table: OpenTable, name: str, checks: Checks = NO_CHECKS, *, version: int | None = None, dry_run: bool = False
 ) -> Published:
@@ -102,7 +97,7 @@ def publish_branch(
     with commits.write_lock(table, commits.Change.PUBLISH) as main:
         gate.refresh(main)
         outcome, plan = _prepare(main, gate)
-        _raise_if_failed(outcome)
+        raise_if_failed(outcome.findings)
         return outcome if plan.is_empty else replace(outcome, version=_commit(main, head, plan))
 
 
@@ -198,6 +193,6 @@ def publish_tag(
     with commits.write_lock(table, commits.Change.REFERENCE) as current:
         gate.refresh(current)
         outcome = Published(point, point.version, point != expected, after, gate.findings(before, after))
-        _raise_if_failed(outcome)
+        raise_if_failed(outcome.findings)
         references.point_tag(current, name, point, expected=expected)
     return outcome

@@ -4,7 +4,7 @@ from contextlib import AbstractContextManager, suppress
 from typing import NamedTuple
 
 from lancegate.core.actions import Action
-from lancegate.core.checks import NO_CHECKS, Checks, ChecksFailed
+from lancegate.core.checks import NO_CHECKS, Checks, raise_if_failed
 from lancegate.core.errors import (
     BranchExists,
     BranchNotFound,
@@ -98,8 +98,7 @@ def _pass_saved_checks(table: OpenTable, name: str, target: At, earlier: _Passed
     before = scanning.count(source.moved_to(tag.point.at)) if tag else 0
     findings = checks.of_rows(source, passed.saved, is_saved=True)
     findings += checks.of_counts(passed.saved, before, scanning.count(source), is_saved=True)
-    if not all(finding.passed for finding in findings):
-        raise ChecksFailed(findings)
+    raise_if_failed(findings)
     return passed
 
 
@@ -183,7 +182,7 @@ def delete_branch(table: OpenTable, name: str) -> None:
         needing = [f"the tag {tag.name!r}" for tag in references.tags(snapshot).values() if tag.branch == name]
         others = references.branches(snapshot).values()
         needing += [f"the branch {other.name!r}" for other in others if other.parent_branch == name]
-        needing += [f"the clone {clone.name}" for clone in clones.dependents(current) if clone.branch == name]
+        needing += [f"the clone {clone.name}" for clone in clones.readers(current.record) if clone.branch == name]
         if needing:
             raise Conflict(f"The branch {name!r} is needed by {' and '.join(needing)}.")
         if table.is_filtered and not _is_callers_own_work(current, branch):

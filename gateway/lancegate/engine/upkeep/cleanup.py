@@ -7,6 +7,7 @@ from typing import Any
 
 from lancegate.engine.failures import translated
 from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.versions import references
 from lancegate.engine.versions.timeline import Timeline
 
 # Lance needs at least one version to remove, and only then also removes the week-old files of failed writes.
@@ -57,12 +58,11 @@ def choose(snapshot: Snapshot, retention: Retention, cloned: Collection[int], le
         )
     if not expired:
         return Choice([], {}, len(timeline.versions), changes_at)
-    with translated():
-        tags, branches = snapshot.dataset.tags.list().values(), snapshot.dataset.branches.list().values()
+    tags, branches = references.tags(snapshot).values(), references.branches(snapshot).values()
     needed = {
-        "tags": {tag["version"] for tag in tags if tag["branch"] == snapshot.branch},
+        "tags": {tag.version for tag in tags if tag.branch == snapshot.branch},
         # Lance lets a fork point go once the branch shares no file with it, but comparing and publishing read it.
-        "branches": {each["parent_version"] for each in branches if each["parent_branch"] == snapshot.branch},
+        "branches": {each.parent_version for each in branches if each.parent_branch == snapshot.branch},
         "clones": set(cloned),
         "loaders": set(leased),
     }

@@ -18,7 +18,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.processes import fences
 from lancegate.engine.format import file_versions, paths
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.storage.locations import Location, from_lance, is_s3
+from lancegate.engine.storage.locations import Location, from_lance, real
 from lancegate.engine.writes import transactions, unique_keys
 from lancegate.engine.writes.transactions import writing
 
@@ -109,7 +109,7 @@ def clone(snapshot: Snapshot, target: Location, *, shallow: bool) -> None:
 def borrowed_roots(snapshot: Snapshot) -> list[str]:
     """The real paths of the other tables whose files this one reads, as a shallow clone does."""
     uris = (from_lance(base.path) for base in snapshot.dataset.base_paths().values() if base.is_dataset_root)
-    return [uri if is_s3(uri) else os.path.realpath(uri) for uri in uris if uri]
+    return [real(uri) for uri in uris if uri]
 
 
 def remove(location: Location) -> None:

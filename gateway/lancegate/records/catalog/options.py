@@ -1,9 +1,12 @@
 """The flat keys that say how a catalog's store and its Polaris are reached. The API and the console use them."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
+
+from django.conf import settings
 
 from lancegate.core.errors import InvalidInput
 from lancegate.records.catalog.addresses import s3_uri, service_url
@@ -97,12 +100,17 @@ def merged(old: Options, given: Options, *, is_on_s3: bool, is_polaris: bool) ->
     return new
 
 
-def as_variables(message: str) -> str:
-    """Replace option keys in a message with environment variables: ``s3.accessKey`` by ``LANCEGATE_S3_ACCESS_KEY``."""
-    for option in S3_OPTIONS:
-        variable = re.sub(r"\.|(?=[A-Z])", "_", option.key).upper()
-        message = message.replace(option.key, f"LANCEGATE_{variable}")
-    return message
+@contextmanager
+def from_environment() -> Iterator[Options]:
+    """The default store's options. Errors in the block name variables: ``LANCEGATE_S3_REGION``, not ``s3.region``."""
+    try:
+        yield {key: value for key, value in settings.DEFAULT_STORE.items() if value is not None}
+    except InvalidInput as error:
+        message = error.message
+        for option in S3_OPTIONS:
+            variable = re.sub(r"\.|(?=[A-Z])", "_", option.key).upper()
+            message = message.replace(option.key, f"LANCEGATE_{variable}")
+        raise InvalidInput(message) from None
 
 
 def _checked(option: Option, value: Any) -> Any:

@@ -37,6 +37,10 @@ class Refused(TableUnreadable):
         self.answer, self.kind = answer, kind
 
 
+class Absent(Refused):
+    """Polaris has no such catalog, namespace or table."""
+
+
 class Withheld(Refused):
     """Polaris denied the principal access. It does so for things that exist, so this never means that one is gone."""
 
@@ -84,48 +88,38 @@ class Polaris:
             listed = {tuple(_typed(each, list)) for each in self._pages(self._route(), "namespaces", query)}
         except TypeError:
             raise _not_polaris() from None
-        except Refused as error:
-            if not parent or error.answer != 404:
+        except Absent:
+            if not parent:
                 raise
             return set()
         return {path for path in listed if path and path[:-1] == parent and is_usable_part(_typed(path[-1], str))}
 
     def has_namespace(self, path: Path) -> bool:
         """Whether the namespace exists. It lists the tables, as that needs no privilege beyond those of a sweep."""
-        try:
+        with suppress(Absent):
             self._call("GET", self._tables(path), params={"pageToken": "", "pageSize": 1})
-        except Refused as error:
-            if error.answer != 404:
-                raise
-            return False
-        return True
+            return True
+        return False
 
     def table_names(self, namespace: Path) -> list[str]:
         """The names of the namespace's tables in every format, since only loading a table reveals its format."""
         try:
             listed = list(self._pages(self._tables(namespace), "identifiers", {}))
-        except Refused as error:
-            if error.answer != 404:
-                raise
+        except Absent:
             return []
         return list(filter(is_usable_part, (_typed(_typed(each, dict).get("name"), str) for each in listed)))
 
     def holds_iceberg(self, namespace: Path) -> bool:
         for kind in ("tables", "views"):
-            try:
+            with suppress(Absent):
                 if any(self._pages(f"{self._route()}/{_segment(namespace)}/{kind}", "identifiers", {})):
                     return True
-            except Refused as error:
-                if error.answer != 404:
-                    raise
         return False
 
     def load(self, namespace: Path, name: str) -> GenericTable | None:
         try:
             table = _typed(self._call("GET", self._tables(namespace, name)).get("table"), dict)
-        except Refused as error:
-            if error.answer != 404:
-                raise
+        except Absent:
             return None
         location = _typed(table.get("base-location") or "", str) or None
         properties = _typed(table.get("properties") or {}, dict)
@@ -137,9 +131,7 @@ class Polaris:
         try:
             try:
                 self._call("POST", self._tables(namespace), json=body)
-            except Refused as error:
-                if error.answer != 404:
-                    raise
+            except Absent:
                 self.create_namespace(namespace, {})
                 self._call("POST", self._tables(namespace), json=body)
         except Refused as error:
@@ -155,8 +147,8 @@ class Polaris:
         body = {"namespace": path, "properties": properties}
         try:
             self._call("POST", self._route(), json=body, allow=409)
-        except Refused as error:
-            if error.answer != 404 or len(path) == 1:
+        except Absent:
+            if len(path) == 1:
                 raise
             self.create_namespace(path[:-1], {})
             self._call("POST", self._route(), json=body, allow=409)
@@ -222,7 +214,7 @@ class Polaris:
             403: ("Polaris does not allow the catalog's principal to do that.", "polaris.client-id"),
             404: ("Polaris has no such catalog or namespace.", "polaris.catalog"),
         }.get(reply.status_code, (f"Polaris refused the request (HTTP {reply.status_code}).", "polaris.uri"))
-        kind = Withheld if reply.status_code == 403 else Refused
+        kind = {403: Withheld, 404: Absent}.get(reply.status_code, Refused)
         raise kind(message, setting, reply.status_code, str(problem.get("type")))
 
     def _current_token(self, ended: str | None = None) -> str:

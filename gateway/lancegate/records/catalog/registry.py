@@ -123,7 +123,7 @@ def ensure_namespaces(catalog: Catalog, refs: Iterable[NamespaceRef]) -> None:
 
 
 def _with_ancestors(refs: Iterable[NamespaceRef]) -> set[NamespaceRef]:
-    return {NamespaceRef(ref.catalog, ref.path[:depth]) for ref in refs for depth in range(1, len(ref.path) + 1)}
+    return {level for ref in refs for level in ref.levels}
 
 
 def set_state(ids: list[UUID], state: Table.State) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lancegate.core.checks import ChecksFailed
+from lancegate.core.checks import ChecksFailed, raise_if_failed
 from lancegate.core.diffs import ColumnShape, DiffTooLarge, IndexShape
 from lancegate.core.errors import Conflict
 from lancegate.core.names import LATEST, At
@@ -87,8 +87,7 @@ def _publish(call: Call, *, done: str, failed: str) -> object:
     reply = {"diff": described, "preview": {"promotedColumns": [each["name"] for each in described["addedColumns"]]}}
     try:
         outcome = publishing.publish_branch(main, name, version=comparison.after.version, dry_run=dry_run)
-        if not outcome.passed:
-            raise ChecksFailed(outcome.findings)
+        raise_if_failed(outcome.findings)
     except Conflict as error:
         described["errors"].append(_error(error))
         return json_reply(reply | {"status": failed} | error.body(), status=409)

@@ -9,6 +9,7 @@ from django.http import HttpResponse
 from lancegate.core.arrow import json_schemas
 from lancegate.core.errors import TableNotFound
 from lancegate.core.names import At
+from lancegate.door.access import metadata
 from lancegate.door.catalogs import descriptions, registering, vending
 from lancegate.door.reads import scanning
 from lancegate.door.upkeep import indexes
@@ -36,11 +37,9 @@ def describe_table(call: Call) -> HttpResponse:
         "schema": json_schemas.schema_to_json(table.schema, for_lancedb=call.is_lancedb),
     }
     if not call.is_lancedb:
-        metadata, properties = reply["schema"].get("metadata", {}), descriptions.properties(table)
-        reply |= {"metadata": metadata, "properties": properties, "is_only_declared": False}
-        if call.either("load_detailed_metadata").flag("load_detailed_metadata") and (
-            layout := descriptions.layout(table)
-        ):
+        reply |= {"metadata": reply["schema"].get("metadata", {}), "properties": table.record.properties}
+        reply["is_only_declared"] = False
+        if call.either("load_detailed_metadata").flag("load_detailed_metadata") and (layout := metadata.layout(table)):
             reply["stats"] = {"num_deleted_rows": layout.deleted_rows, "num_fragments": len(layout.fragment_rows)}
     if location := descriptions.location(table):
         reply |= _located(location, vending.for_table(table) if wants_credentials(call) else None)
@@ -75,7 +74,7 @@ def _declared_location(call: Call) -> str | None:
 def table_stats(call: Call) -> dict[str, Any]:
     """Under a row filter, every figure but the caller's own count of rows is zero."""
     table = call.open_to_read("stats")
-    layout = descriptions.layout(table) or descriptions.Layout()
+    layout = metadata.layout(table) or descriptions.Layout()
     lengths = sorted(layout.fragment_rows) or [0]
     spread = {f"p{percent}": lengths[len(lengths) * percent // 100] for percent in (25, 50, 75, 99)}
     return {
