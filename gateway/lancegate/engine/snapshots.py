@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 OPEN_SNAPSHOTS = 512
 
+Opened = TypeVar("Opened", "Snapshot", MemWal)
 Result = TypeVar("Result")
 
 
@@ -134,8 +135,8 @@ class Snapshot:
             return False
 
 
-def once_per_snapshot(work: Callable[[Snapshot], Result]) -> Callable[[Snapshot], Result]:
-    """Keeps each result for as long as its snapshot lives."""
+def once_per_snapshot(work: Callable[[Opened], Result]) -> Callable[[Opened], Result]:
+    """Keeps each result for as long as its snapshot, or that snapshot's MemWAL, lives."""
     return cached(WeakKeyDictionary(), key=lambda snapshot: snapshot, lock=threading.Lock())(work)
 
 

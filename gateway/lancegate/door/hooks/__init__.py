@@ -3,7 +3,6 @@
 ``around_change``: a context manager, entered before the next hooks and left after the change, under the write lock.
 ``before_change``: called with the table and the kind of change under the write lock. It may raise to refuse.
 ``after_commit``: called with the table as it now is and the kind of change. It cannot fail the write.
-``take_merge``: may carry out a merge itself, instead of the ordinary commit (see ``door.writes.merges``).
 """
 
 import functools
@@ -20,19 +19,19 @@ logger = logging.getLogger(__name__)
 
 
 @functools.cache
-def listed(moment: str) -> list[Callable[..., Any]]:
+def _listed(moment: str) -> list[Callable[..., Any]]:
     return gather(__name__, moment)
 
 
 def run(moment: str, table: OpenTable, change: str) -> None:
-    for hook in listed(moment):
+    for hook in _listed(moment):
         hook(table, change)
 
 
 @contextmanager
 def around(table: OpenTable, change: str) -> Iterator[None]:
     with ExitStack() as entered:
-        for hook in listed("around_change"):
+        for hook in _listed("around_change"):
             entered.enter_context(hook(table.latest(), change))
         yield
 

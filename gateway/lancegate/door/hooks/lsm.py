@@ -1,4 +1,4 @@
-"""Sends upserts to the writer, and drains fresh rows before any change that could lose them or be undone by them."""
+"""Drains fresh rows before any change that could lose them or be undone by them."""
 
 import logging
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.door.access import commits
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.lsm import draining, upserts
+from lancegate.door.lsm import draining
 from lancegate.engine.format.memwal import MemWal
 from lancegate.engine.lsm import compaction, specs
 
@@ -62,4 +62,3 @@ def _keep_spec(table: OpenTable, before: MemWal | None) -> None:
 
 
 around_change = [drained]
-take_merge = [upserts.take]

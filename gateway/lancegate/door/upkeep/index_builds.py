@@ -61,10 +61,9 @@ def _train(table: OpenTable, spec: IndexSpec, work: Work, may_split: bool) -> in
     report = functools.partial(_report, work)
     try:
         if not may_split or (built := index_partitions.build(table, spec, parameters, work)) is None:
-            segment = indexes.build_segment(
-                whole_table.for_upkeep(table), spec.name, spec.column, spec.type, parameters, report
-            )
-            built = indexes.Build(whole_table.for_upkeep(table), spec.name, spec.column, [segment])
+            snapshot = whole_table.for_upkeep(table)
+            segment = indexes.build_segment(snapshot, spec.name, spec.column, spec.type, parameters, report)
+            built = indexes.Build(snapshot, spec.name, spec.column, [segment])
     except InvalidInput as error:
         if "cannot train" in error.message or "Not enough rows" in error.message:  # the vectors are null or NaN
             raise too_few from error
@@ -156,18 +155,9 @@ def _refresh(
 ) -> int | None:
     """The new version, if there was anything to do."""
     for _ in range(settings.UPKEEP_PLANS):
-        asked = _names(table, name)
-        names = [
-            index.name
-            for index in indexes.describe(whole_table.for_upkeep(table))
-            if index.name in asked and is_wanted(index)
-        ]
-        built = (
-            indexes.Refresh(whole_table.for_upkeep(table), names, retrain, functools.partial(_report, work))
-            if names
-            else None
-        )
-        if built is None or built.is_empty:
+        asked, snapshot = _names(table, name), whole_table.for_upkeep(table)
+        names = [index.name for index in indexes.describe(snapshot) if index.name in asked and is_wanted(index)]
+        if not names or (built := indexes.Refresh(snapshot, names, retrain, functools.partial(_report, work))).is_empty:
             return None
         work.progress("committing", 0.97)
         try:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from django.conf import settings
@@ -16,20 +16,12 @@ from lancegate.door.versions import authors
 from lancegate.engine.format import leftovers
 from lancegate.engine.upkeep import compaction
 from lancegate.engine.upkeep.compaction import Options as Options
+from lancegate.engine.upkeep.compaction import Outcome
 
 # A table that is written without pause would never be compacted. So after a conflict, a rewrite that is known to be
 # this quick is retried under the write lock.
 QUICK_SECONDS = 2
 MAX_GROUPS_SHOWN = 100
-
-
-@dataclass
-class _Outcome:
-    fragments_removed: int = 0
-    fragments_added: int = 0
-    rows_rewritten: int = 0
-    discarded_bytes: int = 0  # written for plans that hit a conflict, and then deleted
-    plans: int = 0
 
 
 def plan(table: OpenTable, options: Options) -> dict[str, Any]:
@@ -49,7 +41,7 @@ def plan(table: OpenTable, options: Options) -> dict[str, Any]:
 
 def compact(table: OpenTable, options: Options, work: Work) -> dict[str, Any]:
     table.expect(Action.MAINTAIN)
-    outcome, is_quick = _Outcome(), False
+    outcome, is_quick = Outcome(), False
     for _ in range(settings.UPKEEP_PLANS):
         started = time.monotonic()
         try:
@@ -71,7 +63,7 @@ def compact(table: OpenTable, options: Options, work: Work) -> dict[str, Any]:
     raise gave_up("compaction")
 
 
-def _rewritten(table: OpenTable, options: Options, work: Work, outcome: _Outcome) -> compaction.Plan:
+def _rewritten(table: OpenTable, options: Options, work: Work, outcome: Outcome) -> compaction.Plan:
     work.progress("planning", 0.01)
     outcome.plans += 1
     planned = compaction.Plan(whole_table.for_upkeep(table), options)
@@ -86,7 +78,7 @@ def _rewritten(table: OpenTable, options: Options, work: Work, outcome: _Outcome
 
 
 def _rewritten_in_partitions(
-    table: OpenTable, options: Options, work: Work, outcome: _Outcome
+    table: OpenTable, options: Options, work: Work, outcome: Outcome
 ) -> compaction.Plan | None:
     """None if the work is better done in one piece."""
     if not is_large(metadata.rows_for_planning(table)):
@@ -128,7 +120,7 @@ def rewrite_partition(table: OpenTable, tasks: list[str], on_progress: Callable[
     return output
 
 
-def _lock_and_commit(rewritten: compaction.Plan, table: OpenTable, outcome: _Outcome) -> None:
+def _lock_and_commit(rewritten: compaction.Plan, table: OpenTable, outcome: Outcome) -> None:
     has_lock = False
     try:
         with commits.write_lock(table, commits.Change.UPKEEP) as latest:
@@ -141,19 +133,16 @@ def _lock_and_commit(rewritten: compaction.Plan, table: OpenTable, outcome: _Out
         raise ConcurrentModification("Some fragments have changed.")
 
 
-def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: _Outcome) -> int:
+def _commit(rewritten: compaction.Plan, latest: OpenTable, outcome: Outcome) -> int:
     """Commit the groups that no writer has changed meanwhile, and return the number of the others."""
     try:
         lost = rewritten.drop_outdated(commits.snapshot(latest))
-        committed = rewritten.commit(commits.snapshot(latest))
+        versions = rewritten.commit(commits.snapshot(latest), outcome)
     except ConcurrentModification:  # a program that does not take our write lock
         rewritten.discard()
         raise
     finally:
         outcome.discarded_bytes += rewritten.discarded_bytes
-    outcome.fragments_removed += committed.fragments_removed
-    outcome.fragments_added += committed.fragments_added
-    outcome.rows_rewritten += committed.rows
-    for version in committed.versions:
+    for version in versions:
         authors.record(latest, version)
     return lost

@@ -109,14 +109,8 @@ def recording(
 
 def earlier_job(caller: Caller) -> UUID | None:
     """The job that an earlier try of the caller's request queued at this step."""
-    if caller.request is None:
-        return None
-    job_id = (
-        IdempotencyRecord.objects.filter(digest=caller.request.step_named("job"))
-        .values_list("reply", flat=True)
-        .first()
-    )
-    return None if job_id is None else UUID(job_id)
+    job_id = caller.request and earlier_reply(caller.request.step_named("job"))
+    return UUID(job_id) if job_id else None
 
 
 def record_job(caller: Caller, job_id: UUID) -> None:

@@ -16,10 +16,10 @@ from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.processes.deadlines import check_deadline
-from lancegate.door import hooks
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.lsm import upserts
 from lancegate.door.writes import committing, merge_conditions, row_writes
 from lancegate.door.writes.committing import Written
 from lancegate.engine.reads.scans import ADDRESS
@@ -48,10 +48,9 @@ def merge(table: OpenTable, rows: pa.RecordBatchReader, plan: Merge) -> Written:
     table.expect(*_actions(plan))
     typed = incoming.for_table(table, rows)
     plan, rows = _checked(table, plan, typed.schema), pa.RecordBatchReader.from_batches(typed.schema, typed)
-    for take in hooks.listed("take_merge"):  # a hook writes the rows, returns them or leaves them unread
-        if isinstance(outcome := take(table, rows, plan), Written):
-            return outcome
-        rows = rows if outcome is None else outcome
+    if isinstance(taken := upserts.take(table, rows, plan), Written):
+        return taken
+    rows = taken
     with spooled(rows.schema, rows, settings.SPOOL) as source:  # received before locking, and readable again on a retry
         return committing.apply(
             table, Change.ROWS, lambda current: _merge_in_current_types(current, table, source, plan)
@@ -96,7 +95,7 @@ def _merge(table: OpenTable, source: Spool, plan: Merge) -> Written:
     if needs_steps or merges.could_repeat_keys(commits.snapshot(table), source, plan, settings.SPOOL):
         with editing.Editor(table) as edit:
             return _merge_by_steps(table, source, plan, edit)
-    return Written(*merges.merge_in_lance(commits.snapshot(table), source, plan, table.caller.user))
+    return merges.merge_in_lance(commits.snapshot(table), source, plan, table.caller.user)
 
 
 def _merge_by_steps(table: OpenTable, source: Spool, plan: Merge, edit: editing.Editor) -> Written:

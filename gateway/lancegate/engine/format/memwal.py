@@ -58,9 +58,9 @@ class Manifest:
 
     version: int = 0
     writer_epoch: int = 0
-    replay_after: int = 0  # the number that the next generation will take
+    replay_after: int = 0  # the position of the last log entry that a generation covers
     last_seen: int = 0  # lags behind the log's end
-    current_generation: int = 1  # the number that the next one will take
+    current_generation: int = 1  # the number that the next generation will take
     is_active: bool = True
     generations: tuple[Generation, ...] = ()  # oldest first, compacted ones included until they are collected
 

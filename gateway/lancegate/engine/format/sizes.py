@@ -8,13 +8,13 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 import lance
-from cachetools import LRUCache, cached
+from cachetools import LRUCache
 from lance.fragment import DataFile
 
 from lancegate.core.arrow.columns import contains_blob
 from lancegate.engine.failures import translated
 from lancegate.engine.format import paths
-from lancegate.engine.snapshots import Snapshot
+from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 from lancegate.engine.storage.locations import Location, from_lance
 
 _LISTED_ONE_BY_ONE = 8  # for more files than this, one listing of the whole folder is cheaper
@@ -24,7 +24,7 @@ _blob_bytes: LRUCache[str, int] = LRUCache(2**16)
 _lock = threading.Lock()
 
 
-@cached(LRUCache(4096), key=lambda snapshot: snapshot.serial, lock=threading.Lock())
+@once_per_snapshot
 def total(snapshot: Snapshot) -> int | None:
     """The bytes in the data files and their blobs. None if written by an early release, which recorded no sizes."""
     with translated():

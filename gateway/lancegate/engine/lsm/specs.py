@@ -1,14 +1,10 @@
 """Reads, sets and removes a table's write spec. Lance itself checks too little before it sets one."""
 
-import threading
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, TypeVar
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import lance
 import pyarrow as pa
-from cachetools import cached
 
 from lancegate.core.arrow.columns import contains_blob, primary_key, type_name
 from lancegate.core.errors import InvalidInput
@@ -17,10 +13,9 @@ from lancegate.engine.failures import translated
 from lancegate.engine.format import file_versions
 from lancegate.engine.format.internals import MEM_WAL_INDEX
 from lancegate.engine.format.memwal import TOMBSTONE, MemWal
+from lancegate.engine.snapshots import once_per_snapshot
 from lancegate.engine.writes.primary_keys import Key
 from lancegate.engine.writes.transactions import writing
-
-Result = TypeVar("Result")
 
 NO_SPEC = "The table has no write spec."
 _KEY_TYPES = (
@@ -34,11 +29,7 @@ _KEY_TYPES = (
 _MAINTAINABLE = ("BTree", "Inverted", "IVF")
 
 
-def _once_a_version(work: Callable[[MemWal], Result]) -> Callable[[MemWal], Result]:
-    return cached(WeakKeyDictionary(), key=lambda memwal: memwal, lock=threading.Lock())(work)
-
-
-@_once_a_version
+@once_per_snapshot
 def read(memwal: MemWal) -> WriteSpec | None:
     """The write spec. None if another program set the MemWAL up for manual sharding, or in a way unknown to us."""
     details = memwal.details
@@ -91,7 +82,7 @@ def obstacle(schema: pa.Schema, spec: WriteSpec | None = None) -> str | None:
     return None
 
 
-@_once_a_version
+@once_per_snapshot
 def present_obstacle(memwal: MemWal) -> str | None:
     """The ``obstacle`` for an existing MemWAL: another program may have set a bad spec, or changed the columns."""
     spec = read(memwal)

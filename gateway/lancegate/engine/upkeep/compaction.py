@@ -37,12 +37,15 @@ class Group:
     bytes: int
 
 
-@dataclass(frozen=True)
-class Committed:
-    fragments_removed: int
-    fragments_added: int
-    rows: int
-    versions: list[int]
+@dataclass
+class Outcome:
+    """What a compaction has done so far, over all of its plans."""
+
+    fragments_removed: int = 0
+    fragments_added: int = 0
+    rows_rewritten: int = 0
+    discarded_bytes: int = 0  # written for plans that hit a conflict, and then deleted
+    plans: int = 0
 
 
 def fragment_rows(snapshot: Snapshot) -> list[tuple[int, int]]:
@@ -109,18 +112,19 @@ class Plan:
         self._discard(outdated)
         return len(outdated)
 
-    def commit(self, latest: Snapshot) -> Committed:
-        """Lance checks the rewrites against later commits, even through a dataset that has seen them."""
+    def commit(self, latest: Snapshot, outcome: Outcome) -> list[int]:
+        """Returns the new versions. Lance checks the rewrites against later commits, even those that ``latest`` has."""
         if not self._rewrites:
-            return Committed(0, 0, 0, [])
+            return []
         dataset = latest.own_dataset()
         with writing():
             metrics = Compaction.commit(dataset, self._rewrites, self._options)
-        rows = sum(fragment.physical_rows for rewrite in self._rewrites for fragment in rewrite.new_fragments)
+        outcome.fragments_removed += metrics.fragments_removed
+        outcome.fragments_added += metrics.fragments_added
+        outcome.rows_rewritten += sum(new.physical_rows for each in self._rewrites for new in each.new_fragments)
         self._rewrites = []
         # One version reserves ids for the new fragments, and the next puts them in place.
-        versions = [each for each in (dataset.version - 1, dataset.version) if each > latest.version]
-        return Committed(metrics.fragments_removed, metrics.fragments_added, rows, versions)
+        return [each for each in (dataset.version - 1, dataset.version) if each > latest.version]
 
     def discard(self) -> None:
         """Deletes the rewrites' new files. Call it only when it is certain that no commit refers to them."""

@@ -19,7 +19,7 @@ from lancegate.engine.format import freshness, leftovers
 from lancegate.engine.format.internals import INTERNAL_PREFIX, OptimizeIndices
 from lancegate.engine.lsm import specs
 from lancegate.engine.snapshots import Snapshot
-from lancegate.engine.writes.transactions import writing
+from lancegate.engine.writes.transactions import commit_by, writing
 
 # A progress callback, given the stage and the fraction of it that is done.
 OnStage = Callable[[str, float], None]
@@ -227,10 +227,7 @@ class Refresh:
 
 
 def drop(snapshot: Snapshot, name: str) -> int:
-    dataset = snapshot.own_dataset()
-    with writing():
-        dataset.drop_index(name)
-    return dataset.version
+    return commit_by(snapshot, lambda dataset: dataset.drop_index(name))
 
 
 def prewarm(snapshot: Snapshot, name: str) -> None:

@@ -12,7 +12,7 @@ from lancegate.engine.failures import translated
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.primary_keys import Key, comparable
-from lancegate.engine.writes.transactions import writing
+from lancegate.engine.writes.transactions import commit_by
 from lancegate.engine.writes.unique_keys import NewKeys
 
 
@@ -25,23 +25,17 @@ class Alteration:
 
 
 def add_columns(snapshot: Snapshot, columns: dict[str, str] | pa.Schema) -> int:
-    dataset = snapshot.own_dataset()
-    with writing():
-        dataset.add_columns(columns)
-    return dataset.version
+    return commit_by(snapshot, lambda dataset: dataset.add_columns(columns))
 
 
 def alter_columns(snapshot: Snapshot, alterations: Sequence[Alteration], spool_folder: Path) -> int:
-    dataset = snapshot.own_dataset()
     wanted = (
         {"path": each.path, "name": each.rename, "data_type": each.data_type, "nullable": each.nullable}
         for each in alterations
     )
     given: list[Any] = [{key: value for key, value in each.items() if value is not None} for each in wanted]
     _check_cast_key(snapshot, alterations, spool_folder)
-    with writing():
-        dataset.alter_columns(*given)
-    return dataset.version
+    return commit_by(snapshot, lambda dataset: dataset.alter_columns(*given))
 
 
 def _check_cast_key(snapshot: Snapshot, alterations: Sequence[Alteration], spool_folder: Path) -> None:
@@ -62,23 +56,17 @@ def _check_cast_key(snapshot: Snapshot, alterations: Sequence[Alteration], spool
 
 
 def drop_columns(snapshot: Snapshot, paths: Sequence[str]) -> int:
-    dataset = snapshot.own_dataset()
-    with writing():
-        dataset.drop_columns(list(paths))
-    return dataset.version
+    return commit_by(snapshot, lambda dataset: dataset.drop_columns(list(paths)))
 
 
 def update_field_metadata(snapshot: Snapshot, updates: dict[str, dict[str, str | None]], spool_folder: Path) -> int:
     """A primary key is only set on columns in which no value repeats."""
-    dataset = snapshot.own_dataset()
     if not Key(snapshot.schema):
         with NewKeys(pa.schema(_marked(field, (), updates) for field in snapshot.schema), spool_folder) as keys:
             for piece in keys.key.read(snapshot.dataset) if keys.key else ():
                 keys.add(piece.drop_columns(ADDRESS))
             keys.check()
-    with writing():
-        dataset.update_field_metadata(updates)
-    return dataset.version
+    return commit_by(snapshot, lambda dataset: dataset.update_field_metadata(updates))
 
 
 def _marked(field: pa.Field, outer: tuple[str, ...], updates: Mapping[str, Mapping[str, str | None]]) -> pa.Field:
@@ -89,7 +77,4 @@ def _marked(field: pa.Field, outer: tuple[str, ...], updates: Mapping[str, Mappi
 
 
 def update_schema_metadata(snapshot: Snapshot, values: Mapping[str, str | None], *, replace: bool) -> int:
-    dataset = snapshot.own_dataset()
-    with writing():
-        dataset.update_schema_metadata(dict(values), replace=replace)
-    return dataset.version
+    return commit_by(snapshot, lambda dataset: dataset.update_schema_metadata(dict(values), replace=replace))

@@ -58,8 +58,8 @@ def could_repeat_keys(snapshot: Snapshot, source: Spool, plan: Merge, spool_fold
     return False
 
 
-def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> tuple[int, int, int, int]:
-    """Runs a merge with no condition in Lance. Returns the new version and the rows inserted, updated and deleted."""
+def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) -> transactions.Written:
+    """Runs a merge with no condition in Lance."""
     dataset = snapshot.own_dataset()
     with datasets.feeding(source.schema, source) as rows:
         builder = dataset.merge_insert(list(plan.on)).use_index(plan.use_index)
@@ -74,8 +74,7 @@ def merge_in_lance(snapshot: Snapshot, source: Spool, plan: Merge, author: str) 
         transaction, counts = builder.execute_uncommitted(rows)
     check_deadline(plan.deadline)
     rows_by_kind = {kind: counts[f"num_{kind}_rows"] for kind in ("inserted", "updated", "deleted")}
-    version = transactions.commit(dataset, transaction, author, rows_by_kind)
-    return version, counts["num_inserted_rows"], counts["num_updated_rows"], counts["num_deleted_rows"]
+    return transactions.Written(transactions.commit(dataset, transaction, author, rows_by_kind), **rows_by_kind)
 
 
 def matches(snapshot: Snapshot, source_keys: pa.Table, row_filter: str | None = None) -> pa.Table:

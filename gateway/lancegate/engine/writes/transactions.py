@@ -82,6 +82,14 @@ def commit(
         return lance.LanceDataset.commit(target, transaction, **options).version
 
 
+def commit_by(snapshot: Snapshot, call: Callable[[lance.LanceDataset], object]) -> int:
+    """Make a call in which Lance commits by itself, with none of our properties. Returns the new version."""
+    dataset = snapshot.own_dataset()
+    with writing():
+        call(dataset)
+    return dataset.version
+
+
 def commit_nothing(snapshot: Snapshot, author: str) -> int:
     return commit(snapshot.own_dataset(), lance.Transaction(snapshot.version, lance.LanceOperation.Append([])), author)
 

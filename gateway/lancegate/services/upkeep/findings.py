@@ -125,13 +125,8 @@ def of_table(
             kind in ("vacuum", "repair") and not decisions.may(caller, Action.MAINTAIN, ref, unrestricted=True)
         ):
             return None
-        if kind == "repair":  # it looks at every branch
-            return Fix(kind, _VERBS[kind])
-        return Fix(
-            kind,
-            _VERBS[kind],
-            ({} if kind == "backfill" else policy.options_for(kind)) | ({"branch": branch} if branch else {}),
-        )
+        on_branch = {"branch": branch} if branch and kind != "repair" else {}  # a repair looks at every branch
+        return Fix(kind, _VERBS[kind], policy.options_for(kind) | on_branch)
 
     return [Finding(ref, kind, message, fix(FIXED_BY.get(kind))) for kind, message in messages.items()]
 
