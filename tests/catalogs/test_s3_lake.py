@@ -86,6 +86,22 @@ def test_a_table_that_is_read_through_comes_in_large_blocks_and_a_glance_at_it_d
     assert sizes_fetched(range(40)) == [2**20] * 4
 
 
+def test_a_lone_short_range_is_fetched_alone_and_ranges_that_follow_on_come_in_blocks(lake):
+    blob, block, step = noise(5 * 2**20), 2**18, 2**16
+    table = lake.put(clips([blob]))
+    assert lake.admin.blob(table, 0, method="HEAD").is_success
+
+    def fetched(starts):
+        with lake.proxy.recording(".blob") as requests:
+            for at in starts:
+                assert lake.admin.blob(table, 0, {"range": f"bytes={at}-{at + step - 1}"}).content == blob[at:][:step]
+        spans = [each.range.removeprefix("bytes=").split("-") for each in requests if each.method == "GET"]
+        return [int(last) + 1 - int(first) for first, last in spans]
+
+    assert fetched([4 * block + 7, 4 * block + 7]) == [step]
+    assert fetched(range(8 * block, 11 * block, step)) == [step, block, block, block]
+
+
 def test_another_machines_erasure_empties_this_ones_cache(lake):
     table, cache = lake.put(clips([b"a face"])), lake.server.home / "blob-cache"
     before = set(cache.glob("*/*"))

@@ -4,7 +4,7 @@ import errno
 import os
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lancegate.core.errors import Forbidden, NotFound
 from lancegate.engine.blobs.block_cache import BLOCK, TableBlocks
@@ -55,6 +55,11 @@ class ObjectSpan:
             return [(0, self.size)]
         return [(at, size) for at in range(offset - (self.start + offset) % size, offset + length, size)]
 
+    def _alone(self, offset: int, length: int) -> "ObjectSpan | None":
+        """A short range inside a large blob, as a blob of its own. Its block would cost several times as much."""
+        is_short = offset > 0 and 2 * length < BLOCK < self.size
+        return replace(self, start=self.start + offset, size=length, block=None) if is_short else None
+
     def begins_in_cache(self) -> bool:
         ((at, size),) = self._blocks_of(0, 1)
         return self.blocks is not None and os.path.exists(self.blocks.path(self.uri, self.start + at, size))
@@ -67,7 +72,8 @@ class ObjectSpan:
             path, first = self.blocks.path(self.uri, self.start + at, size), max(at, offset)
             part = self.blocks.read(path, first - at, min(at + size, offset + length) - first, may_wait=may_wait)
             if part is None:
-                return None
+                alone = self._alone(offset, length)
+                return alone and alone.cached(0, length, may_wait=may_wait)
             parts.append(part)
         return b"".join(parts)
 
@@ -83,6 +89,9 @@ class ObjectSpan:
         (first, size), last = blocks[0], blocks[-1][0]
         if first < last and self.size < size:  # a neighbouring blob's read may have cached either block
             return self.read(offset, last - offset) + self.read(last, end - last)
+        alone = self._alone(offset, length)
+        if alone and not self.blocks.cache.follows_a_miss(self.uri, self.start + first):
+            return alone.read(0, length)
         with self.blocks.cache.fetch_lock(self.blocks.path(self.uri, self.start + first, size)):
             if (data := self.cached(offset, length, may_wait=True)) is not None:
                 return data

@@ -9,6 +9,7 @@ import hashlib
 import os
 import shutil
 import threading
+from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from lancegate.engine.blobs.local_reads import read_if_in_memory
 BLOCK, LARGE_BLOCK = 2**18, 2**20
 FETCH_WAIT_SECONDS = 0.5  # a longer wait means that the store is slow, and its gate must then see each call
 LEAST_WEIGHT = 2**14  # a smaller block counts as this large, which bounds the number of files
+RECENT_MISSES = 256
 FREE_BYTES = 2**30  # disk space to leave free, as the database may need it
 
 
@@ -32,6 +34,7 @@ class BlockCache:
         self._allowance = 0
         self._trimming = threading.Lock()
         self._fetching: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._missed: deque[tuple[str, int]] = deque(maxlen=RECENT_MISSES)
 
     def of_table(self, name: str) -> "TableBlocks":
         return TableBlocks(self, f"{self.folder}/{name}")
@@ -53,6 +56,12 @@ class BlockCache:
         finally:
             if is_held:
                 lock.release()
+
+    def follows_a_miss(self, uri: str, start: int) -> bool:
+        """Notes a miss in the block at ``start``, and says whether it or the block before it has just had another."""
+        recent = self._missed.copy()
+        self._missed.append((uri, start))
+        return (uri, start) in recent or (uri, start - BLOCK) in recent
 
     def has_room_for(self, size: int) -> bool:
         self._allowance -= max(size, LEAST_WEIGHT)
