@@ -66,6 +66,7 @@ def test_an_allowlist_has_the_bytes_that_lance_would_give_it(row_ids):
     allowlists.add(halves[0], np.array(row_ids[::2], np.uint64))
     allowlists.add(halves[1], np.array(row_ids[1::2], np.uint64))
     assert allowlists.serialized(halves) == internals.serialize_row_addrs(list(row_ids))
+    assert allowlists.parsed(allowlists.serialized(halves)).tolist() == sorted(row_ids)
 
 
 @pytest.mark.parametrize("stable_row_ids", [False, True])
@@ -114,7 +115,7 @@ def test_a_search_finds_the_same_rows_by_bitmap_as_by_filter_whatever_was_commit
 
 
 @pytest.mark.parametrize("stable_row_ids", [False, True])
-def test_a_search_gives_the_same_from_held_columns_as_from_lance(tmp_path, monkeypatch, stable_row_ids):
+def test_a_search_or_a_scan_gives_the_same_from_held_columns_as_from_lance(tmp_path, monkeypatch, stable_row_ids):
     monkeypatch.setattr(held_columns, "_entries", None)
     held_columns.set_size(2**24)
     chance, snapshots = random.Random(1), Snapshots(2**26, 2**26)
@@ -127,6 +128,13 @@ def test_a_search_gives_the_same_from_held_columns_as_from_lance(tmp_path, monke
             columns = ["several", "other", "_distance" if "nearest" in asked else "_score", "id"]
             options = asked | {"limit": 250, "prefilter": True, "with_row_id": with_row_id, "order": ()}
             options |= {"nearest": asked["nearest"] | {"k": 250}} if "nearest" in asked else {}
-            held = wait_until(partial(held_columns.search, searched, scans.Rows(where), columns, options)).read_all()
+            held = wait_until(partial(held_columns.read, searched, scans.Rows(where), columns, options)).read_all()
             read = scans.read(searched, scans.Rows(where), columns, **options).read_all()
             assert held.sort_by("id").equals(read.sort_by("id"), check_metadata=True), options
+        for with_row_id, where, offset in product([False, True], [None, RULE, "id < 0"], [None, 1, 70, 239, 2**62]):
+            wanted = scans.Rows(where, passing=where and passing_rows.of(snapshot, where).allowlist)
+            options = {"offset": offset, "limit": None, "with_row_id": with_row_id, "order": ()}
+            held = wait_until(partial(held_columns.read, snapshot, wanted, ["several", "id"], options)).read_all()
+            read = scans.read(snapshot, scans.Rows(where), ["several", "id"], **options).read_all()
+            assert held.equals(read, check_metadata=True), (where, options)
+        assert held_columns.read(snapshot, scans.Rows(RULE), ["several", "id"], options) is None

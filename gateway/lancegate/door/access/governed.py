@@ -72,14 +72,15 @@ class VisibleRows:
         fragment_ids: list[int] | None = None,
         streaming: bool = False,
     ) -> "Read":
-        snapshot = self._table._snapshot
+        snapshot, rows = self._table._snapshot, self._rows
         options: dict[str, Any] = {"offset": offset or None, "limit": limit, "with_row_id": with_row_id}
         if fragment_ids is not None:
             options |= fragments.scan_options(snapshot, fragment_ids)
         is_whole = streaming and limit is None and fragment_ids is None and self._asked.filter is None
-        if is_whole and (passing := self._passing()) and passing.are_scattered:
-            options |= searches.ALL_THEN_FILTER
-        return self._read(snapshot, self._rows, columns, order, options | (searches.STREAMING if streaming else {}))
+        if is_whole and (passing := self._passing()):
+            rows = scans.Rows(rows.filter, passing=passing.allowlist)
+            options |= searches.ALL_THEN_FILTER if passing.are_scattered else {}
+        return self._read(snapshot, rows, columns, order, options | (searches.STREAMING if streaming else {}))
 
     def search_vector(
         self,
@@ -158,7 +159,7 @@ class Read:
         table = self._table
         visits.note_scan()
         with predicates.hiding_row_values(table):
-            reader = held_columns.search(self._snapshot, self._rows, self._columns, self._options)
+            reader = held_columns.read(self._snapshot, self._rows, self._columns, self._options)
             reader = reader or scans.read(self._snapshot, self._rows, self._columns, **self._options)
 
         def batches() -> Iterator[pa.RecordBatch]:

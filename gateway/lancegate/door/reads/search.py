@@ -28,7 +28,7 @@ _NO_LIMIT = 2**62
 
 
 def hold_columns() -> None:
-    """Enable this process's in-memory cache of the columns that searches return."""
+    """Enable this process's in-memory cache of the columns that searches and scans return."""
     held_columns.set_size(settings.SEARCH_CACHE_BYTES)
 
 

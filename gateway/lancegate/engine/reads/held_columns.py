@@ -1,11 +1,11 @@
-"""Caches in memory the columns that searches return, for tables that are small enough and searched often.
+"""Caches in memory the columns that searches and whole scans return, for tables that are small enough and read often.
 
 Lance reads each column of each hit by itself. On a disk that is a third of a search's time, and on S3 most of it.
 """
 
 import threading
 from bisect import bisect_left
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,20 +20,21 @@ from lancegate.core.errors import LancegateError
 from lancegate.core.processes import caches
 from lancegate.core.searches import DISTANCE, SCORE
 from lancegate.engine import fragments
-from lancegate.engine.format import file_versions
+from lancegate.engine.format import allowlists, file_versions
 from lancegate.engine.reads import scans, searches
 from lancegate.engine.reads.scans import ROW_ID
 from lancegate.engine.snapshots import Snapshot
 
 MOST_HITS = 256
-# A load waits for one search per this many bytes, so a table that keeps changing is not loaded again and again.
+# A load waits for one scan, or one search per this many bytes, so a table that keeps changing is not loaded again and
+# again.
 BYTES_A_SEARCH = 4 * 2**20
 _LEAST_WEIGHT = 4096
 
 
 @dataclass(frozen=True)
 class _Held:
-    batches: list[pa.RecordBatch]
+    batches: list[pa.RecordBatch]  # in the table's order, with their row ids last
     row_ids: npt.NDArray[np.uint64]  # in order
     places: npt.NDArray[np.int64]  # for each row id: its batch in the upper 32 bits, and its row in the lower
 
@@ -45,6 +46,14 @@ class _Held:
                 raise LookupError("A search found a row that its version does not have.")
             rows.append(self.batches[places[at] >> 32].slice(places[at] & 0xFFFFFFFF, 1))
         return pa.concat_batches(rows) if rows else self.batches[0].slice(0, 0)
+
+    def scan(self, allowlist: bytes | None, offset: int) -> Iterator[pa.RecordBatch]:
+        allowed = None if allowlist is None else allowlists.parsed(allowlist)
+        for batch in self.batches:
+            rows = batch if allowed is None else batch.filter(allowlists.contains(allowed, batch[ROW_ID].to_numpy()))
+            if offset < len(rows):
+                yield rows.slice(offset)
+            offset = max(offset - len(rows), 0)
 
 
 @dataclass
@@ -67,13 +76,28 @@ def set_size(most_bytes: int) -> None:
     _entries = LRUCache(most_bytes, lambda entry: entry.weight)
 
 
-def search(
+def read(
     snapshot: Snapshot, rows: scans.Rows, columns: Sequence[str] | Mapping[str, str], options: Mapping[str, Any]
 ) -> pa.RecordBatchReader | None:
-    """As ``scans.read``, from the cache. None unless this is a search for a few rows whose columns are cached."""
-    hits = options["nearest"]["k"] if "nearest" in options else "full_text_query" in options and options["limit"]
-    if not hits or hits > MOST_HITS or options["order"] or isinstance(columns, Mapping):
+    """As ``scans.read``, from the cache. None unless this is a search for a few rows, or a scan to the table's end,
+    and its columns are cached."""
+    if options["order"] or isinstance(columns, Mapping):
         return None
+    if "nearest" in options or "full_text_query" in options:
+        hits = options["nearest"]["k"] if "nearest" in options else options["limit"]
+        return _search(snapshot, rows, columns, options) if hits and hits <= MOST_HITS else None
+    is_whole = options["limit"] is None and "fragments" not in options and rows.row_ids is None
+    is_known = rows.allowlist is None and (rows.filter is None or rows.passing is not None)
+    if not (is_whole and is_known and columns) or (held := _held(snapshot, tuple(columns), is_scan=True)) is None:
+        return None
+    names = [*columns, *[ROW_ID] * options["with_row_id"]]
+    batches = (batch.select(names) for batch in held.scan(rows.passing, options["offset"] or 0))
+    return pa.RecordBatchReader.from_batches(held.batches[0].select(names).schema, batches)
+
+
+def _search(
+    snapshot: Snapshot, rows: scans.Rows, columns: Sequence[str], options: Mapping[str, Any]
+) -> pa.RecordBatchReader | None:
     scores = [name for name in columns if name in (DISTANCE, SCORE)]
     stored = tuple(name for name in columns if name not in scores)
     if not stored or (held := _held(snapshot, stored)) is None:
@@ -94,7 +118,7 @@ def search(
     return pa.RecordBatchReader.from_batches(schema, map(filled, found))
 
 
-def _held(snapshot: Snapshot, columns: tuple[str, ...]) -> _Held | None:
+def _held(snapshot: Snapshot, columns: tuple[str, ...], *, is_scan: bool = False) -> _Held | None:
     entries, name = _entries, (snapshot.location, snapshot.at, columns)
     if entries.maxsize < _LEAST_WEIGHT or snapshot.memwal is not None:
         return None
@@ -105,7 +129,7 @@ def _held(snapshot: Snapshot, columns: tuple[str, ...]) -> _Held | None:
         with _lock:
             entries[name] = entry
     if entry.searches_to_wait > 0:
-        entry.searches_to_wait -= 1
+        entry.searches_to_wait = 0 if is_scan else entry.searches_to_wait - 1
     elif entry.searches_to_wait == 0 and _loading.acquire(blocking=False):
         entry.searches_to_wait = -1
         threading.Thread(
@@ -126,10 +150,10 @@ def _load(snapshot: Snapshot, columns: tuple[str, ...], entries: LRUCache[Hashab
     batches, row_ids, weight = [], [], _LEAST_WEIGHT
     try:
         for batch in scans.read(snapshot, scans.Rows(), columns, with_row_id=True, **searches.STREAMING):
-            if (weight := weight + batch.get_total_buffer_size() + 8 * len(batch)) > entries.maxsize:
+            if (weight := weight + batch.get_total_buffer_size() + 16 * len(batch)) > entries.maxsize:
                 return
             row_ids.append(batch[ROW_ID].to_numpy())
-            batches.append(batch.drop_columns(ROW_ID))
+            batches.append(batch)
         if batches:
             places = np.concatenate([np.arange(len(each)) + (number << 32) for number, each in enumerate(row_ids)])
             order = (every := np.concatenate(row_ids)).argsort()

@@ -36,6 +36,7 @@ class Rows:
     filter: str | None = None
     row_ids: Sequence[int] | None = None
     allowlist: bytes | None = None  # from ``passing_rows``
+    passing: bytes | None = None  # the rows that pass ``filter``, if ``passing_rows`` knows them. Lance is not told
 
     def scanner_options(self) -> dict[str, Any]:
         allowlist = self.allowlist if self.row_ids is None else serialize_row_addrs(list(self.row_ids))
