@@ -67,6 +67,14 @@ def is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind))
 
 
+def is_any_list(kind: pa.DataType) -> bool:
+    return bool(is_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def is_number(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
 def is_vector(kind: pa.DataType) -> bool:
     if not pa.types.is_fixed_size_list(kind):
         return False
@@ -123,10 +131,8 @@ def type_name(field: pa.Field) -> str:
 
 def blank_value(kind: pa.DataType) -> object:
     """Some value of this type that is not null."""
-    if isinstance(kind, pa.BaseExtensionType):
-        return blank_value(kind.storage_type)
-    if pa.types.is_dictionary(kind):
-        return blank_value(kind.value_type)
+    if (plain := plain_type(kind)) is not kind:
+        return blank_value(plain)
     if pa.types.is_struct(kind):
         return {child.name: blank_value(child.type) for child in kind}
     if pa.types.is_nested(kind):

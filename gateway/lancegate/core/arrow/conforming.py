@@ -7,10 +7,14 @@ import pyarrow.compute as pc
 
 from lancegate.core.arrow.columns import (
     BLOB_EXTENSION,
+    changed_inside,
     child_fields,
     contains_blob,
+    is_any_list,
     is_binary,
     is_blob,
+    is_list,
+    is_number,
     is_text,
     plain_type,
     type_name,
@@ -41,7 +45,7 @@ VetReference = Callable[[str, int | None, int | None], Reference]
 def check_new_columns(schema: pa.Schema) -> None:
     if not schema.names:
         raise InvalidInput("Give at least one column.")
-    _check_distinct(schema)
+    check_distinct(schema)
     for field in schema:
         check_new_column_name(field.name)
         _check_storable(field.type, field.name)
@@ -60,7 +64,7 @@ def check_new_column_name(name: str) -> None:
         raise InvalidInput(f"{name!r} cannot name a column: it must not be empty, or hold a dot, a backtick or a NUL.")
 
 
-def _check_distinct(schema: pa.Schema) -> None:
+def check_distinct(schema: pa.Schema) -> None:
     for name in schema.names:
         if len(schema.get_all_field_indices(name)) > 1:
             raise SchemaMismatch(f"The column {name!r} is given twice.")
@@ -75,7 +79,7 @@ def check_complete(given: pa.Schema, table: pa.Schema) -> None:
 
 def target_schema(given: pa.Schema, table: pa.Schema) -> pa.Schema:
     """The given columns as the table has them, in its order."""
-    _check_distinct(given)
+    check_distinct(given)
     given_names, table_names = set(given.names), set(table.names)  # Arrow rebuilds ``names`` on each access
     if not given_names:
         raise SchemaMismatch("The rows have no columns.")
@@ -98,12 +102,8 @@ def writable_field(field: pa.Field) -> pa.Field:
     if is_blob(field):
         metadata = {**(field.metadata or {}), _EXTENSION_NAME: BLOB_EXTENSION.encode()}
         return pa.field(field.name, BLOB_CELL, field.nullable, metadata)
-    if pa.types.is_struct(kind):
-        return field.with_type(pa.struct(map(writable_field, kind)))
-    if pa.types.is_list(kind):
-        return field.with_type(pa.list_(writable_field(kind.value_field)))
-    if pa.types.is_large_list(kind):
-        return field.with_type(pa.large_list(writable_field(kind.value_field)))
+    if pa.types.is_struct(kind) or is_list(kind):
+        return changed_inside(field, writable_field)
     raise InvalidInput(f"The column {field.name!r} holds blobs inside a type other than a struct or a list.")
 
 
@@ -122,15 +122,7 @@ def _bears_blob_mark(field: pa.Field) -> bool:
     return is_marked or any(map(_bears_blob_mark, children))
 
 
-def _is_list(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
-
-
-def _is_number(kind: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind))
-
-
-_FAMILIES = (_is_number, is_text, is_binary, pa.types.is_temporal, pa.types.is_map)
+_FAMILIES = (is_number, is_text, is_binary, pa.types.is_temporal, pa.types.is_map)
 
 
 def _check_castable(given: pa.Field, wanted: pa.Field, path: str) -> None:
@@ -145,7 +137,7 @@ def _check_castable(given: pa.Field, wanted: pa.Field, path: str) -> None:
             if child.name not in want.names:
                 raise SchemaMismatch(f"The table has no field {f'{path}.{child.name}'!r}.")
             _check_castable(child, want.field(child.name), f"{path}.{child.name}")
-    elif _is_list(have) and _is_list(want):
+    elif is_any_list(have) and is_any_list(want):
         _check_castable(have.value_field, want.value_field, path)
     elif have != want and not any(family(have) and family(want) for family in _FAMILIES):
         raise SchemaMismatch(f"The column {path!r} holds {type_name(wanted)}, not {type_name(given)}.")

@@ -3,14 +3,14 @@
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.arrow.columns import is_list, plain_type, type_name
+from lancegate.core.arrow.columns import is_any_list, plain_type, type_name
 from lancegate.core.errors import InvalidInput
 
 _UNITS = {"s": "second", "ms": "millisecond", "us": "microsecond", "ns": "nanosecond"}
 
 
 def _item_type(kind: pa.DataType) -> pa.DataType:
-    return _item_type(kind.value_type) if is_list(kind) or pa.types.is_fixed_size_list(kind) else plain_type(kind)
+    return _item_type(kind.value_type) if is_any_list(kind) else plain_type(kind)
 
 
 def can_lose(kind: pa.DataType) -> bool:
@@ -21,7 +21,7 @@ def can_lose(kind: pa.DataType) -> bool:
 def ready_to_store(values: pa.Array, field: pa.Field) -> pa.Array:
     """Refuse a fraction for a whole number, and a number that a narrow float would make infinite. Round a time."""
     have, want = values.type, _item_type(field.type)
-    if is_list(have) or pa.types.is_fixed_size_list(have):
+    if is_any_list(have):
         ready_to_store(values.flatten(), field)
     elif pa.types.is_integer(want) and (pa.types.is_floating(have) or pa.types.is_decimal(have)):
         numbers = values.cast(pa.float64()) if pa.types.is_floating(have) else values

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pyarrow as pa
 
+from lancegate.core.arrow.columns import is_number
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.effort import LONG_CHAIN
 from lancegate.core.normalizing import literals
@@ -56,10 +57,6 @@ def _written(operator: str, left: Term, right: Term, kind: pa.DataType) -> Term:
     return Term(f"{left.operand(level)} {operator} {right.operand(Level(level + 1))}", kind, level)
 
 
-def _is_number(term: Term) -> bool:
-    return is_exact(term.type) or pa.types.is_floating(term.type)
-
-
 def combined(scope: Scope, operator: str, left: Term, right: Term) -> Term:
     if operator == "^":  # a power in PostgreSQL, and an exclusive or in DataFusion
         raise InvalidInput("The operator ^ is not supported. For a power, write power(a, b).")
@@ -68,7 +65,7 @@ def combined(scope: Scope, operator: str, left: Term, right: Term) -> Term:
         kinds = [left.type, right.type]
         text, level = f"{first} {operator} {right.operand()}", Level.OTHER if operator == "||" else Level.NOT
         return Term(text, lambda: scope.result_type(f"c0 {operator} c1", kinds), level, joined_by=operator)
-    if not (_is_number(left) and _is_number(right)):
+    if not (is_number(left.type) and is_number(right.type)):
         if operator == "-" and pa.types.is_timestamp(left.type) and pa.types.is_timestamp(right.type):
             left, right = literals.alike([left, right])
         kinds = [left.type, right.type]

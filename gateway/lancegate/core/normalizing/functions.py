@@ -32,20 +32,21 @@ def written(scope: Scope, pieces: Sequence[Piece]) -> Term:
     """The call without any rewriting. Its type is asked of the engine when it is needed."""
 
     def kind() -> pa.DataType:
-        texts: list[str] = []
+        stand_ins: list[Piece] = []
         kinds: list[pa.DataType] = []
         for piece in pieces:
             if isinstance(piece, str) or (piece.constant is not None and piece.text[0] != "$"):
-                texts.append(piece if isinstance(piece, str) else piece.text)
+                stand_ins.append(piece)
             else:
-                texts.append(f"c{len(kinds)}")
+                stand_ins.append(f"c{len(kinds)}")
                 kinds.append(piece.type)
-        return scope.result_type(spaced(texts), kinds)
+        return scope.result_type(spaced(stand_ins), kinds)
 
-    return Term(spaced([piece if isinstance(piece, str) else piece.text for piece in pieces]), kind)
+    return Term(spaced(pieces), kind)
 
 
-def spaced(texts: Sequence[str]) -> str:
+def spaced(pieces: Sequence[Piece]) -> str:
+    texts = [piece if isinstance(piece, str) else piece.text for piece in pieces]
     tight = (
         text if text in (")", "]", ",") or before[-1:] in "([" else f" {text}"
         for before, text in zip(["", *texts], texts, strict=False)

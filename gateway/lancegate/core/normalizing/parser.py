@@ -326,8 +326,7 @@ class Parser(Cursor):
     def window(self, *, is_order: bool = True) -> str:
         if (group := self.group()) is None:
             return verbatim([self.take()])
-        pieces = Parser(self.scope, group.items).pieces(is_order=is_order)
-        return spaced(["(", *(piece if isinstance(piece, str) else piece.text for piece in pieces), ")"])
+        return spaced(["(", *Parser(self.scope, group.items).pieces(is_order=is_order), ")"])
 
 
 def _is_flat(group: Group) -> bool:

@@ -164,7 +164,7 @@ def _select(scope: QueryScope, items: Sequence[Item]) -> Body:
     scope.aliases = {folded(each.alias): each.term for each in outputs if each.alias}
     if "GROUP" in clauses:
         keys = Parser(scope, clauses["GROUP"]).pieces()
-        texts["GROUP"] = spaced([key if isinstance(key, str) else key.text for key in keys])
+        texts["GROUP"] = spaced(keys)
         # DataFusion matches outputs to GROUP BY keys by their form, so a key must be written the same way in both.
         terms = [meant_by(key, outputs) for key in keys if isinstance(key, Term)]
         terms += [each.term for each in outputs] * ("ALL" in keys)

@@ -127,10 +127,6 @@ def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
 
 
 @lru_cache(maxsize=256)
-def _quoted_type(kind: pa.DataType) -> str:
-    return quote_string(_type_text(kind))
-
-
 def _type_text(kind: pa.DataType) -> str:
     """The name that ``arrow_cast`` uses for a numeric or temporal type."""
     if pa.types.is_timestamp(kind):
@@ -145,7 +141,7 @@ def _type_text(kind: pa.DataType) -> str:
 
 
 def typed(text: str, kind: pa.DataType, constant: Decimal | None = None) -> Term:
-    return Term(f"arrow_cast({text}, {_quoted_type(kind)})", kind, constant=constant)
+    return Term(f"arrow_cast({text}, {quote_string(_type_text(kind))})", kind, constant=constant)
 
 
 def converted(term: Term, kind: pa.DataType) -> Term:

@@ -6,9 +6,8 @@ import zipfile
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import pyarrow as pa
 from django.conf import settings
@@ -36,10 +35,9 @@ def needs_unpacking(files: Sequence[File], options: ReadOptions) -> bool:
     return len(others) < len(files) and all(map(readers.holds_rows, others))
 
 
-@dataclass
-class Unpacked:
-    files: list[File] = field(default_factory=list)
-    is_complete: bool = True
+class Unpacked(NamedTuple):
+    files: Sequence[File]
+    is_complete: bool
 
 
 @contextmanager
@@ -48,23 +46,20 @@ def unpacked(
 ) -> Iterator[Unpacked]:
     """A ``sample`` holds only as much as a preview reads."""
     with spool.new_folder() as folder:
-        unpacker, result = _Unpacker(folder, options, sample, on_progress), Unpacked(list(files))
+        unpacker, found = _Unpacker(folder, options, sample, on_progress), files
         for _ in range(3):  # for a workbook in a compressed file in an archive, and no deeper
-            if needs_unpacking(result.files, options):
-                result.files = [each for file in result.files if unpacker.wants_more for each in unpacker.open(file)]
-                result.is_complete &= unpacker.is_complete
-                unpacker.start_again()
-        if not result.files:
+            if needs_unpacking(found, options):
+                found = unpacker.open_all(found)
+        if not found:
             raise InvalidInput(f"{files[0].name} holds no files.")
-        yield result
+        yield Unpacked(found, unpacker.is_complete)
 
 
 @contextmanager
 def members(files: Sequence[File], on_progress: Callable[[], None]) -> Iterator[list[File]]:
     """The members of these archives. A nested archive or workbook is not unpacked, and stays one file."""
     with spool.new_folder() as folder:
-        unpacker = _Unpacker(folder, ReadOptions(), False, on_progress)
-        yield [each for file in files for each in unpacker.open(file)]
+        yield _Unpacker(folder, ReadOptions(), False, on_progress).open_all(files)
 
 
 class _Unpacker:
@@ -73,8 +68,9 @@ class _Unpacker:
         self._count = self._bytes = self._start = 0
         self.is_complete = True
 
-    def start_again(self) -> None:
+    def open_all(self, files: Sequence[File]) -> list[File]:
         self._start = self._bytes
+        return [each for file in files if self.wants_more for each in self._open(file)]
 
     @property
     def wants_more(self) -> bool:
@@ -84,7 +80,7 @@ class _Unpacker:
             return False
         return True
 
-    def open(self, file: File) -> list[File]:
+    def _open(self, file: File) -> list[File]:
         try:
             if file.suffix in _ARCHIVES:
                 return list(self._members(file))

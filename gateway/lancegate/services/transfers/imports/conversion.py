@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.arrow.columns import contains_blob, is_binary, is_blob, is_text
+from lancegate.core.arrow.columns import contains_blob, is_binary, is_blob, is_number, is_text
 from lancegate.core.arrow.type_names import import_type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.services.transfers.imports import spellings
@@ -186,7 +186,7 @@ def _from_text(values: pa.Array, kind: pa.DataType, column: Column, options: Rea
         words = pc.ascii_lower(values)
         _require(matches(words, "|".join(_TRUE + _FALSE)))
         return pc.if_else(words.is_null(), None, pc.is_in(words, pa.array(_TRUE)))
-    if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+    if is_number(kind):
         return _numbers(values, kind, column.decimal_mark)
     if pa.types.is_date(kind) or pa.types.is_timestamp(kind):
         return _times(values, kind, column.date_order, options)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pyarrow as pa
 
+from lancegate.core.arrow.columns import is_number
 from lancegate.core.errors import InvalidInput
 from lancegate.services.transfers.imports.conversion import Column
 from lancegate.services.transfers.imports.options import ReadOptions
@@ -24,7 +25,7 @@ class Inference:
         """``wanted`` is the table's own column, or the one that the user asked for."""
         field = wanted if wanted is not None else self._field(survey)
         kind = field.type
-        if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        if is_number(kind):
             column = Column(field, decimal_mark=self._mark(survey))
         elif pa.types.is_date(kind) or pa.types.is_timestamp(kind):
             column = Column(field, date_order=self._order(survey))

@@ -151,6 +151,5 @@ def _one_row_each(files: Sequence[File]) -> Iterator[Chunk]:
         with file.open() as stream:
             kind = media_types.media_type(stream.read(media_types.HEAD_LENGTH))
         row = {"name": file.name, "type": kind, "size": file.size, "blob": {"uri": file.path.as_uri()}}
-        batch = pa.RecordBatch.from_pylist([row], FILES_SCHEMA)
-        columns = dict(zip(FILES_SCHEMA.names, batch.columns, strict=True))
+        columns = {field.name: pa.array([row[field.name]], field.type) for field in FILES_SCHEMA}
         yield Chunk(file, columns, [1], file.size, "row", schema=FILES_SCHEMA)

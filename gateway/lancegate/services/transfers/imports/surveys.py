@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,14 +41,6 @@ _OF_DATES = {
 }
 
 
-class Example(NamedTuple):
-    place: str
-    value: str
-
-    def __str__(self) -> str:
-        return f"{self.place}: {shown(self.value)}"
-
-
 @dataclass
 class Digits:
     """What the numbers of a column need, under one reading of its decimal mark."""
@@ -81,8 +73,9 @@ class Survey:
         self.overflows = False
         self.digits = {mark: Digits() for mark in MARKS}
         self.counts: Counter[str] = Counter()
-        self.first_match: dict[str, Example] = {}
-        self.first_misfit: dict[str, Example] = {}
+        # By pattern, the place and the value of a cell to quote in a message.
+        self.first_match: dict[str, str] = {}
+        self.first_misfit: dict[str, str] = {}
         is_stated = options.date_order is not None
         self._readings = {
             "bool": spellings.BOOLEAN,
@@ -163,5 +156,5 @@ class Survey:
         ):
             if any_are and key not in examples:
                 row = pc.index(matched, wanted).as_py()
-                examples[key] = Example(chunk.place(row), values[row].as_py())
+                examples[key] = f"{chunk.place(row)}: {shown(values[row].as_py())}"
         return count
