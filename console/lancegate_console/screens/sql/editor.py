@@ -44,10 +44,6 @@ def _statement(caller: Caller, asked: dict[str, Any], mode: Mode) -> Request:
     return Request(caller, sql, parameters.from_json(asked["parameters"] or []), SESSION, mode=mode)
 
 
-def _names(caller: Caller) -> list[TableRef]:
-    return [each.ref for each in islice(listings.usable_tables(caller, None), MAX_COMPLETED_TABLES)]
-
-
 @page
 def editor(request: HttpRequest, caller: Caller) -> HttpResponse:
     return _editor(request, caller, request.GET.get("sql", ""), request.GET.get("parameters", ""))
@@ -56,7 +52,7 @@ def editor(request: HttpRequest, caller: Caller) -> HttpResponse:
 def _editor(
     request: HttpRequest, caller: Caller, sql: str, values: str, error: LancegateError | None = None
 ) -> HttpResponse:
-    tables = list(map(str, _names(caller)))
+    tables = [str(each.ref) for each in islice(listings.usable_tables(caller, None), MAX_COMPLETED_TABLES)]
     context = {
         "title": "SQL",
         "section": "SQL",

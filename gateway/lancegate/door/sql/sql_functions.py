@@ -1,4 +1,4 @@
-"""``embed`` and ``extract_text`` in a query."""
+"""``embed``, ``extract_text`` and ``chunks`` in a query."""
 
 import functools
 
@@ -6,8 +6,9 @@ import pyarrow as pa
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
-from lancegate.door.derived import functions, models
+from lancegate.door.derived import chunk_sizes, functions, models
 from lancegate.door.derived.functions import Answers, Function
+from lancegate.engine.derived.chunks import CHUNKS
 from lancegate.engine.sql import execution
 
 SqlFunction = execution.Function
@@ -39,3 +40,8 @@ def extraction(name: str) -> SqlFunction:
         return texts
 
     return extract, [pa.large_binary()], pa.string()
+
+
+def splitting(model: str | None, size: object, overlap: object) -> SqlFunction:
+    """A function from a text to the list of its chunks."""
+    return chunk_sizes.splitter(model, size, overlap), [pa.large_string()], CHUNKS

@@ -7,7 +7,7 @@ ever meets a hidden value.
 import functools
 import math
 import operator
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -28,8 +28,6 @@ from lancegate.door.derived import meaning
 from lancegate.door.reads import scanning, search
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.sql import sql_blobs
-from lancegate.engine.derived.chunks import CHUNKS
-from lancegate.engine.derived.chunks import Splitter as Splitter
 from lancegate.engine.fragments import Numbers
 from lancegate.engine.sql import execution
 from lancegate.engine.sql.execution import Query as Query
@@ -121,20 +119,19 @@ class Scan:
                 if limit is not None and not (limit := limit - passed.num_rows):
                     return
 
-    def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
+    def _rows(
+        self, needed: list[str], where: str | None, limit: int | None
+    ) -> Iterator[pa.RecordBatch] | pa.RecordBatchReader:
         if not needed and limit is None and self._partition is None and self._row_ids is None:
             return _empty_rows(scanning.count(self.table, where))
         stored = [name for name in needed if name != ROW_ID and name not in self._blob_bytes]
         with_row_id = not stored or ROW_ID in needed or not self._blobs.isdisjoint(needed)
         if self._partition is not None:
-            return self._rows_of_partition(*self._partition, stored, where, with_row_id)
+            return self._rows_of_partition(stored, where, with_row_id)
         if self._is_streamed and limit is None:
             return self._streamed_rows(stored, where, with_row_id)
         assert self._row_ids is None
-        rows: Iterable[pa.RecordBatch] = scanning.scan(
-            self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id
-        )
-        return iter(rows)
+        return scanning.scan(self.table, columns=stored, where=where, limit=limit, with_row_id=with_row_id)
 
     def _streamed_rows(self, columns: list[str], where: str | None, with_row_id: bool) -> Iterator[pa.RecordBatch]:
         rows, ids = governed.VisibleRows(scanning.drained_for(self.table, where), where), self._row_ids
@@ -142,14 +139,9 @@ class Scan:
         for part in [rows] if ids is None else (rows.with_ids(ids[at : at + _IDS_AT_ONCE].tolist()) for at in starts):
             yield from part.scan(columns, with_row_id=with_row_id, streaming=True).stream()
 
-    def _rows_of_partition(
-        self,
-        fragment_ids: list[int],
-        on_progress: Callable[[float], None],
-        columns: list[str],
-        where: str | None,
-        with_row_id: bool,
-    ) -> Iterator[pa.RecordBatch]:
+    def _rows_of_partition(self, columns: list[str], where: str | None, with_row_id: bool) -> Iterator[pa.RecordBatch]:
+        assert self._partition is not None
+        fragment_ids, on_progress = self._partition
         rows = governed.VisibleRows(self.table, where)
         counts, done = metadata.fragment_rows_for_planning(self.table), 0
         total = sum(counts[number] for number in fragment_ids)
@@ -197,9 +189,8 @@ class Hits(Scan):
         stored = [name for name in columns if name not in {ROW_ID, *self._scores, *self._blob_bytes}]
         return replace(self._query, columns=[*stored, *self._scores], with_row_id=True)
 
-    def _rows(self, needed: list[str], where: str | None, limit: int | None) -> Iterator[pa.RecordBatch]:
-        rows: Iterable[pa.RecordBatch] = meaning.run(self.table, self._asking(needed), self._rerank)
-        return iter(rows)
+    def _rows(self, needed: list[str], where: str | None, limit: int | None) -> pa.RecordBatchReader:
+        return meaning.run(self.table, self._asking(needed), self._rerank)
 
 
 def _empty_rows(count: int) -> Iterator[pa.RecordBatch]:
@@ -233,25 +224,6 @@ def _as_source(values: pa.Array, kind: pa.DataType) -> pa.Array:
     if kind in (pa.float32(), pa.float64()) and pc.any(is_nan := pc.is_nan(values)).as_py():
         return pc.if_else(is_nan, pa.scalar(math.nan, kind), values)
     return values
-
-
-def plan(
-    text: str,
-    sources: Mapping[str, execution.Source],
-    parameters: Mapping[str, pa.Scalar],
-    *,
-    explain: str = "",
-    storing: Sequence[pa.Field | None] = (),
-    splitters: Mapping[str, Splitter] | None = None,
-    functions: Mapping[str, execution.Function] | None = None,
-) -> Query:
-    """``splitters`` become functions of these names, from a text to the list of its chunks."""
-    functions = {name: (each, [pa.large_string()], CHUNKS) for name, each in (splitters or {}).items()} | dict(
-        functions or {}
-    )
-    kinds = [None if field is None else plain_type(field.type) for field in storing]
-    memory = settings.SQL_MEMORY_BYTES
-    return Query(text, sources, parameters, memory, explain=explain, storing=kinds, functions=functions)
 
 
 def value_field(field: pa.Field) -> pa.Field:

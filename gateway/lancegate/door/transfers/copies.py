@@ -49,6 +49,7 @@ class NewTable:
     ref: TableRef
     mode: CreateMode
     stable_row_ids: bool | None
+    declared: pa.Schema | None = None  # as ``lifecycle.create_table`` takes it. Such a table gets no rows.
 
 
 Target = OpenTable | NewTable

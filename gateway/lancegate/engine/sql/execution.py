@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.dataset
 
+from lancegate.core.arrow.columns import plain_type
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
 from lancegate.core.normalizing import queries
 from lancegate.core.normalizing.cursor import UnreadableError
@@ -112,11 +113,8 @@ class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
         self.scans[f"{names} {[each.text for each in conditions]}"] = names, conditions
 
         def batches() -> Iterator[pa.RecordBatch]:
-            try:
+            with _noting(self._failures):
                 yield from self._source.read(names, conditions, self.limit)
-            except Exception as error:  # DataFusion keeps only its text
-                self._failures.append(error)
-                raise
 
         return _Scanner(pa.schema([self.schema.field(name) for name in names]), batches)
 
@@ -127,7 +125,7 @@ def _context(memory_bytes: int) -> datafusion.SessionContext:
     query deregisters its sources again."""
     runtime = datafusion.RuntimeEnvBuilder().with_disk_manager_disabled().with_greedy_memory_pool(memory_bytes)
     context = datafusion.SessionContext(datafusion.SessionConfig(_OPTIONS).with_information_schema(False), runtime)
-    context.register_udf(datafusion.udf(_byte_length, [pa.large_binary()], pa.int64(), "immutable", "byte_length"))
+    context.register_udf(datafusion.udf(pc.binary_length, [pa.large_binary()], pa.int64(), "immutable", "byte_length"))
     return context
 
 
@@ -144,25 +142,20 @@ def _result_type(call: str, arguments: tuple[pa.DataType, ...], memory_bytes: in
         context.deregister_table("arguments")
 
 
-def _noting_failures(call: Callable[..., pa.Array], failures: list[BaseException]) -> Callable[..., pa.Array]:
-    def noting(*arguments: pa.Array) -> pa.Array:
-        try:
-            return call(*arguments)
-        except Exception as error:  # DataFusion keeps only its text
-            failures.append(error)
-            raise
-
-    return noting
-
-
-def _byte_length(values: pa.Array) -> pa.Array:
-    return pc.binary_length(values)
+@contextmanager
+def _noting(failures: list[BaseException]) -> Iterator[None]:
+    """Keep the error of code that DataFusion calls, as DataFusion keeps only its text."""
+    try:
+        yield
+    except Exception as error:
+        failures.append(error)
+        raise
 
 
 class Query:
     """A planned query. Nothing is read until its batches are asked for.
 
-    ``explain`` is put before the text. ``storing`` has the type of the column that each output is for, if any.
+    ``explain`` is put before the text. ``storing`` has the column that each output is for, if any.
     ``functions`` can be called by this query alone.
     """
 
@@ -173,23 +166,24 @@ class Query:
         parameters: Mapping[str, pa.Scalar],
         memory_bytes: int,
         *,
-        explain: str = "",
-        storing: Sequence[pa.DataType | None] = (),
-        functions: Mapping[str, Function] | None = None,
+        explain: str,
+        storing: Sequence[pa.Field | None],
+        functions: Mapping[str, Function],
     ) -> None:
         self._failures: list[BaseException] = []
         self._functions = {
-            name: datafusion.udf(_noting_failures(call, self._failures), takes, gives, "volatile", name)
-            for name, (call, takes, gives) in (functions or {}).items()
+            name: datafusion.udf(_noting(self._failures)(call), takes, gives, "volatile", name)
+            for name, (call, takes, gives) in functions.items()
         }
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}
         self._preloading = {name: source for name, source in sources.items() if isinstance(source, Preloading)}
         self.parameters, self._memory_bytes = parameters, memory_bytes
         self._names: list[str] = []
         schemas = {name: source.schema for name, source in sources.items()}
+        kinds = [None if field is None else plain_type(field.type) for field in storing]
         with self._translated():
             try:
-                normal, has_derived_names = queries.normalized(text, self, schemas, storing)
+                normal, has_derived_names = queries.normalized(text, self, schemas, kinds)
                 self._text = explain + normal
                 self._frame = self._plan(self._text)
             except Exception as error:

@@ -4,31 +4,21 @@ DataFusion cannot hand a row's value to a table function. So ``FROM docs AS d, c
 subquery named ``d``, which unnests a scalar function beside the columns of ``docs``.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_name
-from lancegate.door.derived import chunk_sizes
-from lancegate.door.sql.table_sources import Splitter
+from lancegate.door.sql import sql_functions
 from lancegate.services.sql.context import Context
-from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Script, Tokens, word_of
-
-Patches = dict[int, tuple[int, str]]  # maps a start offset to the end offset and the replacement text
+from lancegate.services.sql.model_calls import Calls
+from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Patches, Script, Tokens, word_of
 
 _OUTPUTS = ("position", "text")
 _OPTIONS = ("model", "size", "overlap")
 _CHUNK = '"lancegate chunk"'
 _USAGE = "Write FROM docs AS d, chunks(d.body, 'model') AS c."
-
-
-@dataclass(frozen=True)
-class Split:
-    splitter: Splitter
-    model: str | None
 
 
 def rewritten(
@@ -37,31 +27,26 @@ def rewritten(
     tokens: Tokens,
     tree: exp.Expr,
     columns: Collection[str],
-    patches: Mapping[int, tuple[int, str]],
-    splits: dict[str, Split],
+    patches: Patches,
+    calls: Calls,
 ) -> Patches:
-    """The additional text patches that rewrite each call of ``chunks``.
-
-    The functions that the patched text calls are added to ``splits``.
-    """
+    """The additional text patches that rewrite each call of ``chunks``. Their functions are added to ``calls``."""
     added: Patches = {}
     for node in tree.find_all(exp.Anonymous):
         if node.name.lower() == "chunks" and isinstance(node.parent, exp.Table | exp.Lateral):
-            call = _Call(context, script, tokens, node)
-            splits[function := f"split_text_{len(splits) + 1}"] = call.split
-            added |= call.patches(function, columns, patches)
+            added |= _Call(context, script, tokens, node, calls).patches(columns, patches)
     return added
 
 
 class _Call:
-    def __init__(self, context: Context, script: Script, tokens: Tokens, node: exp.Anonymous) -> None:
+    def __init__(self, context: Context, script: Script, tokens: Tokens, node: exp.Anonymous, calls: Calls) -> None:
         assert node.parent is not None
         self._script, self._tokens, self._node, self._relation = script, tokens, node, node.parent
         self._start = next(index for index, token in enumerate(tokens) if token.start == node.meta["start"])
         cursor = Cursor(script, tokens, self._start + 2)
         cursor.until(",", what="a text to split")
         self._after_text = cursor.position
-        self.split = _read_options(context, cursor)
+        self._function = _add_function(context, cursor, calls)
         cursor.expect(")")
         self._alias, self._outputs = "chunks", list(_OUTPUTS)
         if self._relation.alias:
@@ -73,8 +58,8 @@ class _Call:
             raise InvalidInput("chunks gives two columns: position and text.")
         self._end = cursor.position - 1
 
-    def patches(self, function: str, columns: Collection[str], given: Mapping[int, tuple[int, str]]) -> Patches:
-        tokens, opening = self._tokens, f"unnest({function}(CAST("
+    def patches(self, columns: Collection[str], given: Patches) -> Patches:
+        tokens, opening = self._tokens, f"unnest({self._function}(CAST("
         after_text, end = tokens[self._after_text].start, tokens[self._end].end
         if isinstance(self._relation.parent, exp.From):  # no table precedes the call, so its text is a constant
             return {
@@ -146,11 +131,12 @@ def _listed(names: list[str]) -> str:
     return ", ".join(f"{_CHUNK}['{part}'] AS {quote_name(name)}" for part, name in zip(_OUTPUTS, names, strict=True))
 
 
-def _read_options(context: Context, cursor: Cursor) -> Split:
+def _add_function(context: Context, cursor: Cursor, calls: Calls) -> str:
+    """Read the options, and return the name of a new function that splits a text by them."""
     given = {}
     while cursor.accept(","):
         name = "model"
-        if Cursor(cursor.script, cursor.tokens, cursor.position + 1).take(TokenType.FARROW):
+        if cursor.ahead(1).sees("=>"):
             name = cursor.name().lower()
             cursor.expect("=>")
         if name not in _OPTIONS or name in given:
@@ -158,4 +144,7 @@ def _read_options(context: Context, cursor: Cursor) -> Split:
         given[name] = context.read_constant(cursor, f"a constant as the {name} of chunks")
     if not isinstance(model := given.get("model"), str | None):
         raise InvalidInput(f"The model of chunks is a name in single quotes. {_USAGE}")
-    return Split(chunk_sizes.splitter(model, given.get("size"), given.get("overlap", 0)), model)
+    calls.splits.append(model)
+    function = f"split_text_{len(calls.splits)}"
+    calls.functions[function] = sql_functions.splitting(model, given.get("size"), given.get("overlap", 0))
+    return function

@@ -69,12 +69,12 @@ class Rows:
         return count
 
     @contextmanager
-    def stored(self) -> Iterator[pa.RecordBatchReader]:
-        """Spool all rows to disk first, so that a query that fails or is stopped has written nothing to any table."""
+    def stored(self) -> Iterator[tuple[pa.RecordBatchReader, int]]:
+        """Spool and count all rows first, so that a query that fails or is stopped has written nothing to any table."""
         with tempfile.TemporaryFile(dir=settings.SPOOL) as file:
-            self.write_to(file)
+            count = self.write_to(file)
             file.seek(0)
-            yield pa.ipc.open_stream(file)
+            yield pa.ipc.open_stream(file), count
 
 
 @dataclass
@@ -84,6 +84,7 @@ class Context:
     report: Report = field(default_factory=Report)
     # Open tables, cached by name and point in history, so that two mentions of a table see the same version.
     opened: dict[tuple[TableRef, str], OpenTable] = field(default_factory=dict)
+    pinned: OpenTable | None = None  # in a partition of a copy: what its source's name means, at any point in history
     # The value of each TIMESTAMP AS OF expression, cached by its text and ``run``.
     moments: dict[tuple[str, int], datetime] = field(default_factory=dict)
     run: int = 0  # which row of the parameters is in use
@@ -127,9 +128,13 @@ class Context:
     def read_table(self, cursor: Cursor) -> TableRef:
         return self.table_ref(cursor.dotted_name("a table's name"))
 
+    def namespace_ref(self, parts: tuple[str, ...], *, is_catalog: bool = False) -> NamespaceRef:
+        """``is_catalog`` says that a single name is a catalog's, and not that of a schema in the present one."""
+        first, *rest = parts if is_catalog or len(parts) > 1 else (self.request.namespace.catalog, *parts)
+        return NamespaceRef(first, tuple(rest))
+
     def read_namespace(self, cursor: Cursor) -> NamespaceRef:
-        first, *rest = cursor.dotted_name("a schema's name")
-        return NamespaceRef(first, tuple(rest)) if rest else NamespaceRef(self.request.namespace.catalog, (first,))
+        return self.namespace_ref(cursor.dotted_name("a schema's name"))
 
     def parameter(self, name: str) -> pa.Scalar:
         if name not in self.request.parameters:

@@ -48,28 +48,14 @@ def run(job: JobRun) -> dict[str, Any]:
 
 
 def run_partition(partition: PartitionRun) -> Output:
-    source = copies.reopen_source(partition.caller, partition.plan)
     context = _context(partition)
-    context.opened = _Only(source)
+    context.pinned = copies.reopen_source(partition.caller, partition.plan)
     with guarded(partition.abort, None):
         copy = _read(partition, context)
         rows = copy.rows()
         (scan,) = copy.scans
         scan.keep_to(partition.input, partition.progress)
         return copies.write_partition(copy.target, partition.plan, rows.schema, rows.batches)
-
-
-class _Only(dict[Any, OpenTable]):
-    """Replaces a statement's cache of open tables, so that any version of this table's name gives this one handle."""
-
-    def __init__(self, table: OpenTable) -> None:
-        self._table = table
-
-    def __contains__(self, key: Any) -> bool:
-        return bool(key[0] == self._table.ref)
-
-    def __missing__(self, key: Any) -> OpenTable:
-        return self._table
 
 
 def _context(job: JobRequest) -> Context:

@@ -2,21 +2,20 @@
 
 import itertools
 
-from lancegate.core.caller import Caller
 from lancegate.door.sql import sql_functions
 from lancegate.services.sql.context import Context
-from lancegate.services.sql.script import Cursor, Script, Tokens, word_of
+from lancegate.services.sql.script import Cursor, Patches, Script, Tokens, word_of
 
 
 class Calls:
-    def __init__(self, caller: Caller) -> None:
+    def __init__(self) -> None:
         self.functions: dict[str, sql_functions.SqlFunction] = {}
         # The SQL function's name for each model. Each needs its own, as a function returns vectors of one length.
         self.models: dict[str, str] = {}
-        self._caller = caller
+        self.splits: list[str | None] = []  # the model of each call of ``chunks``, whose function ``chunking`` adds
 
-    def bind(self, context: Context, script: Script, tokens: Tokens) -> dict[int, tuple[int, str]]:
-        """Add a function for each call. Returns text patches, from a start offset to the end offset and new text."""
+    def bind(self, context: Context, script: Script, tokens: Tokens) -> Patches:
+        """Add a function for each call. The patches give each call of ``embed`` its function's name."""
         patches = {}
         for place, (token, following) in enumerate(itertools.pairwise(tokens)):
             if following.text != "(" or (name := word_of(token).lower()) not in sql_functions.NAMES:
@@ -29,6 +28,6 @@ class Calls:
             cursor.expect(",")
             if model not in self.models:
                 self.models[model] = f"{name}_{len(self.models) + 1}" if self.models else name
-                self.functions[self.models[model]] = sql_functions.embedding(self._caller, model)
+                self.functions[self.models[model]] = sql_functions.embedding(context.caller, model)
             patches[token.start] = token.end, self.models[model]
         return patches

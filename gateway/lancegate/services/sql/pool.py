@@ -223,14 +223,11 @@ class Pool:
 
     def _take(self) -> Process:
         """Take the idle process that was used last, as it has the warmest caches."""
-        while True:
-            try:
-                process = self._idle.pop()
-            except IndexError:
-                return Process()
-            if process.is_alive:
+        while self._idle:
+            if (process := self._idle.pop()).is_alive:
                 return process
             process.kill()
+        return Process()
 
 
 _making = threading.Lock()

@@ -13,6 +13,7 @@ from functools import partial
 from typing import NoReturn
 
 import pyarrow as pa
+from django.conf import settings
 from sqlglot import exp
 from sqlglot.tokens import Token, TokenType
 
@@ -33,7 +34,7 @@ from lancegate.records.views import registry
 from lancegate.records.views.models import View
 from lancegate.services.sql import chunking, information_schema, model_calls, searches, session_values, view_sources
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
+from lancegate.services.sql.script import Cursor, Patches, Script, Tokens, is_name, without_extensions, word_of
 from lancegate.services.sql.time_travel import open_at, read_point
 
 MOST_VIEWS = 100
@@ -83,20 +84,20 @@ class Mention:
 class Select:
     """A parsed query. ``plan`` opens its tables. ``storing`` has the target column of each output, if any."""
 
-    def __init__(self, context: Context, script: Script, tokens: Tokens, view: View | None = None) -> None:
+    def __init__(self, context: Context, script: Script, tokens: Tokens = (), view: View | None = None) -> None:
+        tokens = tokens or script.tokens
         self.storing: Sequence[pa.Field | None] = ()
         self.view = view  # the view that this query defines, if any
         self._context, self._script, self.tokens = context, script, tokens
         self._plain = without_extensions(script, tokens)
         self._index = {token.start: index for index, token in enumerate(self._plain.tokens)}
-        self._patches: dict[int, tuple[int, str]] = {}  # maps a start offset to the end offset and the new text
+        self._patches: Patches = {}
         self.mentions: list[Mention] = []
         self.outputs: list[str] = []  # the output columns' names, once ``rows`` has planned the query
         self._listings: dict[str, Listing] = {}  # always empty in a view's query
-        # These three are shared with the views inside it.
+        # These two are shared with the views inside it.
         self.sources: dict[str, table_sources.Scan] = {}
-        self.splits: dict[str, chunking.Split] = {}
-        self.calls = model_calls.Calls(context.caller)
+        self.calls = model_calls.Calls()
         first = next((token for token in tokens if token.token_type is not TokenType.L_PAREN), tokens[0])
         if word_of(first) not in ("SELECT", "WITH", "VALUES", "FROM"):
             script.fail("Expected a query.", first.start)
@@ -109,8 +110,7 @@ class Select:
     @classmethod
     def of_view(cls, context: Context, view: View) -> "Select":
         request = replace(context.request, namespace=NamespaceRef.parse(view.place), parameters={})
-        script = Script(view.query)
-        return cls(replace(context, request=request), script, script.tokens, view)
+        return cls(replace(context, request=request), Script(view.query), view=view)
 
     def refs(self) -> list[TableRef]:
         return [mention.ref for mention in self._mentions() if not mention.listing]
@@ -137,17 +137,16 @@ class Select:
         self.open_all(held or {}, unrestricted or bool(explain), itertools.count(1))
         parameters = self._bind_parameters()
         text = self.governed_text(for_copying, set())
-        splitters = {name: split.splitter for name, split in self.splits.items()}
-        for scan in self.sources.values() if splitters else ():
+        for scan in self.sources.values() if self.calls.splits else ():
             scan.stream()
         try:
-            query = table_sources.plan(
+            query = table_sources.Query(
                 text,
                 {**self.sources, **self._listings},
                 parameters,
+                settings.SQL_MEMORY_BYTES,
                 explain=explain,
                 storing=self.storing,
-                splitters=splitters,
                 functions=self.calls.functions,
             )
         except table_sources.QuerySyntaxError as error:
@@ -175,7 +174,7 @@ class Select:
                         f"A query may use views at most {MOST_VIEWS} times, counting those inside views."
                     )
                 inner = mention.inner = Select.of_view(self._context, view)
-                inner.sources, inner.splits, inner.calls = self.sources, self.splits, self.calls
+                inner.sources, inner.calls = self.sources, self.calls
                 inner.open_all({}, unrestricted, numbers)
                 inner.rename_ctes(number)
             else:
@@ -214,7 +213,7 @@ class Select:
         self._patches |= session_values.patches(self._context.request, self._script, self._plain.tokens, columns)
         self._patches |= self.calls.bind(self._context, self._script, self._plain.tokens)
         self._patches |= chunking.rewritten(
-            self._context, self._script, self._plain.tokens, self.tree, columns, self._patches, self.splits
+            self._context, self._script, self._plain.tokens, self.tree, columns, self._patches, self.calls
         )
         return "".join(piece for _, piece in self._pieces())
 
@@ -294,6 +293,8 @@ class Select:
 
     def _open(self, mention: Mention, *, unrestricted: bool = False) -> OpenTable:
         context, ref = self._context, self._name_now(mention)
+        if context.pinned and context.pinned.ref == ref:
+            return context.pinned
         point = read_point(context, self._script, mention.version, rows_of) if mention.version else ()
         if (key := (ref, repr(point))) not in context.opened:
             context.opened[key] = (
@@ -362,7 +363,7 @@ class Select:
         taken = {mention.tokens[0].start for mention in self.mentions}
         for run in dotted_names(self._plain.tokens) if aliases else ():
             for length in range(len(run) - 2, 2, -2) if run[0].start not in taken else ():
-                if qualifier := aliases.get(_as_table(self._context, self._script, run[:length])):
+                if qualifier := aliases.get(self._context.read_table(Cursor(self._script, run[:length]))):
                     self._patch(run[:length], qualifier)
                     break
 
@@ -400,14 +401,13 @@ class Select:
 
 
 def rows_of(context: Context, query: str) -> Rows:
-    script = Script(query)
-    return Select(context, script, script.tokens).rows()
+    return Select(context, Script(query)).rows()
 
 
 def schema_of(context: Context, ref: TableRef) -> pa.Schema:
     """The columns of a plain view, as this reader gets them."""
-    script = Script(f"SELECT * FROM {registry.sql_name(ref)}")
-    return with_comments(undeclared(Select(context, script, script.tokens).plan().schema), views.named(ref).comments)
+    query = Select(context, Script(f"SELECT * FROM {registry.sql_name(ref)}")).plan()
+    return with_comments(undeclared(query.schema), views.named(ref).comments)
 
 
 def dotted_names(tokens: Tokens) -> Iterator[Tokens]:
@@ -424,10 +424,6 @@ def dotted_names(tokens: Tokens) -> Iterator[Tokens]:
 
 def _is_member(token: Token) -> bool:
     return is_name(token) or token.token_type is TokenType.STAR
-
-
-def _as_table(context: Context, script: Script, tokens: Tokens) -> TableRef:
-    return context.read_table(Cursor(script, tokens))
 
 
 def _is_a_cte(table: exp.Table) -> bool:

@@ -1,5 +1,6 @@
 """Runs a statement for an entrance. The result is complete before any is sent, so no error can come midway."""
 
+import io
 import json
 import tempfile
 import threading
@@ -9,19 +10,19 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import IO, Any
-from uuid import UUID, uuid5
+from uuid import UUID
 
 import pyarrow as pa
 from django.conf import settings
 from django.utils import timezone
 
+from lancegate.core.arrow.packing import as_stream
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, InvalidInput, TooLarge
-from lancegate.records.iam.principals import scoped_key
 from lancegate.records.sql.models import Cancellation
 from lancegate.services.automation import jobs
 from lancegate.services.automation.jobs import JobView
-from lancegate.services.sql import pool
+from lancegate.services.sql import pool, sessions
 from lancegate.services.sql.messages import STATUS, Report, Request
 
 CHUNK_BYTES = 2**20
@@ -69,11 +70,10 @@ def run(
 ) -> Result:
     """``has_left`` tells whether the client has hung up. Without ``wait``, a statement with a job gives its id."""
     _check(request)
-    # A scoped key's sessions are separate from its owner's.
-    if request.session is not None and (key_id := scoped_key(request.caller)):
-        request = replace(request, session=uuid5(UUID(key_id), request.session).hex)
+    if request.session is not None:
+        request = replace(request, session=sessions.own_name(request.caller, request.session))
     is_withdrawn = _cancel_check(request.caller, query_id)
-    file = _spool()
+    file = tempfile.TemporaryFile(dir=settings.SPOOL)  # noqa: SIM115
     try:
         report = pool.shared().run(request, file, lambda: has_left() or is_withdrawn())
     except BaseException:
@@ -83,8 +83,10 @@ def run(
         return Result(file, report)
     file.close()
     if report.is_copy:
-        return _result_of(_status_of_copy(request.caller, report.job_id, lambda: has_left() or is_withdrawn()), report)
-    return _result_of(_report_of(_awaited(request.caller, report.job_id, is_withdrawn, has_left)), report)
+        outcome = _status_of_copy(request.caller, report.job_id, lambda: has_left() or is_withdrawn())
+    else:
+        outcome = _report_of(_awaited(request.caller, report.job_id, is_withdrawn, has_left))
+    return Result(io.BytesIO(as_stream(outcome)), report)
 
 
 def hang_up_check(environ: Mapping[str, Any]) -> Callable[[], bool]:
@@ -93,17 +95,11 @@ def hang_up_check(environ: Mapping[str, Any]) -> Callable[[], bool]:
     return event.is_set
 
 
-def _spool() -> IO[bytes]:
-    return tempfile.TemporaryFile(dir=settings.SPOOL)
-
-
 def _check(request: Request) -> None:
     if len(request.sql.encode(errors="replace")) > (limit := settings.MAX_FILTER_BYTES):
         raise TooLarge(f"The statement is over {limit} bytes (LANCEGATE_MAX_FILTER_BYTES).", field="sql")
     if "\0" in request.sql:
         raise InvalidInput("The statement holds a NUL.", field="sql")
-    if request.session is not None and not (0 < len(request.session) <= MAX_ID_LENGTH and "\0" not in request.session):
-        raise InvalidInput(f"A session is named by 1 to {MAX_ID_LENGTH} characters.", field="session")
 
 
 def cancel(caller: Caller, query_id: str) -> None:
@@ -173,10 +169,3 @@ def _report_of(job: JobView) -> pa.Table:
 
 def _cell(value: Any) -> Any:
     return json.dumps(value, ensure_ascii=False) if isinstance(value, dict | list) else value
-
-
-def _result_of(table: pa.Table, report: Report) -> Result:
-    file = _spool()
-    with pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
-    return Result(file, report)

@@ -16,6 +16,7 @@ from lancegate.core.errors import InvalidInput
 
 Item = TypeVar("Item")
 Tokens = Sequence[Token]
+Patches = dict[int, tuple[int, str]]  # maps a start offset in the text to the end offset and the replacement
 
 OPENERS = {TokenType.L_PAREN, TokenType.L_BRACKET, TokenType.L_BRACE}
 CLOSERS = {TokenType.R_PAREN, TokenType.R_BRACKET, TokenType.R_BRACE}
@@ -162,6 +163,10 @@ class Cursor:
     def next(self) -> Token | None:
         return self.tokens[self.position] if self.position < len(self.tokens) else None
 
+    def ahead(self, skipping: int = 0) -> "Cursor":
+        """A copy, with which to read on without moving this one."""
+        return Cursor(self.script, self.tokens, self.position + skipping)
+
     def fail(self, expected: str) -> NoReturn:
         self.script.fail(f"Expected {expected}.", self.next.start if self.next else self.tokens[-1].end + 1)
 
@@ -174,8 +179,8 @@ class Cursor:
             self.position += len(words)
         return is_there
 
-    def accept_any(self, *words: str) -> str | None:
-        return next((word for word in words if self.accept(word)), None)
+    def accept_any(self, *phrases: str) -> str | None:
+        return next((phrase for phrase in phrases if self.accept(*phrase.split())), None)
 
     def expect(self, *words: str) -> None:
         if not self.accept(*words):
@@ -269,7 +274,7 @@ def point_clause(cursor: Cursor) -> Tokens:
     if cursor.accept("VERSION", "AS", "OF"):
         if not any(map(cursor.take, (TokenType.NUMBER, TokenType.STRING, TokenType.PLACEHOLDER))):
             cursor.fail("a version number, or the name of a tag or branch in single quotes")
-    elif cursor.accept("TIMESTAMP", "AS", "OF") or cursor.accept("SYSTEM_TIME", "AS", "OF"):
+    elif cursor.accept_any("TIMESTAMP AS OF", "SYSTEM_TIME AS OF"):
         _skip_time(cursor)
         while cursor.accept_any("+", "-"):
             _skip_time(cursor)
@@ -284,12 +289,8 @@ def _skip_time(cursor: Cursor) -> None:
     if cursor.take(TokenType.STRING) or cursor.take(TokenType.PLACEHOLDER):
         cursor.accept_any(*_UNITS * (kind == "INTERVAL"))
         return
-    is_call = (
-        cursor.next is not None
-        and is_name(cursor.next)
-        and Cursor(cursor.script, cursor.tokens, cursor.position + 1).sees("(")
-    )
-    cursor.position += is_call
+    if cursor.ahead(1).sees("(") and is_name(cursor.tokens[cursor.position]):
+        cursor.name()
     if cursor.accept("("):
         _ = cursor.sees(")") or cursor.until()
         cursor.expect(")")

@@ -40,7 +40,7 @@ class Call:
         self._arguments: dict[str, Cursor] = {}
         for position, tokens in enumerate(arguments):
             cursor = Cursor(script, tokens)
-            if Cursor(script, tokens, 1).sees("=>"):
+            if cursor.ahead(1).sees("=>"):
                 name = cursor.name().lower()
                 cursor.expect("=>")
             elif position < len(positional):
@@ -62,9 +62,9 @@ class Call:
         return "query" in self._arguments or "_row" in str(self._value("filter")).lower()
 
     def _value(self, name: str) -> Any:
-        if (argument := self._arguments.get(name)) is None:
+        if name not in self._arguments:
             return None
-        cursor = Cursor(argument.script, argument.tokens, argument.position)
+        cursor = self._arguments[name].ahead()
         value = self._context.read_constant(cursor, f"a constant or a parameter as the {name} of {self._function}")
         if cursor.next is not None:
             cursor.fail(f"only a constant or a parameter as the {name} of {self._function}")
@@ -87,8 +87,7 @@ class Call:
         return next((self._text(name) for name in names if self._value(name) is not None), None)
 
     def _vector(self) -> list[float]:
-        argument = self._arguments["vector"]
-        cursor, constant = Cursor(argument.script, argument.tokens, argument.position), self._context.read_constant
+        cursor, constant = self._arguments["vector"].ahead(), self._context.read_constant
         if cursor.accept("EMBED"):
             texts = cursor.bracketed(lambda: constant(cursor, "a constant or a parameter"))
             cursor.end()
@@ -116,8 +115,7 @@ class Call:
         return meaning.nearest(table, words or "", column, metric, **tuning)
 
     def hits(self, table: OpenTable, blob_bytes: Collection[str], **options: bool) -> table_sources.Hits:
-        where = None if self._value("filter") is None else self._text("filter")
-        query, given = Query(where=where, limit=self._count("k") or DEFAULT_K), self._arguments
+        query, given = Query(where=self._optional("filter"), limit=self._count("k") or DEFAULT_K), self._arguments
         words = next((self._text(name) for name in ("query", "text") if name in given), None)
         text_column = self._text("column") if self._function == "match" else self._optional("text_column")
         if self._function != "match":

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.names import join_name
 from lancegate.services.sql.messages import Request
-from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Script, Tokens, word_of
+from lancegate.services.sql.script import CLOSERS, OPENERS, Cursor, Patches, Script, Tokens, word_of
 
 USER_WORDS = ("CURRENT_USER", "SESSION_USER")
 _CLAUSES = ("SELECT", "FROM", "WHERE", "GROUP BY", "ORDER BY", "HAVING", "LIMIT", "UNION", "EXCEPT", "INTERSECT")
 
 
-def patches(request: Request, script: Script, tokens: Tokens, columns: Collection[str]) -> dict[int, tuple[int, str]]:
+def patches(request: Request, script: Script, tokens: Tokens, columns: Collection[str]) -> Patches:
     """Text patches that replace each such word by its value. Without parentheses, a column of that name wins."""
     place, found = request.namespace, {}
     values = {

@@ -34,7 +34,7 @@ def draft(
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InvalidInput(f"The view would have two columns {repeated[0]!r}. Give one another name with AS.")
     view = View(query=script.source(tokens), place=str(context.request.namespace), columns=names)
-    view.models_used = sorted({split.model for split in query.splits.values() if split.model} | _embedders(query))
+    view.models_used = sorted(set(filter(None, query.calls.splits)) | _embedders(query))
     sources: dict[str, Source] = {}
     for mention in query.mentions:
         if mention.listing:

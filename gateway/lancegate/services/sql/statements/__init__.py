@@ -109,23 +109,18 @@ def execute(context: Context) -> Rows:
     if context.caller.viewed_by and words not in _READING:
         raise Forbidden(VIEWING_IS_READ_ONLY)
     if mode is Mode.SCHEMA:
-
-        def columns_of(own: Context) -> pa.Schema:
-            return _READING[words](own, Cursor(script, position=cursor.position)).schema
-
-        return Rows(describing.describe(context, script, columns_of if words in _READING else None), [])
+        read = _READING.get(words)
+        return describing.describe(context, script, read and (lambda own: read(own, cursor.ahead())))
     if context.request.runs > 1 and words == "INSERT":
         return repeating.insert(context, script, inserting.read_insert(context, cursor))
     return _STATEMENTS[words](context, cursor)
 
 
 def _query(context: Context, script: Script) -> Rows:
-    query, request = Select(context, script, script.tokens), context.request
+    query, request = Select(context, script), context.request
     if request.mode is Mode.CHECK:
         context.report.tables = list(dict.fromkeys(map(str, query.refs())))
         return _NO_ROWS
     if request.mode is Mode.SCHEMA:
-        return Rows(
-            describing.describe(context, script, lambda own: Select(own, script, script.tokens).rows().schema), []
-        )
+        return describing.describe(context, script, lambda own: Select(own, script).rows())
     return query.rows()

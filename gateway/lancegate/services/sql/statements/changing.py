@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
+import pyarrow as pa
 from sqlglot import exp
 
-from lancegate.core import computed
 from lancegate.core.actions import Action
+from lancegate.core.arrow.conforming import check_distinct
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_name
 from lancegate.door.access.tables import OpenTable
@@ -13,9 +14,10 @@ from lancegate.door.derived import computing
 from lancegate.door.reads.scanning import ROW_ID
 from lancegate.door.writes import merges
 from lancegate.services.sql.context import Context, Rows
-from lancegate.services.sql.queries import Select
+from lancegate.services.sql.queries import rows_of
 from lancegate.services.sql.script import Cursor, Script, Tokens, is_name, without_extensions, word_of
-from lancegate.services.sql.statements.inserting import check_count, check_distinct, column_named
+from lancegate.services.sql.statements.copying import check_count
+from lancegate.services.sql.statements.inserting import column_named, columns_named
 from lancegate.services.sql.statements.rewrites import Clause, Rewrite, Target
 from lancegate.services.sql.statements.staging import open_to_write
 
@@ -50,25 +52,25 @@ def _read_assignments(cursor: Cursor, target: Target, *stop_words: str) -> list[
 def _assigned(script: Script, table: OpenTable, assignments: list[tuple[str, Tokens]]) -> dict[str, str]:
     computing.check_settable(table.schema, [column_named(table, name).name for name, _ in assignments])
     fields = [table.clear_field(column_named(table, name).name) for name, _ in assignments]
-    check_distinct(fields)
+    check_distinct(pa.schema(fields))
     return {each.name: script.source(value) for each, (_, value) in zip(fields, assignments, strict=True)}
 
 
-def _read_joined(cursor: Cursor, keyword: str) -> tuple[str, str]:
+def _read_joined(cursor: Cursor, keyword: str) -> str:
     """The other tables and the WHERE clause of an UPDATE or a DELETE."""
     others = ""
     if cursor.accept(keyword):
         others = f", {cursor.script.source(cursor.until('WHERE', what='a table'))}"
     where = f" WHERE ({cursor.script.source(cursor.expression())})" if cursor.accept("WHERE") else ""
     cursor.end()
-    return others, where
+    return others + where
 
 
 def update(context: Context, cursor: Cursor) -> Rows:
     target = _read_target(context, cursor, "SET")
     cursor.expect("SET")
     assignments = _read_assignments(cursor, target, "FROM", "WHERE")
-    after = "".join(_read_joined(cursor, "FROM"))
+    after = _read_joined(cursor, "FROM")
     table = open_to_write(context, target.ref, [Action.UPDATE, Action.SELECT])
     clause = Clause(Action.UPDATE, None, _assigned(cursor.script, table, assignments))
     return Rewrite(context, target, [clause], after=after).run(table)
@@ -77,7 +79,7 @@ def update(context: Context, cursor: Cursor) -> Rows:
 def delete(context: Context, cursor: Cursor) -> Rows:
     cursor.expect("FROM")
     target = _read_target(context, cursor, "WHERE", "USING")
-    return _delete(context, target, "".join(_read_joined(cursor, "USING")))
+    return _delete(context, target, _read_joined(cursor, "USING"))
 
 
 def truncate(context: Context, cursor: Cursor) -> Rows:
@@ -167,10 +169,7 @@ def merge(context: Context, cursor: Cursor) -> Rows:
         if when.action in (Action.INSERT, Action.UPDATE) and not when.values:
             values = _same_names(context, table, script.source(source), alias)
         else:
-            fields = [column_named(table, name) for name in when.names] or list(
-                computed.given_schema(table.schema)
-            ) * bool(when.values)
-            check_distinct(fields)
+            fields = columns_named(table, when.names) if when.values else []
             check_count(len(when.values), fields)
             texts = map(script.source, when.values)
             values = {each.name: _scoped(text, scope) for each, text in zip(fields, texts, strict=True)}
@@ -203,8 +202,7 @@ def _scoped(expression: str, alias: str | None) -> str:
 
 def _same_names(context: Context, table: OpenTable, source: str, alias: str) -> dict[str, str]:
     """What ``*`` stands for: each column of the source, which the target must have."""
-    script = Script(f"SELECT * FROM {source}")
-    names = Select(context, script, script.tokens).rows().schema.names
+    names = rows_of(context, f"SELECT * FROM {source}").schema.names
     return {column_named(table, name).name: f"{alias}.{quote_name(name)}" for name in names}
 
 

@@ -1,17 +1,18 @@
 """What INSERT and CREATE TABLE have in common: a query's rows go into a table, here or, if they are many, in a job."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lancegate.core.arrow.columns import blob_column, is_blob
 from lancegate.core.arrow.packing import pack
-from lancegate.core.errors import TooLarge
+from lancegate.core.errors import InvalidInput, SchemaMismatch, TooLarge
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.people import carrying
-from lancegate.door.sql import table_sources
+from lancegate.door.sql import sql_blobs, table_sources
 from lancegate.door.transfers import copies
 from lancegate.door.writes import idempotency, row_writes
 from lancegate.door.writes.committing import Written
@@ -28,11 +29,21 @@ from lancegate.services.sql.queries import Select
 class Copy:
     target: copies.Target
     query: Select | None
-    conform: Callable[[Rows], Rows]  # gives the query's rows the target's columns
+    fields: list[pa.Field] | None  # the columns that the rows fill, or None if a new table takes the query's
 
     def rows(self) -> Rows:
-        """Plan the query and return its rows, which are read lazily. Call it only once."""
-        return self.conform(self.query.rows(for_copying=True) if self.query else Rows(pa.schema([]), []))
+        """Plan the query and return its rows as the target's columns. They are read lazily. Call it only once."""
+        if self.query is None:
+            return Rows(pa.schema(self.fields), [])
+        given = self.query.rows(for_copying=True)
+        fields = list(map(new_column, given.schema)) if self.fields is None else self.fields
+        check_count(len(given.schema), fields)
+        if isinstance(self.target, OpenTable):
+            schema, cast = pa.schema(map(table_sources.value_field, fields)), table_sources.cast
+        else:
+            schema, cast = pa.schema(fields), _cells
+        batches = (pa.record_batch(list(map(cast, each.columns, fields)), schema=schema) for each in given.batches)
+        return Rows(schema, batches)
 
     def flows(self, schema: pa.Schema) -> carrying.Flows:
         """Once it is planned: where the values of each of the rows' columns come from."""
@@ -46,6 +57,30 @@ class Copy:
     @property
     def branch(self) -> str | None:
         return self.target.branch if isinstance(self.target, OpenTable) else None
+
+
+def check_count(count: int, fields: list[pa.Field]) -> None:
+    if count != len(fields):
+        names = ", ".join(field.name for field in fields)
+        raise SchemaMismatch(f"Each row has {count} values, for the {len(fields)} columns {names}.")
+
+
+def new_column(field: pa.Field) -> pa.Field:
+    if sql_blobs.form_of(field) == sql_blobs.BYTES:
+        return blob_column(field.name, [])[0]
+    if pa.types.is_null(field.type):
+        raise InvalidInput(f"The column {field.name!r} has no type. Write CAST(NULL AS type).")
+    return pa.field(field.name, field.type)
+
+
+def _cells(values: pa.Array, field: pa.Field) -> pa.Array:
+    values = table_sources.cast(values, field)
+    if not field.nullable and values.null_count:
+        raise InvalidInput(f"The column {field.name!r} cannot be null.")
+    if not is_blob(field):
+        return values
+    uris = pa.nulls(len(values), pa.string())
+    return pa.StructArray.from_arrays([values, uris], fields=list(field.type), mask=values.is_null())
 
 
 def run(context: Context, copy: Copy) -> Rows:
@@ -83,20 +118,14 @@ def options_of(request: Request, operation: str, branch: str | None) -> Options:
 
 def write(target: copies.Target, given: Rows, flows: carrying.Flows, begin_commit: Callable[[], None]) -> Written:
     """Write the rows from this process, with no partitions."""
-    sizes: list[int] = []
-
-    def counted() -> Iterator[pa.RecordBatch]:
-        for batch in given.batches:
-            sizes.append(len(batch))
-            yield batch
-
-    with Rows(given.schema, counted()).stored() as rows:
+    with given.stored() as (rows, count):
         begin_commit()
         if isinstance(target, OpenTable):
-            carrying.carry(target.id, flows if any(sizes) else [])
+            carrying.carry(target.id, flows if count else [])
             return row_writes.insert(target, rows)
+        caller, ref, stable = target.caller, target.ref, target.stable_row_ids
         created = lifecycle.create_table(
-            target.caller, target.ref, rows, mode=target.mode, stable_row_ids=target.stable_row_ids, flows=flows
+            caller, ref, rows, target.mode, stable_row_ids=stable, declared=target.declared, flows=flows
         )
     was_kept = target.mode is CreateMode.EXIST_OK and not created.is_new
-    return Written(created.version, inserted=0 if was_kept else sum(sizes))
+    return Written(created.version, inserted=0 if was_kept else count)

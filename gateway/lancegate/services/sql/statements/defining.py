@@ -5,10 +5,9 @@ from contextlib import suppress
 
 import pyarrow as pa
 
-from lancegate.core import computed
 from lancegate.core.actions import Action
 from lancegate.core.arrow.column_paths import join_path
-from lancegate.core.arrow.columns import blob_column, is_blob
+from lancegate.core.arrow.columns import is_blob
 from lancegate.core.arrow.type_names import with_primary_key
 from lancegate.core.errors import ColumnNotFound, InvalidInput, TableNotFound
 from lancegate.core.names import TableRef
@@ -17,7 +16,6 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import lifecycle, namespaces
 from lancegate.door.catalogs.lifecycle import CreateMode
 from lancegate.door.derived import declaring
-from lancegate.door.sql import sql_blobs, table_sources
 from lancegate.door.transfers.copies import NewTable
 from lancegate.door.writes import columns
 from lancegate.door.writes.columns import Alteration
@@ -27,23 +25,13 @@ from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor
 from lancegate.services.sql.statements import copying, generated, labelling, staging
 from lancegate.services.sql.statements.copying import Copy
-from lancegate.services.sql.statements.inserting import check_count, column_named
+from lancegate.services.sql.statements.inserting import column_named
 
 Change = Callable[[OpenTable], int | Rows]  # gives the new version, or the job that the statement waits for
 
 
 def create_table(context: Context, cursor: Cursor) -> Rows:
-    copy = read_create_table(context, cursor)
-    target, schema = copy.target, None if copy.query else copy.rows().schema
-    if schema is None or not computed.declared(schema):
-        return copying.run(context, copy)
-    assert isinstance(target, NewTable)
-    context.begin_commit()
-    nothing = pa.RecordBatchReader.from_batches(schema, [])
-    created = lifecycle.create_table(
-        target.caller, target.ref, nothing, target.mode, stable_row_ids=target.stable_row_ids, declared=schema
-    )
-    return context.status(target.ref, version=created.version, rows=0)
+    return copying.run(context, read_create_table(context, cursor))
 
 
 def read_create_table(context: Context, cursor: Cursor) -> Copy:
@@ -59,20 +47,12 @@ def read_create_table(context: Context, cursor: Cursor) -> Copy:
     cursor.end()
     context.refuse_while_staging()
     decisions.check(context.caller, Action.CREATE_TABLE, ref, detail="create")  # before the query is run for nothing
-    if fields and declared:
-        if query is not None:
-            raise InvalidInput("A table with generated columns starts empty. Create it, and then INSERT the rows.")
-        fields = declaring.declared_fields(context.caller, fields, declared)
-
-    def conform(given: Rows) -> Rows:
-        schema = pa.schema(fields or map(new_column, given.schema))
-        if query is not None:
-            check_count(len(given.schema), list(schema))
-        return Rows(
-            schema, (pa.record_batch(list(map(_cells, each.columns, schema)), schema=schema) for each in given.batches)
-        )
-
-    return Copy(NewTable(context.caller, ref, mode, stable_row_ids), query, conform)
+    if not (fields and declared):
+        return Copy(NewTable(context.caller, ref, mode, stable_row_ids), query, fields)
+    if query is not None:
+        raise InvalidInput("A table with generated columns starts empty. Create it, and then INSERT the rows.")
+    fields = declaring.declared_fields(context.caller, fields, declared)
+    return Copy(NewTable(context.caller, ref, mode, stable_row_ids, pa.schema(fields)), None, fields)
 
 
 def _read_table_options(context: Context, cursor: Cursor) -> bool | None:
@@ -81,24 +61,6 @@ def _read_table_options(context: Context, cursor: Cursor) -> bool | None:
     if options or stable not in ("", "true", "false"):
         raise InvalidInput("A table's only option is stable_row_ids, which is true or false.")
     return stable == "true" if stable else None
-
-
-def new_column(field: pa.Field) -> pa.Field:
-    if sql_blobs.form_of(field) == sql_blobs.BYTES:
-        return blob_column(field.name, [])[0]
-    if pa.types.is_null(field.type):
-        raise InvalidInput(f"The column {field.name!r} has no type. Write CAST(NULL AS type).")
-    return pa.field(field.name, field.type)
-
-
-def _cells(values: pa.Array, field: pa.Field) -> pa.Array:
-    values = table_sources.cast(values, field)
-    if not field.nullable and values.null_count:
-        raise InvalidInput(f"The column {field.name!r} cannot be null.")
-    if not is_blob(field):
-        return values
-    uris = pa.nulls(len(values), pa.string())
-    return pa.StructArray.from_arrays([values, uris], fields=list(field.type), mask=values.is_null())
 
 
 def _read_columns(context: Context, cursor: Cursor) -> tuple[list[pa.Field], list[declaring.NewColumn]]:
@@ -177,11 +139,8 @@ def alter_table(context: Context, cursor: Cursor) -> Rows:
         return labelled
     for what in ("CREATE TAG", "CREATE BRANCH", "DROP TAG", "DROP BRANCH"):
         # A column may be called tag, and DROP TAG alone drops that.
-        if (
-            len(cursor.tokens) > cursor.position + 2
-            and not cursor.sees(*what.split(), ",")
-            and cursor.accept(*what.split())
-        ):
+        is_column = cursor.ahead(2).next is None or cursor.ahead(2).sees(",")
+        if not is_column and cursor.accept(*what.split()):
             is_lenient = cursor.accept("IF", "NOT", "EXISTS") or cursor.accept("IF", "EXISTS")
             return staging.change_reference(
                 context, cursor, ref, what, context.read_label(cursor, "a name"), is_lenient

@@ -7,12 +7,12 @@ import pyarrow as pa
 from lancegate.core.errors import Unsupported
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.declaring import NewColumn
-from lancegate.services.automation import jobs
 from lancegate.services.derived import computed_columns
 from lancegate.services.derived.backfills import BACKFILL
 from lancegate.services.sql import column_types
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.script import Cursor
+from lancegate.services.sql.statements import upkeep
 
 
 def read_column(context: Context, cursor: Cursor) -> tuple[pa.Field, NewColumn | None]:
@@ -49,8 +49,7 @@ def refresh_column(context: Context, cursor: Cursor) -> Rows:
     ref = context.read_table(cursor)
     if cursor.accept("WHERE"):
         options["where"] = context.lance_text(cursor.expression(), cursor.script)
-    context.begin_unstaged_commit(cursor)
-    return context.queued(jobs.submit(context.caller, BACKFILL, ref, options).id)
+    return upkeep.queue(context, cursor, BACKFILL, ref, options)
 
 
 def create_function(context: Context, cursor: Cursor) -> NoReturn:

@@ -1,12 +1,11 @@
-"""INSERT, and how a query's values become a table's."""
+"""INSERT, and the columns that a statement names."""
 
 import pyarrow as pa
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
-from lancegate.core.errors import SchemaMismatch
+from lancegate.core.arrow.conforming import check_distinct
 from lancegate.door.access.tables import OpenTable
-from lancegate.door.sql import table_sources
 from lancegate.services.sql.context import Context, Rows
 from lancegate.services.sql.queries import Select
 from lancegate.services.sql.script import Cursor
@@ -21,10 +20,11 @@ def column_named(table: OpenTable, name: str) -> pa.Field:
     return table.field(alike[0] if len(alike) == 1 else name)
 
 
-def check_distinct(fields: list[pa.Field]) -> None:
-    names = [field.name for field in fields]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise SchemaMismatch(f"The column {twice[0]!r} is given twice.")
+def columns_named(table: OpenTable, names: list[str]) -> list[pa.Field]:
+    """The columns of an INSERT's list. With no list, those that are not computed."""
+    fields = [column_named(table, name) for name in names] or list(computed.given_schema(table.schema))
+    check_distinct(pa.schema(fields))
+    return fields
 
 
 def insert(context: Context, cursor: Cursor) -> Rows:
@@ -36,28 +36,7 @@ def read_insert(context: Context, cursor: Cursor) -> Copy:
     ref = context.read_table(cursor)
     starts_query = any(cursor.sees("(", word) for word in ("SELECT", "WITH", "VALUES", "("))
     names = cursor.bracketed(lambda: cursor.name("a column's name")) if cursor.sees("(") and not starts_query else []
-    tokens = cursor.rest("VALUES or a query")
-    query = Select(context, cursor.script, tokens)
+    query = Select(context, cursor.script, cursor.rest("VALUES or a query"))
     table = open_to_write(context, ref, [Action.INSERT])
-    fields = [column_named(table, name) for name in names] or list(computed.given_schema(table.schema))
-    check_distinct(fields)
-    query.storing = fields
-
-    def conform(given: Rows) -> Rows:
-        check_count(len(given.schema), fields)
-        schema = pa.schema(map(table_sources.value_field, fields))
-        return Rows(
-            schema,
-            (
-                pa.record_batch(list(map(table_sources.cast, each.columns, fields)), schema=schema)
-                for each in given.batches
-            ),
-        )
-
-    return Copy(table, query, conform)
-
-
-def check_count(count: int, fields: list[pa.Field]) -> None:
-    if count != len(fields):
-        names = ", ".join(field.name for field in fields)
-        raise SchemaMismatch(f"Each row has {count} values, for the {len(fields)} columns {names}.")
+    query.storing = fields = columns_named(table, names)
+    return Copy(table, query, fields)

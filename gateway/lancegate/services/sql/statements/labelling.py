@@ -15,14 +15,14 @@ _VERBS = ("SET TAG", "UNSET TAG", "DROP TAG", "DROP INHERITED MASKS")
 
 def alter_columns(context: Context, cursor: Cursor, ref: TableRef) -> Rows | None:
     """Run an ALTER TABLE that changes column tags or inherited masks. For any other, return None and read nothing."""
-    ahead = Cursor(cursor.script, cursor.tokens, cursor.position)
+    ahead = cursor.ahead()
     if not ahead.accept("ALTER"):
         return None
     ahead.accept_any("COLUMN", "COLUMNS")
     if ahead.next is None or not is_name(ahead.next):
         return None
     columns = ahead.separated(lambda: ".".join(ahead.dotted_name("a column's name")))
-    if (verb := next((each for each in _VERBS if ahead.accept(*each.split())), None)) is None:
+    if (verb := ahead.accept_any(*_VERBS)) is None:
         return None
     tag = context.read_label(ahead, "a tag's name") if verb.endswith("TAG") else None
     ahead.end()

@@ -1,6 +1,5 @@
 """An INSERT for several rows of parameters, in one commit. ``rewrites`` does the same for the other writes."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import pyarrow as pa
@@ -21,20 +20,23 @@ def insert(context: Context, script: Script, copy: Copy) -> Rows:
     assert isinstance(table, OpenTable)
     assert query is not None
 
-    planned = copy
-
-    def rows_of(own: Script, tokens: Tokens) -> Rows:
-        nonlocal planned
+    def planned(own: Script, tokens: Tokens) -> Copy:
         select = Select(context, own, tokens)
         select.storing = query.storing
-        planned = replace(copy, query=select)
-        return planned.rows()
+        return replace(copy, query=select)
 
     if together := _over_all_rows(script, query.tokens):
-        rows = rows_of(together, together.tokens)
+        copy = planned(together, together.tokens)
+        rows = copy.rows()
     else:
-        rows = _row_by_row(context, table, lambda: rows_of(script, query.tokens))
-    written = copying.write(table, rows, planned.flows(rows.schema), context.begin_commit)
+        pending = context.pending = Pending(table)
+        for context.run in range(context.request.runs):  # noqa: B020
+            copy = planned(script, query.tokens)
+            rows = copy.rows()
+            added = pa.Table.from_batches(list(rows.batches), rows.schema)
+            pending.add(Changes(pa.array([], pa.uint64()), added=added.to_reader()))
+        rows = Rows(rows.schema, pending.changes().added or [])
+    written = copying.write(table, rows, copy.flows(rows.schema), context.begin_commit)
     return context.wrote(table.ref, table.branch, written)
 
 
@@ -49,12 +51,3 @@ def _over_all_rows(script: Script, tokens: Tokens) -> Script | None:
     texts = (script.source(cell, lambda name: f" {quote_name(f'${name}')} ") for cell in cells)
     outputs = (f"({text}) AS c{number}" for number, text in enumerate(texts))
     return Script(f"SELECT {', '.join(outputs)} FROM {quote_name(PARAMETERS)}")
-
-
-def _row_by_row(context: Context, table: OpenTable, rows_of: Callable[[], Rows]) -> Rows:
-    pending = context.pending = Pending(table)
-    for context.run in range(context.request.runs):  # noqa: B020
-        rows = rows_of()
-        added = pa.Table.from_batches(list(rows.batches), rows.schema)
-        pending.add(Changes(pa.array([], pa.uint64()), added=added.to_reader()))
-    return Rows(rows.schema, pending.changes().added or [])

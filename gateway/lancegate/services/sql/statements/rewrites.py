@@ -64,7 +64,7 @@ class Rewrite:
         for name in self._columns(Action.UPDATE):
             table.clear_field(name)
         script, _ = self._script()
-        sources = Select(self._context, script, script.tokens).checkpoint_sources(table)
+        sources = Select(self._context, script).checkpoint_sources(table)
         written = sql_writes.apply(table, partial(self._work_out_all, sources))
         if pending := self._context.pending:
             return self._context.status(table.ref, branch=table.branch, version=written.version, rows=pending.count)
@@ -113,7 +113,7 @@ class Rewrite:
     @contextmanager
     def _work_out(self, sources: dict[int, OpenTable], table: OpenTable) -> Iterator[sql_writes.Changes]:
         script, place = self._script()
-        query = Select(self._context, script, script.tokens)
+        query = Select(self._context, script)
         query.storing = [None, None, *(table.field(name) for each in self._clauses for name in self._assigned(each))]
         found = query.rows(for_copying=True, held=sources | {place: table})
         with ExitStack() as stack:
@@ -123,7 +123,7 @@ class Rewrite:
             if len(pa.concat_arrays([deleted, updated]).unique()) < len(deleted) + len(updated):
                 raise InvalidInput("The statement is ambiguous: it would change one row of the table several times.")
             changed, added = (
-                stack.enter_context(self._values(table, spool, action).stored())
+                stack.enter_context(self._values(table, spool, action).stored())[0]
                 if any(self._rows_of(spool, action))
                 else None
                 for action in (Action.UPDATE, Action.INSERT)

@@ -12,7 +12,7 @@ from lancegate.core.arrow.comments import comment_of
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import LATEST, At, NamespaceRef, TableRef, join_name
 from lancegate.core.paging import all_items
-from lancegate.core.versions import MAIN, Version
+from lancegate.core.versions import MAIN
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.upkeep import indexes as index_door
@@ -47,20 +47,18 @@ def catalogs(context: Context, cursor: Cursor) -> Rows:
 def schemas(context: Context, cursor: Cursor) -> Rows:
     within = NamespaceRef(context.request.namespace.catalog)
     if cursor.accept_any("FROM", "IN"):
-        catalog, *path = cursor.dotted_name("a catalog's name")
-        within = NamespaceRef(catalog, tuple(path))
+        within = context.namespace_ref(cursor.dotted_name("a catalog's name"), is_catalog=True)
     found = listings.list_namespaces(context.caller, within, recursive=True)
     return _listing(context, cursor, ["catalog", "schema"], ((ref.catalog, join_name(ref.path)) for ref in found))
 
 
 def read_place(context: Context, cursor: Cursor) -> NamespaceRef:
     """An optional FROM, with a catalog or a schema."""
-    within = NamespaceRef(context.request.namespace.catalog)
-    if cursor.accept_any("FROM", "IN"):
-        first, *path = cursor.dotted_name("a schema's name")
-        is_catalog = path or any(each.name == first for each in listings.list_catalogs(context.caller))
-        within = NamespaceRef(first, tuple(path)) if is_catalog else NamespaceRef(within.catalog, (first,))
-    return within
+    if not cursor.accept_any("FROM", "IN"):
+        return NamespaceRef(context.request.namespace.catalog)
+    parts = cursor.dotted_name("a schema's name")
+    is_catalog = len(parts) > 1 or any(each.name == parts[0] for each in listings.list_catalogs(context.caller))
+    return context.namespace_ref(parts, is_catalog=is_catalog)
 
 
 def tables(context: Context, cursor: Cursor) -> Rows:
@@ -92,7 +90,7 @@ def _rows(rows: Any, /, **columns: pa.DataType) -> Rows:
 
 
 def columns(context: Context, cursor: Cursor) -> Rows:
-    ahead = Cursor(cursor.script, position=cursor.position)
+    ahead = cursor.ahead()
     if registry.plain(ref := _read_table(context, ahead)) and ahead.next is None:
         schema, masks = schema_of(context, ref), {}
     else:
@@ -118,15 +116,12 @@ def indexes(context: Context, cursor: Cursor) -> Rows:
 
 
 def versions(context: Context, cursor: Cursor) -> Rows:
-    found = _all_versions(_table(context, cursor, "versions"))
+    table = _table(context, cursor, "versions")
+    found = all_items(lambda after: history.list_versions(table, after=after, limit=10**6))  # each page reads every tag
     rows = ((v.version, v.written_at, v.operation, v.author, v.rows, list(v.tags)) for v in found)
     return _rows(
         rows, version=_NUMBER, written_at=_TIME, operation=_TEXT, author=_TEXT, rows=_NUMBER, tags=pa.list_(_TEXT)
     )
-
-
-def _all_versions(table: OpenTable) -> Iterator[Version]:
-    return all_items(lambda after: history.list_versions(table, after=after, limit=10**6))  # each page reads every tag
 
 
 def tags(context: Context, cursor: Cursor) -> Rows:

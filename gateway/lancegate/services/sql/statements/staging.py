@@ -7,7 +7,7 @@ from functools import partial
 from lancegate.core.actions import Action
 from lancegate.core.checks import Checks
 from lancegate.core.errors import BranchNotFound, InvalidInput, TagExists, TagNotFound
-from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
+from lancegate.core.names import LATEST, At, TableRef
 from lancegate.core.versions import check_branch_name
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.catalogs import listings
@@ -57,14 +57,12 @@ def use(context: Context, cursor: Cursor) -> Rows:
         if len(cursor.tokens) > 2 and word_of(cursor.tokens[2]) != "."
         else None
     )
-    first, *path = cursor.dotted_name("a catalog's or a schema's name")
+    parts = cursor.dotted_name("a catalog's or a schema's name")
     cursor.end()
     is_catalog = kind in ("CATALOG", "DATABASE") or (
-        kind is None and any(each.name == first for each in listings.list_catalogs(context.caller))
+        kind is None and any(each.name == parts[0] for each in listings.list_catalogs(context.caller))
     )
-    wanted = (
-        NamespaceRef(first, tuple(path)) if path or is_catalog else NamespaceRef(request.namespace.catalog, (first,))
-    )
+    wanted = context.namespace_ref(parts, is_catalog=is_catalog)
     session = _session(context)
     context.begin_commit()
     return context.status(sessions.use(context.caller, session, request.given_namespace or request.namespace, wanted))
@@ -130,9 +128,7 @@ def reference(context: Context, cursor: Cursor) -> Rows:
 
 def change_reference(context: Context, cursor: Cursor, ref: TableRef, what: str, name: str, is_lenient: bool) -> Rows:
     at = LATEST
-    has_point = what.startswith("CREATE") and (
-        cursor.accept("VERSION", "AS", "OF") or cursor.accept("AS", "OF", "VERSION")
-    )
+    has_point = what.startswith("CREATE") and cursor.accept_any("VERSION AS OF", "AS OF VERSION")
     point = context.read_constant(cursor) if has_point else None
     cursor.end()
     action = Action.PUBLISH if what.endswith("TAG") else Action.BRANCH

@@ -17,9 +17,10 @@ from lancegate.records.views import registry
 from lancegate.services.derived import view_jobs, view_requests
 from lancegate.services.sql import view_drafts
 from lancegate.services.sql.context import Context, Rows
+from lancegate.services.sql.messages import STATUS
 from lancegate.services.sql.queries import schema_of
 from lancegate.services.sql.script import Cursor, word_of
-from lancegate.services.sql.statements import defining, showing
+from lancegate.services.sql.statements import copying, showing
 
 _TEXT, _TIME = pa.string(), pa.timestamp("us", "UTC")
 _PLAIN = pa.schema({"catalog": _TEXT, "schema": _TEXT, "name": _TEXT, "query": _TEXT, "maker": _TEXT})
@@ -46,7 +47,9 @@ def create(context: Context, cursor: Cursor) -> Rows:
     decisions.check(context.caller, Action.CREATE_TABLE, ref, detail="create view")
     if exist_ok and (found := registry.find(ref)) and found.is_materialized == is_materialized:
         decisions.note_read(context.caller, Action.CREATE_TABLE, ref, "the view exists")
-        return _status(context, ref, "already_exists") if is_materialized else _description(context, ref)
+        if is_materialized:
+            return Rows.of(STATUS, [("already_exists", context.report.operation, str(ref), None, None, None)])
+        return _description(context, ref)
     draft, schema = view_drafts.draft(context, cursor.script, tokens, names, materialized=is_materialized)
     if not is_materialized:
         context.begin_commit()
@@ -56,17 +59,12 @@ def create(context: Context, cursor: Cursor) -> Rows:
         raise InvalidInput(f"{unnamed[0]!r} cannot name a column. Give it a name with AS.")
     for name, value in options.items():
         setattr(draft.view, name, value)
-    stored = pa.schema(map(defining.new_column, schema))
+    stored = pa.schema(map(copying.new_column, schema))
     context.begin_commit()
     version = views.create_materialized(context.caller, ref, draft, stored)
     if not is_filled:
         return context.status(ref, version=version, rows=0)
     return context.queued(view_jobs.submit(context.caller, ref, is_first=True).id, is_copy=True)
-
-
-def _status(context: Context, ref: TableRef, status: str) -> Rows:
-    (batch,) = context.status(ref).batches
-    return Rows(batch.schema, [batch.set_column(0, "status", pa.array([status]))])
 
 
 def refresh(context: Context, cursor: Cursor) -> Rows:
