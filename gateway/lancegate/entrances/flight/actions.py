@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import pyarrow as pa
 
-from lancegate.core.errors import Forbidden, InvalidInput, NotFound, Unsupported
+from lancegate.core.errors import Forbidden, InvalidInput, NotFound
 from lancegate.core.names import NamespaceRef, join_name
 from lancegate.entrances.flight import messages
 from lancegate.entrances.flight.calls import Call
@@ -62,10 +62,6 @@ def _close_session(call: Call, body: bytes) -> list[bytes]:
     return [messages.Number(number=_CLOSED).SerializeToString()]
 
 
-def _no_transactions(call: Call, body: bytes) -> list[bytes]:
-    raise Unsupported("Lancegate has no transactions: each statement is one commit. Turn autocommit on.")
-
-
 ACTIONS: dict[str, Callable[[Call, bytes], list[bytes]]] = {
     "CreatePreparedStatement": _prepare,
     "ClosePreparedStatement": lambda call, body: [],
@@ -75,4 +71,3 @@ ACTIONS: dict[str, Callable[[Call, bytes], list[bytes]]] = {
     # A statement runs inside the call that fetches its rows, and stops when that call is canceled.
     "CancelFlightInfo": lambda call, body: [messages.Number(number=_NOT_CANCELLABLE).SerializeToString()],
 }
-REFUSED = dict.fromkeys(("BeginTransaction", "EndTransaction", "BeginSavepoint", "EndSavepoint"), _no_transactions)

@@ -13,7 +13,7 @@ from pyarrow import flight
 from lancegate.core.arrow.packing import as_stream
 from lancegate.core.errors import Unsupported
 from lancegate.entrances.flight import actions, messages, metadata, uploads
-from lancegate.entrances.flight.calls import Call, answering
+from lancegate.entrances.flight.calls import Call
 from lancegate.services.sql import parameters, running
 
 # gRPC clients refuse a message over 4 MiB unless told otherwise.
@@ -23,69 +23,63 @@ _QUERIES = ("CommandStatementQuery", "CommandPreparedStatementQuery")
 _UPDATES = ("CommandStatementUpdate", "CommandPreparedStatementUpdate")
 
 
-def get_flight_info(context: Any, descriptor: flight.FlightDescriptor) -> flight.FlightInfo:
-    with answering(context) as call:
-        endpoint = flight.FlightEndpoint(descriptor.command or b"", [])
-        return flight.FlightInfo(_schema(call, descriptor.command or b""), descriptor, [endpoint], -1, -1)
+def get_flight_info(call: Call, descriptor: flight.FlightDescriptor) -> flight.FlightInfo:
+    endpoint = flight.FlightEndpoint(descriptor.command or b"", [])
+    return flight.FlightInfo(_schema(call, descriptor.command or b""), descriptor, [endpoint], -1, -1)
 
 
-def get_schema(context: Any, descriptor: flight.FlightDescriptor) -> flight.SchemaResult:
-    with answering(context) as call:
-        return flight.SchemaResult(_schema(call, descriptor.command or b"") or pa.schema([]))
+def get_schema(call: Call, descriptor: flight.FlightDescriptor) -> flight.SchemaResult:
+    return flight.SchemaResult(_schema(call, descriptor.command or b"") or pa.schema([]))
 
 
-def do_get(context: Any, ticket: flight.Ticket) -> flight.RecordBatchStream:
-    with answering(context) as call:
-        name, command = messages.unpack(ticket.ticket)
-        if name in metadata.COMMANDS:
-            return flight.RecordBatchStream(_cut(metadata.COMMANDS[name](call, command).to_reader()))
-        return flight.RecordBatchStream(_in_messages(call, call.run(*_statement(name, command, _QUERIES))))
+def do_get(call: Call, ticket: flight.Ticket) -> flight.RecordBatchStream:
+    name, command = messages.unpack(ticket.ticket)
+    if name in metadata.COMMANDS:
+        return flight.RecordBatchStream(_cut(metadata.COMMANDS[name](call, command).to_reader()))
+    return flight.RecordBatchStream(_in_messages(call, call.run(*_statement(name, command, _QUERIES))))
 
 
-def do_exchange(context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
+def do_exchange(call: Call, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
     """LanceDB's query with parameters."""
-    with answering(context) as call:
-        sql, _ = _statement(*messages.unpack(descriptor.command or b""), _QUERIES)
-        rows = _in_messages(call, call.run(sql, parameters.from_arrow(uploads.parameters(call, reader))))
-        writer.begin(rows.schema)
-        for batch in rows:
-            writer.write_batch(batch)
+    sql, _ = _statement(*messages.unpack(descriptor.command or b""), _QUERIES)
+    rows = _in_messages(call, call.run(sql, parameters.from_arrow(uploads.parameters(call, reader))))
+    writer.begin(rows.schema)
+    for batch in rows:
+        writer.write_batch(batch)
 
 
-def do_put(context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
+def do_put(call: Call, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
     """Ingest rows, bind a prepared query's parameters, or run an update for every row of parameters in one commit."""
-    with answering(context) as call:
-        name, command = messages.unpack(descriptor.command or b"")
-        if name == "CommandStatementIngest":
-            reply = _counted(uploads.ingested(call, command, reader))
+    name, command = messages.unpack(descriptor.command or b"")
+    if name == "CommandStatementIngest":
+        reply = _counted(uploads.ingested(call, command, reader))
+    else:
+        sql, _ = _statement(name, command, (*_UPDATES, "CommandPreparedStatementQuery"))
+        rows = uploads.parameters(call, reader)
+        values = parameters.from_arrow(rows, several=name in _UPDATES)
+        runs = len(rows) if values else 1
+        if name in _UPDATES:
+            reply = _counted(runs and _affected(call.run(sql, values, runs=runs)))
         else:
-            sql, _ = _statement(name, command, (*_UPDATES, "CommandPreparedStatementQuery"))
-            rows = uploads.parameters(call, reader)
-            values = parameters.from_arrow(rows, several=name in _UPDATES)
-            runs = len(rows) if values else 1
-            if name in _UPDATES:
-                reply = _counted(runs and _affected(call.run(sql, values, runs=runs)))
-            else:
-                reply = messages.prepared(sql, as_stream(rows))
-        writer.write(pa.py_buffer(reply))
+            reply = messages.prepared(sql, as_stream(rows))
+    writer.write(pa.py_buffer(reply))
 
 
-def do_action(context: Any, action: flight.Action) -> list[bytes]:
-    with answering(context) as call:
-        if (act := actions.ACTIONS.get(action.type) or actions.REFUSED.get(action.type)) is None:
-            raise Unsupported(f"Lancegate has no action {action.type[:100]!r}.")
-        return act(call, action.body.to_pybytes())
+def do_action(call: Call, action: flight.Action) -> list[bytes]:
+    if action.type in ("BeginTransaction", "EndTransaction", "BeginSavepoint", "EndSavepoint"):
+        raise Unsupported("Lancegate has no transactions: each statement is one commit. Turn autocommit on.")
+    if (act := actions.ACTIONS.get(action.type)) is None:
+        raise Unsupported(f"Lancegate has no action {action.type[:100]!r}.")
+    return act(call, action.body.to_pybytes())
 
 
-def list_actions(context: Any) -> list[tuple[str, str]]:
-    with answering(context):
-        return [(name, "") for name in actions.ACTIONS]
+def list_actions(call: Call) -> list[tuple[str, str]]:
+    return [(name, "") for name in actions.ACTIONS]
 
 
-def list_flights(context: Any, criteria: bytes) -> list[flight.FlightInfo]:
+def list_flights(call: Call, criteria: bytes) -> list[flight.FlightInfo]:
     """Always empty, since the only streams are the results of statements."""
-    with answering(context):
-        return []
+    return []
 
 
 def _counted(rows: int) -> bytes:

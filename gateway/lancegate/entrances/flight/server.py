@@ -1,6 +1,5 @@
 """The Flight service. It loads the code that answers, and Lance with it, at the first call: many servers get none."""
 
-import importlib
 from typing import Any
 
 from pyarrow import flight
@@ -9,8 +8,11 @@ from lancegate.entrances.flight.headers import HEADERS, KeepHeaders
 
 
 def _answer(name: str) -> Any:
-    def method(self: object, *arguments: object) -> object:
-        return getattr(importlib.import_module("lancegate.entrances.flight.answers"), name)(*arguments)
+    def method(self: object, context: flight.ServerCallContext, *arguments: object) -> object:
+        from lancegate.entrances.flight import answers, calls
+
+        with calls.answering(context) as call:
+            return getattr(answers, name)(call, *arguments)
 
     return method
 
