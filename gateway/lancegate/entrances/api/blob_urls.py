@@ -4,17 +4,15 @@ from django.http import HttpResponse, HttpResponseBase
 from django.urls import path
 from django.utils.cache import get_conditional_response
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json
 from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import AnyAccept
-from lancegate.entrances.api.parsing import Shown, exact_text, validated
-from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.api.parsing import Shown, Values, exact_text, validated
+from lancegate.entrances.api.views import AtQuery, View, operation, point_in_history
 from lancegate.entrances.blobs.queries import inline_disposition, parameters
 from lancegate.entrances.blobs.replies import SAFETY_HEADERS
 from lancegate.services import spool
@@ -49,28 +47,28 @@ class BlobStored(Shown):
 class BlobUpload(View):
     reads_if_match = True
 
-    @extend_schema(
+    @operation(
+        parameters=[UploadQuery],
+        responses={200: BlobStored, 201: BlobStored},
+        request={"application/octet-stream": OpenApiTypes.BINARY},
         operation_id="blob_upload",
         tags=["blobs"],
-        parameters=[UploadQuery],
-        request={"application/octet-stream": OpenApiTypes.BINARY},
-        responses={200: BlobStored, 201: BlobStored},
     )
-    def put(self, request: Request) -> Response:
+    def put(self) -> Response:
         """Store the body in the cell of the row with this key, or in a new row. Takes If-Match and If-None-Match: *."""
-        query = validated(UploadQuery, parameters(request.META["QUERY_STRING"].encode("latin-1")))
+        query = validated(UploadQuery, parameters(self.request.META["QUERY_STRING"].encode("latin-1")))
         if ("key_column" in query) != ("key_value" in query):
             raise InvalidInput("Give both key_column and key_value, or neither.")
         if not isinstance(values := parse_json(query["values"]), dict):
             raise InvalidInput("values must be a JSON object.")
-        if request.headers.get("if-none-match", "*") != "*":
+        if self.request.headers.get("if-none-match", "*") != "*":
             raise InvalidInput("On an upload, If-None-Match can only be *.")
         # Otherwise a part would be stored as the whole blob.
-        if "content-range" in request.headers or {"offset", "length"} & request.query_params.keys():
+        if "content-range" in self.request.headers or {"offset", "length"} & self.request.query_params.keys():
             raise InvalidInput("A blob is written whole: an upload takes no Content-Range, offset or length.")
-        if request.content_type.startswith("multipart/form-data"):
+        if self.request.content_type.startswith("multipart/form-data"):
             raise InvalidInput("Send the file's own bytes as the body, not a multipart form.")
-        with spool.on_disk(request.META["wsgi.input"]) as body:
+        with spool.on_disk(self.request.META["wsgi.input"]) as body:
             upload = blob_uploads.BlobUpload(
                 TableRef.parse(query["table"]),
                 point_in_history(query),
@@ -78,8 +76,8 @@ class BlobUpload(View):
                 body,
                 blob_uploads.Key(query["key_column"], query["key_value"]) if "key_column" in query else None,
                 values,
-                request.headers.get("if-match"),
-                "if-none-match" in request.headers,
+                self.request.headers.get("if-match"),
+                "if-none-match" in self.request.headers,
             )
             written = blob_uploads.store(self.caller, upload)
             stored: dict[str, object] = {
@@ -95,15 +93,14 @@ class BlobUpload(View):
 class Thumbnail(View):
     content_negotiation_class = AnyAccept
 
-    @extend_schema(
+    @operation(
+        query=ThumbnailQuery,
+        responses={(200, thumbnails.MEDIA_TYPE): OpenApiTypes.BINARY, 204: None, 304: None},
         operation_id="blob_thumbnail",
         tags=["blobs"],
-        parameters=[ThumbnailQuery],
-        responses={(200, thumbnails.MEDIA_TYPE): OpenApiTypes.BINARY, 204: None, 304: None},
     )
-    def get(self, request: Request) -> HttpResponseBase:
+    def get(self, query: Values) -> HttpResponseBase:
         """A small picture of a blob that you may read. It is a 415 if the blob is no picture, or too large."""
-        query = self.query(ThumbnailQuery)
         where = ColumnAddress(
             TableRef.parse(query["table"]), query["column"], query["key_column"], point_in_history(query)
         )
@@ -116,7 +113,7 @@ class Thumbnail(View):
         if "save_as" in query:
             headers["Content-Disposition"] = inline_disposition(query["save_as"], thumbnails.MEDIA_TYPE).decode()
         reply = HttpResponse(found.data, thumbnails.MEDIA_TYPE, headers=headers | {"ETag": found.etag})
-        return get_conditional_response(request, found.etag, response=reply) or reply
+        return get_conditional_response(self.request, found.etag, response=reply) or reply
 
 
 urlpatterns = [

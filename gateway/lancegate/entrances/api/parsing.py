@@ -8,6 +8,8 @@ from rest_framework.parsers import BaseParser
 
 from lancegate.core.json_text import check_no_nul, parse_json, read_json_body
 
+Values = dict[str, Any]  # a checked body or query
+
 
 class BoundedJSONParser(BaseParser):
     """The front knows JSON by its exact media type, while ``*/*`` and the like lead here too."""
@@ -37,7 +39,7 @@ class Shown(serializers.Serializer[Any]):
     """The shape of a reply."""
 
 
-def validated(shape: type[serializers.Serializer[Any]], data: Any) -> dict[str, Any]:
+def validated(shape: type[serializers.Serializer[Any]], data: Any) -> Values:
     serializer = shape(data=data)
     serializer.is_valid(raise_exception=True)
     return dict(serializer.validated_data)

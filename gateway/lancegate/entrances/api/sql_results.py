@@ -15,7 +15,7 @@ from lancegate.core.arrow.columns import type_name
 from lancegate.core.errors import TooLarge
 from lancegate.core.media_types import ARROW_STREAM
 from lancegate.entrances.api.downloads import download
-from lancegate.entrances.api.parsing import Body, Shown
+from lancegate.entrances.api.parsing import Body, Shown, Values
 from lancegate.entrances.api.views import View
 from lancegate.services.sql import messages, running
 from lancegate.services.transfers import exports
@@ -48,7 +48,7 @@ RESPONSES = {
 }
 
 
-def answer(view: View, statement: messages.Request, options: dict[str, Any]) -> HttpResponseBase:
+def answer(view: View, statement: messages.Request, options: Values) -> HttpResponseBase:
     request, has_left = view.request, running.hang_up_check(view.request.META)
     as_json = "format" not in options and ARROW_STREAM not in request.headers.get("accept", "")
     max_rows = options.get("max_rows")

@@ -3,30 +3,49 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
-from django.db.models import QuerySet
 from django.http import HttpResponseBase
-from drf_spectacular.utils import inline_serializer
+from drf_spectacular.utils import extend_schema, inline_serializer
 from rest_framework import serializers
 from rest_framework.permissions import SAFE_METHODS
+from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.utils.urls import replace_query_param
 from rest_framework.views import APIView
 
+from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Changed, InvalidInput
 from lancegate.core.guards import NOTHING, Expected, State
-from lancegate.core.names import At
+from lancegate.core.names import LATEST, At, NamespaceRef, TableRef
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.entrances.api.parsing import Body, Query, Shown, validated
+from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values, validated
+from lancegate.records import row_states
 from lancegate.services.writes import repeated_requests
+
+Handler = Callable[..., object]
 
 
 class PageQuery(Query):
     limit = serializers.IntegerField(min_value=1, max_value=1000, default=100)
     after = serializers.CharField(default="", trim_whitespace=False, help_text="As given in the `next` URL.")
+
+
+class OfTableQuery(PageQuery):
+    table = serializers.CharField(required=False)
+
+    def validate_table(self, name: str) -> TableRef:
+        return TableRef.parse(name)
+
+
+class WithinQuery(PageQuery):
+    within = serializers.CharField(required=False, help_text="A catalog, or a namespace's full dotted name.")
+
+    def validate_within(self, name: str) -> NamespaceRef:
+        return NamespaceRef.parse(name)
 
 
 class BranchQuery(Query):
@@ -43,16 +62,54 @@ def point_in_history(values: Mapping[str, Any]) -> At:
     return At(values.get("version"), values.get("tag"), values.get("branch"))
 
 
+def operation(
+    *,
+    query: type[Query] | None = None,
+    body: type[Body] | None = None,
+    reply: type[Shown | Body] | None = None,
+    items: type[Shown] | None = None,
+    rows: type[Shown] | None = None,
+    status: int = 200,
+    **schema: Any,
+) -> Callable[[Handler], Handler]:
+    """Name a handler's shapes once: they check the request, render the reply and go into the OpenAPI document.
+
+    The handler is given the checked ``query`` and ``body``. It returns one object for ``reply``, a list or a ``Page``
+    for ``items``, a query that is ordered by one unique field for ``rows``, or else nothing, which gives a 204. An HTTP
+    response of its own is sent as it is. ``schema`` goes to ``extend_schema``, for what the shapes do not tell.
+    """
+    listed = items or rows
+    described: dict[str, Any] = {
+        "parameters": [each for each in (query, rows and PageQuery) if each],
+        "request": body,
+        "responses": {status: _listing(listed) if listed else reply} if listed or reply else {204: None},
+    }
+
+    def decorate(handler: Handler) -> Handler:
+        @wraps(handler)
+        def respond(view: View, request: Request, **arguments: Any) -> HttpResponseBase:
+            if query:
+                arguments["query"] = validated(query, request.query_params)
+            if body:
+                arguments["body"] = validated(body, request.data)
+            result: Any = handler(view, **arguments)
+            if isinstance(result, HttpResponseBase):
+                return result
+            if rows:
+                result = page_of_rows(result, **validated(PageQuery, request.query_params))
+            if listed:
+                return Response(view.page(listed, result if isinstance(result, Page) else Page(result, None)))
+            return Response(reply(result, context={"request": request}).data, status) if reply else Response(status=204)
+
+        return extend_schema(**described | schema)(respond)
+
+    return decorate
+
+
 @cache
-def listing(shape: type[Shown]) -> Any:
-    """The shape of a list of these, for the OpenAPI document."""
+def _listing(shape: type[Shown]) -> Any:
     fields = {"results": shape(many=True), "next": serializers.URLField(allow_null=True)}
     return inline_serializer(f"{shape.__name__}List", fields)
-
-
-def etag(state: State) -> dict[str, str]:
-    """The headers of a reply that shows this state."""
-    return {"ETag": f'"{state.tag}"'}
 
 
 class View(APIView):
@@ -94,16 +151,15 @@ class View(APIView):
         assert isinstance(self.request.auth, Caller)
         return self.request.auth
 
-    def body(self, shape: type[Body]) -> dict[str, Any]:
-        return validated(shape, self.request.data)
+    def open(self, name: str, detail: str, at: At = LATEST) -> OpenTable:
+        """Open a table to select from."""
+        return open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail=detail)
 
-    def query(self, shape: type[Query]) -> dict[str, Any]:
-        return validated(shape, self.request.query_params)
-
-    def page(self, shape: type[Shown], page: Page[Any]) -> Response:
+    def page(self, shape: type[Shown], page: Page[Any]) -> Values:
         following = page.next_after and replace_query_param(self.request.build_absolute_uri(), "after", page.next_after)
-        return Response({"results": shape(page.items, many=True).data, "next": following})
+        return {"results": shape(page.items, many=True, context={"request": self.request}).data, "next": following}
 
-    def rows(self, shape: type[Shown], rows: QuerySet[Any]) -> Response:
-        """A page of a query that is ordered by one unique field."""
-        return self.page(shape, page_of_rows(rows, **self.query(PageQuery)))
+    def tagged(self, shown: Any, state: State | None = None) -> object:
+        """Return ``shown``, and give the reply the ETag of ``state``. The default is the state of ``shown``, a row."""
+        self.headers["ETag"] = f'"{(state or row_states.state_of(shown)).tag}"'
+        return shown

@@ -1,15 +1,11 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
-from lancegate.core.paging import Page
 from lancegate.door.people import rule_findings
-from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values, exact_text, names
 from lancegate.entrances.api.routes.policies import DecisionShown
-from lancegate.entrances.api.views import View, listing
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.people import access, activity, sign_in
 
 
@@ -55,43 +51,40 @@ class PeriodShown(Shown):
 
 
 class TableAccess(View):
-    @extend_schema(responses=listing(HolderShown))
-    def get(self, request: Request, name: str) -> Response:
+    @operation(items=HolderShown)
+    def get(self, name: str) -> object:
         """Who can do what on this table, and through which statements."""
-        return self.page(HolderShown, Page(access.holders(self.caller, TableRef.parse(name)), None))
+        return access.holders(self.caller, TableRef.parse(name))
 
 
 class ConfirmColumns(View):
-    @extend_schema(request=None, responses={204: None})
-    def post(self, request: Request, name: str) -> Response:
+    @operation()
+    def post(self, name: str) -> None:
         """End an `uncertain_columns` finding: the table's rules mean its columns as they are now named."""
         rule_findings.confirm_columns(self.caller, TableRef.parse(name))
-        return Response(status=204)
 
 
 class PolicyPreviews(View):
-    @extend_schema(request=UnsavedPolicy, responses=listing(PreviewShown))
-    def post(self, request: Request) -> Response:
+    @operation(body=UnsavedPolicy, items=PreviewShown)
+    def post(self, body: Values) -> object:
         """Count the rows that a policy's filters would admit, without saving it."""
-        return self.page(PreviewShown, Page(access.preview_policy(self.caller, **self.body(UnsavedPolicy)), None))
+        return access.preview_policy(self.caller, **body)
 
 
 class OwnPassword(View):
-    @extend_schema(request=PasswordChange, responses={204: None})
-    def post(self, request: Request) -> Response:
+    @operation(body=PasswordChange)
+    def post(self, body: Values) -> None:
         """Change your own password, which ends your console sessions."""
-        body = self.body(PasswordChange)
         sign_in.change_own_password(
             self.caller, body["current_password"], body["new_password"], revoke_keys=body["revoke_keys"]
         )
-        return Response(status=204)
 
 
 class Activity(View):
-    @extend_schema(operation_id="activity_list", parameters=[ActivityQuery], responses=listing(PeriodShown))
-    def get(self, request: Request) -> Response:
+    @operation(query=ActivityQuery, items=PeriodShown, operation_id="activity_list")
+    def get(self, query: Values) -> object:
         """Blob bytes served and denials over time, newest first."""
-        return self.page(PeriodShown, Page(activity.recent(self.caller, **self.query(ActivityQuery))[::-1], None))
+        return activity.recent(self.caller, **query)[::-1]
 
 
 urlpatterns = [

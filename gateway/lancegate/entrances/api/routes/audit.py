@@ -1,13 +1,11 @@
 from django.http import StreamingHttpResponse
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.entrances.api.downloads import AnyAccept, download
-from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values, exact_text
+from lancegate.entrances.api.views import View, operation
 from lancegate.records.audit.models import Outcome, Result
 from lancegate.services.people import audit_chain, audit_trail
 from lancegate.services.transfers import exports
@@ -60,10 +58,10 @@ class AuditRecord(Shown):
 
 
 class Audit(View):
-    @extend_schema(operation_id="audit_list", parameters=[AuditQuery, PageQuery], responses=listing(AuditRecord))
-    def get(self, request: Request) -> Response:
+    @operation(query=AuditQuery, rows=AuditRecord, operation_id="audit_list")
+    def get(self, query: Values) -> object:
         """The audit log, newest first."""
-        return self.rows(AuditRecord, audit_trail.search(self.caller, **self.query(AuditQuery)))
+        return audit_trail.search(self.caller, **query)
 
 
 class AuditExportQuery(AuditQuery):
@@ -73,12 +71,10 @@ class AuditExportQuery(AuditQuery):
 class AuditExport(View):
     content_negotiation_class = AnyAccept
 
-    @extend_schema(
-        parameters=[AuditExportQuery], responses={(200, each): bytes for each in exports.MEDIA_TYPES.values()}
-    )
-    def get(self, request: Request) -> StreamingHttpResponse:
+    @operation(query=AuditExportQuery, responses={(200, each): bytes for each in exports.MEDIA_TYPES.values()})
+    def get(self, query: Values) -> StreamingHttpResponse:
         """Download every record that matches."""
-        return download(audit_trail.export(self.caller, **self.query(AuditExportQuery)))
+        return download(audit_trail.export(self.caller, **query))
 
 
 class Checkpoint(Shown):
@@ -94,8 +90,8 @@ class Checkpoint(Shown):
 
 
 class Checkpoints(View):
-    @extend_schema(request=None, responses={201: Checkpoint})
-    def post(self, request: Request) -> Response:
+    @operation(reply=Checkpoint, status=201)
+    def post(self) -> Response:
         """Seal the log so far. Keep the reply where this server's admins cannot change it."""
         return Response(audit_chain.make_checkpoint(self.caller), 201)
 
@@ -118,10 +114,10 @@ class Verdict(Shown):
 class Verify(View):
     post_reads = True
 
-    @extend_schema(request=Against, responses=Verdict)
-    def post(self, request: Request) -> Response:
+    @operation(body=Against, reply=Verdict)
+    def post(self, body: Values) -> object:
         """Check every sealed record, and that the seals lead to the checkpoint."""
-        return Response(Verdict(audit_chain.verify(self.caller, self.body(Against).get("checkpoint"))).data)
+        return audit_chain.verify(self.caller, body.get("checkpoint"))
 
 
 urlpatterns = [

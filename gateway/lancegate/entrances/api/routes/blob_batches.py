@@ -4,16 +4,14 @@ from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 
 from lancegate.core.errors import TooLarge
 from lancegate.core.media_types import ARROW_STREAM
 from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import AnyAccept
-from lancegate.entrances.api.parsing import Body, exact_text
-from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.api.parsing import Body, Values, exact_text
+from lancegate.entrances.api.views import AtQuery, View, operation, point_in_history
 from lancegate.services.blobs import blob_batches
 from lancegate.services.blobs.blob_links import ColumnAddress
 
@@ -40,14 +38,13 @@ class BlobBatches(View):
     content_negotiation_class = AnyAccept
     post_reads = True
 
-    @extend_schema(request=BlobBatch, responses={(200, ARROW_STREAM): OpenApiTypes.BINARY})
-    def post(self, request: Request, name: str) -> StreamingHttpResponse:
+    @operation(body=BlobBatch, responses={(200, ARROW_STREAM): OpenApiTypes.BINARY})
+    def post(self, name: str, body: Values) -> StreamingHttpResponse:
         """Read many blobs as one Arrow stream, with a row for each key, in the order of the keys.
 
         Its columns are `key`, `status`, `data`, `size`, `media_type`, `etag` and `error`. `status` is what the blob
         gateway would answer for that key, or 413 for a blob that is too large for a batch.
         """
-        body = self.body(BlobBatch)
         where = ColumnAddress(TableRef.parse(name), body["column"], body["key_column"], point_in_history(body))
         with where.asking_for(body["keys"]):
             column = where.open(self.caller)

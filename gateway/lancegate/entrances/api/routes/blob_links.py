@@ -1,14 +1,11 @@
 from urllib.parse import urlencode
 
 from django.urls import get_script_prefix, path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
-from lancegate.entrances.api.parsing import Body, Shown, exact_text
-from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text
+from lancegate.entrances.api.views import AtQuery, View, operation, point_in_history
 from lancegate.entrances.blobs.route import PATH
 from lancegate.services.blobs import blob_links
 
@@ -27,15 +24,14 @@ class LinkShown(Shown):
 
 
 class Links(View):
-    @extend_schema(request=NewLink, responses={201: LinkShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewLink, reply=LinkShown, status=201)
+    def post(self, body: Values) -> object:
         """Make a link that gives one blob without credentials, while it lasts and you may read that blob."""
-        body = self.body(NewLink)
         ref, at = TableRef.parse(body["table"]), point_in_history(body)
         where = blob_links.ColumnAddress(ref, body["column"], body["key_column"], at)
         token, expires_at = blob_links.make_token(self.caller, where, body["key_value"], body["expires_in"])
-        url = request.build_absolute_uri(f"{get_script_prefix().rstrip('/')}{PATH}?{urlencode({'link': token})}")
-        return Response(LinkShown({"url": url, "expires_at": expires_at}).data, 201)
+        url = self.request.build_absolute_uri(f"{get_script_prefix().rstrip('/')}{PATH}?{urlencode({'link': token})}")
+        return {"url": url, "expires_at": expires_at}
 
 
 urlpatterns = [path("blob-links", Links.as_view())]

@@ -1,18 +1,15 @@
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import catalogs, listings
-from lancegate.entrances.api.parsing import Body, Shown, names
-from lancegate.entrances.api.views import View, etag, listing
-from lancegate.records import row_states
+from lancegate.entrances.api.parsing import Body, Shown, Values, names
+from lancegate.entrances.api.views import View, operation
 from lancegate.records.catalog.models import Catalog
 from lancegate.records.catalog.options import DEFAULT_NAMESPACE_KEY, OPTIONS, WAREHOUSE_KEY, Option
 
@@ -31,7 +28,7 @@ def _source(key: str) -> str:
     return key.replace(".", " ")
 
 
-def _take_options(body: dict[str, Any]) -> dict[str, Any]:
+def _take_options(body: Values) -> dict[str, Any]:
     return {key: body.pop(_source(key)) for key in OPTIONS if _source(key) in body}
 
 
@@ -91,54 +88,48 @@ class CatalogShown(Shown):
 
 
 class Catalogs(View):
-    @extend_schema(operation_id="catalogs_list", responses=listing(CatalogShown))
-    def get(self, request: Request) -> Response:
+    @operation(items=CatalogShown, operation_id="catalogs_list")
+    def get(self) -> Response:
         """List the catalogs that you may use."""
         context = {"is_brief": not decisions.may(self.caller, Action.MANAGE_CATALOGS)}
         results = CatalogShown(listings.list_catalogs(self.caller), many=True, context=context).data
         return Response({"results": results, "next": None})
 
-    @extend_schema(request=NewCatalog, responses={201: CatalogShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewCatalog, reply=CatalogShown, status=201)
+    def post(self, body: Values) -> object:
         """Attach a folder, a prefix on S3 or a Polaris catalog. The connection is tested, and nothing is left there."""
-        body = self.body(NewCatalog)
         if warehouse := body.pop("warehouse", None):
             if body["impl"] != Catalog.Impl.POLARIS or body.get("root") not in (None, warehouse):
                 raise InvalidInput(f"{WAREHOUSE_KEY} is for catalogs whose impl is polaris, in place of root.")
             body["root"] = warehouse
         options = _take_options(body)
-        return Response(CatalogShown(catalogs.attach(self.caller, options=options, **body)).data, 201)
+        return catalogs.attach(self.caller, options=options, **body)
 
 
 class OneCatalog(View):
     guard = "catalog"
 
-    @extend_schema(responses=CatalogShown)
-    def get(self, request: Request, name: str) -> Response:
-        catalog = catalogs.describe(self.caller, name)
-        return Response(headers=etag(row_states.state_of(catalog)), data=CatalogShown(catalog).data)
+    @operation(reply=CatalogShown)
+    def get(self, name: str) -> object:
+        return self.tagged(catalogs.describe(self.caller, name))
 
-    @extend_schema(request=CatalogChange, responses=CatalogShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=CatalogChange, reply=CatalogShown)
+    def patch(self, name: str, body: Values) -> object:
         """Change what is given. New keys are tested first, and null takes a flat key away."""
-        body = self.body(CatalogChange)
         new_name, options = body.pop("name", None), _take_options(body)
-        return Response(
-            CatalogShown(catalogs.change(self.caller, name, new_name=new_name, options=options, **body)).data
-        )
+        return catalogs.change(self.caller, name, new_name=new_name, options=options, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         """Detach the catalog. Its tables stay where they are."""
         catalogs.detach(self.caller, name)
-        return Response(status=204)
 
 
 class Refresh(View):
-    @extend_schema(request=None, responses=CatalogShown)
-    def post(self, request: Request, name: str) -> Response:
+    @operation(reply=CatalogShown)
+    def post(self, name: str) -> object:
         """Look now for tables that other programs have added or removed."""
-        return Response(CatalogShown(catalogs.refresh(self.caller, name)).data)
+        return catalogs.refresh(self.caller, name)
 
 
 urlpatterns = [

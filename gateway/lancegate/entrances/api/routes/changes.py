@@ -1,20 +1,17 @@
 """Namespaces, tables, columns and rows are made, changed and removed here, on the paths that read them."""
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.errors import InvalidInput
-from lancegate.core.names import At, NamespaceRef, TableRef
+from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.catalogs import clones, lifecycle, listings, namespaces
 from lancegate.door.writes import columns
-from lancegate.entrances.api.parsing import Body, Query, Shown, exact_text, names
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values, exact_text, names, validated
 from lancegate.entrances.api.routes import tables
-from lancegate.entrances.api.views import AtQuery, BranchQuery, View, etag, point_in_history
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, operation, point_in_history
 from lancegate.services.writes import rows, schemas
 
 _TYPE_HELP = "Such as int64, string, blob, list<string> or vector<float32, 128>."
@@ -98,12 +95,11 @@ class WrittenShown(CommitShown):
 
 
 class Namespaces(tables.Namespaces):
-    @extend_schema(request=NewNamespace, responses={201: NameShown})
-    def post(self, request: Request) -> Response:
-        body = self.body(NewNamespace)
+    @operation(body=NewNamespace, reply=NameShown, status=201)
+    def post(self, body: Values) -> object:
         ref = _namespace(body["name"])
         namespaces.create_namespace(self.caller, ref, properties=body.get("properties"))
-        return Response({"name": str(ref)}, 201)
+        return {"name": str(ref)}
 
 
 def _namespace(name: str) -> NamespaceRef:
@@ -115,136 +111,123 @@ def _namespace(name: str) -> NamespaceRef:
 class OneNamespace(View):
     guard = "namespace"
 
-    @extend_schema(responses=NameShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(reply=NameShown)
+    def get(self, name: str) -> object:
         """Its ETag stands for all that the namespace holds."""
         listings.namespace_properties(self.caller, ref := _namespace(name))
-        return Response({"name": str(ref)}, headers=etag(namespaces.state(self.caller, ref)))
+        return self.tagged({"name": str(ref)}, namespaces.state(self.caller, ref))
 
-    @extend_schema(request=NewName, responses=NameShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=NewName, reply=NameShown)
+    def patch(self, name: str, body: Values) -> object:
         """Rename the namespace, and so everything in it."""
-        target = _namespace(self.body(NewName)["name"])
+        target = _namespace(body["name"])
         namespaces.rename_namespace(self.caller, _namespace(name), target)
-        return Response({"name": str(target)})
+        return {"name": str(target)}
 
-    @extend_schema(parameters=[DropNamespaceQuery], responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
-        namespaces.drop_namespace(self.caller, _namespace(name), **self.query(DropNamespaceQuery))
-        return Response(status=204)
+    @operation(query=DropNamespaceQuery)
+    def delete(self, name: str, query: Values) -> None:
+        namespaces.drop_namespace(self.caller, _namespace(name), **query)
 
 
 class Tables(tables.Tables):
-    @extend_schema(request=NewTable, responses={201: NameShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewTable, reply=NameShown, status=201)
+    def post(self, body: Values) -> object:
         """Create an empty table."""
-        body = self.body(NewTable)
         ref = TableRef.parse(body["name"])
         fields = [parse_field(each["name"], each["type"], each["nullable"]) for each in body["columns"]]
         key, stable_row_ids = body.get("primary_key", []), body.get("stable_row_ids")
         schemas.create_empty_table(self.caller, ref, fields, key, stable_row_ids=stable_row_ids)
-        return Response({"name": str(ref)}, 201)
+        return {"name": str(ref)}
 
 
 class OneTable(tables.OneTable):
     guard = "version"
 
-    @extend_schema(request=NewName, responses=NameShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=NewName, reply=NameShown)
+    def patch(self, name: str, body: Values) -> object:
         """Rename the table. The policy statements that name it exactly go with it."""
         ref = TableRef.parse(name)
-        lifecycle.rename_table(self.caller, ref, target := ref.renamed(self.body(NewName)["name"]))
-        return Response({"name": str(target)})
+        lifecycle.rename_table(self.caller, ref, target := ref.renamed(body["name"]))
+        return {"name": str(target)}
 
-    @extend_schema(parameters=[DropTableQuery], responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation(query=DropTableQuery)
+    def delete(self, name: str, query: Values) -> None:
         """Move the table to the trash."""
-        lifecycle.drop_table(self.caller, TableRef.parse(name), **self.query(DropTableQuery))
-        return Response(status=204)
+        lifecycle.drop_table(self.caller, TableRef.parse(name), **query)
 
 
 class Clones(View):
-    @extend_schema(request=NewClone, responses={201: NameShown})
-    def post(self, request: Request, name: str) -> Response:
-        body = self.body(NewClone)
+    @operation(body=NewClone, reply=NameShown, status=201)
+    def post(self, name: str, body: Values) -> object:
         target = TableRef.parse(body["name"])
         clones.clone_table(self.caller, TableRef.parse(name), target, point_in_history(body), shallow=body["shallow"])
-        return Response({"name": str(target)}, 201)
+        return {"name": str(target)}
 
 
-def _head(view: View) -> At:
-    return point_in_history(view.query(BranchQuery))
-
-
-def _open_to_alter(view: View, name: str, detail: str) -> OpenTable:
-    return columns.open_to_alter(view.caller, TableRef.parse(name), _head(view), detail)
+def _open_to_alter(view: View, name: str, query: Values, detail: str) -> OpenTable:
+    """Those who call it check their body afterwards, so that a stranger is refused whatever they send."""
+    return columns.open_to_alter(view.caller, TableRef.parse(name), point_in_history(query), detail)
 
 
 class Columns(View):
     guard = "version"
 
-    @extend_schema(parameters=[BranchQuery], request=NewColumn, responses={201: CommitShown})
-    def post(self, request: Request, name: str) -> Response:
-        table, body = _open_to_alter(self, name, "add columns"), self.body(NewColumn)
-        return Response({"version": schemas.add_column(table, **body)}, 201)
+    @operation(query=BranchQuery, request=NewColumn, reply=CommitShown, status=201)
+    def post(self, name: str, query: Values) -> object:
+        table, body = _open_to_alter(self, name, query, "add columns"), validated(NewColumn, self.request.data)
+        return {"version": schemas.add_column(table, **body)}
 
 
 class OneColumn(View):
     guard = "version"
 
-    @extend_schema(parameters=[BranchQuery], request=ColumnChange, responses=CommitShown)
-    def patch(self, request: Request, name: str, column: str) -> Response:
+    @operation(query=BranchQuery, request=ColumnChange, reply=CommitShown)
+    def patch(self, name: str, column: str, query: Values) -> object:
         """Rename or cast the column, or change whether it may be null. Masks follow a rename."""
-        table, body = _open_to_alter(self, name, "alter columns"), self.body(ColumnChange)
+        table, body = _open_to_alter(self, name, query, "alter columns"), validated(ColumnChange, self.request.data)
         data_type = parse_field(column, body["type"]).type if "type" in body else None
         alteration = columns.Alteration(column, body.get("name"), data_type, body.get("nullable"))
-        return Response({"version": columns.alter(table, [alteration])})
+        return {"version": columns.alter(table, [alteration])}
 
-    @extend_schema(parameters=[BranchQuery], responses={204: None})
-    def delete(self, request: Request, name: str, column: str) -> Response:
-        columns.drop(_open_to_alter(self, name, "drop columns"), [column])
-        return Response(status=204)
+    @operation(query=BranchQuery)
+    def delete(self, name: str, column: str, query: Values) -> None:
+        columns.drop(_open_to_alter(self, name, query, "drop columns"), [column])
 
 
 class Comment(View):
-    @extend_schema(parameters=[BranchQuery], request=CommentChange, responses=CommitShown)
-    def put(self, request: Request, name: str) -> Response:
+    @operation(query=BranchQuery, request=CommentChange, reply=CommitShown)
+    def put(self, name: str, query: Values) -> object:
         """Set the comment of the table, or of one column."""
-        table, body = _open_to_alter(self, name, "comment"), self.body(CommentChange)
-        return Response({"version": columns.set_comment(table, body.get("column"), body["comment"])})
+        table, body = _open_to_alter(self, name, query, "comment"), validated(CommentChange, self.request.data)
+        return {"version": columns.set_comment(table, body.get("column"), body["comment"])}
 
 
 class PrimaryKey(View):
     guard = "version"
 
-    @extend_schema(parameters=[BranchQuery], responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation(query=BranchQuery)
+    def delete(self, name: str, query: Values) -> None:
         """Let rows repeat the key from now on. Its columns stay."""
-        columns.drop_primary_key(_open_to_alter(self, name, "drop the primary key"))
-        return Response(status=204)
+        columns.drop_primary_key(_open_to_alter(self, name, query, "drop the primary key"))
 
 
 class Rows(tables.Rows):
     guard = "version"
 
-    @extend_schema(parameters=[BranchQuery], request=NewRows, responses={201: WrittenShown})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(query=BranchQuery, body=NewRows, reply=WrittenShown, status=201)
+    def post(self, name: str, query: Values, body: Values) -> object:
         """Insert rows, in one commit."""
-        written = rows.insert(self.caller, TableRef.parse(name), _head(self), self.body(NewRows)["rows"])
-        return Response(WrittenShown(written).data, 201)
+        return rows.insert(self.caller, TableRef.parse(name), point_in_history(query), body["rows"])
 
-    @extend_schema(parameters=[BranchQuery], request=RowsChange, responses=WrittenShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(query=BranchQuery, body=RowsChange, reply=WrittenShown)
+    def patch(self, name: str, query: Values, body: Values) -> object:
         """Update the rows that pass the filter."""
-        ref, body = TableRef.parse(name), self.body(RowsChange)
-        written = rows.update(self.caller, ref, _head(self), body.pop("filter"), **body)
-        return Response(WrittenShown(written).data)
+        return rows.update(self.caller, TableRef.parse(name), point_in_history(query), body.pop("filter"), **body)
 
-    @extend_schema(parameters=[DeleteRowsQuery], responses={200: WrittenShown})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation(query=DeleteRowsQuery, reply=WrittenShown)
+    def delete(self, name: str, query: Values) -> object:
         """Delete the rows that pass the filter."""
-        written = rows.delete(self.caller, TableRef.parse(name), _head(self), self.query(DeleteRowsQuery)["filter"])
-        return Response(WrittenShown(written).data)
+        return rows.delete(self.caller, TableRef.parse(name), point_in_history(query), query["filter"])
 
 
 urlpatterns = [

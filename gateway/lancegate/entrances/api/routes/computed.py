@@ -1,20 +1,15 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import TableRef
-from lancegate.core.paging import Page, take_page
-from lancegate.door.access.tables import open_table
+from lancegate.core.paging import take_page
 from lancegate.door.derived import freshness
 from lancegate.door.derived.declaring import NewColumn
 from lancegate.door.writes import columns
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import AtQuery, BranchQuery, PageQuery, View, listing, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names
+from lancegate.entrances.api.views import AtQuery, BranchQuery, PageQuery, View, operation, point_in_history
 from lancegate.services.derived import computed_columns
 
 
@@ -51,36 +46,38 @@ class FailedRow(Shown):
     failed_at = serializers.DateTimeField()
 
 
-class ComputedColumns(View):
-    @extend_schema(parameters=[AtQuery], responses=listing(ComputedColumnShown))
-    def get(self, request: Request, name: str) -> Response:
-        """The computed columns, and how fresh each is in the rows that you may see."""
-        at = point_in_history(self.query(AtQuery))
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="computed columns")
-        found = [freshness.status(table, column) for column in freshness.visible_columns(table)]
-        return self.page(ComputedColumnShown, Page(found, None))
+class FailuresQuery(AtQuery, PageQuery):
+    pass
 
-    @extend_schema(parameters=[BranchQuery], request=NewComputedColumn, responses={202: Declared})
-    def post(self, request: Request, name: str) -> Response:
+
+class ComputedColumns(View):
+    @operation(query=AtQuery, items=ComputedColumnShown)
+    def get(self, name: str, query: Values) -> object:
+        """The computed columns, and how fresh each is in the rows that you may see."""
+        table = self.open(name, "computed columns", point_in_history(query))
+        return [freshness.status(table, column) for column in freshness.visible_columns(table)]
+
+    @operation(query=BranchQuery, body=NewComputedColumn, reply=Declared, status=202)
+    def post(self, name: str, query: Values, body: Values) -> object:
         """Add a column that every write keeps true."""
-        asked, at = self.body(NewComputedColumn), point_in_history(self.query(BranchQuery))
-        table = columns.open_to_alter(self.caller, TableRef.parse(name), at, "add a computed column")
-        kind = parse_field(asked["name"], asked["type"]) if "type" in asked else None
-        version, job = computed_columns.add(table, [NewColumn(asked["name"], asked["expression"], kind)])
-        return Response(Declared({"version": version, "job_id": job.id}).data, 202)
+        table = columns.open_to_alter(
+            self.caller, TableRef.parse(name), point_in_history(query), "add a computed column"
+        )
+        kind = parse_field(body["name"], body["type"]) if "type" in body else None
+        version, job = computed_columns.add(table, [NewColumn(body["name"], body["expression"], kind)])
+        return {"version": version, "job_id": job.id}
 
 
 class FailedRows(View):
-    @extend_schema(parameters=[AtQuery, PageQuery], responses=listing(FailedRow))
-    def get(self, request: Request, name: str, column: str) -> Response:
+    @operation(query=FailuresQuery, items=FailedRow)
+    def get(self, name: str, column: str, query: Values) -> object:
         """The rows whose value could not be computed, with the reasons."""
-        at, page = point_in_history(self.query(AtQuery)), self.query(PageQuery)
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="failed rows")
-        after, limit = page["after"], page["limit"]
+        table = self.open(name, "failed rows", point_in_history(query))
+        after, limit = query["after"], query["limit"]
         if after and not (after.isascii() and after.isdigit() and len(after) < 19):
             raise InvalidInput("after must be as the next URL gives it.", field="after")
         found = freshness.failures(table, column, limit + 1, int(after or -1))
-        return self.page(FailedRow, take_page(found, limit, lambda each: each.address))
+        return take_page(found, limit, lambda each: each.address)
 
 
 urlpatterns = [

@@ -6,9 +6,7 @@ from urllib.parse import urlencode
 
 import pyarrow as pa
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.arrow.cells import json_rows
@@ -16,9 +14,9 @@ from lancegate.core.arrow.columns import is_binary
 from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge
 from lancegate.core.names import TableRef
 from lancegate.door.versions.diffs import Comparison, open_comparison
-from lancegate.entrances.api.parsing import Query, Shown, names
+from lancegate.entrances.api.parsing import Query, Shown, Values, names
 from lancegate.entrances.api.routes.versions import PointShown
-from lancegate.entrances.api.views import View, listing
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.versions import diffs
 from lancegate.services.versions.job_kinds import DiffOptions
 
@@ -84,28 +82,26 @@ def _values(rows: pa.Table | None) -> list[dict[str, Any]]:
 
 
 class _DiffView(View):
-    def comparison(self, name: str, query: dict[str, Any]) -> Comparison:
+    def comparison(self, name: str, query: Values) -> Comparison:
         return open_comparison(self.caller, TableRef.parse(name), *diffs.sides(query), query.get("key", ()))
 
 
 class Diff(_DiffView):
-    @extend_schema(parameters=[DiffQuery], responses=DiffShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(query=DiffQuery, reply=DiffShown)
+    def get(self, name: str, query: Values) -> object:
         """Compare schemas, indexes and the rows that you may see. Each side is main's latest version by default."""
-        query = self.query(DiffQuery)
         comparison = self.comparison(name, query)
         try:
             rows = diffs.row_changes(comparison, query.get("job"))
         except DiffTooLarge:
             rows = None
-        return Response(DiffShown({**vars(comparison.outline), "rows": rows}).data)
+        return {**vars(comparison.outline), "rows": rows}
 
 
 class DiffRows(_DiffView):
-    @extend_schema(parameters=[DiffRowsQuery], responses=listing(RowChangeShown))
-    def get(self, request: Request, name: str) -> Response:
+    @operation(query=DiffRowsQuery, items=RowChangeShown)
+    def get(self, name: str, query: Values) -> Response:
         """Page through the first 1,000 rows of one kind. `next` stays on the same two versions."""
-        query = self.query(DiffRowsQuery)
         comparison = self.comparison(name, query)
         pairs = diffs.row_changes(comparison, query.get("job")).samples[query["kind"]]
         end = query["offset"] + query["limit"]
@@ -119,7 +115,7 @@ class DiffRows(_DiffView):
         kept = {each: query[each] for each in ("kind", "limit", "job") if each in query}
         following = urlencode(diffs.pinned(comparison.outline) | kept | {"offset": end}, doseq=True)
         return Response(
-            {"results": results, "next": request.build_absolute_uri(f"?{following}") if end < len(pairs) else None}
+            {"results": results, "next": self.request.build_absolute_uri(f"?{following}") if end < len(pairs) else None}
         )
 
 

@@ -1,19 +1,11 @@
 from uuid import UUID
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.core.names import TableRef
-from lancegate.entrances.api.parsing import Body, Shown
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values
+from lancegate.entrances.api.views import OfTableQuery, View, operation
 from lancegate.services.erasure import receipts
-
-
-class ReceiptsQuery(PageQuery):
-    table = serializers.CharField(required=False)
 
 
 class ReceiptShown(Shown):
@@ -42,27 +34,25 @@ class ReceiptVerdict(Shown):
 
 
 class Receipts(View):
-    @extend_schema(operation_id="erasures_list", parameters=[ReceiptsQuery], responses=listing(ReceiptShown))
-    def get(self, request: Request) -> Response:
+    @operation(query=OfTableQuery, items=ReceiptShown, operation_id="erasures_list")
+    def get(self, query: Values) -> object:
         """The receipts of erasures, newest first. To erase, queue a job of the kind `erase`."""
-        query = self.query(ReceiptsQuery)
-        table = TableRef.parse(query.pop("table")) if "table" in query else None
-        return self.page(ReceiptShown, receipts.list_receipts(self.caller, table, **query))
+        return receipts.list_receipts(self.caller, **query)
 
 
 class OneReceipt(View):
-    @extend_schema(responses=ReceiptShown)
-    def get(self, request: Request, id: UUID) -> Response:
-        return Response(ReceiptShown(receipts.get_receipt(self.caller, id)).data)
+    @operation(reply=ReceiptShown)
+    def get(self, id: UUID) -> object:
+        return receipts.get_receipt(self.caller, id)
 
 
 class VerifyReceipt(View):
     post_reads = True
 
-    @extend_schema(request=ReceiptToVerify, responses=ReceiptVerdict)
-    def post(self, request: Request) -> Response:
+    @operation(body=ReceiptToVerify, reply=ReceiptVerdict)
+    def post(self, body: Values) -> object:
         """Whether this server signed exactly this receipt."""
-        return Response({"genuine": receipts.is_genuine(self.caller, self.body(ReceiptToVerify)["receipt"])})
+        return {"genuine": receipts.is_genuine(self.caller, body["receipt"])}
 
 
 urlpatterns = [

@@ -1,14 +1,12 @@
 from django.http import StreamingHttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 
 from lancegate.core.names import TableRef
 from lancegate.entrances.api.downloads import AnyAccept, download
-from lancegate.entrances.api.parsing import exact_text, names
-from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.api.parsing import Values, exact_text, names
+from lancegate.entrances.api.views import AtQuery, View, operation, point_in_history
 from lancegate.services.transfers import exports
 
 
@@ -23,13 +21,12 @@ class ExportQuery(AtQuery):
 class TableExport(View):
     content_negotiation_class = AnyAccept
 
-    @extend_schema(
-        parameters=[ExportQuery],
+    @operation(
+        query=ExportQuery,
         responses={(200, media_type): OpenApiTypes.BINARY for media_type in exports.MEDIA_TYPES.values()},
     )
-    def get(self, request: Request, name: str) -> StreamingHttpResponse:
+    def get(self, name: str, query: Values) -> StreamingHttpResponse:
         """Download the rows that you may see. A blob column gives each blob's size."""
-        query = self.query(ExportQuery)
         export = exports.export_table(
             self.caller,
             TableRef.parse(name),

@@ -1,15 +1,11 @@
 from django.http import HttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.core.paging import Page
 from lancegate.entrances.api.downloads import AnyAccept
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import View, etag, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.people import iam_plans, policy_history
 
 YAML = "application/yaml"
@@ -47,56 +43,57 @@ class RevisionShown(Shown):
     policy = serializers.DictField(source="document", allow_null=True, help_text="Null where it was deleted.")
 
 
-def _shown(plan: iam_plans.Plan) -> Response:
-    return Response(IamPlanShown(plan).data, headers=etag(plan.state))
+class _Planning(View):
+    def shown(self, plan: iam_plans.Plan) -> object:
+        return self.tagged(plan, plan.state)
 
 
 class IamExport(View):
     content_negotiation_class = AnyAccept
 
-    @extend_schema(responses={(200, YAML): OpenApiTypes.OBJECT})
-    def get(self, request: Request) -> HttpResponse:
+    @operation(responses={(200, YAML): OpenApiTypes.OBJECT})
+    def get(self) -> HttpResponse:
         """Users, groups and policies, with no password or key."""
         return HttpResponse(iam_plans.export(self.caller), content_type=f"{YAML}; charset=utf-8")
 
 
-class IamPlan(View):
+class IamPlan(_Planning):
     post_reads = True
 
-    @extend_schema(request=IamFile, responses=IamPlanShown)
-    def post(self, request: Request) -> Response:
+    @operation(body=IamFile, reply=IamPlanShown)
+    def post(self, body: Values) -> object:
         """What the file would change, and who would gain and lose what."""
-        return _shown(iam_plans.plan_file(self.caller, **self.body(IamFile)))
+        return self.shown(iam_plans.plan_file(self.caller, **body))
 
 
-class IamApply(View):
+class IamApply(_Planning):
     guard = "iam"
 
-    @extend_schema(request=IamFile, responses=IamPlanShown)
-    def post(self, request: Request) -> Response:
+    @operation(body=IamFile, reply=IamPlanShown)
+    def post(self, body: Values) -> object:
         """Make all of the file's changes, or none. With a plan's ETag in `If-Match`, only if they are that plan's."""
-        return _shown(iam_plans.apply(self.caller, iam_plans.plan_file(self.caller, **self.body(IamFile))))
+        return self.shown(iam_plans.apply(self.caller, iam_plans.plan_file(self.caller, **body)))
 
 
 class Revisions(View):
-    @extend_schema(responses=listing(RevisionShown))
-    def get(self, request: Request, name: str) -> Response:
+    @operation(items=RevisionShown)
+    def get(self, name: str) -> object:
         """The forms that a policy has had, newest first."""
-        return self.page(RevisionShown, Page(list(policy_history.list_revisions(self.caller, name)), None))
+        return policy_history.list_revisions(self.caller, name)
 
 
-class RestoreRevision(View):
+class RestoreRevision(_Planning):
     guard = "iam"
 
-    @extend_schema(responses=IamPlanShown)
-    def get(self, request: Request, name: str, number: int) -> Response:
+    @operation(reply=IamPlanShown)
+    def get(self, name: str, number: int) -> object:
         """What going back to this form would do."""
-        return _shown(iam_plans.plan_going_back(self.caller, name, number))
+        return self.shown(iam_plans.plan_going_back(self.caller, name, number))
 
-    @extend_schema(request=None, responses=IamPlanShown)
-    def post(self, request: Request, name: str, number: int) -> Response:
+    @operation(reply=IamPlanShown)
+    def post(self, name: str, number: int) -> object:
         """Give the policy this form again, even if it has been deleted."""
-        return _shown(iam_plans.apply(self.caller, iam_plans.plan_going_back(self.caller, name, number)))
+        return self.shown(iam_plans.apply(self.caller, iam_plans.plan_going_back(self.caller, name, number)))
 
 
 urlpatterns = [

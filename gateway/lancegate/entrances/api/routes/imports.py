@@ -1,16 +1,11 @@
-from typing import Any
-
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.arrow.cells import json_rows
 from lancegate.core.names import TableRef
-from lancegate.entrances.api.parsing import Body, Shown, names
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values, names
+from lancegate.entrances.api.views import View, operation
 from lancegate.services import spool
 from lancegate.services.transfers import job_kinds, upload_store
 
@@ -54,53 +49,45 @@ class ImportPreviewShown(Shown):
 
 
 class Uploads(View):
-    @extend_schema(operation_id="uploads_list", parameters=[PageQuery], responses=listing(UploadListed))
-    def get(self, request: Request) -> Response:
+    @operation(rows=UploadListed, operation_id="uploads_list")
+    def get(self) -> object:
         """List your uploads that wait to be imported."""
-        return self.rows(UploadListed, upload_store.own(self.caller))
+        return upload_store.own(self.caller)
 
-    @extend_schema(request=NewUpload, responses={201: UploadShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewUpload, reply=UploadShown, status=201)
+    def post(self, body: Values) -> object:
         """Begin a set of files. Put files in it, then name it in a job of the kind `import`."""
-        return Response(
-            UploadShown(upload_store.begin(self.caller, TableRef.parse(self.body(NewUpload)["table"]))).data, 201
-        )
+        return upload_store.begin(self.caller, TableRef.parse(body["table"]))
 
 
 class OneUpload(View):
-    @extend_schema(responses=UploadShown)
-    def get(self, request: Request, id: str) -> Response:
-        return Response(UploadShown(upload_store.find(self.caller, id)).data)
+    @operation(reply=UploadShown)
+    def get(self, id: str) -> object:
+        return upload_store.find(self.caller, id)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, id: str) -> Response:
+    @operation()
+    def delete(self, id: str) -> None:
         upload_store.remove(upload_store.find(self.caller, id).id)
-        return Response(status=204)
 
 
 class UploadFile(View):
-    @extend_schema(request={"application/octet-stream": OpenApiTypes.BINARY}, responses={201: UploadedFileShown})
-    def put(self, request: Request, id: str, name: str) -> Response:
+    @operation(reply=UploadedFileShown, status=201, request={"application/octet-stream": OpenApiTypes.BINARY})
+    def put(self, id: str, name: str) -> object:
         """Add the body as a file, or replace the file of that name."""
-        with spool.on_disk(request.META["wsgi.input"]) as body:
-            return Response(UploadedFileShown(upload_store.add_file(self.caller, id, name, body)).data, 201)
+        with spool.on_disk(self.request.META["wsgi.input"]) as body:
+            return upload_store.add_file(self.caller, id, name, body)
 
 
 class ImportPreview(View):
     post_reads = True
 
-    @extend_schema(request=NewImportPreview, responses=ImportPreviewShown)
-    def post(self, request: Request) -> Response:
+    @operation(body=NewImportPreview, reply=ImportPreviewShown)
+    def post(self, body: Values) -> object:
         """See the columns and first rows that an import would give. Nothing is written."""
-        body = self.body(NewImportPreview)
         preview, adds = job_kinds.preview(self.caller, TableRef.parse(body["table"]), body["options"])
         if preview.problem:
             raise preview.problem
-        shown: dict[str, Any] = vars(preview) | {
-            "rows": json_rows(preview.rows),
-            "mode": "append" if adds else "create",
-        }
-        return Response(ImportPreviewShown(shown).data)
+        return vars(preview) | {"rows": json_rows(preview.rows), "mode": "append" if adds else "create"}
 
 
 urlpatterns = [

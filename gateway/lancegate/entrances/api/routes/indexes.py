@@ -1,15 +1,11 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
-from lancegate.core.paging import Page
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import indexes
-from lancegate.entrances.api.parsing import Shown, names
-from lancegate.entrances.api.views import AtQuery, BranchQuery, View, etag, listing, point_in_history
+from lancegate.entrances.api.parsing import Shown, Values, names
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, operation, point_in_history
 
 
 class IndexShown(Shown):
@@ -27,38 +23,35 @@ class IndexShown(Shown):
 
 
 class _OfTable(View):
-    def inspected(self, name: str) -> OpenTable:
-        at = point_in_history(self.query(AtQuery))
-        return indexes.open_to_inspect(self.caller, TableRef.parse(name), at, detail="indexes")
+    def inspected(self, name: str, query: Values) -> OpenTable:
+        return indexes.open_to_inspect(self.caller, TableRef.parse(name), point_in_history(query), detail="indexes")
 
 
 class Indexes(_OfTable):
-    @extend_schema(operation_id="indexes_list", parameters=[AtQuery], responses=listing(IndexShown))
-    def get(self, request: Request, name: str) -> Response:
+    @operation(query=AtQuery, items=IndexShown, operation_id="indexes_list")
+    def get(self, name: str, query: Values) -> object:
         """List a table's indexes. To build or refresh one, queue a job of kind `index` or `refresh_indexes`."""
-        return self.page(IndexShown, Page(indexes.list_indexes(self.inspected(name)), None))
+        return indexes.list_indexes(self.inspected(name, query))
 
 
 class OneIndex(_OfTable):
     guard = "index"
 
-    @extend_schema(parameters=[AtQuery], responses=IndexShown)
-    def get(self, request: Request, name: str, index: str) -> Response:
-        found = indexes.get_index(table := self.inspected(name), index)
-        return Response(IndexShown(found).data, headers=etag(indexes.state(table, found)))
+    @operation(query=AtQuery, reply=IndexShown)
+    def get(self, name: str, index: str, query: Values) -> object:
+        found = indexes.get_index(table := self.inspected(name, query), index)
+        return self.tagged(found, indexes.state(table, found))
 
-    @extend_schema(parameters=[BranchQuery], responses={204: None})
-    def delete(self, request: Request, name: str, index: str) -> Response:
-        indexes.drop(self.caller, TableRef.parse(name), point_in_history(self.query(AtQuery)), index)
-        return Response(status=204)
+    @operation(query=AtQuery, parameters=[BranchQuery])
+    def delete(self, name: str, index: str, query: Values) -> None:
+        indexes.drop(self.caller, TableRef.parse(name), point_in_history(query), index)
 
 
 class Prewarm(_OfTable):
-    @extend_schema(parameters=[AtQuery], request=None, responses={204: None})
-    def post(self, request: Request, name: str, index: str) -> Response:
+    @operation(query=AtQuery)
+    def post(self, name: str, index: str, query: Values) -> None:
         """Load an index into the cache of the process that answers."""
-        indexes.prewarm(self.inspected(name), index)
-        return Response(status=204)
+        indexes.prewarm(self.inspected(name, query), index)
 
 
 urlpatterns = [

@@ -2,16 +2,13 @@ from functools import partial
 
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.arrow import ipc
 from lancegate.core.media_types import ARROW_STREAM
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
-from lancegate.entrances.api.parsing import Query, Shown, exact_text, names
-from lancegate.entrances.api.views import View
+from lancegate.entrances.api.parsing import Query, Shown, Values, exact_text, names
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.sql import ingest, sessions
 
 
@@ -30,17 +27,15 @@ class IngestedShown(Shown):
 
 
 class Ingest(View):
-    @extend_schema(parameters=[IngestQuery], request={ARROW_STREAM: OpenApiTypes.BINARY}, responses=IngestedShown)
-    def post(self, request: Request, name: str) -> Response:
+    @operation(query=IngestQuery, reply=IngestedShown, request={ARROW_STREAM: OpenApiTypes.BINARY})
+    def post(self, name: str, query: Values) -> object:
         """Write the body, an Arrow stream, in one commit."""
-        query = self.query(IngestQuery)
-        session, source = query.get("session"), partial(ipc.read_stream, request.META["wsgi.input"])
+        session, source = query.get("session"), partial(ipc.read_stream, self.request.META["wsgi.input"])
         place = sessions.place_of(self.caller, session, NamespaceRef(query["catalog"]))
         ref = sessions.table_named(self.caller, place, split_name(name))
-        done = ingest.ingest(
+        return ingest.ingest(
             self.caller, ref, source, ingest.Mode(query["mode"]), session=session, on=query.get("on", ())
         )
-        return Response(IngestedShown(done).data)
 
 
 urlpatterns = [path("tables/<str:name>/ingest", Ingest.as_view())]

@@ -1,26 +1,17 @@
 """Schedules and triggers."""
 
-from typing import Any
-
 from django.urls import path, reverse
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
-from lancegate.core.paging import Page
-from lancegate.entrances.api.parsing import Body, Shown
+from lancegate.entrances.api.parsing import Body, Shown, Values
 from lancegate.entrances.api.routes.jobs import NewJob
-from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.entrances.api.views import OfTableQuery, View, operation
 from lancegate.records import row_states
 from lancegate.records.jobs.models import Schedule, Trigger
 from lancegate.services.automation import job_rules, schedules, triggers
-from lancegate.services.automation.job_rules import JobOrder, RuleView
-
-
-class RulesQuery(PageQuery):
-    table = serializers.CharField(required=False)
+from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
 
 
 class TriggerChange(Body):
@@ -80,94 +71,82 @@ class TriggerWithSecret(TriggerShown):
         return str(self.context["secret"])
 
 
+def _with_order(body: Values) -> Values:
+    job = body.get("job")
+    return body | {"job": job and JobOrder(job["kind"], TableRef.parse(job["table"]), job["options"])}
+
+
 class RulesView(View):
-    def rule_body(self, shape: type[Body]) -> dict[str, Any]:
-        body = self.body(shape)
-        if job := body.get("job"):
-            body["job"] = JobOrder(job["kind"], TableRef.parse(job["table"]), job["options"])
-        return body
+    def one(self, model: type[AnyRule], name: str) -> object:
+        found = job_rules.get(self.caller, model, name)
+        return self.tagged(found, row_states.state_of(found.rule))
 
-    def rules_query(self) -> dict[str, Any]:
-        query = self.query(RulesQuery)
-        return query | {"table": TableRef.parse(query["table"]) if "table" in query else None}
-
-    def trigger(self, found: RuleView[Trigger]) -> Any:
-        return TriggerShown(found, context={"request": self.request}).data
-
-    def trigger_with_secret(self, found: RuleView[Trigger], secret: str) -> Response:
+    def with_secret(self, found: RuleView[Trigger], secret: str) -> Response:
         return Response(TriggerWithSecret(found, context={"request": self.request, "secret": secret}).data, 201)
 
 
 class Schedules(RulesView):
-    @extend_schema(operation_id="schedules_list", parameters=[RulesQuery], responses=listing(ScheduleShown))
-    def get(self, request: Request) -> Response:
-        return self.page(ScheduleShown, job_rules.list_rules(self.caller, Schedule, **self.rules_query()))
+    @operation(query=OfTableQuery, items=ScheduleShown, operation_id="schedules_list")
+    def get(self, query: Values) -> object:
+        return job_rules.list_rules(self.caller, Schedule, **query)
 
-    @extend_schema(request=NewSchedule, responses={201: ScheduleShown})
-    def post(self, request: Request) -> Response:
-        return Response(ScheduleShown(schedules.create_schedule(self.caller, **self.rule_body(NewSchedule))).data, 201)
+    @operation(body=NewSchedule, reply=ScheduleShown, status=201)
+    def post(self, body: Values) -> object:
+        return schedules.create_schedule(self.caller, **_with_order(body))
 
 
 class OneSchedule(RulesView):
     guard = "schedule"
 
-    @extend_schema(responses=ScheduleShown)
-    def get(self, request: Request, name: str) -> Response:
-        found = job_rules.get(self.caller, Schedule, name)
-        return Response(ScheduleShown(found).data, headers=etag(row_states.state_of(found.rule)))
+    @operation(reply=ScheduleShown)
+    def get(self, name: str) -> object:
+        return self.one(Schedule, name)
 
-    @extend_schema(request=ScheduleChange, responses=ScheduleShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=ScheduleChange, reply=ScheduleShown)
+    def patch(self, name: str, body: Values) -> object:
         """From now on its jobs run with your rights."""
-        changed = schedules.change_schedule(self.caller, name, **self.rule_body(ScheduleChange))
-        return Response(ScheduleShown(changed).data)
+        return schedules.change_schedule(self.caller, name, **_with_order(body))
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         job_rules.delete(self.caller, Schedule, name)
-        return Response(status=204)
 
 
 class Triggers(RulesView):
-    @extend_schema(operation_id="triggers_list", parameters=[RulesQuery], responses=listing(TriggerShown))
-    def get(self, request: Request) -> Response:
-        found = job_rules.list_rules(self.caller, Trigger, **self.rules_query())
-        reply = self.page(RuleShown, Page([], found.next_after))
-        reply.data["results"] = [self.trigger(each) for each in found.items]
-        return reply
+    @operation(query=OfTableQuery, items=TriggerShown, operation_id="triggers_list")
+    def get(self, query: Values) -> object:
+        return job_rules.list_rules(self.caller, Trigger, **query)
 
-    @extend_schema(request=NewTrigger, responses={201: TriggerWithSecret})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewTrigger, reply=TriggerWithSecret, status=201)
+    def post(self, body: Values) -> Response:
         """Make a URL that queues this job, for deliveries signed as Standard Webhooks says or with a bearer secret."""
-        return self.trigger_with_secret(*triggers.create_trigger(self.caller, **self.rule_body(NewTrigger)))
+        return self.with_secret(*triggers.create_trigger(self.caller, **_with_order(body)))
 
 
 class OneTrigger(RulesView):
     guard = "trigger"
 
-    @extend_schema(responses=TriggerShown)
-    def get(self, request: Request, name: str) -> Response:
-        found = job_rules.get(self.caller, Trigger, name)
-        return Response(self.trigger(found), headers=etag(row_states.state_of(found.rule)))
+    @operation(reply=TriggerShown)
+    def get(self, name: str) -> object:
+        return self.one(Trigger, name)
 
-    @extend_schema(request=TriggerChange, responses=TriggerShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=TriggerChange, reply=TriggerShown)
+    def patch(self, name: str, body: Values) -> object:
         """From now on its jobs run with your rights."""
-        return Response(self.trigger(triggers.change_trigger(self.caller, name, **self.rule_body(TriggerChange))))
+        return triggers.change_trigger(self.caller, name, **_with_order(body))
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         job_rules.delete(self.caller, Trigger, name)
-        return Response(status=204)
 
 
 class TriggerSecret(RulesView):
     guard = "trigger"
 
-    @extend_schema(request=None, responses={201: TriggerWithSecret})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(reply=TriggerWithSecret, status=201)
+    def post(self, name: str) -> Response:
         """Replace the secret. The old one stops working at once."""
-        return self.trigger_with_secret(*triggers.renew_secret(self.caller, name))
+        return self.with_secret(*triggers.renew_secret(self.caller, name))
 
 
 urlpatterns = [

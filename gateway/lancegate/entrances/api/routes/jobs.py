@@ -1,12 +1,9 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
-from lancegate.entrances.api.parsing import Body, Shown
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values
+from lancegate.entrances.api.views import OfTableQuery, View, operation
 from lancegate.records.jobs.models import State
 from lancegate.services.automation import jobs
 
@@ -17,8 +14,7 @@ class NewJob(Body):
     options = serializers.DictField(default=dict)
 
 
-class JobsQuery(PageQuery):
-    table = serializers.CharField(required=False)
+class JobsQuery(OfTableQuery):
     kind = serializers.CharField(required=False)
     state = serializers.ChoiceField(State.values, required=False)
     user = serializers.CharField(required=False)
@@ -74,53 +70,49 @@ class JobShare(Shown):
 
 
 class Jobs(View):
-    @extend_schema(operation_id="jobs_list", parameters=[JobsQuery], responses=listing(JobShown))
-    def get(self, request: Request) -> Response:
+    @operation(query=JobsQuery, items=JobShown, operation_id="jobs_list")
+    def get(self, query: Values) -> object:
         """List your jobs and those of the tables that you may read, newest first."""
-        query = self.query(JobsQuery)
-        table = TableRef.parse(query.pop("table")) if "table" in query else None
-        return self.page(JobShown, jobs.list_jobs(self.caller, table=table, **query))
+        return jobs.list_jobs(self.caller, **query)
 
-    @extend_schema(request=NewJob, responses={202: JobShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewJob, reply=JobShown, status=202)
+    def post(self, body: Values) -> object:
         """Queue a job. Options that cannot work are refused at once."""
-        body = self.body(NewJob)
-        job = jobs.submit(self.caller, body["kind"], TableRef.parse(body["table"]), body["options"])
-        return Response(JobShown(job).data, 202)
+        return jobs.submit(self.caller, body["kind"], TableRef.parse(body["table"]), body["options"])
 
 
 class OneJob(View):
-    @extend_schema(responses=JobShown)
-    def get(self, request: Request, id: str) -> Response:
-        return Response(JobShown(jobs.get(self.caller, id)).data)
+    @operation(reply=JobShown)
+    def get(self, id: str) -> object:
+        return jobs.get(self.caller, id)
 
 
 class JobLog(View):
-    @extend_schema(parameters=[PageQuery], responses=listing(JobLogLine))
-    def get(self, request: Request, id: str) -> Response:
+    @operation(rows=JobLogLine)
+    def get(self, id: str) -> object:
         """A job's log, oldest line first."""
-        return self.rows(JobLogLine, jobs.read_log(self.caller, id))
+        return jobs.read_log(self.caller, id)
 
 
 class JobShares(View):
-    @extend_schema(parameters=[PageQuery], responses=listing(JobShare))
-    def get(self, request: Request, id: str) -> Response:
+    @operation(rows=JobShare)
+    def get(self, id: str) -> object:
         """The shares that a job is split into. If it works under a row filter, only admins see any."""
-        return self.rows(JobShare, jobs.list_partitions(self.caller, id))
+        return jobs.list_partitions(self.caller, id)
 
 
 class CancelJob(View):
-    @extend_schema(request=None, responses=JobShown)
-    def post(self, request: Request, id: str) -> Response:
+    @operation(reply=JobShown)
+    def post(self, id: str) -> object:
         """Ask a job to stop. It is a 409 if the job has already committed or ended."""
-        return Response(JobShown(jobs.cancel(self.caller, id)).data)
+        return jobs.cancel(self.caller, id)
 
 
 class RetryJob(View):
-    @extend_schema(request=None, responses={202: JobShown})
-    def post(self, request: Request, id: str) -> Response:
+    @operation(reply=JobShown, status=202)
+    def post(self, id: str) -> object:
         """Queue a failed or canceled job anew, with your rights. The reply is the new job."""
-        return Response(JobShown(jobs.retry(self.caller, id)).data, 202)
+        return jobs.retry(self.caller, id)
 
 
 urlpatterns = [

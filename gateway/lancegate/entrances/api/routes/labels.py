@@ -1,16 +1,10 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.names import At, TableRef
-from lancegate.core.paging import Page
-from lancegate.door.access.tables import open_table
 from lancegate.door.people import provenance, tagging
-from lancegate.entrances.api.parsing import Body, Shown, exact_text
-from lancegate.entrances.api.views import AtQuery, BranchQuery, View, listing, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text
+from lancegate.entrances.api.views import AtQuery, BranchQuery, View, operation, point_in_history
 
 
 class WhichColumns(BranchQuery):
@@ -52,43 +46,36 @@ class LineageShown(Shown):
 
 
 class ColumnTags(View):
-    @extend_schema(parameters=[AtQuery], responses=listing(ColumnTagShown))
-    def get(self, request: Request, name: str) -> Response:
-        at = point_in_history(self.query(AtQuery))
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="column tags")
-        return self.page(ColumnTagShown, Page(tagging.list_tags(table), None))
+    @operation(query=AtQuery, items=ColumnTagShown)
+    def get(self, name: str, query: Values) -> object:
+        table = self.open(name, "column tags", point_in_history(query))
+        return tagging.list_tags(table)
 
-    @extend_schema(request=NewColumnTag, responses={204: None})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(body=NewColumnTag)
+    def post(self, name: str, body: Values) -> None:
         """Tag columns in every version and branch, and the columns that were made from them."""
-        body = self.body(NewColumnTag)
         tagging.set_tag(self.caller, TableRef.parse(name), body["columns"], body["tag"], At(branch=body.get("branch")))
-        return Response(status=204)
 
-    @extend_schema(parameters=[WhichTag], responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation(query=WhichTag)
+    def delete(self, name: str, query: Values) -> None:
         """Take a tag off columns of this table. Their copies keep it."""
-        asked = self.query(WhichTag)
-        at = At(branch=asked.get("branch"))
-        tagging.unset_tag(self.caller, TableRef.parse(name), asked["column"], asked["tag"], at)
-        return Response(status=204)
+        at = At(branch=query.get("branch"))
+        tagging.unset_tag(self.caller, TableRef.parse(name), query["column"], query["tag"], at)
 
 
 class InheritedMasks(View):
-    @extend_schema(parameters=[WhichColumns], responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation(query=WhichColumns)
+    def delete(self, name: str, query: Values) -> None:
         """Free columns from the masks on those that they were made from."""
-        asked = self.query(WhichColumns)
-        tagging.drop_inherited_masks(self.caller, TableRef.parse(name), asked["column"], At(branch=asked.get("branch")))
-        return Response(status=204)
+        tagging.drop_inherited_masks(self.caller, TableRef.parse(name), query["column"], At(branch=query.get("branch")))
 
 
 class Lineage(View):
-    @extend_schema(responses=LineageShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(reply=LineageShown)
+    def get(self, name: str) -> object:
         """What the table was made from, and what was made from it, as far as you may use those."""
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, detail="lineage")
-        return Response(LineageShown(provenance.of(table)).data)
+        table = self.open(name, "lineage")
+        return provenance.of(table)
 
 
 urlpatterns = [

@@ -1,11 +1,9 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.entrances.api.parsing import Body, Query, Shown
-from lancegate.entrances.api.views import View, etag, listing
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values
+from lancegate.entrances.api.views import View, operation
 from lancegate.records.iam.models import Group, User
 from lancegate.services.people import activity, limits
 
@@ -22,15 +20,15 @@ class UserLimits(View):
     guard = "limits"
     model: limits.Holder = User
 
-    @extend_schema(responses=Limits)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(reply=Limits)
+    def get(self, name: str) -> object:
         own = limits.get(self.caller, self.model, name)
-        return Response(own, headers=etag(limits.state_of(own)))
+        return self.tagged(Response(own), limits.state_of(own))
 
-    @extend_schema(request=Limits, responses=Limits)
-    def put(self, request: Request, name: str) -> Response:
+    @operation(body=Limits, reply=Limits)
+    def put(self, name: str, body: Values) -> Response:
         """Replace the limits. The lowest of the server's, the user's and their groups' holds."""
-        return Response(limits.replace(self.caller, self.model, name, self.body(Limits)))
+        return Response(limits.replace(self.caller, self.model, name, body))
 
 
 class GroupLimits(UserLimits):
@@ -51,11 +49,10 @@ class UsageShown(Shown):
 
 
 class Usage(View):
-    @extend_schema(parameters=[UsageQuery], responses=listing(UsageShown))
-    def get(self, request: Request) -> Response:
+    @operation(query=UsageQuery, items=UsageShown)
+    def get(self, query: Values) -> object:
         """The users whose requests took the most time."""
-        found = activity.by_user(self.caller, **self.query(UsageQuery))
-        return Response({"results": UsageShown(found, many=True).data, "next": None})
+        return activity.by_user(self.caller, **query)
 
 
 urlpatterns = [

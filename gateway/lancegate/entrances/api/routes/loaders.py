@@ -9,22 +9,19 @@ from django.conf import settings
 from django.http import StreamingHttpResponse
 from django.urls import path
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.actions import Action
 from lancegate.core.arrow import ipc
 from lancegate.core.errors import TooLarge
 from lancegate.core.media_types import ARROW_STREAM
-from lancegate.core.names import DEFAULT_CATALOG, At, NamespaceRef, TableRef, split_name
+from lancegate.core.names import DEFAULT_CATALOG, At, NamespaceRef, split_name
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.reads import scanning, taking
 from lancegate.door.upkeep import leases
 from lancegate.entrances.api.downloads import AnyAccept
-from lancegate.entrances.api.parsing import Body, Shown, exact_text
-from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text
+from lancegate.entrances.api.views import AtQuery, View, operation, point_in_history
 from lancegate.services.blobs import downloads
 from lancegate.services.sql import sessions
 
@@ -66,21 +63,19 @@ class RowsToTake(Body, AtQuery):
 
 
 class Leases(View):
-    @extend_schema(request=NewLease, responses=LeaseShown)
-    def put(self, request: Request, name: str, id: UUID) -> Response:
+    @operation(body=NewLease, reply=LeaseShown)
+    def put(self, name: str, id: UUID, body: Values) -> object:
         """Keep a version from being vacuumed, under an id of your own making. Send it again to renew the lease."""
-        body = self.body(NewLease)
         place = sessions.place_of(self.caller, body.get("session"), NamespaceRef(body["catalog"]))
         ref = sessions.table_named(self.caller, place, split_name(name))
         table = scanning.drained(open_table(self.caller, ref, Action.SELECT, point_in_history(body), detail="lease"))
         leases.hold(table, id)
         held = {"table": ref, "version": table.version, "branch": table.branch}
-        return Response(LeaseShown(held | {"seconds": leases.SECONDS, "max_rows": settings.MAX_BATCH_KEYS}).data)
+        return held | {"seconds": leases.SECONDS, "max_rows": settings.MAX_BATCH_KEYS}
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str, id: UUID) -> Response:
-        leases.release(open_table(self.caller, TableRef.parse(name), Action.SELECT, detail="lease"), id)
-        return Response(status=204)
+    @operation()
+    def delete(self, name: str, id: UUID) -> None:
+        leases.release(self.open(name, "lease"), id)
 
 
 class _Streaming(View):
@@ -88,7 +83,7 @@ class _Streaming(View):
     post_reads = True
 
     def opened(self, name: str, at: At) -> OpenTable:
-        return scanning.drained(open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="loader"))
+        return scanning.drained(self.open(name, "loader", at))
 
     def answer(self, table: OpenTable, stream: Iterator[bytes]) -> StreamingHttpResponse:
         def pieces() -> Iterator[bytes]:
@@ -108,23 +103,21 @@ class _Streaming(View):
 
 
 class RowIds(_Streaming):
-    @extend_schema(request=WhichRows, responses=_ROWS)
-    def post(self, request: Request, name: str) -> StreamingHttpResponse:
+    @operation(body=WhichRows, responses=_ROWS)
+    def post(self, name: str, body: Values) -> StreamingHttpResponse:
         """The `_rowid` of each row that you may see, as an Arrow stream. They hold for that version only."""
-        body = self.body(WhichRows)
         table = self.opened(name, point_in_history(body))
         rows = scanning.scan(table, columns=[], where=body.get("filter"), with_row_id=True)
         return self.answer(table, ipc.write_pieces(rows, ARROW_STREAM))
 
 
 class Take(_Streaming):
-    @extend_schema(request=RowsToTake, responses=_ROWS)
-    def post(self, request: Request, name: str) -> StreamingHttpResponse:
+    @operation(body=RowsToTake, responses=_ROWS)
+    def post(self, name: str, body: Values) -> StreamingHttpResponse:
         """These rows in this order, as an Arrow stream with blobs as bytes. Those that you cannot see are left out.
 
         `X-Rights` changes when your row filters or masks do, and `X-Table-Id` when the name means another table.
         """
-        body = self.body(RowsToTake)
         table = self.opened(name, point_in_history(body))
         return self.answer(table, taking.take(table, body["row_ids"], body.get("columns"), body.get("batch_size")))
 

@@ -1,15 +1,12 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.names import TableRef
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.door.lsm import write_path
-from lancegate.entrances.api.parsing import Body, Shown, exact_text
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text
 from lancegate.entrances.api.routes.jobs import JobShown
-from lancegate.entrances.api.views import View
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.lsm import checkpoints
 
 
@@ -73,19 +70,16 @@ class LsmShown(Shown):
 
 
 class Lsm(View):
-    @extend_schema(responses=LsmShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(reply=LsmShown)
+    def get(self, name: str) -> object:
         """The table's write spec, and what each of its buckets holds."""
         table = write_path.open_to_look(self.caller, TableRef.parse(name))
         stats = None if table.is_filtered else checkpoints.stats(table)
-        return Response(
-            LsmShown({"spec": write_path.get_spec(table), "stats": stats, "obstacle": write_path.obstacle(table)}).data
-        )
+        return {"spec": write_path.get_spec(table), "stats": stats, "obstacle": write_path.obstacle(table)}
 
-    @extend_schema(request=NewWriteSpec, responses={201: WriteSpecShown})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(body=NewWriteSpec, reply=WriteSpecShown, status=201)
+    def post(self, name: str, body: Values) -> object:
         """Set a write spec, so that upserts take the LSM write path."""
-        body = self.body(NewWriteSpec)
         indexes = body["maintained_indexes"]
         spec = WriteSpec(
             mode=Sharding(body["sharding"]),
@@ -95,28 +89,26 @@ class Lsm(View):
             writer_config_defaults=body["writer_config_defaults"],
         )
         checkpoints.set_spec(self.caller, TableRef.parse(name), spec)
-        return Response(WriteSpecShown(spec).data, 201)
+        return spec
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         """Fold the fresh rows into the base table, and remove the write spec."""
         checkpoints.unset_spec(self.caller, TableRef.parse(name))
-        return Response(status=204)
 
 
 class Flush(View):
-    @extend_schema(request=None, responses={204: None})
-    def post(self, request: Request, name: str) -> Response:
+    @operation()
+    def post(self, name: str) -> None:
         """Seal each bucket's memtable into a generation."""
         checkpoints.flush(self.caller, TableRef.parse(name))
-        return Response(status=204)
 
 
 class Compact(View):
-    @extend_schema(request=None, responses={202: JobShown})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(reply=JobShown, status=202)
+    def post(self, name: str) -> object:
         """Queue a job that merges the sealed generations into the base table. 429 while one is under way."""
-        return Response(JobShown(checkpoints.start_compaction(self.caller, TableRef.parse(name))).data, 202)
+        return checkpoints.start_compaction(self.caller, TableRef.parse(name))
 
 
 urlpatterns = [

@@ -1,13 +1,9 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.model_specs import KINDS, POOLINGS, TASKS
-from lancegate.core.paging import Page
-from lancegate.entrances.api.parsing import Body, Shown, exact_text
-from lancegate.entrances.api.views import View, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.derived import models
 
 
@@ -58,31 +54,30 @@ class ModelShown(Shown):
 
 
 class Models(View):
-    @extend_schema(operation_id="models_list", responses=listing(ModelShown))
-    def get(self, request: Request) -> Response:
-        return self.page(ModelShown, Page(models.list_models(self.caller), None))
+    @operation(items=ModelShown, operation_id="models_list")
+    def get(self) -> object:
+        return models.list_models(self.caller)
 
-    @extend_schema(request=NewModel, responses={201: ModelShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewModel, reply=ModelShown, status=201)
+    def post(self, body: Values) -> object:
         """Add a model. The reply comes once it has answered, which for a local one is after its download."""
-        return Response(ModelShown(models.add(self.caller, **self.body(NewModel))).data, 201)
+        return models.add(self.caller, **body)
 
 
 class OneModel(View):
-    @extend_schema(responses=ModelShown)
-    def get(self, request: Request, name: str) -> Response:
-        return Response(ModelShown(models.get(self.caller, name)).data)
+    @operation(reply=ModelShown)
+    def get(self, name: str) -> object:
+        return models.get(self.caller, name)
 
-    @extend_schema(request=ModelChange, responses=ModelShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=ModelChange, reply=ModelShown)
+    def patch(self, name: str, body: Values) -> object:
         """Give an endpoint another address or key. It must still give the same vectors."""
-        return Response(ModelShown(models.change(self.caller, name, **self.body(ModelChange))).data)
+        return models.change(self.caller, name, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         """Refused while a column is computed with it."""
         models.remove(self.caller, name)
-        return Response(status=204)
 
 
 urlpatterns = [path("models", Models.as_view()), path("models/<str:name>", OneModel.as_view())]

@@ -1,15 +1,11 @@
 from uuid import UUID
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.paging import Page
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names, related_names
-from lancegate.entrances.api.views import PageQuery, View, etag, listing
-from lancegate.records import row_states
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names, related_names
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.people import api_keys
 from lancegate.services.people import users as people
 
@@ -81,84 +77,79 @@ class GroupShown(Shown):
 
 
 class Me(View):
-    @extend_schema(responses=UserShown)
-    def get(self, request: Request) -> Response:
+    @operation(reply=UserShown)
+    def get(self) -> object:
         """The user whose credentials these are."""
-        return Response(UserShown(people.get_user(self.caller, self.caller.user)).data)
+        return people.get_user(self.caller, self.caller.user)
 
 
 class Users(View):
-    @extend_schema(operation_id="users_list", parameters=[PageQuery], responses=listing(UserShown))
-    def get(self, request: Request) -> Response:
-        return self.rows(UserShown, people.list_users(self.caller))
+    @operation(rows=UserShown, operation_id="users_list")
+    def get(self) -> object:
+        return people.list_users(self.caller)
 
-    @extend_schema(request=NewUser, responses={201: UserShown})
-    def post(self, request: Request) -> Response:
-        return Response(UserShown(people.create_user(self.caller, **self.body(NewUser))).data, 201)
+    @operation(body=NewUser, reply=UserShown, status=201)
+    def post(self, body: Values) -> object:
+        return people.create_user(self.caller, **body)
 
 
 class OneUser(View):
     guard = "user"
 
-    @extend_schema(responses=UserShown)
-    def get(self, request: Request, name: str) -> Response:
-        user = people.get_user(self.caller, name)
-        return Response(headers=etag(row_states.state_of(user)), data=UserShown(user).data)
+    @operation(reply=UserShown)
+    def get(self, name: str) -> object:
+        return self.tagged(people.get_user(self.caller, name))
 
-    @extend_schema(request=UserChange, responses=UserShown)
-    def patch(self, request: Request, name: str) -> Response:
-        return Response(UserShown(people.change_user(self.caller, name, **self.body(UserChange))).data)
+    @operation(body=UserChange, reply=UserShown)
+    def patch(self, name: str, body: Values) -> object:
+        return people.change_user(self.caller, name, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         people.delete_user(self.caller, name)
-        return Response(status=204)
 
 
 class Keys(View):
-    @extend_schema(responses=listing(KeyShown))
-    def get(self, request: Request, name: str) -> Response:
-        return self.page(KeyShown, Page(list(api_keys.list_keys(self.caller, name)), None))
+    @operation(items=KeyShown)
+    def get(self, name: str) -> object:
+        return api_keys.list_keys(self.caller, name)
 
-    @extend_schema(request=NewKey, responses={201: KeyIssued})
-    def post(self, request: Request, name: str) -> Response:
-        key, secret = api_keys.create_key(self.caller, name, **self.body(NewKey))
+    @operation(body=NewKey, reply=KeyIssued, status=201)
+    def post(self, name: str, body: Values) -> Response:
+        key, secret = api_keys.create_key(self.caller, name, **body)
         return Response({**KeyShown(key).data, "secret": secret}, 201, headers={"Cache-Control": "no-store"})
 
 
 class OneKey(View):
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str, id: UUID) -> Response:
+    @operation()
+    def delete(self, name: str, id: UUID) -> None:
         api_keys.revoke_key(self.caller, name, id)
-        return Response(status=204)
 
 
 class Groups(View):
-    @extend_schema(operation_id="groups_list", parameters=[PageQuery], responses=listing(GroupShown))
-    def get(self, request: Request) -> Response:
-        return self.rows(GroupShown, people.list_groups(self.caller))
+    @operation(rows=GroupShown, operation_id="groups_list")
+    def get(self) -> object:
+        return people.list_groups(self.caller)
 
-    @extend_schema(request=NewGroup, responses={201: GroupShown})
-    def post(self, request: Request) -> Response:
-        return Response(GroupShown(people.create_group(self.caller, **self.body(NewGroup))).data, 201)
+    @operation(body=NewGroup, reply=GroupShown, status=201)
+    def post(self, body: Values) -> object:
+        return people.create_group(self.caller, **body)
 
 
 class OneGroup(View):
     guard = "group"
 
-    @extend_schema(responses=GroupShown)
-    def get(self, request: Request, name: str) -> Response:
-        group = people.get_group(self.caller, name)
-        return Response(headers=etag(row_states.state_of(group)), data=GroupShown(group).data)
+    @operation(reply=GroupShown)
+    def get(self, name: str) -> object:
+        return self.tagged(people.get_group(self.caller, name))
 
-    @extend_schema(request=GroupChange, responses=GroupShown)
-    def patch(self, request: Request, name: str) -> Response:
-        return Response(GroupShown(people.change_group(self.caller, name, **self.body(GroupChange))).data)
+    @operation(body=GroupChange, reply=GroupShown)
+    def patch(self, name: str, body: Values) -> object:
+        return people.change_group(self.caller, name, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         people.delete_group(self.caller, name)
-        return Response(status=204)
 
 
 urlpatterns = [

@@ -1,13 +1,9 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.actions import Action
-from lancegate.entrances.api.parsing import Body, Query, Shown, names, related_names
-from lancegate.entrances.api.views import PageQuery, View, etag, listing
-from lancegate.records import row_states
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values, names, related_names
+from lancegate.entrances.api.views import View, operation
 from lancegate.services.people import policies
 
 _STATEMENTS = "Each has `effect`, `actions` and `resources`. An allow or a restrict may add `row_filter` and `masks`."
@@ -48,40 +44,36 @@ class DecisionShown(Shown):
 
 
 class Policies(View):
-    @extend_schema(operation_id="policies_list", parameters=[PageQuery], responses=listing(PolicyShown))
-    def get(self, request: Request) -> Response:
-        return self.rows(PolicyShown, policies.list_policies(self.caller))
+    @operation(rows=PolicyShown, operation_id="policies_list")
+    def get(self) -> object:
+        return policies.list_policies(self.caller)
 
-    @extend_schema(request=NewPolicy, responses={201: PolicyShown})
-    def post(self, request: Request) -> Response:
-        return Response(PolicyShown(policies.create_policy(self.caller, **self.body(NewPolicy))).data, 201)
+    @operation(body=NewPolicy, reply=PolicyShown, status=201)
+    def post(self, body: Values) -> object:
+        return policies.create_policy(self.caller, **body)
 
 
 class OnePolicy(View):
     guard = "policy"
 
-    @extend_schema(responses=PolicyShown)
-    def get(self, request: Request, name: str) -> Response:
-        policy = policies.get_policy(self.caller, name)
-        return Response(headers=etag(row_states.state_of(policy)), data=PolicyShown(policy).data)
+    @operation(reply=PolicyShown)
+    def get(self, name: str) -> object:
+        return self.tagged(policies.get_policy(self.caller, name))
 
-    @extend_schema(request=PolicyChange, responses=PolicyShown)
-    def patch(self, request: Request, name: str) -> Response:
-        return Response(PolicyShown(policies.change_policy(self.caller, name, **self.body(PolicyChange))).data)
+    @operation(body=PolicyChange, reply=PolicyShown)
+    def patch(self, name: str, body: Values) -> object:
+        return policies.change_policy(self.caller, name, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         policies.delete_policy(self.caller, name)
-        return Response(status=204)
 
 
 class Decisions(View):
-    @extend_schema(parameters=[Question], responses=DecisionShown)
-    def get(self, request: Request) -> Response:
+    @operation(query=Question, reply=DecisionShown)
+    def get(self, query: Values) -> object:
         """May this user do this, and why?"""
-        asked = self.query(Question)
-        decision = policies.explain(self.caller, asked["user"], Action(asked["action"]), asked["resource"])
-        return Response(DecisionShown(decision).data)
+        return policies.explain(self.caller, query["user"], Action(query["action"]), query["resource"])
 
 
 urlpatterns = [

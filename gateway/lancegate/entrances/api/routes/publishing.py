@@ -4,19 +4,14 @@ from dataclasses import replace
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.checks import MAX_FILTERS, NO_CHECKS, Checks
 from lancegate.core.names import TableRef
-from lancegate.door.access.tables import open_table
 from lancegate.door.versions import protection
-from lancegate.entrances.api.parsing import Body, Shown, names
+from lancegate.entrances.api.parsing import Body, Shown, Values, names
 from lancegate.entrances.api.routes.versions import PointBody, PointShown, TargetBody, expected_point
-from lancegate.entrances.api.views import View, etag, point_in_history
+from lancegate.entrances.api.views import View, operation, point_in_history
 from lancegate.services.versions import versioning
 
 
@@ -77,7 +72,7 @@ class ProtectionShown(Shown):
     max_dropped_rows = serializers.IntegerField(source="checks.max_dropped_rows", allow_null=True)
 
 
-def _checks(body: dict[str, Any], unless_given: Checks = NO_CHECKS) -> Checks:
+def _checks(body: Values, unless_given: Checks = NO_CHECKS) -> Checks:
     lists = {"checks": "filters", "unique_key": "unique_key"}
     given: dict[str, Any] = {field: tuple(body[name]) for name, field in lists.items() if name in body}
     return replace(
@@ -86,50 +81,42 @@ def _checks(body: dict[str, Any], unless_given: Checks = NO_CHECKS) -> Checks:
 
 
 class PublishBranch(View):
-    @extend_schema(request=PublishBranchBody, responses=PublishedShown)
-    def post(self, request: Request, name: str, branch: str) -> Response:
+    @operation(body=PublishBranchBody, reply=PublishedShown)
+    def post(self, name: str, branch: str, body: Values) -> object:
         """Give main the branch's changes in one commit. A failed check or a conflict is a 409, and changes nothing."""
-        body = self.body(PublishBranchBody)
         ref, dry_run = TableRef.parse(name), body["dry_run"]
-        outcome = versioning.publish_branch(
+        return versioning.publish_branch(
             self.caller, ref, branch, _checks(body), version=body.get("version"), dry_run=dry_run
         )
-        return Response(PublishedShown(outcome).data)
 
 
 class PublishTag(View):
-    @extend_schema(request=PublishTagBody, responses=PublishedShown)
-    def post(self, request: Request, name: str, tag: str) -> Response:
+    @operation(body=PublishTagBody, reply=PublishedShown)
+    def post(self, name: str, tag: str, body: Values) -> object:
         """Check a version and move the tag to it, if the tag still points where you saw it."""
-        body = self.body(PublishTagBody)
         ref, dry_run, expected = TableRef.parse(name), body["dry_run"], expected_point(body["expected"])
-        outcome = versioning.publish_tag(
+        return versioning.publish_tag(
             self.caller, ref, tag, point_in_history(body), _checks(body), expected=expected, dry_run=dry_run
         )
-        return Response(PublishedShown(outcome).data)
 
 
 class Protection(View):
     guard = "protection"
 
-    @extend_schema(responses=ProtectionShown)
-    def get(self, request: Request, name: str) -> Response:
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, detail="read protection")
-        return Response(
-            headers=etag(protection.state(table)), data=ProtectionShown(protection.get_protection(table)).data
-        )
+    @operation(reply=ProtectionShown)
+    def get(self, name: str) -> object:
+        table = self.open(name, "read protection")
+        state = protection.state(table)  # first, so that the ETag is never newer than what is shown
+        return self.tagged(protection.get_protection(table), state)
 
-    @extend_schema(request=ProtectionBody, responses=ProtectionShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=ProtectionBody, reply=ProtectionShown)
+    def patch(self, name: str, body: Values) -> object:
         """Save checks that gate every publish, or protect main. What is left out stays as it is."""
-        body = self.body(ProtectionBody)
         table = protection.open_to_protect(self.caller, TableRef.parse(name))
         saved = (
             _checks(body, protection.get_protection(table).checks or NO_CHECKS) if body.keys() - {"protected"} else None
         )
-        return Response(
-            ProtectionShown(protection.set_protection(table, protected=body.get("protected"), saved=saved)).data
-        )
+        return protection.set_protection(table, protected=body.get("protected"), saved=saved)
 
 
 urlpatterns = [

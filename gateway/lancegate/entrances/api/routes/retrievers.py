@@ -1,15 +1,11 @@
 from django.http import HttpResponseBase
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.entrances.api import sql_results
 from lancegate.entrances.api.downloads import AnyAccept
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import PageQuery, View, etag, listing
-from lancegate.records import row_states
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names
+from lancegate.entrances.api.views import PageQuery, View, operation
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 
@@ -52,42 +48,39 @@ class RetrieverCall(sql_results.ResultOptions):
 
 
 class Retrievers(View):
-    @extend_schema(operation_id="retrievers_list", parameters=[PageQuery], responses=listing(RetrieverShown))
-    def get(self, request: Request) -> Response:
+    @operation(query=PageQuery, items=RetrieverShown, operation_id="retrievers_list")
+    def get(self, query: Values) -> object:
         """List your own retrievers, and those whose tables you may read."""
-        return self.page(RetrieverShown, retrievers.list_retrievers(self.caller, **self.query(PageQuery)))
+        return retrievers.list_retrievers(self.caller, **query)
 
-    @extend_schema(request=NewRetriever, responses={201: RetrieverShown})
-    def post(self, request: Request) -> Response:
-        return Response(RetrieverShown(retrievers.create(self.caller, **self.body(NewRetriever))).data, 201)
+    @operation(body=NewRetriever, reply=RetrieverShown, status=201)
+    def post(self, body: Values) -> object:
+        return retrievers.create(self.caller, **body)
 
 
 class OneRetriever(View):
     guard = "retriever"
 
-    @extend_schema(responses=RetrieverShown)
-    def get(self, request: Request, name: str) -> Response:
-        retriever = retrievers.get(self.caller, name)
-        return Response(headers=etag(row_states.state_of(retriever)), data=RetrieverShown(retriever).data)
+    @operation(reply=RetrieverShown)
+    def get(self, name: str) -> object:
+        return self.tagged(retrievers.get(self.caller, name))
 
-    @extend_schema(request=RetrieverChange, responses=RetrieverShown)
-    def patch(self, request: Request, name: str) -> Response:
-        return Response(RetrieverShown(retrievers.change(self.caller, name, **self.body(RetrieverChange))).data)
+    @operation(body=RetrieverChange, reply=RetrieverShown)
+    def patch(self, name: str, body: Values) -> object:
+        return retrievers.change(self.caller, name, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         retrievers.delete(self.caller, name)
-        return Response(status=204)
 
 
 class CallRetriever(View):
     content_negotiation_class = AnyAccept
     post_reads = True
 
-    @extend_schema(request=RetrieverCall, responses=sql_results.RESPONSES)
-    def post(self, request: Request, name: str) -> HttpResponseBase:
+    @operation(body=RetrieverCall, responses=sql_results.RESPONSES)
+    def post(self, name: str, body: Values) -> HttpResponseBase:
         """Run it with your own rights."""
-        body = self.body(RetrieverCall)
         return sql_results.answer(self, retrievers.call(self.caller, name, body["parameters"]), body)
 
 

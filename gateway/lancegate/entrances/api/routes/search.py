@@ -1,17 +1,12 @@
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.arrow.cells import json_rows
 from lancegate.core.arrow.columns import is_binary
-from lancegate.core.names import TableRef
 from lancegate.core.searches import METRICS
-from lancegate.door.access.tables import open_table
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import AtQuery, View, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names
+from lancegate.entrances.api.views import AtQuery, View, operation, point_in_history
 from lancegate.services.reads import searching
 
 
@@ -47,13 +42,12 @@ class SearchShown(Shown):
 class TableSearch(View):
     post_reads = True
 
-    @extend_schema(parameters=[AtQuery], request=SearchAsked, responses=SearchShown)
-    def post(self, request: Request, name: str) -> Response:
+    @operation(query=AtQuery, body=SearchAsked, reply=SearchShown)
+    def post(self, name: str, query: Values, body: Values) -> Response:
         """Search by text, by meaning or a vector, or by both."""
-        asked, at = self.body(SearchAsked), point_in_history(self.query(AtQuery))
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="search")
-        columns = asked.pop("columns", None) or [field.name for field in table.schema if not is_binary(field.type)]
-        found = searching.run(table, searching.Search(**asked), columns)
+        table = self.open(name, "search", point_in_history(query))
+        columns = body.pop("columns", None) or [field.name for field in table.schema if not is_binary(field.type)]
+        found = searching.run(table, searching.Search(**body), columns)
         return Response(
             {
                 "version": table.version,

@@ -1,14 +1,11 @@
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.paging import Page, page_of_rows
-from lancegate.entrances.api.parsing import Body, Shown, names
-from lancegate.entrances.api.views import PageQuery, View, etag, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values, names
+from lancegate.entrances.api.views import PageQuery, View, operation
 from lancegate.records import row_states
 from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.transfers.sinks import client, managing
@@ -88,58 +85,58 @@ def _facts(status: managing.Status) -> dict[str, Any]:
     return vars(status.sink) | vars(status) | {"state": status.sink.state, "error": status.sink.error or None}
 
 
-def _reply(sink: Sink, status: int = 200) -> Response:
-    return Response(SinkShown(_facts(managing.status(sink))).data, status, headers=etag(row_states.state_of(sink)))
+class _SinkView(View):
+    def shown(self, sink: Sink) -> object:
+        return self.tagged(_facts(managing.status(sink)), row_states.state_of(sink))
 
 
-class Sinks(View):
-    @extend_schema(operation_id="sinks_list", parameters=[PageQuery], responses=listing(SinkShown))
-    def get(self, request: Request) -> Response:
-        found = page_of_rows(managing.list_sinks(self.caller), **self.query(PageQuery))
-        return self.page(SinkShown, Page(list(map(_facts, managing.statuses(found.items))), found.next_after))
+class Sinks(_SinkView):
+    @operation(query=PageQuery, items=SinkShown, operation_id="sinks_list")
+    def get(self, query: Values) -> object:
+        found = page_of_rows(managing.list_sinks(self.caller), **query)
+        return Page(list(map(_facts, managing.statuses(found.items))), found.next_after)
 
-    @extend_schema(request=NewSink, responses={201: SinkShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewSink, reply=SinkShown, status=201)
+    def post(self, body: Values) -> object:
         """Read a Kafka topic of JSON or Avro records into a table."""
-        return _reply(managing.create_sink(self.caller, **self.body(NewSink)), 201)
+        return self.shown(managing.create_sink(self.caller, **body))
 
 
-class OneSink(View):
+class OneSink(_SinkView):
     guard = "sink"
 
-    @extend_schema(responses=SinkShown)
-    def get(self, request: Request, name: str) -> Response:
-        return _reply(managing.get_sink(self.caller, name))
+    @operation(reply=SinkShown)
+    def get(self, name: str) -> object:
+        return self.shown(managing.get_sink(self.caller, name))
 
-    @extend_schema(request=SinkChange, responses=SinkShown)
-    def patch(self, request: Request, name: str) -> Response:
-        return _reply(managing.change_sink(self.caller, name, **self.body(SinkChange)))
+    @operation(body=SinkChange, reply=SinkShown)
+    def patch(self, name: str, body: Values) -> object:
+        return self.shown(managing.change_sink(self.caller, name, **body))
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         """Its offsets go with it. Its tables stay."""
         managing.delete_sink(self.caller, name)
-        return Response(status=204)
 
 
-class StartSink(View):
-    @extend_schema(request=None, responses=SinkShown)
-    def post(self, request: Request, name: str) -> Response:
-        return _reply(managing.start_sink(self.caller, name))
+class StartSink(_SinkView):
+    @operation(reply=SinkShown)
+    def post(self, name: str) -> object:
+        return self.shown(managing.start_sink(self.caller, name))
 
 
-class StopSink(View):
-    @extend_schema(request=None, responses=SinkShown)
-    def post(self, request: Request, name: str) -> Response:
+class StopSink(_SinkView):
+    @operation(reply=SinkShown)
+    def post(self, name: str) -> object:
         """Commit what the sink has read, and stop. If that takes long, the reply's state is still `stopping`."""
-        return _reply(managing.stop_sink(self.caller, name))
+        return self.shown(managing.stop_sink(self.caller, name))
 
 
-class SinkOffsets(View):
-    @extend_schema(request=SinkMove, responses=SinkShown)
-    def post(self, request: Request, name: str) -> Response:
+class SinkOffsets(_SinkView):
+    @operation(body=SinkMove, reply=SinkShown)
+    def post(self, name: str, body: Values) -> object:
         """Set where a stopped sink goes on. Records that it reads again are inserted again."""
-        return _reply(managing.move_sink(self.caller, name, **self.body(SinkMove)))
+        return self.shown(managing.move_sink(self.caller, name, **body))
 
 
 urlpatterns = [

@@ -1,19 +1,16 @@
 import base64
-from typing import Any
 
 import pyarrow as pa
 from django.http import HttpResponseBase
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG, NamespaceRef, split_name
 from lancegate.entrances.api import sql_results
 from lancegate.entrances.api.downloads import AnyAccept
-from lancegate.entrances.api.views import View
+from lancegate.entrances.api.parsing import Values
+from lancegate.entrances.api.views import View, operation
 from lancegate.records.catalog import registry
 from lancegate.services.sql import expecting, messages, parameters, running
 
@@ -38,7 +35,7 @@ class Statement(sql_results.ResultOptions):
     wait = serializers.BooleanField(default=True, help_text="If false, one with a job gives its `job_id` at once.")
 
 
-def _parameters(body: dict[str, Any]) -> dict[str, pa.Array]:
+def _parameters(body: Values) -> dict[str, pa.Array]:
     if "arrow_parameters" not in body:
         return parameters.from_json(body.get("parameters", []))
     if "parameters" in body:
@@ -53,10 +50,9 @@ class Sql(View):
     content_negotiation_class = AnyAccept
     post_reads = True
 
-    @extend_schema(request=Statement, responses=sql_results.RESPONSES)
-    def post(self, request: Request) -> HttpResponseBase:
+    @operation(body=Statement, responses=sql_results.RESPONSES)
+    def post(self, body: Values) -> HttpResponseBase:
         """Run one statement. The answer is always a table."""
-        body = self.body(Statement)
         schema = split_name(body["schema"]) if "schema" in body else ()
         place = registry.with_default(NamespaceRef(body["catalog"], schema))
         caller = expecting.writes_to(self.caller, body.get("expected_branch"))
@@ -67,11 +63,10 @@ class Sql(View):
 class CancelSql(View):
     post_reads = True
 
-    @extend_schema(request=None, responses={204: None})
-    def post(self, request: Request, query_id: str) -> Response:
+    @operation()
+    def post(self, query_id: str) -> None:
         """Stop your own statement that was sent with this `query_id`."""
         running.cancel(self.caller, query_id)
-        return Response(status=204)
 
 
 urlpatterns = [path("sql", Sql.as_view(), name="sql"), path("sql/<str:query_id>/cancel", CancelSql.as_view())]

@@ -1,35 +1,28 @@
-from typing import Any
-
 import pyarrow as pa
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.arrow.cells import json_rows
 from lancegate.core.arrow.columns import is_binary, primary_key
 from lancegate.core.arrow.comments import comment_of
 from lancegate.core.arrow.schemas import describe_fields
-from lancegate.core.names import NamespaceRef, TableRef
-from lancegate.core.paging import Page
+from lancegate.core.names import NamespaceRef
 from lancegate.door.access import metadata
-from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import listings
 from lancegate.door.people import tagging
 from lancegate.door.reads import scanning
 from lancegate.door.writes import table_states
-from lancegate.entrances.api.parsing import Query, Shown, names
-from lancegate.entrances.api.views import AtQuery, PageQuery, View, etag, listing, point_in_history
+from lancegate.entrances.api.parsing import Query, Shown, Values, names
+from lancegate.entrances.api.views import AtQuery, PageQuery, View, operation, point_in_history
 
 
-class WithinQuery(Query):
+class PlaceQuery(Query):
     catalog = serializers.CharField(required=False)
     namespace = serializers.CharField(required=False, help_text="A full dotted name, such as lance.public.")
 
 
-class TablesQuery(WithinQuery, PageQuery):
+class TablesQuery(PlaceQuery, PageQuery):
     search = serializers.CharField(default="", help_text="Text that the full name must contain.")
 
 
@@ -94,7 +87,7 @@ class CountShown(Shown):
     count = serializers.IntegerField()
 
 
-def _within(query: dict[str, Any]) -> NamespaceRef | None:
+def _within(query: Values) -> NamespaceRef | None:
     catalog, namespace = query.pop("catalog", None), query.pop("namespace", None)
     if namespace:
         return NamespaceRef.parse(namespace)
@@ -102,27 +95,24 @@ def _within(query: dict[str, Any]) -> NamespaceRef | None:
 
 
 class Namespaces(View):
-    @extend_schema(operation_id="namespaces_list", parameters=[WithinQuery], responses=listing(NamespaceShown))
-    def get(self, request: Request) -> Response:
+    @operation(query=PlaceQuery, items=NamespaceShown, operation_id="namespaces_list")
+    def get(self, query: Values) -> object:
         """List the namespaces that you may use, at any depth."""
-        found = listings.list_namespaces(self.caller, _within(self.query(WithinQuery)), recursive=True)
-        return self.page(NamespaceShown, Page(found, None))
+        return listings.list_namespaces(self.caller, _within(query), recursive=True)
 
 
 class Tables(View):
-    @extend_schema(operation_id="tables_list", parameters=[TablesQuery], responses=listing(TableListed))
-    def get(self, request: Request) -> Response:
+    @operation(query=TablesQuery, items=TableListed, operation_id="tables_list")
+    def get(self, query: Values) -> object:
         """List the tables that you may use. Totals are null where a row filter applies to you."""
-        query = self.query(TablesQuery)
         within = _within(query)
-        return self.page(TableListed, listings.list_tables(self.caller, within, **query))
+        return listings.list_tables(self.caller, within, **query)
 
 
 class OneTable(View):
-    @extend_schema(parameters=[AtQuery], responses=TableShown)
-    def get(self, request: Request, name: str) -> Response:
-        at = point_in_history(self.query(AtQuery))
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail="describe")
+    @operation(query=AtQuery, reply=TableShown)
+    def get(self, name: str, query: Values) -> object:
+        table = self.open(name, "describe", point_in_history(query))
         described = {
             **vars(metadata.summary(table)),
             "name": table.ref,
@@ -134,15 +124,14 @@ class OneTable(View):
             "primary_key": primary_key(table.schema),
             "columns": describe_fields(table.schema, table.masks, tagging.tags_in(table)),
         }
-        return Response(TableShown(described).data, headers=etag(table_states.version(table)))
+        return self.tagged(described, table_states.version(table))
 
 
 class Rows(View):
-    @extend_schema(parameters=[RowsQuery], responses=RowsShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(query=RowsQuery, reply=RowsShown)
+    def get(self, name: str, query: Values) -> object:
         """Read a page of rows. `next` stays on the same version. A blob column gives descriptors."""
-        query = self.query(RowsQuery)
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, point_in_history(query), detail="scan")
+        table = self.open(name, "scan", point_in_history(query))
         rows: pa.Table = scanning.scan(
             table,
             columns=query.get("column") or [field.name for field in table.schema if not is_binary(field.type)],
@@ -153,21 +142,20 @@ class Rows(View):
         ).read_all()
         following = None
         if len(rows) > query["limit"]:
-            parameters = request.query_params.copy()
+            parameters = self.request.query_params.copy()
             parameters["offset"] = query["offset"] + query["limit"]
             if "tag" not in query and table.reads_history and not table.has_write_spec:
                 parameters["version"] = str(table.version)
-            following = request.build_absolute_uri(f"?{parameters.urlencode()}")
+            following = self.request.build_absolute_uri(f"?{parameters.urlencode()}")
         shown = {"version": table.version, "results": json_rows(rows[: query["limit"]]), "next": following}
-        return Response(shown, headers=etag(table_states.version(table)))
+        return self.tagged(Response(shown), table_states.version(table))
 
 
 class Count(View):
-    @extend_schema(parameters=[CountQuery], responses=CountShown)
-    def get(self, request: Request, name: str) -> Response:
-        query = self.query(CountQuery)
-        table = open_table(self.caller, TableRef.parse(name), Action.SELECT, point_in_history(query), detail="count")
-        return Response({"version": table.version, "count": scanning.count(table, query.get("filter"))})
+    @operation(query=CountQuery, reply=CountShown)
+    def get(self, name: str, query: Values) -> object:
+        table = self.open(name, "count", point_in_history(query))
+        return {"version": table.version, "count": scanning.count(table, query.get("filter"))}
 
 
 # The other views are routed by ``changes``, which adds the methods that write.

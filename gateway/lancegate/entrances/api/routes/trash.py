@@ -1,20 +1,14 @@
 from uuid import UUID
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
 from rest_framework.response import Response
 
 from lancegate.core.names import NamespaceRef, TableRef
 from lancegate.door.catalogs import undrop
-from lancegate.entrances.api.parsing import Body, Shown, names
+from lancegate.entrances.api.parsing import Body, Shown, Values, names
 from lancegate.entrances.api.routes.changes import NameShown
-from lancegate.entrances.api.views import PageQuery, View
-
-
-class TrashQuery(PageQuery):
-    within = serializers.CharField(required=False, help_text="A catalog, or a namespace's full dotted name.")
+from lancegate.entrances.api.views import View, WithinQuery, operation
 
 
 class Undrop(Body):
@@ -42,42 +36,37 @@ class UndroppedShown(Shown):
 
 
 class Trash(View):
-    @extend_schema(operation_id="trash_list", parameters=[TrashQuery], responses=TrashShown)
-    def get(self, request: Request) -> Response:
+    @operation(query=WithinQuery, reply=TrashShown, operation_id="trash_list")
+    def get(self, query: Values) -> Response:
         """List the dropped tables that you may drop, newest first."""
-        query = self.query(TrashQuery)
-        within = query.pop("within", None)
-        found = undrop.contents(self.caller, NamespaceRef.parse(within) if within else None, **query)
-        return Response(self.page(DroppedTableShown, found.page).data | {"size": found.size})
+        found = undrop.contents(self.caller, query.pop("within", None), **query)
+        return Response(self.page(DroppedTableShown, found.page) | {"size": found.size})
 
 
 class OneDropped(View):
-    @extend_schema(responses=DroppedTableShown)
-    def get(self, request: Request, table_id: UUID) -> Response:
-        return Response(DroppedTableShown(undrop.describe(self.caller, table_id)).data)
+    @operation(reply=DroppedTableShown)
+    def get(self, table_id: UUID) -> object:
+        return undrop.describe(self.caller, table_id)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, table_id: UUID) -> Response:
+    @operation()
+    def delete(self, table_id: UUID) -> None:
         """Delete the table's files now."""
         undrop.purge_table(self.caller, table_id)
-        return Response(status=204)
 
 
 class UndropTable(View):
-    @extend_schema(request=Undrop, responses=NameShown)
-    def post(self, request: Request, table_id: UUID) -> Response:
+    @operation(body=Undrop, reply=NameShown)
+    def post(self, table_id: UUID, body: Values) -> object:
         """Bring the table back, with its id, history and rules."""
-        name = self.body(Undrop).get("name")
-        return Response(
-            {"name": str(undrop.undrop_table(self.caller, table_id, TableRef.parse(name) if name else None))}
-        )
+        name = body.get("name")
+        return {"name": str(undrop.undrop_table(self.caller, table_id, TableRef.parse(name) if name else None))}
 
 
 class UndropNamespace(View):
-    @extend_schema(request=None, responses=UndroppedShown)
-    def post(self, request: Request, name: str) -> Response:
+    @operation(reply=UndroppedShown)
+    def post(self, name: str) -> object:
         """Bring back the tables that the namespace's latest cascade took."""
-        return Response({"tables": list(map(str, undrop.undrop_namespace(self.caller, NamespaceRef.parse(name))))})
+        return {"tables": list(map(str, undrop.undrop_namespace(self.caller, NamespaceRef.parse(name))))}
 
 
 urlpatterns = [

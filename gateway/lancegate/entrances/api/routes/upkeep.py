@@ -1,17 +1,13 @@
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.names import At, TableRef
-from lancegate.core.paging import Page
 from lancegate.door.upkeep import indexes
 from lancegate.door.upkeep.health import SIZE_STEPS
-from lancegate.entrances.api.parsing import Body, Shown
-from lancegate.entrances.api.views import BranchQuery, View, etag, listing
+from lancegate.entrances.api.parsing import Body, Shown, Values
+from lancegate.entrances.api.views import BranchQuery, View, operation
 from lancegate.services.upkeep import autopilot, checkups, findings, policies
 
 
@@ -67,19 +63,17 @@ class HealthShown(Shown):
 
 
 class Findings(View):
-    @extend_schema(operation_id="findings_list", responses=listing(FindingShown))
-    def get(self, request: Request) -> Response:
+    @operation(items=FindingShown, operation_id="findings_list")
+    def get(self) -> object:
         """What needs attention on the tables that you maintain, as of the last sweep."""
-        return self.page(FindingShown, Page(findings.list_findings(self.caller), None))
+        return findings.list_findings(self.caller)
 
 
 class TableHealth(View):
-    @extend_schema(parameters=[BranchQuery], responses=HealthShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(query=BranchQuery, reply=HealthShown)
+    def get(self, name: str, query: Values) -> object:
         """Measure a table now."""
-        table = indexes.open_to_inspect(
-            self.caller, TableRef.parse(name), At(**self.query(BranchQuery)), detail="health"
-        )
+        table = indexes.open_to_inspect(self.caller, TableRef.parse(name), At(**query), detail="health")
         checkup = checkups.check_up(table)
         sizes = zip((*SIZE_STEPS, None), checkup.measures.fragment_sizes, strict=True)
         shown: dict[str, Any] = {
@@ -88,43 +82,41 @@ class TableHealth(View):
             "autopilot": checkup.policy,
             "autopilot_steps": autopilot.steps(table.id),
         }
-        return Response(HealthShown(vars(checkup.measures) | shown).data)
+        return vars(checkup.measures) | shown
 
 
 class TableAutopilot(View):
     guard = "autopilot"
 
-    @extend_schema(responses=AutopilotShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(reply=AutopilotShown)
+    def get(self, name: str) -> object:
         table = indexes.open_to_inspect(self.caller, TableRef.parse(name), detail="autopilot")
         policy = policies.of_table(table)
-        return Response(AutopilotShown(policy).data, headers=etag(policy.state))
+        return self.tagged(policy, policy.state)
 
-    @extend_schema(request=AutopilotChange, responses=AutopilotShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=AutopilotChange, reply=AutopilotShown)
+    def patch(self, name: str, body: Values) -> object:
         """Give the table settings of its own. What you leave out stays as it was in force."""
-        policy = policies.change_for_table(self.caller, TableRef.parse(name), self.body(AutopilotChange))
-        return Response(AutopilotShown(policy).data)
+        return policies.change_for_table(self.caller, TableRef.parse(name), body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         """Make the table follow its catalog again."""
         policies.reset_for_table(self.caller, TableRef.parse(name))
-        return Response(status=204)
 
 
 class CatalogAutopilot(View):
     guard = "autopilot"
 
-    @extend_schema(responses=AutopilotShown)
-    def get(self, request: Request, name: str) -> Response:
+    @operation(reply=AutopilotShown)
+    def get(self, name: str) -> object:
         policy = policies.of_catalog(self.caller, name)
-        return Response(AutopilotShown(policy).data, headers=etag(policy.state))
+        return self.tagged(policy, policy.state)
 
-    @extend_schema(request=AutopilotChange, responses=AutopilotShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=AutopilotChange, reply=AutopilotShown)
+    def patch(self, name: str, body: Values) -> object:
         """It holds for each table of the catalog that has no settings of its own."""
-        return Response(AutopilotShown(policies.change_for_catalog(self.caller, name, self.body(AutopilotChange))).data)
+        return policies.change_for_catalog(self.caller, name, body)
 
 
 urlpatterns = [

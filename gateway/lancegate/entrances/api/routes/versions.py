@@ -1,20 +1,14 @@
 """History, restore, tags and branches."""
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.core.actions import Action
 from lancegate.core.errors import InvalidInput
-from lancegate.core.names import LATEST, At, TableRef
-from lancegate.core.paging import Page
+from lancegate.core.names import At, TableRef
 from lancegate.core.versions import Point
-from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.versions import history, references
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
-from lancegate.entrances.api.views import BranchQuery, PageQuery, View, etag, listing, point_in_history
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names
+from lancegate.entrances.api.views import BranchQuery, PageQuery, View, operation, point_in_history
 from lancegate.services.versions import versioning
 
 
@@ -82,105 +76,87 @@ def expected_point(values: dict[str, str | int] | None) -> Point | None:
     return Point(point_in_history(values).branch, int(values["version"]))
 
 
-class _TableView(View):
-    def open(self, name: str, detail: str, at: At = LATEST) -> OpenTable:
-        return open_table(self.caller, TableRef.parse(name), Action.SELECT, at, detail=detail)
-
-
-class Versions(_TableView):
-    @extend_schema(operation_id="versions_list", parameters=[VersionsQuery], responses=listing(VersionShown))
-    def get(self, request: Request, name: str) -> Response:
+class Versions(View):
+    @operation(query=VersionsQuery, items=VersionShown, operation_id="versions_list")
+    def get(self, name: str, query: Values) -> object:
         """List the versions of main or of a branch, newest first."""
-        query = self.query(VersionsQuery)
         table = self.open(name, "list versions", point_in_history(query))
-        return self.page(VersionShown, history.list_versions(table, after=query["after"], limit=query["limit"]))
+        return history.list_versions(table, after=query["after"], limit=query["limit"])
 
 
-class OneVersion(_TableView):
-    @extend_schema(parameters=[BranchQuery], responses=VersionShown)
-    def get(self, request: Request, name: str, version: int) -> Response:
-        table = self.open(name, "describe version", At(version, None, self.query(BranchQuery).get("branch")))
-        return Response(VersionShown(history.describe_version(table)).data)
+class OneVersion(View):
+    @operation(query=BranchQuery, reply=VersionShown)
+    def get(self, name: str, version: int, query: Values) -> object:
+        table = self.open(name, "describe version", At(version, None, query.get("branch")))
+        return history.describe_version(table)
 
 
 class Restore(View):
     guard = "version"
 
-    @extend_schema(request=RestoreBody, responses=PointShown)
-    def post(self, request: Request, name: str) -> Response:
+    @operation(body=RestoreBody, reply=PointShown)
+    def post(self, name: str, body: Values) -> object:
         """Commit an earlier version as a new one. A diff from the latest version to it shows what will change."""
-        body = self.body(RestoreBody)
         if ("version" in body) == ("tag" in body):
             raise InvalidInput("Give the version or the tag to restore.", field="version")
         earlier = At(body.get("version"), body.get("tag"))
-        return Response(
-            PointShown(versioning.restore(self.caller, TableRef.parse(name), body.get("branch"), earlier)).data
-        )
+        return versioning.restore(self.caller, TableRef.parse(name), body.get("branch"), earlier)
 
 
-class Tags(_TableView):
-    @extend_schema(operation_id="tags_list", responses=listing(TagShown))
-    def get(self, request: Request, name: str) -> Response:
-        return self.page(TagShown, Page(references.list_tags(self.open(name, "list tags")), None))
+class Tags(View):
+    @operation(items=TagShown, operation_id="tags_list")
+    def get(self, name: str) -> object:
+        return references.list_tags(self.open(name, "list tags"))
 
-    @extend_schema(request=NewReferenceBody, responses={201: TagShown})
-    def post(self, request: Request, name: str) -> Response:
-        body = self.body(NewReferenceBody)
-        tag = versioning.create_tag(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
-        return Response(TagShown(tag).data, 201)
+    @operation(body=NewReferenceBody, reply=TagShown, status=201)
+    def post(self, name: str, body: Values) -> object:
+        return versioning.create_tag(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
 
 
-class OneTag(_TableView):
+class OneTag(View):
     guard = "tag"
 
-    @extend_schema(responses=TagShown)
-    def get(self, request: Request, name: str, tag: str) -> Response:
+    @operation(reply=TagShown)
+    def get(self, name: str, tag: str) -> object:
         found = references.get_tag(table := self.open(name, "read tag"), tag)
-        return Response(TagShown(found).data, headers=etag(references.tag_state(table, found)))
+        return self.tagged(found, references.tag_state(table, found))
 
-    @extend_schema(request=MoveTagBody, responses=TagShown)
-    def patch(self, request: Request, name: str, tag: str) -> Response:
+    @operation(body=MoveTagBody, reply=TagShown)
+    def patch(self, name: str, tag: str, body: Values) -> object:
         """Move the tag. The version must pass the table's saved checks."""
-        body = self.body(MoveTagBody)
         if not body.keys() - {"expected"}:
             raise InvalidInput("Give the version, branch or tag to move it to.", field="version")
         expected = expected_point(body.get("expected"))
-        moved = versioning.move_tag(self.caller, TableRef.parse(name), tag, point_in_history(body), expected)
-        return Response(TagShown(moved).data)
+        return versioning.move_tag(self.caller, TableRef.parse(name), tag, point_in_history(body), expected)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str, tag: str) -> Response:
+    @operation()
+    def delete(self, name: str, tag: str) -> None:
         versioning.delete_tag(self.caller, TableRef.parse(name), tag)
-        return Response(status=204)
 
 
-class Branches(_TableView):
-    @extend_schema(operation_id="branches_list", responses=listing(BranchShown))
-    def get(self, request: Request, name: str) -> Response:
-        branches = references.list_branches(self.open(name, "list branches"))
-        return self.page(BranchShown, Page(branches, None))
+class Branches(View):
+    @operation(items=BranchShown, operation_id="branches_list")
+    def get(self, name: str) -> object:
+        return references.list_branches(self.open(name, "list branches"))
 
-    @extend_schema(request=NewReferenceBody, responses={201: BranchShown})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(body=NewReferenceBody, reply=BranchShown, status=201)
+    def post(self, name: str, body: Values) -> object:
         """Start a branch at a version, a tag or the latest version of main or of another branch."""
-        body = self.body(NewReferenceBody)
-        branch = versioning.create_branch(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
-        return Response(BranchShown(branch).data, 201)
+        return versioning.create_branch(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
 
 
-class OneBranch(_TableView):
+class OneBranch(View):
     guard = "branch"
 
-    @extend_schema(responses=BranchShown)
-    def get(self, request: Request, name: str, branch: str) -> Response:
+    @operation(reply=BranchShown)
+    def get(self, name: str, branch: str) -> object:
         found = references.get_branch(table := self.open(name, "read branch"), branch)
-        return Response(BranchShown(found).data, headers=etag(references.branch_state(table, found)))
+        return self.tagged(found, references.branch_state(table, found))
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str, branch: str) -> Response:
+    @operation()
+    def delete(self, name: str, branch: str) -> None:
         """Delete the branch and its files. It is refused while a tag, another branch or a clone needs it."""
         versioning.delete_branch(self.caller, TableRef.parse(name), branch)
-        return Response(status=204)
 
 
 urlpatterns = [

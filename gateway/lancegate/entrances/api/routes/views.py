@@ -1,24 +1,17 @@
 from typing import Any
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
 from lancegate.core.errors import InvalidInput
-from lancegate.core.names import NamespaceRef, TableRef
+from lancegate.core.names import TableRef
 from lancegate.door.derived import view_freshness
-from lancegate.entrances.api.parsing import Body, Shown, exact_text, names
+from lancegate.entrances.api.parsing import Body, Shown, Values, exact_text, names
 from lancegate.entrances.api.routes.jobs import JobShown
-from lancegate.entrances.api.views import PageQuery, View, listing
+from lancegate.entrances.api.views import View, WithinQuery, operation
 from lancegate.services.derived import view_jobs, view_requests
 
 _OPTIONS = {"auto_refresh": "auto_refresh_enabled", "interval_seconds": "auto_refresh_interval_seconds"}
-
-
-class ViewsQuery(PageQuery):
-    within = serializers.CharField(required=False, help_text="A catalog, or a namespace's full dotted name.")
 
 
 class ViewChange(Body):
@@ -58,54 +51,49 @@ class NewViewShown(ViewShown):
     job_id = serializers.UUIDField(allow_null=True, help_text="It fills a materialized view.")
 
 
-def _options(body: dict[str, Any]) -> dict[str, Any]:
+def _options(body: Values) -> dict[str, Any]:
     return {option: body[name] for name, option in _OPTIONS.items() if name in body}
 
 
 class Views(View):
-    @extend_schema(operation_id="views_list", parameters=[ViewsQuery], responses=listing(ViewShown))
-    def get(self, request: Request) -> Response:
-        query = self.query(ViewsQuery)
-        within = NamespaceRef.parse(name) if (name := query.pop("within", None)) else None
-        return self.page(ViewShown, view_freshness.list_views(self.caller, within, **query))
+    @operation(query=WithinQuery, items=ViewShown, operation_id="views_list")
+    def get(self, query: Values) -> object:
+        return view_freshness.list_views(self.caller, query.pop("within", None), **query)
 
-    @extend_schema(request=NewView, responses={201: NewViewShown})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewView, reply=NewViewShown, status=201)
+    def post(self, body: Values) -> object:
         """Make a view. If the job that fills a materialized one fails, the view is removed again."""
-        body = self.body(NewView)
         ref, is_materialized, options = TableRef.parse(body["name"]), body["materialized"], _options(body)
         if body["replace"] if is_materialized else options:
             raise InvalidInput("Only a plain view can be replaced, and only a materialized one refreshes.")
         job_id = view_requests.create(
             self.caller, ref, body["query"], materialized=is_materialized, replace=body["replace"], options=options
         )
-        return Response(NewViewShown(vars(view_freshness.describe(self.caller, ref)) | {"job_id": job_id}).data, 201)
+        return vars(view_freshness.describe(self.caller, ref)) | {"job_id": job_id}
 
 
 class OneView(View):
-    @extend_schema(responses=ViewShown)
-    def get(self, request: Request, name: str) -> Response:
-        return Response(ViewShown(view_freshness.describe(self.caller, TableRef.parse(name))).data)
+    @operation(reply=ViewShown)
+    def get(self, name: str) -> object:
+        return view_freshness.describe(self.caller, TableRef.parse(name))
 
-    @extend_schema(request=ViewChange, responses=ViewShown)
-    def patch(self, request: Request, name: str) -> Response:
+    @operation(body=ViewChange, reply=ViewShown)
+    def patch(self, name: str, body: Values) -> object:
         """Rename it, or change how it refreshes. It then refreshes as you."""
-        ref, body = TableRef.parse(name), self.body(ViewChange)
+        ref = TableRef.parse(name)
         target = TableRef.parse(body["name"]) if "name" in body else ref
         view_requests.change(self.caller, ref, target, _options(body))
-        return Response(ViewShown(view_freshness.describe(self.caller, target)).data)
+        return view_freshness.describe(self.caller, target)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         view_requests.drop(self.caller, TableRef.parse(name))
-        return Response(status=204)
 
 
 class RefreshView(View):
-    @extend_schema(request=ViewRefresh, responses={202: JobShown})
-    def post(self, request: Request, name: str) -> Response:
-        job = view_jobs.submit(self.caller, TableRef.parse(name), is_full=self.body(ViewRefresh)["full"])
-        return Response(JobShown(job).data, 202)
+    @operation(body=ViewRefresh, reply=JobShown, status=202)
+    def post(self, name: str, body: Values) -> object:
+        return view_jobs.submit(self.caller, TableRef.parse(name), is_full=body["full"])
 
 
 urlpatterns = [

@@ -1,14 +1,10 @@
 from uuid import UUID
 
 from django.urls import path
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
-from rest_framework.request import Request
-from rest_framework.response import Response
 
-from lancegate.entrances.api.parsing import Body, Query, Shown, names
-from lancegate.entrances.api.views import PageQuery, View, etag, listing
-from lancegate.records import row_states
+from lancegate.entrances.api.parsing import Body, Query, Shown, Values, names
+from lancegate.entrances.api.views import View, operation
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services.automation import webhooks
 
@@ -62,60 +58,58 @@ class DeliveryShown(Shown):
     attempts = DeliveryAttempt(many=True)
 
 
-def _with_secret(webhook: Webhook, secret: str) -> Response:
-    return Response(WebhookWithSecret(vars(webhook) | {"secret": secret}).data, 201)
+def _with_secret(webhook: Webhook, secret: str) -> object:
+    return vars(webhook) | {"secret": secret}
 
 
 class Webhooks(View):
-    @extend_schema(operation_id="webhooks_list", parameters=[PageQuery], responses=listing(WebhookShown))
-    def get(self, request: Request) -> Response:
-        return self.rows(WebhookShown, webhooks.list_webhooks(self.caller))
+    @operation(rows=WebhookShown, operation_id="webhooks_list")
+    def get(self) -> object:
+        return webhooks.list_webhooks(self.caller)
 
-    @extend_schema(request=NewWebhook, responses={201: WebhookWithSecret})
-    def post(self, request: Request) -> Response:
+    @operation(body=NewWebhook, reply=WebhookWithSecret, status=201)
+    def post(self, body: Values) -> object:
         """Send events to a URL, signed as Standard Webhooks says."""
-        return _with_secret(*webhooks.create_webhook(self.caller, **self.body(NewWebhook)))
+        return _with_secret(*webhooks.create_webhook(self.caller, **body))
 
 
 class OneWebhook(View):
     guard = "webhook"
 
-    @extend_schema(responses=WebhookShown)
-    def get(self, request: Request, name: str) -> Response:
-        webhook = webhooks.get_webhook(self.caller, name)
-        return Response(headers=etag(row_states.state_of(webhook)), data=WebhookShown(webhook).data)
+    @operation(reply=WebhookShown)
+    def get(self, name: str) -> object:
+        return self.tagged(webhooks.get_webhook(self.caller, name))
 
-    @extend_schema(request=WebhookChange, responses=WebhookShown)
-    def patch(self, request: Request, name: str) -> Response:
-        return Response(WebhookShown(webhooks.change_webhook(self.caller, name, **self.body(WebhookChange))).data)
+    @operation(body=WebhookChange, reply=WebhookShown)
+    def patch(self, name: str, body: Values) -> object:
+        return webhooks.change_webhook(self.caller, name, **body)
 
-    @extend_schema(responses={204: None})
-    def delete(self, request: Request, name: str) -> Response:
+    @operation()
+    def delete(self, name: str) -> None:
         webhooks.delete_webhook(self.caller, name)
-        return Response(status=204)
 
 
 class WebhookSecret(View):
     guard = "webhook"
 
-    @extend_schema(request=None, responses={201: WebhookWithSecret})
-    def post(self, request: Request, name: str) -> Response:
+    @operation(reply=WebhookWithSecret, status=201)
+    def post(self, name: str) -> object:
         """Replace the secret. Every attempt from now on is signed with the new one."""
         return _with_secret(*webhooks.renew_secret(self.caller, name))
 
 
 class Deliveries(View):
-    @extend_schema(parameters=[DeliveriesQuery, PageQuery], responses=listing(DeliveryShown))
-    def get(self, request: Request, name: str) -> Response:
+    @operation(query=DeliveriesQuery, rows=DeliveryShown)
+    def get(self, name: str, query: Values) -> object:
         """The delivery log, newest first."""
-        return self.rows(DeliveryShown, webhooks.list_deliveries(self.caller, name, **self.query(DeliveriesQuery)))
+        return webhooks.list_deliveries(self.caller, name, **query)
 
 
 class Redeliver(View):
-    @extend_schema(request=None, responses={202: DeliveryShown})
-    def post(self, request: Request, name: str, id: UUID) -> Response:
+    @operation(reply=DeliveryShown, status=202)
+    def post(self, name: str, id: UUID) -> object:
         """Make one more attempt now."""
-        return Response(DeliveryShown(webhooks.redeliver(self.caller, name, id)).data, 202)
+        return webhooks.redeliver(self.caller, name, id)
 
 
 urlpatterns = [
