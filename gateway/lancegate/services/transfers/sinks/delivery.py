@@ -6,7 +6,6 @@ passed yet, and a run that reads those again after a crash leaves them out.
 
 from collections.abc import Mapping, Sequence
 from typing import Any
-from uuid import UUID
 
 import pyarrow as pa
 from django.utils import timezone
@@ -43,7 +42,10 @@ DEAD_LETTERS = pa.schema(
 )
 
 
-def open_target(caller: Caller, sink: Sink, table_id: UUID, saved_name: str) -> OpenTable:
+def open_target(caller: Caller, sink: Sink, *, for_dead_letters: bool = False) -> OpenTable:
+    table_id, saved_name = sink.table_id, sink.table_name
+    if for_dead_letters:
+        table_id, saved_name = sink.dead_letter_table_id, sink.dead_letter_table_name
     name = owners.name_now(table_id)
     upserts = sink.mode == Mode.UPSERT and table_id == sink.table_id
     also = [Action.UPDATE, Action.SELECT] if upserts else []
@@ -107,10 +109,8 @@ class Delivery:
     def commit(self, records: Sequence[Record], positions: Mapping[str, int]) -> None:
         try:
             self._commit(records, positions, trial=False)
-        except (
-            InvalidInput,
-            committed_offsets.RepeatedKey,
-        ):  # Lance refused a value, or the schema changed or a key appeared just now
+        except (InvalidInput, committed_offsets.RepeatedKey):
+            # Lance refused a value, or the schema changed or a key appeared just now.
             self._commit(records, positions, trial=True)
 
     @log.attempting()
@@ -180,12 +180,10 @@ class Delivery:
         self._dead = committed_offsets.append(self._dead_letter_table(), self._sink.id, rows, self._dead, note)
 
     def _table(self) -> OpenTable:
-        return open_target(self._owner(), self._sink, self._sink.table_id, self._sink.table_name)
+        return open_target(self._owner(), self._sink)
 
     def _dead_letter_table(self) -> OpenTable:
-        return open_target(
-            self._owner(), self._sink, self._sink.dead_letter_table_id, self._sink.dead_letter_table_name
-        )
+        return open_target(self._owner(), self._sink, for_dead_letters=True)
 
     def _owner(self) -> Caller:
         """The user who last saved the sink, as a caller. Raises if they may no longer manage sinks."""

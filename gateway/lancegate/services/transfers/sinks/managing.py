@@ -136,8 +136,8 @@ def move_sink(caller: Caller, name: str, *, to: str | None = None, offsets: Mapp
             raise InvalidInput(f"offsets: The sink has not seen a partition {partition[:20]!r}.", field="offsets")
         if type(offset) is not int or not 0 <= offset < 2**63:
             raise InvalidInput("offsets: Each must be a whole number from 0 up.", field="offsets")
-    table = delivery.open_target(caller, sink, sink.table_id, sink.table_name)
-    dead_table = delivery.open_target(caller, sink, sink.dead_letter_table_id, sink.dead_letter_table_name)
+    table = delivery.open_target(caller, sink)
+    dead_table = delivery.open_target(caller, sink, for_dead_letters=True)
     mark, dead = _last_certain(table, sink), _last_certain(dead_table, sink)
     old = mark.note.get("offsets", {})
     new = {} if offsets is None else old | dict(offsets)
@@ -178,7 +178,7 @@ def _save(caller: Caller, sink: Sink, values: dict[str, Any], *, is_new: bool = 
         raise InvalidInput(
             "commit_seconds: Give a number from {} to {}.".format(*COMMIT_SECONDS), field="commit_seconds"
         )
-    table = delivery.open_target(caller, sink, sink.table_id, sink.table_name)
+    table = delivery.open_target(caller, sink)
     protection.refuse_if_protected(table)
     try:
         dead = _dead_letter_table(caller, sink, table, dead_letter_table)

@@ -1,10 +1,12 @@
-"""Runs one sink until it is told to stop. It reports any error, and starts again from its committed offsets."""
+"""Runs each sink until it is told to stop. One that fails reports it, and starts again from its committed offsets."""
 
 import logging
 import threading
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from datetime import datetime
+from uuid import UUID
 
 from django.conf import settings
 from django.db import DatabaseError, InterfaceError, connection
@@ -22,6 +24,9 @@ logger = logging.getLogger(__name__)
 POLL_SECONDS = 0.2
 STANDBY_SECONDS = 2
 MAX_PAUSE_SECONDS = 30
+TEND_SECONDS = 0.5
+REPORT_SECONDS = 1
+LAST_COMMIT_SECONDS = 60
 _READ_AT_ONCE = 500
 
 
@@ -161,3 +166,37 @@ def _explained(doubt: InDoubt) -> str:
     if "offsets" not in doubt.after:
         return f"{problem} to where they are now. Some dead letters may then appear twice."
     return f"{problem} to {doubt.after['offsets']} if the table has the rows, or else {doubt.before.note['offsets']}."
+
+
+def run_all(must_end: Callable[[], bool]) -> None:
+    runners: dict[UUID, Runner] = {}
+    report_at = 0.0
+    while not must_end():
+        try:
+            _tend(runners)
+            if time.monotonic() >= report_at:
+                report_at = time.monotonic() + REPORT_SECONDS
+                for runner in runners.values():
+                    runner.report()
+        except (DatabaseError, InterfaceError) as error:
+            logger.warning("The sinks cannot reach the database: %s", error)
+            connection.close()
+        time.sleep(TEND_SECONDS)
+    for runner in runners.values():
+        runner.stopping.set()
+    give_up = time.monotonic() + LAST_COMMIT_SECONDS
+    for runner in runners.values():
+        runner.join(max(give_up - time.monotonic(), 0))
+
+
+def _tend(runners: dict[UUID, Runner]) -> None:
+    """Start and stop runners to match the enabled sinks. An edited sink restarts after its old runner's last commit."""
+    wanted = dict(Sink.objects.filter(enabled=True).values_list("id", "revision"))
+    for sink_id, runner in list(runners.items()):
+        if wanted.get(sink_id) != runner.sink.revision:
+            runner.stopping.set()
+        if not runner.is_alive():
+            del runners[sink_id]
+    for sink in Sink.objects.filter(id__in=wanted.keys() - runners.keys(), enabled=True):
+        runners[sink.id] = Runner(sink)
+        runners[sink.id].start()
