@@ -21,7 +21,7 @@ from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 from lancegate_console import sending
 from lancegate_console.fields import Lines, YesNo
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, post_reads, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, post_reads, submitted
 from lancegate_console.screens.sql import sql_results
 
 _DECLARATION = re.compile(r'([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*("(?:[^"\\]|\\.)*"|.+?))?(?:\s+--\s+(.+))?')
@@ -92,14 +92,9 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     form = RetrieverForm(None if "draft" in request.POST else submitted(request), initial=initial)
     form.fields["parameters"].widget.attrs |= {"rows": 3, "class": "code"}
     form.fields["catalog"].choices = [(each.name, each.name) for each in listings.list_catalogs(caller)]  # type: ignore[attr-defined]
-    context = editing(
-        form,
-        "retriever",
-        name,
-        section="SQL",
-        back=reverse("retriever", args=[name]) if name else reverse("retrievers"),
-    )
-    return attempt(form, save, is_draft=not name) or render(request, "form.html", context)
+    back = reverse("retriever", args=[name]) if name else reverse("retrievers")
+    context = editing(form, "retriever", name, section="SQL", back=back)
+    return form_page(request, form, save, is_draft=not name, **context)
 
 
 def _value_field(declared: dict[str, Any]) -> forms.Field:

@@ -17,7 +17,7 @@ from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.transfers.sinks import client, managing
 from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
+from lancegate_console.pages import asked_page, confirm, editing, form_page, page, submitted
 from lancegate_console.table_names import TableName, table_input
 
 SECTION = "Sinks"
@@ -163,11 +163,9 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
         for field, setting in SIGN_IN.items():
             if setting in client.SECRETS and setting in status.client:
                 form.fields[field].help_text = "Leave it empty to keep the saved one."
-    context = editing(
-        form, "sink", name, section=SECTION, back=reverse("sink", args=[name]) if name else reverse("sinks")
-    )
-    context |= {"button": "Save" if name else "Create and start"}
-    return attempt(form, save) or render(request, "form.html", context)
+    back = reverse("sink", args=[name]) if name else reverse("sinks")
+    context = editing(form, "sink", name, section=SECTION, back=back)
+    return form_page(request, form, save, button="Save" if name else "Create and start", **context)
 
 
 @require_POST
@@ -184,11 +182,10 @@ def stop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 @page
 def move(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         to, offsets = given["to"] or None, {key: value for key, value in given.items() if isinstance(value, int)}
         managing.move_sink(caller, name, to=to, offsets=None if to else offsets)
         messages.success(request, "Moved the offsets.")
-        return redirect("sink", name)
 
     partitions = managing.status(managing.get_sink(caller, name)).partitions
     form = MoveForm(submitted(request))
@@ -196,16 +193,17 @@ def move(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         form.fields[str(each.partition)] = forms.IntegerField(
             required=False, min_value=0, initial=each.offset, label=f"Next offset of partition {each.partition}"
         )
-    context = {
-        "form": form,
-        "section": SECTION,
-        "title": f"Move the offsets of {name}",
-        "intro": "Records that the sink reads again are inserted again. Those that it passes over are never inserted.",
-        "button": "Move",
-        "is_destructive": True,
-        "back": reverse("sink", args=[name]),
-    }
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(
+        request,
+        form,
+        save,
+        back=reverse("sink", args=[name]),
+        section=SECTION,
+        title=f"Move the offsets of {name}",
+        intro="Records that the sink reads again are inserted again. Those that it passes over are never inserted.",
+        button="Move",
+        is_destructive=True,
+    )
 
 
 @page
