@@ -28,6 +28,11 @@ def held(job: Job) -> QuerySet[Job]:
     return Job.objects.filter(pk=job.pk, state=State.RUNNING, attempt=job.attempt)
 
 
+def set_phase(job: Job, phase: Phase) -> None:
+    job.phase = phase
+    held(job).update(phase=phase)
+
+
 def _startable() -> QuerySet[Job]:
     """Queued jobs that are due and wait for no other. On one table, maintenance goes in the order it was asked."""
     due = Q(state=State.QUEUED, due_at__lte=timezone.now())

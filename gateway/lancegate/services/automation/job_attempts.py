@@ -113,8 +113,7 @@ def _has_written(job: Job) -> bool:
             return False
         written = idempotency.earlier_write(caller)
     if written is None:
-        job.phase = Phase.WORKING
-        states.held(job).update(phase=job.phase)
+        states.set_phase(job, Phase.WORKING)
     elif table_id := job.table_id or job_targets.find(owners.shown_ref(job)):
         states.held(job).update(table_id=table_id, phase=Phase.COMMITTED)
         states.finish(job, State.SUCCEEDED, result=_as_json(recover(job, written)))
@@ -127,8 +126,7 @@ def _recover_phase(job: Job) -> None:
     if job.phase == Phase.WORKING:
         return
     with commit_lock(job):
-        job.phase = Phase.COMMITTED if may_have_committed(job) else Phase.WORKING
-    states.held(job).update(phase=job.phase)
+        states.set_phase(job, Phase.COMMITTED if may_have_committed(job) else Phase.WORKING)
     if job.phase == Phase.COMMITTED and not job.is_repeatable:
         raise Conflict(
             "The job was interrupted as it committed, and the table has changed since. It was not run again, "

@@ -24,6 +24,8 @@ from lancegate.records.jobs.models import ACTIVE, Job, Partition, Phase, State
 from lancegate.services.automation.job_splits import Coordinator, DoPartition
 
 Options = dict[str, Any]
+# A handle, the id of a table that may be too damaged to open, or None if the job knows its table only by name.
+Target = OpenTable | UUID | None
 
 REPORT_SECONDS = 0.25
 MAX_LOG_LINES = 1000
@@ -40,12 +42,15 @@ class JobRequest:
     caller: Caller
     ref: TableRef
     options: Options
-    existing: OpenTable | None  # None only for a kind that may create its table, or that does not open it
-    unopened_id: UUID | None = None
+    target: Target
+
+    @property
+    def existing(self) -> OpenTable | None:
+        return None if isinstance(self.target, UUID) else self.target
 
     @property
     def table_id(self) -> UUID | None:
-        return self.existing.id if self.existing else self.unopened_id
+        return self.target.id if isinstance(self.target, OpenTable) else self.target
 
     @property
     def table(self) -> OpenTable:
@@ -69,8 +74,7 @@ class JobRequest:
 
 class JobRun(JobRequest):
     def __init__(self, request: JobRequest, job: Job, until_the_end: ExitStack, do_partition: DoPartition) -> None:
-        super().__init__(request.caller, request.ref, request.options, request.existing)
-        self.unopened_id = request.unopened_id
+        super().__init__(request.caller, request.ref, request.options, request.target)
         self.id, self.attempt, self.notes = job.id, job.attempt, job.notes
         self.was_canceled = False
         self.partitions = Coordinator(job, self, do_partition)
@@ -134,18 +138,14 @@ class JobRun(JobRequest):
     def releasing_write_lock(self) -> None:
         """Record whether the job has committed. The lock kept our other writers out, so the table's version tells."""
         if may_have_committed(self._job) and not self._commits_in_parts:
-            self._set_phase(Phase.COMMITTED)
+            states.set_phase(self._job, Phase.COMMITTED)
         elif not self._commits_without_write_lock:
-            self._set_phase(Phase.WORKING)
-
-    def _set_phase(self, phase: Phase) -> None:
-        self._job.phase = phase
-        states.held(self._job).update(phase=phase)
+            states.set_phase(self._job, Phase.WORKING)
 
     def _enter(self, table_id: UUID | None, branch: str | None, version: int | None) -> None:
         before = {"table_id": table_id and str(table_id), "branch": branch, "version": version}
         if may_have_committed(self._job):  # an earlier step committed, which a new record must not hide
-            self._set_phase(Phase.COMMITTED)
+            states.set_phase(self._job, Phase.COMMITTED)
         self._record(Phase.COMMITTING, before)
 
     def _record(self, phase: Phase, before: dict[str, Any] | None = None) -> None:
@@ -172,7 +172,7 @@ class PartitionRun(JobRequest):
     """One attempt at a partition, with the rights that the job's requester has now. It never commits."""
 
     def __init__(self, request: JobRequest, partition: Partition, on_progress: Callable[[], None]) -> None:
-        super().__init__(request.caller, request.ref, request.options, request.existing)
+        super().__init__(request.caller, request.ref, request.options, request.target)
         self.plan, self.input = partition.split.plan, partition.input
         self._partition, self._on_progress = partition, on_progress
         self._fraction = self._reported_at = 0.0

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
-from uuid import UUID
 
 from rest_framework import serializers
 
@@ -25,7 +24,7 @@ from lancegate.door.automation import job_targets
 from lancegate.door.automation.work import Output
 from lancegate.door.writes.committing import Written
 from lancegate.records.jobs.models import Job
-from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun, Target
 
 
 @dataclass(frozen=True)
@@ -48,20 +47,20 @@ class JobKind:
     # For a kind that splits its work with ``JobRun.partitions``.
     partition: Callable[[PartitionRun], Output] | None = None
     queued_by: str | None = None  # names the one feature that checks and queues it; ``POST jobs`` then refuses it
-    # For a table that may be too damaged to open: authorizes in place of ``open_table``, and returns the table's id.
-    authorize_by_name: Callable[[Caller, TableRef], UUID] | None = None
+    # Authorizes in place of ``action``, and gives the request's ``target``.
+    authorize_with: Callable[[Caller, TableRef, Options], Target] | None = None
 
     def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
+        target = self.authorize_with(caller, ref, options) if self.authorize_with else self._open(caller, ref)
+        return JobRequest(caller, ref, options, target)
+
+    def _open(self, caller: Caller, ref: TableRef) -> Target:
         detail = f"{self.name} job"
-        if self.authorize_by_name is not None:
-            return JobRequest(caller, ref, options, None, self.authorize_by_name(caller, ref))
         if self.may_create and decisions.may(caller, Action.CREATE_TABLE, ref) and job_targets.find(ref) is None:
             decisions.require(caller, Action.CREATE_TABLE, ref, detail=detail)
-            return JobRequest(caller, ref, options, None)
+            return None
         unrestricted = self.unrestricted and caller.user != SYSTEM_USER
-        return JobRequest(
-            caller, ref, options, open_table(caller, ref, self.action, unrestricted=unrestricted, detail=detail)
-        )
+        return open_table(caller, ref, self.action, unrestricted=unrestricted, detail=detail)
 
 
 @functools.cache

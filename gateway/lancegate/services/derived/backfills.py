@@ -49,17 +49,12 @@ class RecomputeOptions(serializers.Serializer[Any]):
     branch = serializers.CharField(required=False)
 
 
-def _open_to_fill(caller: Caller, ref: TableRef, branch: str | None = None) -> OpenTable:
+def _open_to_fill(caller: Caller, ref: TableRef, options: Options) -> OpenTable:
     """Whoever may declare a column may fill it, and so may a maintainer."""
+    at = At(branch=branch if isinstance(branch := options.get("branch"), str) else None)
     if not decisions.may(caller, Action.MAINTAIN, ref) and decisions.may(caller, Action.ALTER_TABLE, ref):
-        return columns.open_to_alter(caller, ref, At(branch=branch), "backfill job")
-    return open_table(caller, ref, Action.MAINTAIN, At(branch=branch), detail="backfill job")
-
-
-class _Backfill(JobKind):
-    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
-        branch = options.get("branch")
-        return JobRequest(caller, ref, options, _open_to_fill(caller, ref, branch if isinstance(branch, str) else None))
+        return columns.open_to_alter(caller, ref, at, "backfill job")
+    return open_table(caller, ref, Action.MAINTAIN, at, detail="backfill job")
 
 
 def _where(request: JobRequest, options: Options) -> str | None:
@@ -144,7 +139,15 @@ def _measure_again(job: Job) -> None:
 
 _BOTH: dict[str, Any] = {"maintenance": True, "repeatable": True, "clean_up": _measure_again}
 kinds = [
-    _Backfill(BACKFILL, Action.MAINTAIN, _check_backfill, _backfill, options=BackfillOptions, **_BOTH),
+    JobKind(
+        BACKFILL,
+        Action.MAINTAIN,
+        _check_backfill,
+        _backfill,
+        options=BackfillOptions,
+        authorize_with=_open_to_fill,
+        **_BOTH,
+    ),
     JobKind(RECOMPUTE, Action.ALTER_TABLE, _check_recompute, _recompute, unrestricted=True, **_BOTH),
 ]
 

@@ -106,12 +106,9 @@ def _run(job: JobRun) -> Options:
     return syncing.run(job, model, adds_model=_is_yet_to_add(model))
 
 
-class _Sync(JobKind):
-    """Refers to its table by name and not by id, since the job may create the table, and resume after a crash."""
-
-    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
-        _require(caller, ref, *_ON_DOCUMENTS)
-        return JobRequest(caller, ref, options, None)
+def _by_name(caller: Caller, ref: TableRef, options: Options) -> None:
+    """The job refers to its table by name and not by id, since it may create the table, and resume after a crash."""
+    _require(caller, ref, *_ON_DOCUMENTS)
 
 
-kinds = [_Sync(KIND, Action.INSERT, _check, _run, repeatable=True)]
+kinds = [JobKind(KIND, Action.INSERT, _check, _run, repeatable=True, authorize_with=_by_name)]

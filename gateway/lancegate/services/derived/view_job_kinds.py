@@ -5,14 +5,12 @@ from typing import Any
 from django.db.models import F
 
 from lancegate.core.actions import Action
-from lancegate.core.caller import Caller
 from lancegate.core.errors import LancegateError
-from lancegate.core.names import TableRef
 from lancegate.door.access import refreshing
 from lancegate.door.derived import views
 from lancegate.records.jobs.models import Job, State
 from lancegate.records.views.models import View
-from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
+from lancegate.services.automation.job_runs import JobRun
 from lancegate.services.automation.kinds import JobKind
 from lancegate.services.derived.view_jobs import KIND
 
@@ -37,19 +35,15 @@ def _clean_up(job: Job) -> None:
     later.update(tried_at=job.finished_at, failures=F("failures") + 1, error=job.error or "The refresh was canceled.")
 
 
-class _Refresh(JobKind):
-    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
-        return JobRequest(caller, ref, options, refreshing.open_to_refresh(caller, ref))
-
-
 kinds = [
-    _Refresh(
+    JobKind(
         KIND,
         Action.CREATE_TABLE,
         lambda request: request.options,
         _run,
         repeatable=True,
         clean_up=_clean_up,
+        authorize_with=lambda caller, ref, _: refreshing.open_to_refresh(caller, ref),
         queued_by="REFRESH MATERIALIZED VIEW, or POST /api/v1/views/NAME/refresh",
     )
 ]

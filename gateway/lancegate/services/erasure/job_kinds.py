@@ -19,7 +19,7 @@ from lancegate.records.catalog.secrets import SecretsLost, seal, unseal
 from lancegate.records.erasure.models import Erasure
 from lancegate.records.jobs import owners
 from lancegate.records.jobs.models import ACTIVE, Job
-from lancegate.services.automation.job_runs import JobRequest, JobRun, Options
+from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, Target
 from lancegate.services.automation.kinds import JobKind, read_options
 from lancegate.services.erasure import receipts
 
@@ -117,9 +117,8 @@ def _refresh(job: JobRun, ref: TableRef, is_full: bool) -> int:
         raise type(error.plain())(message) from None
 
 
-class _Erase(JobKind):
-    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
-        return JobRequest(caller, ref, options, reach.open_to_erase(caller, ref))
+def _open(caller: Caller, ref: TableRef, options: Options) -> Target:
+    return reach.open_to_erase(caller, ref)
 
 
-kinds = [_Erase(KIND, Action.DELETE, _check, _run, maintenance=True, repeatable=True)]
+kinds = [JobKind(KIND, Action.DELETE, _check, _run, maintenance=True, repeatable=True, authorize_with=_open)]

@@ -10,7 +10,7 @@ from lancegate.door.automation.work import Output
 from lancegate.door.transfers import copies
 from lancegate.door.writes.committing import Written
 from lancegate.records.jobs.models import Job
-from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
+from lancegate.services.automation.job_runs import JobRun, Options, PartitionRun
 from lancegate.services.automation.kinds import JobKind
 from lancegate.services.sql.messages import STATUS
 
@@ -33,12 +33,13 @@ def _recover(job: Job, written: Written) -> Options:
     return dict(zip(STATUS.names, row, strict=True))
 
 
-class _ByName(JobKind):
+def _by_name(caller: Caller, ref: TableRef, options: Options) -> None:
     """CREATE TABLE refers to its target by name and not by id. Its mode decides what happens if the name is taken."""
+    decisions.require(caller, Action.CREATE_TABLE, ref, detail="create_table job")
 
-    def authorize(self, caller: Caller, ref: TableRef, options: Options) -> JobRequest:
-        decisions.require(caller, self.action, ref, detail=f"{self.name} job")
-        return JobRequest(caller, ref, options, None)
+
+def _clean_up(job: Job) -> None:
+    copies.remove_unfinished(job.notes)
 
 
 _BOTH: dict[str, Any] = {
@@ -50,5 +51,5 @@ _BOTH: dict[str, Any] = {
 }
 kinds = [
     JobKind("insert", Action.INSERT, **_BOTH),
-    _ByName("create_table", Action.CREATE_TABLE, clean_up=lambda job: copies.remove_unfinished(job.notes), **_BOTH),
+    JobKind("create_table", Action.CREATE_TABLE, clean_up=_clean_up, authorize_with=_by_name, **_BOTH),
 ]

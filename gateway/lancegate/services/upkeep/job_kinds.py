@@ -144,6 +144,6 @@ kinds = [
         _repair,
         options=RepairOptions,
         unrestricted=True,
-        authorize_by_name=lambda caller, ref: repair.authorize(caller, ref).id,
+        authorize_with=lambda caller, ref, _: repair.authorize(caller, ref).id,
     ),
 ]
