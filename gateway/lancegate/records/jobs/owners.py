@@ -1,6 +1,5 @@
 """Resolves the owner and the table of a job, schedule, trigger or webhook. Both are held by id, never by name."""
 
-from collections.abc import Iterable
 from uuid import UUID
 
 from lancegate.core.caller import SYSTEM_USER, Caller
@@ -55,12 +54,8 @@ def name_now(table_id: UUID) -> str | None:
     return Table.objects.filter(id=table_id).values_list("full_name", flat=True).first()
 
 
-def load_names(orders: Iterable[Order]) -> None:
-    """Fill the cache behind ``present_ref`` for these orders, so that they need no query each."""
-    load_table_names({order.table_id for order in orders if order.table_id is not None})
-
-
 def load_table_names(ids: set[UUID]) -> None:
+    """Fill the cache behind ``name_now`` for these tables, so that they need no query each."""
     name_now.fill(lambda: dict.fromkeys(ids) | dict(Table.objects.filter(id__in=ids).values_list("id", "full_name")))
 
 

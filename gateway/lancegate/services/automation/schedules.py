@@ -2,6 +2,7 @@
 
 import logging
 from datetime import UTC, datetime
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -43,18 +44,10 @@ def create_schedule(
     return _save(caller, Schedule(name=name, cron=cron, time_zone=time_zone, enabled=enabled), job)
 
 
-def change_schedule(
-    caller: Caller,
-    name: str,
-    *,
-    job: JobOrder | None = None,
-    cron: str | None = None,
-    time_zone: str | None = None,
-    enabled: bool | None = None,
-) -> RuleView[Schedule]:
+def change_schedule(caller: Caller, name: str, *, job: JobOrder | None = None, **changes: Any) -> RuleView[Schedule]:
+    """``changes`` are any of ``cron``, ``time_zone`` and ``enabled``."""
     schedule = job_rules.to_edit(caller, Schedule, name, "change")
-    schedule.cron, schedule.time_zone = cron or schedule.cron, time_zone or schedule.time_zone
-    schedule.enabled = schedule.enabled if enabled is None else enabled
+    vars(schedule).update(changes)
     return _save(caller, schedule, job)
 
 

@@ -48,8 +48,7 @@ def change_webhook(caller: Caller, name: str, **changes: Any) -> Webhook:
     webhook = to_manage(caller, Webhook, name, "change")
     if "url" in changes:
         posting.check_url(changes["url"])
-    for field, value in changes.items():
-        setattr(webhook, field, value)
+    vars(webhook).update(changes)
     _save(caller, webhook)
     return webhook
 

@@ -49,7 +49,7 @@ def make(target: str, home: Path, tables: bool, include_s3: bool, keep: int | No
     what is new is copied."""
     if not os.environ.get("LANCEGATE_DATABASE_URL"):
         startup.existing(home)
-    elif not ("LANCEGATE_SECRET_KEY" in os.environ or _has_key(home)):
+    elif not ("LANCEGATE_SECRET_KEY" in os.environ or (home.expanduser() / SECRET_KEY).exists()):
         raise click.ClickException(
             f"There is no secret key in {home}. Set LANCEGATE_SECRET_KEY as the servers have it."
         )
@@ -64,10 +64,6 @@ def make(target: str, home: Path, tables: bool, include_s3: bool, keep: int | No
         click.echo(f"{made.left_on_s3:,} tables on S3 are not in it. --include-s3 takes them in.")
     if made.missing:
         click.echo(f"These have no files, and are not in it: {', '.join(made.missing.values())}.", err=True)
-
-
-def _has_key(home: Path) -> bool:
-    return (home.expanduser() / SECRET_KEY).exists()
 
 
 @backup.command()

@@ -63,15 +63,15 @@ def import_files(
         raise click.FileError(str(error.filename), error.strerror) from error
     finally:
         if job is None:
-            _discard(session, upload)
+            discard(session, upload)
     try:
         report(session, job["id"], wait=wait)
     except click.ClickException:  # the job failed, and the next run sends the files anew
-        _discard(session, upload)
+        discard(session, upload)
         raise
 
 
-def _discard(session: "Session", upload: str) -> None:
+def discard(session: "Session", upload: str) -> None:
     from lancegate.client import ClientError
 
     with suppress(ClientError):

@@ -68,13 +68,6 @@ def serve(home: Path, root: str | None, host: str, port: int, demo: bool, grace_
 @click.option("--starting", is_flag=True, hidden=True, help="Forget the processes that last ran on this machine.")
 def migrate(home: Path, root: str | None, demo: bool, move_root: bool, starting: bool) -> None:
     """Prepare the database and the first admin, for processes that are run one by one."""
-    _prepare(home, root, demo, move_root)
-    if starting:
-        for process in all_processes():
-            _withdraw(process.role)
-
-
-def _prepare(home: Path, root: str | None, demo: bool, move_root: bool) -> None:
     startup.load_django(home)
 
     with loading():
@@ -97,6 +90,9 @@ def _prepare(home: Path, root: str | None, demo: bool, move_root: bool) -> None:
             from lancegate.services.demo import install
 
             _show(install.install_demo(), "A demo user, under a row filter and masks")
+    if starting:
+        for process in all_processes():
+            _withdraw(process.role)
 
 
 def _made_root(root: str) -> str:

@@ -6,7 +6,6 @@ import tarfile
 import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,7 @@ from lancegate.core.documents import MAX_FILE_BYTES, chunks_of
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.names import TableRef
-from lancegate.site.commands.imports import files_under, pieces_of
+from lancegate.site.commands.imports import discard, files_under, pieces_of
 from lancegate.site.remote import echo_json, succeeded, with_session
 
 if TYPE_CHECKING:
@@ -113,8 +112,8 @@ def _run(session: "Session", ref: TableRef, files: Mapping[str, Path], options: 
         job = session.request("POST", "jobs", json={"kind": "sync", "table": str(ref), "options": options})
         return dict(succeeded(session, job["id"])["result"])
     except (ClientError, OSError, click.ClickException):
-        with suppress(ClientError, KeyError):
-            session.request("DELETE", f"uploads/{options['upload']}")
+        if files:
+            discard(session, f"uploads/{options['upload']}")
         raise
 
 
