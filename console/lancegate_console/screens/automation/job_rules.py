@@ -20,7 +20,7 @@ from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
 from lancegate_console import fields, job_options, sending
 from lancegate_console.formats import job_title
 from lancegate_console.navigation import offers
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, page, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, submitted
 from lancegate_console.screens.automation.jobs import jobs_context, kind_choices
 from lancegate_console.table_names import TableName
 
@@ -85,19 +85,10 @@ class ScheduleForm(RuleForm):
     time_zone = forms.ChoiceField(choices=_time_zones, initial="UTC")
 
 
-def _list(request: HttpRequest, caller: Caller, model: type[AnyRule], template: str) -> HttpResponse:
+@page
+def listing(request: HttpRequest, caller: Caller, model: type[AnyRule]) -> HttpResponse:
     found = job_rules.list_rules(caller, model, after=request.GET.get("after", ""), limit=PAGE_SIZE)
-    return render(request, template, jobs_context(caller) | {"page": found})
-
-
-@page
-def schedule_list(request: HttpRequest, caller: Caller) -> HttpResponse:
-    return _list(request, caller, Schedule, "automation/schedules.html")
-
-
-@page
-def trigger_list(request: HttpRequest, caller: Caller) -> HttpResponse:
-    return _list(request, caller, Trigger, "automation/triggers.html")
+    return render(request, f"automation/{model.__name__.lower()}s.html", jobs_context(caller) | {"page": found})
 
 
 @page
@@ -133,14 +124,12 @@ def _form_context(form: RuleForm, noun: str, name: str | None) -> dict[str, Any]
 
 @page
 def edit_schedule(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         saved = schedules.change_schedule(caller, **given) if name else schedules.create_schedule(caller, **given)
         messages.success(request, f"Saved the schedule {saved.rule}.")
-        return redirect("schedules")
 
     form = _form(request, ScheduleForm, job_rules.get(caller, Schedule, name) if name else None)
-    context = _form_context(form, "schedule", name)
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, **_form_context(form, "schedule", name))
 
 
 @page
@@ -198,11 +187,11 @@ def delete(request: HttpRequest, caller: Caller, name: str, model: type[AnyRule]
 
 urlpatterns = [
     path("jobs/rules", of_table, name="table-rules"),
-    path("jobs/schedules", schedule_list, name="schedules"),
+    path("jobs/schedules", listing, {"model": Schedule}, name="schedules"),
     path("jobs/new-schedule", edit_schedule, name="schedule-new"),
     path("jobs/schedules/<name>", edit_schedule, name="schedule"),
     path("jobs/schedules/<name>/delete", delete, {"model": Schedule}, name="schedule-delete"),
-    path("jobs/triggers", trigger_list, name="triggers"),
+    path("jobs/triggers", listing, {"model": Trigger}, name="triggers"),
     path("jobs/new-trigger", edit_trigger, name="trigger-new"),
     path("jobs/triggers/<name>", edit_trigger, name="trigger"),
     path("jobs/triggers/<name>/secret", renew_secret, name="trigger-secret"),

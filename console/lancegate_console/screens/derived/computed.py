@@ -25,7 +25,7 @@ from lancegate.door.derived.declaring import NewColumn
 from lancegate.door.reads import search_targets
 from lancegate.services.automation import jobs
 from lancegate.services.derived import backfills, computed_columns, models
-from lancegate_console.pages import PAGE_SIZE, attempt, page, submitted, valid_query
+from lancegate_console.pages import PAGE_SIZE, form_page, page, submitted, valid_query
 from lancegate_console.table_pages import controls, latest_address, open_for_reading, open_to_alter, render_tab
 
 _DEFAULT = "default"
@@ -83,27 +83,23 @@ def failures(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Schema", "derived/failures.html", context)
 
 
-def _form_page(request: HttpRequest, form: forms.Form, back: str, **words: str) -> HttpResponse:
-    return render(request, "form.html", {"form": form, "back": back, "section": "Catalog", **words})
-
-
 @page
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         computed_columns.add(table, [NewColumn(**given)])
-        return redirect(back)
 
     (table, back), form = open_to_alter(request, caller, name), ComputedForm(submitted(request))
     intro = "A job fills the rows that are there, and every write keeps the column true."
     title = f"New computed column in {table.ref.name}"
-    return attempt(form, save) or _form_page(request, form, back, title=title, intro=intro, button="Add the column")
+    return form_page(
+        request, form, save, back=back, section="Catalog", title=title, intro=intro, button="Add the column"
+    )
 
 
 @page
 def change(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         computed_columns.set_expression(table, field.name, given["expression"])
-        return redirect(back)
 
     table, back = open_to_alter(request, caller, name)
     if (declaration := computed.declaration_of(field := table.field(request.GET.get("column", "")))) is None:
@@ -112,14 +108,14 @@ def change(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     del form.fields["name"]
     intro = "A job computes every row anew, beside the old values. Those serve until it is done, so search goes on."
     title = f"Change how {field.name} is computed"
-    return attempt(form, save) or _form_page(request, form, back, title=title, intro=intro, button="Compute anew")
+    return form_page(request, form, save, back=back, section="Catalog", title=title, intro=intro, button="Compute anew")
 
 
 @require_POST
 @page
 def fill(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "computed columns")
-    options = {"column": request.POST.get("column", "")} | ({"branch": table.branch} if table.branch else {})
+    options = {"column": request.POST.get("column", "")} | computed_columns.on_branch(table)
     jobs.submit(caller, backfills.BACKFILL, table.ref, options, coalesce=True)
     return redirect(latest_address(table, "table-schema"))
 
@@ -138,16 +134,15 @@ def _model_choices(caller: Caller) -> dict[str, str]:
 
 @page
 def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         column = join_path([given["column"]])
         if all(each.name != given["model"] for each in models.list_models(caller)):
             models.add(caller, given["model"], ONNX)
         computed_columns.make_searchable(table, given["column"], given["model"], given["name"])
         if given.get("index") and column not in search_targets.text_columns(table):
             options = {"column": column, "type": "inverted", "with_position": True}
-            jobs.submit(caller, "index", table.ref, options | ({"branch": table.branch} if table.branch else {}))
+            jobs.submit(caller, "index", table.ref, options | computed_columns.on_branch(table))
         messages.success(request, f"{given['column']} can be searched by meaning as its rows are filled.")
-        return redirect(back)
 
     table, back = open_to_alter(request, caller, name)
     column = request.GET.get("column")
@@ -161,8 +156,10 @@ def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResp
     if not controls(table)["maintain"]:
         del form.fields["index"]
     intro = "Each row gets a vector of its text. A job fills the rows that are there, and every write keeps them true."
-    words = {"title": f"Make {table.ref.name} searchable by meaning", "intro": intro, "button": "Make searchable"}
-    return attempt(form, save, is_draft=True) or _form_page(request, form, back, **words)
+    title, button = f"Make {table.ref.name} searchable by meaning", "Make searchable"
+    return form_page(
+        request, form, save, is_draft=True, back=back, section="Catalog", title=title, intro=intro, button=button
+    )
 
 
 urlpatterns = [

@@ -8,7 +8,7 @@ from django import forms
 from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
+from django.shortcuts import render
 from django.urls import path, reverse
 
 from lancegate.core.actions import Action
@@ -18,7 +18,7 @@ from lancegate.door.access import decisions
 from lancegate.services.derived import models
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import confirm, form_page, page, submitted
 
 SECTION = "Models"
 _SENT = "The text of each column that uses this model, and the words of each search, are sent to this address."
@@ -53,36 +53,32 @@ def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page
 def add(request: HttpRequest, caller: Caller, kind: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         model = models.add(caller, kind=kind, **{name: value for name, value in given.items() if value})
         messages.success(request, f"Added the model {model.name}.")
-        return redirect("models")
 
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "model form")
     if kind == ONNX:
         form: forms.Form = LocalForm(submitted(request), initial={"source": settings.DEFAULT_MODEL})
         intro = "It runs on this server, and no text leaves it. The download can take a few minutes."
-        context = {"title": "New local model", "intro": intro, "button": "Download and add"}
+        context: dict[str, Any] = {"title": "New local model", "intro": intro, "button": "Download and add"}
     else:
         form = EndpointForm(submitted(request))
         context = {"title": "New endpoint", "intro": _SENT, "button": "Try it and add"}
-    shown = context | {"form": form, "section": SECTION, "back": reverse("models")}
-    return attempt(form, save, is_draft=True) or render(request, "form.html", shown)
+    return form_page(request, form, save, is_draft=True, section=SECTION, back=reverse("models"), **context)
 
 
 @page
 def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         models.change(caller, name, **{key: value for key, value in given.items() if value})
         messages.success(request, f"Saved the model {name}.")
-        return redirect("models")
 
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "model form")
     form = EndpointForm(submitted(request), initial={"url": models.get(caller, name).url})
     form.fields = {key: form.fields[key] for key in ("url", "api_key")}
     form.fields["api_key"].help_text = "Leave it empty to keep the stored one."
-    context = {"form": form, "title": f"Model {name}", "intro": _SENT, "section": SECTION, "back": reverse("models")}
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, title=f"Model {name}", intro=_SENT, section=SECTION, back=reverse("models"))
 
 
 @page

@@ -5,7 +5,6 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
 from django.urls import path
 
 from lancegate.core.actions import Action
@@ -14,7 +13,7 @@ from lancegate.door.access import decisions
 from lancegate.door.people import provenance, tagging
 from lancegate.records.iam.statements import checked_tag
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import confirm, form_page, page, submitted
 from lancegate_console.table_pages import latest_address, open_for_reading, render_tab
 
 
@@ -24,26 +23,22 @@ class TagsForm(forms.Form):
 
 @page
 def column_tags(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         wanted = list(map(checked_tag, given["tags"].replace(",", " ").split()))
         for tag in sorted(set(present) - set(wanted)):  # remove first, as a new tag may mask the column for the caller
             tagging.unset_tag(caller, table.ref, [column], tag, table.at)
         for tag in sorted(set(wanted) - set(present)):
             tagging.set_tag(caller, table.ref, [column], tag, table.at)
-        return redirect(back)
 
     table, column = open_for_reading(request, caller, name, "column tags"), request.GET.get("column", "")
-    back, present = (
-        latest_address(table, "table-schema"),
-        [t.tag for t in tagging.list_tags(table) if t.column == column],
-    )
+    present = [each.tag for each in tagging.list_tags(table) if each.column == column]
     form = TagsForm(submitted(request), initial={"tags": ", ".join(present)})
     intro = (
         "A policy can mask every column that has a tag. A tag holds in all versions and branches, and passes to each "
         "column that is made from this one. If you take it off here, those keep it."
     )
-    context = {"form": form, "title": f"Tags of the column {column[:200]}", "intro": intro, "back": back}
-    return attempt(form, save) or render(request, "form.html", context)
+    back = latest_address(table, "table-schema")
+    return form_page(request, form, save, title=f"Tags of the column {column[:200]}", intro=intro, back=back)
 
 
 @page

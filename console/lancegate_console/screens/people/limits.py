@@ -5,7 +5,6 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.shortcuts import redirect, render
 from django.urls import path, reverse
 
 from lancegate.core.caller import Caller
@@ -13,7 +12,7 @@ from lancegate.records.iam.limits import of_server
 from lancegate.records.iam.models import Group, User
 from lancegate.services.people import limits
 from lancegate_console import sending
-from lancegate_console.pages import attempt, page, submitted
+from lancegate_console.pages import form_page, page, submitted
 
 _MIB = 2**20
 
@@ -36,23 +35,19 @@ def _as_typed(values: dict[str, Any]) -> dict[str, Any]:
 
 @page
 def edit(request: HttpRequest, caller: Caller, name: str, model: limits.Holder) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         limits.replace(caller, model, name, given)
         messages.success(request, f"Saved the limits of {name}.")
-        return redirect(back)
 
     own = limits.get(caller, model, name)
     sending.shows(limits.state_of(own))
-    form, back = (
-        LimitsForm(submitted(request), initial=_as_typed(own)),
-        reverse("user", args=[name]) if model is User else reverse("groups"),
-    )
+    form = LimitsForm(submitted(request), initial=_as_typed(own))
+    back = reverse("user", args=[name]) if model is User else reverse("groups")
     for key, highest in _as_typed(vars(of_server())).items():
         form.fields[key].widget.attrs["placeholder"] = f"{highest:,.0f}, as the server"
     intro = "An empty field keeps the server's limit. The lowest of a user's own and their groups' holds."
     title = f"Limits of {name}" if model is User else f"Limits of each member of {name}"
-    context = {"form": form, "title": title, "intro": intro, "section": "People", "back": back}
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, title=title, intro=intro, section="People", back=back)
 
 
 urlpatterns = [

@@ -18,7 +18,7 @@ from lancegate.services.people import users as people
 from lancegate_console import fields, sending
 from lancegate_console.attributes import Attributes
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, editing, form_page, page, submitted
 
 
 def user_choices(**options: Any) -> fields.Choices:
@@ -111,15 +111,13 @@ def groups(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page
 def group(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
-    def save(given: dict[str, Any]) -> HttpResponse:
+    def save(given: dict[str, Any]) -> None:
         (people.change_group if name else people.create_group)(caller, **given)
-        return redirect("groups")
 
     decisions.require_to_look(caller, Action.MANAGE_IAM, "group form")
     members = [member.name for member in sending.shows_row(people.get_group(caller, name)).users.all()] if name else []
     form = GroupForm(submitted(request), initial={"name": name, "users": members})
-    context = editing(form, "group", name, section="People", back=reverse("groups"))
-    return attempt(form, save) or render(request, "form.html", context)
+    return form_page(request, form, save, **editing(form, "group", name, section="People", back=reverse("groups")))
 
 
 @page

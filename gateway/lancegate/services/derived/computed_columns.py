@@ -19,7 +19,7 @@ NO_FUNCTIONS = (
 )
 
 
-def _on_branch(table: OpenTable) -> Options:
+def on_branch(table: OpenTable) -> Options:
     return {"branch": table.branch} if table.branch else {}
 
 
@@ -27,12 +27,12 @@ def add(table: OpenTable, wanted: Sequence[NewColumn]) -> tuple[int, JobView]:
     """Declare the columns; return the new version and the backfill job. ``table`` is from ``columns.open_to_alter``."""
     version = declaring.add(table, wanted)
     options = {"column": wanted[0].name} if len(wanted) == 1 else {}
-    return version, jobs.submit(table.caller, BACKFILL, table.ref, options | _on_branch(table))
+    return version, jobs.submit(table.caller, BACKFILL, table.ref, options | on_branch(table))
 
 
 def set_expression(table: OpenTable, name: str, expression: str) -> JobView:
     options = {"column": name, "expression": expression}
-    return jobs.submit(table.caller, RECOMPUTE, table.ref, options | _on_branch(table))
+    return jobs.submit(table.caller, RECOMPUTE, table.ref, options | on_branch(table))
 
 
 def embedding(model: str, column: str) -> str:
