@@ -36,7 +36,8 @@ def test_we_read_what_lancedb_wrote_and_go_on_in_the_same_shard(root, spec, kind
     assert (specs.read(table.memwal), notes(table.read())) == (spec, {key: "theirs"})
     theirs.close_rte_writers()
     (bucket,) = state.buckets(table.memwal)
-    assert (bucket.writer_epoch, bucket.sealed_rows, bucket.memtable.rows, bucket.current_generation) == (1, 1, 0, 2)
+    assert (bucket.manifest.writer_epoch, bucket.manifest.current_generation) == (1, 2)
+    assert (bucket.sealed_rows, bucket.memtable.rows) == (1, 0)
 
     owner = table.owner()
     owner.put(pa.table([[key], ["ours"]], schema))

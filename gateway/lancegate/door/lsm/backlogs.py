@@ -1,7 +1,7 @@
 """What the scheduler does for tables with a write spec: see how much is waiting, and delete what is compacted."""
 
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 
 from django.conf import settings
 from django.utils import timezone
@@ -18,8 +18,16 @@ from lancegate.records.lsm.models import WatchedTable
 
 @dataclass(frozen=True)
 class Backlog:
-    rows: int
-    waiting_since: float | None
+    buckets: list[state.Bucket]
+
+    @property
+    def rows(self) -> int:
+        return sum(bucket.rows for bucket in self.buckets)
+
+    @property
+    def waiting_since(self) -> datetime | None:
+        times = [bucket.waiting_since for bucket in self.buckets if bucket.waiting_since is not None]
+        return datetime.fromtimestamp(min(times), UTC) if times else None
 
 
 def watched_tables() -> list[WatchedTable]:
@@ -30,9 +38,7 @@ def watched_tables() -> list[WatchedTable]:
 def backlog(watched: WatchedTable) -> Backlog:
     """Measure the rows that await a checkpoint. Nobody sees this, so only the resulting checkpoint is audited."""
     memwal = snapshots.snapshot_of(watched.table, LATEST).memwal
-    buckets = state.buckets(memwal) if memwal else []
-    times = [bucket.waiting_since for bucket in buckets if bucket.waiting_since is not None]
-    return Backlog(sum(bucket.rows for bucket in buckets), min(times, default=None))
+    return Backlog(state.buckets(memwal) if memwal else [])
 
 
 def collect_garbage(watched: WatchedTable) -> None:

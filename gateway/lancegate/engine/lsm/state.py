@@ -7,7 +7,7 @@ import pyarrow as pa
 from cachetools import LRUCache
 
 from lancegate.core.write_specs import Sharding
-from lancegate.engine.format.memwal import Malformed, MemWal, shard_id
+from lancegate.engine.format.memwal import Malformed, Manifest, MemWal, shard_id
 from lancegate.engine.lsm import specs
 from lancegate.engine.lsm.merging import reading_state
 
@@ -35,12 +35,8 @@ class Memtable:
 class Bucket:
     shard_id: str
     number: int | None  # None unless the table is sharded by bucket
-    is_active: bool
-    writer_epoch: int
-    manifest_version: int
-    current_generation: int
+    manifest: Manifest
     compacted_generation: int
-    replay_after: int
     generations: tuple[SealedRows, ...]  # only those that the base table does not hold yet
     memtable: Memtable
     target_generation: int | None = None  # of a checkpoint that is under way
@@ -88,18 +84,8 @@ def _bucket(memwal: MemWal, shard: str, number: int | None) -> Bucket:
     if memtable.end < manifest.last_seen:
         raise Malformed(f"entry {memtable.end + 1} of the log of shard {shard} is missing")
     pending = memwal.pending(shard, manifest)
-    return Bucket(
-        shard_id=shard,
-        number=number,
-        is_active=manifest.is_active,
-        writer_epoch=manifest.writer_epoch,
-        manifest_version=manifest.version,
-        current_generation=manifest.current_generation,
-        compacted_generation=memwal.watermarks.get(shard, 0),
-        replay_after=manifest.replay_after,
-        generations=tuple(SealedRows(g.number, g.rows, g.bytes, memwal.sealed_at(shard, g)) for g in pending),
-        memtable=memtable,
-    )
+    sealed = tuple(SealedRows(g.number, g.rows, g.bytes, memwal.sealed_at(shard, g)) for g in pending)
+    return Bucket(shard, number, manifest, memwal.watermarks.get(shard, 0), sealed, memtable)
 
 
 def _memtable(memwal: MemWal, shard: str, after: int) -> Memtable:

@@ -1,9 +1,8 @@
 """Checkpoints and compactions as jobs: starting them, by request or unattended, and which are under way."""
 
 import logging
-import time
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from uuid import UUID
 
 from django.conf import settings
@@ -29,14 +28,9 @@ PAUSE_AFTER_FAILURE = timedelta(minutes=1)
 
 
 @dataclass(frozen=True)
-class Stats:
-    buckets: list[write_path.Bucket]
+class Stats(backlogs.Backlog):
     indexes: list[str]  # the indexes that are also maintained for fresh rows
     job_id: UUID | None  # of a checkpoint or compaction that is queued or running
-
-    @property
-    def rows(self) -> int:
-        return sum(bucket.rows for bucket in self.buckets)
 
     @property
     def bytes(self) -> int:
@@ -45,11 +39,6 @@ class Stats:
     @property
     def generations(self) -> int:
         return sum(len(bucket.generations) for bucket in self.buckets)
-
-    @property
-    def waiting_since(self) -> datetime | None:
-        times = [bucket.waiting_since for bucket in self.buckets if bucket.waiting_since is not None]
-        return datetime.fromtimestamp(min(times), UTC) if times else None
 
     def is_compacting(self, bucket: write_path.Bucket) -> bool:
         """Whether an active job will compact this bucket. A job with no targets chosen yet will compact them all."""
@@ -105,7 +94,7 @@ def start_due() -> None:
 def _is_due(backlog: backlogs.Backlog) -> bool:
     if backlog.waiting_since is None:
         return False
-    age = time.time() - backlog.waiting_since
+    age = (timezone.now() - backlog.waiting_since).total_seconds()
     return 0 < settings.LSM_CHECKPOINT_ROWS <= backlog.rows or 0 < settings.LSM_CHECKPOINT_SECONDS <= age
 
 

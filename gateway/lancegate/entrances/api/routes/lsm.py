@@ -43,13 +43,13 @@ class MemtableShown(Shown):
 class BucketShown(Shown):
     shard_id = serializers.CharField()
     number = serializers.IntegerField(allow_null=True, help_text="Under sharding by bucket.")
-    writer_epoch = serializers.IntegerField()
-    manifest_version = serializers.IntegerField()
+    writer_epoch = serializers.IntegerField(source="manifest.writer_epoch")
+    manifest_version = serializers.IntegerField(source="manifest.version")
     wal_position = serializers.IntegerField(source="memtable.end")
-    sealed_wal_position = serializers.IntegerField(source="replay_after")
+    sealed_wal_position = serializers.IntegerField(source="manifest.replay_after")
     memtable = MemtableShown()
     generations = GenerationShown(many=True, help_text="Sealed, and not yet in the base table.")
-    current_generation = serializers.IntegerField()
+    current_generation = serializers.IntegerField(source="manifest.current_generation")
     compacted_generation = serializers.IntegerField()
     target_generation = serializers.IntegerField(allow_null=True, help_text="Of the job that is under way.")
 

@@ -82,7 +82,7 @@ class Dialect:
 
     def _bucket(self, stats: checkpoints.Stats, bucket: write_path.Bucket, with_rows: bool) -> dict[str, Any]:
         memtable = {
-            "generation": bucket.current_generation,
+            "generation": bucket.manifest.current_generation,
             "rows": bucket.memtable.rows,
             "bytes": bucket.memtable.bytes,
             "batches": bucket.memtable.batches,
@@ -90,18 +90,18 @@ class Dialect:
         }
         return {
             "shard_id": bucket.shard_id,
-            "status": "Active" if bucket.is_active else "Sealed",
-            "writer_epoch": bucket.writer_epoch,
-            "manifest_version": bucket.manifest_version,
-            "current_generation": bucket.current_generation,
-            "replay_after_wal_entry_position": bucket.replay_after,
+            "status": "Active" if bucket.manifest.is_active else "Sealed",
+            "writer_epoch": bucket.manifest.writer_epoch,
+            "manifest_version": bucket.manifest.version,
+            "current_generation": bucket.manifest.current_generation,
+            "replay_after_wal_entry_position": bucket.manifest.replay_after,
             "wal_entry_position_last_seen": bucket.memtable.end,
             "compacting": stats.is_compacting(bucket),
             self.generations: [
                 {"generation": each.generation, "bytes": each.bytes} | ({"rows": each.rows} if with_rows else {})
                 for each in bucket.generations
             ],
-            "memtables": [memtable] if bucket.is_active else None,
+            "memtables": [memtable] if bucket.manifest.is_active else None,
         }
 
 
