@@ -73,7 +73,7 @@ class ObjectSpan:
             part = self.blocks.read(path, first - at, min(at + size, offset + length) - first, may_wait=may_wait)
             if part is None:
                 alone = self._alone(offset, length)
-                return alone and alone.cached(0, length, may_wait=may_wait)
+                return None if alone is None else alone.cached(0, length, may_wait=may_wait)
             parts.append(part)
         return b"".join(parts)
 
