@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, Concatenate
 from urllib.parse import quote, urlencode, urlsplit
 
 from django import forms
@@ -11,9 +11,10 @@ from django.contrib import auth
 from django.db.models import QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import reverse
+from django.urls import URLPattern, path, reverse
 from django.utils.cache import add_never_cache_headers
 from django.utils.http import url_has_allowed_host_and_scheme
+from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRedirect
 
 from lancegate.core.caller import Caller
@@ -30,8 +31,10 @@ WAY_IN = "console"
 PAGE_SIZE = 50
 KEPT = "_kept"  # the field that carries, encrypted, a form that was posted while signed out
 
-Arguments = ParamSpec("Arguments")
-Screen = TypeVar("Screen", bound=Callable[..., HttpResponseBase])
+View = Callable[..., HttpResponseBase]
+Screen = Callable[Concatenate[HttpRequest, Caller, ...], HttpResponseBase]
+
+routes: list[URLPattern] = []  # filled as ``urls.py`` imports the screens
 
 
 class SignInForm(forms.Form):
@@ -59,39 +62,59 @@ def is_ours(address: str) -> bool:
     return address.startswith("/") and url_has_allowed_host_and_scheme(address, None)
 
 
-def address_with(request: HttpRequest, path: str | None = None, **changes: Any) -> str:
+def address_with(request: HttpRequest, other_path: str | None = None, **changes: Any) -> str:
     """This page's address, or its query on another path, with some parameters replaced. An empty one is left out."""
     query = urlencode(
         {name: value for name, value in (dict(request.GET.lists()) | changes).items() if value}, doseq=True
     )
-    return (path or quote(request.path)) + f"?{query}" * bool(query)
+    return (other_path or quote(request.path)) + f"?{query}" * bool(query)
 
 
 def is_fragment(request: HttpRequest) -> bool:
     return request.headers.get("hx-request") == "true"
 
 
-def page(
-    view: Callable[Concatenate[HttpRequest, Caller, Arguments], HttpResponseBase],
-) -> Callable[Concatenate[HttpRequest, Arguments], HttpResponseBase]:
+def route(address: str, name: str, **fixed: object) -> Callable[[View], View]:
+    """Serve a view at an address, and pass it the ``fixed`` arguments. Above ``page``, it adds a second address."""
+
+    def register(view: View) -> View:
+        routes.append(path(address, view, fixed, name))
+        return view
+
+    return register
+
+
+def page(address: str, name: str, *, post_reads: bool = False, **fixed: object) -> Callable[[Screen], View]:
+    """A ``route`` for signed-in users.
+
+    ``post_reads`` says that its form changes nothing, so it may be posted while viewing as another user.
+    """
+    return lambda view: route(address, name, **fixed)(_with_caller(view, post_reads))
+
+
+def post(address: str, name: str, *, post_reads: bool = False) -> Callable[[Screen], View]:
+    """A ``page`` that takes only POST."""
+    return lambda view: route(address, name)(require_POST(_with_caller(view, post_reads)))
+
+
+def _with_caller(view: Screen, post_reads: bool) -> View:
     """Require a signed-in user, pass them to the view as its caller, and show any refusal as a page."""
 
     @functools.wraps(view)
-    def respond(request: HttpRequest, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> HttpResponseBase:
+    def respond(request: HttpRequest, /, **arguments: object) -> HttpResponseBase:
         def run(caller: Caller) -> HttpResponseBase:
             try:
-                return view(request, caller, *args, **kwargs)
+                return view(request, caller, **arguments)
             except Changed:  # the data changed after the view read it, so the view must run again
                 sent.was_refused = True
-                return view(request, caller, *args, **kwargs)
+                return view(request, caller, **arguments)
 
         caller = caller_of(request)
         if caller is None:
             return _to_sign_in(request)
         if KEPT in request.POST:
             request.POST = QueryDict(fields.unseal(request.POST[KEPT]))
-        sent = sending.Sending(caller.viewed_by or caller.user, request.POST, getattr(view, "post_reads", False))
-        sent.caller = caller
+        sent = sending.Sending(caller.viewed_by or caller.user, request.POST, post_reads, caller)
         with sending.begun(sent):
             try:
                 if "%00" in request.get_full_path():
@@ -129,12 +152,6 @@ def old_token(request: HttpRequest, reason: str = "") -> HttpResponseBase:
         return response
     problem = "The form did not come from a present page of this server, so nothing was done. Open its page again."
     return error_page(request, Forbidden(problem))
-
-
-def post_reads(view: Screen) -> Screen:
-    """Mark a view whose form changes nothing, so it may be posted while viewing as another user. Use below @page."""
-    view.post_reads = True  # type: ignore[attr-defined]
-    return view
 
 
 def error_page(request: HttpRequest, error: LancegateError) -> HttpResponse:

@@ -9,7 +9,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -20,7 +20,7 @@ from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
 from lancegate_console import fields, job_options, sending
 from lancegate_console.formats import job_title
 from lancegate_console.navigation import offers
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, route, submitted
 from lancegate_console.screens.automation.jobs import jobs_context, kind_choices
 from lancegate_console.table_names import TableName
 
@@ -85,13 +85,14 @@ class ScheduleForm(RuleForm):
     time_zone = forms.ChoiceField(choices=_time_zones, initial="UTC")
 
 
-@page
+@route("jobs/schedules", "schedules", model=Schedule)
+@page("jobs/triggers", "triggers", model=Trigger)
 def listing(request: HttpRequest, caller: Caller, model: type[AnyRule]) -> HttpResponse:
     found = job_rules.list_rules(caller, model, after=request.GET.get("after", ""), limit=PAGE_SIZE)
     return render(request, f"automation/{model.__name__.lower()}s.html", jobs_context(caller) | {"page": found})
 
 
-@page
+@page("jobs/rules", "table-rules")
 def of_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     ref = TableRef.parse(request.GET.get("table", ""))
     context = {
@@ -122,7 +123,8 @@ def _form_context(form: RuleForm, noun: str, name: str | None) -> dict[str, Any]
     return editing(form, noun, name, section="Jobs", back=reverse(f"{noun}s")) | {"intro": ACTS_AS_YOU}
 
 
-@page
+@route("jobs/new-schedule", "schedule-new")
+@page("jobs/schedules/<name>", "schedule")
 def edit_schedule(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         saved = schedules.change_schedule(caller, **given) if name else schedules.create_schedule(caller, **given)
@@ -132,7 +134,8 @@ def edit_schedule(request: HttpRequest, caller: Caller, name: str | None = None)
     return form_page(request, form, save, **_form_context(form, "schedule", name))
 
 
-@page
+@route("jobs/new-trigger", "trigger-new")
+@page("jobs/triggers/<name>", "trigger")
 def edit_trigger(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         if not name:
@@ -158,7 +161,7 @@ def _show_secret(request: HttpRequest, found: RuleView[Trigger], secret: str) ->
     return render(request, "automation/secret.html", context | {"section": "Jobs", "secret": secret})
 
 
-@page
+@page("jobs/triggers/<name>/secret", "trigger-secret")
 def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     sending.shows_row(job_rules.get(caller, Trigger, name).rule)
     return confirm(
@@ -171,7 +174,8 @@ def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
     )
 
 
-@page
+@route("jobs/schedules/<name>/delete", "schedule-delete", model=Schedule)
+@page("jobs/triggers/<name>/delete", "trigger-delete", model=Trigger)
 def delete(request: HttpRequest, caller: Caller, name: str, model: type[AnyRule]) -> HttpResponse:
     found = job_rules.get(caller, model, name)
     job, noun = found.job, model.__name__.lower()
@@ -183,17 +187,3 @@ def delete(request: HttpRequest, caller: Caller, name: str, model: type[AnyRule]
         back=reverse(f"{noun}s"),
         action=functools.partial(job_rules.delete, caller, model, name),
     )
-
-
-urlpatterns = [
-    path("jobs/rules", of_table, name="table-rules"),
-    path("jobs/schedules", listing, {"model": Schedule}, name="schedules"),
-    path("jobs/new-schedule", edit_schedule, name="schedule-new"),
-    path("jobs/schedules/<name>", edit_schedule, name="schedule"),
-    path("jobs/schedules/<name>/delete", delete, {"model": Schedule}, name="schedule-delete"),
-    path("jobs/triggers", listing, {"model": Trigger}, name="triggers"),
-    path("jobs/new-trigger", edit_trigger, name="trigger-new"),
-    path("jobs/triggers/<name>", edit_trigger, name="trigger"),
-    path("jobs/triggers/<name>/secret", renew_secret, name="trigger-secret"),
-    path("jobs/triggers/<name>/delete", delete, {"model": Trigger}, name="trigger-delete"),
-]

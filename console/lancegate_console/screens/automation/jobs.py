@@ -10,8 +10,6 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
-from django.views.decorators.http import require_POST
 from django_htmx.http import HttpResponseClientRefresh
 
 from lancegate.core.actions import Action
@@ -25,7 +23,7 @@ from lancegate.services.automation.kinds import all_kinds
 from lancegate.services.automation.titles import title_of
 from lancegate_console import formats, job_options, table_names
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page
+from lancegate_console.pages import PAGE_SIZE, attempt, is_fragment, page, post
 
 
 def kind_choices(kinds: Iterable[str]) -> list[tuple[str, str]]:
@@ -47,7 +45,7 @@ def jobs_context(caller: Caller) -> dict[str, Any]:
     return {"section": "Jobs", "manages_webhooks": decisions.may(caller, Action.MANAGE_CATALOGS)}
 
 
-@page
+@page("jobs", "jobs")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     def show(asked: dict[str, Any]) -> HttpResponse:
         found = jobs.list_jobs(caller, **asked, after=request.GET.get("after", ""), limit=PAGE_SIZE)
@@ -58,7 +56,7 @@ def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     return attempt(form, show) or render(request, "automation/list.html", context)
 
 
-@page
+@page("jobs/<uuid:job_id>", "job")
 def one(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     job = jobs.get(caller, job_id)
     context = {
@@ -91,7 +89,7 @@ def _in_words(name: str, value: Any) -> str:
     return formats.plain(value)
 
 
-@page
+@page("jobs/<uuid:job_id>/progress", "job-progress")
 def progress(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     job, reload = jobs.get(caller, job_id), "reload" in request.GET
     if reload and not job.is_active:
@@ -99,14 +97,13 @@ def progress(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse
     return render(request, "automation/progress.html", {"job": job, "reload": reload})
 
 
-@page
+@page("jobs/<uuid:job_id>/row", "job-row")
 def row(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     context = {"job": jobs.get(caller, job_id), "hide_table": "hide_table" in request.GET}
     return render(request, "automation/row.html", context)
 
 
-@require_POST
-@page
+@post("jobs/<uuid:job_id>/cancel", "job-cancel")
 def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     try:
         jobs.cancel(caller, job_id)
@@ -116,18 +113,9 @@ def cancel(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     return HttpResponse(status=204) if is_fragment(request) else redirect("job", job_id)
 
 
-@require_POST
-@page
+@post("jobs/<uuid:job_id>/retry", "job-retry")
 def retry(request: HttpRequest, caller: Caller, job_id: UUID) -> HttpResponse:
     return redirect("job", jobs.retry(caller, job_id).id)
 
 
 sections = [Link("Jobs", "jobs", "activity", 40)]
-urlpatterns = [
-    path("jobs", listing, name="jobs"),
-    path("jobs/<uuid:job_id>", one, name="job"),
-    path("jobs/<uuid:job_id>/progress", progress, name="job-progress"),
-    path("jobs/<uuid:job_id>/row", row, name="job-row"),
-    path("jobs/<uuid:job_id>/cancel", cancel, name="job-cancel"),
-    path("jobs/<uuid:job_id>/retry", retry, name="job-retry"),
-]

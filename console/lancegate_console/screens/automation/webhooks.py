@@ -9,8 +9,7 @@ from django.contrib import messages
 from django.db.models import Count, Q
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
-from django.views.decorators.http import require_POST
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -18,7 +17,7 @@ from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services.automation import webhooks
 from lancegate_console import fields, sending
-from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, editing, page, post, route, submitted
 from lancegate_console.screens.automation.jobs import jobs_context
 from lancegate_console.table_names import TableLines
 
@@ -35,7 +34,7 @@ def _shown(caller: Caller, name: str) -> Webhook:
     return sending.shows_row(webhooks.get_webhook(caller, name))
 
 
-@page
+@page("jobs/webhooks", "webhooks")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     counts = {state: Count("deliveries", filter=Q(deliveries__state=state)) for state in Delivery.Status.values}
     rows = webhooks.list_webhooks(caller).annotate(**counts)
@@ -43,7 +42,8 @@ def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "automation/webhooks.html", jobs_context(caller) | {"page": found})
 
 
-@page
+@route("jobs/new-webhook", "webhook-new")
+@page("jobs/webhooks/<name>", "webhook")
 def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         if not name:
@@ -63,7 +63,7 @@ def _show_secret(request: HttpRequest, webhook: Webhook, secret: str) -> HttpRes
     return render(request, "automation/secret.html", context)
 
 
-@page
+@page("jobs/webhooks/<name>/secret", "webhook-secret")
 def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
@@ -75,7 +75,7 @@ def renew_secret(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
     )
 
 
-@page
+@page("jobs/webhooks/<name>/delete", "webhook-delete")
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
@@ -86,7 +86,7 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("jobs/webhooks/<name>/deliveries", "webhook-deliveries")
 def deliveries(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     rows = webhooks.list_deliveries(caller, name, request.GET.get("state"))
     context = {
@@ -98,8 +98,7 @@ def deliveries(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render(request, "automation/deliveries.html", context)
 
 
-@require_POST
-@page
+@post("jobs/webhooks/<name>/deliveries/<uuid:delivery_id>", "webhook-redeliver")
 def redeliver(request: HttpRequest, caller: Caller, name: str, delivery_id: UUID) -> HttpResponse:
     if webhooks.get_webhook(caller, name).enabled:
         webhooks.redeliver(caller, name, delivery_id)
@@ -107,14 +106,3 @@ def redeliver(request: HttpRequest, caller: Caller, name: str, delivery_id: UUID
     else:
         messages.warning(request, "The webhook has been switched off, so nothing was sent.")
     return redirect("webhook-deliveries", name)
-
-
-urlpatterns = [
-    path("jobs/webhooks", listing, name="webhooks"),
-    path("jobs/new-webhook", edit, name="webhook-new"),
-    path("jobs/webhooks/<name>", edit, name="webhook"),
-    path("jobs/webhooks/<name>/secret", renew_secret, name="webhook-secret"),
-    path("jobs/webhooks/<name>/delete", delete, name="webhook-delete"),
-    path("jobs/webhooks/<name>/deliveries", deliveries, name="webhook-deliveries"),
-    path("jobs/webhooks/<name>/deliveries/<uuid:delivery_id>", redeliver, name="webhook-redeliver"),
-]

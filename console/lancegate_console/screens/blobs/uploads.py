@@ -4,7 +4,7 @@ from urllib.parse import urlencode
 
 import pyarrow as pa
 from django.http import HttpRequest, HttpResponse
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.arrow.columns import holds_bytes, type_name
@@ -24,7 +24,7 @@ _FROM_FILE = {
 }
 
 
-@page
+@page("tables/<name>/upload", "table-upload")
 def upload(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref, branch = TableRef.parse(name), request.GET.get("branch") or None
     table = open_table(caller, ref, Action.SELECT, At(branch=branch), detail="describe")
@@ -58,6 +58,3 @@ def upload(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         ],
     }
     return render_tab(request, table, "Data", "blobs/upload.html", context)
-
-
-urlpatterns = [path("tables/<name>/upload", upload, name="table-upload")]

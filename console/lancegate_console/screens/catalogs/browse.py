@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -27,7 +27,7 @@ def address_of(within: NamespaceRef) -> str:
     return f"{reverse('catalog')}?{urlencode({'in': within})}"
 
 
-@page
+@page("catalog", "catalog")
 def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
     within = NamespaceRef.parse(request.GET["in"]) if request.GET.get("in") else None
     search = request.GET.get("q", "").strip()
@@ -62,7 +62,7 @@ def browse(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "catalogs/browse.html", context)
 
 
-@page
+@page("catalog/attach", "catalog-attach")
 def attach(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(_: object) -> HttpResponse:
         catalog = catalogs.attach(caller, **form.arguments())
@@ -80,7 +80,7 @@ def attach(request: HttpRequest, caller: Caller) -> HttpResponse:
     )
 
 
-@page
+@page("catalog/<name>/settings", "catalog-settings")
 def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(_: object) -> HttpResponse:
         given = form.arguments()
@@ -100,7 +100,7 @@ def settings(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return _form_page(request, form, save, title=f"Catalog {name}", intro=intro, back=back, remove=remove)
 
 
-@page
+@page("catalog/<name>/detach", "catalog-detach")
 def detach(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     catalog = sending.shows_row(catalogs.describe(caller, name))
     return confirm(
@@ -114,9 +114,3 @@ def detach(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 sections = [Link("Catalog", "catalog", "database", 20)]
-urlpatterns = [
-    path("catalog", browse, name="catalog"),
-    path("catalog/attach", attach, name="catalog-attach"),
-    path("catalog/<name>/settings", settings, name="catalog-settings"),
-    path("catalog/<name>/detach", detach, name="catalog-detach"),
-]

@@ -7,7 +7,6 @@ from urllib.parse import urlsplit
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.loader import render_to_string
-from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -48,7 +47,7 @@ def _readable_tables(caller: Caller) -> list[TableRef]:
     return list(islice(usable, _TABLES_OFFERED))
 
 
-@page
+@page("connect", "connect")
 def connect(request: HttpRequest, caller: Caller) -> HttpResponse:
     chosen = request.GET.get("client", "python")
     if chosen not in CLIENTS:
@@ -83,4 +82,3 @@ def connect(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 sections = [Link("Connect", "connect", "plug", 80)]
-urlpatterns = [path("connect", connect, name="connect")]

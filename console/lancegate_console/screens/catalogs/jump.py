@@ -5,7 +5,7 @@ from itertools import islice
 
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -34,7 +34,7 @@ class Hit:
     icon: str
 
 
-@page
+@page("jump", "jump")
 def jump(request: HttpRequest, caller: Caller) -> HttpResponse:
     text = request.GET.get("q", "").strip()
     hits = _find(caller, text, SUGGESTIONS if is_fragment(request) else PAGE_SIZE) if text else []
@@ -55,11 +55,8 @@ def _find(caller: Caller, text: str, most: int) -> list[Hit]:
     ]
 
 
-@page
+@page("jump/tables", "table-names")
 def table_names(request: HttpRequest, caller: Caller) -> HttpResponse:
     """Autocomplete suggestions for a table name field."""
     found = listings.usable_tables(caller, None, search=request.GET.get("q", "").strip())
     return JsonResponse({"names": [str(each.ref) for each in islice(found, PAGE_SIZE)]})
-
-
-urlpatterns = [path("jump", jump, name="jump"), path("jump/tables", table_names, name="table-names")]

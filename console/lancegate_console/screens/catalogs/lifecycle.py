@@ -11,7 +11,7 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.arrow.type_names import parse_field
 from lancegate.core.caller import Caller
@@ -81,7 +81,7 @@ def _within(request: HttpRequest) -> NamespaceRef:
     return NamespaceRef.parse(request.GET.get("in") or DEFAULT_CATALOG)
 
 
-@page
+@page("catalog/new-table", "table-new")
 def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         ref, key = registry.table_in(within, given["name"]), [given["primary_key"]] if given["primary_key"] else []
@@ -95,7 +95,7 @@ def new_table(request: HttpRequest, caller: Caller) -> HttpResponse:
     return _form_page(request, form, save, title=title, button="Create", back=address_of(within))
 
 
-@page
+@page("tables/<name>/rename", "table-rename")
 def rename_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         lifecycle.rename_table(caller, ref, target := ref.renamed(given["name"]))
@@ -109,7 +109,7 @@ def rename_table(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
     return _form_page(request, form, save, title=f"Rename {ref.name}", intro=intro, button="Rename", back=back)
 
 
-@page
+@page("tables/<name>/drop", "table-drop")
 def drop_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def drop(_: object) -> HttpResponse:
         lifecycle.drop_table(caller, ref)
@@ -126,7 +126,7 @@ def drop_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return _form_page(request, form, drop, back=reverse("table-data", args=[ref]), is_destructive=True, **words)
 
 
-@page
+@page("catalog/new-namespace", "namespace-new")
 def new_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         namespaces.create_namespace(caller, ref := NamespaceRef(within.catalog, (*within.path, given["name"])))
@@ -137,7 +137,7 @@ def new_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     return _form_page(request, form, save, title=title, button="Create", back=address_of(within))
 
 
-@page
+@page("catalog/rename-namespace", "namespace-rename")
 def rename_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         namespaces.rename_namespace(caller, ref, target := ref.renamed(given["name"]))
@@ -149,7 +149,7 @@ def rename_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     return _form_page(request, form, save, title=f"Rename {ref}", intro=intro, button="Rename", back=address_of(ref))
 
 
-@page
+@page("catalog/drop-namespace", "namespace-drop")
 def drop_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     def drop(_: object) -> HttpResponse:
         namespaces.drop_namespace(caller, ref, cascade=bool(inside))
@@ -165,13 +165,3 @@ def drop_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = _typed_name_form(request, ref.parts[-1])
     words: dict[str, Any] = {"title": f"Drop {ref}?", "intro": intro, "button": "Drop the namespace"}
     return _form_page(request, form, drop, back=address_of(ref), is_destructive=True, **words)
-
-
-urlpatterns = [
-    path("catalog/new-table", new_table, name="table-new"),
-    path("tables/<name>/rename", rename_table, name="table-rename"),
-    path("tables/<name>/drop", drop_table, name="table-drop"),
-    path("catalog/new-namespace", new_namespace, name="namespace-new"),
-    path("catalog/rename-namespace", rename_namespace, name="namespace-rename"),
-    path("catalog/drop-namespace", drop_namespace, name="namespace-drop"),
-]

@@ -5,7 +5,6 @@ from typing import Any
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
 from django.template.defaultfilters import filesizeformat
-from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -28,7 +27,7 @@ SPANS = {"day": (24, 1), "week": (28, 6), "month": (30, 24)}
 _PAGES = {"sink": "sink", "schedule": "schedule", "trigger": "trigger", "webhook": "webhook-deliveries"}
 
 
-@page
+@page("overview", "overview")
 def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = findings.list_findings(caller)
     active = [job for state in ACTIVE[::-1] for job in jobs.list_jobs(caller, state=state, limit=JOBS_SHOWN).items]
@@ -62,4 +61,3 @@ def overview(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 sections = [Link("Overview", "overview", "gauge", 10)]
-urlpatterns = [path("overview", overview, name="overview")]

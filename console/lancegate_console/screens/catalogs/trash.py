@@ -9,14 +9,13 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
 from django.template.defaultfilters import filesizeformat, pluralize
-from django.urls import path, reverse
-from django.views.decorators.http import require_POST
+from django.urls import reverse
 
 from lancegate.core.caller import Caller
 from lancegate.core.names import NamespaceRef
 from lancegate.door.catalogs import undrop
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, confirm, form_page, page, submitted
+from lancegate_console.pages import PAGE_SIZE, confirm, form_page, page, post, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 
 
@@ -24,13 +23,13 @@ class UndropForm(forms.Form):
     name = forms.CharField(label="Full name", help_text="Change it if another table has this name now.")
 
 
-@page
+@page("trash", "trash")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = undrop.contents(caller, None, after=request.GET.get("after", ""), limit=PAGE_SIZE)
     return render(request, "catalogs/trash.html", vars(found) | {"days": settings.TRASH_DAYS, "section": "Trash"})
 
 
-@page
+@page("trash/<uuid:table_id>/undrop", "trash-undrop")
 def undrop_table(request: HttpRequest, caller: Caller, table_id: UUID) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         ref = undrop.undrop_table(caller, table_id, entry.ref.renamed(given["name"]))
@@ -45,15 +44,14 @@ def undrop_table(request: HttpRequest, caller: Caller, table_id: UUID) -> HttpRe
     )
 
 
-@require_POST
-@page
+@post("trash/undrop-namespace", "trash-undrop-namespace")
 def undrop_namespace(request: HttpRequest, caller: Caller) -> HttpResponse:
     tables = undrop.undrop_namespace(caller, ref := NamespaceRef.parse(request.POST.get("namespace", "")))
     messages.success(request, f"Brought back {ref}, with {len(tables):,} table{pluralize(tables)}.")
     return redirect(address_of(ref))
 
 
-@page
+@page("trash/<uuid:table_id>/purge", "trash-purge")
 def purge(request: HttpRequest, caller: Caller, table_id: UUID) -> HttpResponse:
     entry = undrop.describe(caller, table_id)
     freed = "" if entry.size is None else f" That frees {filesizeformat(entry.size)}."
@@ -69,9 +67,3 @@ def purge(request: HttpRequest, caller: Caller, table_id: UUID) -> HttpResponse:
 
 
 sections = [Link("Trash", "trash", "trash-2", 75)]
-urlpatterns = [
-    path("trash", listing, name="trash"),
-    path("trash/undrop-namespace", undrop_namespace, name="trash-undrop-namespace"),
-    path("trash/<uuid:table_id>/undrop", undrop_table, name="trash-undrop"),
-    path("trash/<uuid:table_id>/purge", purge, name="trash-purge"),
-]

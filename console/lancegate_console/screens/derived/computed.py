@@ -7,8 +7,6 @@ from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
-from django.views.decorators.http import require_POST
 
 from lancegate.core import computed
 from lancegate.core.actions import Action
@@ -25,7 +23,7 @@ from lancegate.door.derived.declaring import NewColumn
 from lancegate.door.reads import search_targets
 from lancegate.services.automation import jobs
 from lancegate.services.derived import backfills, computed_columns, models
-from lancegate_console.pages import PAGE_SIZE, form_page, page, submitted, valid_query
+from lancegate_console.pages import PAGE_SIZE, form_page, page, post, submitted, valid_query
 from lancegate_console.table_pages import controls, latest_address, open_for_reading, open_to_alter, render_tab
 
 _DEFAULT = "default"
@@ -57,7 +55,7 @@ def embeddable_columns(table: OpenTable) -> list[str]:
     return [field.name for field in table.schema if may and is_text(plain_type(field.type))]
 
 
-@page
+@page("tables/<name>/schema/computed", "computed-states")
 def states(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     """The part of the Schema tab that loads afterwards, and again while a job runs."""
     table = open_for_reading(request, caller, name, "computed columns")
@@ -75,7 +73,7 @@ def states(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render(request, "derived/computed.html", context)
 
 
-@page
+@page("tables/<name>/schema/computed/failures", "computed-failures")
 def failures(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table, asked = open_for_reading(request, caller, name, "failed rows"), valid_query(PlaceForm(request.GET))
     found = freshness.failures(table, asked["column"], PAGE_SIZE + 1, -1 if asked["after"] is None else asked["after"])
@@ -83,7 +81,7 @@ def failures(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Schema", "derived/failures.html", context)
 
 
-@page
+@page("tables/<name>/schema/computed/add", "computed-new")
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         computed_columns.add(table, [NewColumn(**given)])
@@ -96,7 +94,7 @@ def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("tables/<name>/schema/computed/change", "computed-change")
 def change(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         computed_columns.set_expression(table, field.name, given["expression"])
@@ -111,8 +109,7 @@ def change(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return form_page(request, form, save, back=back, section="Catalog", title=title, intro=intro, button="Compute anew")
 
 
-@require_POST
-@page
+@post("tables/<name>/schema/computed/fill", "computed-fill")
 def fill(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "computed columns")
     options = {"column": request.POST.get("column", "")} | computed_columns.on_branch(table)
@@ -132,7 +129,7 @@ def _model_choices(caller: Caller) -> dict[str, str]:
     return choices
 
 
-@page
+@page("tables/<name>/schema/searchable", "make-searchable")
 def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         column = join_path([given["column"]])
@@ -160,13 +157,3 @@ def make_searchable(request: HttpRequest, caller: Caller, name: str) -> HttpResp
     return form_page(
         request, form, save, is_draft=True, back=back, section="Catalog", title=title, intro=intro, button=button
     )
-
-
-urlpatterns = [
-    path("tables/<name>/schema/computed", states, name="computed-states"),
-    path("tables/<name>/schema/computed/add", add, name="computed-new"),
-    path("tables/<name>/schema/computed/change", change, name="computed-change"),
-    path("tables/<name>/schema/computed/fill", fill, name="computed-fill"),
-    path("tables/<name>/schema/computed/failures", failures, name="computed-failures"),
-    path("tables/<name>/schema/searchable", make_searchable, name="make-searchable"),
-]

@@ -5,7 +5,6 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from lancegate.core.caller import Caller
 from lancegate.core.documents import chunks_of
@@ -22,7 +21,7 @@ class DocumentsForm(forms.Form):
     model = forms.CharField(required=False)
 
 
-@page
+@page("import/documents", "documents")
 def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
     def submit(given: dict[str, Any]) -> HttpResponse:
         options = {name: given[name] for name in ("upload", "model") if given[name]}
@@ -35,16 +34,10 @@ def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
     return attempt(form, submit, is_draft=True) or render(request, "derived/documents.html", context)
 
 
-@page
+@page("import/documents/<job_id>", "documents-job")
 def follow(request: HttpRequest, caller: Caller, job_id: str) -> HttpResponse:
     job = jobs.get(caller, job_id)
     if job.kind != sync_jobs.KIND:
         raise NotFound("That job is not an import of documents.")
     context = {"job": job, "chunks": chunks_of(job.table)}
     return render(request, "derived/documents_job.html", context)
-
-
-urlpatterns = [
-    path("import/documents", choose, name="documents"),
-    path("import/documents/<job_id>", follow, name="documents-job"),
-]

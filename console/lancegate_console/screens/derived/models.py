@@ -9,7 +9,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -18,7 +18,7 @@ from lancegate.door.access import decisions
 from lancegate.services.derived import models
 from lancegate_console import fields
 from lancegate_console.navigation import Link
-from lancegate_console.pages import confirm, form_page, page, submitted
+from lancegate_console.pages import confirm, form_page, page, route, submitted
 
 SECTION = "Models"
 _SENT = "The text of each column that uses this model, and the words of each search, are sent to this address."
@@ -44,14 +44,15 @@ class EndpointForm(forms.Form):
     document_prefix = _code(required=False, strip=False, max_length=1000)
 
 
-@page
+@page("models", "models")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = [(model, model.url and urlsplit(model.url).netloc) for model in models.list_models(caller)]
     context = {"title": SECTION, "section": SECTION, "models": found, "may_manage": models.may_manage(caller)}
     return render(request, "derived/models.html", context)
 
 
-@page
+@route("new-model", "model-new", kind=ONNX)
+@page("new-endpoint", "endpoint-new", kind=OPENAI)
 def add(request: HttpRequest, caller: Caller, kind: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         model = models.add(caller, kind=kind, **{name: value for name, value in given.items() if value})
@@ -68,7 +69,7 @@ def add(request: HttpRequest, caller: Caller, kind: str) -> HttpResponse:
     return form_page(request, form, save, is_draft=True, section=SECTION, back=reverse("models"), **context)
 
 
-@page
+@page("models/<name>", "model")
 def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         models.change(caller, name, **{key: value for key, value in given.items() if value})
@@ -81,7 +82,7 @@ def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return form_page(request, form, save, title=f"Model {name}", intro=_SENT, section=SECTION, back=reverse("models"))
 
 
-@page
+@page("models/<name>/remove", "model-remove")
 def remove(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "model form")
     model = models.get(caller, name)
@@ -96,10 +97,3 @@ def remove(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 sections = [Link(SECTION, "models", "brain", 35, Action.USE_MODEL)]
-urlpatterns = [
-    path("models", listing, name="models"),
-    path("new-model", add, {"kind": ONNX}, name="model-new"),
-    path("new-endpoint", add, {"kind": OPENAI}, name="endpoint-new"),
-    path("models/<name>", edit, name="model"),
-    path("models/<name>/remove", remove, name="model-remove"),
-]

@@ -7,8 +7,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
-from django.views.decorators.http import require_POST
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -22,7 +21,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.derived import view_jobs, view_requests
 from lancegate_console import sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, post, submitted
 
 SECTION = "Views"
 
@@ -48,13 +47,13 @@ def _keeping(form: ViewForm, *names: str) -> ViewForm:
     return form
 
 
-@page
+@page("views", "views")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = view_freshness.list_views(caller, None, after=request.GET.get("after", ""), limit=PAGE_SIZE)
     return render(request, "derived/views.html", {"title": SECTION, "section": SECTION, "page": found})
 
 
-@page
+@page("views/<name>", "view")
 def one(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     view = view_freshness.describe(caller, TableRef.parse(name))
     latest = jobs.list_jobs(caller, table=view.ref, kind=view_jobs.KIND, limit=1).items if view.is_materialized else []
@@ -76,7 +75,7 @@ def _by_field(error: InvalidInput) -> InvalidInput:
     return InvalidInput(error.message, field=field)
 
 
-@page
+@page("new-view", "view-new")
 def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         ref = TableRef.parse(given["name"])
@@ -97,7 +96,7 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
     return attempt(form, save, is_draft=True) or render(request, "form.html", context)
 
 
-@page
+@page("views/<name>/edit", "view-edit")
 def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         target, options, query = view.ref.renamed(given["name"]), {}, None
@@ -125,14 +124,13 @@ def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return attempt(form, save) or render(request, "form.html", context)
 
 
-@require_POST
-@page
+@post("views/<name>/refresh", "view-refresh")
 def refresh(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     view_jobs.submit(caller, TableRef.parse(name))
     return redirect("view", name)
 
 
-@page
+@page("views/<name>/drop", "view-drop")
 def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     view = view_freshness.describe(caller, TableRef.parse(name))
     if view.is_materialized:
@@ -149,11 +147,3 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 sections = [Link(SECTION, "views", "glasses", 32)]
-urlpatterns = [
-    path("views", listing, name="views"),
-    path("new-view", create, name="view-new"),
-    path("views/<name>", one, name="view"),
-    path("views/<name>/edit", edit, name="view-edit"),
-    path("views/<name>/refresh", refresh, name="view-refresh"),
-    path("views/<name>/drop", drop, name="view-drop"),
-]

@@ -8,7 +8,7 @@ from uuid import UUID
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -45,7 +45,7 @@ def _followed(request: HttpRequest, table: OpenTable) -> jobs.JobView | None:
     return job
 
 
-@page
+@page("tables/<name>/erase", "table-erase")
 def erase(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def queue(**options: Any) -> HttpResponse:
         queued = jobs.submit(caller, KIND, table.ref, options)
@@ -72,16 +72,10 @@ def erase(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return response or render_tab(request, table, "Maintenance", "erasure/erase.html", context)
 
 
-@page
+@page("erasures/<uuid:id>", "erasure")
 def receipt(request: HttpRequest, caller: Caller, id: UUID) -> HttpResponse:
     found = receipts.get_receipt(caller, id)
     if "json" in request.GET:
         headers = {"Content-Disposition": f'attachment; filename="erasure-{id}.json"'}
         return HttpResponse(json.dumps(found, indent=2), "application/json", headers=headers)
     return render(request, "erasure/receipt.html", {"receipt": _shown(found), "section": "Catalog"})
-
-
-urlpatterns = [
-    path("tables/<name>/erase", erase, name="table-erase"),
-    path("erasures/<uuid:id>", receipt, name="erasure"),
-]

@@ -8,8 +8,7 @@ from django.conf import settings
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
-from django.views.decorators.http import require_POST
+from django.urls import reverse
 from django_htmx.http import HttpResponseClientRefresh
 
 from lancegate.core.actions import Action
@@ -27,7 +26,7 @@ from lancegate.services.lsm.job_kinds import CHECKPOINT
 from lancegate_console import sending
 from lancegate_console.fields import Choices
 from lancegate_console.navigation import Link, offers
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import attempt, confirm, page, post, submitted
 from lancegate_console.table_pages import bound, render_tab
 
 RECENT_RUNS = 5
@@ -81,7 +80,7 @@ def _live(table: OpenTable) -> dict[str, Any]:
     return {"table": table, "stats": stats, "job": current, "runs": others[:RECENT_RUNS]}
 
 
-@page
+@page("tables/<name>/lsm", "table-lsm")
 def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = bound(write_path.open_to_look(caller, TableRef.parse(name)))
     spec = write_path.get_spec(table)
@@ -107,7 +106,7 @@ def tab(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("tables/<name>/lsm/buckets", "table-lsm-buckets")
 def buckets(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = write_path.open_to_look(caller, TableRef.parse(name))
     if write_path.get_spec(table) is None:
@@ -115,8 +114,23 @@ def buckets(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render(request, "lsm/lsm_buckets.html", _live(table))
 
 
-@require_POST
-@page
+@page("tables/<name>/lsm/disable", "table-lsm-disable")
+def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
+    ref = TableRef.parse(name)
+    write_path.require_spec(table := bound(write_path.open_to_look(caller, ref)))
+    sending.shows(State("spec", write_path.get_spec(table)))
+    return confirm(
+        request,
+        title=f"Disable the LSM write path of {ref.name}?",
+        consequence="Its fresh rows are folded into the table first, so none is lost. "
+        "From then on each upsert is an ordinary commit again.",
+        button="Disable",
+        back=reverse("table-lsm", args=[ref]),
+        action=lambda: checkpoints.unset_spec(caller, ref),
+    )
+
+
+@post("tables/<name>/lsm/<slug:step>", "table-lsm-step")  # last, as it also matches the addresses above
 def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResponse:
     ref = TableRef.parse(name)
     steps: dict[str, Callable[[], object]] = {
@@ -135,26 +149,4 @@ def step(request: HttpRequest, caller: Caller, name: str, step: str) -> HttpResp
     return redirect("table-lsm", ref)
 
 
-@page
-def disable(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
-    ref = TableRef.parse(name)
-    write_path.require_spec(table := bound(write_path.open_to_look(caller, ref)))
-    sending.shows(State("spec", write_path.get_spec(table)))
-    return confirm(
-        request,
-        title=f"Disable the LSM write path of {ref.name}?",
-        consequence="Its fresh rows are folded into the table first, so none is lost. "
-        "From then on each upsert is an ordinary commit again.",
-        button="Disable",
-        back=reverse("table-lsm", args=[ref]),
-        action=lambda: checkpoints.unset_spec(caller, ref),
-    )
-
-
 tabs = [Link("LSM", "table-lsm", "layers", 70)]
-urlpatterns = [
-    path("tables/<name>/lsm", tab, name="table-lsm"),
-    path("tables/<name>/lsm/buckets", buckets, name="table-lsm-buckets"),
-    path("tables/<name>/lsm/disable", disable, name="table-lsm-disable"),
-    path("tables/<name>/lsm/<slug:step>", step, name="table-lsm-step"),
-]

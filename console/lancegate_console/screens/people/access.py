@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
@@ -18,7 +18,7 @@ from lancegate.records.iam.credentials import VIEW_AS
 from lancegate.services.people import access, api_keys, sign_in, users
 from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import attempt, confirm, page, post, route, submitted
 from lancegate_console.table_pages import open_for_reading, render_tab
 
 
@@ -30,14 +30,14 @@ class PasswordForm(forms.Form):
     )
 
 
-@page
+@page("tables/<name>/access", "table-access")
 def table_access(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     holders = access.holders(caller, TableRef.parse(name))
     table = open_for_reading(request, caller, name, "describe")
     return render_tab(request, table, "Access", "people/access.html", {"holders": holders})
 
 
-@page
+@page("tables/<name>/confirm-columns", "table-confirm-columns")
 def confirm_columns(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
     sending.shows(rule_findings.columns_state(caller, ref))
@@ -54,8 +54,7 @@ def confirm_columns(request: HttpRequest, caller: Caller, name: str) -> HttpResp
     )
 
 
-@require_POST
-@page
+@post("people/users/<name>/view-as", "view-as")
 def begin_viewing(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = request.POST.get("table")
     destination = redirect("table-data", TableRef.parse(table)) if table else redirect("catalog")
@@ -63,13 +62,14 @@ def begin_viewing(request: HttpRequest, caller: Caller, name: str) -> HttpRespon
     return destination
 
 
+@route("view-as/end", "view-as-end")
 @require_POST
 def end_viewing(request: HttpRequest) -> HttpResponse:
     request.session.pop(VIEW_AS, None)
     return redirect("catalog")
 
 
-@page
+@page("account", "account")
 def account(request: HttpRequest, caller: Caller) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         user = sign_in.change_own_password(
@@ -86,10 +86,3 @@ def account(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 tabs = [Link("Access", "table-access", "shield", 80, Action.MANAGE_IAM)]
-urlpatterns = [
-    path("tables/<name>/access", table_access, name="table-access"),
-    path("tables/<name>/confirm-columns", confirm_columns, name="table-confirm-columns"),
-    path("people/users/<name>/view-as", begin_viewing, name="view-as"),
-    path("view-as/end", end_viewing, name="view-as-end"),
-    path("account", account, name="account"),
-]

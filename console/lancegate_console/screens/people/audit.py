@@ -6,7 +6,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -52,7 +52,7 @@ def _differences(event: AuditEvent) -> list[tuple[str, str, str]]:
     ]
 
 
-@page
+@page("audit", "audit")
 def audit(request: HttpRequest, caller: Caller) -> HttpResponse:
     def show(asked: dict[str, Any]) -> HttpResponse:
         found = asked_page(request, audit_trail.search(caller, **asked))
@@ -65,7 +65,7 @@ def audit(request: HttpRequest, caller: Caller) -> HttpResponse:
     return attempt(form, show) or render(request, "people/audit.html", context)
 
 
-@page
+@page("audit/export", "audit-export")
 def export(request: HttpRequest, caller: Caller) -> Any:
     if not (form := AuditForm(request.GET)).is_valid():  # the log's page shows the mistake beside its field
         return redirect(address_with(request, reverse("audit")))
@@ -73,4 +73,3 @@ def export(request: HttpRequest, caller: Caller) -> Any:
 
 
 sections = [Link("Audit", "audit", "scroll-text", 70, Action.READ_AUDIT)]
-urlpatterns = [path("audit", audit, name="audit"), path("audit/export", export, name="audit-export")]

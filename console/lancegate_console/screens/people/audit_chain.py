@@ -6,14 +6,13 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.door.access import decisions
 from lancegate.records.audit.models import Seal
 from lancegate.services.people import audit_chain, audit_forwarding
-from lancegate_console.pages import attempt, page, post_reads, submitted
+from lancegate_console.pages import attempt, page, submitted
 
 
 class _Pasted(forms.JSONField):
@@ -30,8 +29,7 @@ class VerifyForm(forms.Form):
     )
 
 
-@page
-@post_reads
+@page("audit/verify", "audit-verify", post_reads=True)
 def verify(request: HttpRequest, caller: Caller) -> HttpResponse:
     def check(given: dict[str, Any]) -> None:
         context["verdict"] = audit_chain.verify(caller, given["checkpoint"])
@@ -46,17 +44,10 @@ def verify(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "people/audit_chain.html", context)
 
 
-@page
-@post_reads
+@page("audit/checkpoint", "audit-checkpoint", post_reads=True)
 def checkpoint(request: HttpRequest, caller: Caller) -> HttpResponse:
     if request.method != "POST":
         return redirect("audit-verify")
     made = audit_chain.make_checkpoint(caller)
     saved_as = {"content-disposition": f'attachment; filename="checkpoint-{made["seal"]}.json"'}
     return HttpResponse(json.dumps(made, indent=2), "application/json", headers=saved_as)
-
-
-urlpatterns = [
-    path("audit/verify", verify, name="audit-verify"),
-    path("audit/checkpoint", checkpoint, name="audit-checkpoint"),
-]

@@ -9,7 +9,7 @@ from uuid import UUID
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import render
-from django.urls import path, reverse
+from django.urls import reverse
 from django.utils import timezone
 
 from lancegate.core.actions import Action
@@ -57,7 +57,7 @@ def _scope(given: dict[str, Any]) -> dict[str, list[str]] | None:
     return {"actions": list(map(str, _ACTIONS[given["access"]])), "resources": resources}
 
 
-@page
+@page("people/users/<name>/new-key", "key-new")
 def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def issue(given: dict[str, Any]) -> HttpResponse:
         expires_at = timezone.now() + timedelta(days=given["days"]) if given["days"] else None
@@ -78,7 +78,7 @@ def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
 
 
-@page
+@page("people/users/<name>/keys/<uuid:key_id>/revoke", "key-revoke")
 def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) -> HttpResponse:
     key = api_keys.get_key(caller, name, key_id)
     return confirm(
@@ -96,9 +96,3 @@ def revoke_key(request: HttpRequest, caller: Caller, name: str, key_id: UUID) ->
 
 def _home_of(caller: Caller, name: str) -> str:
     return reverse("account") if name == caller.user else reverse("user", args=[name])
-
-
-urlpatterns = [
-    path("people/users/<name>/new-key", new_key, name="key-new"),
-    path("people/users/<name>/keys/<uuid:key_id>/revoke", revoke_key, name="key-revoke"),
-]

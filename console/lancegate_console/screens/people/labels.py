@@ -5,7 +5,6 @@ from typing import Any
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -21,7 +20,7 @@ class TagsForm(forms.Form):
     tags = forms.CharField(required=False, help_text="Separated by commas, as in pii, finance.")
 
 
-@page
+@page("tables/<name>/schema/tags", "column-tags")
 def column_tags(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         wanted = list(map(checked_tag, given["tags"].replace(",", " ").split()))
@@ -41,7 +40,7 @@ def column_tags(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
     return form_page(request, form, save, title=f"Tags of the column {column[:200]}", intro=intro, back=back)
 
 
-@page
+@page("tables/<name>/lineage", "table-lineage")
 def lineage(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "lineage")
     may_lift = decisions.may(caller, Action.ALTER_TABLE, table.ref, unrestricted=True)
@@ -49,7 +48,7 @@ def lineage(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Lineage", "people/lineage.html", context)
 
 
-@page
+@page("tables/<name>/lineage/drop-masks", "inherited-masks-drop")
 def drop_inherited_masks(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table, column = open_for_reading(request, caller, name, "lineage"), request.GET.get("column", "")
     return confirm(
@@ -64,8 +63,3 @@ def drop_inherited_masks(request: HttpRequest, caller: Caller, name: str) -> Htt
 
 
 tabs = [Link("Lineage", "table-lineage", "git-fork", 55)]
-urlpatterns = [
-    path("tables/<name>/schema/tags", column_tags, name="column-tags"),
-    path("tables/<name>/lineage", lineage, name="table-lineage"),
-    path("tables/<name>/lineage/drop-masks", drop_inherited_masks, name="inherited-masks-drop"),
-]

@@ -5,14 +5,14 @@ from typing import Any
 from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.caller import Caller
 from lancegate.records.iam.limits import of_server
 from lancegate.records.iam.models import Group, User
 from lancegate.services.people import limits
 from lancegate_console import sending
-from lancegate_console.pages import form_page, page, submitted
+from lancegate_console.pages import form_page, page, route, submitted
 
 _MIB = 2**20
 
@@ -33,7 +33,8 @@ def _as_typed(values: dict[str, Any]) -> dict[str, Any]:
     return values | {"sql_memory_bytes": size and (size / _MIB if size % _MIB else size // _MIB)}
 
 
-@page
+@route("people/users/<name>/limits", "user-limits", model=User)
+@page("people/groups/<name>/limits", "group-limits", model=Group)
 def edit(request: HttpRequest, caller: Caller, name: str, model: limits.Holder) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         limits.replace(caller, model, name, given)
@@ -48,9 +49,3 @@ def edit(request: HttpRequest, caller: Caller, name: str, model: limits.Holder) 
     intro = "An empty field keeps the server's limit. The lowest of a user's own and their groups' holds."
     title = f"Limits of {name}" if model is User else f"Limits of each member of {name}"
     return form_page(request, form, save, title=title, intro=intro, section="People", back=back)
-
-
-urlpatterns = [
-    path("people/users/<name>/limits", edit, {"model": User}, name="user-limits"),
-    path("people/groups/<name>/limits", edit, {"model": Group}, name="group-limits"),
-]

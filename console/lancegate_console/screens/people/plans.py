@@ -6,7 +6,6 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, InvalidInput
@@ -24,7 +23,7 @@ class FileForm(forms.Form):
     prune = forms.BooleanField(required=False, label="Delete what is missing from the file's sections")
 
 
-@page
+@page("people/as-code", "iam-file")
 def as_code(request: HttpRequest, caller: Caller) -> HttpResponse:
     def apply(_: object) -> HttpResponse:
         assert plan is not None
@@ -45,13 +44,13 @@ def as_code(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "people/as_code.html", {"form": form, "plan": plan})
 
 
-@page
+@page("people/as-code/download", "iam-download")
 def download(request: HttpRequest, caller: Caller) -> HttpResponse:
     headers = {"Content-Disposition": 'attachment; filename="iam.yaml"'}
     return HttpResponse(iam_plans.export(caller), "application/yaml; charset=utf-8", headers=headers)
 
 
-@page
+@page("people/policies/<name>/history", "policy-history")
 def history(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     revisions = list(policy_history.list_revisions(caller, name))
     shown = [
@@ -62,7 +61,7 @@ def history(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render(request, "people/policy_history.html", context)
 
 
-@page
+@page("people/policies/<name>/history/<int:number>", "policy-go-back")
 def go_back(request: HttpRequest, caller: Caller, name: str, number: int) -> HttpResponse:
     def apply(_: object) -> HttpResponse:
         iam_plans.apply(caller, plan)
@@ -73,11 +72,3 @@ def go_back(request: HttpRequest, caller: Caller, name: str, number: int) -> Htt
     sending.shows(plan.state)
     context = {"form": form, "plan": plan, "name": name, "number": number}
     return attempt(form, apply) or render(request, "people/go_back.html", context)
-
-
-urlpatterns = [
-    path("people/as-code", as_code, name="iam-file"),
-    path("people/as-code/download", download, name="iam-download"),
-    path("people/policies/<name>/history", history, name="policy-history"),
-    path("people/policies/<name>/history/<int:number>", go_back, name="policy-go-back"),
-]

@@ -8,7 +8,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import NAMESPACE_ACTIONS, SERVER_ACTIONS, Action, Mask
 from lancegate.core.caller import Caller
@@ -17,7 +17,7 @@ from lancegate.door.access import decisions
 from lancegate.records.iam.models import EVERYONE, Group, User
 from lancegate.services.people import access, policies, policy_history
 from lancegate_console import fields, sending, table_names
-from lancegate_console.pages import asked_page, attempt, confirm, editing, page, submitted, valid_query
+from lancegate_console.pages import asked_page, attempt, confirm, editing, page, route, submitted, valid_query
 from lancegate_console.screens.people.users import group_choices, user_choices
 
 _EFFECTS = [("allow", "Allow"), ("deny", "Deny"), ("restrict", "Restrict: grant nothing, and narrow what is allowed")]
@@ -80,13 +80,14 @@ class QuestionForm(forms.Form):
         return table_names.in_full(self, "resource") if is_looked_up else str(self.cleaned_data["resource"])
 
 
-@page
+@page("people/policies", "policies")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = asked_page(request, policies.list_policies(caller))
     return render(request, "people/policies.html", {"page": found, "deleted": policy_history.deleted_policies(caller)})
 
 
-@page
+@route("people/new-policy", "policy-new")
+@page("people/policies/<name>", "policy")
 def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         saved = (policies.change_policy if name else policies.create_policy)(caller, **given)
@@ -164,7 +165,7 @@ def _in_other_editor(form: PolicyForm) -> QueryDict | None:
     return data
 
 
-@page
+@page("people/preview", "policy-preview")
 def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     """How many rows the filters in the unsaved form admit."""
     form = (JsonForm if "statements" in request.POST else OneStatementForm)(request.POST)
@@ -172,7 +173,7 @@ def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "people/preview.html", {"previews": access.preview_policy(caller, **valid_query(form))})
 
 
-@page
+@page("people/policies/<name>/delete", "policy-delete")
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     policy = sending.shows_row(policies.get_policy(caller, name))
     holders = ", ".join(map(str, [*policy.users.all(), *policy.group_names])) or "nobody"
@@ -185,7 +186,7 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("people/check", "policy-check")
 def check(request: HttpRequest, caller: Caller) -> HttpResponse:
     def answer(asked: dict[str, Any]) -> HttpResponse:
         decision = policies.explain(caller, asked["user"], Action(asked["action"]), asked["resource"])
@@ -196,13 +197,3 @@ def check(request: HttpRequest, caller: Caller) -> HttpResponse:
     form = QuestionForm(request.GET or None)
     context = {"form": form, "users": User.objects.order_by("name").values_list("name", flat=True)}
     return attempt(form, answer) or render(request, "people/check.html", context)
-
-
-urlpatterns = [
-    path("people/policies", listing, name="policies"),
-    path("people/new-policy", edit, name="policy-new"),
-    path("people/policies/<name>", edit, name="policy"),
-    path("people/policies/<name>/delete", delete, name="policy-delete"),
-    path("people/preview", preview, name="policy-preview"),
-    path("people/check", check, name="policy-check"),
-]

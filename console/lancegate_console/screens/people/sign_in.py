@@ -6,16 +6,27 @@ from django.conf import settings
 from django.contrib import auth
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import URLPattern, URLResolver, include, path, reverse
+from django.urls import reverse
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
 from lancegate.services.people import sign_in
 from lancegate_console import navigation
-from lancegate_console.pages import KEPT, WAY_IN, SignInForm, attempt, begin_session, is_ours, page, submitted
+from lancegate_console.pages import (
+    KEPT,
+    WAY_IN,
+    SignInForm,
+    attempt,
+    begin_session,
+    is_ours,
+    page,
+    route,
+    submitted,
+)
 
 
+@route("sign-in", "sign-in")
 @never_cache
 def enter(request: HttpRequest) -> HttpResponse:
     def start_session(given: dict[str, Any]) -> HttpResponse:
@@ -36,21 +47,13 @@ def enter(request: HttpRequest) -> HttpResponse:
     )
 
 
+@route("sign-out", "sign-out")
 @require_POST
 def leave(request: HttpRequest) -> HttpResponse:
     auth.logout(request)
     return redirect("sign-in")
 
 
-@page
+@page("", "home")
 def home(request: HttpRequest, caller: Caller) -> HttpResponse:
     return redirect(navigation.sections_for(caller)[0].route)
-
-
-urlpatterns: list[URLPattern | URLResolver] = [
-    path("", home, name="home"),
-    path("sign-in", enter, name="sign-in"),
-    path("sign-out", leave, name="sign-out"),
-]
-if settings.OIDC_ISSUER:
-    urlpatterns.append(path("sign-in/", include("lancegate_console.provider_sign_in")))

@@ -7,7 +7,7 @@ from django import forms
 from django.contrib import auth, messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -18,7 +18,7 @@ from lancegate.services.people import users as people
 from lancegate_console import fields, sending
 from lancegate_console.attributes import Attributes
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, attempt, confirm, editing, form_page, page, submitted
+from lancegate_console.pages import asked_page, attempt, confirm, editing, form_page, page, route, submitted
 
 
 def user_choices(**options: Any) -> fields.Choices:
@@ -59,13 +59,13 @@ class GroupForm(forms.Form):
     users = user_choices(required=False, label="Members")
 
 
-@page
+@page("people", "users")
 def users(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = asked_page(request, people.list_users(caller))
     return render(request, "people/users.html", {"page": found})
 
 
-@page
+@page("people/new-user", "user-new")
 def new_user(request: HttpRequest, caller: Caller) -> HttpResponse:
     decisions.require_to_look(caller, Action.MANAGE_IAM, "user form")
     form = NewUserForm(submitted(request))
@@ -74,7 +74,7 @@ def new_user(request: HttpRequest, caller: Caller) -> HttpResponse:
     return done or render(request, "form.html", context)
 
 
-@page
+@page("people/users/<name>", "user")
 def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         auth.update_session_auth_hash(request, people.change_user(caller, name, **given))
@@ -90,7 +90,7 @@ def user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return attempt(form, save) or render(request, "people/user.html", context)
 
 
-@page
+@page("people/users/<name>/delete", "user-delete")
 def delete_user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     sending.shows_row(people.get_user(caller, name))
     keys = api_keys.list_keys(caller, name).count()
@@ -103,13 +103,14 @@ def delete_user(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
     )
 
 
-@page
+@page("people/groups", "groups")
 def groups(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = asked_page(request, people.list_groups(caller))
     return render(request, "people/groups.html", {"page": found})
 
 
-@page
+@route("people/new-group", "group-new")
+@page("people/groups/<name>", "group")
 def group(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         (people.change_group if name else people.create_group)(caller, **given)
@@ -120,7 +121,7 @@ def group(request: HttpRequest, caller: Caller, name: str | None = None) -> Http
     return form_page(request, form, save, **editing(form, "group", name, section="People", back=reverse("groups")))
 
 
-@page
+@page("people/groups/<name>/delete", "group-delete")
 def delete_group(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     members = sending.shows_row(people.get_group(caller, name)).users.count()
     return confirm(
@@ -133,13 +134,3 @@ def delete_group(request: HttpRequest, caller: Caller, name: str) -> HttpRespons
 
 
 sections = [Link("People", "users", "users", 60, Action.MANAGE_IAM)]
-urlpatterns = [
-    path("people", users, name="users"),
-    path("people/new-user", new_user, name="user-new"),
-    path("people/users/<name>", user, name="user"),
-    path("people/users/<name>/delete", delete_user, name="user-delete"),
-    path("people/groups", groups, name="groups"),
-    path("people/new-group", group, name="group-new"),
-    path("people/groups/<name>", group, name="group"),
-    path("people/groups/<name>/delete", delete_group, name="group-delete"),
-]

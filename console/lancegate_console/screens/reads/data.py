@@ -5,7 +5,6 @@ from urllib.parse import urlencode
 
 from django import forms
 from django.http import HttpRequest, HttpResponse
-from django.urls import path
 
 from lancegate.core.actions import Action
 from lancegate.core.arrow.columns import primary_key
@@ -29,7 +28,7 @@ class ViewForm(forms.Form):
     view = forms.ChoiceField(required=False, choices=[("grid", "Grid"), ("gallery", "Gallery")])
 
 
-@page
+@page("tables/<name>", "table-data")
 def data(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "browse")
     asked = valid_query(ViewForm(request.GET))
@@ -69,13 +68,13 @@ def data(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Data", "reads/data.html", context)
 
 
-@page
+@page("tables/<name>/count", "table-count")
 def count(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "count")
     return HttpResponse(f"of {scanning.count(table, request.GET.get('filter') or None):,}")
 
 
-@page
+@page("tables/<name>/rows/<int:row_id>", "table-row")
 def row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     table = open_for_reading(request, caller, name, "row")
     rows = (
@@ -110,8 +109,3 @@ def _read(table: OpenTable, fields: list[Any], *, in_full: bool = False, **scan:
 
 
 tabs = [Link("Data", "table-data", "table-2", 10)]
-urlpatterns = [
-    path("tables/<name>", data, name="table-data"),
-    path("tables/<name>/count", count, name="table-count"),
-    path("tables/<name>/rows/<int:row_id>", row, name="table-row"),
-]

@@ -9,7 +9,7 @@ import pyarrow as pa
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import get_script_prefix, path
+from django.urls import get_script_prefix
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -24,7 +24,7 @@ from lancegate.services.derived import models
 from lancegate.services.reads import searching
 from lancegate_console import charts, grid
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, page, post_reads, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, page, submitted
 from lancegate_console.screens.derived.computed import embeddable_columns
 from lancegate_console.screens.reads.passages import passage
 from lancegate_console.screens.reads.search_snippets import snippets
@@ -97,8 +97,7 @@ class RecallForm(forms.Form):
     queries = forms.IntegerField(min_value=1, max_value=1000, initial=20)
 
 
-@page
-@post_reads
+@page("tables/<name>/search", "table-search", post_reads=True)
 def find(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def show(given: dict[str, Any]) -> HttpResponse:
         by = given.pop("by", "words") or ("both" if texts else "meaning")
@@ -163,7 +162,7 @@ def _passages(rows: list[grid.Row], texts: list[str | None], column: str, words:
     return [(row, passage(text or "", words), facts(row)) for row, text in zip(rows, texts, strict=True)]
 
 
-@page
+@page("tables/<name>/recall", "table-recall")
 def recall(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def start(options: dict[str, Any]) -> HttpResponse:
         jobs.submit(caller, "recall", table.ref, options | ({"branch": table.branch} if table.branch else {}))
@@ -188,7 +187,3 @@ def recall(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 tabs = [Link("Search", "table-search", "search", 20)]
-urlpatterns = [
-    path("tables/<name>/search", find, name="table-search"),
-    path("tables/<name>/recall", recall, name="table-recall"),
-]

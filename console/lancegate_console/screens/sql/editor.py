@@ -6,8 +6,6 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse, HttpResponseBase, JsonResponse
 from django.shortcuts import render
-from django.urls import path
-from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -24,7 +22,7 @@ from lancegate.services.sql.messages import Mode, Request
 from lancegate.services.transfers import exports
 from lancegate_console.fields import Json
 from lancegate_console.navigation import Link
-from lancegate_console.pages import page, post_reads, valid_query
+from lancegate_console.pages import page, post, valid_query
 from lancegate_console.screens.sql import sql_results
 
 SESSION = "console"  # one for each user, so that every tab shows and follows the same staging branch
@@ -44,7 +42,7 @@ def _statement(caller: Caller, asked: dict[str, Any], mode: Mode) -> Request:
     return Request(caller, sql, parameters.from_json(asked["parameters"] or []), SESSION, mode=mode)
 
 
-@page
+@page("sql", "sql")
 def editor(request: HttpRequest, caller: Caller) -> HttpResponse:
     return _editor(request, caller, request.GET.get("sql", ""), request.GET.get("parameters", ""))
 
@@ -66,9 +64,7 @@ def _editor(
     return render(request, "sql/editor.html", context, status=error.status if error else 200)
 
 
-@require_POST
-@page
-@post_reads
+@post("sql/run", "sql-run", post_reads=True)
 def run(request: HttpRequest, caller: Caller) -> HttpResponse:
     context: dict[str, Any] = {}
     try:
@@ -81,9 +77,7 @@ def run(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "sql/outcome.html", context | {"branch": Staging.branch_of(caller.user, SESSION)})
 
 
-@require_POST
-@page
-@post_reads
+@post("sql/export", "sql-export", post_reads=True)
 def export(request: HttpRequest, caller: Caller) -> HttpResponseBase:
     sent = request.POST
     try:
@@ -97,7 +91,7 @@ def export(request: HttpRequest, caller: Caller) -> HttpResponseBase:
         )
 
 
-@page
+@page("sql/columns", "sql-columns")
 def columns(request: HttpRequest, caller: Caller) -> HttpResponse:
     """A table's column names, for the editor's autocompletion."""
     table = open_table(caller, TableRef.parse(request.GET.get("table", "")), Action.SELECT, detail="describe")
@@ -105,9 +99,3 @@ def columns(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 
 sections = [Link("SQL", "sql", "square-terminal", 30)]
-urlpatterns = [
-    path("sql", editor, name="sql"),
-    path("sql/run", run, name="sql-run"),
-    path("sql/export", export, name="sql-export"),
-    path("sql/columns", columns, name="sql-columns"),
-]

@@ -10,7 +10,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
@@ -21,7 +21,7 @@ from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
 from lancegate_console import sending
 from lancegate_console.fields import Lines, YesNo
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, post_reads, submitted
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, route, submitted
 from lancegate_console.screens.sql import sql_results
 
 _DECLARATION = re.compile(r'([^\s:]+)\s*:\s*(\w+)\s*(?:=\s*("(?:[^"\\]|\\.)*"|.+?))?(?:\s+--\s+(.+))?')
@@ -72,13 +72,14 @@ def _draft(sql: str) -> dict[str, Any]:
     return {"sql": sql, "kind": kind, "catalog": DEFAULT_CATALOG, "parameters": list(map(": ".join, types.items()))}
 
 
-@page
+@page("sql/retrievers", "retrievers")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = retrievers.list_retrievers(caller, after=request.GET.get("after", ""), limit=PAGE_SIZE)
     return render(request, "sql/retrievers.html", {"title": "Retrievers", "section": "SQL", "page": found})
 
 
-@page
+@route("sql/new-retriever", "retriever-new")
+@page("sql/retrievers/<name>/edit", "retriever-edit")
 def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         saved = (retrievers.change if name else retrievers.create)(caller, **given)
@@ -110,8 +111,7 @@ def _curl(request: HttpRequest, name: str, values: dict[str, Any]) -> str:
     return f'curl -H "x-api-key: $LANCEGATE_KEY" {url} \\\n  --json {body}'
 
 
-@page
-@post_reads
+@page("sql/retrievers/<name>", "retriever", post_reads=True)
 def try_out(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def show(given: dict[str, Any]) -> HttpResponse:
         statement = retrievers.call(caller, name, {key: value for key, value in given.items() if value is not None})
@@ -134,7 +134,7 @@ def try_out(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return attempt(form, show) or render(request, "sql/retriever.html", context)
 
 
-@page
+@page("sql/retrievers/<name>/delete", "retriever-delete")
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     sending.shows_row(retrievers.get(caller, name))
     return confirm(
@@ -144,12 +144,3 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
         back=reverse("retrievers"),
         action=partial(retrievers.delete, caller, name),
     )
-
-
-urlpatterns = [
-    path("sql/retrievers", listing, name="retrievers"),
-    path("sql/new-retriever", edit, name="retriever-new"),
-    path("sql/retrievers/<name>", try_out, name="retriever"),
-    path("sql/retrievers/<name>/edit", edit, name="retriever-edit"),
-    path("sql/retrievers/<name>/delete", delete, name="retriever-delete"),
-]

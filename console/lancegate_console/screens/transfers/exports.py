@@ -6,7 +6,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest
 from django.shortcuts import redirect
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
@@ -25,7 +25,7 @@ class ExportForm(forms.Form):
     descending = forms.BooleanField(required=False)
 
 
-@page
+@page("tables/<name>/export", "table-export")
 def export(request: HttpRequest, caller: Caller, name: str) -> Any:
     asked = valid_query(ExportForm(request.GET))
     try:
@@ -44,6 +44,3 @@ def export(request: HttpRequest, caller: Caller, name: str) -> Any:
         messages.error(request, f"Nothing was exported. {error.message}")
         return redirect(address_with(request, reverse("table-data", args=[name]), format=None))
     return download(exported)
-
-
-urlpatterns = [path("tables/<name>/export", export, name="table-export")]

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.arrow.cells import json_values
 from lancegate.core.arrow.type_names import IMPORT_TYPES
@@ -70,7 +70,7 @@ def _preview_url(table: object, options: Mapping[str, Any]) -> str:
     return f"{reverse('import-preview')}?{urlencode({'table': table, **query, **types})}"
 
 
-@page
+@page("import", "import")
 def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
     context = {
         "table": request.GET.get("table", ""),
@@ -80,7 +80,7 @@ def choose(request: HttpRequest, caller: Caller) -> HttpResponse:
     return render(request, "transfers/imports/choose.html", context)
 
 
-@page
+@page("import/preview", "import-preview")
 def preview(request: HttpRequest, caller: Caller) -> HttpResponse:
     data = request.POST if request.method == "POST" else request.GET
     # The browser's Back button leads here after an import has consumed the upload, so show that import's job.
@@ -139,17 +139,10 @@ def _cell(value: object) -> dict[str, object]:
     return {"text": text[:SHOWN_CHARACTERS]}
 
 
-@page
+@page("import/jobs/<job_id>", "import-job")
 def follow(request: HttpRequest, caller: Caller, job_id: str) -> HttpResponse:
     job = jobs.get(caller, job_id)
     if job.kind != "import":
         raise NotFound("That job is not an import.")
     back = _preview_url(job.table, job.options) if job.is_own and job.options else None
     return render(request, "transfers/imports/job.html", {"job": job, "back": back})
-
-
-urlpatterns = [
-    path("import", choose, name="import"),
-    path("import/preview", preview, name="import-preview"),
-    path("import/jobs/<job_id>", follow, name="import-job"),
-]

@@ -7,8 +7,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
-from django.views.decorators.http import require_POST
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -17,7 +16,7 @@ from lancegate.records.sinks.models import Edge, Mode, Sink
 from lancegate.services.transfers.sinks import client, managing
 from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import asked_page, confirm, editing, form_page, page, submitted
+from lancegate_console.pages import asked_page, confirm, editing, form_page, page, post, route, submitted
 from lancegate_console.table_names import TableName, table_input
 
 SECTION = "Sinks"
@@ -130,20 +129,21 @@ def _client(given: dict[str, Any], saved: dict[str, str]) -> dict[str, str]:
     return {name: value for name, value in typed.items() if value} | dict(given["client"])
 
 
-@page
+@page("sinks", "sinks")
 def listing(request: HttpRequest, caller: Caller) -> HttpResponse:
     found = asked_page(request, managing.list_sinks(caller))
     context = {"section": SECTION, "page": found, "statuses": managing.statuses(found.items)}
     return render(request, "transfers/sinks/list.html", context)
 
 
-@page
+@page("sinks/<name>", "sink")
 def show(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     status = managing.status(managing.get_sink(caller, name))
     return render(request, "transfers/sinks/sink.html", {"section": SECTION, "status": status, "sink": status.sink})
 
 
-@page
+@route("new-sink", "sink-new")
+@page("sinks/<name>/edit", "sink-edit")
 def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpResponse:
     def save(cleaned: dict[str, Any]) -> HttpResponse:
         given = dict(cleaned)
@@ -168,19 +168,17 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     return form_page(request, form, save, button="Save" if name else "Create and start", **context)
 
 
-@require_POST
-@page
+@post("sinks/<name>/start", "sink-start")
 def start(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return redirect("sink", managing.start_sink(caller, name).name)
 
 
-@require_POST
-@page
+@post("sinks/<name>/stop", "sink-stop")
 def stop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return redirect("sink", managing.stop_sink(caller, name).name)
 
 
-@page
+@page("sinks/<name>/offsets", "sink-move")
 def move(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         to, offsets = given["to"] or None, {key: value for key, value in given.items() if isinstance(value, int)}
@@ -206,7 +204,7 @@ def move(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("sinks/<name>/delete", "sink-delete")
 def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return confirm(
         request,
@@ -218,13 +216,3 @@ def delete(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 sections = [Link(SECTION, "sinks", "arrow-down-to-line", 50, Action.MANAGE_CATALOGS)]
-urlpatterns = [
-    path("sinks", listing, name="sinks"),
-    path("new-sink", edit, name="sink-new"),
-    path("sinks/<name>", show, name="sink"),
-    path("sinks/<name>/edit", edit, name="sink-edit"),
-    path("sinks/<name>/start", start, name="sink-start"),
-    path("sinks/<name>/stop", stop, name="sink-stop"),
-    path("sinks/<name>/offsets", move, name="sink-move"),
-    path("sinks/<name>/delete", delete, name="sink-delete"),
-]

@@ -6,8 +6,6 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import path
-from django.views.decorators.http import require_POST
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -18,7 +16,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.upkeep import index_specs, indexes, tokenizers
 from lancegate_console import fields, job_options, sending
 from lancegate_console.navigation import Link, offers
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import attempt, confirm, page, post, submitted
 from lancegate_console.screens.upkeep import upkeep_pages
 from lancegate_console.table_pages import asked_at, latest_address, render_tab
 
@@ -86,7 +84,7 @@ def _coverage(index: indexes.Index) -> int | None:
     return 100 * index.rows_indexed // (index.rows_indexed + index.rows_unindexed) if index.rows_unindexed else 100
 
 
-@page
+@page("tables/<name>/indexes", "table-indexes")
 def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.inspected(request, caller, name, "indexes")
     runs = upkeep_pages.runs_of(table, KINDS)
@@ -99,7 +97,7 @@ def listed(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Indexes", "upkeep/indexes.html", context)
 
 
-@page
+@page("tables/<name>/indexes/build", "index-build")
 def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def queue(given: dict[str, Any]) -> HttpResponse | None:
         options = {key: value for key, value in given.items() if job_options.is_given(value) and key not in form.unused}
@@ -124,15 +122,14 @@ def build(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@require_POST
-@page
+@post("tables/<name>/indexes/refresh", "index-refresh")
 def refresh(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.maintained(request, caller, name, "refresh indexes")
     upkeep_pages.queue(table, "refresh_indexes", {"name": request.POST.get("index")})
     return redirect(latest_address(table, "table-indexes"))
 
 
-@page
+@page("tables/<name>/indexes/drop", "index-drop")
 def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.maintained(request, caller, name, "drop index form")
     index = indexes.get_index(table, request.GET.get("index", ""))
@@ -149,9 +146,3 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 tabs = [Link("Indexes", "table-indexes", "list-tree", 40)]
-urlpatterns = [
-    path("tables/<name>/indexes", listed, name="table-indexes"),
-    path("tables/<name>/indexes/build", build, name="index-build"),
-    path("tables/<name>/indexes/refresh", refresh, name="index-refresh"),
-    path("tables/<name>/indexes/drop", drop, name="index-drop"),
-]

@@ -7,8 +7,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect, render
-from django.urls import path, reverse
-from django.views.decorators.http import require_POST
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -23,7 +22,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.upkeep import autopilot, checkups, policies
 from lancegate_console import sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import attempt, confirm, form_page, page, submitted
+from lancegate_console.pages import attempt, confirm, form_page, page, post, submitted
 from lancegate_console.screens.catalogs.browse import address_of
 from lancegate_console.screens.upkeep import upkeep_pages
 from lancegate_console.table_pages import asked_at, latest_address, render_tab
@@ -77,7 +76,7 @@ def _given(form: forms.Form) -> dict[str, Any]:
     return {name: value for name, value in form.cleaned_data.items() if value is not None and value is not False}
 
 
-@page
+@page("tables/<name>/maintenance", "table-maintenance")
 def maintenance(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def run(kind: str, form: forms.Form, _: object) -> HttpResponse:
         options = _given(form) | ({"dry_run": True} if "dry_run" in request.POST else {})
@@ -138,8 +137,7 @@ def _state(request: HttpRequest, table: OpenTable) -> dict[str, Any]:
     return state | vars(checkup) | {"sizes": sizes, "steps": autopilot.steps(table.id)}
 
 
-@require_POST
-@page
+@post("tables/<name>/maintenance/fix", "table-fix")
 def fix(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     """The options come from the finding as it is now, never from the page."""
     table = upkeep_pages.maintained(request, caller, name, "fix a finding")
@@ -151,7 +149,7 @@ def fix(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return redirect(latest_address(table, "table-maintenance"))
 
 
-@page
+@page("tables/<name>/repair", "table-repair")
 def repair_table(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
     context: dict[str, Any] = {"ref": ref, "section": "Catalog"}
@@ -179,7 +177,7 @@ def _edit_policy(request: HttpRequest, policy: policies.Policy, save: Any, **con
     return form_page(request, form, saved, template="upkeep/autopilot.html", section="Catalog", **context)
 
 
-@page
+@page("tables/<name>/autopilot", "table-autopilot")
 def table_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.inspected(request, caller, name, "autopilot")
     policy = policies.of_table(table)
@@ -195,7 +193,7 @@ def table_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResp
     )
 
 
-@page
+@page("tables/<name>/autopilot/reset", "table-autopilot-reset")
 def reset_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = upkeep_pages.inspected(request, caller, name, "autopilot")
     sending.shows(policies.of_table(table).state)
@@ -211,7 +209,7 @@ def reset_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResp
     )
 
 
-@page
+@page("catalog/<name>/autopilot", "catalog-autopilot")
 def catalog_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return _edit_policy(
         request,
@@ -225,11 +223,3 @@ def catalog_autopilot(request: HttpRequest, caller: Caller, name: str) -> HttpRe
 
 
 tabs = [Link("Maintenance", "table-maintenance", "wrench", 60, Action.MAINTAIN)]
-urlpatterns = [
-    path("tables/<name>/maintenance", maintenance, name="table-maintenance"),
-    path("tables/<name>/maintenance/fix", fix, name="table-fix"),
-    path("tables/<name>/repair", repair_table, name="table-repair"),
-    path("tables/<name>/autopilot", table_autopilot, name="table-autopilot"),
-    path("tables/<name>/autopilot/reset", reset_autopilot, name="table-autopilot-reset"),
-    path("catalog/<name>/autopilot", catalog_autopilot, name="catalog-autopilot"),
-]

@@ -9,7 +9,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse, QueryDict
 from django.shortcuts import redirect
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -137,7 +137,7 @@ def _version_shown(form: PublishForm, default: int) -> int:
     return int(form.cleaned_data.get("version", default)) if form.is_bound else default
 
 
-@page
+@page("tables/<name>/versions/publish", "table-publish")
 def publish_branch(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     head = open_for_reading(request, caller, name, "review branch")
     ref, branch = head.ref, head.branch
@@ -162,7 +162,7 @@ def publish_branch(request: HttpRequest, caller: Caller, name: str) -> HttpRespo
     return _review(request, comparison, form, context)
 
 
-@page
+@page("tables/<name>/versions/publish-tag", "table-publish-tag")
 def publish_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     target = scanning.drained(open_for_reading(request, caller, name, "review tag"))
     ref, tag = target.ref, references.get_tag(target, request.GET.get("name", ""))
@@ -181,7 +181,7 @@ def publish_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse
     return _review(request, comparison, form, context)
 
 
-@page
+@page("tables/<name>/versions/protection", "table-protection")
 def protect(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
     seen = open_table(caller, ref, Action.SELECT, unrestricted=True, detail="read protection")
@@ -198,10 +198,3 @@ def protect(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     title = f"Checks and protection of {ref.name}"
     intro = "A branch or a tag is published only if it passes these checks."
     return form_page(request, form, save, title=title, intro=intro, back=timeline_url(ref))
-
-
-urlpatterns = [
-    path("tables/<name>/versions/publish", publish_branch, name="table-publish"),
-    path("tables/<name>/versions/publish-tag", publish_tag, name="table-publish-tag"),
-    path("tables/<name>/versions/protection", protect, name="table-protection"),
-]

@@ -9,7 +9,7 @@ from django import forms
 from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import path, reverse
+from django.urls import reverse
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
@@ -26,7 +26,7 @@ from lancegate.services.automation import jobs
 from lancegate.services.versions import diffs, versioning
 from lancegate_console import sending
 from lancegate_console.navigation import Link, offers
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, form_page, page, submitted, valid_query
+from lancegate_console.pages import PAGE_SIZE, attempt, confirm, form_page, page, route, submitted, valid_query
 from lancegate_console.screens.versions import diff_views
 from lancegate_console.table_pages import controls, open_for_reading, render_tab
 
@@ -72,7 +72,7 @@ def _some(named: Sequence[Tag | Branch], wanted: str) -> dict[str, Any]:
     return {"shown": found[:REFERENCES_SHOWN], "more": len(found[REFERENCES_SHOWN:])}
 
 
-@page
+@page("tables/<name>/versions", "table-versions")
 def timeline(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "list versions")
     wanted = request.GET.get("find", "").strip()
@@ -102,7 +102,7 @@ def _pickers(table: OpenTable, sides: Sequence[At | Point], key: list[str], keys
     }
 
 
-@page
+@page("tables/<name>/versions/diff", "table-diff")
 def diff(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     key = [column for column in request.GET.getlist("key") if column]
     ref, sides = TableRef.parse(name), diffs.sides(valid_query(CompareForm(request.GET)))
@@ -123,7 +123,7 @@ def diff(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, comparison.after, TAB, "versions/diff.html", context)
 
 
-@page
+@page("tables/<name>/versions/restore", "table-restore")
 def restore(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     wanted = open_for_reading(request, caller, name, "preview restore")
     line, point = At(branch=wanted.branch), history.point_of(wanted)
@@ -142,7 +142,8 @@ def restore(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, wanted, TAB, "versions/restore.html", context)
 
 
-@page
+@route("tables/<name>/versions/new-tag", "table-new-tag", kind="tag")
+@page("tables/<name>/versions/new-branch", "table-new-branch", kind="branch")
 def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) -> HttpResponse:
     source = scanning.drained(open_for_reading(request, caller, name, f"new {kind}"))
     at = history.point_of(source).at
@@ -160,7 +161,7 @@ def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) ->
     return form_page(request, form, create, title=title, intro=intro, button=f"Create {kind}", back=back)
 
 
-@page
+@page("tables/<name>/versions/delete-tag", "table-delete-tag")
 def delete_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref = TableRef.parse(name)
     table = open_table(caller, ref, Action.SELECT, detail="read tag")
@@ -176,7 +177,7 @@ def delete_tag(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("tables/<name>/versions/delete-branch", "table-delete-branch")
 def delete_branch(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     ref, asked = TableRef.parse(name), request.GET.get("name", "")
     table = open_table(caller, ref, Action.SELECT, detail="read branch")
@@ -195,12 +196,3 @@ def delete_branch(request: HttpRequest, caller: Caller, name: str) -> HttpRespon
 
 
 tabs = [Link(TAB, "table-versions", "git-branch", 50)]
-urlpatterns = [
-    path("tables/<name>/versions", timeline, name="table-versions"),
-    path("tables/<name>/versions/diff", diff, name="table-diff"),
-    path("tables/<name>/versions/restore", restore, name="table-restore"),
-    path("tables/<name>/versions/new-tag", new_reference, {"kind": "tag"}, name="table-new-tag"),
-    path("tables/<name>/versions/new-branch", new_reference, {"kind": "branch"}, name="table-new-branch"),
-    path("tables/<name>/versions/delete-tag", delete_tag, name="table-delete-tag"),
-    path("tables/<name>/versions/delete-branch", delete_branch, name="table-delete-branch"),
-]

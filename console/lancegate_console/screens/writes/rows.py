@@ -11,7 +11,6 @@ from django.contrib import messages
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
 from django.template.defaultfilters import pluralize
-from django.urls import path
 from django.utils.text import Truncator
 
 from lancegate.core.arrow.columns import contains_blob, is_binary, is_list, is_text, is_vector, plain_type, type_name
@@ -85,7 +84,7 @@ def _can_be_typed(field: pa.Field) -> bool:
     return not (contains_blob(field) or is_binary(field.type) or declaration_of(field))
 
 
-@page
+@page("tables/<name>/new-row", "row-new")
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         rows.insert(caller, table.ref, At(branch=table.branch), [_typed_row(fields, given)])
@@ -111,7 +110,7 @@ def _shown_row(request: HttpRequest, caller: Caller, name: str, row_id: int) -> 
     return row
 
 
-@page
+@page("tables/<name>/rows/<int:row_id>/edit", "row-edit")
 def edit(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     def save(given: dict[str, Any]) -> HttpResponse:
         typed = _typed_row(fields, given)
@@ -149,7 +148,7 @@ def _differs(sent: str, shown: str) -> bool:
     return sent.splitlines() != shown.splitlines()
 
 
-@page
+@page("tables/<name>/rows/<int:row_id>/delete", "row-delete")
 def delete(request: HttpRequest, caller: Caller, name: str, row_id: int) -> HttpResponse:
     def remove() -> HttpResponse:
         where = partial(single_rows.filter_if_unchanged, row)
@@ -171,10 +170,3 @@ def delete(request: HttpRequest, caller: Caller, name: str, row_id: int) -> Http
         back=way_back(request, table, as_seen=True),
         action=remove,
     )
-
-
-urlpatterns = [
-    path("tables/<name>/new-row", add, name="row-new"),
-    path("tables/<name>/rows/<int:row_id>/edit", edit, name="row-edit"),
-    path("tables/<name>/rows/<int:row_id>/delete", delete, name="row-delete"),
-]

@@ -6,7 +6,6 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest, HttpResponse
 from django.shortcuts import redirect
-from django.urls import path
 
 from lancegate.core.arrow.columns import primary_key
 from lancegate.core.arrow.comments import comment_of
@@ -43,7 +42,7 @@ class CommentForm(forms.Form):
     comment = forms.CharField(required=False, widget=forms.Textarea({"rows": 4}))
 
 
-@page
+@page("tables/<name>/schema", "table-schema")
 def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table = open_for_reading(request, caller, name, "describe")
     context: dict[str, Any] = {"fields": describe_fields(table.schema, table.masks, tagging.tags_in(table))}
@@ -56,7 +55,7 @@ def schema(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return render_tab(request, table, "Schema", "writes/schema.html", context)
 
 
-@page
+@page("tables/<name>/schema/add", "column-new")
 def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         schemas.add_column(table, **given)
@@ -65,7 +64,7 @@ def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return form_page(request, form, save, title=f"New column in {table.ref.name}", button="Add the column", back=back)
 
 
-@page
+@page("tables/<name>/schema/rename", "column-rename")
 def rename(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         columns.alter(table, [columns.Alteration(quote_column(column), rename=given["name"])])
@@ -77,7 +76,7 @@ def rename(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return form_page(request, form, save, title=f"Rename the column {column}", intro=intro, button="Rename", back=back)
 
 
-@page
+@page("tables/<name>/schema/comment", "comment")
 def comment(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     def save(given: dict[str, Any]) -> None:
         columns.set_comment(table, field and quote_column(field.name), given["comment"].replace("\r\n", "\n"))
@@ -90,7 +89,7 @@ def comment(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     return form_page(request, form, save, title=title, intro=intro, back=back)
 
 
-@page
+@page("tables/<name>/schema/drop", "column-drop")
 def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table, back = open_to_alter(request, caller, name)
     column = table.field(request.GET.get("column", "")).name
@@ -104,7 +103,7 @@ def drop(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     )
 
 
-@page
+@page("tables/<name>/schema/drop-key", "key-drop")
 def drop_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     table, back = open_to_alter(request, caller, name)
     if not (key := primary_key(table.schema)):
@@ -120,11 +119,3 @@ def drop_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
 
 tabs = [Link("Schema", "table-schema", "columns-3", 30)]
-urlpatterns = [
-    path("tables/<name>/schema", schema, name="table-schema"),
-    path("tables/<name>/schema/add", add, name="column-new"),
-    path("tables/<name>/schema/rename", rename, name="column-rename"),
-    path("tables/<name>/schema/comment", comment, name="comment"),
-    path("tables/<name>/schema/drop", drop, name="column-drop"),
-    path("tables/<name>/schema/drop-key", drop_key, name="key-drop"),
-]
