@@ -47,6 +47,10 @@ def note_scan() -> None:
         visit.has_scan = True
 
 
+def can_stop() -> bool:
+    return (visit := current.get()) is not None and visit.is_stoppable
+
+
 def check_wanted() -> None:
     """Raise ClientLeft if the client has gone and the request may be stopped. Call it between batches."""
     if (visit := current.get()) and visit.is_stoppable and visit.left.is_set():

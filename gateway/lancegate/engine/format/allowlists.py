@@ -39,8 +39,3 @@ def parsed(allowlist: bytes) -> npt.NDArray[np.uint64]:
         lowers = BitMap.deserialize(allowlist[at + 8 : (at := at + 8 + size)]).to_array()
         parts.append(np.asarray(lowers, np.uint64) | np.uint64(upper << 32))
     return np.concatenate(parts)
-
-
-def contains(allowed: npt.NDArray[np.uint64], row_ids: npt.NDArray[np.uint64]) -> npt.NDArray[np.bool_]:
-    """Which of the row ids are among those that ``parsed`` gave."""
-    return allowed.searchsorted(row_ids, "right") > allowed.searchsorted(row_ids, "left")

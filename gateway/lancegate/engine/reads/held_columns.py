@@ -50,7 +50,7 @@ class _Held:
     def scan(self, allowlist: bytes | None, offset: int) -> Iterator[pa.RecordBatch]:
         allowed = None if allowlist is None else allowlists.parsed(allowlist)
         for batch in self.batches:
-            rows = batch if allowed is None else batch.filter(allowlists.contains(allowed, batch[ROW_ID].to_numpy()))
+            rows = batch if allowed is None else batch.filter(fragments.is_among(batch[ROW_ID].to_numpy(), allowed))
             if offset < len(rows):
                 yield rows.slice(offset)
             offset = max(offset - len(rows), 0)

@@ -19,7 +19,7 @@ from lancegate.engine.failures import EvaluationFailed, translated
 from lancegate.engine.format import file_versions, sizes
 from lancegate.engine.format.internals import serialize_row_addrs
 from lancegate.engine.lsm import overlay
-from lancegate.engine.reads import sorting
+from lancegate.engine.reads import parts, sorting
 from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 
 ROW_ID = "_rowid"
@@ -83,13 +83,9 @@ def read(
         "columns": dict(columns) if isinstance(columns, Mapping) else list(columns),
         "order_by": [ColumnOrdering(*entry) for entry in order] or None,
     }
-    if fresh := snapshot.fresh_rows():
-        with translated():
-            reader = overlay.read(snapshot.dataset, fresh, options)
-    else:
-        with translated():
-            reader = snapshot.dataset.scanner(**options).to_reader()
-
+    fresh = snapshot.fresh_rows()
+    with translated():
+        reader = overlay.read(snapshot.dataset, fresh, options) if fresh else parts.reader(snapshot, options)
     schema = widened(reader.schema) if is_narrow else reader.schema
 
     def batches() -> Iterator[pa.RecordBatch]:
@@ -165,7 +161,7 @@ def _in_order(
 def count(snapshot: Snapshot, filter: str | None) -> int:
     fresh = snapshot.fresh_rows()
     with translated(EvaluationFailed):
-        return overlay.count(snapshot.dataset, fresh, filter) if fresh else snapshot.dataset.count_rows(filter)
+        return overlay.count(snapshot.dataset, fresh, filter) if fresh else parts.count(snapshot, filter)
 
 
 def totals(snapshot: Snapshot) -> Totals:
