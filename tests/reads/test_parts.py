@@ -89,8 +89,13 @@ def test_a_read_in_parts_gives_what_lance_gives_in_one_piece(table):
         assert split == whole if isinstance(whole, int) else split.equals(whole, check_metadata=True)
 
 
-def test_a_read_that_finds_nothing_stops_when_its_client_leaves(table):
-    for read in list(reads(opened(table)))[-24:]:
+def test_a_read_that_has_no_rows_to_give_yet_stops_when_its_client_leaves(table):
+    snapshot, nothing = opened(table), scans.Rows("number < 0")
+    for read in (
+        lambda: scans.count(snapshot, nothing.filter),
+        lambda: scans.read(snapshot, nothing, ["number"], limit=5).read_all(),
+        lambda: scans.read(snapshot, scans.Rows(), ["_distance"], nearest=NEAREST, prefilter=True).read_all(),
+    ):
         with pytest.raises(visits.ClientLeft):
             in_request(Leaving(1), read)
 

@@ -57,7 +57,7 @@ def _scan(snapshot: Snapshot, options: Mapping[str, Any]) -> Iterator[pa.RecordB
 
 
 def _search(snapshot: Snapshot, options: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
-    """The nearest of the parts' nearest rows, in Lance's order. Each is a batch, as Arrow cannot take from all types."""
+    """The nearest of the parts' nearest rows, in Lance's order. Each is a batch, as Arrow's take lacks some types."""
     hits = (
         (place, batch.slice(row, 1))
         for part in _while_wanted(snapshot)
