@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cache, partial, wraps
 from typing import Any
 
+from django import urls
 from django.http import HttpResponseBase
 from drf_spectacular.utils import extend_schema, inline_serializer
 from rest_framework import serializers
@@ -27,6 +28,7 @@ from lancegate.records import row_states
 from lancegate.services.writes import repeated_requests
 
 Handler = Callable[..., object]
+routes: list[urls.URLPattern] = []  # of each view that names a path
 
 
 class PageQuery(Query):
@@ -117,6 +119,12 @@ class View(APIView):
     guard: str | None = None  # the kind of state whose ETag its changes take in If-Match
     reads_if_match = False  # whether the view checks If-Match itself
     has_written = False  # set if a ``post_reads`` POST wrote after all, so that a retry gets the same reply
+
+    def __init_subclass__(cls, path: str | None = None, name: str | None = None) -> None:
+        """Serve the view at ``path``, under ``/api/v1/``. ``name`` is for Django's ``reverse``."""
+        super().__init_subclass__()
+        if path is not None:
+            routes.append(urls.path(path, cls.as_view(), name=name))
 
     def initial(self, request: Any, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)

@@ -1,1 +1,1 @@
-"""One module for each resource. Each lists its ``urlpatterns``, relative to ``/api/v1/``."""
+"""One module for each resource. Each view names its ``path``, relative to ``/api/v1/``."""

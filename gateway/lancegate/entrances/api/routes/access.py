@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.names import TableRef
@@ -50,28 +49,28 @@ class PeriodShown(Shown):
     denials = serializers.IntegerField()
 
 
-class TableAccess(View):
+class TableAccess(View, path="tables/<str:name>/access"):
     @operation(items=HolderShown)
     def get(self, name: str) -> object:
         """Who can do what on this table, and through which statements."""
         return access.holders(self.caller, TableRef.parse(name))
 
 
-class ConfirmColumns(View):
+class ConfirmColumns(View, path="tables/<str:name>/confirm-columns"):
     @operation()
     def post(self, name: str) -> None:
         """End an `uncertain_columns` finding: the table's rules mean its columns as they are now named."""
         rule_findings.confirm_columns(self.caller, TableRef.parse(name))
 
 
-class PolicyPreviews(View):
+class PolicyPreviews(View, path="policy-previews"):
     @operation(body=UnsavedPolicy, items=PreviewShown)
     def post(self, body: Values) -> object:
         """Count the rows that a policy's filters would admit, without saving it."""
         return access.preview_policy(self.caller, **body)
 
 
-class OwnPassword(View):
+class OwnPassword(View, path="me/password"):
     @operation(body=PasswordChange)
     def post(self, body: Values) -> None:
         """Change your own password, which ends your console sessions."""
@@ -80,17 +79,8 @@ class OwnPassword(View):
         )
 
 
-class Activity(View):
+class Activity(View, path="activity"):
     @operation(query=ActivityQuery, items=PeriodShown, operation_id="activity_list")
     def get(self, query: Values) -> object:
         """Blob bytes served and denials over time, newest first."""
         return activity.recent(self.caller, **query)[::-1]
-
-
-urlpatterns = [
-    path("tables/<str:name>/access", TableAccess.as_view()),
-    path("tables/<str:name>/confirm-columns", ConfirmColumns.as_view()),
-    path("policy-previews", PolicyPreviews.as_view()),
-    path("me/password", OwnPassword.as_view()),
-    path("activity", Activity.as_view()),
-]

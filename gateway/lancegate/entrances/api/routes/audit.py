@@ -1,5 +1,4 @@
 from django.http import StreamingHttpResponse
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -57,7 +56,7 @@ class AuditRecord(Shown):
     )
 
 
-class Audit(View):
+class Audit(View, path="audit"):
     @operation(query=AuditQuery, rows=AuditRecord, operation_id="audit_list")
     def get(self, query: Values) -> object:
         """The audit log, newest first."""
@@ -68,7 +67,7 @@ class AuditExportQuery(AuditQuery):
     format = serializers.ChoiceField(exports.FORMATS, default="csv")
 
 
-class AuditExport(View):
+class AuditExport(View, path="audit/export"):
     content_negotiation_class = AnyAccept
 
     @operation(query=AuditExportQuery, responses={(200, each): bytes for each in exports.MEDIA_TYPES.values()})
@@ -89,7 +88,7 @@ class Checkpoint(Shown):
     signature = serializers.CharField()
 
 
-class Checkpoints(View):
+class Checkpoints(View, path="audit/checkpoints"):
     @operation(reply=Checkpoint, status=201)
     def post(self) -> Response:
         """Seal the log so far. Keep the reply where this server's admins cannot change it."""
@@ -111,18 +110,10 @@ class Verdict(Shown):
     unsealed = serializers.IntegerField(help_text="How many are too new to be sealed.")
 
 
-class Verify(View):
+class Verify(View, path="audit/verify"):
     post_reads = True
 
     @operation(body=Against, reply=Verdict)
     def post(self, body: Values) -> object:
         """Check every sealed record, and that the seals lead to the checkpoint."""
         return audit_chain.verify(self.caller, body.get("checkpoint"))
-
-
-urlpatterns = [
-    path("audit", Audit.as_view()),
-    path("audit/export", AuditExport.as_view()),
-    path("audit/checkpoints", Checkpoints.as_view()),
-    path("audit/verify", Verify.as_view()),
-]

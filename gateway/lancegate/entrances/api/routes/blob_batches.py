@@ -2,7 +2,6 @@ from typing import Any
 
 from django.conf import settings
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 
@@ -34,7 +33,7 @@ class BlobBatch(Body, AtQuery):
     )
 
 
-class BlobBatches(View):
+class BlobBatches(View, path="tables/<str:name>/blobs"):
     content_negotiation_class = AnyAccept
     post_reads = True
 
@@ -51,6 +50,3 @@ class BlobBatches(View):
         pieces = blob_batches.stream(column, where.column, body["keys"])
         headers = {"Cache-Control": "no-store", "X-Table-Version": str(column.table.version)}
         return StreamingHttpResponse(pieces, content_type=ARROW_STREAM, headers=headers)
-
-
-urlpatterns = [path("tables/<str:name>/blobs", BlobBatches.as_view())]

@@ -1,6 +1,6 @@
 from urllib.parse import urlencode
 
-from django.urls import get_script_prefix, path
+from django.urls import get_script_prefix
 from rest_framework import serializers
 
 from lancegate.core.names import TableRef
@@ -23,7 +23,7 @@ class LinkShown(Shown):
     expires_at = serializers.DateTimeField()
 
 
-class Links(View):
+class Links(View, path="blob-links"):
     @operation(body=NewLink, reply=LinkShown, status=201)
     def post(self, body: Values) -> object:
         """Make a link that gives one blob without credentials, while it lasts and you may read that blob."""
@@ -32,6 +32,3 @@ class Links(View):
         token, expires_at = blob_links.make_token(self.caller, where, body["key_value"], body["expires_in"])
         url = self.request.build_absolute_uri(f"{get_script_prefix().rstrip('/')}{PATH}?{urlencode({'link': token})}")
         return {"url": url, "expires_at": expires_at}
-
-
-urlpatterns = [path("blob-links", Links.as_view())]

@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -87,7 +86,7 @@ class CatalogShown(Shown):
         return {**shown, **instance.options} | ({WAREHOUSE_KEY: instance.root} if instance.is_polaris else {})
 
 
-class Catalogs(View):
+class Catalogs(View, path="catalogs"):
     @operation(items=CatalogShown, operation_id="catalogs_list")
     def get(self) -> Response:
         """List the catalogs that you may use."""
@@ -106,7 +105,7 @@ class Catalogs(View):
         return catalogs.attach(self.caller, options=options, **body)
 
 
-class OneCatalog(View):
+class OneCatalog(View, path="catalogs/<str:name>"):
     guard = "catalog"
 
     @operation(reply=CatalogShown)
@@ -125,15 +124,8 @@ class OneCatalog(View):
         catalogs.detach(self.caller, name)
 
 
-class Refresh(View):
+class Refresh(View, path="catalogs/<str:name>/refresh"):
     @operation(reply=CatalogShown)
     def post(self, name: str) -> object:
         """Look now for tables that other programs have added or removed."""
         return catalogs.refresh(self.caller, name)
-
-
-urlpatterns = [
-    path("catalogs", Catalogs.as_view()),
-    path("catalogs/<str:name>", OneCatalog.as_view()),
-    path("catalogs/<str:name>/refresh", Refresh.as_view()),
-]

@@ -1,6 +1,5 @@
 """Namespaces, tables, columns and rows are made, changed and removed here, on the paths that read them."""
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.arrow.type_names import parse_field
@@ -94,7 +93,7 @@ class WrittenShown(CommitShown):
     deleted = serializers.IntegerField()
 
 
-class Namespaces(tables.Namespaces):
+class Namespaces(tables.Namespaces, path="namespaces"):
     @operation(body=NewNamespace, reply=NameShown, status=201)
     def post(self, body: Values) -> object:
         ref = _namespace(body["name"])
@@ -108,7 +107,7 @@ def _namespace(name: str) -> NamespaceRef:
     return ref
 
 
-class OneNamespace(View):
+class OneNamespace(View, path="namespaces/<str:name>"):
     guard = "namespace"
 
     @operation(reply=NameShown)
@@ -129,7 +128,7 @@ class OneNamespace(View):
         namespaces.drop_namespace(self.caller, _namespace(name), **query)
 
 
-class Tables(tables.Tables):
+class Tables(tables.Tables, path="tables"):
     @operation(body=NewTable, reply=NameShown, status=201)
     def post(self, body: Values) -> object:
         """Create an empty table."""
@@ -140,7 +139,7 @@ class Tables(tables.Tables):
         return {"name": str(ref)}
 
 
-class OneTable(tables.OneTable):
+class OneTable(tables.OneTable, path="tables/<str:name>"):
     guard = "version"
 
     @operation(body=NewName, reply=NameShown)
@@ -156,7 +155,7 @@ class OneTable(tables.OneTable):
         lifecycle.drop_table(self.caller, TableRef.parse(name), **query)
 
 
-class Clones(View):
+class Clones(View, path="tables/<str:name>/clones"):
     @operation(body=NewClone, reply=NameShown, status=201)
     def post(self, name: str, body: Values) -> object:
         target = TableRef.parse(body["name"])
@@ -169,7 +168,7 @@ def _open_to_alter(view: View, name: str, query: Values, detail: str) -> OpenTab
     return columns.open_to_alter(view.caller, TableRef.parse(name), point_in_history(query), detail)
 
 
-class Columns(View):
+class Columns(View, path="tables/<str:name>/columns"):
     guard = "version"
 
     @operation(query=BranchQuery, request=NewColumn, reply=CommitShown, status=201)
@@ -178,7 +177,7 @@ class Columns(View):
         return {"version": schemas.add_column(table, **body)}
 
 
-class OneColumn(View):
+class OneColumn(View, path="tables/<str:name>/columns/<path:column>"):
     guard = "version"
 
     @operation(query=BranchQuery, request=ColumnChange, reply=CommitShown)
@@ -194,7 +193,7 @@ class OneColumn(View):
         columns.drop(_open_to_alter(self, name, query, "drop columns"), [column])
 
 
-class Comment(View):
+class Comment(View, path="tables/<str:name>/comment"):
     @operation(query=BranchQuery, request=CommentChange, reply=CommitShown)
     def put(self, name: str, query: Values) -> object:
         """Set the comment of the table, or of one column."""
@@ -202,7 +201,7 @@ class Comment(View):
         return {"version": columns.set_comment(table, body.get("column"), body["comment"])}
 
 
-class PrimaryKey(View):
+class PrimaryKey(View, path="tables/<str:name>/primary-key"):
     guard = "version"
 
     @operation(query=BranchQuery)
@@ -211,7 +210,7 @@ class PrimaryKey(View):
         columns.drop_primary_key(_open_to_alter(self, name, query, "drop the primary key"))
 
 
-class Rows(tables.Rows):
+class Rows(tables.Rows, path="tables/<str:name>/rows"):
     guard = "version"
 
     @operation(query=BranchQuery, body=NewRows, reply=WrittenShown, status=201)
@@ -228,17 +227,3 @@ class Rows(tables.Rows):
     def delete(self, name: str, query: Values) -> object:
         """Delete the rows that pass the filter."""
         return rows.delete(self.caller, TableRef.parse(name), point_in_history(query), query["filter"])
-
-
-urlpatterns = [
-    path("namespaces", Namespaces.as_view()),
-    path("namespaces/<str:name>", OneNamespace.as_view()),
-    path("tables", Tables.as_view()),
-    path("tables/<str:name>", OneTable.as_view()),
-    path("tables/<str:name>/clones", Clones.as_view()),
-    path("tables/<str:name>/columns", Columns.as_view()),
-    path("tables/<str:name>/columns/<path:column>", OneColumn.as_view()),
-    path("tables/<str:name>/comment", Comment.as_view()),
-    path("tables/<str:name>/primary-key", PrimaryKey.as_view()),
-    path("tables/<str:name>/rows", Rows.as_view()),
-]

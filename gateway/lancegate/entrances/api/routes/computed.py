@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.arrow.type_names import parse_field
@@ -50,7 +49,7 @@ class FailuresQuery(AtQuery, PageQuery):
     pass
 
 
-class ComputedColumns(View):
+class ComputedColumns(View, path="tables/<str:name>/computed"):
     @operation(query=AtQuery, items=ComputedColumnShown)
     def get(self, name: str, query: Values) -> object:
         """The computed columns, and how fresh each is in the rows that you may see."""
@@ -68,7 +67,7 @@ class ComputedColumns(View):
         return {"version": version, "job_id": job.id}
 
 
-class FailedRows(View):
+class FailedRows(View, path="tables/<str:name>/computed/<path:column>/failures"):
     @operation(query=FailuresQuery, items=FailedRow)
     def get(self, name: str, column: str, query: Values) -> object:
         """The rows whose value could not be computed, with the reasons."""
@@ -78,9 +77,3 @@ class FailedRows(View):
             raise InvalidInput("after must be as the next URL gives it.", field="after")
         found = freshness.failures(table, column, limit + 1, int(after or -1))
         return take_page(found, limit, lambda each: each.address)
-
-
-urlpatterns = [
-    path("tables/<str:name>/computed", ComputedColumns.as_view()),
-    path("tables/<str:name>/computed/<path:column>/failures", FailedRows.as_view()),
-]

@@ -5,7 +5,6 @@ from typing import Any
 from urllib.parse import urlencode
 
 import pyarrow as pa
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -86,7 +85,7 @@ class _DiffView(View):
         return open_comparison(self.caller, TableRef.parse(name), *diffs.sides(query), query.get("key", ()))
 
 
-class Diff(_DiffView):
+class Diff(_DiffView, path="tables/<str:name>/diff"):
     @operation(query=DiffQuery, reply=DiffShown)
     def get(self, name: str, query: Values) -> object:
         """Compare schemas, indexes and the rows that you may see. Each side is main's latest version by default."""
@@ -98,7 +97,7 @@ class Diff(_DiffView):
         return {**vars(comparison.outline), "rows": rows}
 
 
-class DiffRows(_DiffView):
+class DiffRows(_DiffView, path="tables/<str:name>/diff/rows"):
     @operation(query=DiffRowsQuery, items=RowChangeShown)
     def get(self, name: str, query: Values) -> Response:
         """Page through the first 1,000 rows of one kind. `next` stays on the same two versions."""
@@ -117,9 +116,3 @@ class DiffRows(_DiffView):
         return Response(
             {"results": results, "next": self.request.build_absolute_uri(f"?{following}") if end < len(pairs) else None}
         )
-
-
-urlpatterns = [
-    path("tables/<str:name>/diff", Diff.as_view()),
-    path("tables/<str:name>/diff/rows", DiffRows.as_view()),
-]

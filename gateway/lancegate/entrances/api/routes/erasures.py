@@ -1,6 +1,5 @@
 from uuid import UUID
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.entrances.api.parsing import Body, Shown, Values
@@ -33,30 +32,23 @@ class ReceiptVerdict(Shown):
     genuine = serializers.BooleanField()
 
 
-class Receipts(View):
+class Receipts(View, path="erasures"):
     @operation(query=OfTableQuery, items=ReceiptShown, operation_id="erasures_list")
     def get(self, query: Values) -> object:
         """The receipts of erasures, newest first. To erase, queue a job of the kind `erase`."""
         return receipts.list_receipts(self.caller, **query)
 
 
-class OneReceipt(View):
+class OneReceipt(View, path="erasures/<uuid:id>"):
     @operation(reply=ReceiptShown)
     def get(self, id: UUID) -> object:
         return receipts.get_receipt(self.caller, id)
 
 
-class VerifyReceipt(View):
+class VerifyReceipt(View, path="erasures/verify"):
     post_reads = True
 
     @operation(body=ReceiptToVerify, reply=ReceiptVerdict)
     def post(self, body: Values) -> object:
         """Whether this server signed exactly this receipt."""
         return {"genuine": receipts.is_genuine(self.caller, body["receipt"])}
-
-
-urlpatterns = [
-    path("erasures", Receipts.as_view()),
-    path("erasures/verify", VerifyReceipt.as_view()),
-    path("erasures/<uuid:id>", OneReceipt.as_view()),
-]

@@ -1,5 +1,4 @@
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 
@@ -18,7 +17,7 @@ class ExportQuery(AtQuery):
     descending = serializers.BooleanField(default=False)
 
 
-class TableExport(View):
+class TableExport(View, path="tables/<str:name>/export"):
     content_negotiation_class = AnyAccept
 
     @operation(
@@ -38,6 +37,3 @@ class TableExport(View):
             descending=query["descending"],
         )
         return download(export)
-
-
-urlpatterns = [path("tables/<str:name>/export", TableExport.as_view())]

@@ -1,5 +1,4 @@
 from django.http import HttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 
@@ -48,7 +47,7 @@ class _Planning(View):
         return self.tagged(plan, plan.state)
 
 
-class IamExport(View):
+class IamExport(View, path="iam/export"):
     content_negotiation_class = AnyAccept
 
     @operation(responses={(200, YAML): OpenApiTypes.OBJECT})
@@ -57,7 +56,7 @@ class IamExport(View):
         return HttpResponse(iam_plans.export(self.caller), content_type=f"{YAML}; charset=utf-8")
 
 
-class IamPlan(_Planning):
+class IamPlan(_Planning, path="iam/plan"):
     post_reads = True
 
     @operation(body=IamFile, reply=IamPlanShown)
@@ -66,7 +65,7 @@ class IamPlan(_Planning):
         return self.shown(iam_plans.plan_file(self.caller, **body))
 
 
-class IamApply(_Planning):
+class IamApply(_Planning, path="iam/apply"):
     guard = "iam"
 
     @operation(body=IamFile, reply=IamPlanShown)
@@ -75,14 +74,14 @@ class IamApply(_Planning):
         return self.shown(iam_plans.apply(self.caller, iam_plans.plan_file(self.caller, **body)))
 
 
-class Revisions(View):
+class Revisions(View, path="policies/<str:name>/revisions"):
     @operation(items=RevisionShown)
     def get(self, name: str) -> object:
         """The forms that a policy has had, newest first."""
         return policy_history.list_revisions(self.caller, name)
 
 
-class RestoreRevision(_Planning):
+class RestoreRevision(_Planning, path="policies/<str:name>/revisions/<int:number>/restore"):
     guard = "iam"
 
     @operation(reply=IamPlanShown)
@@ -94,12 +93,3 @@ class RestoreRevision(_Planning):
     def post(self, name: str, number: int) -> object:
         """Give the policy this form again, even if it has been deleted."""
         return self.shown(iam_plans.apply(self.caller, iam_plans.plan_going_back(self.caller, name, number)))
-
-
-urlpatterns = [
-    path("iam/export", IamExport.as_view()),
-    path("iam/plan", IamPlan.as_view()),
-    path("iam/apply", IamApply.as_view()),
-    path("policies/<str:name>/revisions", Revisions.as_view()),
-    path("policies/<str:name>/revisions/<int:number>/restore", RestoreRevision.as_view()),
-]

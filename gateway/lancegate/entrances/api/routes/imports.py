@@ -1,4 +1,3 @@
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 
@@ -48,7 +47,7 @@ class ImportPreviewShown(Shown):
     notes = names()
 
 
-class Uploads(View):
+class Uploads(View, path="uploads", name="uploads"):
     @operation(rows=UploadListed, operation_id="uploads_list")
     def get(self) -> object:
         """List your uploads that wait to be imported."""
@@ -60,7 +59,7 @@ class Uploads(View):
         return upload_store.begin(self.caller, TableRef.parse(body["table"]))
 
 
-class OneUpload(View):
+class OneUpload(View, path="uploads/<str:id>"):
     @operation(reply=UploadShown)
     def get(self, id: str) -> object:
         return upload_store.find(self.caller, id)
@@ -70,7 +69,7 @@ class OneUpload(View):
         upload_store.remove(upload_store.find(self.caller, id).id)
 
 
-class UploadFile(View):
+class UploadFile(View, path="uploads/<str:id>/files/<path:name>"):
     @operation(reply=UploadedFileShown, status=201, request={"application/octet-stream": OpenApiTypes.BINARY})
     def put(self, id: str, name: str) -> object:
         """Add the body as a file, or replace the file of that name."""
@@ -78,7 +77,7 @@ class UploadFile(View):
             return upload_store.add_file(self.caller, id, name, body)
 
 
-class ImportPreview(View):
+class ImportPreview(View, path="import-previews"):
     post_reads = True
 
     @operation(body=NewImportPreview, reply=ImportPreviewShown)
@@ -88,11 +87,3 @@ class ImportPreview(View):
         if preview.problem:
             raise preview.problem
         return vars(preview) | {"rows": json_rows(preview.rows), "mode": "append" if adds else "create"}
-
-
-urlpatterns = [
-    path("uploads", Uploads.as_view(), name="uploads"),
-    path("uploads/<str:id>", OneUpload.as_view()),
-    path("uploads/<str:id>/files/<path:name>", UploadFile.as_view()),
-    path("import-previews", ImportPreview.as_view()),
-]

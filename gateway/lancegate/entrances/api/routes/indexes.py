@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.names import TableRef
@@ -27,14 +26,14 @@ class _OfTable(View):
         return indexes.open_to_inspect(self.caller, TableRef.parse(name), point_in_history(query), detail="indexes")
 
 
-class Indexes(_OfTable):
+class Indexes(_OfTable, path="tables/<str:name>/indexes"):
     @operation(query=AtQuery, items=IndexShown, operation_id="indexes_list")
     def get(self, name: str, query: Values) -> object:
         """List a table's indexes. To build or refresh one, queue a job of kind `index` or `refresh_indexes`."""
         return indexes.list_indexes(self.inspected(name, query))
 
 
-class OneIndex(_OfTable):
+class OneIndex(_OfTable, path="tables/<str:name>/indexes/<str:index>"):
     guard = "index"
 
     @operation(query=AtQuery, reply=IndexShown)
@@ -47,15 +46,8 @@ class OneIndex(_OfTable):
         indexes.drop(self.caller, TableRef.parse(name), point_in_history(query), index)
 
 
-class Prewarm(_OfTable):
+class Prewarm(_OfTable, path="tables/<str:name>/indexes/<str:index>/prewarm"):
     @operation(query=AtQuery)
     def post(self, name: str, index: str, query: Values) -> None:
         """Load an index into the cache of the process that answers."""
         indexes.prewarm(self.inspected(name, query), index)
-
-
-urlpatterns = [
-    path("tables/<str:name>/indexes", Indexes.as_view()),
-    path("tables/<str:name>/indexes/<str:index>", OneIndex.as_view()),
-    path("tables/<str:name>/indexes/<str:index>/prewarm", Prewarm.as_view()),
-]

@@ -1,6 +1,5 @@
 from functools import partial
 
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 
@@ -26,7 +25,7 @@ class IngestedShown(Shown):
     rows = serializers.IntegerField()
 
 
-class Ingest(View):
+class Ingest(View, path="tables/<str:name>/ingest"):
     @operation(query=IngestQuery, reply=IngestedShown, request={ARROW_STREAM: OpenApiTypes.BINARY})
     def post(self, name: str, query: Values) -> object:
         """Write the body, an Arrow stream, in one commit."""
@@ -36,6 +35,3 @@ class Ingest(View):
         return ingest.ingest(
             self.caller, ref, source, ingest.Mode(query["mode"]), session=session, on=query.get("on", ())
         )
-
-
-urlpatterns = [path("tables/<str:name>/ingest", Ingest.as_view())]

@@ -1,6 +1,6 @@
 """Schedules and triggers."""
 
-from django.urls import path, reverse
+from django.urls import reverse
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -85,7 +85,7 @@ class RulesView(View):
         return Response(TriggerWithSecret(found, context={"request": self.request, "secret": secret}).data, 201)
 
 
-class Schedules(RulesView):
+class Schedules(RulesView, path="schedules"):
     @operation(query=OfTableQuery, items=ScheduleShown, operation_id="schedules_list")
     def get(self, query: Values) -> object:
         return job_rules.list_rules(self.caller, Schedule, **query)
@@ -95,7 +95,7 @@ class Schedules(RulesView):
         return schedules.create_schedule(self.caller, **_with_order(body))
 
 
-class OneSchedule(RulesView):
+class OneSchedule(RulesView, path="schedules/<str:name>"):
     guard = "schedule"
 
     @operation(reply=ScheduleShown)
@@ -112,7 +112,7 @@ class OneSchedule(RulesView):
         job_rules.delete(self.caller, Schedule, name)
 
 
-class Triggers(RulesView):
+class Triggers(RulesView, path="triggers"):
     @operation(query=OfTableQuery, items=TriggerShown, operation_id="triggers_list")
     def get(self, query: Values) -> object:
         return job_rules.list_rules(self.caller, Trigger, **query)
@@ -123,7 +123,7 @@ class Triggers(RulesView):
         return self.with_secret(*triggers.create_trigger(self.caller, **_with_order(body)))
 
 
-class OneTrigger(RulesView):
+class OneTrigger(RulesView, path="triggers/<str:name>"):
     guard = "trigger"
 
     @operation(reply=TriggerShown)
@@ -140,19 +140,10 @@ class OneTrigger(RulesView):
         job_rules.delete(self.caller, Trigger, name)
 
 
-class TriggerSecret(RulesView):
+class TriggerSecret(RulesView, path="triggers/<str:name>/secret"):
     guard = "trigger"
 
     @operation(reply=TriggerWithSecret, status=201)
     def post(self, name: str) -> Response:
         """Replace the secret. The old one stops working at once."""
         return self.with_secret(*triggers.renew_secret(self.caller, name))
-
-
-urlpatterns = [
-    path("schedules", Schedules.as_view()),
-    path("schedules/<str:name>", OneSchedule.as_view()),
-    path("triggers", Triggers.as_view()),
-    path("triggers/<str:name>", OneTrigger.as_view()),
-    path("triggers/<str:name>/secret", TriggerSecret.as_view()),
-]

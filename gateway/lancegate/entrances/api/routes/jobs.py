@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.names import TableRef
@@ -69,7 +68,7 @@ class JobShare(Shown):
     finished_at = serializers.DateTimeField(allow_null=True)
 
 
-class Jobs(View):
+class Jobs(View, path="jobs"):
     @operation(query=JobsQuery, items=JobShown, operation_id="jobs_list")
     def get(self, query: Values) -> object:
         """List your jobs and those of the tables that you may read, newest first."""
@@ -81,45 +80,35 @@ class Jobs(View):
         return jobs.submit(self.caller, body["kind"], TableRef.parse(body["table"]), body["options"])
 
 
-class OneJob(View):
+class OneJob(View, path="jobs/<str:id>"):
     @operation(reply=JobShown)
     def get(self, id: str) -> object:
         return jobs.get(self.caller, id)
 
 
-class JobLog(View):
+class JobLog(View, path="jobs/<str:id>/log"):
     @operation(rows=JobLogLine)
     def get(self, id: str) -> object:
         """A job's log, oldest line first."""
         return jobs.read_log(self.caller, id)
 
 
-class JobShares(View):
+class JobShares(View, path="jobs/<str:id>/shares"):
     @operation(rows=JobShare)
     def get(self, id: str) -> object:
         """The shares that a job is split into. If it works under a row filter, only admins see any."""
         return jobs.list_partitions(self.caller, id)
 
 
-class CancelJob(View):
+class CancelJob(View, path="jobs/<str:id>/cancel"):
     @operation(reply=JobShown)
     def post(self, id: str) -> object:
         """Ask a job to stop. It is a 409 if the job has already committed or ended."""
         return jobs.cancel(self.caller, id)
 
 
-class RetryJob(View):
+class RetryJob(View, path="jobs/<str:id>/retry"):
     @operation(reply=JobShown, status=202)
     def post(self, id: str) -> object:
         """Queue a failed or canceled job anew, with your rights. The reply is the new job."""
         return jobs.retry(self.caller, id)
-
-
-urlpatterns = [
-    path("jobs", Jobs.as_view()),
-    path("jobs/<str:id>", OneJob.as_view()),
-    path("jobs/<str:id>/log", JobLog.as_view()),
-    path("jobs/<str:id>/shares", JobShares.as_view()),
-    path("jobs/<str:id>/cancel", CancelJob.as_view()),
-    path("jobs/<str:id>/retry", RetryJob.as_view()),
-]

@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.names import At, TableRef
@@ -45,7 +44,7 @@ class LineageShown(Shown):
     columns = ColumnSourceShown(many=True)
 
 
-class ColumnTags(View):
+class ColumnTags(View, path="tables/<str:name>/column-tags"):
     @operation(query=AtQuery, items=ColumnTagShown)
     def get(self, name: str, query: Values) -> object:
         table = self.open(name, "column tags", point_in_history(query))
@@ -63,23 +62,16 @@ class ColumnTags(View):
         tagging.unset_tag(self.caller, TableRef.parse(name), query["column"], query["tag"], at)
 
 
-class InheritedMasks(View):
+class InheritedMasks(View, path="tables/<str:name>/inherited-masks"):
     @operation(query=WhichColumns)
     def delete(self, name: str, query: Values) -> None:
         """Free columns from the masks on those that they were made from."""
         tagging.drop_inherited_masks(self.caller, TableRef.parse(name), query["column"], At(branch=query.get("branch")))
 
 
-class Lineage(View):
+class Lineage(View, path="tables/<str:name>/lineage"):
     @operation(reply=LineageShown)
     def get(self, name: str) -> object:
         """What the table was made from, and what was made from it, as far as you may use those."""
         table = self.open(name, "lineage")
         return provenance.of(table)
-
-
-urlpatterns = [
-    path("tables/<str:name>/column-tags", ColumnTags.as_view()),
-    path("tables/<str:name>/inherited-masks", InheritedMasks.as_view()),
-    path("tables/<str:name>/lineage", Lineage.as_view()),
-]

@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -16,7 +15,7 @@ class Limits(Body):
     sql_memory_bytes = serializers.IntegerField(required=False, allow_null=True)
 
 
-class UserLimits(View):
+class UserLimits(View, path="users/<str:name>/limits"):
     guard = "limits"
     model: limits.Holder = User
 
@@ -31,7 +30,7 @@ class UserLimits(View):
         return Response(limits.replace(self.caller, self.model, name, body))
 
 
-class GroupLimits(UserLimits):
+class GroupLimits(UserLimits, path="groups/<str:name>/limits"):
     model = Group
 
 
@@ -48,15 +47,8 @@ class UsageShown(Shown):
     refused = serializers.IntegerField(help_text="With 429.")
 
 
-class Usage(View):
+class Usage(View, path="usage"):
     @operation(query=UsageQuery, items=UsageShown)
     def get(self, query: Values) -> object:
         """The users whose requests took the most time."""
         return activity.by_user(self.caller, **query)
-
-
-urlpatterns = [
-    path("users/<str:name>/limits", UserLimits.as_view()),
-    path("groups/<str:name>/limits", GroupLimits.as_view()),
-    path("usage", Usage.as_view()),
-]

@@ -7,7 +7,6 @@ from uuid import UUID
 
 from django.conf import settings
 from django.http import StreamingHttpResponse
-from django.urls import path
 from drf_spectacular.types import OpenApiTypes
 from rest_framework import serializers
 
@@ -62,7 +61,7 @@ class RowsToTake(Body, AtQuery):
     )
 
 
-class Leases(View):
+class Leases(View, path="tables/<str:name>/leases/<uuid:id>"):
     @operation(body=NewLease, reply=LeaseShown)
     def put(self, name: str, id: UUID, body: Values) -> object:
         """Keep a version from being vacuumed, under an id of your own making. Send it again to renew the lease."""
@@ -102,7 +101,7 @@ class _Streaming(View):
         return StreamingHttpResponse(body, content_type=ARROW_STREAM, headers=headers)
 
 
-class RowIds(_Streaming):
+class RowIds(_Streaming, path="tables/<str:name>/row-ids"):
     @operation(body=WhichRows, responses=_ROWS)
     def post(self, name: str, body: Values) -> StreamingHttpResponse:
         """The `_rowid` of each row that you may see, as an Arrow stream. They hold for that version only."""
@@ -111,7 +110,7 @@ class RowIds(_Streaming):
         return self.answer(table, ipc.write_pieces(rows, ARROW_STREAM))
 
 
-class Take(_Streaming):
+class Take(_Streaming, path="tables/<str:name>/take"):
     @operation(body=RowsToTake, responses=_ROWS)
     def post(self, name: str, body: Values) -> StreamingHttpResponse:
         """These rows in this order, as an Arrow stream with blobs as bytes. Those that you cannot see are left out.
@@ -120,10 +119,3 @@ class Take(_Streaming):
         """
         table = self.opened(name, point_in_history(body))
         return self.answer(table, taking.take(table, body["row_ids"], body.get("columns"), body.get("batch_size")))
-
-
-urlpatterns = [
-    path("tables/<str:name>/leases/<uuid:id>", Leases.as_view()),
-    path("tables/<str:name>/row-ids", RowIds.as_view()),
-    path("tables/<str:name>/take", Take.as_view()),
-]

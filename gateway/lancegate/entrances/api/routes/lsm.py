@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.names import TableRef
@@ -69,7 +68,7 @@ class LsmShown(Shown):
     obstacle = serializers.CharField(allow_null=True, help_text="Why the table's columns rule a spec out.")
 
 
-class Lsm(View):
+class Lsm(View, path="tables/<str:name>/lsm"):
     @operation(reply=LsmShown)
     def get(self, name: str) -> object:
         """The table's write spec, and what each of its buckets holds."""
@@ -97,22 +96,15 @@ class Lsm(View):
         checkpoints.unset_spec(self.caller, TableRef.parse(name))
 
 
-class Flush(View):
+class Flush(View, path="tables/<str:name>/lsm/flush"):
     @operation()
     def post(self, name: str) -> None:
         """Seal each bucket's memtable into a generation."""
         checkpoints.flush(self.caller, TableRef.parse(name))
 
 
-class Compact(View):
+class Compact(View, path="tables/<str:name>/lsm/compact"):
     @operation(reply=JobShown, status=202)
     def post(self, name: str) -> object:
         """Queue a job that merges the sealed generations into the base table. 429 while one is under way."""
         return checkpoints.start_compaction(self.caller, TableRef.parse(name))
-
-
-urlpatterns = [
-    path("tables/<str:name>/lsm", Lsm.as_view()),
-    path("tables/<str:name>/lsm/flush", Flush.as_view()),
-    path("tables/<str:name>/lsm/compact", Compact.as_view()),
-]

@@ -1,5 +1,4 @@
 from django.http import HttpResponse
-from django.urls import path
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from lancegate.entrances.api.downloads import AnyAccept
@@ -7,13 +6,10 @@ from lancegate.entrances.api.views import View, operation
 from lancegate.services import metrics
 
 
-class Metrics(View):
+class Metrics(View, path="metrics"):
     content_negotiation_class = AnyAccept  # scrapers do not accept JSON
 
     @operation(responses={(200, "text/plain"): str})
     def get(self) -> HttpResponse:
         """Metrics in Prometheus's text format."""
         return HttpResponse(metrics.exposition(self.caller), CONTENT_TYPE_LATEST)
-
-
-urlpatterns = [path("metrics", Metrics.as_view())]

@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.model_specs import KINDS, POOLINGS, TASKS
@@ -53,7 +52,7 @@ class ModelShown(Shown):
     created_at = serializers.DateTimeField()
 
 
-class Models(View):
+class Models(View, path="models"):
     @operation(items=ModelShown, operation_id="models_list")
     def get(self) -> object:
         return models.list_models(self.caller)
@@ -64,7 +63,7 @@ class Models(View):
         return models.add(self.caller, **body)
 
 
-class OneModel(View):
+class OneModel(View, path="models/<str:name>"):
     @operation(reply=ModelShown)
     def get(self, name: str) -> object:
         return models.get(self.caller, name)
@@ -78,6 +77,3 @@ class OneModel(View):
     def delete(self, name: str) -> None:
         """Refused while a column is computed with it."""
         models.remove(self.caller, name)
-
-
-urlpatterns = [path("models", Models.as_view()), path("models/<str:name>", OneModel.as_view())]

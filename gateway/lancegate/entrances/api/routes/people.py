@@ -1,6 +1,5 @@
 from uuid import UUID
 
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -76,14 +75,14 @@ class GroupShown(Shown):
     users = related_names()
 
 
-class Me(View):
+class Me(View, path="me"):
     @operation(reply=UserShown)
     def get(self) -> object:
         """The user whose credentials these are."""
         return people.get_user(self.caller, self.caller.user)
 
 
-class Users(View):
+class Users(View, path="users"):
     @operation(rows=UserShown, operation_id="users_list")
     def get(self) -> object:
         return people.list_users(self.caller)
@@ -93,7 +92,7 @@ class Users(View):
         return people.create_user(self.caller, **body)
 
 
-class OneUser(View):
+class OneUser(View, path="users/<str:name>"):
     guard = "user"
 
     @operation(reply=UserShown)
@@ -109,7 +108,7 @@ class OneUser(View):
         people.delete_user(self.caller, name)
 
 
-class Keys(View):
+class Keys(View, path="users/<str:name>/keys"):
     @operation(items=KeyShown)
     def get(self, name: str) -> object:
         return api_keys.list_keys(self.caller, name)
@@ -120,13 +119,13 @@ class Keys(View):
         return Response({**KeyShown(key).data, "secret": secret}, 201, headers={"Cache-Control": "no-store"})
 
 
-class OneKey(View):
+class OneKey(View, path="users/<str:name>/keys/<uuid:id>"):
     @operation()
     def delete(self, name: str, id: UUID) -> None:
         api_keys.revoke_key(self.caller, name, id)
 
 
-class Groups(View):
+class Groups(View, path="groups"):
     @operation(rows=GroupShown, operation_id="groups_list")
     def get(self) -> object:
         return people.list_groups(self.caller)
@@ -136,7 +135,7 @@ class Groups(View):
         return people.create_group(self.caller, **body)
 
 
-class OneGroup(View):
+class OneGroup(View, path="groups/<str:name>"):
     guard = "group"
 
     @operation(reply=GroupShown)
@@ -150,14 +149,3 @@ class OneGroup(View):
     @operation()
     def delete(self, name: str) -> None:
         people.delete_group(self.caller, name)
-
-
-urlpatterns = [
-    path("me", Me.as_view()),
-    path("users", Users.as_view()),
-    path("users/<str:name>", OneUser.as_view()),
-    path("users/<str:name>/keys", Keys.as_view()),
-    path("users/<str:name>/keys/<uuid:id>", OneKey.as_view()),
-    path("groups", Groups.as_view()),
-    path("groups/<str:name>", OneGroup.as_view()),
-]

@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.actions import Action
@@ -43,7 +42,7 @@ class DecisionShown(Shown):
     masks = serializers.DictField(child=serializers.CharField())
 
 
-class Policies(View):
+class Policies(View, path="policies"):
     @operation(rows=PolicyShown, operation_id="policies_list")
     def get(self) -> object:
         return policies.list_policies(self.caller)
@@ -53,7 +52,7 @@ class Policies(View):
         return policies.create_policy(self.caller, **body)
 
 
-class OnePolicy(View):
+class OnePolicy(View, path="policies/<str:name>"):
     guard = "policy"
 
     @operation(reply=PolicyShown)
@@ -69,15 +68,8 @@ class OnePolicy(View):
         policies.delete_policy(self.caller, name)
 
 
-class Decisions(View):
+class Decisions(View, path="decision"):
     @operation(query=Question, reply=DecisionShown)
     def get(self, query: Values) -> object:
         """May this user do this, and why?"""
         return policies.explain(self.caller, query["user"], Action(query["action"]), query["resource"])
-
-
-urlpatterns = [
-    path("policies", Policies.as_view()),
-    path("policies/<str:name>", OnePolicy.as_view()),
-    path("decision", Decisions.as_view()),
-]

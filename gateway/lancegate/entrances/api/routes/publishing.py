@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.checks import MAX_FILTERS, NO_CHECKS, Checks
@@ -80,7 +79,7 @@ def _checks(body: Values, unless_given: Checks = NO_CHECKS) -> Checks:
     )
 
 
-class PublishBranch(View):
+class PublishBranch(View, path="tables/<str:name>/branches/<path:branch>/publish"):
     @operation(body=PublishBranchBody, reply=PublishedShown)
     def post(self, name: str, branch: str, body: Values) -> object:
         """Give main the branch's changes in one commit. A failed check or a conflict is a 409, and changes nothing."""
@@ -90,7 +89,7 @@ class PublishBranch(View):
         )
 
 
-class PublishTag(View):
+class PublishTag(View, path="tables/<str:name>/tags/<str:tag>/publish"):
     @operation(body=PublishTagBody, reply=PublishedShown)
     def post(self, name: str, tag: str, body: Values) -> object:
         """Check a version and move the tag to it, if the tag still points where you saw it."""
@@ -100,7 +99,7 @@ class PublishTag(View):
         )
 
 
-class Protection(View):
+class Protection(View, path="tables/<str:name>/protection"):
     guard = "protection"
 
     @operation(reply=ProtectionShown)
@@ -117,10 +116,3 @@ class Protection(View):
             _checks(body, protection.get_protection(table).checks or NO_CHECKS) if body.keys() - {"protected"} else None
         )
         return protection.set_protection(table, protected=body.get("protected"), saved=saved)
-
-
-urlpatterns = [
-    path("tables/<str:name>/branches/<path:branch>/publish", PublishBranch.as_view()),
-    path("tables/<str:name>/tags/<str:tag>/publish", PublishTag.as_view()),
-    path("tables/<str:name>/protection", Protection.as_view()),
-]

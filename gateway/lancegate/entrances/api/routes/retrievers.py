@@ -1,5 +1,4 @@
 from django.http import HttpResponseBase
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.entrances.api import sql_results
@@ -47,7 +46,7 @@ class RetrieverCall(sql_results.ResultOptions):
     parameters = serializers.DictField(default=dict)
 
 
-class Retrievers(View):
+class Retrievers(View, path="retrievers"):
     @operation(query=PageQuery, items=RetrieverShown, operation_id="retrievers_list")
     def get(self, query: Values) -> object:
         """List your own retrievers, and those whose tables you may read."""
@@ -58,7 +57,7 @@ class Retrievers(View):
         return retrievers.create(self.caller, **body)
 
 
-class OneRetriever(View):
+class OneRetriever(View, path="retrievers/<str:name>"):
     guard = "retriever"
 
     @operation(reply=RetrieverShown)
@@ -74,7 +73,7 @@ class OneRetriever(View):
         retrievers.delete(self.caller, name)
 
 
-class CallRetriever(View):
+class CallRetriever(View, path="retrievers/<str:name>/run", name="retriever-run"):
     content_negotiation_class = AnyAccept
     post_reads = True
 
@@ -82,10 +81,3 @@ class CallRetriever(View):
     def post(self, name: str, body: Values) -> HttpResponseBase:
         """Run it with your own rights."""
         return sql_results.answer(self, retrievers.call(self.caller, name, body["parameters"]), body)
-
-
-urlpatterns = [
-    path("retrievers", Retrievers.as_view()),
-    path("retrievers/<str:name>", OneRetriever.as_view()),
-    path("retrievers/<str:name>/run", CallRetriever.as_view(), name="retriever-run"),
-]

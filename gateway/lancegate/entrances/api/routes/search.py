@@ -1,4 +1,3 @@
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -39,7 +38,7 @@ class SearchShown(Shown):
     results = serializers.ListField(child=serializers.DictField())
 
 
-class TableSearch(View):
+class TableSearch(View, path="tables/<str:name>/search"):
     post_reads = True
 
     @operation(query=AtQuery, body=SearchAsked, reply=SearchShown)
@@ -56,6 +55,3 @@ class TableSearch(View):
                 "results": json_rows(found.rows),
             }
         )
-
-
-urlpatterns = [path("tables/<str:name>/search", TableSearch.as_view())]

@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.paging import Page, page_of_rows
@@ -90,7 +89,7 @@ class _SinkView(View):
         return self.tagged(_facts(managing.status(sink)), row_states.state_of(sink))
 
 
-class Sinks(_SinkView):
+class Sinks(_SinkView, path="sinks"):
     @operation(query=PageQuery, items=SinkShown, operation_id="sinks_list")
     def get(self, query: Values) -> object:
         found = page_of_rows(managing.list_sinks(self.caller), **query)
@@ -102,7 +101,7 @@ class Sinks(_SinkView):
         return self.shown(managing.create_sink(self.caller, **body))
 
 
-class OneSink(_SinkView):
+class OneSink(_SinkView, path="sinks/<str:name>"):
     guard = "sink"
 
     @operation(reply=SinkShown)
@@ -119,30 +118,21 @@ class OneSink(_SinkView):
         managing.delete_sink(self.caller, name)
 
 
-class StartSink(_SinkView):
+class StartSink(_SinkView, path="sinks/<str:name>/start"):
     @operation(reply=SinkShown)
     def post(self, name: str) -> object:
         return self.shown(managing.start_sink(self.caller, name))
 
 
-class StopSink(_SinkView):
+class StopSink(_SinkView, path="sinks/<str:name>/stop"):
     @operation(reply=SinkShown)
     def post(self, name: str) -> object:
         """Commit what the sink has read, and stop. If that takes long, the reply's state is still `stopping`."""
         return self.shown(managing.stop_sink(self.caller, name))
 
 
-class SinkOffsets(_SinkView):
+class SinkOffsets(_SinkView, path="sinks/<str:name>/offsets"):
     @operation(body=SinkMove, reply=SinkShown)
     def post(self, name: str, body: Values) -> object:
         """Set where a stopped sink goes on. Records that it reads again are inserted again."""
         return self.shown(managing.move_sink(self.caller, name, **body))
-
-
-urlpatterns = [
-    path("sinks", Sinks.as_view()),
-    path("sinks/<str:name>", OneSink.as_view()),
-    path("sinks/<str:name>/start", StartSink.as_view()),
-    path("sinks/<str:name>/stop", StopSink.as_view()),
-    path("sinks/<str:name>/offsets", SinkOffsets.as_view()),
-]

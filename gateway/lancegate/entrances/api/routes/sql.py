@@ -2,7 +2,6 @@ import base64
 
 import pyarrow as pa
 from django.http import HttpResponseBase
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.errors import InvalidInput
@@ -46,7 +45,7 @@ def _parameters(body: Values) -> dict[str, pa.Array]:
         raise InvalidInput("arrow_parameters is not base64.") from error
 
 
-class Sql(View):
+class Sql(View, path="sql", name="sql"):
     content_negotiation_class = AnyAccept
     post_reads = True
 
@@ -60,13 +59,10 @@ class Sql(View):
         return sql_results.answer(self, statement, body)
 
 
-class CancelSql(View):
+class CancelSql(View, path="sql/<str:query_id>/cancel"):
     post_reads = True
 
     @operation()
     def post(self, query_id: str) -> None:
         """Stop your own statement that was sent with this `query_id`."""
         running.cancel(self.caller, query_id)
-
-
-urlpatterns = [path("sql", Sql.as_view(), name="sql"), path("sql/<str:query_id>/cancel", CancelSql.as_view())]

@@ -1,5 +1,4 @@
 import pyarrow as pa
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -94,6 +93,7 @@ def _within(query: Values) -> NamespaceRef | None:
     return NamespaceRef(catalog) if catalog else None
 
 
+# The views that name no path are routed by ``changes``, which adds the methods that write.
 class Namespaces(View):
     @operation(query=PlaceQuery, items=NamespaceShown, operation_id="namespaces_list")
     def get(self, query: Values) -> object:
@@ -151,14 +151,8 @@ class Rows(View):
         return self.tagged(Response(shown), table_states.version(table))
 
 
-class Count(View):
+class Count(View, path="tables/<str:name>/count"):
     @operation(query=CountQuery, reply=CountShown)
     def get(self, name: str, query: Values) -> object:
         table = self.open(name, "count", point_in_history(query))
         return {"version": table.version, "count": scanning.count(table, query.get("filter"))}
-
-
-# The other views are routed by ``changes``, which adds the methods that write.
-urlpatterns = [
-    path("tables/<str:name>/count", Count.as_view()),
-]

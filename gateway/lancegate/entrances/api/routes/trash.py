@@ -1,6 +1,5 @@
 from uuid import UUID
 
-from django.urls import path
 from rest_framework import serializers
 from rest_framework.response import Response
 
@@ -35,7 +34,7 @@ class UndroppedShown(Shown):
     tables = names()
 
 
-class Trash(View):
+class Trash(View, path="trash"):
     @operation(query=WithinQuery, reply=TrashShown, operation_id="trash_list")
     def get(self, query: Values) -> Response:
         """List the dropped tables that you may drop, newest first."""
@@ -43,7 +42,7 @@ class Trash(View):
         return Response(self.page(DroppedTableShown, found.page) | {"size": found.size})
 
 
-class OneDropped(View):
+class OneDropped(View, path="trash/<uuid:table_id>"):
     @operation(reply=DroppedTableShown)
     def get(self, table_id: UUID) -> object:
         return undrop.describe(self.caller, table_id)
@@ -54,7 +53,7 @@ class OneDropped(View):
         undrop.purge_table(self.caller, table_id)
 
 
-class UndropTable(View):
+class UndropTable(View, path="trash/<uuid:table_id>/undrop"):
     @operation(body=Undrop, reply=NameShown)
     def post(self, table_id: UUID, body: Values) -> object:
         """Bring the table back, with its id, history and rules."""
@@ -62,16 +61,8 @@ class UndropTable(View):
         return {"name": str(undrop.undrop_table(self.caller, table_id, TableRef.parse(name) if name else None))}
 
 
-class UndropNamespace(View):
+class UndropNamespace(View, path="namespaces/<str:name>/undrop"):
     @operation(reply=UndroppedShown)
     def post(self, name: str) -> object:
         """Bring back the tables that the namespace's latest cascade took."""
         return {"tables": list(map(str, undrop.undrop_namespace(self.caller, NamespaceRef.parse(name))))}
-
-
-urlpatterns = [
-    path("trash", Trash.as_view()),
-    path("trash/<uuid:table_id>", OneDropped.as_view()),
-    path("trash/<uuid:table_id>/undrop", UndropTable.as_view()),
-    path("namespaces/<str:name>/undrop", UndropNamespace.as_view()),
-]

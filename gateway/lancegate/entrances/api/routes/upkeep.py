@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.names import At, TableRef
@@ -62,14 +61,14 @@ class HealthShown(Shown):
     autopilot_steps = AutopilotStep(many=True)
 
 
-class Findings(View):
+class Findings(View, path="findings"):
     @operation(items=FindingShown, operation_id="findings_list")
     def get(self) -> object:
         """What needs attention on the tables that you maintain, as of the last sweep."""
         return findings.list_findings(self.caller)
 
 
-class TableHealth(View):
+class TableHealth(View, path="tables/<str:name>/health"):
     @operation(query=BranchQuery, reply=HealthShown)
     def get(self, name: str, query: Values) -> object:
         """Measure a table now."""
@@ -85,7 +84,7 @@ class TableHealth(View):
         return vars(checkup.measures) | shown
 
 
-class TableAutopilot(View):
+class TableAutopilot(View, path="tables/<str:name>/autopilot"):
     guard = "autopilot"
 
     @operation(reply=AutopilotShown)
@@ -105,7 +104,7 @@ class TableAutopilot(View):
         policies.reset_for_table(self.caller, TableRef.parse(name))
 
 
-class CatalogAutopilot(View):
+class CatalogAutopilot(View, path="catalogs/<str:name>/autopilot"):
     guard = "autopilot"
 
     @operation(reply=AutopilotShown)
@@ -117,11 +116,3 @@ class CatalogAutopilot(View):
     def patch(self, name: str, body: Values) -> object:
         """It holds for each table of the catalog that has no settings of its own."""
         return policies.change_for_catalog(self.caller, name, body)
-
-
-urlpatterns = [
-    path("findings", Findings.as_view()),
-    path("tables/<str:name>/health", TableHealth.as_view()),
-    path("tables/<str:name>/autopilot", TableAutopilot.as_view()),
-    path("catalogs/<str:name>/autopilot", CatalogAutopilot.as_view()),
-]

@@ -1,6 +1,5 @@
 """History, restore, tags and branches."""
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.errors import InvalidInput
@@ -76,7 +75,7 @@ def expected_point(values: dict[str, str | int] | None) -> Point | None:
     return Point(point_in_history(values).branch, int(values["version"]))
 
 
-class Versions(View):
+class Versions(View, path="tables/<str:name>/versions"):
     @operation(query=VersionsQuery, items=VersionShown, operation_id="versions_list")
     def get(self, name: str, query: Values) -> object:
         """List the versions of main or of a branch, newest first."""
@@ -84,14 +83,14 @@ class Versions(View):
         return history.list_versions(table, after=query["after"], limit=query["limit"])
 
 
-class OneVersion(View):
+class OneVersion(View, path="tables/<str:name>/versions/<int:version>"):
     @operation(query=BranchQuery, reply=VersionShown)
     def get(self, name: str, version: int, query: Values) -> object:
         table = self.open(name, "describe version", At(version, None, query.get("branch")))
         return history.describe_version(table)
 
 
-class Restore(View):
+class Restore(View, path="tables/<str:name>/restore"):
     guard = "version"
 
     @operation(body=RestoreBody, reply=PointShown)
@@ -103,7 +102,7 @@ class Restore(View):
         return versioning.restore(self.caller, TableRef.parse(name), body.get("branch"), earlier)
 
 
-class Tags(View):
+class Tags(View, path="tables/<str:name>/tags"):
     @operation(items=TagShown, operation_id="tags_list")
     def get(self, name: str) -> object:
         return references.list_tags(self.open(name, "list tags"))
@@ -113,7 +112,7 @@ class Tags(View):
         return versioning.create_tag(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
 
 
-class OneTag(View):
+class OneTag(View, path="tables/<str:name>/tags/<str:tag>"):
     guard = "tag"
 
     @operation(reply=TagShown)
@@ -134,7 +133,7 @@ class OneTag(View):
         versioning.delete_tag(self.caller, TableRef.parse(name), tag)
 
 
-class Branches(View):
+class Branches(View, path="tables/<str:name>/branches"):
     @operation(items=BranchShown, operation_id="branches_list")
     def get(self, name: str) -> object:
         return references.list_branches(self.open(name, "list branches"))
@@ -145,7 +144,8 @@ class Branches(View):
         return versioning.create_branch(self.caller, TableRef.parse(name), body["name"], point_in_history(body))
 
 
-class OneBranch(View):
+# A name may hold slashes. The route that ends in /publish is gathered before this one.
+class OneBranch(View, path="tables/<str:name>/branches/<path:branch>"):
     guard = "branch"
 
     @operation(reply=BranchShown)
@@ -157,15 +157,3 @@ class OneBranch(View):
     def delete(self, name: str, branch: str) -> None:
         """Delete the branch and its files. It is refused while a tag, another branch or a clone needs it."""
         versioning.delete_branch(self.caller, TableRef.parse(name), branch)
-
-
-urlpatterns = [
-    path("tables/<str:name>/versions", Versions.as_view()),
-    path("tables/<str:name>/versions/<int:version>", OneVersion.as_view()),
-    path("tables/<str:name>/restore", Restore.as_view()),
-    path("tables/<str:name>/tags", Tags.as_view()),
-    path("tables/<str:name>/tags/<str:tag>", OneTag.as_view()),
-    path("tables/<str:name>/branches", Branches.as_view()),
-    # A name may hold slashes. The route that ends in /publish is gathered before this one.
-    path("tables/<str:name>/branches/<path:branch>", OneBranch.as_view()),
-]

@@ -1,6 +1,5 @@
 from typing import Any
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.core.errors import InvalidInput
@@ -55,7 +54,7 @@ def _options(body: Values) -> dict[str, Any]:
     return {option: body[name] for name, option in _OPTIONS.items() if name in body}
 
 
-class Views(View):
+class Views(View, path="views"):
     @operation(query=WithinQuery, items=ViewShown, operation_id="views_list")
     def get(self, query: Values) -> object:
         return view_freshness.list_views(self.caller, query.pop("within", None), **query)
@@ -72,7 +71,7 @@ class Views(View):
         return vars(view_freshness.describe(self.caller, ref)) | {"job_id": job_id}
 
 
-class OneView(View):
+class OneView(View, path="views/<str:name>"):
     @operation(reply=ViewShown)
     def get(self, name: str) -> object:
         return view_freshness.describe(self.caller, TableRef.parse(name))
@@ -90,14 +89,7 @@ class OneView(View):
         view_requests.drop(self.caller, TableRef.parse(name))
 
 
-class RefreshView(View):
+class RefreshView(View, path="views/<str:name>/refresh"):
     @operation(body=ViewRefresh, reply=JobShown, status=202)
     def post(self, name: str, body: Values) -> object:
         return view_jobs.submit(self.caller, TableRef.parse(name), is_full=body["full"])
-
-
-urlpatterns = [
-    path("views", Views.as_view()),
-    path("views/<str:name>", OneView.as_view()),
-    path("views/<str:name>/refresh", RefreshView.as_view()),
-]

@@ -1,6 +1,5 @@
 from uuid import UUID
 
-from django.urls import path
 from rest_framework import serializers
 
 from lancegate.entrances.api.parsing import Body, Query, Shown, Values, names
@@ -62,7 +61,7 @@ def _with_secret(webhook: Webhook, secret: str) -> object:
     return vars(webhook) | {"secret": secret}
 
 
-class Webhooks(View):
+class Webhooks(View, path="webhooks"):
     @operation(rows=WebhookShown, operation_id="webhooks_list")
     def get(self) -> object:
         return webhooks.list_webhooks(self.caller)
@@ -73,7 +72,7 @@ class Webhooks(View):
         return _with_secret(*webhooks.create_webhook(self.caller, **body))
 
 
-class OneWebhook(View):
+class OneWebhook(View, path="webhooks/<str:name>"):
     guard = "webhook"
 
     @operation(reply=WebhookShown)
@@ -89,7 +88,7 @@ class OneWebhook(View):
         webhooks.delete_webhook(self.caller, name)
 
 
-class WebhookSecret(View):
+class WebhookSecret(View, path="webhooks/<str:name>/secret"):
     guard = "webhook"
 
     @operation(reply=WebhookWithSecret, status=201)
@@ -98,24 +97,15 @@ class WebhookSecret(View):
         return _with_secret(*webhooks.renew_secret(self.caller, name))
 
 
-class Deliveries(View):
+class Deliveries(View, path="webhooks/<str:name>/deliveries"):
     @operation(query=DeliveriesQuery, rows=DeliveryShown)
     def get(self, name: str, query: Values) -> object:
         """The delivery log, newest first."""
         return webhooks.list_deliveries(self.caller, name, **query)
 
 
-class Redeliver(View):
+class Redeliver(View, path="webhooks/<str:name>/deliveries/<uuid:id>/retry"):
     @operation(reply=DeliveryShown, status=202)
     def post(self, name: str, id: UUID) -> object:
         """Make one more attempt now."""
         return webhooks.redeliver(self.caller, name, id)
-
-
-urlpatterns = [
-    path("webhooks", Webhooks.as_view()),
-    path("webhooks/<str:name>", OneWebhook.as_view()),
-    path("webhooks/<str:name>/secret", WebhookSecret.as_view()),
-    path("webhooks/<str:name>/deliveries", Deliveries.as_view()),
-    path("webhooks/<str:name>/deliveries/<uuid:id>/retry", Redeliver.as_view()),
-]
