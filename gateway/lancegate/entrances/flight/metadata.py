@@ -1,24 +1,21 @@
 """Flight SQL's commands that list catalogs, schemas, tables and keys. Their columns are fixed by its specification."""
 
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.actions import Action
 from lancegate.core.arrow.columns import is_blob, primary_key
 from lancegate.core.arrow.comments import comment_of, with_comments
 from lancegate.core.arrow.type_names import sql_type_name
-from lancegate.core.errors import Forbidden, InvalidInput, NotFound
-from lancegate.core.names import join_name
-from lancegate.door.access import decisions
+from lancegate.core.names import TableRef, join_name
 from lancegate.door.catalogs import listings, relations
 from lancegate.door.catalogs.relations import Kind, Relation
 from lancegate.entrances.flight import capabilities, messages
 from lancegate.entrances.flight.calls import Call
 from lancegate.records.views import registry
+from lancegate.services.sql import relation_columns
 from lancegate.services.sql.messages import Mode
 
 _CATALOG, _SCHEMA = pa.field("catalog_name", pa.string()), pa.field("db_schema_name", pa.string())
@@ -75,14 +72,13 @@ def _tables(call: Call, command: bytes) -> pa.Table:
 
 def _columns(call: Call, relation: Relation) -> pa.Schema:
     """The relation's columns, or none if the caller cannot read it."""
-    if relation.kind is not Kind.VIEW:
-        if table := relations.described(call.caller, relation.ref):
-            return table.schema
-    elif relation.view and decisions.may(call.caller, Action.SELECT, relation.ref):
-        with suppress(Forbidden, InvalidInput, NotFound):
-            result = call.run(f"SELECT * FROM {registry.sql_name(relation.ref)}", mode=Mode.SCHEMA)
-            return with_comments(result.table().schema, relation.view.comments)
-    return pa.schema([])
+
+    def view_schema(ref: TableRef) -> pa.Schema:
+        assert relation.view is not None
+        result = call.run(f"SELECT * FROM {registry.sql_name(ref)}", mode=Mode.SCHEMA)
+        return with_comments(result.table().schema, relation.view.comments)
+
+    return relation_columns.of(call.caller, relation, view_schema)[0]
 
 
 def _described(call: Call, relation: Relation) -> pa.Schema:

@@ -1,7 +1,6 @@
 """The tables of ``information_schema``. They list only what the caller may use, and open no table needlessly."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from functools import partial
 from itertools import compress
 from typing import Any
@@ -14,18 +13,17 @@ from lancegate.core.arrow.comments import comment_of
 from lancegate.core.arrow.type_names import sql_type_name
 from lancegate.core.caller import Caller
 from lancegate.core.computed import declaration_of
-from lancegate.core.errors import Forbidden, InvalidInput, NotFound
-from lancegate.core.names import TableRef, join_name
+from lancegate.core.names import join_name
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import listings, relations
 from lancegate.door.catalogs.relations import Kind, Relation
 from lancegate.door.sql.memory_sources import Listing, Wanted
 from lancegate.records.views import registry
+from lancegate.services.sql import relation_columns
 
 NAME = "information_schema"
 
 Row = dict[str, Any]
-ViewSchema = Callable[[TableRef], pa.Schema]
 
 _NAMES = ("table_catalog", "table_schema", "table_name")
 _CONSTRAINT = ("constraint_catalog", "constraint_schema", "constraint_name")
@@ -34,23 +32,14 @@ _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 
 
 class _Reader:
-    def __init__(self, caller: Caller, catalog: str | None, view_schema: ViewSchema) -> None:
-        self._caller, self._catalog, self._view_schema = caller, catalog, view_schema
+    def __init__(self, caller: Caller, catalog: str | None, view_schema: relation_columns.ViewSchema) -> None:
+        self._caller, self._catalog = caller, catalog
+        self._described = partial(relation_columns.of, caller, view_schema=view_schema)
 
     def _relations(self, wanted: Wanted) -> Iterator[tuple[Row, Relation]]:
         found = [each for each in relations.usable(self._caller) if self._catalog in (None, each.ref.catalog)]
         names = [dict(zip(_NAMES, each.names, strict=True)) for each in found]
         return compress(zip(names, found, strict=True), wanted(pa.Table.from_pylist(names, _schema(_NAMES))))
-
-    def _described(self, relation: Relation) -> tuple[pa.Schema, dict[str, Any]]:
-        """The relation's columns and their masks. Both are empty if the caller cannot read it."""
-        if relation.kind is not Kind.VIEW:
-            if table := relations.described(self._caller, relation.ref):
-                return table.schema, table.masks
-        elif decisions.may(self._caller, Action.SELECT, relation.ref):
-            with suppress(Forbidden, InvalidInput, NotFound):
-                return self._view_schema(relation.ref), {}
-        return pa.schema([]), {}
 
     def schemata(self, needed: list[str], wanted: Wanted) -> Iterator[Row]:
         for ref in listings.list_namespaces(self._caller, None, recursive=True):
@@ -125,7 +114,7 @@ def _schema(names: Iterable[str]) -> pa.Schema:
     return pa.schema((name, pa.int64() if name in _NUMBERS else pa.string()) for name in names)
 
 
-def find(caller: Caller, parts: tuple[str, ...], view_schema: ViewSchema) -> Listing | None:
+def find(caller: Caller, parts: tuple[str, ...], view_schema: relation_columns.ViewSchema) -> Listing | None:
     """``information_schema.x`` covers every catalog, and ``catalog.information_schema.x`` that one."""
     if len(parts) not in (2, 3) or parts[-2].lower() != NAME or parts[-1].lower() not in _TABLES:
         return None
