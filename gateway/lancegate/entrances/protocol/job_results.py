@@ -1,10 +1,18 @@
-"""A job's result, with the keys that LanceDB's typed results need added to our own."""
+"""LanceDB's names for a job's states, and its result with the keys that LanceDB's typed results need."""
 
 from typing import Any
 
 from lancegate.services.automation.jobs import JobView
 from lancegate.services.upkeep.job_kinds import retention_of
 
+# For each of our states, its name in a listing and in a description.
+STATES = {
+    "queued": ("in_progress", "IN_PROGRESS"),
+    "running": ("in_progress", "IN_PROGRESS"),
+    "succeeded": ("succeeded", "DONE"),
+    "failed": ("failed", "FAILED"),
+    "canceled": ("canceled", "CANCELLED"),
+}
 _DAY = 86_400
 
 

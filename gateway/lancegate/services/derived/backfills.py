@@ -132,12 +132,7 @@ def _index_alike(run: JobRun, table: OpenTable, old: str, new: str) -> None:
                 run.log(f"The index {index.name} does not suit the new values, and goes. {error.message}")
 
 
-def _measure_again(job: Job) -> None:
-    if job.table_id and job.started_at:
-        checkups.measure_again(job.table_id)
-
-
-_BOTH: dict[str, Any] = {"maintenance": True, "repeatable": True, "clean_up": _measure_again}
+_BOTH: dict[str, Any] = {"maintenance": True, "repeatable": True, "clean_up": checkups.after_job}
 kinds = [
     JobKind(
         BACKFILL,

@@ -17,6 +17,7 @@ from lancegate.door.derived import declaring, freshness
 from lancegate.door.upkeep import health
 from lancegate.door.upkeep.health import Measures
 from lancegate.records.catalog.models import Table
+from lancegate.records.jobs.models import Job
 from lancegate.records.upkeep.models import Health
 from lancegate.services.upkeep import findings, policies
 from lancegate.services.upkeep.findings import Finding
@@ -61,6 +62,12 @@ def measure_again(table_id: UUID) -> None:
     """Measure a table after upkeep, so that the findings which that fixed go at once, and not at the next sweep."""
     for record in _maintainable().filter(id=table_id):
         _measure(record, policies.in_force(record.id, record.catalog.name))
+
+
+def after_job(job: Job) -> None:
+    """The ``clean_up`` of a maintenance job."""
+    if job.table_id and job.started_at and not job.options.get("dry_run"):
+        measure_again(job.table_id)
 
 
 def _maintainable() -> QuerySet[Table]:

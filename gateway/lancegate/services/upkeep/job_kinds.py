@@ -10,7 +10,6 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output
 from lancegate.door.upkeep import index_builds, index_partitions, index_specs, indexes, optimize, repair, vacuum
 from lancegate.door.upkeep.index_specs import IndexSpec
-from lancegate.records.jobs.models import Job
 from lancegate.services.automation.job_runs import JobRequest, JobRun, Options, PartitionRun
 from lancegate.services.automation.kinds import JobKind, read_options
 from lancegate.services.upkeep import checkups
@@ -114,14 +113,9 @@ def _repair(run: JobRun) -> Options:
     return repair.repair(run.caller, run.ref, run.point_of_no_return, run.options.get("version"))
 
 
-def _measure_again(job: Job) -> None:
-    if job.table_id and job.started_at and not job.options.get("dry_run"):
-        checkups.measure_again(job.table_id)
-
-
 def _upkeep(name: str, check: Any, run: Any, **traits: Any) -> JobKind:
     return JobKind(
-        name, Action.MAINTAIN, check, run, maintenance=True, repeatable=True, clean_up=_measure_again, **traits
+        name, Action.MAINTAIN, check, run, maintenance=True, repeatable=True, clean_up=checkups.after_job, **traits
     )
 
 

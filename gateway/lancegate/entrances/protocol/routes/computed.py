@@ -9,6 +9,7 @@ from lancegate.core.errors import TableUnreadable, Unsupported
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import freshness
 from lancegate.entrances.protocol.calls import Call
+from lancegate.entrances.protocol.job_results import STATES
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.routing import Route, table_route
 from lancegate.services.automation import jobs
@@ -17,14 +18,6 @@ from lancegate.services.derived.backfills import BACKFILL, WAY_IN
 from lancegate.services.derived.computed_columns import NO_FUNCTIONS
 
 Reply = dict[str, Any]
-
-_STATES = {
-    "queued": "IN_PROGRESS",
-    "running": "IN_PROGRESS",
-    "succeeded": "DONE",
-    "failed": "FAILED",
-    "canceled": "CANCELLED",
-}
 
 
 @replayed
@@ -52,7 +45,7 @@ def _job(job: JobView | None) -> Reply | None:
     ended = job.finished_at and round(job.finished_at.timestamp() * 1000)
     return {
         "job_id": str(job.id),
-        "state": _STATES[job.state],
+        "state": STATES[job.state][1],
         "automatic": job.origin == WAY_IN,
         "completed_at_millis": ended,
     }

@@ -16,7 +16,7 @@ from lancegate.core.paging import all_items, take_page
 from lancegate.door.reads import search
 from lancegate.entrances.protocol import ids
 from lancegate.entrances.protocol.calls import Call
-from lancegate.entrances.protocol.job_results import client_result
+from lancegate.entrances.protocol.job_results import STATES, client_result
 from lancegate.entrances.protocol.repeats import replayed
 from lancegate.entrances.protocol.replies import arrow_reply
 from lancegate.entrances.protocol.routing import Route
@@ -24,14 +24,6 @@ from lancegate.records.catalog import registry
 from lancegate.services.automation import jobs
 from lancegate.services.automation.jobs import JobView
 
-# For each of our states, its name in a listing and in a description.
-_STATES = {
-    "queued": ("in_progress", "IN_PROGRESS"),
-    "running": ("in_progress", "IN_PROGRESS"),
-    "succeeded": ("succeeded", "DONE"),
-    "failed": ("failed", "FAILED"),
-    "canceled": ("canceled", "CANCELLED"),
-}
 _EVENTS = pa.schema([("job_id", pa.string()), ("timestamp", pa.timestamp("ms", "UTC")), ("message", pa.string())])
 _PAGE = 100
 _LARGEST_PAGE = 1000
@@ -50,7 +42,7 @@ def describe_job(call: Call) -> dict[str, Any]:
     reply = {
         "job_id": str(job.id),
         "job_type": job.kind,
-        "job_state": _STATES[job.state][1],
+        "job_state": STATES[job.state][1],
         "creation_ms": _millis(job.created_at),
         "spec": job.options or {},
     }
@@ -72,7 +64,7 @@ def list_jobs(call: Call) -> dict[str, Any]:
         job
         for job in recent
         if catalog in (None, job.table.catalog)
-        and state in (None, _STATES[job.state][0])
+        and state in (None, STATES[job.state][0])
         and (not kinds or job.kind in kinds)
         and (before is None or _millis(job.created_at) < before)
     )
@@ -82,7 +74,7 @@ def list_jobs(call: Call) -> dict[str, Any]:
             "job_id": str(job.id),
             "table": _table_id(job.table),
             "job_type": job.kind,
-            "state": _STATES[job.state][0],
+            "state": STATES[job.state][0],
             "created_at_millis": _millis(job.created_at),
         }
         for job in page.items
