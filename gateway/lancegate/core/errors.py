@@ -1,5 +1,8 @@
 """The one family of errors that callers see. Each carries its Lance Namespace code and its HTTP status."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 
 class LancegateError(Exception):
     """An error whose message is safe to show to the caller. ``field`` names the input at fault, for forms."""
@@ -151,3 +154,13 @@ class DiskFull(Unavailable):
 def is_refusal(error: BaseException) -> bool:
     """Whether a write that raised this has certainly not been made. After a failure of storage, nobody knows."""
     return isinstance(error, InvalidInput | Forbidden | NotFound | Conflict) and not isinstance(error, TableUnreadable)
+
+
+@contextmanager
+def on_failure(undo: Callable[[], object]) -> Iterator[None]:
+    """Call ``undo`` if the block raises anything at all."""
+    try:
+        yield
+    except BaseException:
+        undo()
+        raise

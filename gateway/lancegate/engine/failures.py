@@ -112,3 +112,13 @@ def translated(fault: type[LancegateError] = InvalidInput) -> Iterator[None]:
             name = (missing[1] or missing[2]).strip('"')
             raise ColumnNotFound(f"There is no column {name!r}.") from error
         raise fault(plain_message(error)) from error
+
+
+@contextmanager
+def noting(failures: list[BaseException]) -> Iterator[None]:
+    """Keep the error of code that Lance or DataFusion calls, as they keep only its text."""
+    try:
+        yield
+    except Exception as error:
+        failures.append(error)
+        raise

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
-from lancegate.core.errors import InvalidInput, TableNotFound
+from lancegate.core.errors import InvalidInput, TableNotFound, on_failure
 from lancegate.core.names import TableRef, check_new_part
 from lancegate.door.access import decisions
 from lancegate.door.access.commits import Change
@@ -33,12 +33,8 @@ def declare_table(
         reserving.claim_name(catalog, ref)
         if location is None:
             record = reserving.reserve(catalog, ref, properties)
-            try:
-                with polaris_entries.adding(catalog, ref, record.uri, properties):
-                    registry.set_state([record.id], Table.State.DECLARED)
-            except BaseException:
-                record.delete()
-                raise
+            with on_failure(record.delete), polaris_entries.adding(catalog, ref, record.uri, properties):
+                registry.set_state([record.id], Table.State.DECLARED)
             return stores.address_of(record)
         folder = _checked_folder(catalog, location)
         if folder.files.exists():

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from lancegate.core.actions import Action
 from lancegate.core.arrow.columns import is_vector, plain_type
-from lancegate.core.errors import InvalidInput
+from lancegate.core.errors import InvalidInput, on_failure
 from lancegate.core.index_types import TYPES
 from lancegate.door.access import metadata, whole_table
 from lancegate.door.access.tables import OpenTable
@@ -98,13 +98,10 @@ def _gathered(table: OpenTable, spec: IndexSpec, plan: Plan, work: Work) -> inde
     outputs = work.partitions.gather("building segments", 0.25 if TYPES[spec.type].is_vector else 0.02, 0.85)
     segments = [index_segments.from_json(output["value"]) for output in outputs]
     built = indexes.Build(as_of(table, plan["version"]), spec.name, spec.column, segments)
-    try:
-        if not _stays_apart(spec):
+    if not _stays_apart(spec):
+        with on_failure(built.discard):
             work.progress("merging segments", 0.85)
             built.merge()
-    except BaseException:
-        built.discard()
-        raise
     return built
 
 

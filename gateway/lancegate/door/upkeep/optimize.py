@@ -8,7 +8,7 @@ from typing import Any
 from django.conf import settings
 
 from lancegate.core.actions import Action
-from lancegate.core.errors import ConcurrentModification
+from lancegate.core.errors import ConcurrentModification, on_failure
 from lancegate.door.access import commits, metadata, whole_table
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.automation.work import Output, Piece, Work, as_of, gave_up, grouped, is_large, not_split
@@ -67,13 +67,10 @@ def _rewritten(table: OpenTable, options: Options, work: Work, outcome: Outcome)
     work.progress("planning", 0.01)
     outcome.plans += 1
     planned = compaction.Plan(whole_table.for_upkeep(table), options)
-    try:
+    with on_failure(planned.discard):
         work.progress("rewriting", 0.05)
         planned.rewrite(lambda done: work.progress("rewriting", 0.05 + 0.85 * done))
         work.progress("committing", 0.9)
-    except BaseException:
-        planned.discard()
-        raise
     return planned
 
 
@@ -97,26 +94,20 @@ def _rewritten_in_partitions(
         work.partitions.split({"version": table.version}, pieces, table, is_filtered=table.is_filtered)
     outcome.plans += 1
     planned.adopt(rewrite for output in work.partitions.gather("rewriting", 0.05, 0.9) for rewrite in output["value"])
-    try:
+    with on_failure(planned.discard):
         work.progress("committing", 0.9)
-    except BaseException:
-        planned.discard()
-        raise
     return planned
 
 
 def rewrite_partition(table: OpenTable, tasks: list[str], on_progress: Callable[[float], None]) -> Output:
     table.expect(Action.MAINTAIN)
     output = Output(value=[], data_files=[], indexes=[])
-    try:
+    with on_failure(lambda: leftovers.remove_data_files(whole_table.for_upkeep(table), output["data_files"])):
         for number, task in enumerate(tasks):
             on_progress(number / len(tasks))
             rewrite, files = compaction.rewrite_task(whole_table.for_upkeep(table), task)
             output["value"].append(rewrite)
             output["data_files"] += files
-    except BaseException:
-        leftovers.remove_data_files(whole_table.for_upkeep(table), output["data_files"])
-        raise
     return output
 
 

@@ -20,7 +20,7 @@ from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, 
 from lancegate.core.normalizing import queries
 from lancegate.core.normalizing.cursor import UnreadableError
 from lancegate.core.wording import reworded
-from lancegate.engine.failures import is_lance_failure, is_panic, own_words
+from lancegate.engine.failures import is_lance_failure, is_panic, noting, own_words
 from lancegate.engine.sql.sql_conditions import Condition, split_conditions
 
 _NO_LIMIT = 2**62
@@ -113,7 +113,7 @@ class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
         self.scans[f"{names} {[each.text for each in conditions]}"] = names, conditions
 
         def batches() -> Iterator[pa.RecordBatch]:
-            with _noting(self._failures):
+            with noting(self._failures):
                 yield from self._source.read(names, conditions, self.limit)
 
         return _Scanner(pa.schema([self.schema.field(name) for name in names]), batches)
@@ -142,16 +142,6 @@ def _result_type(call: str, arguments: tuple[pa.DataType, ...], memory_bytes: in
         context.deregister_table("arguments")
 
 
-@contextmanager
-def _noting(failures: list[BaseException]) -> Iterator[None]:
-    """Keep the error of code that DataFusion calls, as DataFusion keeps only its text."""
-    try:
-        yield
-    except Exception as error:
-        failures.append(error)
-        raise
-
-
 class Query:
     """A planned query. Nothing is read until its batches are asked for.
 
@@ -172,7 +162,7 @@ class Query:
     ) -> None:
         self._failures: list[BaseException] = []
         self._functions = {
-            name: datafusion.udf(_noting(self._failures)(call), takes, gives, "volatile", name)
+            name: datafusion.udf(noting(self._failures)(call), takes, gives, "volatile", name)
             for name, (call, takes, gives) in functions.items()
         }
         self._tables = {name: _Table(source, self._failures) for name, source in sources.items()}

@@ -11,7 +11,7 @@ from lance import LanceOperation
 from lance.fragment import DeletionFile, FragmentMetadata, RowIdSequence
 
 from lancegate.core.arrow.columns import contains_blob
-from lancegate.core.errors import ConcurrentModification, Conflict
+from lancegate.core.errors import ConcurrentModification, Conflict, on_failure
 from lancegate.core.processes import fences
 from lancegate.engine import fragments
 from lancegate.engine.failures import translated
@@ -26,15 +26,12 @@ from lancegate.engine.writes import transactions
 def commit(plan: Plan, fork: Snapshot, properties: Mapping[str, str]) -> int:
     """Returns main's new version. If it raises and main has not moved, the files that were added are gone again."""
     dataset, files = plan.main.own_dataset(), BranchFiles(plan.main, plan.head)
-    try:
+    with on_failure(files.remove):
         with translated(Conflict):
             operation = _Builder(plan, fork, files).operation()
         if dataset.latest_version != plan.main.version:
             raise ConcurrentModification("Another program wrote to main during the publish. Try again.")
         fences.check()
-    except BaseException:
-        files.remove()
-        raise
     transaction = lance.Transaction(plan.main.version, operation, transaction_properties=dict(properties))
     try:
         options, author = plan.main.location.storage_options, properties[transactions.AUTHOR]

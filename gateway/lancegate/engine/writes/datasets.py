@@ -16,6 +16,7 @@ from lancegate.core import durable
 from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.errors import InvalidInput
 from lancegate.core.processes import fences
+from lancegate.engine.failures import noting
 from lancegate.engine.format import file_versions, paths
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.storage.locations import Location, from_lance, real
@@ -32,12 +33,9 @@ def feeding(schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Iterator[pa
     check_locks = fences.carried()
 
     def watched() -> Iterator[pa.RecordBatch]:
-        try:
+        with noting(raised):
             yield from batches
             check_locks()
-        except Exception as error:
-            raised.append(error)
-            raise
 
     try:
         with writing():
