@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lancegate.core.arrow.columns import primary_key
-from lancegate.engine.format import manifests, paths
+from lancegate.engine.format import internals, manifests, paths
 from tests.support.lsm import keyed
 
 ROWS = pa.table({"id": range(10)})
@@ -51,7 +51,7 @@ def test_a_clone_reads_its_source_at_a_new_path_and_loses_no_other_field(tmp_pat
 def test_lance_takes_a_schema_without_its_primary_key(tmp_path):
     dataset = lance.write_dataset(keyed(range(3)), tmp_path)
     dataset.update_field_metadata({"id": {"unit": "none"}})
-    operation = lance.LanceOperation.Project(manifests.schema_without_primary_key(dataset))
+    operation = lance.LanceOperation.Project(internals.without_primary_key(dataset))
     dataset = lance.LanceDataset.commit(dataset, operation, read_version=dataset.version)
     assert (primary_key(dataset.schema), dataset.lance_schema.unenforced_primary_key()) == ([], [])
     assert dataset.schema.field("id").metadata == {b"unit": b"none"}

@@ -5,8 +5,6 @@ import logging
 import os
 from collections.abc import Container, Iterator
 
-import lance
-
 from lancegate.core.names import DEFAULT_NAMESPACE, is_usable_part
 from lancegate.engine.failures import raise_unless_table_fault
 from lancegate.engine.format import paths
@@ -113,8 +111,7 @@ def _read_manifest(root: Location) -> list[tuple[Name, str | None]]:
     if not has_versions(root / MANIFEST):
         return []
     try:
-        dataset = lance.dataset((root / MANIFEST).lance_uri, storage_options=root.storage_options)
-        rows = dataset.to_table(columns=["object_id", "object_type", "location"])
+        rows = (root / MANIFEST).dataset().to_table(columns=["object_id", "object_type", "location"])
     except BaseException as error:
         raise_unless_table_fault(error)
         logger.warning("Cannot read %s/%s: %s", root.uri, MANIFEST, error)

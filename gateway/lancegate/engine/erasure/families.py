@@ -69,7 +69,7 @@ class Family:
             raise TooLarge(
                 f"The filter matches over {self._most_rows} rows (LANCEGATE_ERASURE_MAX_ROWS). Erase them in parts."
             )
-        found = following.follow(history, search, matches)
+        found = following.Follower(history, search, matches).run()
         expendable = self._widen(found.rows, members[0]) if self._derived else set()
         plan = Plan(history, found.rows, expendable)
         if not self._derived:
@@ -83,7 +83,7 @@ class Family:
         found = self._search.matches(piece)
         if self._derived:
             found.update(self._search.holding(piece, self._values.texts))
-        dead = found.difference(*(each.live(found) for each in self._history.pieces[piece]))
+        dead = self._history.never_live(piece, found)
         found -= dead & self._blanked(piece)
         if len(found) <= self._most_rows:
             found -= {offset for offset, row in self._search.rows(piece, dead & found).items() if row.is_blank}
@@ -121,7 +121,7 @@ class Family:
         """Add a view's deleted rows to ``rows``. Returns the versions to remove even if they hold no matching row."""
         assert self._derived is not None
         versions = self._history.versions
-        expendable = {each for each in versions if each.line.member is view and not (each.is_needed or each.is_head)}
+        expendable = {each for each in versions if each.line.member is view and not each.must_stay}
         staying = [each for each in versions if each not in expendable]
         is_emptied = self._derived.since is None and len(staying) == 1 and not staying[0].is_needed
         dead = defaultdict(list)
@@ -131,9 +131,7 @@ class Family:
             rows[piece] |= set.intersection(*(set(each.tolist()) for each in offsets)) - self._blanked(piece)
             rows[piece].update(self.journal.rows.get(piece.key, ()))
         for piece in rows:
-            rows[piece] -= self._blanked(piece).difference(
-                *(each.live(rows[piece]) for each in self._history.pieces[piece])
-            )
+            rows[piece] -= self._history.never_live(piece, rows[piece] & self._blanked(piece))
         return expendable
 
     def _learn(self, plan: Plan, found: following.Followed) -> None:
@@ -149,7 +147,7 @@ class Family:
                 self.journal.managed += [each for each in row.managed if each not in self.journal.managed]
         new = [each for each in dict.fromkeys(texts) if each not in self._checked_texts]
         self._checked_texts.update(new)
-        needed = {each for version in plan.kept if version.is_head or version.is_needed for each in version.fragments}
+        needed = {each for version in plan.kept if version.must_stay for each in version.fragments}
         shared: set[str] = set()
         for fragment in needed if new else ():
             holding = search.holding(fragment.piece, new)

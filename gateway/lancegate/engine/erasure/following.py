@@ -29,11 +29,7 @@ class Followed:
     marks: dict[Piece, dict[int, Marks]] = field(default_factory=lambda: defaultdict(dict))
 
 
-def follow(history: History, search: Search, matches: Rows) -> Followed:
-    return _Follower(history, search, matches).run()
-
-
-class _Follower:
+class Follower:
     def __init__(self, history: History, search: Search, matches: Rows) -> None:
         self._history, self._search, self._matches = history, search, matches
         self._found = Followed()
@@ -61,12 +57,9 @@ class _Follower:
             elif version.parent:
                 carried[version.parent] = going, staying
         for piece, marks in self._marks.items():
-            dead = self._never_live(piece, {offset for offset in marks if marks[offset] & gone})
+            dead = self._history.never_live(piece, {offset for offset in marks if marks[offset] & gone})
             self._found.rows[piece] |= {at for at, row in self._search.rows(piece, dead).items() if not row.is_blank}
         return self._found
-
-    def _never_live(self, piece: Piece, offsets: set[int]) -> set[int]:
-        return offsets.difference(*(fragment.live(offsets) for fragment in self._history.pieces[piece]))
 
     def _relate(self, piece: Piece, offsets: set[int]) -> None:
         for other in (group := self._groups[piece]) if offsets else ():
@@ -106,7 +99,7 @@ class _Follower:
         dead = [
             (each.piece, offset)
             for each in present
-            for offset in self._never_live(each.piece, self._matches.get(each.piece, set()))
+            for offset in self._history.never_live(each.piece, self._matches.get(each.piece, set()))
         ]
         followed = []
         for piece, offset in (*live, *dead):

@@ -33,7 +33,7 @@ class Plan:
         self.removed = {
             version
             for version in history.versions
-            if (self.lost[version] or version in expendable) and not (version.is_needed or version.is_head)
+            if (self.lost[version] or version in expendable) and not version.must_stay
         }
         self.kept = [version for version in history.versions if version not in self.removed]
         self.rewrites: dict[str, Rewrite] = {}
@@ -105,14 +105,10 @@ class Plan:
 
     def place_of(self, version: Version, file: Any) -> Location:
         """Where the file's replacement goes: beside it, or in the version's own root if it lies outside the family."""
-        return self._roots.get(version.home_of(file) or "", version.line.root)
+        return self.history.roots.get(version.home_of(file) or "", version.line.root)
 
     def is_foreign(self, version: Version, file: Any) -> bool:
-        return version.home_of(file) not in self._roots
-
-    @cached_property
-    def _roots(self) -> dict[str, Location]:
-        return self.history.roots
+        return version.home_of(file) not in self.history.roots
 
 
 def _segments(versions: Iterable[Version]) -> set[str]:

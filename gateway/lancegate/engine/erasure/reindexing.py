@@ -4,7 +4,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-import lance
 from lance.indices import IndexConfig
 from lance.query import DocumentGranularity
 
@@ -20,10 +19,8 @@ _HINTS = {"lance.ivf.sample_rate": "sample_rate", "lance.ivf.max_iters": "max_it
 
 
 def describe(version: Version) -> dict[str, Any]:
-    root = version.line.root
     with translated(TableUnreadable):
-        dataset = lance.dataset(root.lance_uri, version=version.number, storage_options=root.storage_options)
-        return {each.name: each for each in dataset.describe_indices()}
+        return {each.name: each for each in version.line.root.dataset(version.number).describe_indices()}
 
 
 def build(version: Version, fragments: list[bytes], old: Any, on_progress: Callable[[], None]) -> Any:

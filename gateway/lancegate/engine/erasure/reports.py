@@ -26,7 +26,7 @@ def of(plan: Plan, member: Member) -> Report:
         "versions_rewritten": by_line(each for each in kept if plan.lost[each] and each not in retired),
         "fragments_rewritten": len(fragments),
         "bytes_rewritten": sum({file.path: file.size for _, file in files}.values()),
-        "indexes_rebuilt": sorted({each.name for version, each in indexes if version.is_head or version.is_needed}),
+        "indexes_rebuilt": sorted({each.name for version, each in indexes if version.must_stay}),
         "has_foreign_files": any(plan.is_foreign(*use) for use in (*files, *indexes)),
     }
 

@@ -6,6 +6,7 @@ A version that stays keeps its number, and its rows their addresses. So tags, br
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -58,7 +59,8 @@ class Rewriter:
         self.dropped_indexes = []
         # An erasure in a clone of the table may have deleted these indexes as strays.
         self._built = {key: each for key, each in self._built.items() if each[0] is None or _has_index(*each)}
-        in_order = sorted(plan.kept, key=lambda version: not _deserves_indexes(version))
+        # Stale indexes are built again only for versions that must stay. Others reuse one built for the same rows.
+        in_order = sorted(plan.kept, key=lambda version: not version.must_stay)
         self._indexes = {version: self._reindexed(plan, version) for version in in_order if plan.stale_in(version)}
 
     def _data_file(self, plan: Plan, name: str, rewrite: Rewrite) -> Any:
@@ -96,16 +98,16 @@ class Rewriter:
         covered = [(each.id, [file.path for file in each.files], each.deletion_file.id, each.row_ids) for each in parts]
         for name in stale:
             old = next(each for each in version.manifest.indexes if each.name == name)
-            key = _digest(stored_manifests.index_id(old), covered)
-            if key not in self._built and _deserves_indexes(version):
-                if stored_manifests.index_id(old) not in self._described:
-                    self._described[stored_manifests.index_id(old)] = reindexing.describe(version)[name]
-                described = self._described[stored_manifests.index_id(old)]
-                self._built[key] = reindexing.build(version, stored, described, self._on_progress), version.line
+            key = _digest(old_id := stored_manifests.index_id(old), covered)
+            if key not in self._built and version.must_stay:
+                if old_id not in self._described:
+                    self._described[old_id] = reindexing.describe(version)[name]
+                built = reindexing.build(version, stored, self._described[old_id], self._on_progress)
+                self._built[key] = built, version.line
             index, line = self._built.get(key, (None, version.line))
             if index is not None:
                 indexes.append(self._brought(index, line, version))
-            elif _deserves_indexes(version):
+            elif version.must_stay:
                 self.dropped_indexes.append((version, name))
         return indexes
 
@@ -184,28 +186,19 @@ class Rewriter:
         self._journal.heads.clear()
 
     def _commit(self, head: Version, erasure_id: str, author: str) -> None:
-        table = head.line.member.location
         with translated():
-            dataset = lance.dataset(table.lance_uri, storage_options=table.storage_options)
-            dataset = dataset.checkout_version((head.line.branch, head.number))
+            dataset = head.line.member.location.dataset().checkout_version((head.line.branch, head.number))
             fragments = [each.metadata for each in dataset.get_fragments()]
         new = [each for each in fragments if any(str(file.path) in self._journal.blanked for file in each.files)]
         operation = lance.LanceOperation.Delete(new, [], predicate="")
-        try:
+        with suppress(ConcurrentModification):  # the next search finds any rows that the other commit brought back
             transactions.commit(
                 dataset, lance.Transaction(head.number, operation, transaction_properties={ERASURE: erasure_id}), author
             )
-        except ConcurrentModification:  # the next search finds any rows that the other commit brought back
-            return
 
 
 def _has_index(index: Any, line: Line) -> bool:
     return line.root.files.exists(paths.index_folder(stored_manifests.index_id(index)))
-
-
-def _deserves_indexes(version: Version) -> bool:
-    """Whether its stale indexes are built again. Other versions only reuse one that was built for the same rows."""
-    return version.is_head or version.is_needed
 
 
 def _digest(*parts: object) -> str:

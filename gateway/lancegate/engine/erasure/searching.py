@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from cachetools import cachedmethod
 from lance.file import LanceFileReader
 
 from lancegate.core.arrow.columns import contains_blob, is_text, plain_type
@@ -71,11 +72,6 @@ class Search:
         binding = self._bindings[piece.version]
         return {name: binding[name].name for name in columns if binding[name] is not None}
 
-    def _once(self, piece: Piece, question: Hashable, answer: Callable[[], Any]) -> Any:
-        if (key := (piece, question)) not in self._known:
-            self._known[key] = answer()
-        return self._known[key]
-
     def scan(self, piece: Piece, names: Collection[str], *, with_row_id: bool = False) -> Iterator[tuple[int, Any]]:
         asked = list(dict.fromkeys(names))
         for start, batch in piece.scan(asked, with_row_id=with_row_id or not asked):
@@ -83,17 +79,16 @@ class Search:
             yield start, batch
 
     def matches(self, piece: Piece) -> set[int]:
-        names = self.names(piece, self.wanted.columns)
+        return set(self._matching(piece, self.names(piece, self.wanted.columns)))
 
-        def find() -> set[int]:
-            found: set[int] = set()
-            for start, batch in self.scan(piece, names.values()):
-                if (passes := self._passing({name: batch[own] for name, own in names.items()}, len(batch))) is None:
-                    break
-                found.update(_offsets(passes, start))
-            return found
-
-        return set(self._once(piece, tuple(names.items()), find))
+    @cachedmethod(lambda self: self._known, key=lambda _, piece, names: (piece, tuple(names.items())))
+    def _matching(self, piece: Piece, names: dict[str, str]) -> set[int]:
+        found: set[int] = set()
+        for start, batch in self.scan(piece, names.values()):
+            if (passes := self._passing({name: batch[own] for name, own in names.items()}, len(batch))) is None:
+                break
+            found.update(_offsets(passes, start))
+        return found
 
     def _passing(self, given: dict[str, pa.Array], count: int) -> pa.Array | None:
         try:
@@ -103,30 +98,24 @@ class Search:
                 "The filter fails on some row, which may be a deleted one, for example in a cast or a division."
             ) from None
 
+    @cachedmethod(lambda self: self._known, key=lambda _, piece, texts: (piece, frozenset(texts)))
     def holding(self, piece: Piece, texts: Collection[str]) -> dict[int, set[str]]:
         """For each row that has one of these texts as a whole cell, its offset and the texts that it has."""
+        found, sought = defaultdict(set), pa.array(texts, pa.large_string())
+        for offset, text in self._texts(piece, lambda values: pc.is_in(values, sought)) if texts else ():
+            found[offset].add(text)
+        return dict(found)
 
-        def find() -> dict[int, set[str]]:
-            found, sought = defaultdict(set), pa.array(texts, pa.large_string())
-            for offset, text in self._texts(piece, lambda values: pc.is_in(values, sought)) if texts else ():
-                found[offset].add(text)
-            return found
-
-        return dict(self._once(piece, frozenset(texts), find))
-
+    @cachedmethod(lambda self: self._known, key=lambda _, piece, texts: (piece, "inside", frozenset(texts)))
     def mentioning(self, piece: Piece, texts: Collection[str]) -> dict[int, set[str]]:
         """As ``holding``, but also finds them inside longer text and in any letter case. Returns them in lower case."""
-
-        def find() -> dict[int, set[str]]:
-            found, words = defaultdict(set), as_words(texts, re.IGNORECASE)
-            choice = "|".join("".join(f"\\x{{{ord(letter):x}}}" for letter in text) for text in texts)
-            rough = partial(pc.match_substring_regex, pattern=choice, ignore_case=True)
-            for offset, text in self._texts(piece, rough) if texts else ():
-                for word in words.findall(text):
-                    found[offset].add(word.lower())
-            return found
-
-        return dict(self._once(piece, ("inside", frozenset(texts)), find))
+        found, words = defaultdict(set), as_words(texts, re.IGNORECASE)
+        choice = "|".join("".join(f"\\x{{{ord(letter):x}}}" for letter in text) for text in texts)
+        rough = partial(pc.match_substring_regex, pattern=choice, ignore_case=True)
+        for offset, text in self._texts(piece, rough) if texts else ():
+            for word in words.findall(text):
+                found[offset].add(word.lower())
+        return dict(found)
 
     def _texts(self, piece: Piece, test: Callable[[pa.Array], pa.Array]) -> Iterator[tuple[int, str]]:
         names = [each.name for each in piece.version.columns if "string" in each.type]

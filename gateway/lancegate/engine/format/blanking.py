@@ -14,13 +14,14 @@ from lance.fragment import write_fragments
 
 from lancegate.core.arrow.columns import (
     blank_value,
+    changed_inside,
     child_fields,
     contains_blob,
     extension_name,
     is_binary,
     is_blob,
-    is_list,
 )
+from lancegate.core.arrow.ipc import has_dictionaries
 from lancegate.core.arrow.spools import PREFIX
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine import fragments
@@ -186,14 +187,7 @@ def _writable(field: pa.Field) -> pa.Field:
     if is_blob(field):
         prepared = lance.BlobDescriptorArrayBuilder(field.name).field
         return pa.field(field.name, prepared.type, field.nullable, {**(field.metadata or {}), **prepared.metadata})
-    inner = list(map(_writable, child_fields(field.type)))
-    if is_list(field.type):
-        return field.with_type((pa.list_ if pa.types.is_list(field.type) else pa.large_list)(inner[0]))
-    return field.with_type(pa.struct(inner))
-
-
-def _has_dictionary(kind: pa.DataType) -> bool:
-    return pa.types.is_dictionary(kind) or any(_has_dictionary(each.type) for each in child_fields(kind))
+    return changed_inside(field, _writable)
 
 
 def _blank_of(field: pa.Field) -> Any:
@@ -219,7 +213,7 @@ def are_blank(field: pa.Field, values: pa.Array) -> list[bool]:
         return [
             not any(cell["size"] or cell.get("blob_uri") for cell in cells(field, row)) for row in values.to_pylist()
         ]
-    if _has_dictionary(field.type):
+    if has_dictionaries([field]):
         return [each in (None, _blank_of(field)) for each in values.to_pylist()]
     blank = _one_blank(field, values.type)[0]
     return [not each.is_valid or each.equals(blank) for each in values]
@@ -243,7 +237,7 @@ def _mapped(field: pa.Field, value: Any, change: Callable[[dict[str, Any]], Any]
 
 
 def _blanked(field: pa.Field, values: pa.Array, is_blank: Any, blobs: "_Blobs") -> pa.Array:
-    if _has_descriptors(field) or _has_dictionary(field.type):  # rebuild a dictionary, or it would keep the value
+    if _has_descriptors(field) or has_dictionaries([field]):  # rebuild a dictionary, or it would keep the value
         rows = [_blank_of(field) if goes else each for each, goes in zip(values.to_pylist(), is_blank, strict=True)]
         return pa.array(blobs.prepared(field, rows) if _has_descriptors(field) else rows, field.type)
     if not is_blank.any():

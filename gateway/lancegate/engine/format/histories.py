@@ -75,6 +75,10 @@ class Version:
         return self is self.line.versions[-1]
 
     @property
+    def must_stay(self) -> bool:
+        return self.is_needed or self.is_head
+
+    @property
     def follows_parent(self) -> bool:
         """Whether no version between it and its parent is gone. A branch or a clone starts at its source's number."""
         return self.parent is not None and self.number - self.parent.number == (self.parent.line is self.line)
@@ -166,6 +170,7 @@ class History:
 
     def __init__(self) -> None:
         self.lines: list[Line] = []
+        self.roots: dict[str, Location] = {}  # of the lines, by URI
         self.versions: list[Version] = []  # each after its parent
         self.pieces: dict[Piece, list[Fragment]] = {}
         self.files: dict[Member, dict[str, FileFacts]] = {}
@@ -177,6 +182,7 @@ class History:
         self._seen: set[Fragment] = set()
         for member in members:
             self._load_member(member, on_progress)
+        self.roots = {line.root.uri: line.root for line in self.lines}
         lines = {(line.member.id, line.branch): line for line in self.lines}
         order: TopologicalSorter[Line] = TopologicalSorter(dict.fromkeys(self.lines, ()))
         for line in self.lines:
@@ -188,9 +194,9 @@ class History:
                     order.add(line, fork.line)
         self.versions = [version for line in order.static_order() for version in line.versions]
 
-    @property
-    def roots(self) -> dict[str, Location]:
-        return {line.root.uri: line.root for line in self.lines}
+    def never_live(self, piece: Piece, offsets: set[int]) -> set[int]:
+        """Those of the piece's rows that no version has as live."""
+        return offsets.difference(*(fragment.live(offsets) for fragment in self.pieces[piece]))
 
     def _load_member(self, member: Member, on_progress: Callable[[], None]) -> None:
         table = member.location

@@ -1,7 +1,7 @@
 """All that we use of pylance beyond its public API."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import lance
@@ -12,12 +12,17 @@ from lance.lance import indices as training
 from lance.schema import LanceSchema
 
 from lancegate.core import protobuf
+from lancegate.core.arrow.columns import PRIMARY_KEY
 
 __all__ = ["OptimizeIndices", "serialize_row_addrs", "training"]
 
 # Lance lists its own bookkeeping among a table's indexes.
 INTERNAL_PREFIX = "__lance_"
 MEM_WAL_INDEX, PENDING_REMAPS_INDEX = "__lance_mem_wal", "__lance_frag_reuse"
+
+
+def own_indexes(dataset: lance.LanceDataset) -> list[Any]:
+    return [each for each in dataset.describe_indices() if not each.name.startswith(INTERNAL_PREFIX)]
 
 
 def native(dataset: lance.LanceDataset) -> Any:
@@ -44,17 +49,36 @@ def take_rows(dataset: lance.LanceDataset, row_ids: list[int], columns: Sequence
 
 
 _Entry = protobuf.message_type("FieldMetadata", key=(1, bytes), value=(2, bytes))
-_Field = protobuf.message_type("SchemaField", name=(2, str), id=(3, int), parent_id=(4, int), metadata=(10, [_Entry]))
+_Field = protobuf.message_type(
+    "SchemaField", name=(2, str), parent_id=(4, int), metadata=(10, [_Entry]), is_key=(12, bool), key_position=(13, int)
+)
+
+
+def _taken_apart(dataset: lance.LanceDataset) -> tuple[list[Any], Callable[[Iterable[Any]], LanceSchema]]:
+    """The field messages in the pickle of Lance's schema, parents first, and the way to make a schema of such."""
+    pickled: Any = dataset.lance_schema.__reduce__()
+    rebuild, (metadata, *stored) = pickled
+    fields = [protobuf.parse(_Field, each) for each in stored]
+    return fields, lambda edited: rebuild(metadata, *(each.SerializeToString() for each in edited))
+
+
+def without_primary_key(dataset: lance.LanceDataset) -> LanceSchema:
+    """The schema with the same fields and ids, and no primary key."""
+    fields, rebuild = _taken_apart(dataset)
+    for field in fields:
+        for entry in [each for each in field.metadata if each.key.startswith(PRIMARY_KEY)]:
+            field.metadata.remove(entry)
+        field.is_key, field.key_position = False, 0
+    return rebuild(fields)
 
 
 def with_column_in_place(
     dataset: lance.LanceDataset, new: str, old: str, metadata: Mapping[bytes, bytes]
 ) -> LanceSchema:
     """The schema without the column ``old``, whose name and place ``new`` takes. Every field keeps its id."""
-    pickled: Any = dataset.lance_schema.__reduce__()
-    rebuild, (schema_metadata, *stored) = pickled
+    fields, rebuild = _taken_apart(dataset)
     columns: dict[str, list[Any]] = {}
-    for field in (protobuf.parse(_Field, each) for each in stored):  # a parent comes before its children
+    for field in fields:
         if field.parent_id >= 2**31:  # -1
             column = columns[field.name] = []
         column.append(field)
@@ -63,5 +87,4 @@ def with_column_in_place(
     moved.name = old
     del moved.metadata[:]
     moved.metadata.extend(_Entry(key=key, value=value) for key, value in metadata.items())
-    schema: LanceSchema = rebuild(schema_metadata, *(f.SerializeToString() for each in columns.values() for f in each))
-    return schema
+    return rebuild(field for each in columns.values() for field in each)

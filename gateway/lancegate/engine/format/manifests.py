@@ -11,7 +11,6 @@ from typing import Any
 
 import lance
 
-from lancegate.core.arrow.columns import PRIMARY_KEY
 from lancegate.core.protobuf import message_type, parse
 from lancegate.engine.format import internals
 
@@ -33,8 +32,6 @@ _Index = message_type("IndexMetadata", name=(3, str), details=(6, message_type("
 _IndexSection = message_type("IndexSection", indexes=(1, [_Index]))
 _Watermark = message_type("Watermark", shard=(1, message_type("UUID", uuid=(1, bytes))), generation=(2, int))
 _MemWalDetails = message_type("MemWalIndexDetails", watermarks=(9, [_Watermark]))
-_MetadataEntry = message_type("MetadataEntry", key=(1, bytes))
-_Field = message_type("Field", metadata=(10, [_MetadataEntry]), is_key=(12, bool), key_position=(13, int))
 
 
 def message_at(file: bytes, offset: int, kind: Any) -> Any:
@@ -67,13 +64,13 @@ def is_intact(file: bytes) -> bool:
         return False
 
 
-def watermarks(file: bytes, index_name: str) -> dict[str, int]:
+def watermarks(file: bytes) -> dict[str, int]:
     """For each shard of the MemWAL, the newest generation that this version holds."""
     for index in message_at(file, read(file)[0].index_section, _IndexSection).indexes:
-        if index.name == index_name:
+        if index.name == internals.MEM_WAL_INDEX:
             marks = parse(_MemWalDetails, index.details.value).watermarks
             return {str(uuid.UUID(bytes=mark.shard.uuid)): mark.generation for mark in marks}
-    raise ValueError(f"the manifest does not list {index_name}")
+    raise ValueError(f"the manifest does not list {internals.MEM_WAL_INDEX}")
 
 
 def with_base_paths(file: bytes, change: Callable[[str], str]) -> bytes:
@@ -94,15 +91,3 @@ def max_fragment_id(dataset: lance.LanceDataset) -> int:
 
 def next_row_id(dataset: lance.LanceDataset) -> int:
     return int(parse(_Manifest, internals.serialized_manifest(dataset)).next_row_id)
-
-
-def schema_without_primary_key(dataset: lance.LanceDataset) -> Any:
-    """The schema with the same fields and ids, and no primary key. It edits the field messages in Lance's pickle."""
-    pickled: Any = dataset.lance_schema.__reduce__()
-    make, (metadata, *described) = pickled
-    fields = [parse(_Field, each) for each in described]
-    for field in fields:
-        for entry in [each for each in field.metadata if each.key.startswith(PRIMARY_KEY)]:
-            field.metadata.remove(entry)
-        field.is_key, field.key_position = False, 0
-    return make(metadata, *(field.SerializeToString() for field in fields))

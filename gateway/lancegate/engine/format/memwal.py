@@ -15,7 +15,7 @@ import pyarrow as pa
 
 from lancegate.core.protobuf import message_type, parse
 from lancegate.core.write_specs import Sharding
-from lancegate.engine.format import internals, manifests, paths
+from lancegate.engine.format import manifests, paths
 from lancegate.engine.storage.locations import FileFacts, Location
 
 TOMBSTONE = "_tombstone"  # a column of every entry and generation: the row stands for a deletion of its key
@@ -109,7 +109,7 @@ class MemWal:
         """For each shard, the newest generation that this version of the base table holds."""
         for path in paths.manifests(self.dataset.version):
             if file := self.files.read(path):
-                return manifests.watermarks(file, internals.MEM_WAL_INDEX)
+                return manifests.watermarks(file)
         raise Malformed(f"the manifest of version {self.dataset.version} is missing")
 
     def shards(self) -> list[str]:
@@ -170,9 +170,6 @@ class MemWal:
         """The generations that are sealed and not yet in the base table, oldest first."""
         return [each for each in manifest.generations if each.number > self.watermarks.get(shard, 0)]
 
-    def generation_uri(self, shard: str, generation: Generation) -> str:
-        return (self.location / f"{self.root}/{shard}/{generation.folder}").lance_uri
-
     def sealed_at(self, shard: str, generation: Generation) -> float:
         facts = self.files.facts(f"{self.root}/{shard}/{generation.folder}/{paths.manifest(1)}")
         if facts is None:
@@ -180,8 +177,7 @@ class MemWal:
         return facts.written_at
 
     def read_generation(self, shard: str, generation: Generation) -> pa.Table:
-        uri = self.generation_uri(shard, generation)
-        return lance.dataset(uri, storage_options=self.location.storage_options).to_table()
+        return (self.location / f"{self.root}/{shard}/{generation.folder}").dataset().to_table()
 
     def _entry_path(self, shard: str, position: int) -> str:
         return f"{self.root}/{shard}/wal/{paths.reversed_bits(position, 64)}.arrow"

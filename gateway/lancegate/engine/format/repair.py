@@ -2,10 +2,9 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from functools import partial
 from typing import Any
 
 import lance
@@ -13,7 +12,8 @@ import lance
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine.failures import translated
 from lancegate.engine.format import manifests, paths
-from lancegate.engine.storage.locations import FileFacts, Files, Location
+from lancegate.engine.format.table_files import under
+from lancegate.engine.storage.locations import Files, Location
 
 ASIDE = "_torn"
 # No page cache keeps writes this long, so damage that is older was not caused by a power cut.
@@ -35,18 +35,15 @@ def examine(location: Location) -> Damage:
     """Raises if the table cannot be mended by leaving out its last commits."""
     damage, files = Damage(), location.files
 
-    def open_main(version: int) -> lance.LanceDataset:
-        return lance.dataset(location.lance_uri, version=version, storage_options=location.storage_options)
-
     with translated(TableUnreadable):
-        main = _last_intact(location, None, open_main, damage)
+        main = _last_intact(location, None, None, damage)
         if main is None:
             raise TableUnreadable("No version of the table is whole. Restore it from a backup.")
         damage.version, damage.rows = main.version, main.count_rows()
         for branch, path, reference in _references(files, paths.BRANCHES):
             fork = reference and (reference.get("parentBranch"), reference.get("parentVersion"))
             is_rootless = not fork or _is_left_out(damage, *fork)
-            if is_rootless or _last_intact(location, branch, partial(_open_branch, main, branch), damage) is None:
+            if is_rootless or _last_intact(location, branch, main, damage) is None:
                 damage.references.append(path)
         for _, path, reference in _references(files, paths.TAGS):
             if reference is None or _is_left_out(damage, reference.get("branch"), reference.get("version")):
@@ -66,27 +63,29 @@ def set_aside(location: Location, damage: Damage) -> str:
 
 
 def _last_intact(
-    location: Location, branch: str | None, open_at: Callable[[int], lance.LanceDataset], damage: Damage
+    location: Location, branch: str | None, main: lance.LanceDataset | None, damage: Damage
 ) -> lance.LanceDataset | None:
     files = location.at(paths.branch_root(location.uri, branch)).files
     folders = paths.DATA, paths.DELETIONS, paths.INDICES
-    sizes = {path: facts.size for folder in folders for path, facts in _under(files, folder)}
-    versions = [(paths.version_of(path), path, facts) for path, facts in _under(files, paths.VERSIONS)]
+    sizes = {path: facts.size for folder in folders for path, facts, _ in under(files, folder)}
+    versions = [(paths.version_of(path), path, facts) for path, facts, _ in under(files, paths.VERSIONS)]
     intact, newest, torn, magic = None, None, [], manifests.MAGIC
     for version, path, facts in sorted((each for each in versions if each[0]), reverse=True):
         newest, fault = newest or facts.written_at, None
         is_cut_short = files.read_range(path, max(facts.size - len(magic), 0), len(magic)) != magic
         if is_cut_short or (intact is None and not manifests.is_intact(files.read(path) or b"")):
             fault = "its manifest is torn"
-        elif intact is None and (name := _damaged_file(dataset := open_at(version), sizes)):
+        elif intact is None:
+            dataset = location.dataset(version) if main is None else main.checkout_version((branch, version))
+            if not (name := _damaged_file(dataset, sizes)):
+                intact = dataset
+                continue
             fault = f"{name} is missing or cut short"
             if newest - facts.written_at > LONGEST_UNSYNCED.total_seconds():
                 raise TableUnreadable(
                     f"The damage goes back further than the last commits: in version {version}, {fault}. "
                     "Put that file back from a backup. Nothing was changed."
                 )
-        elif intact is None:
-            intact = dataset
         if fault:
             damage.left_out.append({"branch": branch, "version": version, "fault": fault})
             torn.append(path)
@@ -94,14 +93,6 @@ def _last_intact(
         torn.append(paths.VERSION_HINT)
     damage.paths += [f"{paths.branch_folder(branch)}/{path}" if branch else path for path in torn]
     return intact
-
-
-def _open_branch(main: lance.LanceDataset, branch: str, version: int) -> lance.LanceDataset:
-    return main.checkout_version((branch, version))
-
-
-def _under(files: Files, folder: str) -> list[tuple[str, FileFacts]]:
-    return [(f"{folder}/{path}", facts) for path, facts in files.walk(folder)]
 
 
 def _damaged_file(dataset: lance.LanceDataset, sizes: dict[str, int]) -> str | None:

@@ -25,8 +25,8 @@ class Vanished(Exception):
 
 def heads(files: Files) -> list[TableFile]:
     """Tags, branches, main's manifests and the MemWAL. List them under the table's write lock."""
-    found = [_with_content(files, each) for each in _under(files, paths.REFS)]
-    found += (each for each in _under(files, paths.VERSIONS) if paths.is_manifest(each.path))
+    found = [_with_content(files, each) for each in under(files, paths.REFS)]
+    found += (each for each in under(files, paths.VERSIONS) if paths.is_manifest(each.path))
     for root in filter(memwal.ROOT_FOLDER.fullmatch, files.folders()):
         for shard in files.folders(root):
             found += _shard(files, f"{root}/{shard}")
@@ -35,7 +35,7 @@ def heads(files: Files) -> list[TableFile]:
 
 def rest(files: Files) -> list[TableFile]:
     """All other files. List them after ``heads``, and before any vacuum can start."""
-    found = [each for each in _under(files, paths.TREE) if paths.is_manifest(each.path)]
+    found = [each for each in under(files, paths.TREE) if paths.is_manifest(each.path)]
     for path, facts in files.walk():
         top = path.partition("/")[0]
         if top != paths.REFS and paths.VERSIONS not in path.split("/")[:-1] and not memwal.ROOT_FOLDER.fullmatch(top):
@@ -45,20 +45,20 @@ def rest(files: Files) -> list[TableFile]:
 
 def _shard(files: Files, folder: str) -> list[TableFile]:
     """Lists a shard's files. Upserts take no lock, so one listing may have gaps near its end, which a second fills."""
-    hints = [_with_content(files, each) for each in _under(files, f"{folder}/manifest") if each.path.endswith(".json")]
+    hints = [_with_content(files, each) for each in under(files, f"{folder}/manifest") if each.path.endswith(".json")]
     ends = {
         part: max((memwal.number_in_name(name) or 0 for name in files.names(f"{folder}/{part}")), default=0)
         for part in ("manifest", "wal")
     }
     found = []
-    for each in _under(files, folder):
+    for each in under(files, folder):
         part, _, name = each.path.removeprefix(f"{folder}/").partition("/")
         if part not in ends or ((position := memwal.number_in_name(name)) is not None and position <= ends[part]):
             found.append(each)
     return hints + found
 
 
-def _under(files: Files, folder: str) -> Iterator[TableFile]:
+def under(files: Files, folder: str) -> Iterator[TableFile]:
     return (TableFile(f"{folder}/{path}", facts) for path, facts in files.walk(folder))
 
 

@@ -4,6 +4,8 @@ import os
 from dataclasses import dataclass
 from urllib.parse import quote, unquote, urlsplit
 
+import lance
+
 from lancegate.engine.storage import s3_probe
 from lancegate.engine.storage.files import FileFacts as FileFacts
 from lancegate.engine.storage.files import Files as Files
@@ -59,6 +61,10 @@ class Location:
     def storage_options(self) -> dict[str, str]:
         """Options for Lance: the credentials on S3, and in a folder fsync, which Lance leaves off by default."""
         return {"local_fsync": "true"} if self.s3 is None else self.s3.lance_options(self.uri)
+
+    def dataset(self, version: int | None = None) -> lance.LanceDataset:
+        """The table that lies here, opened afresh: it shares no cache with the snapshots."""
+        return lance.dataset(self.lance_uri, version=version, storage_options=self.storage_options)
 
     def probe(self, *, write: bool) -> bool:
         """Whether it can be written, if ``write`` asks. Raises InvalidInput, which says what is wrong, if a store

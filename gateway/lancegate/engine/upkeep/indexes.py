@@ -14,9 +14,9 @@ from lance.query import DocumentGranularity
 from lancegate.core.arrow.column_paths import with_list_items, without_list_items
 from lancegate.core.errors import ConcurrentModification
 from lancegate.core.index_types import type_named
-from lancegate.engine.failures import translated
+from lancegate.engine.failures import noting, translated
 from lancegate.engine.format import freshness, leftovers
-from lancegate.engine.format.internals import INTERNAL_PREFIX, OptimizeIndices
+from lancegate.engine.format.internals import OptimizeIndices, own_indexes
 from lancegate.engine.lsm import specs
 from lancegate.engine.snapshots import Snapshot
 from lancegate.engine.writes.transactions import commit_by, writing
@@ -55,12 +55,8 @@ def describe(snapshot: Snapshot) -> list[Index]:
     """The table's indexes, read from the manifest, without Lance's own bookkeeping entries."""
     rows = indexable_rows(snapshot)
     with translated():
-        found = _described(snapshot)
+        found = own_indexes(snapshot.dataset)
     return [_index(each, rows, snapshot.schema) for each in sorted(found, key=lambda each: each.name)]
-
-
-def _described(snapshot: Snapshot) -> list[Any]:
-    return [each for each in snapshot.dataset.describe_indices() if not each.name.startswith(INTERNAL_PREFIX)]
 
 
 def _index(found: Any, rows: int, schema: pa.Schema) -> Index:
@@ -94,7 +90,7 @@ def named_by_write_spec(snapshot: Snapshot) -> tuple[str, ...]:
 
 def segment_ids(snapshot: Snapshot) -> set[str]:
     with translated():
-        return {str(segment.uuid) for index in _described(snapshot) for segment in index.segments}
+        return {str(segment.uuid) for index in own_indexes(snapshot.dataset) for segment in index.segments}
 
 
 def scripts_in(snapshot: Snapshot, column: str) -> tuple[float, bool]:
@@ -125,15 +121,12 @@ def build_segment(
         fragments = [fragment for fragment in fragments if fragment.fragment_id in wanted]
     if "document_granularity" in parameters:
         parameters = {**parameters, "document_granularity": DocumentGranularity(parameters["document_granularity"])}
-    interruptions: list[Exception] = []
+    interruptions: list[BaseException] = []
 
     def report(rows: int, event: Any) -> None:
         total = event.total or (rows if event.unit == "rows" else 0)
-        try:
+        with noting(interruptions):
             on_stage(event.stage, min((event.completed or 0) / total, 1) if total else 0)
-        except Exception as error:
-            interruptions.append(error)
-            raise
 
     try:
         with translated():

@@ -142,12 +142,8 @@ def latest_in_force(main: Snapshot, versions: Collection[int]) -> int | None:
 
 def indexes(snapshot: Snapshot) -> list[IndexShape]:
     with translated():
-        found = snapshot.dataset.describe_indices()
-    return [
-        IndexShape(index.name, index.index_type, tuple(index.field_names))
-        for index in found
-        if not index.name.startswith(internals.INTERNAL_PREFIX)
-    ]
+        found = internals.own_indexes(snapshot.dataset)
+    return [IndexShape(index.name, index.index_type, tuple(index.field_names)) for index in found]
 
 
 def restore(snapshot: Snapshot, version: int, *, author: str) -> int:

@@ -12,7 +12,7 @@ from lancegate.core.arrow.column_paths import join_path
 from lancegate.core.arrow.columns import child_fields, plain_type, primary_key
 from lancegate.core.expressions.quoting import all_of
 from lancegate.engine.failures import translated
-from lancegate.engine.format import manifests
+from lancegate.engine.format import internals
 from lancegate.engine.reads import keys
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.snapshots import Snapshot
@@ -184,5 +184,5 @@ def column_to_index(snapshot: Snapshot, indexed: Sequence[str]) -> str | None:
 def drop(snapshot: Snapshot, author: str) -> int:
     """Drops the primary key. Lance refuses to change its metadata, but accepts a projection that leaves that out."""
     dataset = snapshot.own_dataset()
-    operation = lance.LanceOperation.Project(manifests.schema_without_primary_key(dataset))
+    operation = lance.LanceOperation.Project(internals.without_primary_key(dataset))
     return transactions.commit(dataset, lance.Transaction(snapshot.version, operation), author)
