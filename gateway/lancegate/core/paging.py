@@ -44,3 +44,8 @@ def page_of_rows(rows: QuerySet[Any], *, after: str, limit: int) -> Page[Any]:
         except (ValueError, ValidationError) as error:
             raise InvalidInput(f"after={after[:100]!r} is not a position in this list.") from error
     return take_page(rows[: limit + 1], limit, attrgetter(field))
+
+
+def all_rows(rows: QuerySet[Any], at_once: int, after: str = "") -> Iterator[Any]:
+    """Iterate over such a query a page at a time, so that no query stays open."""
+    return all_items(lambda position: page_of_rows(rows, after=position, limit=at_once), after)

@@ -10,7 +10,7 @@ from lancegate.core.actions import Action
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput, LancegateError, NamespaceNotFound
 from lancegate.core.names import NamespaceRef, TableRef, split_name
-from lancegate.core.paging import Page, take_page
+from lancegate.core.paging import Page, all_rows, take_page
 from lancegate.core.versions import Summary
 from lancegate.door.access import decisions
 from lancegate.door.catalogs import stores, summaries
@@ -116,7 +116,8 @@ def usable_tables(
     if search:
         rows = rows.filter(full_name__icontains=search)
     principal = principal_of(caller)
-    listed = _in_name_order(rows, after)
+    named = rows.order_by("full_name").values_list("full_name", "id", named=True)
+    listed = (ListedTable(TableRef.parse(name), table_id) for name, table_id in all_rows(named, _CHUNK, after))
     return (each for each in listed if _is_inside(each.ref.parts, within) and evaluator.may_use(principal, each.ref))
 
 
@@ -166,10 +167,3 @@ def _with_summary(listed: ListedTable, found: Summary | LancegateError | None) -
 def _is_inside(name: tuple[str, ...], namespace: NamespaceRef | None) -> bool:
     """Whether the name lies in the namespace. Queries need this recheck, as SQLite's prefix match ignores case."""
     return namespace is None or name[: len(namespace.parts)] == namespace.parts
-
-
-def _in_name_order(rows: QuerySet[Table], after: str) -> Iterator[ListedTable]:
-    while chunk := list(rows.filter(full_name__gt=after).order_by("full_name").values_list("full_name", "id")[:_CHUNK]):
-        for name, table_id in chunk:
-            after = str(name)
-            yield ListedTable(TableRef.parse(after), table_id)

@@ -15,6 +15,7 @@ from lancegate.core.expressions.lexer import scan, tokenize_row_filter
 from lancegate.core.expressions.tokens import Kind
 from lancegate.core.json_text import check_no_nul
 from lancegate.core.names import DEFAULT_CATALOG, NamePattern, TableRef, join_name
+from lancegate.core.paging import all_rows
 from lancegate.door.access import masks
 from lancegate.door.catalogs import locating
 from lancegate.door.people import lineage
@@ -109,10 +110,8 @@ def matching(patterns: Iterable[NamePattern]) -> Iterator[Table]:
     for pattern in patterns:
         starts = [Q(full_name__startswith=start) for start in pattern.spellings()]
         named = Q(*starts, _connector=Q.OR) if pattern.is_prefix else Q(full_name=str(pattern))
-        rows, after = Table.objects.filter(named, state=Table.State.PRESENT).select_related("catalog"), ""
-        while chunk := list(rows.filter(full_name__gt=after).order_by("full_name")[:100]):
-            yield from (table for table in chunk if pattern.matches(table.ref.parts))
-            after = str(chunk[-1])
+        rows = Table.objects.filter(named, state=Table.State.PRESENT).select_related("catalog").order_by("full_name")
+        yield from (table for table in all_rows(rows, 100) if pattern.matches(table.ref.parts))
 
 
 def known_view(table: Table) -> View:

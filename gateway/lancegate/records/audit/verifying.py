@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -10,6 +9,7 @@ from django.conf import settings
 from django.db.models import Max, Min
 from django.utils import timezone
 
+from lancegate.core.paging import all_rows
 from lancegate.core.processes import visits
 from lancegate.records.audit import digests, sealing
 from lancegate.records.audit.models import AuditEvent, Frontier, Seal
@@ -45,7 +45,8 @@ def verify(checkpoint: Checkpoint | None) -> Verdict:
     """Verify the log up to the newest seal, even if that is later than the checkpoint."""
     verdict, last = Verdict(), Seal(0, 0, 0, hash=digests.FIRST_HASH)
     try:
-        for seal in _seals():
+        newest = Seal.objects.aggregate(last=Max("number", default=0))["last"]
+        for seal in all_rows(Seal.objects.filter(number__lte=newest).order_by("number"), 100):
             visits.check_wanted()
             verdict.seal = last.number + 1
             _check_link(last, seal)
@@ -63,15 +64,6 @@ def verify(checkpoint: Checkpoint | None) -> Verdict:
     else:
         verdict.seal, verdict.unsealed = None, AuditEvent.objects.filter(id__gt=last.last_id).count()
     return verdict
-
-
-def _seals() -> Iterator[Seal]:
-    """Yield every seal in order, fetching a page at a time so that no query stays open."""
-    wanted = Seal.objects.filter(number__lte=Seal.objects.aggregate(last=Max("number", default=0))["last"])
-    some = list(wanted.order_by("number")[:100])
-    while some:
-        yield from some
-        some = list(wanted.filter(number__gt=some[-1].number).order_by("number")[:100])
 
 
 def _check_link(last: Seal, seal: Seal) -> None:
