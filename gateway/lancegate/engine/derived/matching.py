@@ -33,12 +33,8 @@ def match(left: Numbered, right: Numbered, at_most: int, folder: Path) -> Iterat
                 records["content"] = fingerprints.digests(batch.columns, len(batch))
                 records["number"], records["is_right"] = numbers, is_right
                 piles.add(records)
-        for pile in piles.to_pair("is_right"):
-            ours, theirs = pile[~pile["is_right"]], pile[pile["is_right"]]
-            found, partners = fingerprints.pair(ours["content"], theirs["content"])
-            yield Matches(
-                np.delete(ours["number"], found), np.delete(theirs["number"], partners), theirs["number"][partners]
-            )
+        for left_only, right_only, _, right_matched in piles.matched("is_right"):
+            yield Matches(left_only["number"], right_only["number"], right_matched["number"])
 
 
 def joined(parts: Iterable[Numbers]) -> Numbers:

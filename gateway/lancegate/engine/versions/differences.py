@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import filterfalse
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ import pyarrow.compute as pc
 from lance.fragment import FragmentMetadata
 
 from lancegate.core.arrow.columns import is_blob
-from lancegate.core.diffs import SAMPLES, DiffTooLarge, RowChanges, RowPair
+from lancegate.core.diffs import KINDS, SAMPLES, DiffTooLarge, RowChanges, RowPair
 from lancegate.engine import fragments
 from lancegate.engine.reads import scans
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID, Rows
@@ -120,8 +121,8 @@ def _compare(before: Side, after: Side, tally: "_Tally", effort: Effort, folder:
     sizes = [one & other for one, other in zip(blob_sizes(before, removed), blob_sizes(after, added), strict=True)]
     with (
         Piles(at_most, _RECORD, _both, folder) as by_both,
-        Piles(at_most, _RECORD, _content, folder) as by_content,
-        Piles(at_most, _RECORD, _identity, folder) as by_identity,
+        Piles(at_most, _RECORD, itemgetter("content"), folder) as by_content,
+        Piles(at_most, _RECORD, itemgetter("identity"), folder) as by_identity,
     ):
         # Of several equal rows, each is first matched with itself. Equal rows have equal keys, but not equal ids.
         first = by_content if identity.key or not identity else by_both
@@ -259,36 +260,23 @@ def changed_columns(before: Side, after: Side, old: pa.RecordBatch, new: pa.Reco
     return [[at for at, rows in enumerate(unequal) if rows[row]] or list(before.blobs) for row in range(len(old))]
 
 
-def _content(records: Records) -> Digests:
-    return records["content"]
-
-
-def _identity(records: Records) -> Digests:
-    return records["identity"]
-
-
 def _both(records: Records) -> Digests:
     return np.column_stack([records["content"], records["identity"]]).view("S32").ravel()
 
 
 def _match(by_both: Piles, by_content: Piles, by_identity: Piles, tally: "_Tally", effort: Effort) -> None:
-    for piles, digest, later in ((by_both, _both, by_content), (by_content, _content, by_identity)):
-        for pile in piles.to_pair("is_after"):
-            old, new = pile[~pile["is_after"]], pile[pile["is_after"]]
-            old_found, new_found = fingerprints.pair(digest(old), digest(new))
-            old, new = np.delete(old, old_found), np.delete(new, new_found)
+    for piles, later in ((by_both, by_content), (by_content, by_identity)):
+        for old, new, _, _ in piles.matched("is_after"):
             if tally.identity:
                 later.add(np.concatenate([old, new]))
             else:
                 tally.note_unmatched(old["id"], is_after=False)
                 tally.note_unmatched(new["id"], is_after=True)
             effort.report(1)
-    for pile in by_identity.to_pair("is_after"):
-        old, new = pile[~pile["is_after"]], pile[pile["is_after"]]
-        old_found, new_found = fingerprints.pair(old["identity"], new["identity"])
-        tally.note_changed(old["id"][old_found], new["id"][new_found])
-        tally.note_unmatched(np.delete(old["id"], old_found), is_after=False)
-        tally.note_unmatched(np.delete(new["id"], new_found), is_after=True)
+    for removed, added, old, new in by_identity.matched("is_after"):
+        tally.note("changed", old["id"], new["id"])
+        tally.note_unmatched(removed["id"], is_after=False)
+        tally.note_unmatched(added["id"], is_after=True)
         effort.report(1)
 
 
@@ -297,16 +285,13 @@ class _Tally:
 
     def __init__(self, identity: Identity) -> None:
         self.identity = identity
-        self._counts = dict.fromkeys(("added", "changed", "removed"), 0)
+        self._counts = dict.fromkeys(KINDS, 0)
         self._samples = {kind: np.empty((0, 2), np.uint64) for kind in self._counts}
 
-    def note_changed(self, before: fragments.Numbers, after: fragments.Numbers) -> None:
-        self._note("changed", before, after)
-
     def note_unmatched(self, ids: fragments.Numbers, *, is_after: bool) -> None:
-        self._note("added" if is_after else "removed", ids, ids)
+        self.note("added" if is_after else "removed", ids, ids)
 
-    def _note(self, kind: str, before: fragments.Numbers, after: fragments.Numbers) -> None:
+    def note(self, kind: str, before: fragments.Numbers, after: fragments.Numbers) -> None:
         self._counts[kind] += len(before)
         known = np.concatenate([self._samples[kind], np.column_stack([before, after])])
         self._samples[kind] = known[np.argsort(known[:, 0], kind="stable")[:SAMPLES]]
@@ -314,9 +299,7 @@ class _Tally:
     def result(self) -> RowChanges:
         ids = {kind: samples.tolist() for kind, samples in self._samples.items()}
         return RowChanges(
-            added=self._counts["added"],
-            changed=self._counts["changed"],
-            removed=self._counts["removed"],
+            **self._counts,
             samples={
                 "added": [(None, after) for _, after in ids["added"]],
                 "changed": [(before, after) for before, after in ids["changed"]],

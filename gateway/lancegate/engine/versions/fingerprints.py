@@ -3,8 +3,9 @@
 import hashlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
-from typing import IO, Any, Self, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -93,20 +94,14 @@ def pair(left: Digests, right: Digests) -> tuple[Positions, Positions]:
     return left_order[found], right_order[partner[found]]
 
 
-class Piles:
+class Piles(ExitStack):
     """Records on disk, hash-partitioned by a digest so that equal ones share a pile. They can be read once."""
 
     def __init__(self, rows: int, shape: np.dtype[Any], by: Callable[[Records], Digests], folder: str) -> None:
+        super().__init__()
         count = min(max(math.ceil(rows / ROWS_IN_MEMORY), 1), MAX_PILES)
-        self._files: list[IO[bytes]] = [SpooledTemporaryFile(2**18, dir=folder) for _ in range(count)]  # noqa: SIM115
+        self._files = [self.enter_context(SpooledTemporaryFile(2**18, dir=folder)) for _ in range(count)]  # noqa: SIM115
         self._shape, self._by, self._folder = shape, by, folder
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        for file in self._files:
-            file.close()
 
     def add(self, records: Records, shifts: Positions | int = 0) -> None:
         """``shifts`` moves each record on by that many piles."""
@@ -118,11 +113,20 @@ class Piles:
         for pile in np.unique(piles):
             self._files[pile].write(records[piles == pile].tobytes())
 
-    def to_pair(self, side: str) -> Iterator[Records]:
+    def matched(self, side: str) -> Iterator[tuple[Records, Records, Records, Records]]:
+        """Match the records by digest, one to one. ``side`` names the boolean field that is true on the right side.
+
+        Yields in parts the unmatched records of the left and of the right, and then the matched ones, in step.
+        """
+        for group in self._groups(side):
+            left, right = group[~group[side]], group[group[side]]
+            found, partners = pair(self._by(left), self._by(right))
+            yield np.delete(left, found), np.delete(right, partners), left[found], right[partners]
+
+    def _groups(self, side: str) -> Iterator[Records]:
         """Groups that fit in memory. For each digest, the nth record of one side is with the nth of the other.
 
-        ``side`` names the boolean field that tells the sides apart. A pile that many equal records have made too large
-        is partitioned again, by how many equal ones came before each.
+        A pile that many equal records have made too large is split again, by how many equal ones came before each.
         """
         for file in self._files:
             rows = file.tell() // self._shape.itemsize

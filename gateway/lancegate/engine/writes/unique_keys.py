@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Self
 
 import lance
 import pyarrow as pa
@@ -34,24 +33,15 @@ class RepeatedKey(Conflict):
         self.discreet = f"A primary key ({key}) {how}. Nothing was written."
 
 
-class NewKeys:
+class NewKeys(ExitStack):
     """The keys that one commit adds. Use it in a ``with`` block: those that do not fit in memory wait on disk."""
 
     def __init__(self, schema: pa.Schema, folder: Path | str) -> None:
+        super().__init__()
         self.key, self._folder = Key(schema), folder
         self._held: list[pa.Table] = []
         self._size = 0
         self._spilled: lance.LanceDataset | None = None
-        self._cleanup = ExitStack()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._cleanup.close()
 
     def add(self, keys: pa.Table) -> None:
         if len(keys):
@@ -74,7 +64,7 @@ class NewKeys:
         )
         with translated():
             if self._spilled is None:
-                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix=PREFIX, dir=self._folder))
+                folder = self.enter_context(tempfile.TemporaryDirectory(prefix=PREFIX, dir=self._folder))
                 self._spilled = lance.write_dataset(keys, folder)
             else:
                 self._spilled.insert(keys)
