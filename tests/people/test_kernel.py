@@ -33,6 +33,7 @@ from lancegate.door.access.governed_diffs import TwoVersions
 from lancegate.door.access.tables import open_table
 from lancegate.door.catalogs import catalogs, lifecycle
 from lancegate.door.writes import row_writes
+from lancegate.engine.writes import edits
 from lancegate.records.iam.models import User
 from lancegate.services.people import policies
 from tests.support.server import grant
@@ -186,7 +187,7 @@ def test_an_editor_checks_each_row_whatever_the_feature_has_checked(handle):
         for values, reason in (({"tenant": ["south"]}, "outside the row filter"), ({"email": ["x"]}, "is masked")):
             batch = pa.record_batch(values)
             with refused(reason), editing.Editor(current) as editor:
-                editor.change(batch.schema, [row_writes.with_place(batch, place)])
+                editor.change(batch.schema, [edits.with_place(batch, place)])
         with refused("outside the row filter"), editing.Editor(current) as editor:
             editor.append(incoming.for_table(current, ROWS.to_reader()))
         with refused("not opened for data:DeleteTable"), editing.Editor(current) as editor:

@@ -120,3 +120,7 @@ def reworded(message: str) -> str:
         if found := pattern.search(text):
             return (text[: found.start()] + (said(found) if callable(said) else found.expand(said))).strip()
     return _RUST_VALUE.sub(".", text).replace("?.", "?")
+
+
+def so_many_rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"

@@ -19,7 +19,7 @@ from lancegate.engine.format.paths import TREE
 from lancegate.engine.snapshots import has_versions
 from lancegate.engine.storage.locations import from_lance, is_s3
 from lancegate.engine.writes import datasets
-from lancegate.records.catalog.addresses import is_within, store_name
+from lancegate.records.catalog.addresses import is_within
 from lancegate.records.catalog.models import Catalog, Clone, DroppedTable, Table
 from lancegate.records.lineage import origins
 from lancegate.records.lineage.models import Origin
@@ -105,15 +105,11 @@ def _is_alive(clone: Table) -> bool:
 def discover_clones(catalog: Catalog) -> None:
     """Find the clones that other programs and servers have made on this catalog's store. Call before deleting files."""
     for each in Catalog.objects.all():
-        if _store_of(each) == _store_of(catalog):
+        if each.store == catalog.store:
             with suppress(TableUnreadable):
                 locating.find_new(each)
             for record in each.tables.filter(reads_from__isnull=True, state=Table.State.PRESENT):
                 learn(record)
-
-
-def _store_of(catalog: Catalog) -> str | None:
-    return store_name(catalog.options.get("s3.endpoint")) if catalog.is_on_s3 else None
 
 
 def learn(record: Table) -> None:

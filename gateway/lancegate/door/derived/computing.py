@@ -6,7 +6,7 @@ needs. ``committing.apply`` lets go of the lock, has that computed, and makes th
 
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from pathlib import Path
@@ -28,7 +28,7 @@ from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import formulas, functions
 from lancegate.door.derived.formulas import Formula
 from lancegate.door.derived.functions import Answers, NotYetKnown
-from lancegate.engine.blobs.blob_sources import Source, local_path, vetted_file
+from lancegate.engine.blobs.blob_sources import Source, local_path, read_whole, vetted_file
 from lancegate.engine.derived import stored_values
 from lancegate.engine.format.blob_locator import Locator
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
@@ -118,8 +118,7 @@ def _read(locate: Callable[[], Source | None]) -> bytes | None:
         return functions.OUT_OF_REACH
     if source is None or source.size > settings.DOCUMENT_BYTES:
         return functions.TOO_LARGE if source else None
-    with closing(source.open()) as reader:
-        return reader.read(0, source.size)
+    return read_whole(source)
 
 
 def with_bytes(snapshot: Snapshot, rows: pa.Table, addresses: pa.Array, external_bases: Sequence[str]) -> pa.Table:
@@ -217,9 +216,7 @@ class Computer:
             new[formula.name] = values
         columns = [batch[name] if name in batch.schema.names else new[name] for name in schema.names]
         done = pa.RecordBatch.from_arrays(columns, schema=schema)
-        for field in () if is_new else edits.PLACE:
-            done = done.append_column(field, batch[field.name])
-        return done
+        return done if is_new else edits.with_place(done, batch)
 
     def _reused(self, formula: Formula, batch: pa.RecordBatch, rows: pa.Table) -> tuple[pa.Array, np.ndarray]:
         """Return the stored value for each row's key, and whether it must be recomputed for the new inputs."""

@@ -23,19 +23,18 @@ from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived.view_freshness import Mark
 from lancegate.door.reads import scanning
-from lancegate.door.sql import table_sources
+from lancegate.door.sql import sql_writes, table_sources
 from lancegate.door.writes import committing
 from lancegate.door.writes.committing import Written
 from lancegate.engine import fragments
 from lancegate.engine.derived import matching
 from lancegate.engine.fragments import NO_ROWS, Numbers
-from lancegate.engine.reads.scans import ADDRESS, ROW_ID
+from lancegate.engine.reads.scans import ROW_ID
 from lancegate.engine.versions import differences
 from lancegate.records.views.models import View
 
 # The rows to delete are looked up by one of their columns, if it has this few values and they are this short.
 _MOST_KEYS, _LONGEST_KEY = 2000, 500
-_IDS_AT_ONCE = 2**16
 
 
 class NotInView(Exception):
@@ -158,8 +157,7 @@ class Refresh:
 
 def _write(current: OpenTable, rows: Rows, leaving: Numbers) -> Written:
     with editing.Editor(current) as edit:
-        for start in range(0, len(leaving), _IDS_AT_ONCE):
-            edit.delete(editing.places_of(current, pa.array(leaving[start : start + _IDS_AT_ONCE]))[ADDRESS])
+        sql_writes.delete_by_ids(current, edit, pa.array(leaving))
         if rows.count:
             reader = pa.RecordBatchReader.from_batches(rows.spool.schema, (batch for batch, _ in rows))
             edit.append(incoming.for_table(current, reader))

@@ -11,9 +11,10 @@ from lancegate.core.arrow.row_streams import Batches
 from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.derived import computing
-from lancegate.door.writes import committing, row_writes
+from lancegate.door.writes import committing
 from lancegate.door.writes.committing import Written
 from lancegate.engine.reads.scans import ADDRESS, ROW_ID
+from lancegate.engine.writes.edits import with_place
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ def apply(table: OpenTable, work_out: Callable[[OpenTable], AbstractContextManag
 
     def attempt(current: OpenTable) -> Written:
         with work_out(current) as changes, editing.Editor(current) as edit:
-            deleted = _delete(current, edit, changes.deleted) if len(changes.deleted) else 0
+            deleted = delete_by_ids(current, edit, changes.deleted)
             updated = _change(current, edit, changes.changed) if changes.changed is not None else 0
             inserted = edit.append(incoming.for_table(current, changes.added)) if changes.added is not None else 0
             version = edit.commit() if deleted or updated or inserted else current.version
@@ -40,7 +41,7 @@ def apply(table: OpenTable, work_out: Callable[[OpenTable], AbstractContextManag
     return committing.apply(table, commits.Change.ROWS, attempt)
 
 
-def _delete(table: OpenTable, edit: editing.Editor, row_ids: pa.Array) -> int:
+def delete_by_ids(table: OpenTable, edit: editing.Editor, row_ids: pa.Array) -> int:
     step = 2**16
     pieces = (editing.places_of(table, row_ids[start : start + step]) for start in range(0, len(row_ids), step))
     return sum(edit.delete(places[ADDRESS]) for places in pieces)
@@ -57,6 +58,6 @@ def _change(table: OpenTable, edit: editing.Editor, rows: pa.RecordBatchReader) 
     def changed() -> Iterator[pa.RecordBatch]:
         for batch in filter(len, rows):
             (values,) = typed([batch.select(given.names)])
-            yield row_writes.with_place(values, editing.places_of(table, batch[ROW_ID]))
+            yield with_place(values, editing.places_of(table, batch[ROW_ID]))
 
     return edit.change(typed([]).schema, changed())

@@ -8,6 +8,7 @@ from django.conf import settings
 from lancegate.core.arrow.columns import contains_blob
 from lancegate.core.checks import MAX_FILTERS, Checks, Finding
 from lancegate.core.errors import InvalidInput
+from lancegate.core.wording import so_many_rows
 from lancegate.door.access import predicates
 from lancegate.door.access.tables import OpenTable
 from lancegate.door.reads import scanning
@@ -38,10 +39,6 @@ def _quoted(text: str) -> str:
     return f"“{text[:QUOTED_LENGTH]}{'…' * (len(text) > QUOTED_LENGTH)}”"
 
 
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
-
-
 def _finding(check: str, rows: int, problem: str, *, is_saved: bool, kind: str) -> Finding:
     outcome = f"failed: {problem}" if rows else "passed"
     return Finding(check, is_saved, not rows, rows, f"The check {_quoted(check)} {outcome}.", kind)
@@ -63,7 +60,7 @@ def of_rows(table: OpenTable, checks: Checks, *, is_saved: bool) -> list[Finding
             rows = count()
         except InvalidInput as error:  # a column is gone, or a cast fails on some row
             return Finding(check, is_saved, False, None, f"The check {_quoted(check)} could not run. {error.message}")
-        return _finding(check, rows, f"{_rows(rows)} broke it", is_saved=is_saved, kind=kind)
+        return _finding(check, rows, f"{so_many_rows(rows)} broke it", is_saved=is_saved, kind=kind)
 
     findings = [attempt(text, partial(breaking, text)) for text in checks.filters]
     return [*findings, attempt(_unique(checks), repeated, "key")] if checks.unique_key else findings
@@ -74,7 +71,7 @@ def _unique(checks: Checks) -> str:
 
 
 def of_keys_on_main(checks: Checks, rows: int, *, is_saved: bool) -> Finding:
-    problem = f"{_rows(rows)} of the branch would repeat a key that main has gained"
+    problem = f"{so_many_rows(rows)} of the branch would repeat a key that main has gained"
     return _finding(f"{_unique(checks)} with main's new rows", rows, problem, is_saved=is_saved, kind="key_on_main")
 
 
@@ -82,12 +79,14 @@ def of_counts(checks: Checks, before: int, after: int, *, is_saved: bool) -> lis
     """The checks on how many rows readers have now, and how many they would have."""
     findings = []
     if (least := checks.min_rows) is not None:
-        problem = f"there would be {_rows(after)}"
+        problem = f"there would be {so_many_rows(after)}"
         findings.append(
-            _finding(f"at least {_rows(least)}", max(least - after, 0), problem, is_saved=is_saved, kind="count")
+            _finding(f"at least {so_many_rows(least)}", max(least - after, 0), problem, is_saved=is_saved, kind="count")
         )
     if (most := checks.max_dropped_rows) is not None:
         dropped = before - after if before - after > most else 0
-        problem = f"the count would drop by {_rows(dropped)}"
-        findings.append(_finding(f"a drop of at most {_rows(most)}", dropped, problem, is_saved=is_saved, kind="drop"))
+        problem = f"the count would drop by {so_many_rows(dropped)}"
+        findings.append(
+            _finding(f"a drop of at most {so_many_rows(most)}", dropped, problem, is_saved=is_saved, kind="drop")
+        )
     return findings

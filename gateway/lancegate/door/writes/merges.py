@@ -20,10 +20,11 @@ from lancegate.door.access import commits, editing, incoming
 from lancegate.door.access.commits import Change
 from lancegate.door.access.tables import OpenTable, open_table
 from lancegate.door.lsm import upserts
-from lancegate.door.writes import committing, merge_conditions, row_writes
+from lancegate.door.writes import committing, merge_conditions
 from lancegate.door.writes.committing import Written
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import merges
+from lancegate.engine.writes.edits import with_place
 from lancegate.engine.writes.merges import SOURCE_ROW
 from lancegate.engine.writes.merges import Merge as Merge
 
@@ -144,7 +145,7 @@ def _changed_rows(
     for batch in source:
         first, end = numbers.searchsorted([start, start + len(batch)])
         for own in filter(len, pairs[first:end].to_batches()):
-            rows = row_writes.with_place(batch.take(pc.subtract(own[SOURCE_ROW], start)), own)
+            rows = with_place(batch.take(pc.subtract(own[SOURCE_ROW], start)), own)
             if condition is not None:
                 rows = rows.filter(condition.holds(table, rows))
             if len(rows):

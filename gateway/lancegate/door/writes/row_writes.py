@@ -29,7 +29,6 @@ from lancegate.engine.reads import scratch
 from lancegate.engine.reads.scans import ADDRESS
 from lancegate.engine.writes import datasets as engine
 from lancegate.engine.writes import edits
-from lancegate.engine.writes.edits import PLACE
 
 SMALL_BYTES = 2**20
 _VALUES_AT_ONCE = 16 * 2**20  # bytes of a given value, repeated for each row
@@ -95,7 +94,7 @@ def open_to_overwrite(caller: Caller, ref: TableRef, at: At = LATEST) -> OpenTab
     return open_table(caller, ref, Action.INSERT, at, also=[Action.DELETE], unrestricted=True, detail="overwrite")
 
 
-def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = False) -> Written:
+def overwrite(table: OpenTable, rows: pa.RecordBatchReader) -> Written:
     """Replace every row. Rows with other columns or types replace the schema too, which needs ``table:Alter``."""
     table.expect_unrestricted(Action.INSERT, Action.DELETE)
 
@@ -107,7 +106,7 @@ def overwrite(table: OpenTable, rows: pa.RecordBatchReader, *, ingest: bool = Fa
                 table.caller, Action.ALTER_TABLE, table.ref, unrestricted=True, detail="overwrite the schema"
             )
             schema = computed.undeclared(widened(rows.schema))
-        return replace_rows(current, rows, schema, ingest=ingest)
+        return replace_rows(current, rows, schema, ingest=False)
 
     if computing.is_slow(table.stored_schema):
         return _apply_spooled(table, Change.REPLACE, rows, attempt)
@@ -186,7 +185,7 @@ def _update(table: OpenTable, assignments: Mapping[str, str], where: str | None,
             if checked:
                 new = overlaid(new, scratch.assigned(_before_update(batch, inputs, computed), checked))
             typed = conforming.conformed(new.combine_chunks().to_batches()[0], schema, vet)
-            yield with_place(typed, batch)
+            yield edits.with_place(typed, batch)
 
     with editing.Editor(table) as edit:
         if count := edit.change(schema, changed()):
@@ -232,12 +231,6 @@ def _before_update(batch: pa.RecordBatch, inputs: list[str], assigned: pa.Schema
     return rows
 
 
-def with_place(values: pa.RecordBatch, place: pa.RecordBatch) -> pa.RecordBatch:
-    for field in PLACE:
-        values = values.append_column(field, place[field.name])
-    return values
-
-
 def put_blob(
     table: OpenTable, column: str, where: str, file: Path, check: Callable[[], None] = lambda: None
 ) -> Written:
@@ -259,7 +252,7 @@ def put_blob(
         if found is None:
             raise NotFound("No row has that key.")
         with editing.Editor(current) as edit:
-            edit.change(cell.schema, [with_place(cell, found)], ingest=True)
+            edit.change(cell.schema, [edits.with_place(cell, found)], ingest=True)
             return Written(edit.commit(), updated=1)
 
     return committing.apply(table, Change.ROWS, attempt)

@@ -4,6 +4,7 @@ import errno
 import os
 import stat
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -42,6 +43,11 @@ class Source(Protocol):
         """Whether ``open`` is quick enough for the event loop."""
 
     def open(self) -> Reader: ...
+
+
+def read_whole(source: Source) -> bytes:
+    with closing(source.open()) as reader:
+        return reader.read(0, source.size)
 
 
 class FileReader:

@@ -113,17 +113,15 @@ def _load(memwal: MemWal, earlier: Layer | None) -> Layer:
         _check_not_collected(memwal)
     added = stored_rows(schema, parts)
     if not added.num_rows:
-        return Layer(schema, ends, earlier.rows, earlier.replaced) if earlier else _empty(schema, ends, added)
+        if earlier:
+            return Layer(schema, ends, earlier.rows, earlier.replaced)
+        return Layer(schema, ends, added.append_column(_ROW_ID, pa.array([], pa.uint64())), frozenset())
     added = newest(schema, added)
     keys = added.select(primary_key(schema))
     added, replaced = added.append_column(_ROW_ID, _row_ids(keys)), _base_row_ids(memwal.dataset, keys)
     if earlier is not None:
         added, replaced = newest(schema, pa.concat_tables([earlier.rows, added])), earlier.replaced | replaced
     return Layer(schema, ends, added.combine_chunks(), replaced)
-
-
-def _empty(schema: pa.Schema, ends: Mapping[str, int], nothing: pa.Table) -> Layer:
-    return Layer(schema, ends, nothing.append_column(_ROW_ID, pa.array([], pa.uint64())), frozenset())
 
 
 def _check_not_collected(memwal: MemWal) -> None:

@@ -12,13 +12,12 @@ import pyarrow.compute as pc
 from lance.dataset import ColumnOrdering
 
 from lancegate.core.errors import Unavailable
-from lancegate.core.searches import DISTANCE
+from lancegate.core.searches import DISTANCE, QUERY_INDEX
 from lancegate.engine.lsm.fresh import Layer
 from lancegate.engine.reads import sorting
 
 Options = dict[str, Any]  # of Lance's scanner
 
-_QUERY_INDEX = "query_index"
 _ROW_ID = "_rowid"
 _DEFAULT_NEIGHBOURS = 10
 _FEW = 2000  # rows
@@ -171,9 +170,9 @@ def _nearest(
         fresh = layer.dataset.scanner(**_with_columns(options | changes, paths)[0]).to_table()
         found = pa.concat_tables([found, fresh.select(found.column_names).cast(found.schema)])
     found = found.sort_by(distance)
-    if _QUERY_INDEX in found.column_names and _QUERY_INDEX not in base.schema.names:
-        queries = found[_QUERY_INDEX].unique().sort()
-        each = [found.filter(pc.equal(found[_QUERY_INDEX], query))[: nearest["k"]] for query in queries]
+    if QUERY_INDEX in found.column_names and QUERY_INDEX not in base.schema.names:
+        queries = found[QUERY_INDEX].unique().sort()
+        each = [found.filter(pc.equal(found[QUERY_INDEX], query))[: nearest["k"]] for query in queries]
         found = pa.concat_tables(each or [found])
     else:
         found = found[: nearest["k"]]

@@ -6,7 +6,7 @@ from typing import Any
 import lance
 import pyarrow as pa
 
-from lancegate.core.arrow.columns import contains_blob, primary_key, type_name
+from lancegate.core.arrow.columns import child_fields, contains_blob, primary_key, type_name
 from lancegate.core.errors import InvalidInput
 from lancegate.core.write_specs import Sharding, WriteSpec
 from lancegate.engine.failures import translated
@@ -90,8 +90,7 @@ def present_obstacle(memwal: MemWal) -> str | None:
 
 
 def _holds_json(kind: pa.DataType) -> bool:
-    children = (kind.field(number).type for number in range(kind.num_fields))
-    return isinstance(kind, pa.JsonType) or any(map(_holds_json, children))
+    return isinstance(kind, pa.JsonType) or any(_holds_json(each.type) for each in child_fields(kind))
 
 
 def enable(dataset: lance.LanceDataset, spec: WriteSpec) -> None:

@@ -16,6 +16,7 @@ from lance.fragment import FragmentMetadata
 
 from lancegate.core.arrow.columns import contains_blob, is_blob, primary_key
 from lancegate.core.errors import Conflict
+from lancegate.core.wording import so_many_rows
 from lancegate.engine import fragments
 from lancegate.engine.fragments import NO_ROWS, OFFSET_BITS, Numbers, is_among
 from lancegate.engine.reads.scans import ADDRESS
@@ -109,7 +110,7 @@ def plan(base: Snapshot, main: Snapshot, head: Snapshot, folder: str) -> Plan:
         _continue_rewritten(result, is_descendant=is_descendant)
         result.keeps_row_ids = is_descendant or not result.mains_new
     if (key := primary_key(main.schema)) and (count := keys_on_both_sides(result, key)):
-        raise Conflict(f"Main and the branch have both written {_rows(count)} with the same primary key.")
+        raise Conflict(f"Main and the branch have both written {so_many_rows(count)} with the same primary key.")
     _refuse_new_repeats(result, base, folder)
     if changes_schema:
         result.form = _form_of_schema_change(result)
@@ -130,10 +131,6 @@ def _refuse_new_repeats(result: Plan, base: Snapshot, folder: str) -> None:
             old = Key(base.schema)
             if new.key.count_repeats(head.dataset) > (old.count_repeats(base.dataset) if old else 0):
                 raise
-
-
-def _rows(count: int) -> str:
-    return f"{count:,} row{'s' * (count != 1)}"
 
 
 def _files(fragment: FragmentMetadata) -> Hashable:
@@ -297,7 +294,9 @@ def _resolve_contested(result: Plan, base: Snapshot, contested: Numbers) -> None
                 piece.live = fragments.without(piece.offsets(), fragments.offsets_of(own))
         contested, wanted = np.delete(contested, found), np.delete(wanted, found)
     if len(contested):
-        raise Conflict(f"Main and the branch have both changed or deleted {_rows(len(contested))}. {_START_AGAIN}")
+        raise Conflict(
+            f"Main and the branch have both changed or deleted {so_many_rows(len(contested))}. {_START_AGAIN}"
+        )
 
 
 def _digests(

@@ -8,7 +8,6 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from types import TracebackType
 from typing import Any, Self
 
 import lance
@@ -44,6 +43,12 @@ def take(snapshot: Snapshot, row_ids: pa.Array, columns: Sequence[str]) -> pa.Ta
         return internals.take_rows(snapshot.dataset, row_ids.to_pylist(), columns)
 
 
+def with_place(values: pa.RecordBatch, place: pa.RecordBatch) -> pa.RecordBatch:
+    for field in PLACE:
+        values = values.append_column(field, place[field.name])
+    return values
+
+
 def in_slices(batches: Iterable[pa.RecordBatch], rows: int) -> Iterator[pa.RecordBatch]:
     for batch in batches:
         for start in range(0, len(batch), rows):
@@ -74,7 +79,7 @@ class Edit:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self._keys.close()
         leftovers.remove_data_files(self._snapshot, self._uncommitted_files)
 

@@ -8,7 +8,7 @@ from django.conf import settings
 from django.db import models
 
 from lancegate.core.names import DEFAULT_NAMESPACE, NamespaceRef, TableRef
-from lancegate.records.catalog.addresses import S3
+from lancegate.records.catalog.addresses import S3, store_name
 from lancegate.records.catalog.options import SECRET_KEYS, Options
 from lancegate.records.catalog.secrets import seal, unseal
 
@@ -51,6 +51,11 @@ class Catalog(models.Model):
     @property
     def is_on_s3(self) -> bool:
         return self.stored_root.startswith(S3)
+
+    @property
+    def store(self) -> str:
+        """Equal for catalogs that are plainly on one store, and empty for those on the server's disk."""
+        return store_name(self.options.get("s3.endpoint")) if self.is_on_s3 else ""
 
     @property
     def is_polaris(self) -> bool:

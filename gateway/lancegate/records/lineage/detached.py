@@ -16,8 +16,7 @@ from lancegate.records.lineage.models import ColumnHistory, DeadLetterSource, De
 
 
 def _root(catalog: Catalog) -> str:
-    store = addresses.store_name(catalog.options.get("s3.endpoint")) if catalog.is_on_s3 else ""
-    return f"{store} {catalog.stored_root}"
+    return f"{catalog.store} {catalog.stored_root}"
 
 
 def remember(catalog: Catalog) -> None:
