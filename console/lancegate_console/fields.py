@@ -29,10 +29,15 @@ class Lines(forms.CharField):
         return [line.strip() for line in super().clean(value).splitlines() if line.strip()]
 
 
-class Json(forms.CharField):
-    def __init__(self, rows: int = 4, **options: Any) -> None:
-        super().__init__(widget=forms.Textarea({"rows": rows, "class": "code", "spellcheck": "false"}), **options)
+class Code(forms.CharField):
+    """Text in a fixed-width font, on one line unless ``rows`` are given."""
 
+    def __init__(self, rows: int = 0, **options: Any) -> None:
+        look = {"class": "code", "spellcheck": "false"}
+        super().__init__(widget=forms.Textarea({"rows": rows, **look}) if rows else forms.TextInput(look), **options)
+
+
+class Json(Code):
     def prepare_value(self, value: Any) -> Any:
         return value if value is None or isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 

@@ -20,7 +20,7 @@ from lancegate.services.automation.job_rules import AnyRule, JobOrder, RuleView
 from lancegate_console import fields, job_options, sending
 from lancegate_console.formats import job_title
 from lancegate_console.navigation import offers
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, route, submitted
+from lancegate_console.pages import PAGE_SIZE, confirm, editing, form_page, page, route, submitted
 from lancegate_console.screens.automation.jobs import jobs_context, kind_choices
 from lancegate_console.table_names import TableName
 
@@ -76,10 +76,9 @@ class RuleForm(forms.Form):
 
 
 class ScheduleForm(RuleForm):
-    cron = forms.CharField(
+    cron = fields.Code(
         label="When",
         initial="30 3 * * *",
-        widget=forms.TextInput({"class": "code", "spellcheck": "false"}),
         help_text="As in cron: minute, hour, day of month, month, day of week. 30 3 * * * is 03:30 each day.",
     )
     time_zone = forms.ChoiceField(choices=_time_zones, initial="UTC")
@@ -148,7 +147,7 @@ def edit_trigger(request: HttpRequest, caller: Caller, name: str | None = None) 
     context = _form_context(form, "trigger", name)
     if found is not None:
         context |= {**_how_to_call(request, found, "$TRIGGER_SECRET"), "renew": reverse("trigger-secret", args=[name])}
-    return attempt(form, save) or render(request, "automation/hook_form.html", context)
+    return form_page(request, form, save, template="automation/hook_form.html", **context)
 
 
 def _how_to_call(request: HttpRequest, found: RuleView[Trigger], secret: str) -> dict[str, str]:

@@ -17,7 +17,7 @@ from lancegate.door.access import decisions
 from lancegate.records.jobs.models import Delivery, Event, Webhook
 from lancegate.services.automation import webhooks
 from lancegate_console import fields, sending
-from lancegate_console.pages import asked_page, attempt, confirm, editing, page, post, route, submitted
+from lancegate_console.pages import asked_page, confirm, editing, form_page, page, post, route, submitted
 from lancegate_console.screens.automation.jobs import jobs_context
 from lancegate_console.table_names import TableLines
 
@@ -54,8 +54,8 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
     decisions.require_to_look(caller, Action.MANAGE_CATALOGS, "webhook form")
     form = WebhookForm(submitted(request), initial=vars(_shown(caller, name)) if name else None)
     context = editing(form, "webhook", name, section="Jobs", back=reverse("webhooks"))
-    context |= {"renew": name and reverse("webhook-secret", args=[name])}
-    return attempt(form, save) or render(request, "automation/hook_form.html", context)
+    renew = name and reverse("webhook-secret", args=[name])
+    return form_page(request, form, save, template="automation/hook_form.html", renew=renew, **context)
 
 
 def _show_secret(request: HttpRequest, webhook: Webhook, secret: str) -> HttpResponse:

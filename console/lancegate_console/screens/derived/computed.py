@@ -23,6 +23,7 @@ from lancegate.door.derived.declaring import NewColumn
 from lancegate.door.reads import search_targets
 from lancegate.services.automation import jobs
 from lancegate.services.derived import backfills, computed_columns, models
+from lancegate_console import fields
 from lancegate_console.pages import PAGE_SIZE, form_page, page, post, submitted, valid_query
 from lancegate_console.table_pages import controls, latest_address, open_for_reading, open_to_alter, render_tab
 
@@ -31,10 +32,7 @@ _DEFAULT = "default"
 
 class ComputedForm(forms.Form):
     name = forms.CharField()
-    expression = forms.CharField(
-        widget=forms.TextInput({"class": "code", "spellcheck": "false"}),
-        help_text="Over one row, such as price * 2, extract_text(file) or embed('model', body).",
-    )
+    expression = fields.Code(help_text="Over one row, such as price * 2, extract_text(file) or embed('model', body).")
 
 
 class SearchableForm(forms.Form):

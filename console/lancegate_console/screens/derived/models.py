@@ -24,24 +24,20 @@ SECTION = "Models"
 _SENT = "The text of each column that uses this model, and the words of each search, are sent to this address."
 
 
-def _code(**options: Any) -> forms.CharField:
-    return forms.CharField(widget=forms.TextInput({"class": "code", "spellcheck": "false"}), **options)
-
-
 class LocalForm(forms.Form):
     name = forms.CharField(help_text="As SQL will call it: embed('name', text)")
-    source = _code(help_text="An ONNX model's name on Hugging Face, or the whole path of a folder on the server.")
+    source = fields.Code(help_text="An ONNX model's name on Hugging Face, or the whole path of a folder on the server.")
 
 
 class EndpointForm(forms.Form):
     name = forms.CharField(help_text="As SQL will call it: embed('name', text)")
-    url = _code(label="URL", help_text="Such as https://api.openai.com/v1 or http://localhost:11434/v1")
-    model = _code(help_text="Its name at the endpoint, such as text-embedding-3-small")
+    url = fields.Code(label="URL", help_text="Such as https://api.openai.com/v1 or http://localhost:11434/v1")
+    model = fields.Code(help_text="Its name at the endpoint, such as text-embedding-3-small")
     api_key = fields.password("off", required=False, label="API key", help_text="Stored encrypted, and never shown.")
     task = forms.ChoiceField(choices={"embed": "Embed text", "rerank": "Rerank the hits of a search"})
     max_tokens = forms.IntegerField(required=False, min_value=8, max_value=2**20, help_text="Longer texts are cut.")
-    query_prefix = _code(required=False, strip=False, max_length=1000)
-    document_prefix = _code(required=False, strip=False, max_length=1000)
+    query_prefix = fields.Code(required=False, strip=False, max_length=1000)
+    document_prefix = fields.Code(required=False, strip=False, max_length=1000)
 
 
 @page("models", "models")

@@ -19,9 +19,9 @@ from lancegate.door.derived import view_freshness, views
 from lancegate.records.views import registry
 from lancegate.services.automation import jobs
 from lancegate.services.derived import view_jobs, view_requests
-from lancegate_console import sending
+from lancegate_console import fields, sending
 from lancegate_console.navigation import Link
-from lancegate_console.pages import PAGE_SIZE, attempt, confirm, page, post, submitted
+from lancegate_console.pages import PAGE_SIZE, confirm, form_page, page, post, submitted
 
 SECTION = "Views"
 
@@ -34,10 +34,7 @@ class ViewForm(forms.Form):
             "materialized": "Materialized: keeps its rows in a table, which can be indexed and searched",
         }
     )
-    query = forms.CharField(
-        widget=forms.Textarea({"rows": 8, "class": "code", "spellcheck": "false"}),
-        help_text="A SELECT. Short names are looked up in the view's namespace.",
-    )
+    query = fields.Code(rows=8, help_text="A SELECT. Short names are looked up in the view's namespace.")
     auto_refresh = forms.BooleanField(required=False, label="Refresh by itself, as me, when a source changes")
     interval_seconds = forms.FloatField(required=False, label="Least seconds between two refreshes", min_value=0.1)
 
@@ -92,8 +89,8 @@ def create(request: HttpRequest, caller: Caller) -> HttpResponse:
         return redirect("view", ref)
 
     form = _keeping(ViewForm(submitted(request), initial={"query": request.GET.get("sql")}), "name", "kind", "query")
-    context = {"form": form, "title": "New view", "section": SECTION, "back": reverse("views"), "button": "Create"}
-    return attempt(form, save, is_draft=True) or render(request, "form.html", context)
+    back = reverse("views")
+    return form_page(request, form, save, is_draft=True, title="New view", section=SECTION, back=back, button="Create")
 
 
 @page("views/<name>/edit", "view-edit")
@@ -115,13 +112,13 @@ def edit(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
 
     view = view_freshness.describe(caller, TableRef.parse(name))
     sending.shows(State("view", str(view.created_at)))
-    fields = ("auto_refresh", "interval_seconds") if view.is_materialized else ("query",)
-    initial = {"name": str(view.ref)} | {each: getattr(view, each) for each in fields}
-    form = _keeping(ViewForm(submitted(request), initial=initial), "name", *fields)
+    names = ("auto_refresh", "interval_seconds") if view.is_materialized else ("query",)
+    initial = {"name": str(view.ref)} | {each: getattr(view, each) for each in names}
+    form = _keeping(ViewForm(submitted(request), initial=initial), "name", *names)
     if "query" in form.fields:
         form.fields["query"].help_text = f"A SELECT. Short names are looked up in {view.place}."
-    context = {"form": form, "title": f"View {view.ref.name}", "section": SECTION, "back": reverse("view", args=[name])}
-    return attempt(form, save) or render(request, "form.html", context)
+    back = reverse("view", args=[name])
+    return form_page(request, form, save, title=f"View {view.ref.name}", section=SECTION, back=back)
 
 
 @post("views/<name>/refresh", "view-refresh")

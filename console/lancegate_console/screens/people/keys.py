@@ -18,7 +18,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.door.catalogs import listings
 from lancegate.services.people import api_keys, users
 from lancegate_console import fields
-from lancegate_console.pages import attempt, confirm, page, submitted
+from lancegate_console.pages import confirm, form_page, page, submitted
 from lancegate_console.table_names import TableLines
 
 _TABLES_OFFERED = 60
@@ -73,9 +73,9 @@ def new_key(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     names = dict.fromkeys([*chosen, *request.POST.getlist("tables"), *offered])
     form.fields["tables"].choices = [(each, each) for each in names]  # type: ignore[attr-defined]
     back = f"{reverse('connect')}?{request.GET.urlencode()}" if is_from_connect else _home_of(caller, name)
-    context = {"form": form, "title": f"New key for {name}", "back": back}
-    context["section"] = "Connect" if is_from_connect else "People" * (name != caller.user)
-    return attempt(form, issue) or render(request, "form.html", context | {"button": "Make the key"})
+    section = "Connect" if is_from_connect else "People" * (name != caller.user)
+    context: dict[str, Any] = {"title": f"New key for {name}", "section": section, "back": back}
+    return form_page(request, form, issue, button="Make the key", **context)
 
 
 @page("people/users/<name>/keys/<uuid:key_id>/revoke", "key-revoke")

@@ -10,16 +10,12 @@ from django.shortcuts import redirect, render
 from lancegate.core.caller import Caller
 from lancegate.core.errors import Conflict, Forbidden, InvalidInput
 from lancegate.services.people import iam_plans, policy_history
-from lancegate_console import sending
+from lancegate_console import fields, sending
 from lancegate_console.pages import attempt, page, submitted
 
 
 class FileForm(forms.Form):
-    file = forms.CharField(
-        strip=False,
-        widget=forms.Textarea({"rows": 24, "class": "code", "spellcheck": "false"}),
-        help_text="Edit it, or paste your own. It holds no password or key.",
-    )
+    file = fields.Code(rows=24, strip=False, help_text="Edit it, or paste your own. It holds no password or key.")
     prune = forms.BooleanField(required=False, label="Delete what is missing from the file's sections")
 
 

@@ -45,11 +45,7 @@ class OneStatementForm(PolicyForm):
     resources = table_names.TableLines(
         help_text="One on each line: a table such as lance.public.docs, or lance.sales.*"
     )
-    row_filter = forms.CharField(
-        required=False,
-        widget=forms.TextInput({"class": "code", "spellcheck": "false"}),
-        help_text="Only these rows are visible, as in tenant = ${user.tenant}",
-    )
+    row_filter = fields.Code(required=False, help_text="Only these rows are visible, as in tenant = ${user.tenant}")
     masks = fields.Lines(
         required=False,
         help_text=f"One on each line, as in email: redact or tag:pii: redact. Masks: {', '.join(Mask)}.",

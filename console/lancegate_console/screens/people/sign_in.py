@@ -12,18 +12,8 @@ from django.views.decorators.http import require_POST
 
 from lancegate.core.caller import Caller
 from lancegate.services.people import sign_in
-from lancegate_console import navigation
-from lancegate_console.pages import (
-    KEPT,
-    WAY_IN,
-    SignInForm,
-    attempt,
-    begin_session,
-    is_ours,
-    page,
-    route,
-    submitted,
-)
+from lancegate_console import navigation, pages
+from lancegate_console.pages import KEPT, WAY_IN, SignInForm, attempt, page, route, submitted
 
 
 @route("sign-in", "sign-in")
@@ -31,8 +21,8 @@ from lancegate_console.pages import (
 def enter(request: HttpRequest) -> HttpResponse:
     def start_session(given: dict[str, Any]) -> HttpResponse:
         user = sign_in.check_password(given["name"], given["password"], WAY_IN, sign_in.client_address(request))
-        onward = begin_session(request, user, wanted)
-        if not (kept and is_ours(wanted)):
+        onward = pages.begin_session(request, user, wanted)
+        if not (kept and pages.is_ours(wanted)):
             return onward
         context = {"title": "Send your form?", "consequence": "It was not sent, as you had been signed out."}
         return render(

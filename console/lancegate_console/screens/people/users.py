@@ -67,11 +67,12 @@ def users(request: HttpRequest, caller: Caller) -> HttpResponse:
 
 @page("people/new-user", "user-new")
 def new_user(request: HttpRequest, caller: Caller) -> HttpResponse:
+    def save(given: dict[str, Any]) -> HttpResponse:
+        return redirect("user", people.create_user(caller, **given).name)
+
     decisions.require_to_look(caller, Action.MANAGE_IAM, "user form")
     form = NewUserForm(submitted(request))
-    context = {"form": form, "section": "People", "title": "New user", "button": "Create", "back": reverse("users")}
-    done = attempt(form, lambda given: redirect("user", people.create_user(caller, **given).name))
-    return done or render(request, "form.html", context)
+    return form_page(request, form, save, section="People", title="New user", button="Create", back=reverse("users"))
 
 
 @page("people/users/<name>", "user")

@@ -19,8 +19,7 @@ from lancegate.core.names import DEFAULT_CATALOG
 from lancegate.door.catalogs import listings
 from lancegate.records.sql.models import Retriever
 from lancegate.services.sql import parameters, retrievers
-from lancegate_console import sending
-from lancegate_console.fields import Lines, YesNo
+from lancegate_console import fields, sending
 from lancegate_console.pages import PAGE_SIZE, attempt, confirm, editing, form_page, page, route, submitted
 from lancegate_console.screens.sql import sql_results
 
@@ -33,12 +32,8 @@ class RetrieverForm(forms.Form):
     description = forms.CharField(required=False, max_length=2000)
     kind = forms.ChoiceField(choices=Retriever.Kind.choices)
     catalog = forms.ChoiceField(help_text="Where short table names are looked up.")
-    sql = forms.CharField(
-        label="Query",
-        widget=forms.Textarea({"rows": 7, "class": "code", "spellcheck": "false"}),
-        help_text="A SELECT, with ${name} for each parameter.",
-    )
-    parameters = Lines(
+    sql = fields.Code(rows=7, label="Query", help_text="A SELECT, with ${name} for each parameter.")
+    parameters = fields.Lines(
         required=False,
         help_text="One a line, such as “k: integer = 10 -- how many rows”. Agents read what follows the dashes. "
         f"The types are {', '.join(parameters.TYPES)}.",
@@ -101,7 +96,7 @@ def edit(request: HttpRequest, caller: Caller, name: str | None = None) -> HttpR
 def _value_field(declared: dict[str, Any]) -> forms.Field:
     options: dict[str, Any] = {"label": declared["name"], "help_text": _declaration(declared)}
     if declared["type"] == "boolean":
-        return YesNo("The default" if "default" in declared else "Choose", **options)
+        return fields.YesNo("The default" if "default" in declared else "Choose", **options)
     return forms.CharField(required="default" not in declared, empty_value=None, **options)
 
 
