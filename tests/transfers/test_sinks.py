@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from tests.support import kafka as mock
-from tests.support.console import session, submit
+from tests.support.console import OpenForm, session, submit
 from tests.support.models import Endpoint, vector_of
 from tests.support.schema_registry import Registry
 from tests.support.server import PASSWORD, Server, fresh_name, grant, wait_until
@@ -391,6 +391,28 @@ def test_the_console_makes_watches_and_stops_a_sink(server, kafka, visit):
     page.get_by_role("button", name="Move").click()
     expect(page.locator("#lag")).to_have_text("3")
     assert page.problems == []
+
+
+def test_the_console_moves_the_offsets_of_a_stopped_sink_only(new_sink, server, kafka):
+    kafka.send(topic := kafka.topic(), rows(3))
+    sink, client = new_sink(topic), session(server).http
+    sink.until(rows=3)
+    address = f"/sinks/{sink.name}/offsets"
+    refused = OpenForm(client, address).asked_again(**{"0": "1"})
+    assert "Stop the sink" in refused.text
+    assert refused.values["0"] == ["1"]
+    sink.stop()
+    assert "greater than or equal to 0" in OpenForm(client, address).asked_again(**{"0": "-1"}).text
+    ids = [0, 1, 2]
+    for typed, read_again in (({"0": "1"}, [1, 2]), ({"0": "2", "to": "earliest"}, [0, 1, 2])):
+        assert OpenForm(client, address).send(**typed).headers["location"] == f"/sinks/{sink.name}"
+        assert "Moved the offsets." in client.get(f"/sinks/{sink.name}").text
+        sink.do("start")
+        ids = sorted(ids + read_again)
+        sink.until(rows=len(ids))
+        assert sink.ids() == ids
+        sink.stop()
+    assert session(server, server.person(password=PASSWORD).name).http.get(address).status_code == 403
 
 
 def test_the_consoles_form_keeps_a_secret_that_is_left_empty(new_sink, server, kafka, admin):
