@@ -8,9 +8,7 @@ from contextlib import suppress
 
 from django.db import close_old_connections, connection
 
-from lancegate.core.modules import gather
-from lancegate.core.processes.loading import loading
-from lancegate.entrances.worker.periodic_tasks import PeriodicTask
+from lancegate.entrances.worker.periodic_tasks import TASKS, PeriodicTask
 from lancegate.records.audit import log
 from lancegate.records.erasure import noticing
 from lancegate.records.jobs import presence
@@ -21,17 +19,15 @@ ROLE = "scheduler"
 
 
 def run() -> None:
-    with loading():
-        tasks: list[PeriodicTask] = gather("lancegate.entrances.worker.periodic_tasks", "tasks")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for task in tasks:
+    for task in TASKS:
         threading.Thread(target=_repeat, args=[task], name=task.name, daemon=True).start()
     presence.keep_announcing(ROLE)
     noticing.keep_watching()
     with suppress(KeyboardInterrupt):
         threading.Event().wait()
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    for task in tasks:
+    for task in TASKS:
         if task.on_stop is not None:
             task.on_stop()
     signal.raise_signal(signal.SIGTERM)  # an ordinary exit would tear Lance down under the tasks' threads

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from lancegate.core.processes.loading import loading
 from lancegate.site import startup
 from lancegate.site.processes import Process
 
@@ -14,7 +15,8 @@ def scheduler(home: Path) -> None:
     """Run the scheduler alone."""
     startup.load_django(home)
 
-    from lancegate.entrances.worker.scheduler import run
+    with loading():
+        from lancegate.entrances.worker.scheduler import run
 
     run()
 

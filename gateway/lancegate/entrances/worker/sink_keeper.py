@@ -7,7 +7,6 @@ import threading
 import time
 from contextlib import suppress
 
-from lancegate.entrances.worker.periodic_tasks import PeriodicTask
 from lancegate.records.sinks.models import Sink
 
 logger = logging.getLogger(__name__)
@@ -47,8 +46,3 @@ class SinkProcess:
     def _ask_to_stop(self) -> None:
         if self._process is not None and self._process.stdin is not None:
             self._process.stdin.close()
-
-
-_process = SinkProcess()
-
-tasks = [PeriodicTask("sinks", 1, _process.tend, on_stop=_process.stop)]
