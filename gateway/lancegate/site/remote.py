@@ -4,7 +4,7 @@ import functools
 import json
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import click
 
@@ -12,7 +12,9 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.names import DEFAULT_CATALOG
 
 if TYPE_CHECKING:
-    from lancegate.client import Session
+    from lancegate import client
+
+Session: TypeAlias = "client.Session"  # for annotations, which must not load the client
 
 PATIENCE_SECONDS = 60  # how long to keep polling a server that may be restarting
 EXIT_CANCELED = 3
@@ -35,6 +37,11 @@ def named_value(pair: str) -> tuple[str, Any]:
 
 def echo_json(value: Any) -> None:
     click.echo(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def printable(text: str) -> str:
+    """Escape control characters, so that stored text cannot drive the terminal."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def with_session(command: Callable[..., None]) -> Callable[..., None]:
@@ -63,19 +70,19 @@ def with_session(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def run_job(session: "Session", kind: str, table: str, options: Mapping[str, Any], *, wait: bool) -> None:
+def run_job(session: Session, kind: str, table: str, options: Mapping[str, Any], *, wait: bool) -> None:
     job = session.request("POST", "jobs", json={"kind": kind, "table": table, "options": options})
     report(session, job["id"], wait=wait)
 
 
-def report(session: "Session", job_id: str, *, wait: bool = True) -> None:
+def report(session: Session, job_id: str, *, wait: bool = True) -> None:
     """Print the job's result as JSON, or without ``wait`` its id. Exit with 1 if it failed, and 3 if canceled."""
     if not wait:
         return click.echo(job_id)
     echo_json(succeeded(session, job_id)["result"])
 
 
-def succeeded(session: "Session", job_id: str) -> dict[str, Any]:
+def succeeded(session: Session, job_id: str) -> dict[str, Any]:
     """Wait for the job, and return it if it succeeds. Otherwise exit as ``report`` does."""
     job = ended(session, job_id, progress=True)
     if job["state"] == "canceled":
@@ -86,7 +93,7 @@ def succeeded(session: "Session", job_id: str) -> dict[str, Any]:
     return job
 
 
-def ended(session: "Session", job_id: str, *, progress: bool) -> dict[str, Any]:
+def ended(session: Session, job_id: str, *, progress: bool) -> dict[str, Any]:
     """Wait for the job to end in any way, and return it."""
     from lancegate.client import JobFailed
 

@@ -1,14 +1,11 @@
 """``audit``: makes a checkpoint of a running server's log, and verifies the log against one."""
 
 import json
-from typing import IO, TYPE_CHECKING
+from typing import IO
 
 import click
 
-from lancegate.site.remote import echo_json, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
+from lancegate.site.remote import Session, echo_json, with_session
 
 
 @click.group()
@@ -18,7 +15,7 @@ def audit() -> None:
 
 @audit.command()
 @with_session
-def checkpoint(session: "Session") -> None:
+def checkpoint(session: Session) -> None:
     """Seal the log so far, and print a checkpoint to keep elsewhere."""
     echo_json(session.request("POST", "audit/checkpoints"))
 
@@ -26,7 +23,7 @@ def checkpoint(session: "Session") -> None:
 @audit.command()
 @click.option("--checkpoint", "file", type=click.File("rb"), help="A checkpoint, or a batch that the server sent on.")
 @with_session
-def verify(session: "Session", file: IO[bytes] | None) -> None:
+def verify(session: Session, file: IO[bytes] | None) -> None:
     """Check every sealed record. The exit status is 1 if the log is not intact."""
     try:
         kept = json.load(file) if file else {}

@@ -1,14 +1,11 @@
 """``iam``: a running server's users, groups and policies as a file."""
 
 import sys
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import Any, TextIO
 
 import click
 
-from lancegate.site.remote import echo_json, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
+from lancegate.site.remote import Session, echo_json, printable, with_session
 
 EXIT_CHANGES = 3
 
@@ -23,7 +20,7 @@ def iam() -> None:
 
 @iam.command()
 @with_session
-def export(session: "Session") -> None:
+def export(session: Session) -> None:
     """Print them as YAML, with no password or key."""
     click.echo(session.call("GET", "/api/v1/iam/export").content, nl=False)
 
@@ -34,7 +31,7 @@ def export(session: "Session") -> None:
 @_prune
 @click.option("--check", is_flag=True, help=f"Exit with {EXIT_CHANGES} if the server differs from the file.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
-def plan(session: "Session", file: TextIO, prune: bool, check: bool, as_json: bool) -> None:
+def plan(session: Session, file: TextIO, prune: bool, check: bool, as_json: bool) -> None:
     """Say what FILE would change, and who would gain and lose what."""
     planned = session.request("POST", "iam/plan", json=_body(file, prune))
     (echo_json if as_json else _show)(planned)
@@ -47,7 +44,7 @@ def plan(session: "Session", file: TextIO, prune: bool, check: bool, as_json: bo
 @_file
 @_prune
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-def apply(session: "Session", file: TextIO, prune: bool, yes: bool) -> None:
+def apply(session: Session, file: TextIO, prune: bool, yes: bool) -> None:
     """Show the plan for FILE, and then make all of its changes or none."""
     body = _body(file, prune)
     reply = session.call("POST", "/api/v1/iam/plan", json=body)
@@ -77,9 +74,8 @@ def _show(planned: dict[str, Any]) -> None:
         lines += [*(f"    {change}" for change in effect["changes"]), ""]
     if not planned["effects"]:
         lines.append("Nobody gains or loses anything." if planned["changes"] else "There is nothing to change.")
-    # A name or a filter must not send control codes to the terminal.
     for line in lines[:-1] if planned["effects"] else lines:
-        click.echo("".join(each if each.isprintable() else repr(each)[1:-1] for each in line))
+        click.echo(printable(line))
 
 
 commands = [iam]

@@ -6,17 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import click
 
 from lancegate.core.media_types import is_hidden_file
-from lancegate.site.remote import echo_json, report, wait_option, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
-
+from lancegate.site.remote import Session, echo_json, report, wait_option, with_session
 
 PIECE = 2**20
 
@@ -43,7 +39,7 @@ PIECE = 2**20
 @with_session
 @wait_option
 def import_files(
-    session: "Session", table: str, paths: Sequence[Path], preview: bool, types: Sequence[str], wait: bool, **given: Any
+    session: Session, table: str, paths: Sequence[Path], preview: bool, types: Sequence[str], wait: bool, **given: Any
 ) -> None:
     """Import files, or every file under a folder, into a new or an existing table."""
     if not all("=" in each for each in types):
@@ -71,7 +67,7 @@ def import_files(
         raise
 
 
-def discard(session: "Session", upload: str) -> None:
+def discard(session: Session, upload: str) -> None:
     from lancegate.client import ClientError
 
     with suppress(ClientError):
@@ -103,7 +99,7 @@ def files_under(top: Path) -> Iterator[tuple[str, Path]]:
                 yield Path(folder, name).relative_to(top).as_posix(), Path(folder, name)
 
 
-def _send(session: "Session", upload: str, files: dict[str, Path]) -> None:
+def _send(session: Session, upload: str, files: dict[str, Path]) -> None:
     from lancegate.client.retries import Body
 
     total = sum(path.stat().st_size for path in files.values())

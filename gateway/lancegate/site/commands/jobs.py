@@ -3,17 +3,13 @@
 import json
 from collections.abc import Iterator
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 from uuid import UUID
 
 import click
 
-from lancegate.site.remote import echo_json, ended, report, wait_option, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
-
+from lancegate.site.remote import Session, echo_json, ended, report, wait_option, with_session
 
 STATES = ["queued", "running", "succeeded", "failed", "canceled"]
 
@@ -37,7 +33,7 @@ def jobs(context: click.Context) -> None:
 @click.option("--user")
 @click.option("--limit", default=20, show_default=True, type=click.IntRange(1))
 @click.option("--json", "as_json", is_flag=True, help="Print each job as a line of JSON.")
-def list_jobs(session: "Session", limit: int, as_json: bool, **wanted: str | None) -> None:
+def list_jobs(session: Session, limit: int, as_json: bool, **wanted: str | None) -> None:
     """List jobs, newest first."""
     query = {name: value for name, value in wanted.items() if value} | {"limit": str(min(limit, 1000))}
     found = islice(_all_results(session, "jobs", query), limit)
@@ -56,7 +52,7 @@ def _row(job: dict[str, Any]) -> list[str]:
     return [job["id"], job["kind"], job["table"], job["state"], done, job["user"], queued]
 
 
-def _all_results(session: "Session", route: str, query: dict[str, str]) -> Iterator[dict[str, Any]]:
+def _all_results(session: Session, route: str, query: dict[str, str]) -> Iterator[dict[str, Any]]:
     while True:
         page = session.request("GET", route, params=query)
         yield from page["results"]
@@ -69,7 +65,7 @@ def _all_results(session: "Session", route: str, query: dict[str, str]) -> Itera
 @jobs.command()
 @job_argument
 @with_session
-def show(session: "Session", job: UUID) -> None:
+def show(session: Session, job: UUID) -> None:
     """Print a job as JSON."""
     echo_json(session.request("GET", f"jobs/{job}"))
 
@@ -77,7 +73,7 @@ def show(session: "Session", job: UUID) -> None:
 @jobs.command()
 @job_argument
 @with_session
-def log(session: "Session", job: UUID) -> None:
+def log(session: Session, job: UUID) -> None:
     """Print a job's log."""
     for line in _all_results(session, f"jobs/{job}/log", {"limit": "1000"}):
         click.echo(f"{line['time']}  {line['text']}")
@@ -86,7 +82,7 @@ def log(session: "Session", job: UUID) -> None:
 @jobs.command()
 @job_argument
 @with_session
-def wait(session: "Session", job: UUID) -> None:
+def wait(session: Session, job: UUID) -> None:
     """Follow a job and print its result. The exit status is 0 if it succeeds, 1 if it fails, 3 if it is canceled."""
     report(session, str(job))
 
@@ -94,7 +90,7 @@ def wait(session: "Session", job: UUID) -> None:
 @jobs.command()
 @job_argument
 @with_session
-def cancel(session: "Session", job: UUID) -> None:
+def cancel(session: Session, job: UUID) -> None:
     """Stop a job. The exit status is 1 if it was too late."""
     session.request("POST", f"jobs/{job}/cancel")
     last = ended(session, str(job), progress=False)
@@ -107,7 +103,7 @@ def cancel(session: "Session", job: UUID) -> None:
 @job_argument
 @with_session
 @wait_option
-def retry(session: "Session", job: UUID, wait: bool) -> None:
+def retry(session: Session, job: UUID, wait: bool) -> None:
     """Queue a failed or canceled job anew."""
     report(session, session.request("POST", f"jobs/{job}/retry")["id"], wait=wait)
 

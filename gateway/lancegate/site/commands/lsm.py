@@ -1,15 +1,11 @@
 """``writer``, the process behind the LSM write path, and ``checkpoint``, which asks a running server for one."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from lancegate.site import remote, startup
 from lancegate.site.processes import Process
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
 
 
 @click.command()
@@ -33,7 +29,7 @@ def writer(home: Path, host: str, port: int, tls_certificate: Path | None, tls_k
 @click.argument("table")
 @remote.with_session
 @remote.wait_option
-def checkpoint(session: "Session", table: str, wait: bool) -> None:
+def checkpoint(session: remote.Session, table: str, wait: bool) -> None:
     """Fold a table's fresh rows into its base."""
     remote.run_job(session, "checkpoint", table, {}, wait=wait)
 

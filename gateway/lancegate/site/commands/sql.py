@@ -4,14 +4,11 @@ import json
 import re
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from lancegate.site.remote import echo_json, named_value, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
+from lancegate.site.remote import Session, echo_json, named_value, printable, with_session
 
 _STATEMENT = re.compile(r"""(?:[^;'"`/-]|'[^']*'|"[^"]*"|`[^`]*`|--.*|/\*[\s\S]*?\*/|/(?!\*)|-)*+;""")
 _COMMENT = re.compile(r"--.*|/\*[\s\S]*?\*/")
@@ -25,7 +22,7 @@ _UPKEEP = re.compile(r"\s*(OPTIMIZE|VACUUM|EXPIRE|CHECKPOINT|CREATE\s+(OR\s+REPL
 @click.option("--catalog", default="lance", show_default=True, help="Where short names are looked up.")
 @click.option("--session", help="A session's name, to keep a SET from one command to the next.")
 @with_session
-def sql(session: "Session", statements: tuple[str, ...], form: str, pairs: tuple[str, ...]) -> None:
+def sql(session: Session, statements: tuple[str, ...], form: str, pairs: tuple[str, ...]) -> None:
     """Run SQL statements in one session. With none given, read them from standard input, each ended by a semicolon."""
     from lancegate.client import ClientError
 
@@ -64,7 +61,7 @@ def _split(lines: Iterator[str]) -> Iterator[str]:
         yield held.strip()
 
 
-def _run(session: "Session", statement: str, parameters: dict[str, Any], form: str) -> None:
+def _run(session: Session, statement: str, parameters: dict[str, Any], form: str) -> None:
     from lancegate.core.arrow.cells import json_values
 
     if form != "table":
@@ -84,9 +81,8 @@ def _run(session: "Session", statement: str, parameters: dict[str, Any], form: s
 
 
 def _cell(value: Any) -> str:
-    """Control characters are escaped, so that a cell cannot drive the terminal."""
     text = value if isinstance(value, str) else "NULL" if value is None else json.dumps(value, ensure_ascii=False)
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
+    return printable(text)
 
 
 commands = [sql]

@@ -7,7 +7,7 @@ import tempfile
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -16,10 +16,7 @@ from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_name
 from lancegate.core.names import TableRef
 from lancegate.site.commands.imports import discard, files_under, pieces_of
-from lancegate.site.remote import echo_json, succeeded, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
+from lancegate.site.remote import Session, echo_json, succeeded, with_session
 
 # The limits for one job. An interrupted run keeps the work of the jobs that finished.
 FILES_A_JOB, BYTES_A_JOB, NAME_BYTES_A_JOB = 10_000, 512 * 2**20, 2**17
@@ -30,7 +27,7 @@ FILES_A_JOB, BYTES_A_JOB, NAME_BYTES_A_JOB = 10_000, 512 * 2**20, 2**17
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--model", help="The name of an embedding model. The default is the table's own, or else the server's.")
 @with_session
-def sync(session: "Session", table: str, folder: Path, model: str | None) -> None:
+def sync(session: Session, table: str, folder: Path, model: str | None) -> None:
     """Make TABLE mirror the files under FOLDER, and TABLE_chunks their text, ready to search by meaning."""
     try:
         ref = TableRef.parse(table)
@@ -70,7 +67,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _stored_digests(session: "Session", ref: TableRef) -> dict[str, str]:
+def _stored_digests(session: Session, ref: TableRef) -> dict[str, str]:
     from lancegate.client import ServerError
 
     try:
@@ -101,7 +98,7 @@ def _steps(changed: Mapping[str, Path], gone: list[str]) -> Iterator[tuple[dict[
     yield some, names
 
 
-def _run(session: "Session", ref: TableRef, files: Mapping[str, Path], options: dict[str, Any]) -> dict[str, Any]:
+def _run(session: Session, ref: TableRef, files: Mapping[str, Path], options: dict[str, Any]) -> dict[str, Any]:
     from lancegate.client import ClientError
 
     if files:
@@ -117,7 +114,7 @@ def _run(session: "Session", ref: TableRef, files: Mapping[str, Path], options: 
         raise
 
 
-def _send(session: "Session", upload: str, files: Mapping[str, Path]) -> None:
+def _send(session: Session, upload: str, files: Mapping[str, Path]) -> None:
     """Upload the files as one tar archive, since a request for each small file would take longer than all the rest."""
     from lancegate.client.retries import Body
 

@@ -1,15 +1,12 @@
 """``index``, ``optimize`` and ``vacuum``, against a running server."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import quote
 
 import click
 
-from lancegate.site.remote import echo_json, named_value, run_job, wait_option, with_session
-
-if TYPE_CHECKING:
-    from lancegate.client import Session
+from lancegate.site.remote import Session, echo_json, named_value, run_job, wait_option, with_session
 
 
 def _on_a_table(command: Callable[..., None]) -> Callable[..., None]:
@@ -40,14 +37,14 @@ def index() -> None:
 @click.option("--with-position", is_flag=True, help="Let an inverted index find phrases.")
 @click.option("--set", "others", multiple=True, metavar="NAME=VALUE", help="Any other option. Repeat it.")
 @wait_option
-def create(session: "Session", table: str, wait: bool, others: tuple[str, ...], **options: Any) -> None:
+def create(session: Session, table: str, wait: bool, others: tuple[str, ...], **options: Any) -> None:
     """Build an index on COLUMN of TABLE, replacing one of the same name."""
     run_job(session, "index", table, _given(options) | dict(map(named_value, others)), wait=wait)
 
 
 @index.command("list")
 @_on_a_table
-def list_indexes(session: "Session", table: str, **query: Any) -> None:
+def list_indexes(session: Session, table: str, **query: Any) -> None:
     """Print the indexes of TABLE, and the rows that each covers, as JSON."""
     echo_json(session.request("GET", _route(table), params=_given(query))["results"])
 
@@ -57,7 +54,7 @@ def list_indexes(session: "Session", table: str, **query: Any) -> None:
 @click.argument("name", required=False)
 @click.option("--retrain", is_flag=True, help="Train vector indexes afresh.")
 @wait_option
-def refresh(session: "Session", table: str, wait: bool, **options: Any) -> None:
+def refresh(session: Session, table: str, wait: bool, **options: Any) -> None:
     """Add new rows to the index NAME, or to every index of TABLE."""
     run_job(session, "refresh_indexes", table, _given(options), wait=wait)
 
@@ -65,7 +62,7 @@ def refresh(session: "Session", table: str, wait: bool, **options: Any) -> None:
 @index.command()
 @_on_a_table
 @click.argument("name")
-def drop(session: "Session", table: str, name: str, **query: Any) -> None:
+def drop(session: Session, table: str, name: str, **query: Any) -> None:
     """Drop the index NAME of TABLE."""
     session.request("DELETE", _route(table, name), params=_given(query))
 
@@ -82,7 +79,7 @@ def drop(session: "Session", table: str, name: str, **query: Any) -> None:
 @click.option("--defer-index-remap", is_flag=True, help="Do not rewrite indexes now.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
 @wait_option
-def optimize(session: "Session", table: str, wait: bool, **options: Any) -> None:
+def optimize(session: Session, table: str, wait: bool, **options: Any) -> None:
     """Merge the small fragments of TABLE, and leave out its deleted rows."""
     run_job(session, "optimize", table, _given(options), wait=wait)
 
@@ -94,7 +91,7 @@ def optimize(session: "Session", table: str, wait: bool, **options: Any) -> None
 @click.option("--grace-minutes", type=float, help="Keep a version for this long after another has replaced it.")
 @click.option("--dry-run", is_flag=True, help="Print what would go, and change nothing.")
 @wait_option
-def vacuum(session: "Session", table: str, wait: bool, **options: Any) -> None:
+def vacuum(session: Session, table: str, wait: bool, **options: Any) -> None:
     """Delete old versions of TABLE for good, except those that a tag, a branch or a clone needs."""
     run_job(session, "vacuum", table, _given(options), wait=wait)
 
