@@ -122,3 +122,8 @@ def run(folder):
         embedded.checkout_latest()
         compare(server, "Lancegate, with no index on the row filter | Embedded", filtered, embedded, SEARCHES)
         large_scan(server, reader)
+    with Server(folder / "uncached", SEARCH_CACHE_BYTES=0) as server:
+        prepare(server.location("t"))
+        filtered = server.person(grant("t", **NORTH_ONLY)).connect().open_table("t")
+        embedded = lancedb.connect(server.root / "public").open_table("t")
+        compare(server, "Lancegate, holding no columns | Embedded", filtered, embedded, QUERIES)

@@ -1,13 +1,10 @@
-import importlib
-import pkgutil
-
 from django.conf import settings
 from django.urls import URLPattern, URLResolver, include, path
 
-from lancegate_console import pages, screens
+from lancegate.core.modules import import_all
+from lancegate_console import pages
 
-for module in pkgutil.walk_packages(screens.__path__, f"{screens.__name__}."):
-    importlib.import_module(module.name)
+import_all("lancegate_console.screens")
 
 urlpatterns: list[URLPattern | URLResolver] = [*pages.routes]
 if settings.OIDC_ISSUER:

@@ -1,11 +1,13 @@
 """The private parts of pylance still do what we use them for, and nothing else reaches for them."""
 
+import copy
 import re
 from pathlib import Path
 
 import lance
 import numpy as np
 import pyarrow as pa
+import pytest
 
 import lancegate
 from lancegate.engine.format import internals
@@ -33,6 +35,14 @@ def test_rows_are_taken_and_blocked_by_their_ids(tmp_path):
     assert internals.take_rows(dataset, [2**32 + 1, 0], ["id"])["id"].to_pylist() == [3, 0]
     scanner = dataset.scanner(row_addr_blocklist=internals.serialize_row_addrs([1, 2**32]))
     assert scanner.to_table()["id"].to_pylist() == [0, 3]
+
+
+def test_a_scanner_keeps_its_options_without_a_deep_copy(tmp_path, monkeypatch):
+    dataset = lance.write_dataset(pa.table({"id": [1, 2], "media": lance.blob_array([b"a", b"b"])}), tmp_path)
+    with monkeypatch.context() as patch:
+        patch.setattr(copy, "deepcopy", lambda *_: pytest.fail("pylance has another way to copy the options"))
+        scanner = dataset.scanner(filter="id = 2")
+    assert scanner.to_table()["id"].to_pylist() == [2]
 
 
 def test_a_model_is_trained_apart_from_a_build(tmp_path):

@@ -22,7 +22,7 @@ def parse_json(text: bytes | str) -> Any:
     """Refuses what is not JSON, nests too deeply, or holds text that could not be stored."""
     data = text.encode(errors="replace") if isinstance(text, str) else text
     try:
-        value = json.loads(data.decode("utf-8-sig"), parse_constant=_refuse_constant)
+        value = _decoder.decode(data.decode("utf-8-sig"))
         if _SURROGATE_ESCAPE.search(data):
             json.dumps(value, ensure_ascii=False).encode()
     except UnicodeEncodeError as error:
@@ -42,3 +42,6 @@ def check_no_nul(value: object, field: str) -> None:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON number")
+
+
+_decoder = json.JSONDecoder(parse_constant=_refuse_constant)

@@ -1,4 +1,4 @@
-"""Runs Django's WSGI handler in a thread pool behind the ASGI front.
+"""Runs the WSGI ``handlers`` in a thread pool behind the ASGI front.
 
 A body is spooled whole before Django sees any of it, and a reply is fetched from Django a piece at a time, so a
 thread is never kept waiting by a slow client. ``admission`` shares the threads among users.
@@ -9,7 +9,7 @@ import io
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,14 +18,12 @@ from typing import IO, Any
 
 from cachetools import LRUCache
 from django.conf import settings
-from django.core.handlers.wsgi import WSGIHandler
 from django.db import DatabaseError, InterfaceError, close_old_connections
 
 from lancegate.core.errors import LancegateError, Throttled, TooLarge, Unavailable
 from lancegate.core.processes import changes, visits
 from lancegate.core.processes.visits import ClientLeft, Visit
 from lancegate.entrances.blobs.asgi import (
-    RETRY_AFTER,
     Header,
     Receive,
     Scope,
@@ -42,6 +40,7 @@ from lancegate.records.iam.limits import Limits
 from lancegate.services import spool
 from lancegate.services.people import sign_in
 from lancegate.services.sql import pool
+from lancegate.site import handlers
 from lancegate.site.admission import Account, Admission
 
 SPOOL_IN_MEMORY = 2**20
@@ -67,7 +66,6 @@ class _Exchange:
 
 class Bridge:
     def __init__(self) -> None:
-        self._django = WSGIHandler()
         self._threads = ThreadPoolExecutor(settings.WEB_THREADS, "django")
         self._own_threads = ThreadPoolExecutor(8, "front")  # for short steps, which wait in no user's queue
         self._admission = Admission()
@@ -100,7 +98,7 @@ class Bridge:
                 body, size = await self._spool(scope, receive, cleanup)
                 _watch_later(receive, exchange.visit.left, cleanup)
                 environ = _environ(scope, body, size) | {"lancegate.client_left": exchange.visit.left}
-                status, headers, reply = await self._in_thread(exchange, self._start, environ, is_new=True)
+                status, headers, reply = await self._in_thread(exchange, handlers.respond, environ, is_new=True)
                 if not isinstance(reply, bytes):
                     cleanup.callback(self._own_threads.submit, reply.close)
                     cleanup.enter_context(_counted_if_scan(exchange))
@@ -161,21 +159,6 @@ class Bridge:
         body = file or io.BytesIO(held)
         body.seek(0)
         return body, size
-
-    def _start(self, environ: dict[str, Any]) -> tuple[int, list[Header], Any]:
-        """The reply's status, its headers, and either its whole body or the response to stream."""
-        headers: list[Header] = []
-
-        def start_response(status: str, items: Iterable[tuple[str, str]], exc_info: object = None) -> None:
-            headers.extend((name.lower().encode(), value.strip().encode("latin-1")) for name, value in items)
-
-        response: Any = self._django(environ, start_response)  # type: ignore[arg-type]
-        if response.status_code == Throttled.status and not response.has_header("retry-after"):
-            headers.append(RETRY_AFTER)
-        if response.streaming:
-            return response.status_code, headers, response
-        response.close()
-        return response.status_code, headers, response.content
 
     async def _stream(self, exchange: _Exchange, send: Send, headers: list[Header], pieces: Iterator[bytes]) -> None:
         await send({"type": "http.response.start", "status": exchange.status, "headers": headers})

@@ -3,25 +3,23 @@ import secrets
 from collections.abc import Callable
 from http import HTTPStatus
 
-from django.http import HttpRequest, HttpResponse
+from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
 from lancegate.core.processes import visits
-from lancegate.entrances.protocol.views import dispatch
 from lancegate.records.audit import log
 from lancegate.records.audit.models import Result
 from lancegate.site import logs
 
-Handler = Callable[[HttpRequest], HttpResponse]
+Handler = Callable[[HttpRequest], HttpResponseBase]
 
-_PROTOCOL_PATHS = ("/v1/", "/admin/authz/", "/admin/table/")
 _REQUEST_ID = re.compile(r"[A-Za-z0-9._-]{1,64}")
 
 
 def request_id(handle: Handler) -> Handler:
     """Keep the client's ``x-request-id`` or make one, and give it in the reply and in the log."""
 
-    def respond(request: HttpRequest) -> HttpResponse:
+    def respond(request: HttpRequest) -> HttpResponseBase:
         given = request.META.get("HTTP_X_REQUEST_ID", "")
         chosen = given if _REQUEST_ID.fullmatch(given) else secrets.token_hex(8)
         token = logs.current_request.set(chosen)
@@ -38,7 +36,7 @@ def request_id(handle: Handler) -> Handler:
 def audit_results(handle: Handler) -> Handler:
     """Set the audit result of the request's allowed actions from the reply's status."""
 
-    def respond(request: HttpRequest) -> HttpResponse:
+    def respond(request: HttpRequest) -> HttpResponseBase:
         with log.attempting():
             response = handle(request)
             if response.status_code >= HTTPStatus.BAD_REQUEST:
@@ -48,12 +46,8 @@ def audit_results(handle: Handler) -> Handler:
     return respond
 
 
-def protocol_routes(handle: Handler) -> Callable[[HttpRequest], HttpResponseBase]:
-    """Dispatch protocol routes here, skipping the browser middleware: Lance's clients have no cookies or pages."""
-
+def name_route(handle: Handler) -> Handler:
     def respond(request: HttpRequest) -> HttpResponseBase:
-        if request.path_info.startswith(_PROTOCOL_PATHS):
-            return dispatch(request)
         response = handle(request)
         if request.resolver_match:
             visits.name_route(f"/{request.resolver_match.route}")
@@ -65,7 +59,7 @@ def protocol_routes(handle: Handler) -> Callable[[HttpRequest], HttpResponseBase
 def secure_cookies(handle: Handler) -> Handler:
     """A cookie that was set over HTTPS is never sent back over plain HTTP."""
 
-    def respond(request: HttpRequest) -> HttpResponse:
+    def respond(request: HttpRequest) -> HttpResponseBase:
         response = handle(request)
         if request.is_secure():
             for cookie in response.cookies.values():

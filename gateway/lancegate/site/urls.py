@@ -1,4 +1,4 @@
-"""The stock clients' routes are not here: ``middleware.protocol_routes`` takes them first."""
+"""The stock clients' routes are not here: ``handlers.respond`` takes them first."""
 
 import sys
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import lance
 import pyarrow as pa
+from lance._dataset import scanner
 from lance._dataset.scanner import serialize_row_addrs
 from lance.lance import OptimizeIndices
 from lance.lance import indices as training
@@ -23,6 +24,14 @@ MEM_WAL_INDEX, PENDING_REMAPS_INDEX = "__lance_mem_wal", "__lance_frag_reuse"
 
 def own_indexes(dataset: lance.LanceDataset) -> list[Any]:
     return [each for each in dataset.describe_indices() if not each.name.startswith(INTERNAL_PREFIX)]
+
+
+def _shallow_options(builder: object) -> dict[str, Any]:
+    return {name: value for name, value in vars(builder).items() if name != "ds"}
+
+
+# pylance keeps a deep copy of each scanner's options, in case ``to_pandas`` must scan again. A shallow one is quicker.
+scanner._snapshot_scanner_builder = _shallow_options  # noqa: SLF001
 
 
 def native(dataset: lance.LanceDataset) -> Any:

@@ -1,15 +1,12 @@
-import importlib
-import pkgutil
-
 from csp.decorators import csp_update
 from django.urls import include, path, re_path
 from drf_spectacular.views import SpectacularJSONAPIView, SpectacularSwaggerSplitView
 
-from lancegate.entrances.api import routes, views
+from lancegate.core.modules import import_all
+from lancegate.entrances.api import views
 from lancegate.entrances.api.errors import no_such_route
 
-for module in pkgutil.iter_modules(routes.__path__, f"{routes.__name__}."):
-    importlib.import_module(module.name)
+import_all("lancegate.entrances.api.routes")
 # The first route that matches wins, so their order must not depend on which module imports which.
 by_module = sorted(views.routes, key=lambda route: route.callback.__module__)
 

@@ -8,13 +8,13 @@ from typing import IO
 import pyarrow as pa
 from django.http import HttpRequest
 
-from lancegate.core.actions import Action
 from lancegate.core.arrow import ipc
 from lancegate.core.caller import Caller
 from lancegate.core.errors import InvalidInput
 from lancegate.core.json_text import parse_json, read_json_body
 from lancegate.core.names import At, NamespaceRef, TableRef
-from lancegate.door.access.tables import OpenTable, open_table
+from lancegate.door.access.tables import OpenTable
+from lancegate.door.reads import reopening
 from lancegate.entrances.protocol import ids
 from lancegate.entrances.protocol.arguments import Arguments, QueryArguments
 
@@ -125,4 +125,4 @@ class Call:
         return self._arrived + min(int(budget) / 1000, 86_400)
 
     def open_to_read(self, detail: str) -> OpenTable:
-        return open_table(self.caller, self.table, Action.SELECT, self.at, detail=detail)
+        return reopening.open_to_read(self.caller, self.table, self.at, detail)

@@ -14,7 +14,9 @@ from lancegate.services.people import sign_in
 
 logger = logging.getLogger(__name__)
 
+PATHS = ("/v1/", "/admin/authz/", "/admin/table/")
 WAY_IN = "client"
+_HEADERS = replies.PROTOCOL_LEVEL | {"x-content-type-options": "nosniff"}
 
 
 def dispatch(request: HttpRequest) -> HttpResponseBase:
@@ -23,7 +25,7 @@ def dispatch(request: HttpRequest) -> HttpResponseBase:
         response = _answer(request)
     except Exception as error:
         response = replies.error_reply(_public_error(request, error), to_lancedb=is_lancedb(request))
-    for name, value in replies.PROTOCOL_LEVEL.items():
+    for name, value in _HEADERS.items():
         response[name] = value
     return response
 

@@ -55,7 +55,7 @@ def recording_failure(way_in: str, address: str) -> Iterator[None]:
 
 def request_credentials(request: HttpRequest, *, with_cookie: bool) -> Credentials:
     """A view that accepts the cookie must also check the CSRF token."""
-    key = credentials.presented_key(request.headers.get("x-api-key"), request.headers.get("authorization"))
+    key = credentials.presented_key(request.META.get("HTTP_X_API_KEY"), request.META.get("HTTP_AUTHORIZATION"))
     if key is not None or not with_cookie:
         return Credentials(key)
     return Credentials(session=request.COOKIES.get(settings.SESSION_COOKIE_NAME))

@@ -35,7 +35,7 @@ MIDDLEWARE = [
     "lancegate.site.middleware.secure_cookies",
     "django.middleware.security.SecurityMiddleware",
     "lancegate.site.middleware.audit_results",
-    "lancegate.site.middleware.protocol_routes",
+    "lancegate.site.middleware.name_route",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "csp.middleware.CSPMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
