@@ -156,7 +156,8 @@ def new_reference(request: HttpRequest, caller: Caller, name: str, kind: str) ->
             line = versioning.create_branch(caller, source.ref, values["name"], at).name
         return redirect(timeline_url(source.ref, line))
 
-    form, back = NameForm(submitted(request)), timeline_url(source.ref, source.branch)
+    form = NameForm(submitted(request))
+    back = timeline_url(source.ref, source.branch)
     title, intro = f"New {kind} of {source.ref.name}", _PURPOSES[kind].format(history.point_of(source))
     return form_page(request, form, create, title=title, intro=intro, button=f"Create {kind}", back=back)
 

@@ -95,7 +95,8 @@ def add(request: HttpRequest, caller: Caller, name: str) -> HttpResponse:
     sending.shows(table_states.columns(table))
     fields = list(filter(_can_be_typed, table.schema))
     title, intro = f"New row in {table.ref.name}", f"It goes to {table.branch or MAIN}. An empty box is a null."
-    form, back = _row_form(request, fields), way_back(request, table, as_seen=True)
+    form = _row_form(request, fields)
+    back = way_back(request, table, as_seen=True)
     return form_page(request, form, save, title=title, intro=intro, button="Add the row", back=back)
 
 

@@ -33,10 +33,6 @@ from lancegate.services.automation.kinds import JobKind, all_kinds, find_kind
 
 MAX_OPTIONS_BYTES = 2**20
 MAX_POSTPONEMENT = timedelta(seconds=60)
-_FOR_EVERY_READER = (
-    *("number", "id", "kind", "user", "origin", "retry_of", "state", "is_active", "stage", "fraction", "attempt"),
-    *("cancel_requested", "created_at", "started_at", "finished_at", "duration"),
-)
 
 
 @dataclass(frozen=True)
@@ -349,13 +345,28 @@ def _view(caller: Caller, job: Job) -> JobView | None:
     can_stop = job.is_active and not job.cancel_requested and job.phase != Phase.COMMITTED
     can_repeat = job.state in (State.FAILED, State.CANCELED) and (ref is not None or job.table_id is None)
     return JobView(
-        **{name: getattr(job, name) for name in _FOR_EVERY_READER},
+        number=job.number,
+        id=job.id,
+        kind=job.kind,
         table=ref or TableRef.parse(job.table_name),
         has_table=ref is not None,
+        user=job.user,
+        origin=job.origin,
+        retry_of=job.retry_of,
+        state=job.state,
+        stage=job.stage,
+        fraction=job.fraction,
+        attempt=job.attempt,
+        cancel_requested=job.cancel_requested,
+        created_at=job.created_at,
+        started_at=job.started_at,
+        finished_at=job.finished_at,
+        duration=job.duration,
         options=job.options if details else None,
         result=job.result if shows_result else None,
         error=job.error if details else None,
         failure=states.error_of(job) if details else None,
+        is_active=job.is_active,
         is_own=is_own,
         shows_details=details,
         may_cancel=can_stop and _may_stop(caller, job, details),

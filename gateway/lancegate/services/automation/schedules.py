@@ -2,7 +2,6 @@
 
 import logging
 from datetime import UTC, datetime
-from typing import Any
 from zoneinfo import ZoneInfo
 
 from cronsim import CronSim, CronSimError
@@ -44,10 +43,18 @@ def create_schedule(
     return _save(caller, Schedule(name=name, cron=cron, time_zone=time_zone, enabled=enabled), job)
 
 
-def change_schedule(caller: Caller, name: str, *, job: JobOrder | None = None, **changes: Any) -> RuleView[Schedule]:
-    """``changes`` are any of ``cron``, ``time_zone`` and ``enabled``."""
+def change_schedule(
+    caller: Caller,
+    name: str,
+    *,
+    job: JobOrder | None = None,
+    cron: str | None = None,
+    time_zone: str | None = None,
+    enabled: bool | None = None,
+) -> RuleView[Schedule]:
     schedule = job_rules.to_edit(caller, Schedule, name, "change")
-    vars(schedule).update(changes)
+    schedule.cron, schedule.time_zone = cron or schedule.cron, time_zone or schedule.time_zone
+    schedule.enabled = schedule.enabled if enabled is None else enabled
     return _save(caller, schedule, job)
 
 

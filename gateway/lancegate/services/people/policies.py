@@ -20,8 +20,6 @@ from lancegate.services.naming import all_named, named, save_new
 from lancegate.services.people import policy_history
 from lancegate.services.people.iam_changes import recorded
 
-Names = Sequence[str]
-
 
 def list_policies(caller: Caller) -> QuerySet[Policy]:
     decisions.require_to_look(caller, Action.MANAGE_IAM, "list policies")
@@ -44,21 +42,36 @@ def reaching(user: User) -> list[tuple[str, str]]:
     ]
 
 
-def create_policy(caller: Caller, name: str, *, statements: object, **holders: Names) -> Policy:
-    """``holders`` are as for ``attach``."""
+def create_policy(
+    caller: Caller,
+    name: str,
+    *,
+    statements: object,
+    users: Sequence[str] = (),
+    groups: Sequence[str] = (),
+    except_groups: Sequence[str] = (),
+) -> Policy:
     event = decisions.require_to_manage(caller, f"create the policy {name}")
     policy_checks.check(name, statements)
     policy = Policy(name=name)
     set_statements(policy, statements)
     with recorded(event, Policy, name):
         save_new(policy)
-        attach(policy, **holders)
+        attach(policy, users, groups, except_groups)
         policy_history.note(caller, name)
     rule_findings.review(policy)
     return policy
 
 
-def change_policy(caller: Caller, name: str, *, statements: object = None, **holders: Names) -> Policy:
+def change_policy(
+    caller: Caller,
+    name: str,
+    *,
+    statements: object = None,
+    users: Sequence[str] | None = None,
+    groups: Sequence[str] | None = None,
+    except_groups: Sequence[str] | None = None,
+) -> Policy:
     event = decisions.require_to_manage(caller, f"change the policy {name}")
     if statements is not None:
         policy_checks.check(name, statements, stored=named(Policy, name).statements)
@@ -68,7 +81,7 @@ def change_policy(caller: Caller, name: str, *, statements: object = None, **hol
         if statements is not None:
             set_statements(policy, statements)
         policy.save()
-        attach(policy, **holders)
+        attach(policy, users, groups, except_groups)
         policy_history.note(caller, name)
     rule_findings.review(policy)
     return policy
@@ -101,9 +114,8 @@ def set_statements(policy: Policy, statements: Any) -> None:
 
 
 def attach(
-    policy: Policy, users: Names | None = None, groups: Names | None = None, except_groups: Names | None = None
+    policy: Policy, users: Sequence[str] | None, groups: Sequence[str] | None, except_groups: Sequence[str] | None
 ) -> None:
-    """Replace those of the policy's holders and exceptions that are given."""
     if users is not None:
         policy.users.set(all_named(User, users, "users"))
     if groups is not None:

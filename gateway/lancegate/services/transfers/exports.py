@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import chain
@@ -126,7 +126,8 @@ def _inert(texts: pa.Array) -> pa.Array:
 
 def _csv_column(values: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     kind = values.type
-    if pa.types.is_integer(kind) or kind in (pa.float32(), pa.float64(), pa.bool_()):
+    checks: list[Callable[[pa.DataType], bool]] = [pa.types.is_integer, pa.types.is_float64, pa.types.is_boolean]
+    if any(check(kind) for check in checks) or pa.types.is_float32(kind):
         return values
     if is_text(kind):
         return _inert(values.cast(pa.large_string()))
@@ -145,13 +146,22 @@ def _csv(schema: pa.Schema, tables: Iterator[pa.Table]) -> Iterator[bytes]:
         yield sink.getvalue()
 
 
-class _Outbox(list[bytes]):
-    """A file that keeps what is written to it as a list of pieces."""
+class _Outbox(io.RawIOBase):
+    """A file that hands on whatever was written since it was last asked."""
 
-    closed = False
+    def __init__(self) -> None:
+        self._pieces: list[bytes] = []
 
-    def write(self, data: Any) -> None:
-        self.append(bytes(data))
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self._pieces.append(bytes(data))
+        return len(self._pieces[-1])
+
+    def take(self) -> list[bytes]:
+        pieces, self._pieces = self._pieces, []
+        return pieces
 
 
 def _parquet(schema: pa.Schema, tables: Iterator[pa.Table]) -> Iterator[bytes]:
@@ -168,8 +178,7 @@ def _parquet(schema: pa.Schema, tables: Iterator[pa.Table]) -> Iterator[bytes]:
             if (size := size + table.nbytes) >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.concat_tables(group))
                 group, size = [], 0
-                yield from outbox
-                outbox.clear()
+                yield from outbox.take()
         if group:
             writer.write_table(pa.concat_tables(group))
-    yield from outbox
+    yield from outbox.take()

@@ -96,7 +96,7 @@ class JobLog(View, path="jobs/<str:id>/log"):
 class JobShares(View, path="jobs/<str:id>/shares"):
     @operation(rows=JobShare)
     def get(self, id: str) -> object:
-        """The shares that a job is split into. If it works under a row filter, only admins see any."""
+        """The partitions that a job is split into. If it works under a row filter, only admins see any."""
         return jobs.list_partitions(self.caller, id)
 
 
