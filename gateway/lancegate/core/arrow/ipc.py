@@ -7,6 +7,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.errors import InvalidInput, TooLarge
 
 STREAM = "application/vnd.apache.arrow.stream"
@@ -77,13 +78,6 @@ class _Sink(io.RawIOBase):
     def take(self) -> bytes:
         parts, self._parts, self.size = self._parts, [], 0
         return b"".join(parts)
-
-
-def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
-    return any(
-        pa.types.is_dictionary(each.type) or has_dictionaries(map(each.type.field, range(each.type.num_fields)))
-        for each in fields
-    )
 
 
 def _with_one_dictionary_each(reader: pa.RecordBatchReader) -> pa.RecordBatchReader:

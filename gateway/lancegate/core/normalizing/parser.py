@@ -14,7 +14,7 @@ from lancegate.core.expressions.tokens import Group, Item, Kind, Token, flattene
 from lancegate.core.normalizing import arithmetic, conditions, functions, literals, tuples
 from lancegate.core.normalizing.cursor import Cursor, UnreadableError, listed, verbatim
 from lancegate.core.normalizing.functions import Piece, spaced
-from lancegate.core.normalizing.terms import Level, Scope, Term
+from lancegate.core.normalizing.terms import Level, Scope, Term, decoded
 
 NAMES = (Kind.WORD, Kind.BACKTICKED, Kind.DOUBLE_QUOTED)
 
@@ -106,6 +106,8 @@ class Parser(Cursor):
             raise InvalidInput("SIMILAR TO is not supported. Use LIKE, or regexp_like(text, pattern).")
         right = self.expression(Level.BIT_OR if _LEVELS.get(operator) is not Level.COMPARISON else Level.MATCH)
         if operator in conditions.OPPOSITE:
+            if left.encoded and is_text(left.type) and isinstance(right.constant, str):
+                left = left.encoded  # this cannot fail, and an index may serve it
             compare = tuples.compare if left.fields and right.fields else conditions.compared
             return compare(self.scope, operator, left, right)
         if operator == "<=>":
@@ -125,7 +127,7 @@ class Parser(Cursor):
         state = word(self.take()).replace("UNKNOWN", "NULL")
         if state not in ("NULL", "TRUE", "FALSE"):
             raise UnreadableError
-        subject = (left if state == "NULL" else conditions.truth(left)).operand()
+        subject = (left.encoded or left if state == "NULL" else conditions.truth(left)).operand()
         return conditions.pair(f"{subject} IS {state}", f"{subject} IS NOT {state}", Level.IS)
 
     def _in(self, left: Term) -> Term:
@@ -134,7 +136,7 @@ class Parser(Cursor):
         if query := self.scope.subquery(group):
             return conditions.in_query(left, "=", query)
         if left.constant is None and _are_ready(group.items, left.type):
-            return conditions.among(left, "".join(token.text for token in flattened(group.items)))
+            return conditions.among(left.encoded or left, "".join(token.text for token in flattened(group.items)))
         items = [read(self.scope, each) for each in listed(group.items)]
         return (tuples.within if left.fields else conditions.within)(self.scope, left, items)
 
@@ -295,7 +297,8 @@ class Parser(Cursor):
             self.position += 2
         text = ".".join(token.text for token in path)
         if (group := self.group()) is None:
-            return Term(text, self.scope.column(path), column=path[-1].text)
+            column = Term(text, kind := self.scope.column(path), column=path[-1].text)
+            return decoded(column, kind) if self.scope.is_lance else column
         if query := self.scope.subquery(group):
             return Term(f"{text} {query.text}", pa.bool_() if word(first) == "EXISTS" else pa.null())
         if word(first) == "POSITION" and "IN" in map(word, group.items):

@@ -1,7 +1,8 @@
 """A piece of an expression: the text that the engine is given for it, and what is known of its value."""
 
+import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from enum import IntEnum, auto
 from fractions import Fraction
@@ -10,6 +11,8 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
+from lancegate.core.arrow.columns import changed_inside, is_list, plain_type
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.expressions.tokens import Group, Token
@@ -17,6 +20,13 @@ from lancegate.core.expressions.tokens import Group, Token
 # Limits in characters. Text that is duplicated at each level grows exponentially, and Lance cannot be interrupted.
 _LONGEST_REPEATED, _LONGEST_IN_LANCE = 2**22, 20_000
 _UNKNOWN = pa.null()
+_OTHER_TYPES = {
+    "bool": "Boolean",
+    "string": "Utf8",
+    "large_string": "LargeUtf8",
+    "binary": "Binary",
+    "large_binary": "LargeBinary",
+}
 
 
 class Level(IntEnum):
@@ -53,6 +63,7 @@ class Term:
     is_null: bool = False
     is_fixed: bool = False  # a constant that is not null, and whose value only the engine reads
     column: str | None = None  # its name, if it is nothing but a column
+    encoded: "Term | None" = None  # the column as it is stored, if this term decodes its dictionaries
     exact: "Term | None" = None  # the same value as a decimal, if it is a float only because a literal has a point
     # The term without its overflow or NaN check, which a chain of arithmetic needs only once.
     unchecked: "Term | None" = None
@@ -128,7 +139,15 @@ def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
 
 @lru_cache(maxsize=256)
 def _type_text(kind: pa.DataType) -> str:
-    """The name that ``arrow_cast`` uses for a numeric or temporal type."""
+    """The name that ``arrow_cast`` uses for a type, with each dictionary's values in its place."""
+    if pa.types.is_dictionary(kind):
+        return _type_text(kind.value_type)
+    if pa.types.is_struct(kind):
+        return f"Struct({', '.join(f'{json.dumps(each.name)}: {_type_text(each.type)}' for each in kind)})"
+    if pa.types.is_fixed_size_list(kind):
+        return f"FixedSizeList({kind.list_size} x {_type_text(kind.value_type)})"
+    if is_list(kind):
+        return f"{'Large' * pa.types.is_large_list(kind)}List({_type_text(kind.value_type)})"
     if pa.types.is_timestamp(kind):
         return f'Timestamp({kind.unit}, "{kind.tz}")' if kind.tz else f"Timestamp({kind.unit})"
     if pa.types.is_time(kind):
@@ -137,7 +156,9 @@ def _type_text(kind: pa.DataType) -> str:
         return f"Decimal{kind.bit_width}({kind.precision}, {kind.scale})"
     if pa.types.is_integer(kind):
         return f"{'U' * pa.types.is_unsigned_integer(kind)}Int{kind.bit_width}"
-    return f"{'Date' if pa.types.is_date(kind) else 'Float'}{kind.bit_width}"
+    if pa.types.is_date(kind) or pa.types.is_floating(kind):
+        return f"{'Date' if pa.types.is_date(kind) else 'Float'}{kind.bit_width}"
+    return _OTHER_TYPES.get(str(kind), str(kind))
 
 
 def typed(text: str, kind: pa.DataType, constant: Decimal | None = None) -> Term:
@@ -146,3 +167,14 @@ def typed(text: str, kind: pa.DataType, constant: Decimal | None = None) -> Term
 
 def converted(term: Term, kind: pa.DataType) -> Term:
     return term if term.type == kind else typed(term.text, kind)
+
+
+def decoded(column: Term, kind: pa.DataType) -> Term:
+    """The column without its dictionaries. A cast or a function would run on all of a dictionary's values, and so could
+    fail on that of a row which is hidden or deleted."""
+
+    def plain(field: pa.Field) -> pa.Field:
+        return changed_inside(field.with_type(plain_type(field.type)), plain)
+
+    field = pa.field("", kind)
+    return replace(typed(column.text, plain(field).type), encoded=column) if has_dictionaries([field]) else column

@@ -8,6 +8,7 @@ from typing import Any
 import pyarrow as pa
 
 from lancegate.core.actions import Action
+from lancegate.core.arrow import dictionaries
 from lancegate.core.arrow.column_paths import split_path
 from lancegate.core.expressions.quoting import quote_column
 from lancegate.core.processes import visits
@@ -185,11 +186,12 @@ def _masked_schema(table: OpenTable, schema: pa.Schema) -> pa.Schema:
 
 def _masked(table: OpenTable, batch: pa.RecordBatch) -> pa.RecordBatch:
     """Mask a batch whose columns have the table's own names. Blank blob URIs unless the caller may see locations."""
-    names = batch.schema.names
+    if table.is_filtered or not table.reads_history:  # a dictionary also has the values of hidden and deleted rows
+        batch = dictionaries.trimmed(batch)
     hides_uris = any(map(masks.holds_uris, batch.schema.types)) and not table.sees_locations
     if not (table._rules.masks or hides_uris):
         return batch
-    columns = [masks.masked_values(batch[name], table._rules.masks, (name,)) for name in names]
+    columns = [masks.masked_values(batch[name], table._rules.masks, (name,)) for name in batch.schema.names]
     if hides_uris:
         columns = [masks.without_blob_uris(column) for column in columns]
-    return pa.RecordBatch.from_arrays(columns, schema=_masked_schema(table, batch.schema)) if names else batch
+    return pa.RecordBatch.from_arrays(columns, schema=_masked_schema(table, batch.schema)) if columns else batch

@@ -21,7 +21,7 @@ from lancegate.core.arrow.columns import (
     is_binary,
     is_blob,
 )
-from lancegate.core.arrow.ipc import has_dictionaries
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.arrow.spools import PREFIX
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine import fragments

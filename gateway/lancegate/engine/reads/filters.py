@@ -76,4 +76,7 @@ def planned_filter(schema: pa.Schema, tokens: Sequence[Token]) -> str:
 
 
 def value_text(schema: pa.Schema, tokens: Sequence[Token], stored_as: pa.DataType | None = None) -> str:
-    return _normalized(schema, tokens, lambda term: (literals.stored(term, stored_as) if stored_as else term).text)
+    def finish(term: Term) -> str:
+        return (literals.stored(term, stored_as) if stored_as and not term.encoded else term.encoded or term).text
+
+    return _normalized(schema, tokens, finish)

@@ -14,8 +14,8 @@ import numpy.typing as npt
 import pyarrow as pa
 from cachetools import LRUCache
 
-from lancegate.core.arrow import ipc
 from lancegate.core.arrow.columns import contains_blob
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.errors import LancegateError
 from lancegate.core.processes import caches
 from lancegate.core.searches import DISTANCE, SCORE
@@ -140,7 +140,7 @@ def _held(snapshot: Snapshot, columns: tuple[str, ...], *, is_scan: bool = False
 
 def _searches_to_pay(snapshot: Snapshot, columns: tuple[str, ...], room: float) -> int:
     fields = [field for field in snapshot.schema if field.name in columns]
-    if len(fields) < len(columns) or any(map(contains_blob, fields)) or ipc.has_dictionaries(fields):
+    if len(fields) < len(columns) or any(map(contains_blob, fields)) or has_dictionaries(fields):
         return -1
     size = sum(each.size for each in fragments.contents(snapshot).values())
     return -1 if size > 8 * room or file_versions.is_legacy(snapshot.dataset) else 1 + size // BYTES_A_SEARCH

@@ -10,6 +10,7 @@ from django.http.response import HttpResponseBase
 
 from lancegate.core import errors
 from lancegate.core.arrow import ipc
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.errors import LancegateError
 from lancegate.door.access.tables import OpenTable
 from lancegate.entrances.protocol.calls import Call
@@ -67,7 +68,7 @@ def _framing(call: Call, schema: pa.Schema) -> str:
     Every LanceDB reads streams, though older ones do not say so, and a file is a poor fit for dictionaries.
     """
     is_asked_for = ipc.STREAM in (call.header("accept") or "")
-    return ipc.STREAM if is_asked_for or (call.is_lancedb and ipc.has_dictionaries(schema)) else ipc.FILE
+    return ipc.STREAM if is_asked_for or (call.is_lancedb and has_dictionaries(schema)) else ipc.FILE
 
 
 def error_reply(error: LancegateError, *, to_lancedb: bool) -> HttpResponse:

@@ -1,0 +1,45 @@
+"""Dictionary-encoded values. Lance gives a few rows the dictionary of all the rows that were stored with them."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lancegate.core.arrow.columns import child_fields, plain_type
+
+
+def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
+    return any(_has_dictionary(field.type) for field in fields)
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    if isinstance(kind, pa.BaseExtensionType):
+        return _has_dictionary(plain_type(kind))
+    return bool(pa.types.is_dictionary(kind)) or has_dictionaries(child_fields(kind))
+
+
+def trimmed(batch: pa.RecordBatch) -> pa.RecordBatch:
+    """The same rows, with no value left in any dictionary, however deep it lies, that they do not use."""
+    for number, kind in enumerate(batch.schema.types):
+        if _has_dictionary(kind):
+            batch = batch.set_column(number, batch.schema.field(number), _trimmed(batch[number]))
+    return batch
+
+
+def _trimmed(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if not _has_dictionary(kind):
+        return values
+    if isinstance(kind, pa.BaseExtensionType):
+        return pa.ExtensionArray.from_storage(kind, _trimmed(values.storage))
+    if pa.types.is_dictionary(kind):
+        used = values.indices.drop_null().unique()
+        used = used.sort() if kind.ordered else used
+        keys = pc.index_in(values.indices, used).cast(kind.index_type)
+        return pa.DictionaryArray.from_arrays(keys, _trimmed(values.dictionary.take(used)), ordered=kind.ordered)
+    # A null struct or list, and a slice of lists, may hold values that are no row's. Flattening and taking drop those.
+    if pa.types.is_struct(kind):
+        children = list(map(_trimmed, values.flatten()))
+        return pa.StructArray.from_arrays(children, fields=list(kind), mask=values.is_null())
+    own = values.take(pa.arange(0, len(values)))
+    return pa.Array.from_buffers(kind, len(own), own.buffers()[: kind.num_buffers], children=[_trimmed(own.values)])
