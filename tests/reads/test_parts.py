@@ -76,7 +76,7 @@ def reads(snapshot):
             (scans.Rows(where), ["number", "_rowoffset", "_rowaddr"], {"limit": limit}) for limit in (None, 0, 5, 90)
         ]
         for rows, options in product([scans.Rows(where), scans.Rows(where, allowlist=north)], SEARCHES):
-            asked.append((rows, {"n": "number + 1", "_distance": "_distance"}, options | {"prefilter": True}))
+            asked.append((rows, ["number", "_distance"], options | {"prefilter": True}))
             asked.append((rows, ["media", "label", "_distance"], options | {"prefilter": True, "with_row_id": True}))
         for rows, columns, options in asked:
             yield lambda r=rows, c=columns, o=options: scans.read(snapshot, r, c, **o).read_all()
@@ -104,3 +104,21 @@ def test_a_read_that_an_index_serves_is_made_in_one_piece(table):
     table.create_scalar_index("number", "BTREE")
     snapshot = opened(table)
     assert in_request(Leaving(0), lambda: scans.count(snapshot, "number BETWEEN 1 AND 6")) == 6
+
+
+def test_an_index_on_a_column_of_a_like_name_does_not_keep_a_read_from_stopping(table):
+    table.add_columns({"num": "number"})
+    table.create_scalar_index("num", "BTREE")
+    with pytest.raises(visits.ClientLeft):
+        in_request(Leaving(1), lambda: scans.count(opened(table), "number < 0"))
+
+
+def test_a_search_computes_expressions_only_for_its_own_hits_and_gives_one_batch(table):
+    def search(columns):
+        return scans.read(opened(table), scans.Rows(), columns, nearest=NEAREST, prefilter=True).read_all()
+
+    hits = in_request(Leaving(1000), lambda: search(["number", "_distance"]))
+    assert hits["number"].num_chunks == 1
+    numbers = ", ".join(map(str, hits["number"].to_pylist()))
+    only_for_hits = {"one": f"1 / CAST(number IN ({numbers}) AS int)", "_distance": "_distance"}
+    assert in_request(Leaving(1000), lambda: search(only_for_hits))["one"].to_pylist() == [1] * NEAREST["k"]

@@ -1,10 +1,12 @@
 """Turns a WSGI request into a reply, by Django's handler or by the shorter way of the stock clients' routes."""
 
 from collections.abc import Iterable
+from http import HTTPStatus
 from typing import Any
 
 from django.core.handlers.wsgi import WSGIHandler, WSGIRequest
 from django.db import connection
+from django.utils.log import log_response
 
 from lancegate.core.errors import Throttled
 from lancegate.entrances.blobs.asgi import RETRY_AFTER, Header
@@ -26,7 +28,9 @@ def respond(environ: dict[str, Any]) -> tuple[int, list[Header], Any]:
     response: Any
     if environ["PATH_INFO"].startswith(views.PATHS):
         connection.close_if_unusable_or_obsolete()
-        response = _protocol(WSGIRequest(environ))
+        response = _protocol(request := WSGIRequest(environ))
+        if response.status_code >= HTTPStatus.INTERNAL_SERVER_ERROR:
+            log_response("%s: %s", response.reason_phrase, request.path, response=response, request=request)
         start_response("", response.items())
     else:
         response = _django(environ, start_response)  # type: ignore[arg-type]

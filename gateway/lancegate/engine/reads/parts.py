@@ -5,6 +5,7 @@ the whole table after its client has left.
 """
 
 import heapq
+import re
 from collections.abc import Iterator, Mapping
 from operator import itemgetter
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import pyarrow as pa
 from lance.fragment import LanceFragment
 
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.processes import machine, visits
 from lancegate.core.searches import DISTANCE
 from lancegate.engine.format import file_versions
@@ -27,15 +29,13 @@ def reader(snapshot: Snapshot, options: Mapping[str, Any]) -> pa.RecordBatchRead
     scanner = snapshot.dataset.scanner(**options)
     if any(options.get(name) is not None for name in ("fragments", "full_text_query", "offset", "order_by")):
         return scanner.to_reader()
-    if nearest := options.get("nearest"):
-        searched, read = nearest["column"] if nearest.get("use_index", True) else "", _search
-        is_plain = DISTANCE in options["columns"] and _ROW_ID not in options["columns"] and not options.get("limit")
-        is_fit = is_plain and bool(options.get("prefilter")) and nearest["k"] <= _MOST_HITS
-    else:
-        searched, read = "", _scan
-        is_fit = options["filter"] is not None and options["row_addr_allowlist"] is None
-    if is_fit and _is_worth_splitting(snapshot, f"{searched} {options['filter'] or ''}"):
-        return pa.RecordBatchReader.from_batches(scanner.projected_schema, read(snapshot, options))
+    nearest = options.get("nearest") or {}
+    searched = nearest.get("column", "") if nearest.get("use_index", True) else ""
+    if _is_worth_splitting(snapshot, f"{searched} {options['filter'] or ''}"):
+        if nearest and _can_merge_hits(scanner.projected_schema, options):
+            return pa.RecordBatchReader.from_batches(scanner.projected_schema, _search(snapshot, options))
+        if not nearest and options["filter"] is not None and options["row_addr_allowlist"] is None:
+            return pa.RecordBatchReader.from_batches(scanner.projected_schema, _scan(snapshot, options))
     return scanner.to_reader()
 
 
@@ -56,21 +56,30 @@ def _scan(snapshot: Snapshot, options: Mapping[str, Any]) -> Iterator[pa.RecordB
             return
 
 
+def _can_merge_hits(result: pa.Schema, options: Mapping[str, Any]) -> bool:
+    """An expression might fail on a part's hit that is none of the table's, and a dictionary might outgrow its keys."""
+    columns = options["columns"]
+    if isinstance(columns, Mapping) or DISTANCE not in columns or _ROW_ID in columns or options.get("limit"):
+        return False
+    is_few = options["nearest"]["k"] <= _MOST_HITS
+    return is_few and bool(options.get("prefilter")) and not has_dictionaries(result)
+
+
 def _search(snapshot: Snapshot, options: Mapping[str, Any]) -> Iterator[pa.RecordBatch]:
-    """The nearest of the parts' nearest rows, in Lance's order. Each is a batch, as Arrow's take lacks some types."""
+    """The nearest of the parts' nearest rows, in Lance's order. It slices, as Arrow's take lacks some types."""
     hits = (
         (place, batch.slice(row, 1))
         for part in _while_wanted(snapshot)
         for batch in snapshot.dataset.scanner(**{**options, "fragments": part, "with_row_id": True}).to_reader()
         for row, place in enumerate(zip(batch[DISTANCE].to_pylist(), batch[_ROW_ID].to_pylist(), strict=True))
     )
-    for _, hit in heapq.nsmallest(options["nearest"]["k"], hits, key=itemgetter(0)):
-        yield hit if options.get("with_row_id") else hit.drop_columns(_ROW_ID)
+    if best := [hit for _, hit in heapq.nsmallest(options["nearest"]["k"], hits, key=itemgetter(0))]:
+        yield pa.concat_batches(best).drop_columns([] if options.get("with_row_id") else [_ROW_ID])
 
 
 def _is_worth_splitting(snapshot: Snapshot, text: str) -> bool:
     """``text`` names the columns that are looked at. An index would be asked again for each part, so none may serve."""
-    return visits.can_stop() and len(_parts(snapshot)) > 1 and not any(name in text for name in _indexed(snapshot))
+    return visits.can_stop() and len(_parts(snapshot)) > 1 and not _indexed(snapshot).search(text)
 
 
 def _while_wanted(snapshot: Snapshot) -> Iterator[list[LanceFragment]]:
@@ -95,7 +104,8 @@ def _parts(snapshot: Snapshot) -> list[list[LanceFragment]]:
 
 
 @once_per_snapshot
-def _indexed(snapshot: Snapshot) -> list[str]:
-    """The names of the indexed fields, and how the columns begin by which Lance finds a row at once."""
+def _indexed(snapshot: Snapshot) -> re.Pattern[str]:
+    """Matches the name of an indexed field, or of a system column, by which Lance finds a row at once."""
     paths = (path for index in snapshot.dataset.describe_indices() for path in index.field_names)
-    return ["_row", *(path.rpartition(".")[2].strip("`") for path in paths)]
+    names = [r"_row\w+", *(re.escape(path.rpartition(".")[2].strip("`")) for path in paths)]
+    return re.compile(rf"(?<!\w)({'|'.join(names)})(?!\w)")
