@@ -38,8 +38,10 @@ def table(server):
     vectors = pa.array([[n, 1] for n in range(ROWS)], pa.list_(pa.float32(), 2))
     columns = {"id": range(ROWS), "tenant": owners, "vector": vectors, "number": pa.array(numbers, LABEL)}
     columns["numbers"] = pa.array([[each] for each in numbers], pa.list_(LABEL))
-    held = [{"number": each, "it's": [1.5], "on": True} for each in numbers]
-    columns["held"] = pa.array(held, pa.struct({"number": LABEL, "it's": pa.list_(pa.float32(), 1), "on": pa.bool_()}))
+    held = [{"number": each, "größe": [1.5], "wait": 1} for each in numbers]
+    columns["held"] = pa.array(
+        held, pa.struct({"number": LABEL, "größe": pa.list_(pa.float32(), 1), "wait": pa.duration("s")})
+    )
     return server.put(pa.table(columns | labelled(words)))
 
 
@@ -77,6 +79,32 @@ def test_a_copy_stores_no_value_of_a_hidden_row(server, table):
     assert b"HIDDEN" not in as_bytes(rows)
 
 
+@pytest.mark.parametrize("kind", ["TABLE", "MATERIALIZED VIEW"])
+def test_a_copy_of_some_rows_stores_no_value_of_the_others(server, admin, table, kind):
+    copy = fresh_name()
+    sql.status(admin, f"CREATE {kind} {copy} AS SELECT id, label FROM {table} WHERE upper(tenant) = 'NORTH'")
+    reply = post(server.person(grant(copy)), copy, "query").content
+    assert b"a word for all" in reply
+    assert b"HIDDEN" not in reply
+
+
+def test_a_null_has_no_hidden_value_under_it(server):
+    numbers = pa.array([int.from_bytes(b"HIDDEN!!", "little"), 1, None]).dictionary_encode()
+    table = server.put(pa.table({"tenant": ["south", "north", "north"], "number": numbers}))
+    columns = {"plain": "CAST(number AS bigint)", "listed": "make_array(number)", "large": "number > 5"}
+    reply = post(server.person(grant(table, **NORTH_ONLY)), table, "query", columns=columns).content
+    rows = pa.ipc.open_file(reply).get_batch(0)
+    assert rows.to_pydict() == {"plain": [1, None], "listed": [[1], [None]], "large": [False, None]}
+    assert b"HIDDEN" not in reply
+    assert rows["large"].buffers()[1][0] == 0
+
+
+def test_a_deleted_value_fails_no_query(server, admin):
+    table = server.put(pa.table({"id": [1, 2], "number": pa.array(["1", "none"], LABEL)}))
+    server.dataset(table).delete("id = 2")
+    assert sql.values(admin, f"SELECT CAST(number AS int) FROM {table}") == [1]
+
+
 def test_a_deleted_value_is_not_shown_to_a_user_who_may_not_read_history(server):
     table = server.put(pa.table({"id": [1, 2], "label": pa.array(["kept", "HIDDEN"], LABEL)}))
     server.dataset(table).delete("id = 2")
@@ -95,6 +123,8 @@ def test_a_deleted_value_is_not_shown_to_a_user_who_may_not_read_history(server)
         "CAST(CAST(number AS double) AS int)",
         "CAST(numbers[1] AS int)",
         "CAST(held.number AS int)",
+        "CAST(coalesce(held, held)['number'] AS int)",
+        "array_element(arrow_cast(numbers, 'List(Int32)'), 1)",
         "CAST(held['number'] AS int)",
     ],
 )
@@ -112,7 +142,7 @@ def test_a_dictionary_is_filtered_by_its_values_and_keeps_its_type(server, table
         *(f"{column} = {word}" for column in ("label", "narrow", "inside.label", "listed[1]")),
         f"label IN ({word}, 'another')",
         f"{word} = label AND label = text AND listed IS NOT NULL",
-        "label LIKE '% 2'",
+        "LABEL LIKE '% 2' AND Inside.Label || '!' = text || '!'",
         f"array_has(listed, {word})",
     ):
         assert post(person, table, "count_rows", predicate=where).json() == 1, where
@@ -125,6 +155,7 @@ def test_an_update_computes_with_a_dictionary_and_meets_no_hidden_value(server):
     numbers = pa.array(["1", "HIDDEN", "3"], LABEL)
     table = server.put(pa.table({"id": range(3), "tenant": tenants(range(3)), "number": numbers, "count": counts}))
     person = server.person(grant(table, "data:*", **NORTH_ONLY))
+    assert post(person, table, "update", updates=[["id", "number"]]).is_success
     updates = [["id", "CAST(number AS int) + count * 4"], ["number", "number || '!'"]]
     assert post(person, table, "update", updates=updates, predicate="CAST(count AS tinyint) > 0").is_success
     assert [(row["id"], row["number"]) for row in person.rows(table)] == [(5, "1!"), (15, "3!")]
@@ -142,7 +173,7 @@ def test_trimming_keeps_every_value_and_the_order_of_categories():
     for _ in range(50):
         start, length = chance.randrange(100), chance.randrange(20)
         for rows in (whole.slice(start, length), whole.take(pa.array(range(start, 0, -7), pa.int32()))):
-            kept = dictionaries.trimmed(rows)
+            kept = dictionaries.trimmed(rows, whole.schema)
             kept.validate(full=True)
             assert (kept.schema, kept.to_pylist()) == (rows.schema, rows.to_pylist())
             used = set(filter(None, rows["label"].to_pylist()))

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.arrow.columns import child_fields, plain_type
+from lancegate.core.arrow.columns import child_fields, is_text, plain_type
 
 
 def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
@@ -18,12 +18,25 @@ def _has_dictionary(kind: pa.DataType) -> bool:
     return bool(pa.types.is_dictionary(kind)) or has_dictionaries(child_fields(kind))
 
 
-def trimmed(batch: pa.RecordBatch) -> pa.RecordBatch:
-    """The same rows, with no value left in any dictionary, however deep it lies, that they do not use."""
-    for number, kind in enumerate(batch.schema.types):
-        if _has_dictionary(kind):
-            batch = batch.set_column(number, batch.schema.field(number), _trimmed(batch[number]))
+def trimmed(batch: pa.RecordBatch, source: Iterable[pa.Field]) -> pa.RecordBatch:
+    """The same rows, with nothing else left of the dictionaries of the ``source`` that they were read from."""
+    if not has_dictionaries(source):
+        return batch
+    for number, field in enumerate(batch.schema):
+        batch = batch.set_column(number, field, trimmed_values(batch[number]))
     return batch
+
+
+def trimmed_values(values: pa.Array) -> pa.Array:
+    """Decoding a dictionary of numbers puts its first value under each null, where taking leaves a zero."""
+    may_hide = (values.null_count or pa.types.is_nested(values.type)) and _has_fixed_width(values.type)
+    return _trimmed(values.take(pa.arange(0, len(values))) if may_hide else values)
+
+
+def _has_fixed_width(kind: pa.DataType) -> bool:
+    if pa.types.is_nested(kind):
+        return any(_has_fixed_width(field.type) for field in child_fields(kind))
+    return not (is_text(kind) or pa.types.is_binary_view(kind))  # Arrow cannot take from views
 
 
 def _trimmed(values: pa.Array) -> pa.Array:
@@ -33,8 +46,7 @@ def _trimmed(values: pa.Array) -> pa.Array:
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, _trimmed(values.storage))
     if pa.types.is_dictionary(kind):
-        used = values.indices.drop_null().unique()
-        used = used.sort() if kind.ordered else used
+        used = values.indices.drop_null().unique().sort()
         keys = pc.index_in(values.indices, used).cast(kind.index_type)
         return pa.DictionaryArray.from_arrays(keys, _trimmed(values.dictionary.take(used)), ordered=kind.ordered)
     # A null struct or list, and a slice of lists, may hold values that are no row's. Flattening and taking drop those.

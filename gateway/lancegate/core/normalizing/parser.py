@@ -14,7 +14,7 @@ from lancegate.core.expressions.tokens import Group, Item, Kind, Token, flattene
 from lancegate.core.normalizing import arithmetic, conditions, functions, literals, tuples
 from lancegate.core.normalizing.cursor import Cursor, UnreadableError, listed, verbatim
 from lancegate.core.normalizing.functions import Piece, spaced
-from lancegate.core.normalizing.terms import Level, Scope, Term, decoded
+from lancegate.core.normalizing.terms import Level, Scope, Term
 
 NAMES = (Kind.WORD, Kind.BACKTICKED, Kind.DOUBLE_QUOTED)
 
@@ -107,7 +107,7 @@ class Parser(Cursor):
         right = self.expression(Level.BIT_OR if _LEVELS.get(operator) is not Level.COMPARISON else Level.MATCH)
         if operator in conditions.OPPOSITE:
             if left.encoded and is_text(left.type) and isinstance(right.constant, str):
-                left = left.encoded  # this cannot fail, and an index may serve it
+                left = left.encoded  # this cannot fail, and is quicker
             compare = tuples.compare if left.fields and right.fields else conditions.compared
             return compare(self.scope, operator, left, right)
         if operator == "<=>":
@@ -174,6 +174,8 @@ class Parser(Cursor):
 
     def _suffixed(self, term: Term) -> Term:
         while True:
+            if self.word() != "." and not (isinstance(self.next, Group) and self.next.brackets == "[]"):
+                term = self.scope.decoded(term)
             if self.accept("::"):
                 term = functions.cast(self.scope, self.scope.finished(term), self._type_name())
             elif group := self.group("[]"):
@@ -297,8 +299,7 @@ class Parser(Cursor):
             self.position += 2
         text = ".".join(token.text for token in path)
         if (group := self.group()) is None:
-            column = Term(text, kind := self.scope.column(path), column=path[-1].text)
-            return decoded(column, kind) if self.scope.is_lance else column
+            return self.scope.reference(Term(text, self.scope.column(path), column=path[-1].text), path)
         if query := self.scope.subquery(group):
             return Term(f"{text} {query.text}", pa.bool_() if word(first) == "EXISTS" else pa.null())
         if word(first) == "POSITION" and "IN" in map(word, group.items):

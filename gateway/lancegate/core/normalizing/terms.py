@@ -1,6 +1,5 @@
 """A piece of an expression: the text that the engine is given for it, and what is known of its value."""
 
-import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -12,7 +11,6 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from lancegate.core.arrow.columns import changed_inside, is_list, plain_type
-from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_string
 from lancegate.core.expressions.tokens import Group, Token
@@ -21,6 +19,7 @@ from lancegate.core.expressions.tokens import Group, Token
 _LONGEST_REPEATED, _LONGEST_IN_LANCE = 2**22, 20_000
 _UNKNOWN = pa.null()
 _OTHER_TYPES = {
+    "null": "Null",
     "bool": "Boolean",
     "string": "Utf8",
     "large_string": "LargeUtf8",
@@ -63,7 +62,7 @@ class Term:
     is_null: bool = False
     is_fixed: bool = False  # a constant that is not null, and whose value only the engine reads
     column: str | None = None  # its name, if it is nothing but a column
-    encoded: "Term | None" = None  # the column as it is stored, if this term decodes its dictionaries
+    encoded: "Term | None" = None  # the same value, before this term decodes its dictionaries
     exact: "Term | None" = None  # the same value as a decimal, if it is a float only because a literal has a point
     # The term without its overflow or NaN check, which a chain of arithmetic needs only once.
     unchecked: "Term | None" = None
@@ -80,8 +79,11 @@ class Term:
 
     @cached_property
     def type(self) -> pa.DataType:
-        kind = self.kind() if callable(self.kind) else self.kind
-        return kind.value_type if pa.types.is_dictionary(kind) else kind
+        return self.stored_type.value_type if pa.types.is_dictionary(self.stored_type) else self.stored_type
+
+    @cached_property
+    def stored_type(self) -> pa.DataType:
+        return self.kind() if callable(self.kind) else self.kind
 
     def operand(self, level: Level = Level.ATOM) -> str:
         """The text, in brackets if it binds less tightly than ``level``."""
@@ -115,6 +117,14 @@ class Scope:
         """The type of ``call``, in which the columns ``c0``, ``c1``… have these types."""
         raise NotImplementedError
 
+    def reference(self, column: Term, path: Sequence[Token]) -> Term:
+        """A hook that is called on each column, or field of one, that an expression names."""
+        return column
+
+    def decoded(self, term: Term) -> Term:
+        """A hook that is called on each value before anything but a field or an item is got from it."""
+        return term
+
     def variable(self, token: Token) -> Term:
         return Term(token.text)
 
@@ -126,24 +136,40 @@ class Scope:
         return term
 
 
-def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
-    """The type of a nested struct field. Names are matched without regard to case if there is no exact match."""
+def field_path(kind: pa.DataType, names: Sequence[str]) -> list[pa.Field]:
+    """The struct fields that lead to a nested one, or none if it is not there. Names are matched without regard to case
+    if there is no exact match."""
+    path = []
     for name in names:
         if not pa.types.is_struct(kind):
-            return _UNKNOWN
+            return []
         if (place := kind.get_field_index(name)) < 0:
             place = next((place for place, each in enumerate(kind.names) if each.lower() == name.lower()), -1)
-        kind = kind.field(place).type if place >= 0 else _UNKNOWN
-    return kind
+        if place < 0:
+            return []
+        path.append(kind.field(place))
+        kind = path[-1].type
+    return path
+
+
+def field_type(kind: pa.DataType, names: Sequence[str]) -> pa.DataType:
+    return path[-1].type if (path := field_path(kind, names)) else _UNKNOWN if names else kind
 
 
 @lru_cache(maxsize=256)
 def _type_text(kind: pa.DataType) -> str:
     """The name that ``arrow_cast`` uses for a type, with each dictionary's values in its place."""
-    if pa.types.is_dictionary(kind):
-        return _type_text(kind.value_type)
+    if (plain := plain_type(kind)) is not kind:
+        return _type_text(plain)
     if pa.types.is_struct(kind):
-        return f"Struct({', '.join(f'{json.dumps(each.name)}: {_type_text(each.type)}' for each in kind)})"
+        return f"Struct({', '.join(map(_field_text, kind))})"
+    if pa.types.is_map(kind):
+        entry = f'"key": non-null {_type_text(kind.key_type)}, "value": {_type_text(kind.item_type)}'
+        return f'Map("entries": non-null Struct({entry}), unsorted)'
+    if pa.types.is_fixed_size_binary(kind) and not pa.types.is_decimal(kind):
+        return f"FixedSizeBinary({kind.byte_width})"
+    if pa.types.is_duration(kind):
+        return f"Duration({kind.unit})"
     if pa.types.is_fixed_size_list(kind):
         return f"FixedSizeList({kind.list_size} x {_type_text(kind.value_type)})"
     if is_list(kind):
@@ -161,6 +187,10 @@ def _type_text(kind: pa.DataType) -> str:
     return _OTHER_TYPES.get(str(kind), str(kind))
 
 
+def _field_text(field: pa.Field) -> str:
+    return f'"{field.name}": {_type_text(field.type)}'
+
+
 def typed(text: str, kind: pa.DataType, constant: Decimal | None = None) -> Term:
     return Term(f"arrow_cast({text}, {quote_string(_type_text(kind))})", kind, constant=constant)
 
@@ -169,12 +199,8 @@ def converted(term: Term, kind: pa.DataType) -> Term:
     return term if term.type == kind else typed(term.text, kind)
 
 
-def decoded(column: Term, kind: pa.DataType) -> Term:
-    """The column without its dictionaries. A cast or a function would run on all of a dictionary's values, and so could
-    fail on that of a row which is hidden or deleted."""
-
+def without_dictionaries(term: Term, kind: pa.DataType) -> Term:
     def plain(field: pa.Field) -> pa.Field:
         return changed_inside(field.with_type(plain_type(field.type)), plain)
 
-    field = pa.field("", kind)
-    return replace(typed(column.text, plain(field).type), encoded=column) if has_dictionaries([field]) else column
+    return replace(typed(term.text, plain(pa.field("", kind)).type), encoded=term)

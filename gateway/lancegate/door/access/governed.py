@@ -187,7 +187,7 @@ def _masked_schema(table: OpenTable, schema: pa.Schema) -> pa.Schema:
 def _masked(table: OpenTable, batch: pa.RecordBatch) -> pa.RecordBatch:
     """Mask a batch whose columns have the table's own names. Blank blob URIs unless the caller may see locations."""
     if table.is_filtered or not table.reads_history:  # a dictionary also has the values of hidden and deleted rows
-        batch = dictionaries.trimmed(batch)
+        batch = dictionaries.trimmed(batch, table.schema)
     hides_uris = any(map(masks.holds_uris, batch.schema.types)) and not table.sees_locations
     if not (table._rules.masks or hides_uris):
         return batch

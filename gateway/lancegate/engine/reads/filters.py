@@ -4,15 +4,18 @@ import functools
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import accumulate
 
 import pyarrow as pa
 
+from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.errors import InvalidInput
+from lancegate.core.expressions.quoting import quote_column
 from lancegate.core.expressions.tokens import Token, join_tokens, nested
 from lancegate.core.normalizing import conditions, literals, parser
 from lancegate.core.normalizing.cursor import UnreadableError
-from lancegate.core.normalizing.terms import Scope, Term, field_type
+from lancegate.core.normalizing.terms import Scope, Term, field_path, field_type, without_dictionaries
 from lancegate.engine.reads import scans
 
 TOO_DEEP = "Lance's parser cannot follow calls or arithmetic that are nested this deep."
@@ -28,10 +31,23 @@ class _Columns(Scope):
 
     def __init__(self, schema: pa.Schema) -> None:
         self._asked: set[object] = set()
+        self._has_met_dictionaries = False
         self._row = pa.struct([*schema, *((name, pa.uint64()) for name in scans.SYSTEM_COLUMNS - set(schema.names))])
 
     def column(self, path: Sequence[Token]) -> pa.DataType:
         return field_type(self._row, [token.value for token in path])
+
+    def reference(self, column: Term, path: Sequence[Token]) -> Term:
+        if not has_dictionaries([pa.field("", column.stored_type)]):
+            return column
+        self._has_met_dictionaries = True
+        fields = field_path(self._row, [token.value for token in path])  # inside a cast, Lance minds letter case
+        return replace(column, text=".".join(quote_column(field.name) for field in fields))
+
+    def decoded(self, term: Term) -> Term:
+        """A cast or a function would run on all of a dictionary's values, and could fail on that of a hidden row."""
+        is_encoded = self._has_met_dictionaries and has_dictionaries([pa.field("", term.stored_type)])
+        return without_dictionaries(term, term.stored_type) if is_encoded and not term.encoded else term
 
     def result_type(self, call: str, arguments: Sequence[pa.DataType]) -> pa.DataType:
         self._asked.add(question := (call, tuple(arguments)))

@@ -16,6 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from lancegate.core.arrow.columns import plain_type
+from lancegate.core.arrow.dictionaries import has_dictionaries, trimmed
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
 from lancegate.core.normalizing import queries
 from lancegate.core.normalizing.cursor import UnreadableError
@@ -114,7 +115,8 @@ class _Table(pyarrow.dataset.Dataset):  # type: ignore[misc]
 
         def batches() -> Iterator[pa.RecordBatch]:
             with noting(self._failures):
-                yield from self._source.read(names, conditions, self.limit)
+                for batch in self._source.read(names, conditions, self.limit):
+                    yield trimmed(batch, batch.schema)  # or a cast could fail on a deleted row's value
 
         return _Scanner(pa.schema([self.schema.field(name) for name in names]), batches)
 
@@ -269,9 +271,10 @@ class Query:
                 self._start(datafusion.DataFrame.execution_plan)
         for name, source in self._preloading.items():
             source.load(list(self._tables[name].scans.values()))
+        encoded = [field for table in self._tables.values() for field in table.schema if has_dictionaries([field])]
         with self._translated():
             for each in self._start(datafusion.DataFrame.execute_stream):
-                batch = each.to_pyarrow()
+                batch = trimmed(each.to_pyarrow(), encoded)  # a copy may go to people who may not read its source
                 if batch.num_rows:
                     yield batch if batch.schema.equals(schema) else _relabelled(batch, schema)
 
