@@ -9,12 +9,12 @@ from lancegate.core.arrow.columns import child_fields, is_text, plain_type
 
 
 def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
-    return any(_has_dictionary(field.type) for field in fields)
+    return any(has_dictionary(field.type) for field in fields)
 
 
-def _has_dictionary(kind: pa.DataType) -> bool:
+def has_dictionary(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.BaseExtensionType):
-        return _has_dictionary(plain_type(kind))
+        return has_dictionary(plain_type(kind))
     return bool(pa.types.is_dictionary(kind)) or has_dictionaries(child_fields(kind))
 
 
@@ -41,7 +41,7 @@ def _has_fixed_width(kind: pa.DataType) -> bool:
 
 def _trimmed(values: pa.Array) -> pa.Array:
     kind = values.type
-    if not _has_dictionary(kind):
+    if not has_dictionary(kind):
         return values
     if isinstance(kind, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(kind, _trimmed(values.storage))

@@ -166,7 +166,7 @@ def _type_text(kind: pa.DataType) -> str:
     if pa.types.is_map(kind):
         entry = f'"key": non-null {_type_text(kind.key_type)}, "value": {_type_text(kind.item_type)}'
         return f'Map("entries": non-null Struct({entry}), unsorted)'
-    if pa.types.is_fixed_size_binary(kind) and not pa.types.is_decimal(kind):
+    if pa.types.is_fixed_size_binary(kind):
         return f"FixedSizeBinary({kind.byte_width})"
     if pa.types.is_duration(kind):
         return f"Duration({kind.unit})"
@@ -199,8 +199,8 @@ def converted(term: Term, kind: pa.DataType) -> Term:
     return term if term.type == kind else typed(term.text, kind)
 
 
-def without_dictionaries(term: Term, kind: pa.DataType) -> Term:
+def without_dictionaries(term: Term) -> Term:
     def plain(field: pa.Field) -> pa.Field:
         return changed_inside(field.with_type(plain_type(field.type)), plain)
 
-    return replace(typed(term.text, plain(pa.field("", kind)).type), encoded=term)
+    return replace(typed(term.text, plain(pa.field("", term.stored_type)).type), encoded=term)

@@ -21,7 +21,7 @@ from lancegate.core.arrow.columns import (
     is_binary,
     is_blob,
 )
-from lancegate.core.arrow.dictionaries import has_dictionaries
+from lancegate.core.arrow.dictionaries import has_dictionary
 from lancegate.core.arrow.spools import PREFIX
 from lancegate.core.errors import TableUnreadable
 from lancegate.engine import fragments
@@ -213,7 +213,7 @@ def are_blank(field: pa.Field, values: pa.Array) -> list[bool]:
         return [
             not any(cell["size"] or cell.get("blob_uri") for cell in cells(field, row)) for row in values.to_pylist()
         ]
-    if has_dictionaries([field]):
+    if has_dictionary(field.type):
         return [each in (None, _blank_of(field)) for each in values.to_pylist()]
     blank = _one_blank(field, values.type)[0]
     return [not each.is_valid or each.equals(blank) for each in values]
@@ -237,7 +237,7 @@ def _mapped(field: pa.Field, value: Any, change: Callable[[dict[str, Any]], Any]
 
 
 def _blanked(field: pa.Field, values: pa.Array, is_blank: Any, blobs: "_Blobs") -> pa.Array:
-    if _has_descriptors(field) or has_dictionaries([field]):  # rebuild a dictionary, or it would keep the value
+    if _has_descriptors(field) or has_dictionary(field.type):  # rebuild a dictionary, or it would keep the value
         rows = [_blank_of(field) if goes else each for each, goes in zip(values.to_pylist(), is_blank, strict=True)]
         return pa.array(blobs.prepared(field, rows) if _has_descriptors(field) else rows, field.type)
     if not is_blank.any():

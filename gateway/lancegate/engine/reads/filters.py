@@ -9,7 +9,7 @@ from itertools import accumulate
 
 import pyarrow as pa
 
-from lancegate.core.arrow.dictionaries import has_dictionaries
+from lancegate.core.arrow.dictionaries import has_dictionary
 from lancegate.core.errors import InvalidInput
 from lancegate.core.expressions.quoting import quote_column
 from lancegate.core.expressions.tokens import Token, join_tokens, nested
@@ -38,7 +38,7 @@ class _Columns(Scope):
         return field_type(self._row, [token.value for token in path])
 
     def reference(self, column: Term, path: Sequence[Token]) -> Term:
-        if not has_dictionaries([pa.field("", column.stored_type)]):
+        if not has_dictionary(column.stored_type):
             return column
         self._has_met_dictionaries = True
         fields = field_path(self._row, [token.value for token in path])  # inside a cast, Lance minds letter case
@@ -46,8 +46,8 @@ class _Columns(Scope):
 
     def decoded(self, term: Term) -> Term:
         """A cast or a function would run on all of a dictionary's values, and could fail on that of a hidden row."""
-        is_encoded = self._has_met_dictionaries and has_dictionaries([pa.field("", term.stored_type)])
-        return without_dictionaries(term, term.stored_type) if is_encoded and not term.encoded else term
+        is_encoded = self._has_met_dictionaries and has_dictionary(term.stored_type)
+        return without_dictionaries(term) if is_encoded and not term.encoded else term
 
     def result_type(self, call: str, arguments: Sequence[pa.DataType]) -> pa.DataType:
         self._asked.add(question := (call, tuple(arguments)))

@@ -16,7 +16,7 @@ from lance.fragment import LanceFragment
 from lancegate.core.arrow.dictionaries import has_dictionaries
 from lancegate.core.processes import machine, visits
 from lancegate.core.searches import DISTANCE
-from lancegate.engine.format import file_versions
+from lancegate.engine.format import file_versions, internals
 from lancegate.engine.snapshots import Snapshot, once_per_snapshot
 
 ROWS_A_PART = 2**19 * machine.cores()
@@ -106,6 +106,6 @@ def _parts(snapshot: Snapshot) -> list[list[LanceFragment]]:
 @once_per_snapshot
 def _indexed(snapshot: Snapshot) -> re.Pattern[str]:
     """Matches the name of an indexed field, or of a system column, by which Lance finds a row at once."""
-    paths = (path for index in snapshot.dataset.describe_indices() for path in index.field_names)
+    paths = (path for index in internals.own_indexes(snapshot.dataset) for path in index.field_names)
     names = [r"_row\w+", *(re.escape(path.rpartition(".")[2].strip("`")) for path in paths)]
     return re.compile(rf"(?<!\w)({'|'.join(names)})(?!\w)")

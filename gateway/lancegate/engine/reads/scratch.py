@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lancegate.core.arrow.columns import contains_blob, is_blob
-from lancegate.core.arrow.dictionaries import has_dictionaries, trimmed_values
+from lancegate.core.arrow.dictionaries import has_dictionary, trimmed_values
 from lancegate.core.arrow.storing import can_lose, ready_to_store
 from lancegate.engine.failures import EvaluationFailed, translated
 
@@ -19,7 +19,7 @@ def _in_memory(rows: pa.Table) -> lance.LanceDataset:
     """The rows as an in-memory dataset, with a column of row numbers."""
     columns, fields = [pa.arange(0, len(rows))], [pa.field(_NUMBER, pa.int64())]
     for field, values in zip(rows.schema, rows.columns, strict=True):
-        if contains_blob(field) or has_dictionaries([field]):
+        if contains_blob(field) or has_dictionary(field.type):
             # An expression would run on all of a dictionary's values, and might quote that of a hidden row.
             values = trimmed_values(without_bytes(values.combine_chunks(), field))
         columns.append(values)

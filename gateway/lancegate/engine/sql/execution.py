@@ -16,7 +16,7 @@ import pyarrow.compute as pc
 import pyarrow.dataset
 
 from lancegate.core.arrow.columns import plain_type
-from lancegate.core.arrow.dictionaries import has_dictionaries, trimmed
+from lancegate.core.arrow.dictionaries import has_dictionary, trimmed
 from lancegate.core.errors import ColumnNotFound, InvalidInput, LancegateError, TooLarge
 from lancegate.core.normalizing import queries
 from lancegate.core.normalizing.cursor import UnreadableError
@@ -271,7 +271,7 @@ class Query:
                 self._start(datafusion.DataFrame.execution_plan)
         for name, source in self._preloading.items():
             source.load(list(self._tables[name].scans.values()))
-        encoded = [field for table in self._tables.values() for field in table.schema if has_dictionaries([field])]
+        encoded = [field for table in self._tables.values() for field in table.schema if has_dictionary(field.type)]
         with self._translated():
             for each in self._start(datafusion.DataFrame.execute_stream):
                 batch = trimmed(each.to_pyarrow(), encoded)  # a copy may go to people who may not read its source
