@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tests.support.cluster import Services
 from tests.support.jobs import ended, submit_job
 from tests.support.server import Server, fresh_name
 from tests.support.workers import another_worker
@@ -58,7 +59,8 @@ def measure(folder, data, workers, most_shares):
     cores = sorted(os.sched_getaffinity(0))
     split = {"SPLIT_MIN_ROWS": 1, "SPLIT_SHARE_ROWS": 1, "SPLIT_MAX_SHARES": most_shares}
     with ExitStack() as running:
-        server = running.enter_context(Server(folder, JOB_CONCURRENCY=1, **split))
+        broker = running.enter_context(Services(folder.parent)).new_broker()
+        server = running.enter_context(Server(folder, JOB_CONCURRENCY=1, REDIS_URL=broker, **split))
         second = [running.enter_context(another_worker(server)) for _ in range(workers - 1)]
         for worker, core in zip([*server.processes("worker"), *second], cores, strict=False):
             for thread in worker.threads():  # job processes inherit it

@@ -51,11 +51,14 @@ class Services(ExitStack):
     def new_root(self):
         return RemotePath(self.s3.new_root(), self.s3)
 
+    def new_broker(self):
+        return f"redis://127.0.0.1:{self.redis.port}/{next(self._redis_databases)}"
+
     def new_settings(self):
         """For a server with a database and a queue of its own, whose root is in the store."""
         return {
             "DATABASE_URL": self.postgres.new_database(),
-            "REDIS_URL": f"redis://127.0.0.1:{self.redis.port}/{next(self._redis_databases)}",
+            "REDIS_URL": self.new_broker(),
             "SECRET_KEY": secrets.token_urlsafe(40),
             "S3_ENDPOINT": self.s3.endpoint,
             "S3_ACCESS_KEY": self.s3.access_key,

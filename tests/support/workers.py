@@ -11,6 +11,7 @@ from tests.support.server import LANCEGATE, clean_environment, fresh_name, wait_
 @contextmanager
 def another_worker(server):
     """It has a home of its own where the server's settings allow that. Gives its process once that takes jobs."""
+    assert "REDIS_URL" in server.settings, "on the folder broker, a busy worker takes messages from an idle one"
     name = fresh_name("worker")
     home = server.folder / name if "DATABASE_URL" in server.settings else server.home
     log, environment = server.folder / f"{name}.log", clean_environment(**server.settings, HOME=home, LOG_LEVEL="info")
