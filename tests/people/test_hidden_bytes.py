@@ -179,3 +179,17 @@ def test_trimming_keeps_every_value_and_the_order_of_categories():
             used = set(filter(None, rows["label"].to_pylist()))
             assert {word for word in filter(None, words) if word.encode() in as_bytes(kept)} == used
             assert kept["narrow"].dictionary.to_pylist() == sorted(used)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "named_struct('n', id, 'part', arrow_cast(text, 'Utf8View'))",
+        "[named_struct('label', label, 'part', arrow_cast(text, 'BinaryView'))]",
+        "arrow_cast(text, 'Dictionary(Int32, Utf8View)')",
+    ],
+)
+def test_a_query_of_a_table_with_dictionaries_can_give_views(server, table, value):
+    rows = sql.table_of(server.person(grant(table, **NORTH_ONLY)), f"SELECT {value} FROM {table} WHERE id = 2")
+    assert "a word for all 2" in str(rows.to_pylist())
+    assert b"HIDDEN" not in as_bytes(rows)

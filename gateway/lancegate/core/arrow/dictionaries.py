@@ -1,11 +1,13 @@
 """Dictionary-encoded values. Lance gives a few rows the dictionary of all the rows that were stored with them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lancegate.core.arrow.columns import child_fields, is_text, plain_type
+from lancegate.core.arrow.columns import changed_inside, child_fields, is_text, plain_type
+
+_WITHOUT_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def has_dictionaries(fields: Iterable[pa.Field]) -> bool:
@@ -16,6 +18,17 @@ def has_dictionary(kind: pa.DataType) -> bool:
     if isinstance(kind, pa.BaseExtensionType):
         return has_dictionary(plain_type(kind))
     return bool(pa.types.is_dictionary(kind)) or has_dictionaries(child_fields(kind))
+
+
+def dictionaries_in(values: pa.Array) -> Iterator[pa.Array]:
+    """The values that each dictionary lists, however deep it lies, and whether or not a row uses them."""
+    if isinstance(values, pa.DictionaryArray):
+        yield values.dictionary
+    elif isinstance(values, pa.ExtensionArray):
+        yield from dictionaries_in(values.storage)
+    elif has_dictionary(values.type):
+        for inner in values.flatten() if pa.types.is_struct(values.type) else [values.values]:
+            yield from dictionaries_in(inner)
 
 
 def trimmed(batch: pa.RecordBatch, source: Iterable[pa.Field]) -> pa.RecordBatch:
@@ -29,14 +42,22 @@ def trimmed(batch: pa.RecordBatch, source: Iterable[pa.Field]) -> pa.RecordBatch
 
 def trimmed_values(values: pa.Array) -> pa.Array:
     """Decoding a dictionary of numbers puts its first value under each null, where taking leaves a zero."""
+    if (kind := _without_views(pa.field("", values.type)).type) != values.type:  # Arrow cannot take from views
+        return trimmed_values(values.cast(kind)).cast(values.type)
     may_hide = (values.null_count or pa.types.is_nested(values.type)) and _has_fixed_width(values.type)
     return _trimmed(values.take(pa.arange(0, len(values))) if may_hide else values)
+
+
+def _without_views(field: pa.Field) -> pa.Field:
+    if pa.types.is_dictionary(kind := field.type) and kind.value_type in _WITHOUT_VIEWS:
+        return field.with_type(pa.dictionary(kind.index_type, _WITHOUT_VIEWS[kind.value_type], kind.ordered))
+    return changed_inside(field.with_type(_WITHOUT_VIEWS.get(kind, kind)), _without_views)
 
 
 def _has_fixed_width(kind: pa.DataType) -> bool:
     if pa.types.is_nested(kind):
         return any(_has_fixed_width(field.type) for field in child_fields(kind))
-    return not (is_text(kind) or pa.types.is_binary_view(kind))  # Arrow cannot take from views
+    return not (is_text(kind) or pa.types.is_binary_view(kind))
 
 
 def _trimmed(values: pa.Array) -> pa.Array:
