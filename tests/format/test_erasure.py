@@ -58,6 +58,28 @@ def test_every_type_of_column_is_blanked_and_the_other_rows_keep_their_values(pa
         assert found["when"] == expected["when"]
 
 
+def test_a_value_leaves_the_dictionaries_of_other_files_unless_another_row_has_it(path):
+    names = pa.array([f"name {number}" for number in range(20)]).dictionary_encode()
+    more = {
+        "inside": pa.StructArray.from_arrays([names], ["name"]),
+        "listed": pa.ListArray.from_arrays(range(21), names),
+        "phone": pa.array(range(5550, 5570)).dictionary_encode(),
+    }
+    lance.write_dataset(people(**more), path, max_rows_per_file=5)
+    shared = pa.array(["gold"] * 10 + ["silver"] * 10).dictionary_encode()
+    lance.write_dataset(people(tier=shared), tiers := path.with_name("tiers.lance"), max_rows_per_file=5)
+    expected, files = lance.dataset(path).to_table(filter="id != 7"), set(tiers.glob("data/*"))
+
+    LocalErasure(path).run()
+    LocalErasure(tiers).run()
+
+    assert lance.dataset(path).to_table().to_pylist() == expected.to_pylist()
+    for batch in lance.dataset(path).to_batches():
+        for values in (batch["inside"].field(0), batch["listed"].values, batch["phone"]):
+            assert {"name 7", 5557}.isdisjoint(values.dictionary.to_pylist())
+    assert len(files - set(tiers.glob("data/*"))) == 1
+
+
 def test_only_the_fragment_with_the_row_is_rewritten_and_no_row_changes_its_id(path):
     dataset = lance.write_dataset(people(), path, max_rows_per_file=5, enable_stable_row_ids=True)
     before, files = (

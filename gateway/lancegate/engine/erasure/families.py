@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lancegate.core.errors import TooLarge
 from lancegate.engine.erasure import following
@@ -158,7 +161,7 @@ class Family:
         self.changed_since = following.count(found, search, iter(found.outdated))
 
     def _holding_elsewhere(self, plan: Plan) -> set[str]:
-        """The data files that have a match in a column that no version reads, or an erased text in a dictionary."""
+        """The data files that have a match in a column that no version reads, or an erased value in a dictionary."""
         found = set()
         for name, uses in plan.uses.items():
             if name not in self._hidden and blanking.has_unused_columns([use for _, use in uses]):
@@ -167,10 +170,35 @@ class Family:
                 self._hidden[name] = bool(self._derived or self._search.in_file(place, self._values))
             if self._hidden.get(name):
                 found.add(name)
-        for piece in dict.fromkeys(each.piece for each in plan.fragments):
-            columns = set(self._search.in_dictionaries(piece, self._values))
-            found |= {file.path for file in piece.message.files if columns and columns & set(file.fields)}
-        return found - self.journal.blanked.keys()
+        return (found | self._listing(plan)) - self.journal.blanked.keys()
+
+    def _listing(self, plan: Plan) -> set[str]:
+        """The data files whose dictionaries list an erased text, or a value that only erased rows use."""
+        search, pieces = self._search, dict.fromkeys(each.piece for each in plan.fragments)
+        sought: dict[pa.DataType, pa.Array] = {}
+
+        def add(values: pa.Array) -> None:
+            sought[values.type] = pa.concat_arrays([sought.get(values.type, values[:0]), values]).unique().drop_null()
+
+        for piece, offsets in plan.rows.items():
+            for _, values in search.dictionaries(piece, partial(np.isin, test_elements=list(offsets))):
+                add(values)
+        for piece in takewhile(lambda _: any(map(len, sought.values())), pieces):
+            staying = partial(np.isin, test_elements=list(plan.rows.get(piece, ())), invert=True)
+            for _, used in search.dictionaries(piece, staying):
+                if (own := sought.get(used.type)) is not None:
+                    sought[used.type] = own.filter(pc.invert(pc.is_in(own, used)))
+        add(self._values.array)
+        found = set()
+        for piece in pieces if any(map(len, sought.values())) else ():
+            columns = {
+                column
+                for column, listed in search.dictionaries(piece)
+                if pc.any(pc.is_in(listed, sought.get(listed.type, listed[:0]))).as_py()
+            }
+            files = piece.message.files if columns else ()
+            found |= {file.path for file in files if columns & blanking.column_ids(piece.version, file)}
+        return found
 
     def sweep(self) -> Sweep:
         """The search for leftover files, over the history that the latest plan read."""

@@ -14,6 +14,7 @@ from cachetools import cachedmethod
 from lance.file import LanceFileReader
 
 from lancegate.core.arrow.columns import contains_blob, is_text, plain_type
+from lancegate.core.arrow.dictionaries import dictionaries_in, has_dictionary, trimmed
 from lancegate.core.errors import InvalidInput, TableUnreadable
 from lancegate.engine.erasure.values import LONGEST, SHORTEST, Values, Wanted, as_words, cast_or_null, is_plain
 from lancegate.engine.failures import EvaluationFailed, translated
@@ -29,6 +30,7 @@ Rows = dict[Piece, set[int]]  # offsets
 Binding = dict[str, Any]  # for each of the filter's columns, the field that it is in some version
 
 _ROWS_TAKEN = 1024
+_COMPARED_AS = {pa.string(): pa.large_string(), pa.float16(): pa.float32()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -124,18 +126,20 @@ class Search:
                 passes = test(values).fill_null(False)
                 yield from zip(_offsets(passes, start), values.filter(passes).to_pylist(), strict=True)
 
-    def in_dictionaries(self, piece: Piece, values: Values) -> list[int]:
-        """The ids of the columns whose dictionary has an erased text, even if no row of the piece uses it."""
-        columns = [each for each in piece.version.columns if each.type.startswith("dict:") and "string" in each.type]
-        return [
-            column.id
-            for column in columns
-            if values.texts
-            and any(
-                pc.any(pc.is_in(batch[0].dictionary.cast(pa.large_string()), values.array)).as_py()
-                for _, batch in self.scan(piece, [column.name])
-            )
-        ]
+    def dictionaries(self, piece: Piece, keep: Callable[[Any], Any] | None = None) -> Iterator[tuple[int, pa.Array]]:
+        """Each dictionary of the piece, with its column's id. Given ``keep``, which picks among offsets, a dictionary
+        has only the values that those rows use."""
+        if not any(each.type.startswith("dict:") for each in piece.version.header.fields):
+            return
+        with translated(TableUnreadable):
+            encoded = {each.name for each in piece.open().schema if has_dictionary(each.type)}
+        ids = {each.name: each.id for each in piece.version.columns if each.name in encoded}
+        for start, batch in self.scan(piece, ids):
+            if keep:
+                batch = trimmed(batch.filter(keep(np.arange(start, start + len(batch)))), batch.schema)
+            for name, number in ids.items():
+                for values in dictionaries_in(batch[name]):
+                    yield number, values.cast(_COMPARED_AS.get(values.type, values.type))
 
     def in_file(self, file: Location, values: Values) -> bool | None:
         """Whether a data file has a matching row or an erased text, going by its own column names. None if unknown."""
