@@ -10,6 +10,7 @@ from decimal import Decimal
 import lance
 import pyarrow as pa
 import pytest
+from lance.file import LanceFileReader
 from lance.fragment import write_fragments
 
 from lancegate.core.index_types import TYPES
@@ -78,6 +79,32 @@ def test_a_value_leaves_the_dictionaries_of_other_files_unless_another_row_has_i
         for values in (batch["inside"].field(0), batch["listed"].values, batch["phone"]):
             assert {"name 7", 5557}.isdisjoint(values.dictionary.to_pylist())
     assert len(files - set(tiers.glob("data/*"))) == 1
+
+
+@pytest.mark.parametrize("nested", [False, True])
+@pytest.mark.parametrize("left_in", ["a dropped column", "a file of no version"])
+def test_a_text_leaves_the_dictionaries_that_no_version_reads(path, left_in, nested):
+    contacts = people()["email"].combine_chunks().dictionary_encode()
+    rows = people(contact=pa.StructArray.from_arrays([contacts], ["email"]) if nested else contacts)
+    dataset = lance.write_dataset(rows, path, max_rows_per_file=10)
+    if left_in == "a dropped column":
+        dataset.drop_columns(["contact"])
+        lance.dataset(path).cleanup_old_versions(timedelta(0))
+    else:
+        write_fragments(rows[10:], path)
+
+    def listing():
+        """Dictionaries are compressed, so the bytes do not tell."""
+        stored = (LanceFileReader(str(file)).read_all().to_table().flatten() for file in path.glob("data/*"))
+        chunks = (chunk for table in stored for values in table.columns for chunk in values.chunks)
+        return sum(ADA in each.dictionary.to_pylist() for each in chunks if isinstance(each, pa.DictionaryArray))
+
+    assert listing() >= 2
+
+    LocalErasure(path).run()
+
+    assert not listing()
+    assert column(dataset) == OTHERS
 
 
 def test_only_the_fragment_with_the_row_is_rewritten_and_no_row_changes_its_id(path):

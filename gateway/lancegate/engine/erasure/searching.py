@@ -147,13 +147,16 @@ class Search:
             with translated(TableUnreadable):
                 schema = LanceFileReader(file.lance_uri, file.storage_options).metadata().schema
                 named = {name: each.name for name in self.wanted.columns for each in schema if _is_called(each, name)}
-                texts = [each.name for each in schema if _is_text(each.type)]
+                texts = [each.name for each in schema if is_text(each.type) or has_dictionary(each.type)]
                 names, can_tell = list(dict.fromkeys([*named.values(), *texts])), len(named) == len(self.wanted.columns)
                 reader = LanceFileReader(file.lance_uri, file.storage_options, columns=names or None)
                 for batch in reader.read_all(batch_size=2**14).to_batches():
                     self._on_progress()
                     passes = self._passing({name: batch[own] for name, own in named.items()}, len(batch))
-                    tests = [pc.is_in(batch[name].cast(pa.large_string()), values.array) for name in texts]
+                    stored = (each for name in texts for each in (batch[name], *dictionaries_in(batch[name])))
+                    tests = [
+                        pc.is_in(each.cast(pa.large_string()), values.array) for each in stored if is_text(each.type)
+                    ]
                     if any(each is not None and pc.any(each).as_py() for each in (passes, *tests)):
                         return True
                 return False if can_tell else None
