@@ -187,6 +187,8 @@ def test_trimming_keeps_every_value_and_the_order_of_categories():
         "named_struct('n', id, 'part', arrow_cast(text, 'Utf8View'))",
         "[named_struct('label', label, 'part', arrow_cast(text, 'BinaryView'))]",
         "arrow_cast(text, 'Dictionary(Int32, Utf8View)')",
+        "map([arrow_cast(text, 'Utf8View')], [id])",
+        """arrow_cast([named_struct('n', id, 't', text)], 'FixedSizeList(1, Struct("n": Int64, "t": Utf8View))')""",
     ],
 )
 def test_a_query_of_a_table_with_dictionaries_can_give_views(server, table, value):

@@ -51,6 +51,12 @@ def trimmed_values(values: pa.Array) -> pa.Array:
 def _without_views(field: pa.Field) -> pa.Field:
     if pa.types.is_dictionary(kind := field.type) and kind.value_type in _WITHOUT_VIEWS:
         return field.with_type(pa.dictionary(kind.index_type, _WITHOUT_VIEWS[kind.value_type], kind.ordered))
+    if pa.types.is_map(kind):
+        return field.with_type(
+            pa.map_(_without_views(kind.key_field), _without_views(kind.item_field), kind.keys_sorted)
+        )
+    if pa.types.is_fixed_size_list(kind):
+        return field.with_type(pa.list_(_without_views(kind.value_field), kind.list_size))
     return changed_inside(field.with_type(_WITHOUT_VIEWS.get(kind, kind)), _without_views)
 
 
