@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
 from tests.support.console import OpenForm, session, try_password
 from tests.support.data import clips, customers
 from tests.support.server import PASSWORD, fresh_name, wait_until
@@ -106,19 +107,20 @@ def test_people_forms_survive_errors_switches_reloads_back_and_older_tabs(server
     page.goto("/people/new-user")
     page.get_by_label("Name").fill("not/a/name")
     page.get_by_label("Password", exact=True).fill(PASSWORD)
-    page.get_by_role("button", name="Create").click()
+    follow(page.get_by_role("button", name="Create"))
     page.get_by_role("alert").wait_for()
     assert PASSWORD not in page.content()
     page.get_by_label("Name").fill(name)
-    page.get_by_role("button", name="Create").dblclick()
-    page.get_by_role("link", name="New key").click()
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Create").dblclick()
+    follow(page.get_by_role("link", name="New key"))
     assert try_password(server, name, PASSWORD).is_redirect
     admin.patch(f"users/{name}", is_active=False)
     page.go_back()
-    page.get_by_role("button", name="Save").click()
+    follow(page.get_by_role("button", name="Save"))
     expect(page.get_by_role("alert")).to_contain_text("Enabled is now off")
-    page.get_by_role("link", name="New key").click()
-    page.get_by_role("button", name="Make the key").click()
+    follow(page.get_by_role("link", name="New key"))
+    follow(page.get_by_role("button", name="Make the key"))
     secret = page.locator("#secret").text_content()
     page.reload()
     assert (page.locator("#secret").text_content(), len(admin.list_all(f"users/{name}/keys"))) == (secret, 1)
@@ -126,7 +128,7 @@ def test_people_forms_survive_errors_switches_reloads_back_and_older_tabs(server
     page.goto("/people/new-policy")
     page.get_by_label("Name", exact=True).fill(name)
     page.get_by_label("Masks").fill("email: redact")
-    page.get_by_role("link", name="JSON").click()
+    follow(page.get_by_role("link", name="JSON"))
     statements = page.get_by_label("Statements")
     statements.fill(statements.input_value().replace("redact", "hash"))
     page.get_by_role("link", name="Form").click()
@@ -168,16 +170,17 @@ def test_table_forms_keep_their_options_and_their_place(server, admin, visit):
     name = server.put(clips([b"one", b"two", b"three"]))
     page.goto(f"/tables/{name}?sort=id")
     page.get_by_label("Filter").fill("id < 2")
-    page.get_by_role("button", name="Apply").click()
+    follow(page.get_by_role("button", name="Apply"))
     page.get_by_role("link", name="Open row 2").click()
-    page.get_by_role("link", name="Edit").click()
+    follow(page.get_by_role("link", name="Edit"))
     page.get_by_label("tenant").fill("west")
-    page.get_by_role("button", name="Save").dblclick()
+    with page.expect_event("load"):
+        page.get_by_role("button", name="Save").dblclick()
     expect(page.get_by_label("Filter")).to_have_value("id < 2")
     assert ("sort=id" in page.url, "column" in page.url, server.dataset(name).version) == (True, False, 2)
 
     page.get_by_role("link", name="Open row 1").click()
-    page.get_by_role("link", name="Replace").click()
+    follow(page.get_by_role("link", name="Replace"))
 
     def replace(content, answer):
         page.locator("[type=file]").set_input_files({"name": "f", "mimeType": "text/plain", "buffer": content})

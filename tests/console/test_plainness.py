@@ -13,6 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from lancegate.site.urls import handler500
+from tests.support.browser import follow
 from tests.support.console import OpenForm, session
 from tests.support.data import clips, customers
 from tests.support.server import PASSWORD, fresh_name, grant, wait_until
@@ -137,11 +138,11 @@ def test_attributes_booleans_options_and_table_names_have_fields(server, admin, 
         page.get_by_label("Type of the value").nth(row).select_option(kind)
         page.get_by_label("Value", exact=True).nth(row).fill(value)
     page.get_by_role("button", name="Remove").nth(2).click()
-    page.get_by_role("button", name="Create").click()
+    follow(page.get_by_role("button", name="Create"))
     expect(page.get_by_role("alert")).to_contain_text("level must be a number")
     page.get_by_label("Value", exact=True).nth(1).fill("3")
-    page.get_by_role("button", name="Create").click()
-    page.get_by_role("link", name="Give access").click()
+    follow(page.get_by_role("button", name="Create"))
+    follow(page.get_by_role("link", name="Give access"))
     assert admin.get(f"users/{name}")["attributes"] == {"zip": "01", "level": 3}
     admin.rows(table)
     page.get_by_label("Search the catalog").fill(table)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import sign_in
+from tests.support.browser import follow, redraw, sign_in
 from tests.support.server import PASSWORD, fresh_name
 from tests.support.tour import serious_findings, tour
 
@@ -25,8 +25,7 @@ def story(browser, server, tmp_path_factory):
     page = sign_in(browser, server)
 
     def click(name, role="link"):
-        page.get_by_role(role, name=name, exact=True).first.click()
-        page.wait_for_load_state()
+        follow(page.get_by_role(role, name=name, exact=True).first)
 
     click("Catalog")
     click("Import files")
@@ -38,8 +37,8 @@ def story(browser, server, tmp_path_factory):
 
     click("Indexes")
     click("Build an index")
-    page.get_by_label("Column").select_option("body")
-    page.get_by_label("Type").select_option("inverted")
+    redraw(page.get_by_label("Column"), "body")
+    redraw(page.get_by_label("Type"), "inverted")
     page.get_by_role("button", name="Build").click()
     expect(page.get_by_role("cell", name="body_idx", exact=True)).to_be_visible()
 
@@ -57,7 +56,7 @@ def story(browser, server, tmp_path_factory):
     page.get_by_label("data:UpdateTable").check()
     page.get_by_label("Row filter").fill("tenant = ${user.tenant}")
     page.get_by_label("Masks").fill("email: redact")
-    click("Preview the rows it admits", "button")
+    page.get_by_role("button", name="Preview the rows it admits").click()
     expect(page.locator("#preview")).to_contain_text("2 of 3")
     click("Save", "button")
     expect(page.get_by_role("status")).to_contain_text("Saved")

@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
 from tests.support.console import session, submit
 from tests.support.data import customers
 from tests.support.models import Endpoint
@@ -65,7 +66,7 @@ def test_a_folder_of_documents_is_imported_ready_to_search(server, admin, visit,
     (folder / "a.md").write_text("a river")
     page = visit(server, "admin")
     page.goto(f"{server.url}/import")
-    page.get_by_role("link", name="Import documents").click()
+    follow(page.get_by_role("link", name="Import documents"))
     page.get_by_label("Choose a folder").set_input_files(folder.parent)
     page.get_by_label("Model").select_option(model.name)
     page.get_by_role("button", name="Import").click()

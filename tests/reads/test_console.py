@@ -8,6 +8,7 @@ import pyarrow as pa
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import follow
 from tests.support.console import session
 from tests.support.data import NORTH_ONLY, customers
 from tests.support.jobs import run_job
@@ -69,7 +70,7 @@ def test_the_search_page_finds_rows_like_one_takes_a_long_vector_and_plots_recal
     page = visit(server)
     page.goto(f"/tables/{table}?filter=id = 9")
     page.get_by_role("link", name="Open row 1").click()
-    page.get_by_role("link", name="More like this").click()
+    follow(page.get_by_role("link", name="More like this"))
     expect(page.locator("tbody tr").first).to_contain_text("secret9@")
 
     page.get_by_role("textbox", name="Vector").fill((" " * 1000).join(map(str, VECTORS[5])))

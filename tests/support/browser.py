@@ -3,7 +3,7 @@
 import os
 import shutil
 
-from tests.support.server import PASSWORD
+from tests.support.server import PASSWORD, wait_until
 
 # The first takes half the CPU of the others.
 NAMES = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
@@ -20,9 +20,20 @@ def follow(control):
     """Click, and wait until the next page has loaded.
 
     A click alone may return too soon: a form changes the page's history entry, which Playwright takes for the arrival.
+    And a page can be typed in before its scripts have run, which then miss what was typed or chosen.
     """
+    control.wait_for()
+    control.page.wait_for_load_state()  # or this page's own load would count
     with control.page.expect_event("load"):
         control.click()
+
+
+def redraw(choice, option):
+    """Choose an option for which htmx draws the form anew, and wait until the new form listens."""
+    form = choice.evaluate_handle("choice => choice.form")
+    choice.select_option(option)
+    is_replaced = "form => !form.isConnected && !document.querySelector('.htmx-settling')"
+    wait_until(lambda: form.evaluate(is_replaced))
 
 
 def sign_in(browser, server, name="admin", password=PASSWORD, prefix="", **options):

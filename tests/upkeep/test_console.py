@@ -1,8 +1,10 @@
 import numpy as np
 import pyarrow as pa
 
+from tests.support.browser import follow, redraw
 from tests.support.console import session, submit
 from tests.support.data import NORTH_ONLY
+from tests.support.lsm import held_write_lock
 from tests.support.server import PASSWORD, grant
 from tests.support.upkeep import articles, fragmented, fragments_of, vectors, versions_of
 
@@ -23,16 +25,17 @@ def test_a_build_is_started_and_its_bar_moves_and_finishes(server, visit):
     page = visit(server)
     page.add_init_script(WATCH_THE_BAR)
     page.goto(f"/tables/{table}/indexes")
-    page.get_by_role("link", name="Build an index").click()
-    page.get_by_label("Column").select_option("vector")
+    follow(page.get_by_role("link", name="Build an index"))
+    redraw(page.get_by_label("Column"), "vector")
     expect(page.get_by_label("Metric")).to_be_visible()
-    with page.expect_response("**/indexes/build?*"):
-        page.get_by_label("Type").select_option("ivf_pq")
+    redraw(page.get_by_label("Type"), "ivf_pq")
     page.get_by_text("Sub-vectors").wait_for(state="attached")
     page.get_by_text("More options").click()
     page.get_by_label("Sub-vectors").fill("16")
     page.get_by_label("Partitions", exact=True).fill("64")
-    page.get_by_role("button", name="Build").click()
+    with held_write_lock(server, table):  # or a quick build could end between two polls
+        page.get_by_role("button", name="Build").click()
+        expect(page.get_by_label("Progress: ")).to_have_attribute("value", "0.970", timeout=200_000)
 
     expect(page.get_by_role("row", name="vector_idx")).to_contain_text("100%", timeout=200_000)
     seen = [float(value) for value in page.evaluate("sessionStorage.seen").split()]
