@@ -1,5 +1,7 @@
 import json
+import os
 import secrets
+import signal
 from base64 import b64decode
 from dataclasses import dataclass, replace
 
@@ -12,8 +14,8 @@ from lancegate.engine.storage.locations import Location
 from tests.support import lsm
 from tests.support.data import NORTH_ONLY, noise
 from tests.support.erasure import files_with, people
-from tests.support.jobs import ended, job_when, log_of, run_job, submit_job
-from tests.support.server import fresh_name, grant, wait_until
+from tests.support.jobs import ended, log_of, run_job, submit_job
+from tests.support.server import Server, fresh_name, grant, wait_until
 from tests.support.sql import refusal, rows, status, values
 from tests.support.upkeep import versions_of
 
@@ -316,24 +318,44 @@ def test_a_loader_goes_on_without_the_rows_and_other_jobs_stop_quoting_them(serv
     assert files_with(server.location(table), ada) == files_with(server.home, ada) == []
 
 
+# Stops the first process that has replaced the tag tag0, just before it replaces the next file.
+STOP_AFTER_A_TAG = """
+import os, sys, time
+
+def stop_once(event, arguments, replaced=[""]):
+    if event == "os.rename":
+        if replaced[0].endswith("/tag0.json") and not os.path.lexists(note := f"{__file__}.stopped"):
+            os.symlink(str(os.getpid()), note)
+            time.sleep(3600)
+        replaced[0] = str(arguments[1])
+
+sys.addaudithook(stop_once)
+"""
+
+
+@pytest.fixture
+def stopping_server(tmp_path, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(STOP_AFTER_A_TAG)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with Server(tmp_path, AUTOPILOT_JOBS=0) as running:
+        yield running
+
+
 @pytest.mark.local
-def test_a_job_that_is_killed_as_it_replaces_versions_goes_on_to_its_end(server, admin, ada):
+def test_a_job_that_is_killed_as_it_replaces_versions_goes_on_to_its_end(stopping_server, ada):
+    server, admin = stopping_server, stopping_server.admin
     table = server.put(people(person=ada))
     dataset = server.dataset(table)
     dataset.create_branch("trial")
     for number in range(40):
         dataset.insert(people(1, 100 + number))
         dataset.tags.create(f"tag{number}", dataset.version)
-    first = server.location(table) / "_refs/tags/tag0.json"
-    (worker,) = server.processes("worker")
+    tags, stopped = server.location(table) / "_refs/tags", server.folder / "sitecustomize.py.stopped"
 
     job = submit_job(admin, "erase", table, filter=f"email = '{ada}'")
-    job_when(admin, job, lambda now: now["progress"]["stage"] not in ("queued", "starting"))
-    processes = worker.children(recursive=True)
-    while "erasure" not in first.read_text():
-        assert all(each.is_running() for each in processes)
-    for process in processes:
-        process.kill()
+    wait_until(stopped.is_symlink, 200)
+    assert ["erasure" in (tags / name).read_text() for name in ("tag0.json", "tag1.json")] == [True, False]
+    os.kill(int(os.readlink(stopped)), signal.SIGKILL)
 
     assert all(server.dataset(table).checkout_version(f"tag{number}").to_table().num_rows >= 20 for number in range(40))
     job = ended(admin, job)

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 import psutil
 import pytest
@@ -31,6 +32,16 @@ def has_ended(process):
         return True
 
 
+@contextmanager
+def no_new_presence(server):
+    """Keep a process that is started again from saying that it is ready, which it does within a second."""
+    ((last,),) = server.execute("SELECT max(id) FROM jobs_presence")
+    server.execute("INSERT INTO jobs_presence (role, host, seen_at) VALUES ('none', 'none', CURRENT_TIMESTAMP)")
+    server.execute(f"CREATE UNIQUE INDEX only_one_more ON jobs_presence ((id > {last})) WHERE id > {last}")
+    yield
+    server.execute("DROP INDEX only_one_more")
+
+
 def damage_scratch_files(home):
     shutil.rmtree(home / "spool")
     (home / "broker/control").mkdir()
@@ -50,8 +61,9 @@ def test_a_servers_life_from_first_start_to_stop(tmp_path):
         assert try_password(server, "admin", password).status_code == 302
 
         (scheduler,) = server.processes("scheduler")
-        scheduler.kill()
-        wait_until(lambda: "scheduler" in server.nobody.http.get("/readyz").text)
+        with no_new_presence(server):
+            scheduler.kill()
+            wait_until(lambda: "scheduler" in server.nobody.http.get("/readyz").text)
         server.processes("web")[0].kill()
         wait_until(server.is_ready)
         processes = server.processes()

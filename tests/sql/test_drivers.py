@@ -265,7 +265,7 @@ def test_an_ingest_keeps_to_the_rules_and_is_whole_or_nothing(server, admin, str
         cursor.adbc_ingest(name, customers(1), mode="append")
     command = messages.Ingest(table=name, modes={"if_missing": 2, "if_there": 2}).SerializeToString()
     descriptor = flight.FlightDescriptor.for_command(messages.pack("CommandStatementIngest", command))
-    options = flight.FlightCallOptions(timeout=0.3)
+    options = flight.FlightCallOptions(timeout=3)
     writer, replies = Jdbc(admin).client.do_put(descriptor, customers().schema, options)
     writer.write_table(customers())
     assert replies.read() is None  # the call has timed out before the rows were said to end

@@ -1,10 +1,11 @@
+import json
 import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 
-import httpx
 import psutil
 import pytest
 
@@ -63,9 +64,11 @@ def test_a_canceled_write_ends_its_process_and_changes_nothing(server, admin, st
 
 def test_a_query_ends_when_its_client_hangs_up(server, admin):
     before = warmed(server)
-    with pytest.raises(httpx.ReadTimeout):
-        admin.http.post("/api/v1/sql", json={"sql": ENDLESS}, timeout=httpx.Timeout(60, read=1))
-    wait_until(lambda: {each.pid for each in sql_processes(server)} < before.keys(), 30)
+    with closing(HTTPConnection("127.0.0.1", server.port)) as client:
+        headers = {"x-api-key": admin.key, "content-type": "application/json"}
+        client.request("POST", "/api/v1/sql", json.dumps({"sql": ENDLESS}), headers)
+        process = busy_process(server, before)
+    wait_until(lambda: not process.is_running(), 30)
 
 
 def test_a_crash_of_the_engine_ends_only_its_query(server, admin):
