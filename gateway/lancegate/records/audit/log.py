@@ -96,6 +96,7 @@ class Attempt:
 _attempt: ContextVar[Attempt | None] = ContextVar("attempt", default=None)
 _asked: ContextVar[tuple[str, Sequence[BlobKey]]] = ContextVar("asked", default=("", ()))
 _lock = threading.Lock()
+_flushing = threading.Lock()  # a reader's flush waits for counts that another flush is still writing
 _folds: dict[Entry, Fold] = {}  # oldest first
 _unflushed: dict[int, Fold] = {}
 _flusher: threading.Thread | None = None
@@ -334,6 +335,11 @@ def _end_all_folds() -> None:
 
 def flush() -> None:
     """Add the repeats that were counted in this process to their records."""
+    with _flushing:
+        _flush()
+
+
+def _flush() -> None:
     with _lock:
         now = time.monotonic()
         for entry, _ in list(takewhile(lambda item: item[1].ends <= now, _folds.items())):

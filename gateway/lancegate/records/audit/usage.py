@@ -34,6 +34,7 @@ _ADD_USAGE = """
 Counts = defaultdict[tuple[str, int, int, str], list[Any]]
 
 _lock = threading.Lock()
+_flushing = threading.Lock()  # a reader's flush waits for counts that another flush is still writing
 _unflushed: Counts = defaultdict(lambda: [0, 0.0, 0])
 
 
@@ -52,6 +53,11 @@ def keep_flushing() -> None:
 
 
 def flush() -> None:
+    with _flushing:
+        _flush()
+
+
+def _flush() -> None:
     traffic.flush()
     with _lock:
         taken = sorted(_unflushed.items())
