@@ -10,10 +10,12 @@ export function whenFilesChosen(zone, callback) {
     const wanted = named.filter(({ name }) => !UNWANTED.test(name)).sort((a, b) => (a.name < b.name ? -1 : 1));
     if (wanted.length) callback(wanted, isOneFolder ? topOf(files[0].path) : null);
   };
-  zone.addEventListener("change", ({ target }) => {
-    offer([...target.files].map((file) => ({ path: file.webkitRelativePath || file.name, file })));
-    target.value = "";
-  });
+  const takeFrom = (input) => {
+    offer([...input.files].map((file) => ({ path: file.webkitRelativePath || file.name, file })));
+    input.value = "";
+  };
+  zone.querySelectorAll("[type=file]").forEach(takeFrom); // whatever was chosen before this script came
+  zone.addEventListener("change", ({ target }) => takeFrom(target));
   // The whole page takes a drop: one that just missed would make the browser open the file instead.
   document.addEventListener("dragover", (event) => {
     event.preventDefault();

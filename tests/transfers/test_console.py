@@ -2,7 +2,7 @@ from playwright.sync_api import expect
 
 from tests.support.console import session
 from tests.support.data import clips, picture
-from tests.support.server import PASSWORD, fresh_name, grant
+from tests.support.server import PASSWORD, fresh_name, grant, wait_until
 
 DROP = """([name, text]) => {
   const dataTransfer = new DataTransfer();
@@ -40,6 +40,18 @@ def test_a_chosen_folder_becomes_a_table_of_its_files(server, visit, tmp_path):
     assert (
         server.admin.blob(folder.parent.name, "inner/a #1.png", column="blob", key_column="name").content == picture()
     )
+
+
+def test_a_file_that_is_chosen_before_the_pages_script_has_come_is_taken(server, visit):
+    page, held = visit(server), []
+    page.route("**/import*.js", lambda route: held.append(route))
+    page.goto("/import", wait_until="commit")
+    wait_until(lambda: page.evaluate("true") and held)  # Playwright hears of requests only during a call
+    page.get_by_label("Choose files").set_input_files({"name": "early.csv", "mimeType": "text/csv", "buffer": b"a\n1"})
+    held[0].continue_()
+    expect(page.locator("#chosen")).to_have_text("early.csv")
+    expect(page.get_by_role("button", name="Upload and preview")).to_be_enabled()
+    assert page.problems == []
 
 
 def test_dropped_files_add_rows_or_replace_a_cell(server, admin, visit):
