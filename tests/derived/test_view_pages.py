@@ -17,6 +17,12 @@ def model(admin):
         yield endpoint.add_to(admin)
 
 
+def settles_as_fresh(page):
+    """Until its job has ended the page has no button to refresh, and is about to reload itself."""
+    expect(page.get_by_text("Fresh", exact=True)).to_be_visible()
+    expect(page.get_by_role("button", name="Refresh")).to_be_visible()
+
+
 def test_a_view_is_made_refreshed_and_edited(server, admin, visit):
     table, name = server.put(customers(4)), fresh_name("m")
     page = visit(server, "admin")
@@ -34,13 +40,13 @@ def test_a_view_is_made_refreshed_and_edited(server, admin, visit):
     page.goto(f"{server.url}/views/{name}/edit")
     page.get_by_label("Refresh by itself").uncheck()
     page.get_by_role("button", name="Save").click()
-    expect(page.get_by_text("Fresh", exact=True)).to_be_visible()
+    settles_as_fresh(page)
     expect(page.get_by_label("Definition")).to_contain_text("'<b>' AS mark")
     status(admin, f"DELETE FROM {table} WHERE id > 0")
     page.reload()
     expect(page.get_by_text("Stale")).to_be_visible()
     page.get_by_role("button", name="Refresh").click()
-    expect(page.get_by_text("Fresh", exact=True)).to_be_visible()
+    settles_as_fresh(page)
     page.get_by_role("link", name="Show rows").click()
     expect(page.get_by_role("link", name="Materialized view")).to_be_visible()
     assert values(admin, f"SELECT id FROM {name}") == [0]
